@@ -1,0 +1,16 @@
+/* Monotonic time, in nanoseconds. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+#define OB_MICROSECOND INT64_C(1000)
+#define OB_MILLISECOND INT64_C(1000000)
+#define OB_SECOND INT64_C(1000000000)
+
+static inline int64_t ob_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * OB_SECOND + now.tv_nsec;
+}

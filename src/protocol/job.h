@@ -1,0 +1,41 @@
+/* A client process's place in its job: how it finds the server, and what it tells `outboard run`. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "link/link.h"
+
+typedef enum ob_service {
+    OB_SERVICE_CUDA = 1,
+    OB_SERVICE_NVML = 2,
+} ob_service;
+
+enum { OB_JOB_MAX_FUNCTIONS = 1024, OB_JOB_MAX_NAME = 64 };
+
+/* Shared with `outboard run`, which reads it for `--report` even after the process was killed. */
+typedef struct ob_job_counters {
+    _Atomic uint64_t calls;
+    _Atomic uint64_t round_trips;
+    _Atomic uint64_t bytes_sent;
+    _Atomic uint64_t bytes_received;
+    _Atomic uint64_t wait_nanoseconds;
+    struct {
+        _Atomic uint64_t round_trips;
+        char name[OB_JOB_MAX_NAME]; /* written before the first round trip is counted */
+    } functions[OB_JOB_MAX_FUNCTIONS];
+} ob_job_counters;
+
+typedef struct ob_job_member {
+    ob_link *link;             /* to a worker of its own */
+    ob_job_counters *counters; /* never null: private memory outside `outboard run` */
+    char server[300];          /* HOST:PORT, for messages */
+    int watch_fd;              /* closing it tells `outboard run` that this process has gone; -1 outside it */
+} ob_job_member;
+
+/* Opens a session with the server that the environment names. Gives up within 5 seconds. */
+ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error);
+
+/* For the child of a fork: lets go of the parent's session without disturbing it. Async-signal-safe. */
+void ob_job_abandon(ob_job_member *member);
