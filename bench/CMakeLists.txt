@@ -1,0 +1,3 @@
+add_executable(slow_link slow_link.c)
+target_link_libraries(slow_link PRIVATE Threads::Threads)
+set_target_properties(slow_link PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

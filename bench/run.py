@@ -1,0 +1,264 @@
+#!/usr/bin/env python3
+"""Runs workloads natively and through Outboard, and prints a Markdown table that compares them.
+
+Each run is a process of its own. The processes of --jobs workloads set up at once; when all are idle, they take
+turns at timed rounds, and the median counts. docs/benchmarks.md explains the columns.
+"""
+
+from __future__ import annotations
+
+import argparse
+import concurrent.futures
+import contextlib
+import dataclasses
+import json
+import math
+import os
+import re
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import results
+from processes import Process, ProcessFailed, Testbed
+from results import NATIVE, OUTBOARD, Run
+from subject import load_workloads
+
+HERE = Path(__file__).resolve().parent
+PEER_PORT = re.compile(r"\{port:(\d+)\}")
+STACK_DUMP_SECONDS = 2  # A hung subject prints its stacks at the timeout; this is its time to do so.
+
+
+@dataclasses.dataclass
+class Route:
+    """A way to reach the GPU."""
+
+    through: str
+    rtt_ms: float = 0
+    prefix: list[str] = dataclasses.field(default_factory=list)
+    environment: dict[str, str] | None = None
+    timed: bool = True
+
+
+class Subject:
+    """One workload on one route. A failure is recorded and reported, and turns the later steps into nothing."""
+
+    def __init__(self, testbed: Testbed, workload: str, route: Route, number: int, options: argparse.Namespace) -> None:
+        self.run = Run(route.through, route.rtt_ms)
+        self._name = f"{workload}.{route.through}-" + (
+            f"{number}" if route.through == NATIVE else f"{route.rtt_ms:g}ms"
+        )
+        self._options = options
+        self._steps = options.steps[workload]
+        self._timed = route.timed
+        self._process: Process | None = None
+        command = [sys.executable, HERE / "subject.py", options.workloads_file, workload]
+        command += [options.setup_timeout, options.round_timeout]
+        with self._during("start"):
+            self._process = testbed.start(self._name, [*route.prefix, *command], route.environment)
+
+    @contextlib.contextmanager
+    def _during(self, phase: str) -> Iterator[None]:
+        try:
+            yield
+        except ProcessFailed as failure:
+            self.run.error = f"{phase}: {failure}"
+            if self._process:
+                self._process.stop()
+                self.run.stderr = self._process.stderr_tail()
+                self._process = None
+            print(f"{self._name} failed in {self.run.error}\n{self.run.stderr or ''}", file=sys.stderr, flush=True)
+
+    @staticmethod
+    def _deadline(seconds: float) -> float:
+        return time.monotonic() + seconds + STACK_DUMP_SECONDS
+
+    def set_up(self) -> None:
+        if not self._process:
+            return
+        with self._during("set-up"):
+            reply = self._process.read_reply(self._deadline(self._options.setup_timeout))
+            self.run.check, self.run.setup_s = reply["check"], reply["setup_s"]
+            self.run.setup_counts = reply["counters"]
+            if self.run.through == OUTBOARD and not reply["counters"]:
+                raise ProcessFailed("the workload did not load Outboard's libcuda.so.1")
+            if self.run.through == NATIVE and reply["counters"]:
+                raise ProcessFailed("it is not native; run the benchmark outside `outboard run`")
+        if not self._timed:
+            self.finish()
+
+    def time_round(self) -> bool:
+        if not self._process:
+            return False
+        with self._during("a timed round"):
+            self._process.send("round")
+            self.run.rounds_ms.append(self._process.read_reply(self._deadline(self._options.round_timeout))["step_ms"])
+        return True
+
+    def finish(self) -> None:
+        if not self._process:
+            return
+        with self._during("exit"):
+            self._process.send("finish")
+            deadline = self._deadline(self._options.round_timeout)
+            reply = self._process.read_reply(deadline)
+            self.run.driver_files = reply["driver_files"]
+            if self.run.setup_counts:
+                steps = self._steps * len(self.run.rounds_ms)
+                self.run.counts_per_step = results.counts_per_step(self.run.setup_counts, reply["counters"], steps)
+            ours = self._options.build_dir / "lib" / "outboard"
+            foreign = [path for path in reply["driver_files"] if Path(path).parent != ours.resolve()]
+            if self.run.through == OUTBOARD and foreign:
+                raise ProcessFailed(f"the client used a local driver: {', '.join(foreign)}")
+            self._process.await_exit(deadline)
+        self._process = None
+
+
+def make_routes(testbed: Testbed, port: int, key_file: Path, options: argparse.Namespace) -> list[Route]:
+    environment = dict(os.environ)
+    if options.driver:
+        folders = [str(options.driver.parent), environment.get("LD_LIBRARY_PATH")]
+        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    routes = [Route(NATIVE, environment=environment, timed=number == 0) for number in range(options.natives)]
+    for rtt_ms in options.rtt_ms:
+
+        def slowed(target: int, rtt_ms: float = rtt_ms) -> int:
+            return testbed.slow_port(target, rtt_ms, options.mbit)
+
+        prefix = [str(options.build_dir / "bin" / "outboard"), "run", "--server", f"127.0.0.1:{slowed(port)}"]
+        routes.append(Route(OUTBOARD, rtt_ms, [*prefix, "--key-file", str(key_file), "--"]))
+        for name, words in options.peer:
+            prefix = [PEER_PORT.sub(lambda match: str(slowed(int(match[1]))), word) for word in words]
+            routes.append(Route(name, rtt_ms, prefix))
+    return routes
+
+
+def measure(workloads: list[str], scratch: Path, options: argparse.Namespace) -> Generator[dict[str, Any], None, None]:
+    """Yields the summary of each workload of one batch. A batch has its own server, so a crash spoils no other."""
+    pool = concurrent.futures.ThreadPoolExecutor(max_workers=1024)
+    with pool, Testbed(options.build_dir, options.logs or scratch) as testbed:
+        key_file = scratch / "key"
+        port = testbed.start_server(f"server-{workloads[0]}", key_file, options.driver)
+        routes = make_routes(testbed, port, key_file, options)
+        batch = {
+            workload: [Subject(testbed, workload, route, number, options) for number, route in enumerate(routes, 1)]
+            for workload in workloads
+        }
+        list(pool.map(Subject.set_up, [subject for subjects in batch.values() for subject in subjects]))
+        for workload, subjects in batch.items():
+            rounds, until = 0, time.monotonic() + options.seconds
+            while rounds < options.rounds or time.monotonic() < until:
+                if sum(subject.time_round() for subject in subjects) == 0:
+                    break
+                rounds += 1
+            list(pool.map(Subject.finish, subjects))
+            yield results.summarize(workload, [subject.run for subject in subjects])
+
+
+def number_from(least: float, kind: Callable[[str], float] = float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if least <= kind(text) < math.inf:
+                return kind(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not a{' whole' if kind is int else ''} number from {least} up")
+
+    return parse
+
+
+def parse_round_trips(text: str) -> list[float]:
+    return list(dict.fromkeys(number_from(0)(part) for part in text.split(",")))
+
+
+def parse_peer(text: str) -> tuple[str, list[str]]:
+    name, _, prefix = text.partition("=")
+    if not re.fullmatch(r"[\w.-]+", name) or name in (NATIVE, OUTBOARD) or not prefix.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=PREFIX with a name of its own")
+    return name, shlex.split(prefix)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    add, count, positive = parser.add_argument, number_from(1, int), number_from(0.001)
+    add("workloads", nargs="+", metavar="WORKLOAD", help="names from the workloads file, or 'all'")
+    add("--build-dir", type=Path, default=HERE.parent / "build", metavar="DIR", help="where Outboard was built")
+    add("--rtt-ms", type=parse_round_trips, default="0", metavar="MS,...", help="round-trip times to add")
+    add("--mbit", type=positive, metavar="N", help="cap the link at N Mbit/s")
+    add(
+        "--peer",
+        type=parse_peer,
+        action="append",
+        default=[],
+        metavar="NAME=PREFIX",
+        help="also run under this command prefix; {port:N} in it becomes a port that reaches the peer's "
+        "server on loopback port N over the slowed link",
+    )
+    add("--json", type=Path, metavar="FILE", help="save every figure here, after each workload")
+    add("--logs", type=Path, metavar="DIR", help="keep the stderr of every process here")
+    add("--jobs", type=count, default=1, metavar="N", help="workloads that set up at once")
+    add("--rounds", type=count, default=5, metavar="N", help="least timed rounds a process")
+    add("--seconds", type=number_from(0), default=2, metavar="S", help="least time that a workload's rounds go on")
+    add("--natives", type=number_from(2, int), default=2, metavar="N", help="native runs that give the check's spread")
+    add("--setup-timeout", type=positive, default=180, metavar="S", help="give a process up after this long")
+    add("--round-timeout", type=positive, default=60, metavar="S", help="the same, for one round and for exit")
+    add("--workloads-file", type=Path, default=HERE / "workloads.py", metavar="FILE", help="defines WORKLOADS")
+    add("--driver", type=Path, metavar="PATH", help="a libcuda.so.1 for the server and the native runs")
+    options = parser.parse_args()
+
+    try:
+        options.steps = {name: steps for name, (_, steps) in load_workloads(options.workloads_file).items()}
+    except (OSError, KeyError, SyntaxError) as error:
+        parser.error(f"cannot read WORKLOADS from {options.workloads_file}: {error}")
+    options.workloads = list(options.steps if options.workloads == ["all"] else dict.fromkeys(options.workloads))
+    for name in options.workloads:
+        if name not in options.steps:
+            parser.error(f"no workload is called {name!r}; choose from {', '.join(options.steps)}")
+    if not (options.build_dir / "bin" / "outboard").is_file():
+        parser.error(f"{options.build_dir} has no bin/outboard; run make, or give --build-dir")
+    for name, words in options.peer:
+        if (options.mbit or any(options.rtt_ms)) and not any(PEER_PORT.search(word) for word in words):
+            parser.error(f"peer {name} would bypass the slowed link; write its server's port as {{port:N}}")
+    options.build_dir = options.build_dir.resolve()
+    options.driver = options.driver and options.driver.absolute()
+    return options
+
+
+def save(summaries: list[dict[str, Any]], options: argparse.Namespace) -> None:
+    if options.json:
+        draft = options.json.with_name(options.json.name + ".part")
+        record = {"command": sys.argv, "mbit": options.mbit, "jobs": options.jobs, "workloads": summaries}
+        draft.write_text(json.dumps(record, indent=1) + "\n")
+        draft.replace(options.json)
+
+
+def main() -> int:
+    options = parse_options()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwinds, so the children are stopped.
+    for folder in (options.logs, options.json and options.json.parent):
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+    summaries: list[dict[str, Any]] = []
+    print(results.HEADER, flush=True)
+    with tempfile.TemporaryDirectory(prefix="outboard-bench-") as scratch:
+        for first in range(0, len(options.workloads), options.jobs):
+            with contextlib.closing(
+                measure(options.workloads[first : first + options.jobs], Path(scratch), options)
+            ) as batch:
+                for summary in batch:
+                    summaries.append(summary)
+                    print(*results.table_rows(summary), sep="\n", flush=True)
+                    save(summaries, options)
+    return 0 if all(map(results.succeeded, summaries)) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (ProcessFailed, OSError) as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
