@@ -1,0 +1,1 @@
+outboard_layer(ob_memwatch memwatch ob_base)

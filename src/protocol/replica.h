@@ -1,0 +1,43 @@
+/* Ranges of memory that two parties both write, kept alike by exchanging the bytes that changed.
+ *
+ * - Bytes that a party did not change are never stored, so both may write one page, or one word, at once.
+ * - Applied bytes are not sent back.
+ * - When both change the same byte and the diffs cross, both end with the host's value.
+ * - A flag leaves together with all that was written before it, and what looks like a flag is stored last.
+ *
+ * Diffs must arrive in the order sent. Any thread may make any call; `ob_replica_apply` never waits for a send. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "memwatch/watch.h"
+
+typedef struct ob_replica ob_replica;
+
+typedef enum ob_replica_side { OB_REPLICA_HOST, OB_REPLICA_DEVICE } ob_replica_side;
+
+typedef enum ob_replica_urgency {
+    OB_REPLICA_NOW,         /* all that was written before the call is sent before it returns */
+    OB_REPLICA_WHEN_SETTLED /* a poll: may keep changes back for a while if the writer is still at work */
+} ob_replica_urgency;
+
+typedef ob_status ob_replica_send(void *context, const void *diff, size_t size);
+
+/* With no `watch`, every byte is compared each time. Null when memory runs out. */
+ob_replica *ob_replica_create(ob_replica_side side, ob_watch *watch, ob_replica_send *send, void *context);
+void ob_replica_destroy(ob_replica *replica);
+
+/* Both parties add a range under the same `id`, which is never used again, at addresses that are equal modulo 64. The
+ * other's bytes are taken to be zeros. `borrowed` memory may be unmapped without notice, and is then left alone. */
+ob_status ob_replica_add(ob_replica *replica, uint32_t id, uintptr_t start, size_t size, bool borrowed);
+
+/* The memory is not touched after this returns. Diffs for it that are still on their way are ignored. */
+void ob_replica_remove(ob_replica *replica, uint32_t id);
+
+/* Sends what changed. OB_AGAIN: nothing had. */
+ob_status ob_replica_publish(ob_replica *replica, ob_replica_urgency urgency);
+
+/* OB_INVALID: the diff is malformed or out of order. No byte outside the ranges was written. */
+ob_status ob_replica_apply(ob_replica *replica, const void *diff, size_t size);
