@@ -1,3 +1,7 @@
 add_executable(slow_link slow_link.c)
 target_link_libraries(slow_link PRIVATE Threads::Threads)
 set_target_properties(slow_link PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_executable(mirror_cost mirror_cost.c)
+target_link_libraries(mirror_cost PRIVATE ob_protocol)
+set_target_properties(mirror_cost PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -2,20 +2,31 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/compiler.h"
 
 enum { LARGEST_APPEND = sizeof(ob_diff_run) + sizeof(uint64_t) + sizeof(ob_line) };
 
-_Static_assert(OB_DIFF_MAX_BYTES / (2 * sizeof(uint64_t)) <= UINT16_MAX + 1, "the lines of a run can be counted");
+/* Page faults would be most of the cost of a large list, so its diffs grow until each is one huge page. */
+static ob_diff *allocate_diff(size_t size)
+{
+    if (size < OB_DIFF_MAX_BYTES)
+        return malloc(size);
+    ob_diff *diff = aligned_alloc(size, size);
+    if (diff != NULL)
+        madvise(diff, size, MADV_HUGEPAGE);
+    return diff;
+}
 
 bool ob_diff_begin(ob_diff_writer *writer)
 {
-    size_t capacity = writer->last == NULL ? OB_DIFF_FIRST_BYTES : OB_DIFF_MAX_BYTES;
-    ob_diff *diff = malloc(offsetof(ob_diff, bytes) + capacity);
+    size_t allocated =
+        writer->last == NULL ? OB_DIFF_FIRST_BYTES : ob_min(8 * writer->last->allocated, OB_DIFF_MAX_BYTES);
+    ob_diff *diff = allocate_diff(allocated);
     if (diff == NULL)
         return false;
-    *diff = (ob_diff){.size = sizeof diff->header, .capacity = capacity};
+    *diff = (ob_diff){.size = sizeof diff->header, .allocated = allocated};
     *(writer->last != NULL ? &writer->last->next : &writer->first) = diff;
     writer->last = diff;
     writer->run = NULL;
@@ -24,13 +35,14 @@ bool ob_diff_begin(ob_diff_writer *writer)
 
 static bool continues(const ob_diff_run *run, const ob_diff_line *line)
 {
-    return run != NULL && run->range == line->range && run->first_line + run->lines == line->index &&
-           run->may_signal == line->may_signal;
+    return run != NULL && run->lines < UINT16_MAX && run->range == line->range &&
+           run->first_line + run->lines == line->index && run->may_signal == line->may_signal;
 }
 
 bool ob_diff_append(ob_diff_writer *writer, const ob_diff_line *line)
 {
-    if ((writer->last == NULL || writer->last->size + LARGEST_APPEND > writer->last->capacity) &&
+    if ((writer->last == NULL ||
+         offsetof(ob_diff, bytes) + writer->last->size + LARGEST_APPEND > writer->last->allocated) &&
         !ob_diff_begin(writer))
         return false;
     uint8_t *begin = (uint8_t *)writer->last + offsetof(ob_diff, bytes);
@@ -42,6 +54,7 @@ bool ob_diff_append(ob_diff_writer *writer, const ob_diff_line *line)
     }
     writer->run->lines++;
     *at++ = line->mask;
+#pragma GCC unroll 8
     for (size_t i = 0; i < OB_LINE_WORDS; i++) {
         *at = line->value.words[i];
         at += ob_mask_of_word(line->mask, i) != 0;

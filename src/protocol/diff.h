@@ -9,7 +9,7 @@
 #include "protocol/twin.h"
 
 #define OB_DIFF_FIRST_BYTES ((size_t)4 << 10) /* the room in the first of a list: most are a few lines */
-#define OB_DIFF_MAX_BYTES ((size_t)1 << 20)
+#define OB_DIFF_MAX_BYTES ((size_t)2 << 20)
 
 typedef struct ob_diff_header {
     uint64_t number;  /* counts the sender's diffs from 1 */
@@ -34,7 +34,8 @@ typedef struct ob_diff_line {
 /* One message, in a list. `bytes` begins with the header. */
 typedef struct ob_diff {
     struct ob_diff *next;
-    size_t size, capacity;
+    size_t size;      /* of `bytes` */
+    size_t allocated; /* of the whole */
     union {
         ob_diff_header header;
         uint8_t bytes[sizeof(ob_diff_header)];

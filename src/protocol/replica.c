@@ -201,11 +201,14 @@ static likeness likeness_of(const ob_twin *twin, size_t line)
     return twin->end - twin->start > OB_LINE_BYTES ? LONE_WORD : LONE_WORD_IN_TINY_RANGE;
 }
 
-static bool write_lines(ob_diff_writer *writer, const range *r, likeness wanted)
+/* Writes the lines of one likeness, and notes in `present` which others there are. */
+static bool write_lines(ob_diff_writer *writer, const range *r, likeness wanted, bool *present)
 {
     const ob_twin *twin = &r->twin;
     for (size_t index = 0; (index = ob_twin_next_unsent(twin, index)) < twin->lines; index++) {
-        if (likeness_of(twin, index) != wanted)
+        likeness found = likeness_of(twin, index);
+        present[found] = true;
+        if (found != wanted)
             continue;
         ob_diff_line line = {r->id, wanted != INSIDE_DATA, index, twin->unsent[index], twin->copy[index]};
         if (!ob_diff_append(writer, &line))
@@ -216,9 +219,10 @@ static bool write_lines(ob_diff_writer *writer, const range *r, likeness wanted)
 
 static bool write_unsent(ob_replica *replica, ob_diff_writer *writer)
 {
+    bool present[LIKENESSES] = {[INSIDE_DATA] = true};
     for (likeness wanted = INSIDE_DATA; wanted < LIKENESSES; wanted++)
-        for (size_t i = 0; i < replica->count; i++)
-            if (!write_lines(writer, &replica->ranges[i], wanted))
+        for (size_t i = 0; i < replica->count && present[wanted]; i++)
+            if (!write_lines(writer, &replica->ranges[i], wanted, present))
                 return false;
     for (size_t i = 0; i < replica->count; i++)
         ob_twin_mark_sent(&replica->ranges[i].twin);

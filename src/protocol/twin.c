@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "base/compiler.h"
 
@@ -24,10 +27,15 @@ static uint64_t *live_line(const ob_twin *twin, size_t line)
     return (uint64_t *)(first_line_address(twin) + line * OB_LINE_BYTES);
 }
 
-/* One bit for each byte of `word` that is not zero. */
-static uint64_t mask_from_bytes(uint64_t word)
+/* One bit for each byte in which the two differ. */
+static uint64_t mask_of_difference(word_pair a, word_pair b)
 {
-    return (ob_nonzero_bytes(word) * UINT64_C(0x0002040810204081)) >> 56;
+#ifdef __SSE2__
+    return (uint16_t)~_mm_movemask_epi8(_mm_cmpeq_epi8((__m128i)a, (__m128i)b));
+#else
+    const uint64_t gather = UINT64_C(0x0002040810204081); /* moves each byte's high bit into the top byte */
+    return (ob_nonzero_bytes(a[0] ^ b[0]) * gather) >> 56 | (ob_nonzero_bytes(a[1] ^ b[1]) * gather) >> 56 << 8;
+#endif
 }
 
 /* 0xff in each byte whose bit is set. */
@@ -91,13 +99,15 @@ READS_WHOLE_LINES static uint64_t load_line(const ob_twin *twin, size_t line, ob
 {
     const uint64_t *live = live_line(twin, line);
     uint64_t bounds = ob_twin_line_bounds(twin, line), mask = 0;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < OB_LINE_WORDS; i++) {
-        uint64_t word = __atomic_load_n(&live[i], __ATOMIC_RELAXED);
+    const word_pair *copy = (const word_pair *)twin->copy[line].words;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < OB_LINE_WORDS; i += 2) {
+        word_pair pair = {__atomic_load_n(&live[i], __ATOMIC_RELAXED), __atomic_load_n(&live[i + 1], __ATOMIC_RELAXED)};
         if (ob_unlikely(bounds != UINT64_MAX))
-            word &= bytes_from_mask(ob_mask_of_word(bounds, i));
-        seen->words[i] = word;
-        mask |= mask_from_bytes(word ^ twin->copy[line].words[i]) << (8 * i);
+            pair &= (word_pair){bytes_from_mask(ob_mask_of_word(bounds, i)),
+                                bytes_from_mask(ob_mask_of_word(bounds, i + 1))};
+        *(word_pair *)&seen->words[i] = pair;
+        mask |= mask_of_difference(pair, copy[i / 2]) << (8 * i);
     }
     return mask;
 }
@@ -172,14 +182,17 @@ static uint64_t blend(uint64_t old, uint64_t new, uint8_t mask)
 void ob_twin_adopt(ob_twin *twin, size_t line, uint64_t mask, const ob_line *value)
 {
     uint64_t *copy = twin->copy[line].words;
-    for (size_t i = 0; i < OB_LINE_WORDS; i++)
-        copy[i] = blend(copy[i], value->words[i], ob_mask_of_word(mask, i));
+    if (mask == UINT64_MAX)
+        twin->copy[line] = *value;
+    else
+        for (size_t i = 0; i < OB_LINE_WORDS; i++)
+            copy[i] = blend(copy[i], value->words[i], ob_mask_of_word(mask, i));
     if (twin->block_unsent[line / OB_BLOCK_LINES])
         twin->unsent[line] &= ~mask;
 }
 
 /* One indivisible store that leaves the other bytes to whoever is writing them. */
-READS_WHOLE_LINES static void store_word(uint64_t *live, uint64_t value, uint8_t mask)
+READS_WHOLE_LINES static inline void store_word(uint64_t *live, uint64_t value, uint8_t mask)
 {
     if (mask == 0xff) {
         __atomic_store_n(live, value, __ATOMIC_RELEASE);
@@ -197,6 +210,7 @@ READS_WHOLE_LINES static void store_word(uint64_t *live, uint64_t value, uint8_t
 READS_WHOLE_LINES void ob_twin_store(const ob_twin *twin, size_t line, uint64_t mask, const ob_line *value)
 {
     uint64_t *live = live_line(twin, line);
+#pragma GCC unroll 8
     for (size_t i = 0; i < OB_LINE_WORDS; i++)
         store_word(&live[i], value->words[i], ob_mask_of_word(mask, i));
 }

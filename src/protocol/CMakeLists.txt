@@ -1,0 +1,1 @@
+outboard_layer(ob_protocol protocol ob_memwatch ob_base)
