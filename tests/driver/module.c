@@ -1,0 +1,262 @@
+/* Modules and libraries. An image is opaque: its kernels and variables are found by name among those built in. */
+#include "module.h"
+#include "allocation.h"
+#include "stream.h"
+
+enum { UNKNOWN_VARIABLE_SIZE = 64 << 10 };
+
+/* A variable that OUTBOARD_TEST_ANY_KERNEL made up. Its memory goes with the context. */
+typedef struct invented_variable {
+    td_object object;
+    CUdeviceptr address;
+    char name[];
+} invented_variable;
+
+static const td_kind module_kind = {free}, library_kind = {free}, invented_kind = {free};
+const td_kind td_function_kind = {free}, td_kernel_kind = {free};
+
+static CUresult check_image(const char *image)
+{
+    TD_VALID(image != NULL);
+    static const char *const magics[] = {"\177ELF", "\x50\xed\x55\xba", "\xb1\x43\x62\x46"};
+    for (size_t i = 0; i < OB_COUNT(magics); i++)
+        if (strncmp(image, magics[i], 4) == 0)
+            return CUDA_SUCCESS;
+    return strstr(image, ".version") != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
+}
+
+static CUresult find_code(const char *name, const td_code **code)
+{
+    static const td_code no_operation = {.max_threads = 1024};
+    *code = td_code_find(name);
+    if (*code == NULL && td_any_kernel)
+        *code = &no_operation;
+    return *code != NULL ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+/* An object with a copy of `name` after it. */
+static void *create_named(const td_kind *kind, size_t size, void *owner, const char *name)
+{
+    size_t name_size = strlen(name) + 1;
+    char *object = td_object_create(kind, size + name_size, owner);
+    memcpy(object + size, name, name_size);
+    return object;
+}
+
+static CUmodule create_module(CUcontext context, CUlibrary library)
+{
+    CUmodule module = td_object_create(&module_kind, sizeof *module, library != NULL ? (void *)library : context);
+    module->context = context;
+    module->context_id = context->id;
+    module->library = library;
+    return module;
+}
+
+static CUmodule module_in(CUlibrary library, CUcontext context)
+{
+    TD_FOR_CHILDREN (CUmodule, module, library, &module_kind)
+        if (module->context_id == context->id)
+            return module;
+    return create_module(context, library);
+}
+
+/* Lazy loading may wait for all of the context's work. Here it always does, so that a deadlock shows every time. */
+static CUresult load_function(CUmodule module, CUkernel kernel, const char *name, CUfunction *result)
+{
+    const td_code *code;
+    TD_TRY(find_code(name, &code));
+    CUfunction function = create_named(&td_function_kind, sizeof *function, kernel ? (void *)kernel : module, name);
+    function->code = code;
+    function->name = (char *)(function + 1);
+    function->module = module;
+    function->kernel = kernel;
+    *result = function;
+    return td_context_drain(module->context);
+}
+
+CUresult td_function_resolve(CUfunction handle, CUcontext context, CUfunction *function)
+{
+    if (td_object_is(handle, &td_function_kind)) {
+        *function = handle;
+        return handle->module->context_id == context->id ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    }
+    TD_REQUIRE(td_object_is(handle, &td_kernel_kind), CUDA_ERROR_INVALID_HANDLE);
+    CUkernel kernel = (CUkernel)handle;
+    TD_FOR_CHILDREN (CUfunction, loaded, kernel, &td_function_kind) {
+        if (loaded->module->context_id == context->id) {
+            *function = loaded;
+            return CUDA_SUCCESS;
+        }
+    }
+    return load_function(module_in((CUlibrary)kernel->object.owner, context), kernel, kernel->name, function);
+}
+
+static CUresult kernel_named(CUlibrary library, const char *name, CUkernel *result)
+{
+    TD_FOR_CHILDREN (CUkernel, kernel, library, &td_kernel_kind) {
+        if (strcmp(kernel->name, name) == 0) {
+            *result = kernel;
+            return CUDA_SUCCESS;
+        }
+    }
+    const td_code *code;
+    TD_TRY(find_code(name, &code));
+    CUkernel kernel = create_named(&td_kernel_kind, sizeof *kernel, library, name);
+    kernel->code = code;
+    kernel->name = (char *)(kernel + 1);
+    *result = kernel;
+    return CUDA_SUCCESS;
+}
+
+static CUresult invent_variable(CUmodule module, const char *name, CUdeviceptr *address)
+{
+    TD_REQUIRE(td_any_kernel, CUDA_ERROR_NOT_FOUND);
+    TD_FOR_CHILDREN (invented_variable *, variable, module, &invented_kind) {
+        if (strcmp(variable->name, name) == 0) {
+            *address = variable->address;
+            return CUDA_SUCCESS;
+        }
+    }
+    td_allocation *allocation;
+    TD_TRY(td_allocation_map(module->context, TD_DEVICE, UNKNOWN_VARIABLE_SIZE, &allocation));
+    invented_variable *variable = create_named(&invented_kind, offsetof(invented_variable, name), module, name);
+    *address = variable->address = allocation->start;
+    return CUDA_SUCCESS;
+}
+
+static CUresult find_variable(CUmodule module, const char *name, CUdeviceptr *address, size_t *size)
+{
+    TD_VALID(name != NULL && (address != NULL || size != NULL));
+    const td_variable *variable = td_variable_find(name);
+    CUdeviceptr start = variable != NULL ? (CUdeviceptr)variable->address : 0;
+    if (variable == NULL)
+        TD_TRY(invent_variable(module, name, &start));
+    else if (td_allocation_at(start) == NULL)
+        td_allocation_add(module->context, TD_GLOBAL, start, variable->size);
+    if (address != NULL)
+        *address = start;
+    if (size != NULL)
+        *size = variable != NULL ? variable->size : UNKNOWN_VARIABLE_SIZE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode *mode)
+{
+    TD_ENTER();
+    TD_VALID(mode != NULL);
+    *mode = CU_MODULE_LAZY_LOADING;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    TD_ENTER_CONTEXT(context);
+    TD_VALID(module != NULL);
+    TD_TRY(check_image(image));
+    TD_TRY(td_context_drain(context));
+    *module = create_module(context, NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values)
+{
+    TD_VALID(count == 0 || (options != NULL && values != NULL));
+    for (unsigned i = 0; i < count; i++) /* nothing is compiled, so the logs are empty */
+        if (options[i] == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES || options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+            values[i] = NULL;
+    return cuModuleLoadData(module, image);
+}
+
+CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image)
+{
+    return cuModuleLoadData(module, image);
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    TD_ENTER_CONTEXT(context);
+    TD_TRY(td_context_drain(context));
+    TD_REQUIRE(td_object_is(module, &module_kind), CUDA_ERROR_INVALID_HANDLE);
+    TD_REQUIRE(module->library == NULL, CUDA_ERROR_NOT_PERMITTED);
+    td_object_destroy(module);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *result, CUmodule module, const char *name)
+{
+    TD_ENTER_CONTEXT(context);
+    TD_VALID(result != NULL && name != NULL);
+    TD_REQUIRE(td_object_is(module, &module_kind), CUDA_ERROR_INVALID_HANDLE);
+    if (module->library != NULL) {
+        CUkernel kernel;
+        TD_TRY(kernel_named(module->library, name, &kernel));
+        return td_function_resolve((CUfunction)kernel, module->context, result);
+    }
+    TD_FOR_CHILDREN (CUfunction, function, module, &td_function_kind) {
+        if (strcmp(function->name, name) == 0) {
+            *result = function;
+            return CUDA_SUCCESS;
+        }
+    }
+    return load_function(module, NULL, name, result);
+}
+
+CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule module, const char *name)
+{
+    TD_ENTER_CONTEXT(context);
+    TD_REQUIRE(td_object_is(module, &module_kind), CUDA_ERROR_INVALID_HANDLE);
+    return find_variable(module, name, address, size);
+}
+
+CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options, void **jit_values,
+                           unsigned jit_count, CUlibraryOption *options, void **values, unsigned count)
+{
+    TD_ENTER();
+    TD_VALID(library != NULL && (jit_count == 0 || (jit_options != NULL && jit_values != NULL)));
+    TD_VALID(count == 0 || (options != NULL && values != NULL));
+    TD_TRY(check_image(image));
+    *library = td_object_create(&library_kind, sizeof **library, NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryUnload(CUlibrary library)
+{
+    TD_ENTER();
+    TD_VALID(td_object_is(library, &library_kind));
+    TD_FOR_CHILDREN (CUmodule, module, library, &module_kind)
+        td_context_drain(module->context);
+    td_object_destroy(library);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
+{
+    TD_ENTER();
+    TD_VALID(kernel != NULL && name != NULL);
+    TD_REQUIRE(td_object_is(library, &library_kind), CUDA_ERROR_INVALID_HANDLE);
+    return kernel_named(library, name, kernel);
+}
+
+CUresult cuLibraryGetModule(CUmodule *module, CUlibrary library)
+{
+    TD_ENTER_CONTEXT(context);
+    TD_VALID(module != NULL);
+    TD_REQUIRE(td_object_is(library, &library_kind), CUDA_ERROR_INVALID_HANDLE);
+    *module = module_in(library, context);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary library, const char *name)
+{
+    TD_ENTER_CONTEXT(context);
+    TD_REQUIRE(td_object_is(library, &library_kind), CUDA_ERROR_INVALID_HANDLE);
+    return find_variable(module_in(library, context), name, address, size);
+}
+
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)
+{
+    TD_ENTER_CONTEXT(context);
+    TD_VALID(function != NULL);
+    TD_REQUIRE(td_object_is(kernel, &td_kernel_kind), CUDA_ERROR_INVALID_HANDLE);
+    return td_function_resolve((CUfunction)kernel, context, function);
+}

@@ -1,0 +1,43 @@
+/* Modules and libraries, and the functions and kernels in them. */
+#pragma once
+
+#include "cpu/code.h"
+#include "driver.h"
+
+typedef struct td_attributes {
+    int values[CU_FUNC_ATTRIBUTE_MAX];
+    bool set[CU_FUNC_ATTRIBUTE_MAX];
+} td_attributes;
+
+struct CUlib_st {
+    td_object object; /* owns its kernels, and a module for each context */
+};
+
+struct CUmod_st {
+    td_object object;
+    CUcontext context;
+    uint64_t context_id;
+    CUlibrary library;
+};
+
+struct CUkern_st {
+    td_object object; /* owns a function for each context */
+    const td_code *code;
+    char *name;
+    td_attributes attributes[TD_MAX_DEVICES];
+};
+
+struct CUfunc_st {
+    td_object object;
+    const td_code *code;
+    char *name;
+    CUmodule module;
+    CUkernel kernel;
+    td_attributes attributes;
+};
+
+extern const td_kind td_function_kind, td_kernel_kind;
+
+/* Accepts a function, or a kernel, which it loads into `context`. */
+CUresult td_function_resolve(CUfunction handle, CUcontext context, CUfunction *function);
+int td_function_attribute(CUfunction function, CUfunction_attribute attribute);
