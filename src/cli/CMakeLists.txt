@@ -1,0 +1,12 @@
+add_subdirectory(${PROJECT_SOURCE_DIR}/src/server/supervisor ${PROJECT_BINARY_DIR}/src/server/supervisor)
+
+if(TARGET ob_worker)
+  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  add_executable(outboard ${sources})
+  target_link_libraries(outboard PRIVATE ob_supervisor ob_worker)
+  set_target_properties(outboard PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(TARGET ob_nvml_worker)
+    target_link_libraries(outboard PRIVATE ob_nvml_worker)
+    target_compile_definitions(outboard PRIVATE OB_HAVE_NVML_WORKER)
+  endif()
+endif()

@@ -1,0 +1,8 @@
+/* The subcommands. Each takes the arguments after its own name, null-terminated, and returns the exit status. */
+#pragma once
+
+int ob_command_serve(char **arguments);
+int ob_command_run(char **arguments);
+
+/* Not for people: the supervisor and the supplied `nvidia-smi` script call these. */
+int ob_command_worker(char **arguments);

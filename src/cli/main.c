@@ -1,0 +1,62 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "protocol/greeting.h"
+
+static int print_help(char **arguments);
+
+static int print_version(char **arguments)
+{
+    (void)arguments;
+    printf("outboard %s (protocol version %d)\n", OB_VERSION_STRING, OB_PROTOCOL_VERSION);
+    return 0;
+}
+
+static const struct {
+    const char *name;
+    int (*run)(char **arguments);
+    const char *summary; /* null: not listed */
+} commands[] = {
+    {"serve", ob_command_serve, "lend this machine's GPUs to clients"},
+    {"run", ob_command_run, "run a command on a server's GPUs"},
+    {"worker", ob_command_worker, NULL},
+    {"help", print_help, NULL},
+    {"--help", print_help, NULL},
+    {"-h", print_help, NULL},
+    {"version", print_version, NULL},
+    {"--version", print_version, NULL},
+};
+
+static void write_help(FILE *to)
+{
+    fputs("Outboard lets an unmodified CUDA program use a GPU in another machine.\n\n", to);
+    for (size_t i = 0; i < OB_COUNT(commands); i++) {
+        if (commands[i].summary != NULL)
+            fprintf(to, "  outboard %-10s %s\n", commands[i].name, commands[i].summary);
+    }
+    fputs("  outboard --version\n\n`outboard COMMAND --help` lists a command's options.\n", to);
+}
+
+static int print_help(char **arguments)
+{
+    (void)arguments;
+    write_help(stdout);
+    return 0;
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 2) {
+        write_help(stderr);
+        return OB_EXIT_USAGE;
+    }
+    for (size_t i = 0; i < OB_COUNT(commands); i++) {
+        if (strcmp(arguments[1], commands[i].name) == 0)
+            return commands[i].run(arguments + 2);
+    }
+    ob_log("unknown command \"%.100s\"; see `outboard --help`", arguments[1]);
+    return OB_EXIT_USAGE;
+}

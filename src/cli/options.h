@@ -1,0 +1,28 @@
+/* A subcommand's options, listed once for the parser and the help. */
+#pragma once
+
+#include "base/error.h"
+
+enum { OB_EXIT_USAGE = 2 };
+
+typedef struct ob_option {
+    const char *name; /* with its dashes */
+    const char *value_name;
+    const char *help;
+    const char **value;
+} ob_option;
+
+typedef struct ob_usage {
+    const char *command;
+    const char *operands; /* null if it takes none */
+    const char *summary;
+    const ob_option *options;
+    size_t option_count;
+} ob_usage;
+
+/* Reads `--name VALUE` and `--name=VALUE` up to `--` or the first operand, and returns the operands. Exits after
+ * `--help` or a mistake. */
+char **ob_options_parse(const ob_usage *usage, char **arguments);
+
+/* Logs the error and returns the exit status for it. */
+int ob_exit_status_for(const ob_error *error);

@@ -1,0 +1,13 @@
+/* Files that a subcommand writes for other programs to read. */
+#pragma once
+
+#include "protocol/key.h"
+
+/* Refuses early a path that could not be written, or that is the key file. Changes nothing. */
+ob_status ob_output_file_check(const char *path, const ob_key *key, ob_error *error);
+
+/* A regular file appears whole or not at all. Links, pipes and devices are written through. */
+ob_status ob_output_file_write(const char *path, const char *text, ob_error *error);
+
+/* Removes `path` if it is a regular file. */
+void ob_output_file_remove(const char *path);

@@ -1,0 +1,115 @@
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/launch.h"
+#include "cli/options.h"
+#include "cli/output_file.h"
+#include "cli/report.h"
+#include "cli/watcher.h"
+#include "protocol/environment.h"
+#include "protocol/shim_folder.h"
+
+/* The folder above the executable's. */
+static ob_status find_installation(char *prefix, ob_error *error)
+{
+    if (realpath("/proc/self/exe", prefix) == NULL)
+        return ob_error_set(error, OB_SYSTEM, "cannot find its own executable (%s); mount /proc", strerror(errno));
+    for (int level = 0; level < 2 && strrchr(prefix, '/') != NULL; level++)
+        *strrchr(prefix, '/') = '\0';
+
+    /* Without it the program would quietly use a local GPU, or the CPU. */
+    char shim[PATH_MAX + sizeof OB_SHIM_FOLDER "/libcuda.so.1"];
+    snprintf(shim, sizeof shim, "%s" OB_SHIM_FOLDER "/libcuda.so.1", prefix);
+    if (access(shim, R_OK) != 0)
+        return ob_error_set(error, OB_SYSTEM, "cannot read %.300s (%s); build or install Outboard again", shim,
+                            strerror(errno));
+    if (strpbrk(prefix, ":;") != NULL)
+        return ob_error_set(error, OB_SYSTEM,
+                            "a library path cannot hold the colon or semicolon in %.300s; move Outboard elsewhere",
+                            prefix);
+    return OB_OK;
+}
+
+static bool put_first(const char *variable, const char *prefix, const char *folder, const char *when_unset)
+{
+    const char *rest = ob_environment_get(variable) != NULL ? getenv(variable) : when_unset;
+    char *value;
+    if (asprintf(&value, "%s%s%s%s", prefix, folder, rest[0] != '\0' ? ":" : "", rest) < 0)
+        return false;
+    bool done = setenv(variable, value, 1) == 0;
+    free(value);
+    return done;
+}
+
+/* A file is passed on by its full name, which keeps the key out of the environment; a pipe cannot be read twice. */
+static bool export_key(const ob_key *key)
+{
+    char path[PATH_MAX];
+    struct stat file;
+    if (realpath(key->path, path) != NULL && stat(path, &file) == 0 && S_ISREG(file.st_mode))
+        return setenv(OB_ENV_KEY_FILE, path, 1) == 0 && unsetenv(OB_ENV_KEY) == 0;
+    return setenv(OB_ENV_KEY, ob_key_format(&key->secret).text, 1) == 0;
+}
+
+static ob_status prepare_environment(const char *prefix, const ob_address *server, const ob_key *key,
+                                     const ob_job_name *job, ob_error *error)
+{
+    if (put_first("LD_LIBRARY_PATH", prefix, OB_SHIM_FOLDER, "") &&
+        put_first("PATH", prefix, OB_SHIM_PROGRAM_FOLDER, "/usr/local/bin:/usr/bin:/bin") &&
+        setenv(OB_ENV_SERVER, ob_address_format(server).text, 1) == 0 && export_key(key) &&
+        setenv(OB_ENV_JOB, job->text, 1) == 0)
+        return OB_OK;
+    return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+}
+
+static ob_status write_report(const ob_job_name *job, const char *path, ob_error *error)
+{
+    static ob_job_counters total;
+    if (!ob_watcher_total(job, &total))
+        return ob_error_set(error, OB_SYSTEM,
+                            "no report: the job's outboard-watch process was killed; leave it running");
+    return ob_report_write(&total, path, error);
+}
+
+int ob_command_run(char **arguments)
+{
+    const char *server_flag = NULL, *key_file = NULL, *report = NULL;
+    const ob_option options[] = {
+        {"--server", "HOST[:PORT]", "default: $" OB_ENV_SERVER "; the port defaults to 14833", &server_flag},
+        {"--key-file", "FILE", "default: $" OB_ENV_KEY ", $" OB_ENV_KEY_FILE ", ~/.config/outboard/key", &key_file},
+        {"--report", "FILE", "write the job's calls, round trips and bytes there, as JSON", &report},
+    };
+    char **command = ob_options_parse(&(ob_usage){"run", "COMMAND [ARGUMENT]...",
+                                                  "Runs COMMAND, and all that it starts, on the server's GPUs.",
+                                                  options, OB_COUNT(options)},
+                                      arguments);
+    ob_error error;
+    ob_address server;
+    ob_key key;
+    ob_job_name job;
+    char prefix[PATH_MAX];
+    if (ob_environment_server(server_flag, &server, &error) != OB_OK || ob_key_load(key_file, &key, &error) != OB_OK ||
+        (report != NULL && ob_output_file_check(report, &key, &error) != OB_OK) ||
+        ob_dial_check(&server, &key, &error) != OB_OK || find_installation(prefix, &error) != OB_OK ||
+        ob_watcher_start(&job, &error) != OB_OK || prepare_environment(prefix, &server, &key, &job, &error) != OB_OK)
+        return ob_exit_status_for(&error);
+
+    /* As a container's first process, the command would inherit the watcher as a child that it never started. */
+    if (report == NULL && getpid() != 1)
+        ob_launch_in_place(command);
+
+    int wait_status;
+    if (ob_launch_and_wait(command, &wait_status, &error) != OB_OK)
+        return ob_exit_status_for(&error);
+    if (report != NULL && write_report(&job, report, &error) != OB_OK) {
+        int failure = ob_exit_status_for(&error);
+        if (wait_status == 0)
+            return failure;
+    }
+    return ob_launch_end_alike(wait_status);
+}

@@ -1,0 +1,223 @@
+#include "cli/watcher.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "cli/report.h"
+#include "link/fd.h"
+
+enum { LISTENER_FD = STDERR_FILENO + 1 };
+
+#define TOTAL_PATIENCE (5 * OB_SECOND)
+#define OWNER_CHECK_INTERVAL OB_SECOND /* before Linux 5.3, which has no descriptors for processes */
+
+typedef struct member {
+    LIST_ENTRY(member) entry;
+    ob_ticket ticket;
+    int counters_fd;
+    ob_job_counters *counters;
+} member;
+
+static struct {
+    pthread_mutex_t lock; /* guards `members` and `departed` */
+    LIST_HEAD(, member) members;
+    ob_job_counters departed;
+    int departure_fd;
+} job = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void remove_member(member *gone)
+{
+    pthread_mutex_lock(&job.lock);
+    ob_report_add(&job.departed, gone->counters);
+    LIST_REMOVE(gone, entry);
+    pthread_mutex_unlock(&job.lock);
+    munmap(gone->counters, sizeof *gone->counters);
+    close(gone->counters_fd);
+    free(gone);
+    eventfd_write(job.departure_fd, 1);
+}
+
+static void *watch_member(void *argument)
+{
+    member *watched = argument;
+    int result;
+    do
+        result = fcntl(watched->counters_fd, F_SETLKW, &(struct flock){.l_type = F_WRLCK});
+    while (result != 0 && errno == EINTR);
+    if (result == 0)
+        ob_dial_end(&watched->ticket);
+    remove_member(watched);
+    return NULL;
+}
+
+/* Takes over `counters_fd`. */
+static void add_member(const ob_ticket *ticket, int counters_fd)
+{
+    struct stat file;
+    member *added = malloc(sizeof *added);
+    void *counters = MAP_FAILED;
+    if (added != NULL && fstat(counters_fd, &file) == 0 && file.st_size == sizeof(ob_job_counters))
+        counters = mmap(NULL, sizeof(ob_job_counters), PROT_READ, MAP_SHARED, counters_fd, 0);
+    if (counters == MAP_FAILED) {
+        free(added);
+        close(counters_fd);
+        return;
+    }
+    *added = (member){.ticket = *ticket, .counters_fd = counters_fd, .counters = counters};
+    pthread_mutex_lock(&job.lock);
+    LIST_INSERT_HEAD(&job.members, added, entry);
+    pthread_mutex_unlock(&job.lock);
+    if (!ob_thread_start("ob-member", watch_member, added))
+        remove_member(added);
+}
+
+static void send_total(int socket)
+{
+    static ob_job_counters total;
+    memset(&total, 0, sizeof total);
+    pthread_mutex_lock(&job.lock);
+    ob_report_add(&total, &job.departed);
+    for (member *each = LIST_FIRST(&job.members); each != NULL; each = LIST_NEXT(each, entry))
+        ob_report_add(&total, each->counters);
+    pthread_mutex_unlock(&job.lock);
+    ob_fd_send(socket, &total, sizeof total, ob_now() + TOTAL_PATIENCE);
+}
+
+/* In order of arrival, so a total covers every member that enrolled before it was asked for. */
+static void answer_next_note(void)
+{
+    int socket = ob_job_socket_accept(LISTENER_FD);
+    if (socket < 0) {
+        ob_fd_poll(NULL, 0, ob_now() + 10 * OB_MILLISECOND); /* out of descriptors, we would spin */
+        return;
+    }
+    ob_job_note note;
+    int attached;
+    if (ob_job_socket_receive(socket, &note, &attached)) {
+        if (attached >= 0)
+            add_member(&note.ticket, attached);
+        else if (note.kind == OB_JOB_TOTAL)
+            send_total(socket);
+    }
+    close(socket);
+}
+
+static bool has_members(void)
+{
+    pthread_mutex_lock(&job.lock);
+    bool any = !LIST_EMPTY(&job.members);
+    pthread_mutex_unlock(&job.lock);
+    return any;
+}
+
+static int open_process(pid_t pid)
+{
+#ifdef SYS_pidfd_open
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+#else
+    (void)pid;
+    return -1;
+#endif
+}
+
+static void watch(pid_t owner)
+{
+    job.departure_fd = eventfd(0, EFD_NONBLOCK);
+    enum { NOTE, DEPARTURE, OWNER };
+    struct pollfd fds[] = {[NOTE] = {.fd = LISTENER_FD, .events = POLLIN},
+                           [DEPARTURE] = {.fd = job.departure_fd, .events = POLLIN},
+                           [OWNER] = {.fd = open_process(owner), .events = POLLIN}};
+    bool owner_lives = true;
+    do {
+        ob_fd_poll(fds, OB_COUNT(fds), fds[OWNER].fd < 0 ? ob_now() + OWNER_CHECK_INTERVAL : OB_NO_DEADLINE);
+        eventfd_read(job.departure_fd, &(eventfd_t){0});
+        if (fds[OWNER].revents != 0 || (kill(owner, 0) != 0 && errno == ESRCH)) {
+            owner_lives = false;
+            fds[OWNER].fd = -1;
+        }
+        if (fds[NOTE].revents != 0)
+            answer_next_note();
+    } while (owner_lives || fds[NOTE].revents != 0 || has_members());
+}
+
+/* Holds nothing of the job's: whoever reads its output must see the end when the command ends. */
+static void detach(int listener)
+{
+    prctl(PR_SET_NAME, "outboard-watch");
+    dup2(listener, LISTENER_FD);
+    ob_fd_close_from(LISTENER_FD + 1);
+    int nothing = open("/dev/null", O_RDWR);
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        dup2(nothing, fd);
+    if (chdir("/") != 0)
+        return;
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
+
+/* Forks twice, so that the command does not find a child that it never started. */
+static bool fork_watcher(int listener)
+{
+    pid_t owner = getpid();
+    pid_t middle = fork();
+    if (middle == 0) {
+        setsid();
+        pid_t watcher = fork();
+        if (watcher == 0) {
+            detach(listener);
+            watch(owner);
+        }
+        _exit(watcher < 0 ? errno : 0);
+    }
+    int status = 0;
+    if (middle < 0)
+        return false;
+    while (waitpid(middle, &status, 0) < 0 && errno == EINTR) {
+    }
+    /* If SIGCHLD came to us blocked, the command must not find this one pending. */
+    sigset_t child_signal;
+    sigemptyset(&child_signal);
+    sigaddset(&child_signal, SIGCHLD);
+    sigtimedwait(&child_signal, NULL, &(struct timespec){0});
+    errno = WEXITSTATUS(status);
+    return status == 0;
+}
+
+ob_status ob_watcher_start(ob_job_name *name, ob_error *error)
+{
+    int listener = ob_job_socket_listen(name);
+    bool started = listener >= 0 && fork_watcher(listener);
+    if (!started)
+        ob_error_set(error, OB_SYSTEM, "cannot start the job's watcher (%s); raise the process and descriptor limits",
+                     strerror(errno));
+    if (listener >= 0)
+        close(listener);
+    return started ? OB_OK : OB_SYSTEM;
+}
+
+bool ob_watcher_total(const ob_job_name *name, ob_job_counters *total)
+{
+    int socket = ob_job_socket_connect(name->text);
+    if (socket < 0)
+        return false;
+    bool received = ob_job_socket_send(socket, &(ob_job_note){.kind = OB_JOB_TOTAL}, -1) &&
+                    ob_fd_receive(socket, total, sizeof *total, ob_now() + TOTAL_PATIENCE) == OB_OK;
+    close(socket);
+    return received;
+}

@@ -1,0 +1,1 @@
+outboard_layer(ob_link link ob_base OpenSSL::SSL)

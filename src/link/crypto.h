@@ -1,0 +1,21 @@
+/* OpenSSL, set up for life in someone else's process, and the secrets that a link rests on. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct ob_secret {
+    uint8_t bytes[32];
+} ob_secret;
+
+/* Brackets work that takes OpenSSL's global locks, so that a `fork` never copies one while it is held. The first call
+ * initializes OpenSSL. */
+void ob_crypto_enter(void);
+void ob_crypto_leave(void);
+
+/* HMAC-SHA-256. */
+bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived);
+
+/* In constant time. */
+bool ob_secret_equal(const ob_secret *a, const ob_secret *b);

@@ -1,0 +1,110 @@
+#include "link/fd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+int ob_fd_above_stdio(int fd)
+{
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return moved;
+}
+
+int ob_fd_poll(struct pollfd *fds, size_t count, int64_t deadline)
+{
+    for (;;) {
+        int64_t left = deadline - ob_now();
+        left = left > 0 ? left : 0;
+        struct timespec timeout = {.tv_sec = left / OB_SECOND, .tv_nsec = left % OB_SECOND};
+        int ready = ppoll(fds, count, deadline == OB_NO_DEADLINE ? NULL : &timeout, NULL);
+        if (ready >= 0 || errno != EINTR)
+            return ready;
+    }
+}
+
+static bool await(int fd, short events, int64_t deadline)
+{
+    return ob_fd_poll(&(struct pollfd){.fd = fd, .events = events}, 1, deadline) > 0;
+}
+
+static ob_status transfer(int socket, short direction, char *bytes, size_t size, int64_t deadline)
+{
+    while (size > 0) {
+        ssize_t moved = direction == POLLIN ? recv(socket, bytes, size, MSG_DONTWAIT)
+                                            : send(socket, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (moved > 0) {
+            bytes += moved;
+            size -= (size_t)moved;
+        } else if (moved == 0 || (errno != EAGAIN && errno != EINTR)) {
+            return OB_CLOSED;
+        } else if (!await(socket, direction, deadline)) {
+            return OB_TIMED_OUT;
+        }
+    }
+    return OB_OK;
+}
+
+ob_status ob_fd_send(int socket, const void *bytes, size_t size, int64_t deadline)
+{
+    return transfer(socket, POLLOUT, (char *)bytes, size, deadline);
+}
+
+ob_status ob_fd_receive(int socket, void *bytes, size_t size, int64_t deadline)
+{
+    return transfer(socket, POLLIN, bytes, size, deadline);
+}
+
+static bool worth_retrying(int fd, short events)
+{
+    return errno == EINTR || (errno == EAGAIN && await(fd, events, OB_NO_DEADLINE));
+}
+
+bool ob_fd_write(int fd, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, (const char *)bytes + done, size - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (!worth_retrying(fd, POLLOUT))
+            return false;
+    }
+    return true;
+}
+
+ptrdiff_t ob_fd_read(int fd, void *bytes, size_t capacity)
+{
+    size_t done = 0;
+    while (done < capacity) {
+        ssize_t got = read(fd, (char *)bytes + done, capacity - done);
+        if (got == 0)
+            break;
+        if (got > 0)
+            done += (size_t)got;
+        else if (!worth_retrying(fd, POLLIN))
+            return -1;
+    }
+    return (ptrdiff_t)done;
+}
+
+void ob_fd_close_from(int first)
+{
+#ifdef SYS_close_range
+    if (syscall(SYS_close_range, first, UINT_MAX, 0) == 0)
+        return;
+#endif
+    /* Before Linux 5.9. Containers set limits in the billions, hence the cap. */
+    enum { HIGHEST_TRIED = 1 << 14 };
+    struct rlimit limit = {.rlim_cur = HIGHEST_TRIED};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    for (int fd = first; fd < (int)ob_min(limit.rlim_cur, HIGHEST_TRIED); fd++)
+        close(fd);
+}

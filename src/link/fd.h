@@ -1,0 +1,29 @@
+/* Descriptor chores that survive signals. A deadline is a time on `ob_now`'s clock. */
+#pragma once
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define OB_NO_DEADLINE INT64_MAX
+
+/* Moves `fd` above 2, where a program that closed its stdout would print into it. Passes -1 through. */
+int ob_fd_above_stdio(int fd);
+
+/* As `poll`; 0 once the deadline has passed. */
+int ob_fd_poll(struct pollfd *fds, size_t count, int64_t deadline);
+
+/* All of `size` bytes through a socket. OB_OK, OB_CLOSED or OB_TIMED_OUT. */
+ob_status ob_fd_send(int socket, const void *bytes, size_t size, int64_t deadline);
+ob_status ob_fd_receive(int socket, void *bytes, size_t size, int64_t deadline);
+
+/* All of `size` bytes to a file, pipe or terminal. Sets errno on failure. */
+bool ob_fd_write(int fd, const void *bytes, size_t size);
+
+/* Reads until the end of the file or `capacity` bytes. Returns the count, or -1 with errno set. */
+ptrdiff_t ob_fd_read(int fd, void *bytes, size_t capacity);
+
+/* Closes every descriptor from `first` up. Async-signal-safe. */
+void ob_fd_close_from(int first);

@@ -1,0 +1,21 @@
+/* The variables that say where the server is. */
+#pragma once
+
+#include "link/address.h"
+
+#define OB_ENV_SERVER "OUTBOARD_SERVER"
+#define OB_ENV_KEY "OUTBOARD_KEY"
+#define OB_ENV_KEY_FILE "OUTBOARD_KEY_FILE"
+#define OB_ENV_JOB "OUTBOARD_JOB"
+
+/* An empty variable counts as unset. */
+const char *ob_environment_get(const char *name);
+
+/* The server that `flag` names, or else (when it is null) the environment. */
+ob_status ob_environment_server(const char *flag, ob_address *server, ob_error *error);
+
+/* Where a server listens: as `flag` says, or else on every interface. */
+ob_status ob_environment_listener(const char *flag, ob_address *address, ob_error *error);
+
+/* Whether the NAME=VALUE `entry` is one that makes a process a client. */
+bool ob_environment_is_for_clients(const char *entry);

@@ -1,0 +1,73 @@
+/* What a client and the supervisor say before TLS starts. Everything has a fixed size. See docs/link.md.
+ *
+ *     client                        supervisor
+ *     greeting                  ->
+ *                               <-  greeting, with a fresh session id
+ *     proof, first TLS flight   ->
+ *                               <-  verdict; a worker takes the socket and answers the TLS flight
+ */
+#pragma once
+
+#include "link/crypto.h"
+#include "protocol/job.h"
+
+/* Covers everything that crosses the wire: raise it with any change that an older peer would misread. */
+enum { OB_PROTOCOL_VERSION = 1 };
+
+typedef enum ob_request {
+    OB_REQUEST_CUDA = OB_SERVICE_CUDA,
+    OB_REQUEST_NVML = OB_SERVICE_NVML,
+    OB_REQUEST_SMI = 3,   /* run nvidia-smi */
+    OB_REQUEST_CHECK = 4, /* is the key right, and is there a GPU? Needs no worker */
+    OB_REQUEST_END = 5,   /* the client of `session` has died. Proved with that session's secret, not the key */
+} ob_request;
+
+typedef struct ob_session_id {
+    uint8_t bytes[16];
+} ob_session_id;
+
+/* Every version starts with the same magic and version fields, in a greeting of the same size. */
+typedef struct ob_greeting {
+    char magic[8];
+    uint32_t version;
+    uint16_t request;
+    uint16_t lane; /* reserved: 0 */
+    ob_session_id session;
+    uint8_t nonce[32];
+} ob_greeting;
+
+/* Both greetings. Each secret of a connection is derived from them, so none can be replayed or altered. */
+typedef struct ob_transcript {
+    ob_greeting client, server;
+} ob_transcript;
+
+typedef enum ob_outcome {
+    OB_OUTCOME_ACCEPTED = 1,
+    OB_OUTCOME_WRONG_KEY = 2,
+    OB_OUTCOME_NO_GPU = 3,
+    OB_OUTCOME_REFUSED = 4,
+} ob_outcome;
+
+enum { OB_MAX_REASON = 380 };
+
+typedef struct ob_verdict {
+    uint32_t outcome;
+    char reason[OB_MAX_REASON]; /* the cause and the cure, for NO_GPU and REFUSED */
+    ob_secret proof;            /* for ACCEPTED: that the server holds the key too */
+} ob_verdict;
+
+typedef struct ob_greeting_secrets {
+    ob_secret client_proof, server_proof;
+    ob_secret session; /* the pre-shared key of the session's TLS; never sent */
+} ob_greeting_secrets;
+
+/* How long the supervisor lets its driver take to start. A machine with many GPUs needs several seconds. */
+enum { OB_DRIVER_START_SECONDS = 30 };
+
+/* False if the system has no random bytes to give. */
+bool ob_greeting_make(ob_request request, ob_greeting *greeting);
+
+/* Whether the first `size` bytes of `greeting` could have come from some version of Outboard. */
+bool ob_greeting_is_ours(const ob_greeting *greeting, size_t size);
+
+bool ob_greeting_derive(const ob_transcript *transcript, const ob_secret *key, ob_greeting_secrets *secrets);

@@ -1,0 +1,78 @@
+#include "protocol/job.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "link/fd.h"
+#include "protocol/environment.h"
+#include "protocol/job_socket.h"
+
+/* Replaces what is at `counters`, unless that is null. Without a file the memory is private. */
+static ob_job_counters *map_counters(ob_job_counters *counters, int fd)
+{
+    int flags = (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS) | (counters != NULL ? MAP_FIXED : 0);
+    void *mapped = mmap(counters, sizeof *counters, PROT_READ | PROT_WRITE, flags, fd, 0);
+    return mapped != MAP_FAILED ? mapped : NULL;
+}
+
+/* Returns the counters' file, or -1 when no watcher listens, as for a daemon that has outlived its job. */
+static int enrol(const ob_ticket *ticket)
+{
+    const char *job = ob_environment_get(OB_ENV_JOB);
+    int watcher = job != NULL ? ob_job_socket_connect(job) : -1;
+    if (watcher < 0)
+        return -1;
+    ob_job_note note = {.kind = OB_JOB_ENROL, .ticket = *ticket};
+    int fd = ob_fd_above_stdio(memfd_create("outboard-counters", MFD_CLOEXEC));
+    if (fd >= 0 &&
+        (ftruncate(fd, sizeof(ob_job_counters)) != 0 || fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 ||
+         !ob_job_socket_send(watcher, &note, fd))) {
+        close(fd);
+        fd = -1;
+    }
+    close(watcher);
+    return fd;
+}
+
+ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error)
+{
+    ob_address server;
+    ob_key key;
+    ob_ticket ticket;
+    ob_job_member joined = {0};
+    ob_status status = ob_environment_server(NULL, &server, error);
+    if (status == OB_OK)
+        status = ob_key_load(NULL, &key, error);
+    if (status == OB_OK)
+        status = ob_dial_worker(&server, &key, (ob_request)service, &joined.link, &ticket, error);
+    explicit_bzero(&key.secret, sizeof key.secret);
+    if (status != OB_OK)
+        return status;
+
+    joined.watch_fd = enrol(&ticket);
+    joined.counters = map_counters(NULL, joined.watch_fd);
+    if (joined.counters == NULL) {
+        if (joined.watch_fd >= 0)
+            close(joined.watch_fd);
+        ob_link_close(joined.link);
+        return ob_error_set(error, OB_NO_MEMORY, "this process is out of memory; raise its limit");
+    }
+    snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&server).text);
+    *member = joined;
+    return OB_OK;
+}
+
+void ob_job_abandon(ob_job_member *member)
+{
+    if (member->link == NULL)
+        return;
+    ob_link_abandon(member->link);
+    if (member->watch_fd >= 0) {
+        map_counters(member->counters, -1); /* the child's calls are not the parent's */
+        close(member->watch_fd);
+        member->watch_fd = -1;
+    }
+}

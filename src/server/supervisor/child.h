@@ -1,0 +1,11 @@
+/* What the supervisor's children do once they have been executed. */
+#pragma once
+
+#include "link/link.h"
+
+/* Makes the link to the client, or exits. From then on the process ends soon after the client hangs up, whatever its
+ * other threads are stuck in. */
+ob_link *ob_child_open_link(void);
+
+/* Loads the driver, counts its GPUs and tells the supervisor. */
+_Noreturn void ob_child_probe(const char *driver_path);

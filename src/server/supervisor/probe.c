@@ -1,0 +1,66 @@
+/* The child that tries the driver. Its messages follow the words "no GPU on the server:". */
+#include <cuda.h>
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "link/fd.h"
+#include "server/supervisor/child.h"
+#include "server/supervisor/own_shims.h"
+#include "server/supervisor/spawn.h"
+
+#define FIND(driver, function) ((__typeof__(&(function)))dlsym(driver, #function))
+#define DRIVER_CURE "install NVIDIA's driver there, or name it with `outboard serve --driver PATH`"
+
+static const char *error_name(void *driver, CUresult result)
+{
+    const char *name = NULL;
+    if (FIND(driver, cuGetErrorName) != NULL)
+        FIND(driver, cuGetErrorName)(result, &name);
+    return name != NULL ? name : "an unknown error";
+}
+
+static ob_status describe_gpus(void *driver, int count, ob_error *answer)
+{
+    char name[256] = "unnamed";
+    int version = 0;
+    if (FIND(driver, cuDeviceGetName) != NULL)
+        FIND(driver, cuDeviceGetName)(name, sizeof name - 1, 0);
+    if (FIND(driver, cuDriverGetVersion) != NULL)
+        FIND(driver, cuDriverGetVersion)(&version);
+    return ob_error_set(answer, OB_OK, "%d GPU%s (%s%s), CUDA %d.%d", count, count == 1 ? "" : "s", name,
+                        count == 1 ? "" : ", ...", version / 1000, version % 1000 / 10);
+}
+
+static ob_status try_driver(const char *driver_path, ob_error *answer)
+{
+    void *driver = dlopen(driver_path, RTLD_NOW | RTLD_LOCAL);
+    if (driver == NULL)
+        return ob_error_set(answer, OB_NO_GPU, "its driver does not load (%.250s); " DRIVER_CURE, dlerror());
+    Dl_info found;
+    if (FIND(driver, cuDeviceGetCount) == NULL || dladdr(dlsym(driver, "cuInit"), &found) == 0)
+        return ob_error_set(answer, OB_NO_GPU, "%.250s is not a CUDA driver; " DRIVER_CURE, driver_path);
+    if (ob_own_shims_include(found.dli_fname))
+        return ob_error_set(answer, OB_NO_GPU, "%.200s is Outboard's own client, not a driver; " DRIVER_CURE,
+                            found.dli_fname);
+
+    int count = 0;
+    CUresult result = FIND(driver, cuInit)(0);
+    if (result == CUDA_SUCCESS)
+        result = FIND(driver, cuDeviceGetCount)(&count);
+    if (result == CUDA_ERROR_NO_DEVICE || (result == CUDA_SUCCESS && count == 0))
+        return ob_error_set(answer, OB_NO_GPU,
+                            "its driver finds no device; check `nvidia-smi` and CUDA_VISIBLE_DEVICES there");
+    if (result != CUDA_SUCCESS)
+        return ob_error_set(answer, OB_NO_GPU, "its driver fails to start with %s (%d); check `nvidia-smi` there",
+                            error_name(driver, result), result);
+    return describe_gpus(driver, count, answer);
+}
+
+void ob_child_probe(const char *driver_path)
+{
+    ob_error answer = {0};
+    try_driver(driver_path, &answer);
+    _exit(ob_fd_send(OB_CHILD_CHANNEL_FD, &answer, sizeof answer, OB_NO_DEADLINE) == OB_OK ? EXIT_SUCCESS
+                                                                                           : EXIT_FAILURE);
+}

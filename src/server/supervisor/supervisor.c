@@ -1,0 +1,155 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/supervisor/state.h"
+
+enum { MAX_VISITORS = 4096, ACCEPTS_A_TURN = 32 };
+
+/* A worker that the driver holds in the kernel cannot be killed, and must not keep the server from stopping. */
+#define STOP_PATIENCE (5 * OB_SECOND)
+
+static void listen_again(evutil_socket_t fd, short events, void *argument)
+{
+    (void)fd, (void)events;
+    event_add(((ob_supervisor *)argument)->listening, NULL);
+}
+
+static void accept_visitors(evutil_socket_t listener, short events, void *argument)
+{
+    (void)events;
+    ob_supervisor *supervisor = argument;
+    for (int i = 0; i < ACCEPTS_A_TURN; i++) {
+        int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (socket < 0) {
+            if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+                /* The listener stays readable, so without a pause the loop would spin. */
+                event_del(supervisor->listening);
+                event_add(supervisor->listen_again, &(struct timeval){.tv_usec = 100000});
+            }
+            return;
+        }
+        ob_visitor_arrive(supervisor, socket);
+    }
+}
+
+static void reap_children(ob_supervisor *supervisor)
+{
+    int status;
+    for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (child == supervisor->gpu_check.probe)
+            supervisor->gpu_check.probe = 0;
+        else
+            ob_session_reaped(supervisor, child, status);
+    }
+}
+
+static void handle_signal(evutil_socket_t number, short events, void *argument)
+{
+    (void)events;
+    ob_supervisor *supervisor = argument;
+    if (number == SIGCHLD)
+        reap_children(supervisor);
+    else
+        event_base_loopbreak(supervisor->loop);
+}
+
+/* Raises the descriptor limit, and leaves half of it for everything else. */
+static size_t room_for_visitors(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
+        limit.rlim_cur = limit.rlim_max;
+    return ob_max(1, ob_min(MAX_VISITORS, limit.rlim_cur / 2));
+}
+
+static bool add_events(ob_supervisor *supervisor)
+{
+    static const int numbers[OB_HANDLED_SIGNALS] = {SIGTERM, SIGINT, SIGCHLD};
+    sigset_t handled;
+    sigemptyset(&handled);
+    for (size_t i = 0; i < OB_COUNT(numbers); i++) {
+        supervisor->signals[i] = evsignal_new(supervisor->loop, numbers[i], handle_signal, supervisor);
+        if (supervisor->signals[i] == NULL || event_add(supervisor->signals[i], NULL) != 0)
+            return false;
+        sigaddset(&handled, numbers[i]);
+    }
+    sigprocmask(SIG_UNBLOCK, &handled, NULL);
+    supervisor->listening =
+        event_new(supervisor->loop, supervisor->listener, EV_READ | EV_PERSIST, accept_visitors, supervisor);
+    supervisor->listen_again = evtimer_new(supervisor->loop, listen_again, supervisor);
+    return supervisor->listening != NULL && supervisor->listen_again != NULL &&
+           event_add(supervisor->listening, NULL) == 0;
+}
+
+ob_supervisor *ob_supervisor_new(int listener, const ob_secret *key, const char *driver_path)
+{
+    ob_supervisor *supervisor = malloc(sizeof *supervisor);
+    if (supervisor == NULL) {
+        close(listener);
+        return NULL;
+    }
+    *supervisor = (ob_supervisor){.listener = listener, .key = *key, .driver_path = driver_path};
+    supervisor->max_visitors = room_for_visitors();
+    TAILQ_INIT(&supervisor->visitors);
+    LIST_INIT(&supervisor->sessions);
+    signal(SIGPIPE, SIG_IGN); /* whoever read our log may have gone */
+    supervisor->loop = event_base_new();
+    if (supervisor->loop == NULL || !add_events(supervisor)) {
+        ob_supervisor_free(supervisor);
+        return NULL;
+    }
+    return supervisor;
+}
+
+void ob_supervisor_run(ob_supervisor *supervisor)
+{
+    ob_gpu_check_start(supervisor);
+    event_base_dispatch(supervisor->loop);
+}
+
+static void free_event(struct event *event)
+{
+    if (event != NULL)
+        event_free(event);
+}
+
+static void stop_children(ob_supervisor *supervisor)
+{
+    ob_gpu_check_stop(supervisor);
+    for (ob_session *session = LIST_FIRST(&supervisor->sessions); session != NULL; session = LIST_NEXT(session, entry))
+        kill(session->worker, SIGKILL);
+    int64_t deadline = ob_now() + STOP_PATIENCE;
+    while (supervisor->session_count > 0 && ob_now() < deadline) {
+        nanosleep(&(struct timespec){.tv_nsec = OB_MILLISECOND}, NULL);
+        pid_t child = waitpid(-1, NULL, WNOHANG);
+        if (child > 0)
+            ob_session_reaped(supervisor, child, 0);
+    }
+    while (!LIST_EMPTY(&supervisor->sessions)) {
+        pid_t worker = LIST_FIRST(&supervisor->sessions)->worker;
+        ob_log("worker %d is stuck in the driver; it will end when the driver lets it", worker);
+        ob_session_reaped(supervisor, worker, 0);
+    }
+}
+
+void ob_supervisor_free(ob_supervisor *supervisor)
+{
+    free_event(supervisor->listening);
+    free_event(supervisor->listen_again);
+    close(supervisor->listener);
+    ob_visitors_dismiss(supervisor);
+    stop_children(supervisor);
+    for (size_t i = 0; i < OB_HANDLED_SIGNALS; i++)
+        free_event(supervisor->signals[i]);
+    if (supervisor->loop != NULL)
+        event_base_free(supervisor->loop);
+    free(supervisor);
+}

@@ -1,0 +1,240 @@
+/* The supervisor's side of the greeting. Nothing here blocks, and a peer without the key costs one small record. */
+#include <errno.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/supervisor/state.h"
+
+enum { GREETING_SECONDS = 10 };
+
+typedef enum stage { AWAITING_GREETING, AWAITING_PROOF, AWAITING_GPU_CHECK, LEAVING } stage;
+
+struct ob_visitor {
+    TAILQ_ENTRY(ob_visitor) entry;
+    ob_supervisor *supervisor;
+    struct event *readable, *too_slow;
+    int socket;
+    stage stage;
+    size_t received; /* of what the stage awaits */
+    ob_transcript transcript;
+    ob_secret proof;
+    ob_greeting_secrets secrets;
+};
+
+static void dismiss(ob_visitor *visitor)
+{
+    TAILQ_REMOVE(&visitor->supervisor->visitors, visitor, entry);
+    visitor->supervisor->visitor_count--;
+    if (visitor->readable != NULL)
+        event_free(visitor->readable);
+    if (visitor->too_slow != NULL)
+        event_free(visitor->too_slow);
+    close(visitor->socket);
+    free(visitor);
+}
+
+/* At most one line a second, so that strangers cannot fill the log. */
+static void complain(const ob_visitor *visitor, const char *what)
+{
+    int64_t now = ob_now();
+    if (now - visitor->supervisor->last_complaint < OB_SECOND)
+        return;
+    visitor->supervisor->last_complaint = now;
+    struct sockaddr_storage peer;
+    socklen_t size = sizeof peer;
+    char host[NI_MAXHOST] = "an unknown address";
+    if (getpeername(visitor->socket, (struct sockaddr *)&peer, &size) == 0)
+        getnameinfo((struct sockaddr *)&peer, size, host, sizeof host, NULL, 0, NI_NUMERICHOST);
+    ob_log("refused a client at %s: %s", host, what);
+}
+
+/* A new socket's buffer has room for all that we ever say. If the peer has gone, the next read shows it. */
+static void say(const ob_visitor *visitor, const void *bytes, size_t size)
+{
+    send(visitor->socket, bytes, size, MSG_NOSIGNAL);
+}
+
+/* Lets the peer close first: closing over unread bytes resets the connection, and could lose our answer. */
+static void see_out(ob_visitor *visitor)
+{
+    shutdown(visitor->socket, SHUT_WR);
+    visitor->stage = LEAVING;
+    visitor->received = 0;
+}
+
+static void say_verdict(const ob_visitor *visitor, ob_outcome outcome, const char *reason)
+{
+    ob_verdict verdict = {.outcome = outcome};
+    if (outcome == OB_OUTCOME_ACCEPTED)
+        verdict.proof = visitor->secrets.server_proof;
+    memcpy(verdict.reason, reason, strnlen(reason, sizeof verdict.reason - 1));
+    say(visitor, &verdict, sizeof verdict);
+}
+
+static void conclude(ob_visitor *visitor, ob_outcome outcome, const char *reason)
+{
+    say_verdict(visitor, outcome, reason);
+    see_out(visitor);
+}
+
+static void answer_greeting(ob_visitor *visitor)
+{
+    ob_greeting *answer = &visitor->transcript.server;
+    if (!ob_greeting_make(visitor->transcript.client.request, answer) ||
+        getentropy(&answer->session, sizeof answer->session) != 0) {
+        dismiss(visitor);
+        return;
+    }
+    say(visitor, answer, sizeof *answer);
+    visitor->stage = AWAITING_PROOF;
+    visitor->received = 0;
+    if (visitor->transcript.client.version != OB_PROTOCOL_VERSION) {
+        complain(visitor, "it speaks another protocol version");
+        see_out(visitor);
+    }
+}
+
+static void hand_to_worker(ob_visitor *visitor)
+{
+    ob_error error;
+    int hold =
+        ob_session_start(visitor->supervisor, visitor->socket, &visitor->transcript, &visitor->secrets.session, &error);
+    if (hold < 0) {
+        complain(visitor, error.message);
+        conclude(visitor, OB_OUTCOME_REFUSED, error.message);
+        return;
+    }
+    say_verdict(visitor, OB_OUTCOME_ACCEPTED, "");
+    close(hold);
+    dismiss(visitor);
+}
+
+static void check_gpu(ob_visitor *visitor)
+{
+    if (visitor->supervisor->gpu_check.passed) {
+        conclude(visitor, OB_OUTCOME_ACCEPTED, "");
+        return;
+    }
+    visitor->stage = AWAITING_GPU_CHECK;
+    event_add(visitor->too_slow, &(struct timeval){.tv_sec = OB_DRIVER_START_SECONDS + GREETING_SECONDS});
+    ob_gpu_check_start(visitor->supervisor);
+}
+
+static bool has_proved(ob_visitor *visitor, const ob_secret *key)
+{
+    return ob_greeting_derive(&visitor->transcript, key, &visitor->secrets) &&
+           ob_secret_equal(&visitor->proof, &visitor->secrets.client_proof);
+}
+
+static void end_session(ob_visitor *visitor)
+{
+    ob_session *session = ob_session_find(visitor->supervisor, &visitor->transcript.client.session);
+    bool proved = session != NULL && has_proved(visitor, &session->secret);
+    if (proved)
+        ob_session_end(session);
+    conclude(visitor, proved ? OB_OUTCOME_ACCEPTED : OB_OUTCOME_WRONG_KEY, "");
+}
+
+static void answer_proof(ob_visitor *visitor)
+{
+    uint16_t request = visitor->transcript.client.request;
+    if (request == OB_REQUEST_END) {
+        end_session(visitor);
+    } else if (!has_proved(visitor, &visitor->supervisor->key)) {
+        complain(visitor, "wrong key");
+        conclude(visitor, OB_OUTCOME_WRONG_KEY, "");
+    } else if (request == OB_REQUEST_CHECK) {
+        check_gpu(visitor);
+    } else {
+        hand_to_worker(visitor);
+    }
+}
+
+/* Reads no further than `size`: what follows the proof is the worker's. False if the visitor has gone. */
+static bool receive(ob_visitor *visitor, void *awaited, size_t size)
+{
+    ssize_t got = recv(visitor->socket, (char *)awaited + visitor->received, size - visitor->received, 0);
+    if (got > 0)
+        visitor->received += (size_t)got;
+    return got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR));
+}
+
+static void read_from(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    ob_visitor *visitor = argument;
+    ob_greeting *greeting = &visitor->transcript.client;
+    char discarded[4096]; /* more than a client sends before it has read the verdict */
+    switch (visitor->stage) {
+    case AWAITING_GREETING:
+        if (!receive(visitor, greeting, sizeof *greeting) || !ob_greeting_is_ours(greeting, visitor->received))
+            dismiss(visitor);
+        else if (visitor->received == sizeof *greeting)
+            answer_greeting(visitor);
+        break;
+    case AWAITING_PROOF:
+        if (!receive(visitor, &visitor->proof, sizeof visitor->proof))
+            dismiss(visitor);
+        else if (visitor->received == sizeof visitor->proof)
+            answer_proof(visitor);
+        break;
+    default:
+        if (!receive(visitor, discarded, sizeof discarded) || visitor->received == sizeof discarded)
+            dismiss(visitor);
+    }
+}
+
+static void give_up_on(evutil_socket_t socket, short events, void *visitor)
+{
+    (void)socket, (void)events;
+    dismiss(visitor);
+}
+
+/* The oldest visitor that has not proved anything makes room: a real client is through in two round trips. */
+static void make_room(ob_supervisor *supervisor)
+{
+    ob_visitor *oldest = TAILQ_FIRST(&supervisor->visitors);
+    while (oldest->stage == AWAITING_GPU_CHECK && TAILQ_NEXT(oldest, entry) != NULL)
+        oldest = TAILQ_NEXT(oldest, entry);
+    dismiss(oldest);
+}
+
+void ob_visitor_arrive(ob_supervisor *supervisor, int socket)
+{
+    if (supervisor->visitor_count >= supervisor->max_visitors)
+        make_room(supervisor);
+    ob_visitor *visitor = malloc(sizeof *visitor);
+    if (visitor == NULL) {
+        close(socket);
+        return;
+    }
+    *visitor = (ob_visitor){.supervisor = supervisor, .socket = socket};
+    TAILQ_INSERT_TAIL(&supervisor->visitors, visitor, entry);
+    supervisor->visitor_count++;
+    visitor->readable = event_new(supervisor->loop, socket, EV_READ | EV_PERSIST, read_from, visitor);
+    visitor->too_slow = evtimer_new(supervisor->loop, give_up_on, visitor);
+    if (visitor->readable == NULL || visitor->too_slow == NULL || event_add(visitor->readable, NULL) != 0 ||
+        event_add(visitor->too_slow, &(struct timeval){.tv_sec = GREETING_SECONDS}) != 0)
+        dismiss(visitor);
+}
+
+void ob_visitors_answer_check(ob_supervisor *supervisor, const char *problem)
+{
+    for (ob_visitor *each = TAILQ_FIRST(&supervisor->visitors); each != NULL; each = TAILQ_NEXT(each, entry)) {
+        if (each->stage == AWAITING_GPU_CHECK)
+            conclude(each, problem == NULL ? OB_OUTCOME_ACCEPTED : OB_OUTCOME_NO_GPU, problem == NULL ? "" : problem);
+    }
+}
+
+void ob_visitors_dismiss(ob_supervisor *supervisor)
+{
+    for (ob_visitor *each = TAILQ_FIRST(&supervisor->visitors), *next; each != NULL; each = next) {
+        next = TAILQ_NEXT(each, entry);
+        dismiss(each);
+    }
+}
