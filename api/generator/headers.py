@@ -104,3 +104,28 @@ def enum_values(text: str, enum_name: str) -> list[str]:
     if match is None:
         raise ValueError(f"the headers have no enum {enum_name}")
     return re.findall(r"(?:^|,)\s*(\w+)", match.group(1))
+
+
+def parse_members(body: str) -> list[Parameter]:
+    members = []
+    for statement in statements(body):
+        statement = re.sub(r"\[[^\]]*\]", "", statement)
+        nested = re.fullmatch(r"\w+[^{]*{(.*)}\s*(\w*)", statement, re.DOTALL)
+        if nested is None:
+            members.append(parse_parameter(statement))
+        else:
+            prefix = f"{nested[2]}." if nested[2] else ""
+            members += [Parameter(prefix + inner.name, inner.type) for inner in parse_members(nested[1])]
+    return members
+
+
+def struct_members(text: str) -> dict[str, list[Parameter]]:
+    """The members of each struct or union that has a typedef. An array counts as its element, and the members of a
+    struct that is defined in place have dotted names."""
+    found: dict[str, list[Parameter]] = {}
+    for statement in statements(text):
+        if defined := re.fullmatch(r"typedef\s+(?:struct|union)[^{]*{(.*)}([\w\s,]+)", statement, re.DOTALL):
+            found.update(dict.fromkeys(re.findall(r"\w+", defined[2]), parse_members(defined[1])))
+        elif (alias := re.fullmatch(r"typedef\s+(\w+)\s+(\w+)", statement)) and alias[1] in found:
+            found[alias[2]] = found[alias[1]]
+    return found

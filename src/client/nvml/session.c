@@ -1,0 +1,174 @@
+#include "client/nvml/session.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "nvml_functions.h"
+#include "protocol/job.h"
+
+_Static_assert((int)OB_NVML_FUNCTION_COUNT <= (int)OB_JOB_MAX_FUNCTIONS, "each function has a counter");
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards `session` */
+static struct {
+    enum { IDLE, CONNECTED, UNREACHABLE, LOST } state; /* only nvmlInit tries again after a failure */
+    ob_job_member member;
+    unsigned long initializations;
+    size_t init_index; /* the first nvmlInit and its flags, which a new worker is given too */
+    unsigned init_flags;
+} session;
+
+static _Thread_local int cancel_state;
+
+void ob_nvml_lock(void)
+{
+    /* A thread that was cancelled inside an exchange would keep the lock and leave half a message. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&lock);
+}
+
+void ob_nvml_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+    pthread_setcancelstate(cancel_state, NULL);
+}
+
+static void leave_parent_session(void)
+{
+    if (session.state == CONNECTED) {
+        ob_job_abandon(&session.member);
+        session.state = IDLE;
+    }
+    ob_nvml_unlock();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(ob_nvml_lock, ob_nvml_unlock, leave_parent_session);
+}
+
+bool ob_nvml_is_connected(void)
+{
+    return session.state == CONNECTED;
+}
+
+static nvmlReturn_t lose(const char *cause)
+{
+    ob_log("NVML lost the server at %s (%s); check that `outboard serve` is still running there", session.member.server,
+           cause);
+    ob_job_abandon(&session.member);
+    ob_link_close(session.member.link);
+    session.member.link = NULL;
+    session.state = LOST;
+    return NVML_ERROR_GPU_IS_LOST;
+}
+
+nvmlReturn_t ob_nvml_reject_reply(void)
+{
+    return lose("it sent a malformed reply");
+}
+
+static nvmlReturn_t round_trip(size_t index, ob_nvml_message *request, ob_nvml_message *reply)
+{
+    ob_job_counters *counters = session.member.counters;
+    ob_link *link = session.member.link;
+    snprintf(request->name, sizeof request->name, "%s", ob_nvml_functions[index].name);
+
+    int64_t started = ob_now();
+    ob_status status = ob_nvml_send(link, request);
+    if (status == OB_OK)
+        status = ob_nvml_receive(link, reply);
+    if (status == OB_INVALID)
+        return ob_nvml_reject_reply();
+    if (status != OB_OK)
+        return lose(status == OB_NO_MEMORY ? "no memory for its reply" : ob_link_failure(link));
+
+    if (counters->functions[index].round_trips == 0)
+        snprintf(counters->functions[index].name, OB_JOB_MAX_NAME, "%s", request->name);
+    counters->functions[index].round_trips++;
+    counters->calls++;
+    counters->round_trips++;
+    counters->bytes_sent += request->wire_size;
+    counters->bytes_received += reply->wire_size;
+    counters->wait_nanoseconds += ob_now() - started;
+    return NVML_SUCCESS;
+}
+
+/* For the calls that take at most the flags of nvmlInitWithFlags and return only a result. */
+static nvmlReturn_t ask(size_t index, unsigned flags)
+{
+    ob_nvml_message request = {0}, reply;
+    if (index == OB_nvmlInitWithFlags)
+        request.parts[0] = (ob_nvml_bytes){(uint8_t *)&flags, sizeof flags};
+    nvmlReturn_t result = round_trip(index, &request, &reply);
+    if (result != NVML_SUCCESS)
+        return result;
+    free(reply.storage);
+    if (reply.result == NVML_ERROR_LIBRARY_NOT_FOUND)
+        ob_log("the server at %s has no libnvidia-ml.so.1; install it there with NVIDIA's driver",
+               session.member.server);
+    return reply.result;
+}
+
+static nvmlReturn_t connect_to_server(void)
+{
+    ob_error error;
+    if (ob_job_join(OB_SERVICE_NVML, &session.member, &error) != OB_OK) {
+        if (session.state == IDLE)
+            ob_log("%s", error.message);
+        session.state = UNREACHABLE;
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    }
+    session.state = CONNECTED;
+    return session.initializations > 0 ? ask(session.init_index, session.init_flags) : NVML_SUCCESS;
+}
+
+static nvmlReturn_t need_session(void)
+{
+    switch (session.state) {
+    case IDLE:
+        return connect_to_server();
+    case CONNECTED:
+        return NVML_SUCCESS;
+    default:
+        return session.initializations > 0 ? NVML_ERROR_GPU_IS_LOST : NVML_ERROR_UNINITIALIZED;
+    }
+}
+
+nvmlReturn_t ob_nvml_exchange(size_t index, ob_nvml_message *request, ob_nvml_message *reply)
+{
+    nvmlReturn_t result = need_session();
+    return result == NVML_SUCCESS ? round_trip(index, request, reply) : result;
+}
+
+nvmlReturn_t ob_nvml_initialize(size_t index, unsigned flags)
+{
+    nvmlReturn_t result = session.state == CONNECTED ? NVML_SUCCESS : connect_to_server();
+    if (result != NVML_SUCCESS)
+        return result;
+    if (session.initializations > 0) {
+        session.member.counters->calls++;
+    } else {
+        session.init_index = index;
+        session.init_flags = flags;
+        result = ask(index, flags);
+    }
+    session.initializations += result == NVML_SUCCESS;
+    return result;
+}
+
+nvmlReturn_t ob_nvml_shut_down(void)
+{
+    if (session.state == CONNECTED && session.initializations <= 1) {
+        session.initializations = 0;
+        return ask(OB_nvmlShutdown, 0);
+    }
+    if (session.initializations == 0)
+        return NVML_ERROR_UNINITIALIZED;
+    if (session.state == CONNECTED)
+        session.member.counters->calls++;
+    session.initializations--;
+    return NVML_SUCCESS;
+}

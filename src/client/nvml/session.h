@@ -1,0 +1,23 @@
+/* This process's NVML session: opened by the first call that needs it, and used by one thread at a time. */
+#pragma once
+
+#include <nvml.h>
+
+#include "protocol/nvml.h"
+
+/* Every other function here needs this lock. */
+void ob_nvml_lock(void);
+void ob_nvml_unlock(void);
+
+bool ob_nvml_is_connected(void);
+
+/* Sends a call of ob_nvml_functions[index] and waits for the reply, whose storage the caller frees. A failure is the
+ * link's, and has been logged; the call's own result is in the reply. */
+nvmlReturn_t ob_nvml_exchange(size_t index, ob_nvml_message *request, ob_nvml_message *reply);
+
+/* Ends the session over a reply that does not fit its request, and returns the error for the caller. */
+nvmlReturn_t ob_nvml_reject_reply(void);
+
+/* Counted, so that only the first and the last reach the server. `index` is one of the forms of nvmlInit. */
+nvmlReturn_t ob_nvml_initialize(size_t index, unsigned flags);
+nvmlReturn_t ob_nvml_shut_down(void);

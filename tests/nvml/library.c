@@ -1,0 +1,291 @@
+/* A test NVML, for the test driver's devices. It has one function of each shape that Outboard must carry, and like the
+ * real one it trusts its handles: a bad one that got this far would crash it. */
+#include <nvml.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/compiler.h"
+#include "values.h"
+
+#define REQUIRE(condition, error)                                                                                      \
+    do {                                                                                                               \
+        if (!(condition))                                                                                              \
+            return NVML_ERROR_##error;                                                                                 \
+    } while (0)
+#define ENTER(arguments_are_valid)                                                                                     \
+    REQUIRE(initializations > 0, UNINITIALIZED);                                                                       \
+    REQUIRE(arguments_are_valid, INVALID_ARGUMENT)
+
+struct nvmlDevice_st {
+    unsigned index, power_limit;
+};
+struct nvmlEventSet_st {
+    _Atomic(nvmlDevice_t) pending; /* Registering a device raises one event. */
+};
+struct nvmlGpuInstance_st {
+    nvmlDevice_t device;
+};
+struct nvmlGpmSample_st {
+    unsigned tick;
+};
+
+static struct nvmlDevice_st devices[8];
+static struct nvmlGpuInstance_st instances[OB_COUNT(devices)][TEST_INSTANCES];
+static unsigned device_count, initializations, ticks;
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags)
+{
+    REQUIRE(flags <= (NVML_INIT_FLAG_NO_GPUS | NVML_INIT_FLAG_NO_ATTACH), INVALID_ARGUMENT);
+    if (initializations++ > 0)
+        return NVML_SUCCESS;
+    const char *count = getenv("OUTBOARD_TEST_DEVICES");
+    device_count = count == NULL ? 1 : ob_min(strtoul(count, NULL, 10), OB_COUNT(devices));
+    for (unsigned i = 0; i < device_count; i++)
+        devices[i] = (struct nvmlDevice_st){i, TEST_POWER_LIMIT};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlInit_v2(void)
+{
+    return nvmlInitWithFlags(0);
+}
+
+nvmlReturn_t nvmlShutdown(void)
+{
+    ENTER(1);
+    initializations--;
+    return NVML_SUCCESS;
+}
+
+const char *nvmlErrorString(nvmlReturn_t result)
+{
+    return result == NVML_ERROR_NO_PERMISSION ? TEST_NO_PERMISSION : "Some error of the test NVML";
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
+{
+    ENTER(count != NULL);
+    *count = device_count;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
+{
+    ENTER(device != NULL && index < device_count);
+    *device = &devices[index];
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
+{
+    ENTER(device != NULL && index != NULL);
+    *index = device->index;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length)
+{
+    ENTER(device != NULL && name != NULL);
+    REQUIRE(length >= sizeof TEST_NAME, INSUFFICIENT_SIZE);
+    memcpy(name, TEST_NAME, sizeof TEST_NAME);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
+{
+    ENTER(device != NULL && uuid != NULL);
+    int size = snprintf(uuid, length, "GPU-3%u6f7574-626f-6172-642d-746573742d3%u", device->index, device->index);
+    return (unsigned)size < length ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device)
+{
+    ENTER(uuid != NULL && device != NULL);
+    for (unsigned i = 0; i < device_count; i++) {
+        char own[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+        if (nvmlDeviceGetUUID(&devices[i], own, sizeof own) == NVML_SUCCESS && strcmp(own, uuid) == 0)
+            return nvmlDeviceGetHandleByIndex_v2(i, device);
+    }
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetPowerManagementLimit(nvmlDevice_t device, unsigned *limit)
+{
+    ENTER(device != NULL && limit != NULL);
+    *limit = device->power_limit;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceSetPowerManagementLimit(nvmlDevice_t device, unsigned limit)
+{
+    ENTER(device != NULL);
+    device->power_limit = limit;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+    ENTER(device != NULL && memory != NULL);
+    REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
+    memory->total = memory->free = TEST_MEMORY;
+    memory->reserved = memory->used = 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkInfo(nvmlDevice_t device, nvmlNvLinkInfo_t *info)
+{
+    ENTER(device != NULL && info != NULL);
+    REQUIRE(info->version == nvmlNvLinkInfo_v1 || info->version == nvmlNvLinkInfo_v2, ARGUMENT_VERSION_MISMATCH);
+    ((nvmlNvLinkInfo_v1_t *)info)->isNvleEnabled = 1;
+    if (info->version == nvmlNvLinkInfo_v2)
+        info->firmwareInfo.numValidEntries = 1;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfoV(nvmlDevice_t device, unsigned profile,
+                                                  nvmlGpuInstanceProfileInfo_v2_t *info)
+{
+    ENTER(device != NULL && info != NULL);
+    REQUIRE(info->version == nvmlGpuInstanceProfileInfo_v3, ARGUMENT_VERSION_MISMATCH);
+    ((nvmlGpuInstanceProfileInfo_v3_t *)info)->capabilities = profile;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned words, unsigned long *set)
+{
+    ENTER(device != NULL && set != NULL && words > 0);
+    memset(set, 0, words * sizeof *set);
+    set[0] = 1;
+    return NVML_SUCCESS;
+}
+
+/* Returns the count as NVML does, and says whether the caller's array has room. */
+static int has_room(unsigned *count, unsigned needed, const void *array)
+{
+    unsigned room = array == NULL ? 0 : *count;
+    *count = needed;
+    return room >= needed;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos)
+{
+    ENTER(device != NULL && count != NULL);
+    REQUIRE(has_room(count, 2, infos), INSUFFICIENT_SIZE);
+    infos[0] = (nvmlProcessInfo_t){.pid = TEST_PID, .usedGpuMemory = TEST_MEMORY};
+    infos[1] = (nvmlProcessInfo_t){0};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device, nvmlProcessDetailList_t *list)
+{
+    ENTER(device != NULL && list != NULL);
+    REQUIRE(list->version == nvmlProcessDetailList_v1, ARGUMENT_VERSION_MISMATCH);
+    REQUIRE(has_room(&list->numProcArrayEntries, 1, list->procArray), INSUFFICIENT_SIZE);
+    list->procArray[0] = (nvmlProcessDetail_v1_t){.pid = TEST_PID + list->mode};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetTopologyGpuSet(unsigned cpu, unsigned *count, nvmlDevice_t *array)
+{
+    ENTER(cpu == 0 && count != NULL);
+    REQUIRE(has_room(count, device_count, array), INSUFFICIENT_SIZE);
+    for (unsigned i = 0; i < device_count; i++)
+        array[i] = &devices[i];
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuInstances(nvmlDevice_t device, unsigned profile, nvmlGpuInstance_t *array, unsigned *count)
+{
+    ENTER(device != NULL && profile == 0 && array != NULL && count != NULL);
+    for (*count = 0; *count < TEST_INSTANCES; ++*count) {
+        array[*count] = &instances[device->index][*count];
+        array[*count]->device = device;
+    }
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpuInstanceGetInfo(nvmlGpuInstance_t instance, nvmlGpuInstanceInfo_t *info)
+{
+    ENTER(instance != NULL && info != NULL);
+    *info = (nvmlGpuInstanceInfo_t){.device = instance->device, .id = instance - instances[instance->device->index]};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values)
+{
+    ENTER(device != NULL && count >= 0 && values != NULL);
+    for (int i = 0; i < count; i++) {
+        values[i].nvmlReturn = values[i].fieldId == 0 ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+        values[i].value.ullVal = 100ULL * values[i].fieldId + values[i].scopeId;
+    }
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
+{
+    ENTER(set != NULL);
+    *set = calloc(1, sizeof **set);
+    return *set == NULL ? NVML_ERROR_MEMORY : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set)
+{
+    ENTER(device != NULL && types == TEST_EVENT && set != NULL);
+    set->pending = device;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned timeout_ms)
+{
+    ENTER(set != NULL && data != NULL);
+    for (; set->pending == NULL && timeout_ms > 0; timeout_ms--)
+        usleep(1000);
+    REQUIRE(set->pending != NULL, TIMEOUT);
+    *data = (nvmlEventData_t){.device = atomic_exchange(&set->pending, NULL), .eventType = TEST_EVENT};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
+{
+    ENTER(set != NULL);
+    free(set);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t *sample)
+{
+    ENTER(sample != NULL);
+    *sample = calloc(1, sizeof **sample);
+    return *sample == NULL ? NVML_ERROR_MEMORY : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t sample)
+{
+    ENTER(device != NULL && sample != NULL);
+    sample->tick = ++ticks;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *get)
+{
+    ENTER(get != NULL && get->sample1 != NULL && get->sample2 != NULL && get->numMetrics <= NVML_GPM_METRIC_MAX);
+    for (nvmlGpmMetric_t *metric = get->metrics; metric < get->metrics + get->numMetrics; metric++) {
+        metric->nvmlReturn = metric->metricId == 0 ? NVML_ERROR_INVALID_ARGUMENT : NVML_SUCCESS;
+        if (metric->metricId == 0)
+            continue;
+        metric->value = metric->metricId * (get->sample2->tick - get->sample1->tick);
+        metric->metricInfo.shortName = metric->metricId % 2 ? "odd" : "even";
+        metric->metricInfo.unit = "%";
+    }
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleFree(nvmlGpmSample_t sample)
+{
+    ENTER(sample != NULL);
+    free(sample);
+    return NVML_SUCCESS;
+}

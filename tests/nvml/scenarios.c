@@ -1,0 +1,325 @@
+/* nvml_scenarios NAME: an ordinary NVML program that checks one behaviour, on a test NVML with two devices. */
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/compiler.h"
+#include "expect.h"
+#include "values.h"
+
+enum { UNTOUCHED = 0x5a };
+
+static nvmlDevice_t gpu; /* the second device */
+
+static unsigned index_of(nvmlDevice_t device)
+{
+    unsigned index;
+    OK(nvmlDeviceGetIndex(device, &index));
+    return index;
+}
+
+/* Memory that ends where a page does, with nothing mapped after it. */
+static void *at_end_of_memory(size_t size)
+{
+    size_t page = getpagesize();
+    char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EQUAL(mprotect(pages + page, page, PROT_NONE), 0);
+    return memset(pages + page - size, UNTOUCHED, size);
+}
+
+static void strings(void)
+{
+    char *name = at_end_of_memory(sizeof TEST_NAME + 1), uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    FAILS(nvmlDeviceGetName(gpu, name, sizeof TEST_NAME - 1), INSUFFICIENT_SIZE);
+    EQUAL(name[0], UNTOUCHED);
+    OK(nvmlDeviceGetName(gpu, name, UINT_MAX));
+    EQUAL(strcmp(name, TEST_NAME), 0);
+    EQUAL(name[sizeof TEST_NAME], UNTOUCHED);
+    FAILS(nvmlDeviceGetName(gpu, NULL, 64), INVALID_ARGUMENT);
+    FAILS(nvmlDeviceGetName(NULL, name, 64), INVALID_ARGUMENT);
+
+    nvmlDevice_t found = NULL;
+    OK(nvmlDeviceGetUUID(gpu, uuid, sizeof uuid));
+    OK(nvmlDeviceGetHandleByUUID(uuid, &found));
+    FAILS(nvmlDeviceGetHandleByUUID("", &found), NOT_FOUND);
+    FAILS(nvmlDeviceGetHandleByUUID(NULL, &found), INVALID_ARGUMENT);
+    EQUAL(found, gpu);
+    EQUAL(strcmp(nvmlErrorString(NVML_ERROR_NO_PERMISSION), TEST_NO_PERMISSION), 0);
+}
+
+static void arrays(void)
+{
+    nvmlProcessInfo_t *infos = at_end_of_memory(3 * sizeof *infos);
+    unsigned count = 0;
+    FAILS(nvmlDeviceGetComputeRunningProcesses_v3(gpu, &count, NULL), INSUFFICIENT_SIZE);
+    EQUAL(count, 2);
+    count = 1;
+    FAILS(nvmlDeviceGetComputeRunningProcesses_v3(gpu, &count, infos), INSUFFICIENT_SIZE);
+    EQUAL(*(char *)infos, UNTOUCHED);
+    count = UINT_MAX;
+    OK(nvmlDeviceGetComputeRunningProcesses_v3(gpu, &count, infos));
+    EQUAL(count, 2);
+    EQUAL(infos[0].usedGpuMemory, TEST_MEMORY);
+    EQUAL(infos[1].computeInstanceId, 0);
+    EQUAL(*(char *)&infos[2], UNTOUCHED);
+    FAILS(nvmlDeviceGetComputeRunningProcesses_v3(gpu, NULL, infos), INVALID_ARGUMENT);
+
+    unsigned long *cpus = at_end_of_memory(2 * sizeof *cpus);
+    OK(nvmlDeviceGetCpuAffinity(gpu, 2, cpus));
+    EQUAL(cpus[0] == 1 && cpus[1] == 0, 1);
+
+    nvmlFieldValue_t fields[] = {{.fieldId = 7, .scopeId = 3}, {.fieldId = 0}};
+    OK(nvmlDeviceGetFieldValues(gpu, OB_COUNT(fields), fields));
+    EQUAL(fields[0].value.ullVal, 703);
+    FAILS(fields[1].nvmlReturn, NOT_SUPPORTED);
+    FAILS(nvmlDeviceGetFieldValues(gpu, -1, fields), INVALID_ARGUMENT);
+}
+
+static void versioned_structs(void)
+{
+    nvmlMemory_v2_t *memory = at_end_of_memory(sizeof *memory);
+    FAILS(nvmlDeviceGetMemoryInfo_v2(gpu, memory), ARGUMENT_VERSION_MISMATCH);
+    memory->version = 2;
+    FAILS(nvmlDeviceGetMemoryInfo_v2(gpu, memory), ARGUMENT_VERSION_MISMATCH);
+    memory->version = nvmlMemory_v2;
+    OK(nvmlDeviceGetMemoryInfo_v2(gpu, memory));
+    EQUAL(memory->total, TEST_MEMORY);
+    EQUAL(memory->used, 0);
+
+    nvmlNvLinkInfo_v1_t *older = at_end_of_memory(sizeof *older);
+    older->version = nvmlNvLinkInfo_v1;
+    OK(nvmlDeviceGetNvLinkInfo(gpu, (void *)older));
+    EQUAL(older->isNvleEnabled, 1);
+
+    nvmlGpuInstanceProfileInfo_v3_t newer = {.version = nvmlGpuInstanceProfileInfo_v3};
+    OK(nvmlDeviceGetGpuInstanceProfileInfoV(gpu, 9, (void *)&newer));
+    EQUAL(newer.capabilities, 9);
+}
+
+static void embedded_pointers(void)
+{
+    nvmlProcessDetailList_t list = {.version = nvmlProcessDetailList_v1, .mode = 1};
+    FAILS(nvmlDeviceGetRunningProcessDetailList(gpu, &list), INSUFFICIENT_SIZE);
+    EQUAL(list.numProcArrayEntries, 1);
+    nvmlProcessDetail_v1_t *details = list.procArray = at_end_of_memory(sizeof *details);
+    OK(nvmlDeviceGetRunningProcessDetailList(gpu, &list));
+    EQUAL(list.procArray, details);
+    EQUAL(details->pid, TEST_PID + 1);
+}
+
+static void handles(void)
+{
+    nvmlDevice_t all[2];
+    unsigned count = OB_COUNT(all);
+    OK(nvmlSystemGetTopologyGpuSet(0, &count, all));
+    EQUAL(index_of(all[0]), 0);
+    EQUAL(all[1], gpu);
+
+    nvmlGpuInstance_t *instances = at_end_of_memory(TEST_INSTANCES * sizeof(nvmlGpuInstance_t));
+    count = 0;
+    OK(nvmlDeviceGetGpuInstances(gpu, 0, instances, &count));
+    EQUAL(count, TEST_INSTANCES);
+    nvmlGpuInstanceInfo_t info;
+    OK(nvmlGpuInstanceGetInfo(instances[2], &info));
+    EQUAL(info.device, gpu);
+    EQUAL(info.id, 2);
+}
+
+static void *await_event(void *set)
+{
+    nvmlEventData_t event;
+    OK(nvmlEventSetWait_v2(set, &event, UINT_MAX));
+    EQUAL(event.eventType, TEST_EVENT);
+    return event.device;
+}
+
+/* The event comes only from a call that has to pass the waiting thread. */
+static void events(void)
+{
+    nvmlEventSet_t set;
+    nvmlEventData_t event = {.device = gpu};
+    OK(nvmlEventSetCreate(&set));
+    FAILS(nvmlEventSetWait_v2(set, &event, 0), TIMEOUT);
+    EQUAL(event.device, gpu);
+    pthread_t waiter;
+    void *device;
+    EQUAL(pthread_create(&waiter, NULL, await_event, set), 0);
+    FAILS(nvmlEventSetWait_v2(set, &event, 100), TIMEOUT);
+    OK(nvmlDeviceRegisterEvents(gpu, TEST_EVENT, set));
+    EQUAL(pthread_join(waiter, &device), 0);
+    EQUAL(device, gpu);
+    OK(nvmlEventSetFree(set));
+}
+
+static void gpm(void)
+{
+    nvmlGpmMetricsGet_t get = {.version = NVML_GPM_METRICS_GET_VERSION, .numMetrics = 3};
+    get.metrics[0].metricId = 5;
+    get.metrics[1].metricInfo.unit = "the caller's";
+    get.metrics[2].metricId = 6;
+    OK(nvmlGpmSampleAlloc(&get.sample1));
+    OK(nvmlGpmSampleAlloc(&get.sample2));
+    OK(nvmlGpmSampleGet(gpu, get.sample1));
+    OK(nvmlGpmSampleGet(gpu, get.sample2));
+    OK(nvmlGpmMetricsGet(&get));
+    const char *first_name = get.metrics[0].metricInfo.shortName;
+    OK(nvmlGpmMetricsGet(&get));
+    EQUAL(get.metrics[0].metricInfo.shortName, first_name);
+    EQUAL(strcmp(first_name, "odd"), 0);
+    EQUAL(strcmp(get.metrics[1].metricInfo.unit, "the caller's"), 0);
+    EQUAL(strcmp(get.metrics[2].metricInfo.shortName, "even"), 0);
+    EQUAL(get.metrics[2].value, 6);
+    get.numMetrics = NVML_GPM_METRIC_MAX + 1;
+    FAILS(nvmlGpmMetricsGet(&get), INVALID_ARGUMENT);
+    OK(nvmlGpmSampleFree(get.sample1));
+    OK(nvmlGpmSampleFree(get.sample2));
+}
+
+static void counted_initialization(void)
+{
+    unsigned index;
+    OK(nvmlInit_v2());
+    OK(nvmlShutdown());
+    EQUAL(index_of(gpu), 1);
+    OK(nvmlShutdown());
+    FAILS(nvmlDeviceGetIndex(gpu, &index), UNINITIALIZED);
+    FAILS(nvmlShutdown(), UNINITIALIZED);
+    FAILS(nvmlInitWithFlags(1U << 20), INVALID_ARGUMENT);
+    FAILS(nvmlDeviceGetCount_v2(&index), UNINITIALIZED);
+    OK(nvmlInitWithFlags(NVML_INIT_FLAG_NO_GPUS));
+    EQUAL(index_of(gpu), 1);
+}
+
+static void *query_often(void *scope)
+{
+    for (unsigned i = 1; i <= 200; i++) {
+        nvmlFieldValue_t field = {.fieldId = i, .scopeId = *(unsigned *)scope};
+        OK(nvmlDeviceGetFieldValues(gpu, 1, &field));
+        EQUAL(field.value.ullVal, 100 * i + field.scopeId);
+    }
+    return NULL;
+}
+
+static void threads_and_forks(void)
+{
+    pthread_t threads[4];
+    unsigned scopes[OB_COUNT(threads)];
+    for (unsigned i = 0; i < OB_COUNT(threads); i++) {
+        scopes[i] = i;
+        EQUAL(pthread_create(&threads[i], NULL, query_often, &scopes[i]), 0);
+    }
+    for (int i = 0, status; i < 3; i++) {
+        if (fork() == 0) {
+            EQUAL(index_of(gpu), 1);
+            _exit(nvmlShutdown());
+        }
+        wait(&status);
+        EQUAL(status, 0);
+    }
+    for (unsigned i = 0; i < OB_COUNT(threads); i++)
+        EQUAL(pthread_join(threads[i], NULL), 0);
+}
+
+/* The rest hold only through Outboard. */
+
+static void settings(void)
+{
+    unsigned limit;
+    FAILS(nvmlDeviceSetPowerManagementLimit(gpu, 1), NO_PERMISSION);
+    FAILS(nvmlDeviceSetPowerManagementLimit(gpu, 2), NO_PERMISSION);
+    OK(nvmlDeviceGetPowerManagementLimit(gpu, &limit));
+    EQUAL(limit, TEST_POWER_LIMIT);
+    FAILS(nvmlDeviceGetFanSpeed(gpu, &limit), FUNCTION_NOT_FOUND);
+}
+
+static void bad_handles(void)
+{
+    unsigned index;
+    nvmlEventSet_t set;
+    OK(nvmlEventSetCreate(&set));
+    FAILS(nvmlDeviceGetIndex((nvmlDevice_t)&index, &index), INVALID_ARGUMENT);
+    FAILS(nvmlDeviceGetIndex((nvmlDevice_t)set, &index), INVALID_ARGUMENT);
+    FAILS(nvmlEventSetFree((nvmlEventSet_t)gpu), INVALID_ARGUMENT);
+    OK(nvmlEventSetFree(set));
+    FAILS(nvmlEventSetFree(set), INVALID_ARGUMENT);
+    nvmlGpmMetricsGet_t get = {.sample1 = (nvmlGpmSample_t)gpu, .sample2 = (nvmlGpmSample_t)&index};
+    FAILS(nvmlGpmMetricsGet(&get), INVALID_ARGUMENT);
+}
+
+static void cpu_affinity(void)
+{
+    cpu_set_t allowed, one, now;
+    OK(nvmlDeviceClearCpuAffinity(gpu));
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    EQUAL(sched_setaffinity(0, sizeof one, &one), 0);
+    OK(nvmlDeviceSetCpuAffinity(gpu));
+    FAILS(nvmlDeviceSetCpuAffinity(NULL), INVALID_ARGUMENT);
+    sched_getaffinity(0, sizeof now, &now);
+    EQUAL(CPU_EQUAL(&now, &one), 1);
+    OK(nvmlDeviceClearCpuAffinity(gpu));
+    sched_getaffinity(0, sizeof now, &now);
+    EQUAL(CPU_EQUAL(&now, &allowed), 1);
+}
+
+static void wait_for_the_test(void)
+{
+    puts("waiting");
+    fflush(stdout);
+    EQUAL(getchar(), '\n');
+}
+
+static void server_dies(void)
+{
+    unsigned index;
+    wait_for_the_test();
+    FAILS(nvmlDeviceGetIndex(gpu, &index), GPU_IS_LOST);
+    FAILS(nvmlDeviceGetIndex(gpu, &index), GPU_IS_LOST);
+    FAILS(nvmlInit_v2(), DRIVER_NOT_LOADED);
+}
+
+int main(int argc, char **argv)
+{
+#define SCENARIO(name)                                                                                                 \
+    {                                                                                                                  \
+#name, name                                                                                                    \
+    }
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } scenarios[] = {
+        SCENARIO(strings),
+        SCENARIO(arrays),
+        SCENARIO(versioned_structs),
+        SCENARIO(embedded_pointers),
+        SCENARIO(handles),
+        SCENARIO(events),
+        SCENARIO(gpm),
+        SCENARIO(counted_initialization),
+        SCENARIO(threads_and_forks),
+        SCENARIO(settings),
+        SCENARIO(bad_handles),
+        SCENARIO(cpu_affinity),
+        SCENARIO(server_dies),
+    };
+    nvmlReturn_t result = nvmlInit_v2();
+    if (result != NVML_SUCCESS) {
+        EQUAL(nvmlInit_v2(), result);
+        puts(nvmlErrorString(result));
+        return result;
+    }
+    OK(nvmlDeviceGetHandleByIndex_v2(1, &gpu));
+    for (size_t i = 0; argc == 2 && i < OB_COUNT(scenarios); i++) {
+        if (strcmp(argv[1], scenarios[i].name) == 0) {
+            scenarios[i].run();
+            OK(nvmlShutdown());
+            puts("ok");
+            return 0;
+        }
+    }
+    return 2;
+}
