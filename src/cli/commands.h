@@ -6,3 +6,4 @@ int ob_command_run(char **arguments);
 
 /* Not for people: the supervisor and the supplied `nvidia-smi` script call these. */
 int ob_command_worker(char **arguments);
+int ob_command_nvidia_smi(char **arguments);

@@ -23,6 +23,7 @@ static const struct {
     {"serve", ob_command_serve, "lend this machine's GPUs to clients"},
     {"run", ob_command_run, "run a command on a server's GPUs"},
     {"worker", ob_command_worker, NULL},
+    {"nvidia-smi", ob_command_nvidia_smi, NULL},
     {"help", print_help, NULL},
     {"--help", print_help, NULL},
     {"-h", print_help, NULL},

@@ -20,6 +20,8 @@ int ob_command_worker(char **arguments)
         if (strcmp(role, OB_ROLE_NVML) == 0)
             ob_worker_serve_nvml(ob_child_open_link(), driver_path);
 #endif
+        if (strcmp(role, OB_ROLE_SMI) == 0)
+            ob_child_serve_smi(ob_child_open_link());
         if (strcmp(role, OB_ROLE_PROBE) == 0)
             ob_child_probe(driver_path);
     }

@@ -24,6 +24,9 @@ ob_status ob_link_poll(ob_link *link, size_t *size);
 /* Reads the next `size` bytes of the current message, blocking until they are there. */
 ob_status ob_link_read(ob_link *link, void *to, size_t size);
 
+/* Waits for the next message and reads it whole. One of more than `capacity` bytes ends the link. */
+ob_status ob_link_receive(ob_link *link, void *to, size_t capacity, size_t *size);
+
 /* Sleeps until `ob_link_poll` may have something other than OB_AGAIN to say, or for `timeout_ms` (negative: no limit).
  * Bytes that another thread buffers meanwhile do not wake it, so a receiver polls until OB_AGAIN before it leaves. */
 void ob_link_wait(ob_link *link, int timeout_ms);

@@ -6,6 +6,8 @@
 #include "link/fd.h"
 #include "link/state.h"
 
+#define TOO_LONG "a message was longer than expected"
+
 static bool is_empty(const ob_tls_buffer *buffer)
 {
     return buffer->start == buffer->end;
@@ -88,7 +90,7 @@ ob_status ob_link_poll(ob_link *link, size_t *size)
     if (ob_unlikely(atomic_load(&link->ended)))
         return OB_CLOSED;
     if (ob_unlikely(link->in.unread > 0))
-        return ob_link_end(link, "a message was longer than expected");
+        return ob_link_end(link, TOO_LONG);
     ob_status status = take(link, (uint8_t *)&link->in.header, sizeof link->in.header, &link->in.header_size);
     if (status == OB_OK)
         status = begin_message(link, size);
@@ -111,4 +113,14 @@ ob_status ob_link_read(ob_link *link, void *to, size_t size)
     link->in.unread -= done;
     note_what_is_buffered(link);
     return status;
+}
+
+ob_status ob_link_receive(ob_link *link, void *to, size_t capacity, size_t *size)
+{
+    ob_status status;
+    while ((status = ob_link_poll(link, size)) == OB_AGAIN)
+        ob_link_wait(link, -1);
+    if (status != OB_OK)
+        return status;
+    return *size <= capacity ? ob_link_read(link, to, *size) : ob_link_end(link, TOO_LONG);
 }

@@ -7,6 +7,7 @@
 #include "link/fd.h"
 #include "link/open.h"
 #include "link/tcp.h"
+#include "protocol/environment.h"
 
 /* Leaves time to say so within the five seconds that we promise. */
 #define PATIENCE (4500 * OB_MILLISECOND)
@@ -118,8 +119,8 @@ static ob_status receive_verdict(const call *c)
     }
 }
 
-ob_status ob_dial_worker(const ob_address *server, const ob_key *key, ob_request request, ob_link **link,
-                         ob_ticket *ticket, ob_error *error)
+static ob_status dial_worker(const ob_address *server, const ob_key *key, ob_request request, ob_link **link,
+                             ob_ticket *ticket, ob_error *error)
 {
     call c = {.server = server, .key = &key->secret, .key_origin = ob_key_origin(key), .error = error};
     ob_status status = begin(&c, request, (ob_session_id){0});
@@ -139,6 +140,19 @@ ob_status ob_dial_worker(const ob_address *server, const ob_key *key, ob_request
     *link = opened;
     *ticket = (ob_ticket){.server = *server, .id = c.transcript.server.session, .secret = c.secrets.session};
     return OB_OK;
+}
+
+ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_ticket *ticket, ob_error *error)
+{
+    ob_address server;
+    ob_key key;
+    ob_status status = ob_environment_server(NULL, &server, error);
+    if (status == OB_OK)
+        status = ob_key_load(NULL, &key, error);
+    if (status == OB_OK)
+        status = dial_worker(&server, &key, request, link, ticket, error);
+    explicit_bzero(&key.secret, sizeof key.secret);
+    return status;
 }
 
 static ob_status ask(call *c, ob_request request, ob_session_id session, int64_t extra_time)

@@ -12,9 +12,8 @@ typedef struct ob_ticket {
     ob_secret secret;
 } ob_ticket;
 
-/* Gets a worker for `request`, and a link to it, within 5 seconds. */
-ob_status ob_dial_worker(const ob_address *server, const ob_key *key, ob_request request, ob_link **link,
-                         ob_ticket *ticket, ob_error *error);
+/* Gets a worker for `request` from the server that the environment names, and a link to it, within 5 seconds. */
+ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_ticket *ticket, ob_error *error);
 
 /* Whether the server answers, speaks this version, takes the key and has a GPU. */
 ob_status ob_dial_check(const ob_address *server, const ob_key *key, ob_error *error);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -39,16 +38,9 @@ static int enrol(const ob_ticket *ticket)
 
 ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error)
 {
-    ob_address server;
-    ob_key key;
     ob_ticket ticket;
     ob_job_member joined = {0};
-    ob_status status = ob_environment_server(NULL, &server, error);
-    if (status == OB_OK)
-        status = ob_key_load(NULL, &key, error);
-    if (status == OB_OK)
-        status = ob_dial_worker(&server, &key, (ob_request)service, &joined.link, &ticket, error);
-    explicit_bzero(&key.secret, sizeof key.secret);
+    ob_status status = ob_dial_from_environment((ob_request)service, &joined.link, &ticket, error);
     if (status != OB_OK)
         return status;
 
@@ -60,7 +52,7 @@ ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error
         ob_link_close(joined.link);
         return ob_error_set(error, OB_NO_MEMORY, "this process is out of memory; raise its limit");
     }
-    snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&server).text);
+    snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&ticket.server).text);
     *member = joined;
     return OB_OK;
 }

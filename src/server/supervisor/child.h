@@ -7,5 +7,8 @@
  * other threads are stuck in. */
 ob_link *ob_child_open_link(void);
 
+/* Runs one nvidia-smi query for the client. */
+_Noreturn void ob_child_serve_smi(ob_link *link);
+
 /* Loads the driver, counts its GPUs and tells the supervisor. */
 _Noreturn void ob_child_probe(const char *driver_path);

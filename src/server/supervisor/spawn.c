@@ -64,7 +64,10 @@ static _Noreturn void become_child(const char *role, const char *driver_path, in
     setsid(); /* Ctrl-C at the server's terminal is for the supervisor alone */
     reset_signals();
     use_usual_layout();
-    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    /* The probe takes no input from a client. After a reboot its driver runs the set-uid nvidia-modprobe, which loads
+     * the kernel modules and makes the device files that workers then find. */
+    if (strcmp(role, OB_ROLE_PROBE) != 0)
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     char *const arguments[] = {"outboard", "worker", (char *)role, (char *)driver_path, NULL};
     /* Through /proc, a server whose file has been replaced still starts workers of its own version. */
     if (place_descriptors(channel, socket) && ob_own_shims_leave_environment())

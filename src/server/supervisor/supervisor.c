@@ -39,10 +39,21 @@ static void accept_visitors(evutil_socket_t listener, short events, void *argume
     }
 }
 
+/* Ends whatever the child started too, while its unreaped pid still names its process group. Returns 0 if none. */
+static pid_t reap_one(int *wait_status)
+{
+    siginfo_t ended = {0};
+    if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0)
+        return 0;
+    if (getsid(ended.si_pid) == ended.si_pid)
+        kill(-ended.si_pid, SIGKILL);
+    return waitpid(ended.si_pid, wait_status, 0);
+}
+
 static void reap_children(ob_supervisor *supervisor)
 {
     int status;
-    for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
+    for (pid_t child; (child = reap_one(&status)) > 0;) {
         if (child == supervisor->gpu_check.probe)
             supervisor->gpu_check.probe = 0;
         else
@@ -124,14 +135,15 @@ static void free_event(struct event *event)
 static void stop_children(ob_supervisor *supervisor)
 {
     ob_gpu_check_stop(supervisor);
-    for (ob_session *session = LIST_FIRST(&supervisor->sessions); session != NULL; session = LIST_NEXT(session, entry))
+    for (ob_session *session = LIST_FIRST(&supervisor->sessions); session != NULL;
+         session = LIST_NEXT(session, entry)) {
+        session->is_ending = true;
         kill(session->worker, SIGKILL);
+    }
     int64_t deadline = ob_now() + STOP_PATIENCE;
     while (supervisor->session_count > 0 && ob_now() < deadline) {
         nanosleep(&(struct timespec){.tv_nsec = OB_MILLISECOND}, NULL);
-        pid_t child = waitpid(-1, NULL, WNOHANG);
-        if (child > 0)
-            ob_session_reaped(supervisor, child, 0);
+        reap_children(supervisor);
     }
     while (!LIST_EMPTY(&supervisor->sessions)) {
         pid_t worker = LIST_FIRST(&supervisor->sessions)->worker;

@@ -1,0 +1,61 @@
+/* What the supplied `nvidia-smi` runs: the server's, with its output and exit status brought here. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "link/fd.h"
+#include "protocol/dial.h"
+#include "protocol/smi.h"
+
+static ob_status encode(char **arguments, char *message, size_t *size, ob_error *error)
+{
+    message[0] = isatty(STDOUT_FILENO) ? OB_SMI_RUN_ON_TERMINAL : OB_SMI_RUN;
+    for (*size = 1; *arguments != NULL; arguments++) {
+        size_t length = strlen(*arguments) + 1;
+        if (length > OB_SMI_MAX_MESSAGE - *size)
+            return ob_error_set(error, OB_INVALID, "nvidia-smi's arguments exceed %d bytes; give fewer",
+                                OB_SMI_MAX_MESSAGE);
+        memcpy(message + *size, *arguments, length);
+        *size += length;
+    }
+    return OB_OK;
+}
+
+static int relay(ob_link *link, const ob_address *server)
+{
+    char message[OB_SMI_MAX_MESSAGE];
+    size_t size;
+    while (ob_link_receive(link, message, sizeof message, &size) == OB_OK && size > 1) {
+        if (message[0] == OB_SMI_EXIT)
+            return (unsigned char)message[1];
+        if (message[0] == OB_SMI_PROBLEM) {
+            ob_log("%.*s", (int)size - 1, message + 1);
+        } else if (!ob_fd_write(message[0] == OB_SMI_STDOUT ? STDOUT_FILENO : STDERR_FILENO, message + 1, size - 1)) {
+            ob_log("cannot write nvidia-smi's output (%s); send it elsewhere", strerror(errno));
+            return EXIT_FAILURE;
+        }
+    }
+    ob_log("lost the server at %s (%s); check that `outboard serve` is still running there",
+           ob_address_format(server).text, ob_link_failure(link));
+    return EXIT_FAILURE;
+}
+
+int ob_command_nvidia_smi(char **arguments)
+{
+    char request[OB_SMI_MAX_MESSAGE];
+    size_t size;
+    ob_error error;
+    ob_link *link;
+    ob_ticket ticket;
+    if (encode(arguments, request, &size, &error) != OB_OK ||
+        ob_dial_from_environment(OB_REQUEST_SMI, &link, &ticket, &error) != OB_OK)
+        return ob_exit_status_for(&error);
+    ob_link_send(link, &(struct iovec){request, size}, 1); /* a failure shows in the first receive */
+    int exit_status = relay(link, &ticket.server);
+    ob_link_close(link);
+    return exit_status;
+}

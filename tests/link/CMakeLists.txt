@@ -1,0 +1,6 @@
+foreach(subject address messages failures)
+  add_executable(test_link_${subject} test_${subject}.c pair.c)
+  target_link_libraries(test_link_${subject} PRIVATE ob_link cmocka)
+  add_test(NAME link.${subject} COMMAND test_link_${subject})
+  set_tests_properties(link.${subject} PROPERTIES TIMEOUT 120)
+endforeach()
