@@ -18,6 +18,7 @@ static struct {
     unsigned long initializations;
     size_t init_index; /* the first nvmlInit and its flags, which a new worker is given too */
     unsigned init_flags;
+    bool explained_absence;
 } session;
 
 static _Thread_local int cancel_state;
@@ -106,9 +107,11 @@ static nvmlReturn_t ask(size_t index, unsigned flags)
     if (result != NVML_SUCCESS)
         return result;
     free(reply.storage);
-    if (reply.result == NVML_ERROR_LIBRARY_NOT_FOUND)
+    if (reply.result == NVML_ERROR_LIBRARY_NOT_FOUND && !session.explained_absence) {
+        session.explained_absence = true;
         ob_log("the server at %s has no libnvidia-ml.so.1; install it there with NVIDIA's driver",
                session.member.server);
+    }
     return reply.result;
 }
 
@@ -122,7 +125,8 @@ static nvmlReturn_t connect_to_server(void)
         return NVML_ERROR_DRIVER_NOT_LOADED;
     }
     session.state = CONNECTED;
-    return session.initializations > 0 ? ask(session.init_index, session.init_flags) : NVML_SUCCESS;
+    nvmlReturn_t result = session.initializations > 0 ? ask(session.init_index, session.init_flags) : NVML_SUCCESS;
+    return result != NVML_SUCCESS && session.state == CONNECTED ? lose("NVML would not start there again") : result;
 }
 
 static nvmlReturn_t need_session(void)
