@@ -13,15 +13,15 @@
 #define ASK(...) ask((ob_nvml_message){__VA_ARGS__}, NULL)
 
 static ob_job_member member;
-static nvmlDevice_t gpu;
+static uint64_t gpu; /* its token */
 
-static nvmlReturn_t ask(ob_nvml_message request, nvmlDevice_t *device)
+static nvmlReturn_t ask(ob_nvml_message request, uint64_t *device)
 {
     ob_nvml_message reply;
     EQUAL(ob_nvml_send(member.link, &request), OB_OK);
     EQUAL(ob_nvml_receive(member.link, &reply), OB_OK);
     if (device != NULL)
-        memcpy(device, reply.parts[1].data, sizeof(nvmlDevice_t));
+        memcpy(device, reply.parts[1].data, sizeof *device);
     free(reply.storage);
     return reply.result;
 }
@@ -59,7 +59,7 @@ static void send_random_requests(const ob_nvml_function *function, unsigned *see
         for (size_t word = 0; word < 64; word++)
             words[i][word] = rand_r(seed) % 4 == 0 ? (uint32_t)rand_r(seed) * 2 : (uint32_t)rand_r(seed) % 4;
         if (i == 0 && rand_r(seed) % 4 != 0)
-            memcpy(words[i], &gpu, sizeof(nvmlDevice_t));
+            memcpy(words[i], &gpu, sizeof gpu);
         request.parts[i] = (ob_nvml_bytes){rand_r(seed) % 8 == 0 ? NULL : (uint8_t *)words[i], sizeof words[i]};
     }
     for (size_t i = 0; i < function->slot_count; i++) {

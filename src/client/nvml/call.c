@@ -77,9 +77,11 @@ static nvmlReturn_t deliver(const ob_nvml_function *function, const ob_nvml_byte
         if (function->fields[i].role == OB_NVML_LABEL)
             resolve_labels(&function->fields[i], request->parts, reply);
     for (size_t i = 0; i < function->slot_count; i++) {
+        if (slots[i].data == NULL || reply->parts[i].data == NULL)
+            continue;
         if (ob_nvml_travels_up(&function->slots[i]))
             copy_changes(slots[i].data, request->parts[i].data, reply->parts[i]);
-        else if (reply->parts[i].size > 0)
+        else
             memcpy(slots[i].data, reply->parts[i].data, reply->parts[i].size);
     }
     return reply->result;
