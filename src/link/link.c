@@ -7,6 +7,9 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #include "base/clock.h"
 #include "link/fd.h"
@@ -34,6 +37,9 @@ ob_link *ob_link_open(int socket, const ob_secret *secret, ob_link_options optio
         close(socket);
         return NULL;
     }
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_register_root_region(link, sizeof *link); /* The leak checker does not look in mapped memory by itself. */
+#endif
     link->socket = socket;
     link->wake_fd = ob_fd_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     link->silence_seconds = options.silence_seconds > 0 ? options.silence_seconds : DEFAULT_SILENCE_SECONDS;
