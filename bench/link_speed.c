@@ -63,6 +63,7 @@ static void start_end(end *self, bool encrypted, bool is_client)
     self->bytes = malloc(LARGE);
     require(self->bytes != NULL, "allocate");
     memset(self->bytes, 1, LARGE);
+    ob_tcp_stop_pacing_if_local(self->socket); /* as a link does */
     if (encrypted) {
         self->link = ob_link_open(self->socket, &(ob_secret){{1}}, (ob_link_options){.is_client = is_client});
         require(self->link != NULL, "open a link");

@@ -54,6 +54,7 @@ ob_link *ob_link_open(int socket, const ob_secret *secret, ob_link_options optio
     }
     if (options.key_lifetime > 0)
         ob_tls_set_key_lifetime(link->tls, options.key_lifetime);
+    ob_tcp_stop_pacing_if_local(socket);
     ob_tcp_keep_alive(socket, link->silence_seconds);
     if (options.is_client && ob_tls_handshake(link->tls) == OB_AGAIN)
         ob_link_flush(link);

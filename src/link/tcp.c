@@ -168,6 +168,23 @@ ob_status ob_tcp_listen(ob_address *address, int *fd, ob_error *error)
     return OB_OK;
 }
 
+static bool is_loopback(const struct sockaddr_storage *address)
+{
+    if (address->ss_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    return address->ss_family == AF_INET6 &&
+           (IN6_IS_ADDR_LOOPBACK(ipv6) || (IN6_IS_ADDR_V4MAPPED(ipv6) && ipv6->s6_addr[12] == IN_LOOPBACKNET));
+}
+
+void ob_tcp_stop_pacing_if_local(int fd)
+{
+    static const char always_allowed[] = "reno";
+    struct sockaddr_storage peer = {0};
+    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 && is_loopback(&peer))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, always_allowed, sizeof always_allowed - 1);
+}
+
 void ob_tcp_keep_alive(int fd, int seconds)
 {
     int interval = (seconds + KEEP_ALIVE_PROBES) / (KEEP_ALIVE_PROBES + 1);

@@ -8,6 +8,9 @@ ob_status ob_tcp_connect(const ob_address *address, int64_t deadline, int *fd, o
 /* Port 0 is replaced by the port that the system picked. */
 ob_status ob_tcp_listen(ob_address *address, int *fd, ob_error *error);
 
+/* Loopback has no bottleneck to measure, and where BBR is the default its pacing halves the rate there. */
+void ob_tcp_stop_pacing_if_local(int fd);
+
 /* Has the kernel probe an idle connection, and end it after about `seconds` without an answer. */
 void ob_tcp_keep_alive(int fd, int seconds);
 
