@@ -24,6 +24,7 @@ find_package(OpenSSL 3 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 include(cmake/cuda_toolkit.cmake)
+include(cmake/cuda_programs.cmake)
 
 # A layer is a static library of every source in one folder of src/.
 function(outboard_layer name folder)

@@ -1,6 +1,3 @@
-enable_language(CXX)
-set(CMAKE_CXX_STANDARD 17)
-
 file(GLOB test_kernels CONFIGURE_DEPENDS kernels/*.cuh)
 foreach(header ${test_kernels})
   string(APPEND TEST_KERNEL_INCLUDES "#include \"${header}\"\n")

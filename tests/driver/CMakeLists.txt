@@ -1,9 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_custom_command(
-  OUTPUT tables.c
-  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/generate.py tables ${OUTBOARD_CUDA_INCLUDE} tables.c
-          ${sources}
-  DEPENDS generate.py ${sources})
+outboard_derive(tables.c tables ${sources})
 
 # Has GCC call cpu/run.c before each load and store of a kernel. That file sits under kernels, where ASan must not.
 file(CONFIGURE OUTPUT cpu_kernels.cpp CONTENT "#include \"cpu/cuda_on_cpu.hpp\"\n${TEST_KERNEL_INCLUDES}")

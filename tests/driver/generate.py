@@ -1,7 +1,7 @@
-"""Derives the test driver's tables, and the contract tests' list of entry points, from NVIDIA's headers.
+"""Derives from NVIDIA's headers the test driver's tables, a list of entry points, and a library to link against.
 
 usage: generate.py tables INCLUDE_DIR OUTPUT SOURCE...
-       generate.py list INCLUDE_DIR OUTPUT
+       generate.py list|stub INCLUDE_DIR OUTPUT
 
 This shares nothing with the client's generator on purpose: each checks the other.
 """
@@ -74,6 +74,8 @@ def main() -> None:
     mode, include, output, *sources = sys.argv[1:]
     if mode == "tables":
         lines = tables(Path(include), sources)
+    elif mode == "stub":
+        lines = [f"void {symbol}(void) {{}}" for symbol in sorted({e.symbol for e in entry_points(Path(include))})]
     else:
         lines = [entry.row(f'"{entry.symbol}"') for entry in entry_points(Path(include))]
     Path(output).write_text("\n".join(lines) + "\n")

@@ -1,0 +1,37 @@
+# Each target first installs what it needs. docs/testing.md describes them.
+PYTEST = .deps/venv/bin/python -m pytest -n auto $(PYTEST_FLAGS)
+
+.PHONY: all sanitize demo test test-gpu bundle lint clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	@test -f build/build.ninja || cmake --preset default
+	@cmake --build build
+
+sanitize:
+	@scripts/setup build
+	@test -f build-sanitize/build.ninja || cmake --preset sanitize
+	@cmake --build build-sanitize
+
+demo: all
+	@scripts/demo build
+
+test: all sanitize
+	@scripts/setup test
+	$(PYTEST) --build-dir build-sanitize; sanitized=$$?; $(PYTEST) --build-dir build && exit $$sanitized
+
+test-gpu: all
+	@scripts/setup test
+	$(PYTEST) --build-dir build --gpu --maxprocesses 8
+
+bundle: all
+	@rm -rf build-bundle
+	@scripts/bundle build build-bundle
+
+lint: all
+	@scripts/setup lint
+	@scripts/lint build
+
+clean:
+	rm -rf build build-sanitize build-bundle

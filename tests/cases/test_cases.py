@@ -1,0 +1,29 @@
+"""Programs on the CUDA runtime, each a behaviour that remoting gets wrong easily. Each prints `ok`."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+MARKS = {
+    "nvrtc_and_link": pytest.mark.gpu,  # its kernels exist only at run time
+    "pitched_copies_and_textures": pytest.mark.gpu,  # the CPU has no texture unit
+    "out_of_memory_recovery": pytest.mark.whole_gpu,
+}
+PROGRAMS = [pytest.param(path.stem, marks=MARKS.get(path.stem, ())) for path in sorted(HERE.glob("*.cu"))]
+
+
+@pytest.mark.gpu  # the runtime needs undocumented tables, which the test driver lacks
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_natively(direct, build_dir, name):
+    assert direct.check(build_dir / "tests/cases" / name) == "ok\n"
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_through_outboard(remote, build_dir, name):
+    assert remote.check(build_dir / "tests/cases" / name) == "ok\n"
+
+
+def test_cuda_visible_devices(each_way):
+    assert each_way.check(*each_way.foreign(sys.executable, HERE / "cuda_visible_devices.py")) == "ok\n"

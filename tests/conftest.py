@@ -1,0 +1,65 @@
+"""Options and fixtures for every test. docs/testing.md describes them."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import pytest
+from launchers import Direct, ThroughOutboard
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use NVIDIA's driver in place of the test driver")
+    parser.addoption("--build-dir", type=Path, default=Path(__file__).parents[1] / "build", help="the build to test")
+
+
+def pytest_configure(config):
+    build = config.getoption("--build-dir")
+    if not build.is_dir():
+        raise pytest.UsageError(f"{build} does not exist; run make, or name a build with --build-dir")
+    # NVIDIA's driver maps memory where ASan keeps a gap.
+    os.environ.setdefault("ASAN_OPTIONS", "protect_shadow_gap=0")
+    os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not item.config.getoption("--gpu"):
+        pytest.skip("needs a GPU: run make test-gpu")
+
+
+@pytest.fixture(scope="session")
+def build_dir(pytestconfig):
+    return pytestconfig.getoption("--build-dir").resolve()
+
+
+@pytest.fixture(scope="session")
+def on_gpu(pytestconfig):
+    return pytestconfig.getoption("--gpu")
+
+
+@pytest.fixture(autouse=True)
+def _share_gpu(request, on_gpu, tmp_path_factory):
+    if not on_gpu or not hasattr(request.config, "workerinput"):
+        yield
+        return
+    with open(tmp_path_factory.getbasetemp().parent / "gpu.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("whole_gpu") else fcntl.LOCK_SH)
+        yield
+
+
+@pytest.fixture(scope="session")
+def direct(build_dir, on_gpu):
+    """Runs programs on the driver under test, with no Outboard."""
+    return Direct(build_dir, on_gpu)
+
+
+@pytest.fixture
+def remote(build_dir, on_gpu, tmp_path):
+    """Runs programs through a server of this test's own, on the driver under test."""
+    with ThroughOutboard(build_dir, on_gpu, tmp_path) as launcher:
+        yield launcher
+
+
+@pytest.fixture(params=["direct", "remote"])
+def each_way(request):
+    return request.getfixturevalue(request.param)
