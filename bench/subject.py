@@ -48,7 +48,7 @@ def read_counters() -> dict[str, Any] | None:
             break
         if name.value and round_trips.value:
             by_function[name.value.decode()] = round_trips.value
-    return {**dict(zip(COUNTERS, totals)), "round_trips_by_function": by_function}
+    return {**dict(zip(COUNTERS, totals, strict=True)), "round_trips_by_function": by_function}
 
 
 def driver_files() -> list[str]:

@@ -236,7 +236,7 @@ def jax_train() -> Step:
     @jax.jit
     def update(weights: Any) -> Any:
         loss, grads = jax.value_and_grad(loss_of)(weights)
-        return [w - 0.01 * g for w, g in zip(weights, grads)], loss
+        return [w - 0.01 * g for w, g in zip(weights, grads, strict=True)], loss
 
     def step(n: int) -> Any:
         nonlocal weights
