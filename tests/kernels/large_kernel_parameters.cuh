@@ -15,7 +15,7 @@ struct alignas(64) Wide {
 
 __host__ __device__ inline uint64_t digest(char a, const Big &big, short b, const Wide &wide, Odd odd, double square)
 {
-    uint64_t h = a;
+    uint64_t h = (uint8_t)a;
     for (uint8_t v : big.bytes)
         h = h * 131 + v;
     h = h * 131 + b;
