@@ -19,11 +19,11 @@ demo: all
 
 test: all sanitize
 	@scripts/setup test
-	$(PYTEST) --build-dir build-sanitize; sanitized=$$?; $(PYTEST) --build-dir build && exit $$sanitized
+	$(PYTEST) --build-dir=build-sanitize; sanitized=$$?; $(PYTEST) --build-dir=build && exit $$sanitized
 
 test-gpu: all
 	@scripts/setup test
-	$(PYTEST) --build-dir build --gpu --maxprocesses 8
+	$(PYTEST) --build-dir=build --gpu --maxprocesses 8
 
 bundle: all
 	@rm -rf build-bundle
