@@ -77,6 +77,20 @@ static bool went_to_the_group(const witness *bystander, int number)
            ob_fd_receive(bystander->socket, &seen, sizeof seen, deadline) == OB_OK && seen;
 }
 
+/* A stop cancels a pending continue and the reverse, in the witness as anywhere. */
+static bool is_superseded(int number)
+{
+    static const int stops[] = {SIGTSTP, SIGTTIN, SIGTTOU};
+    sigset_t pending;
+    sigpending(&pending);
+    for (size_t i = 0; i < OB_COUNT(stops); i++) {
+        if ((number == SIGCONT && sigismember(&pending, stops[i])) ||
+            (number == stops[i] && sigismember(&pending, SIGCONT)))
+            return true;
+    }
+    return false;
+}
+
 /* Lets `number` do to this process what it does by default. */
 static void suffer(int number)
 {
@@ -115,8 +129,10 @@ static void relay_signals(pid_t command, const witness *bystander, int *wait_sta
         if (number == SIGCHLD) {
             if (has_ended(command, wait_status))
                 return;
-        } else if (number > 0 && (!went_to_the_group(bystander, number) || getpgid(command) != getpgrp())) {
-            kill(command, number);
+        } else if (number > 0) {
+            bool delivered = went_to_the_group(bystander, number) && getpgid(command) == getpgrp();
+            if (!delivered && !is_superseded(number))
+                kill(command, number);
         }
     }
 }

@@ -37,7 +37,9 @@ static ob_status find_installation(char *prefix, ob_error *error)
 
 static bool put_first(const char *variable, const char *prefix, const char *folder, const char *when_unset)
 {
-    const char *rest = ob_environment_get(variable) != NULL ? getenv(variable) : when_unset;
+    const char *rest = ob_environment_get(variable);
+    if (rest == NULL)
+        rest = when_unset;
     char *value;
     if (asprintf(&value, "%s%s%s%s", prefix, folder, rest[0] != '\0' ? ":" : "", rest) < 0)
         return false;

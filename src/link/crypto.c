@@ -17,15 +17,14 @@ void ob_crypto_leave(void)
     pthread_mutex_unlock(&fork_guard);
 }
 
-static void register_fork_guard(void)
+/* Before any other handler of ours, so that `fork` takes this lock last: callers connect while holding their own. */
+__attribute__((constructor(101))) static void register_fork_guard(void)
 {
     pthread_atfork(hold_fork_guard, ob_crypto_leave, ob_crypto_leave);
 }
 
 void ob_crypto_enter(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_fork_guard);
     hold_fork_guard();
     /* Links are used from destructors that run after exit handlers, and the host's openssl.cnf describes another
      * OpenSSL than ours. A failure here shows in the first real call. */

@@ -52,12 +52,13 @@ static int look_up_in_thread(const ob_address *address, int64_t deadline, struct
         return EAI_MEMORY;
     *job = (lookup){.address = *address, .result = EAI_INPROGRESS, .owners = 2};
     job->done_fd = ob_fd_above_stdio(eventfd(0, EFD_CLOEXEC));
-    if (job->done_fd < 0 || !ob_thread_start("ob-resolve", run_lookup, job))
-        run_lookup(job);
-    else
-        ob_fd_poll(&(struct pollfd){.fd = job->done_fd, .events = POLLIN}, 1, deadline);
-
-    int result = atomic_load(&job->result); // NOLINT(clang-analyzer-unix.Malloc): our share keeps it alive
+    if (job->done_fd < 0 || !ob_thread_start("ob-resolve", run_lookup, job)) {
+        job->owners = 1;
+        release(job);
+        return look_up(address, 0, found);
+    }
+    ob_fd_poll(&(struct pollfd){.fd = job->done_fd, .events = POLLIN}, 1, deadline);
+    int result = atomic_load(&job->result);
     if (result == 0) {
         *found = job->found;
         job->found = NULL;

@@ -1,0 +1,113 @@
+"""The supplied nvidia-smi, against a server whose own is a script."""
+
+import os
+import shlex
+
+import pytest
+from cli_rig import assert_one_line, is_gone, wait_until
+
+ECHO = 'touch ran; for each; do echo "[$each]"; done'
+
+
+@pytest.fixture
+def serve_smi(rig):
+    def serve(script, **options):
+        program = rig.home / "server-bin/nvidia-smi"
+        program.parent.mkdir()
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+        return rig.serve(env={"PATH": f"{program.parent}:{os.defpath}"}, **options)
+
+    return serve
+
+
+def test_output_and_status_come_back_whole(rig, serve_smi):
+    serve_smi("seq 200000; echo problem >&2; exit 6")
+    result = rig.cli("run", "nvidia-smi")
+    assert (result.returncode, result.stderr) == (6, "problem\n")
+    assert result.stdout == "".join(f"{number}\n" for number in range(1, 200001))
+
+
+def test_queries_are_passed_as_they_are(rig, serve_smi):
+    serve_smi(ECHO)
+    for query in [
+        "",
+        "-L",
+        "--query-gpu=name,memory.used --format=csv",
+        "--query-gpu 'name, pci.bus_id' --format csv,noheader,nounits -i GPU-12ab-34 -lms 100",
+        "-q -x -d MEMORY,POWER --id=0000:01:00.0 -l",
+        "-l 1 -i 0",
+        "dmon -c 1 -s pucm",
+        "topo -m",
+        "topo -p2p r",
+        "nvlink --status",
+        "mig -lgip",
+    ]:
+        arguments = shlex.split(query)
+        result = rig.cli("run", "nvidia-smi", *arguments)
+        assert (result.stdout, result.stderr) == ("".join(f"[{each}]\n" for each in arguments), "")
+
+
+def test_anything_else_is_refused_by_the_server(rig, serve_smi):
+    serve_smi(ECHO)
+    for request, culprit in [
+        ("-pm 1", "-pm"),
+        ("-c 3", "-c"),
+        ("-i 0 -r", "-r"),
+        ("-i -r", "-i"),
+        ("-l -r", "-r"),
+        ("-l daemon", "daemon"),
+        ("-lgc 300", "-lgc"),
+        ("-q -f out", "-f"),
+        ("--filename=out", "--filename"),
+        ("-q --debug=log", "--debug"),
+        ("dmon -f out", "-f"),
+        ("nvlink -re", "-re"),
+        ("mig -cgi 9", "-cgi"),
+        ("daemon", "daemon"),
+        ("-L dmon", "dmon"),
+        ("'-q -u'", "-q -u"),
+        ("-L=1", "-L=1"),
+        ("-i '0;touch ran'", "-i"),
+        ("''", ""),
+    ]:
+        result = rig.cli("run", "nvidia-smi", *shlex.split(request))
+        assert_one_line(result, "queries only", f'"{culprit}', status=2)
+    assert_one_line(rig.cli("run", "nvidia-smi", *["-L"] * 257), "at most 256", status=2)
+    assert_one_line(rig.cli("run", "nvidia-smi", "-i", "0" * 20000), "16384 bytes", status=2)
+    assert not (rig.home / "ran").exists()
+
+
+def test_a_loop_streams_and_ends_with_its_client(rig, serve_smi):
+    serve_smi("sleep 600 & echo $$ $!; wait")
+    client = rig.start(rig.outboard, "run", "nvidia-smi", "-l", "1")
+    script, sleeper = map(int, client.stdout.readline().split())
+    client.kill()
+    wait_until(lambda: is_gone(script) and is_gone(sleeper), seconds=1)
+
+
+def test_a_server_that_dies_meanwhile_is_named(rig, serve_smi):
+    served = serve_smi("echo started; exec sleep 600")
+    client = rig.start(rig.outboard, "run", "nvidia-smi", "dmon")
+    client.stdout.readline()
+    served.process.kill()
+    assert client.wait(timeout=5) == 1
+    assert f"lost the server at {served.address}" in client.stderr.read()
+
+
+def test_it_writes_to_a_terminal_only_if_the_client_does(rig, serve_smi):
+    serve_smi("test -t 1")
+    assert rig.cli("run", "nvidia-smi").returncode == 1
+    screen, terminal = os.openpty()
+    with open(screen), open(terminal):
+        assert rig.cli("run", "nvidia-smi", stdout=terminal).returncode == 0
+
+
+def test_a_server_without_one_says_so(rig):
+    rig.serve(env={"PATH": str(rig.home)})
+    assert_one_line(rig.cli("run", "nvidia-smi"), "server cannot run nvidia-smi", "PATH", status=127)
+
+
+def test_a_server_inside_outboard_run_uses_its_own(rig, served, serve_smi):
+    serve_smi("echo inner", prefix=[rig.outboard, "run", "--"])
+    assert rig.cli("run", "nvidia-smi").stdout == "inner\n"

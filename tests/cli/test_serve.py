@@ -1,0 +1,147 @@
+"""`outboard serve`: its key, its announcement, its workers and its end."""
+
+import os
+import random
+import signal
+import socket
+import stat
+from pathlib import Path
+
+import pytest
+from cli_rig import GREETING, OTHER_KEY, VERDICT, assert_one_line, greeting, is_gone, wait_until
+
+
+def test_makes_a_private_key_once(rig):
+    first = rig.serve(umask=0)
+    key = rig.key_file.read_text()
+    assert len(bytes.fromhex(key)) == 32
+    assert stat.S_IMODE(rig.key_file.stat().st_mode) == 0o600
+    assert os.listdir(rig.key_file.parent) == ["key"]
+    assert "new key" in first.log.read_text()
+    assert "new key" not in rig.serve().log.read_text()
+    assert rig.key_file.read_text() == key
+
+
+def test_a_bad_key_file_is_named_and_kept(rig):
+    (rig.home / "notes").write_text("my notes")
+    assert_one_line(rig.cli("serve", "--listen", "127.0.0.1:0", "--key-file", "notes"), "notes", "key", status=2)
+    assert (rig.home / "notes").read_text() == "my notes"
+
+
+def test_warns_of_a_key_that_everyone_can_read(rig, served):
+    rig.key_file.chmod(0o644)
+    assert "chmod 600" not in served.log.read_text()
+    assert "chmod 600" in rig.serve().log.read_text()
+
+
+def test_a_key_in_the_environment_needs_no_file(rig):
+    rig.environment["OUTBOARD_KEY"] = OTHER_KEY
+    rig.serve()
+    assert rig.cli("run", "true").returncode == 0
+    assert not rig.key_file.exists()
+
+
+def run_printed_command(rig, command):
+    assert command.endswith(" -- nvidia-smi")
+    del rig.environment["OUTBOARD_SERVER"]
+    path = {"PATH": f"{rig.outboard.parent}:{os.defpath}"}
+    return rig.finish("sh", "-c", command.removesuffix("nvidia-smi") + "echo works", env=path).stdout
+
+
+def test_the_command_printed_to_a_log_works_and_hides_the_key(rig):
+    key_file = rig.home / "it's a $(key)"
+    server = rig.serve("--key-file", key_file.name)
+    command = server.process.stdout.readline().strip()
+    assert key_file.read_text().strip() not in command + server.log.read_text()
+    assert run_printed_command(rig, command) == "works\n"
+
+
+def test_the_command_printed_to_a_terminal_needs_no_file(rig):
+    screen, terminal = os.openpty()
+    with open(screen) as output, open(terminal):
+        rig.serve(stdout=terminal)
+        command = output.readline().strip()
+    rig.key_file.unlink()
+    assert run_printed_command(rig, command) == "works\n"
+
+
+@pytest.mark.parametrize(("arguments", "variables"), [("127.0.0.1:{}", ""), ("127.0.0.1", "{}")])
+def test_a_port_in_use_is_named(rig, served, arguments, variables):
+    environment = {"SCUDA_PORT": variables.format(served.port)}
+    result = rig.cli("serve", "--listen", arguments.format(served.port), env=environment)
+    assert_one_line(result, served.address, "in use", "--listen")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_stopping_leaves_no_worker(rig, served, number):
+    _, _, worker = rig.hold_session(served)
+    served.process.send_signal(number)
+    assert served.process.wait() == (-number if number == signal.SIGKILL else 0)
+    wait_until(lambda: is_gone(worker), seconds=1)
+    assert served.log.with_suffix(".port").exists() == (number == signal.SIGKILL)
+    rig.serve("--listen", served.address)
+
+
+def test_a_crashed_worker_touches_no_other(rig, served):
+    victim, bystander = (rig.hold_session(served)[2] for _ in range(2))
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: f"worker {victim} died" in served.log.read_text())
+    assert served.workers() == [bystander]
+    assert rig.finish(rig.member).returncode == 0
+
+
+def test_a_worker_is_confined_and_knows_no_key(rig):
+    rig.environment["OUTBOARD_KEY"] = OTHER_KEY
+    served = rig.serve(prefix=["sh", "-c", 'ulimit -s "$(ulimit -H -s)"; exec setarch -L "$@"', "sh"])
+    served.wait_until_idle()
+    worker = Path(f"/proc/{rig.hold_session(served)[2]}")
+    assert OTHER_KEY.encode() not in (worker / "environ").read_bytes() + (worker / "cmdline").read_bytes()
+    assert "NoNewPrivs:\t1" in (worker / "status").read_text()
+    assert int((worker / "personality").read_text(), 16) == 0
+    assert "Max stack size 8388608" in " ".join((worker / "limits").read_text().split())
+    assert "libcuda" not in Path(f"/proc/{served.process.pid}/maps").read_text()
+
+
+def test_a_server_inside_outboard_run_does_not_serve_the_shim(rig, served):
+    search_path = {"LD_LIBRARY_PATH": str(rig.driver.parent)}
+    inner = rig.serve("--driver", "libcuda.so.1", prefix=[rig.outboard, "run", "--"], env=search_path)
+    inner.wait_until_idle()
+    assert "test driver" in inner.log.read_text()
+    environment = Path(f"/proc/{rig.hold_session(inner)[2]}/environ").read_text()
+    assert "lib/outboard" not in environment
+    assert "OUTBOARD_" not in environment
+
+
+def test_the_shim_is_refused_as_a_driver(rig):
+    result = rig.cli("serve", "--listen", "127.0.0.1:0", "--driver", rig.build_dir / "lib/outboard/libcuda.so.1")
+    assert_one_line(result, "own client", status=2)
+
+
+def test_strangers_get_no_worker_and_delay_nobody(rig):
+    served = rig.serve(prefix=["sh", "-c", 'ulimit -n 128; exec "$@"', "sh"])
+    served.wait_until_idle()
+    noise = random.Random(1)
+    openings = [b"", b"OUTB", greeting(), b"GET / HTTP/1.1\r\n\r\n", noise.randbytes(3000), greeting() + bytes(32)]
+    strangers = [served.connect() for _ in range(300)]
+    for stranger in strangers:
+        stranger.send(noise.choice(openings))
+    rig.hold_session(served)
+    assert len(served.workers()) == 1
+    assert len(served.log.read_text().splitlines()) < 10
+    for stranger in strangers:
+        stranger.close()
+
+
+def test_another_version_is_told_ours(served):
+    with served.connect() as client:
+        client.sendall(greeting(version=2))
+        assert GREETING.unpack(client.recv(GREETING.size, socket.MSG_WAITALL))[:2] == (b"OUTBOARD", 1)
+        assert client.recv(1) == b""
+
+
+@pytest.mark.parametrize("request_number", [1, 2, 3, 4, 5, 999])
+def test_every_request_needs_a_proof(served, request_number):
+    with served.connect() as client, client.makefile("rb") as answers:
+        client.sendall(greeting(request=request_number) + bytes(32))
+        assert VERDICT.unpack(answers.read()[GREETING.size :]) == (2, bytes(380), bytes(32))
+    assert served.workers() == []
