@@ -1,7 +1,8 @@
 /* Modules, libraries, launches and faults. */
 #include "contract.h"
 
-enum { DEFAULT_SHARED = 48 << 10, SHARED = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES };
+enum { DEFAULT_SHARED = 48 << 10 };
+#define SHARED CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 static CUlibrary load_library(void)
 {
@@ -80,9 +81,9 @@ static void expect_shared_limits(CUkernel kernel, int of_kernel, CUfunction func
 {
     int value = 0;
     note("wanted %d of the kernel and %d of the function", of_kernel, of_function);
-    OK(cuKernelGetAttribute(&value, (CUfunction_attribute)SHARED, kernel, 0));
+    OK(cuKernelGetAttribute(&value, SHARED, kernel, 0));
     EQUAL(value, of_kernel);
-    OK(cuFuncGetAttribute(&value, (CUfunction_attribute)SHARED, function));
+    OK(cuFuncGetAttribute(&value, SHARED, function));
     EQUAL(value, of_function);
     void *handles[] = {function, kernel};
     for (size_t i = 0; i < OB_COUNT(handles); i++) {
@@ -93,22 +94,21 @@ static void expect_shared_limits(CUkernel kernel, int of_kernel, CUfunction func
 
 CONTRACT(a_functions_attribute_beats_its_kernels)
 {
-    const CUfunction_attribute shared = (CUfunction_attribute)SHARED;
     CUkernel kernel;
     CUfunction function;
     MUST(cuLibraryGetKernel(&kernel, load_library(), "nothing"));
     MUST(cuKernelGetFunction(&function, kernel));
     expect_shared_limits(kernel, DEFAULT_SHARED, function, DEFAULT_SHARED);
-    OK(cuKernelSetAttribute(shared, 60 << 10, kernel, 0));
+    OK(cuKernelSetAttribute(SHARED, 60 << 10, kernel, 0));
     expect_shared_limits(kernel, 60 << 10, function, 60 << 10);
-    OK(cuKernelSetAttribute(shared, 50 << 10, kernel, 0));
+    OK(cuKernelSetAttribute(SHARED, 50 << 10, kernel, 0));
     expect_shared_limits(kernel, 50 << 10, function, 50 << 10);
-    OK(cuFuncSetAttribute(function, shared, 56 << 10));
+    OK(cuFuncSetAttribute(function, SHARED, 56 << 10));
     expect_shared_limits(kernel, 50 << 10, function, 56 << 10);
-    OK(cuKernelSetAttribute(shared, 64 << 10, kernel, 0));
+    OK(cuKernelSetAttribute(SHARED, 64 << 10, kernel, 0));
     expect_shared_limits(kernel, 64 << 10, function, 56 << 10);
-    RETURNS(cuFuncSetAttribute(function, shared, 1 << 20), CUDA_ERROR_INVALID_VALUE);
-    RETURNS(cuKernelSetAttribute(shared, 1 << 20, kernel, 0), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuFuncSetAttribute(function, SHARED, 1 << 20), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuKernelSetAttribute(SHARED, 1 << 20, kernel, 0), CUDA_ERROR_INVALID_VALUE);
     RETURNS(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS, 8), CUDA_ERROR_INVALID_VALUE);
     expect_shared_limits(kernel, 64 << 10, function, 56 << 10);
     OK(cuCtxSynchronize());
@@ -127,7 +127,7 @@ CONTRACT(occupancy_follows_attributes)
     WITHIN(blocks, 1, 2);
     OK(cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, 32, 60 << 10));
     EQUAL(blocks, 0);
-    OK(cuFuncSetAttribute(function, (CUfunction_attribute)SHARED, 60 << 10));
+    OK(cuFuncSetAttribute(function, SHARED, 60 << 10));
     OK(cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, 32, 60 << 10));
     WITHIN(blocks, 1, 3);
     OK(cuOccupancyMaxPotentialBlockSize(&grid, &block, function_named("count"), NULL, 0, 0));
@@ -200,4 +200,15 @@ CONTRACT(a_bad_launch_fails_at_once_and_is_not_sticky)
     RETURNS(launch(count, 1, 128, NULL, NULL), CUDA_ERROR_INVALID_VALUE);
     RETURNS(launch(NULL, 1, 128, NULL, parameters), CUDA_ERROR_INVALID_HANDLE);
     EQUAL(read_word(counter, NULL), 2 * OB_COUNT(shapes) * 128);
+}
+
+CONTRACT(a_cooperative_launch_must_fit_on_the_device)
+{
+    CUfunction count = function_named("count");
+    CUdeviceptr counter = device_words(1);
+    void *parameters[] = {&counter};
+    OK(cuLaunchCooperativeKernel(count, 2, 1, 1, 32, 1, 1, 0, NULL, parameters));
+    RETURNS(cuLaunchCooperativeKernel(count, 1 << 20, 1, 1, 32, 1, 1, 0, NULL, parameters),
+            CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
+    EQUAL(read_word(counter, NULL), 64);
 }

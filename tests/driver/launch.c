@@ -110,3 +110,20 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     CUlaunchConfig config = {grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, handle, NULL, 0};
     return cuLaunchKernelEx(&config, function, parameters, extra);
 }
+
+/* Blocks still run one after another, so a kernel that waits for its whole grid cannot be built in. */
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                                   CUstream handle, void **parameters)
+{
+    TD_ENTER_STREAM(stream, handle);
+    CUlaunchConfig config = {grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, handle, NULL, 0};
+    td_work *work;
+    TD_TRY(td_work_for_launch(stream->context, &config, function, parameters, NULL, &work));
+    size_t resident = (size_t)td_resident_blocks(work->kernel.function, block_x * block_y * block_z, shared_bytes) *
+                      td_device_attribute(stream->context->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    if ((size_t)grid_x * grid_y * grid_z <= resident)
+        return td_stream_submit(stream, work);
+    free(work);
+    return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+}

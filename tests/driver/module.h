@@ -41,3 +41,4 @@ extern const td_kind td_function_kind, td_kernel_kind;
 /* Accepts a function, or a kernel, which it loads into `context`. */
 CUresult td_function_resolve(CUfunction handle, CUcontext context, CUfunction *function);
 int td_function_attribute(CUfunction function, CUfunction_attribute attribute);
+int td_resident_blocks(CUfunction function, size_t threads, size_t shared); /* on one multiprocessor */

@@ -15,7 +15,7 @@ static size_t shared_limit(CUfunction function)
     return (size_t)td_function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 }
 
-static int resident_blocks(CUfunction function, size_t threads, size_t shared)
+int td_resident_blocks(CUfunction function, size_t threads, size_t shared)
 {
     if (threads == 0 || threads > (size_t)function->code->max_threads || shared > shared_limit(function))
         return 0;
@@ -30,7 +30,7 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, CUfun
 {
     ENTER_FUNCTION(function, blocks);
     TD_VALID(threads > 0 && flags <= CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE);
-    *blocks = resident_blocks(function, (size_t)threads, shared);
+    *blocks = td_resident_blocks(function, (size_t)threads, shared);
     return CUDA_SUCCESS;
 }
 
@@ -50,7 +50,7 @@ CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunc
     int best_blocks = 0;
     *block = 0;
     for (int threads = most_threads; threads > 0; threads = (threads - 1) / WARP * WARP) {
-        int blocks = resident_blocks(function, (size_t)threads, shared_for != NULL ? shared_for(threads) : shared);
+        int blocks = td_resident_blocks(function, (size_t)threads, shared_for != NULL ? shared_for(threads) : shared);
         if (blocks * threads > best_blocks * *block) {
             best_blocks = blocks;
             *block = threads;
@@ -69,7 +69,7 @@ CUresult cuOccupancyMaxPotentialBlockSize(int *grid, int *block, CUfunction func
 CUresult cuOccupancyAvailableDynamicSMemPerBlock(size_t *shared, CUfunction function, int blocks, int threads)
 {
     ENTER_FUNCTION(function, shared);
-    TD_VALID(blocks > 0 && threads > 0 && blocks <= resident_blocks(function, (size_t)threads, 0));
+    TD_VALID(blocks > 0 && threads > 0 && blocks <= td_resident_blocks(function, (size_t)threads, 0));
     int share = LIMIT(function, MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / blocks;
     *shared = ob_min((size_t)(share - LIMIT(function, RESERVED_SHARED_MEMORY_PER_BLOCK)), shared_limit(function));
     return CUDA_SUCCESS;
@@ -95,7 +95,7 @@ CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction function, const 
     }
     TD_REQUIRE(size > 0 && size <= 2 * PORTABLE_CLUSTER, CUDA_ERROR_INVALID_CLUSTER_SIZE);
     size_t threads = (size_t)config->blockDimX * config->blockDimY * config->blockDimZ;
-    *clusters =
-        resident_blocks(function, threads, config->sharedMemBytes) * LIMIT(function, MULTIPROCESSOR_COUNT) / (int)size;
+    *clusters = td_resident_blocks(function, threads, config->sharedMemBytes) * LIMIT(function, MULTIPROCESSOR_COUNT) /
+                (int)size;
     return CUDA_SUCCESS;
 }
