@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from launchers import SANITIZER_REPORT
+
 PATIENCE = 20
 GREETING = struct.Struct("<8sIHH16s32s")
 VERDICT = struct.Struct("<I380s32s")
@@ -142,3 +144,5 @@ class Rig:
             process.kill()
             with process:
                 pass
+        for log in self.home.glob("server-*.log"):
+            assert not SANITIZER_REPORT.search(log.read_text()), log.read_text()

@@ -5,7 +5,9 @@ from cli_rig import Rig
 
 
 @pytest.fixture
-def rig(build_dir, tmp_path):
+def rig(build_dir, on_gpu, tmp_path):
+    if on_gpu:
+        pytest.skip("uses the test driver: run make test")
     with contextlib.closing(Rig(build_dir, tmp_path.resolve())) as made:
         yield made
 
