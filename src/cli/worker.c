@@ -16,10 +16,8 @@ int ob_command_worker(char **arguments)
         prctl(PR_SET_NAME, "outboard-worker"); /* it was executed as "exe" */
         if (strcmp(role, OB_ROLE_CUDA) == 0)
             ob_worker_serve_cuda(ob_child_open_link(), driver_path);
-#ifdef OB_HAVE_NVML_WORKER
         if (strcmp(role, OB_ROLE_NVML) == 0)
             ob_worker_serve_nvml(ob_child_open_link(), driver_path);
-#endif
         if (strcmp(role, OB_ROLE_SMI) == 0)
             ob_child_serve_smi(ob_child_open_link());
         if (strcmp(role, OB_ROLE_PROBE) == 0)
