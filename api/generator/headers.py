@@ -83,6 +83,8 @@ def statements(text: str) -> Iterator[str]:
         if depth == 0 and match.group() == ";":
             yield text[start : match.start()].strip()
             start = match.end()
+        elif depth == 0 and re.match(r"[^{]*\)\s*{", text[start : match.end()]):  # the body of an inline function
+            start = match.end()
 
 
 def types_with_pointers(text: str) -> set[str]:
@@ -94,7 +96,7 @@ def types_with_pointers(text: str) -> set[str]:
             continue
         if "*" in body or found.intersection(re.findall(r"\w+", body)):
             for pattern in (r"\(\s*\*\s*(\w+)\s*\)\s*\([^{}]*$", r"(\w+)\s*$", r"^(?:typedef\s+)?\w+\s+(\w+)\s*{"):
-                found.update(re.findall(pattern, body))
+                found.update(set(re.findall(pattern, body)) - QUALIFIERS)
     return found
 
 

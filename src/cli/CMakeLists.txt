@@ -2,9 +2,7 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/src/server/supervisor ${PROJECT_BINARY_DI
 
 configure_file(nvidia-smi.sh ${PROJECT_BINARY_DIR}/lib/outboard/bin/nvidia-smi COPYONLY)
 
-if(TARGET ob_worker)
-  file(GLOB sources CONFIGURE_DEPENDS *.c)
-  add_executable(outboard ${sources})
-  target_link_libraries(outboard PRIVATE ob_supervisor ob_worker ob_nvml_worker)
-  set_target_properties(outboard PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-endif()
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(outboard ${sources})
+target_link_libraries(outboard PRIVATE ob_supervisor ob_worker ob_nvml_worker)
+set_target_properties(outboard PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

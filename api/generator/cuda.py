@@ -1,0 +1,32 @@
+"""Generates the driver shim's code: python -m generator.cuda COMPILER CUDA_INCLUDE OUTPUT_FOLDER"""
+
+import sys
+from pathlib import Path
+
+from . import cuda_client, cuda_model, cuda_server, cuda_tables, output
+from .annotations import AnnotationError
+
+FILES = {
+    "calls.h": cuda_tables.header,
+    "calls.c": cuda_tables.source,
+    "client_procedures.c": cuda_tables.procedures,
+    "client_calls.h": cuda_client.header,
+    "client_calls.c": cuda_client.encoders,
+    "client_entries.c": cuda_client.entries,
+    "server_calls.h": cuda_server.header,
+    "server_calls.c": cuda_server.decoders,
+}
+
+
+def main() -> None:
+    compiler, cuda_include, folder = sys.argv[1:]
+    try:
+        api = cuda_model.load(compiler, Path(__file__).resolve().parents[2], cuda_include)
+        for name, generate in FILES.items():
+            output.write(Path(folder) / name, generate(api))
+    except AnnotationError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

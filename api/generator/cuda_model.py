@@ -1,0 +1,146 @@
+"""Joins the driver's prototypes with their annotations. api/README.md explains the annotations."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import annotations, headers
+from .annotations import Annotation
+from .headers import Parameter, Prototype
+
+WIRE_KINDS = {"waited", "posted", "cached"}
+KINDS = WIRE_KINDS | {"local", "alias", "unsupported"}
+FLAGS = {"client", "server", "early", "unlocked", "syncs", "work", "always", "flat"}
+PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")
+
+# Exported by the driver, but declared in a header that the runtime's package does not carry.
+PROFILER_PROTOTYPES = """
+CUresult cuProfilerInitialize(const char *configFile, const char *outputFile, int outputMode);
+CUresult cuProfilerStart(void);
+CUresult cuProfilerStop(void);
+"""
+
+
+@dataclass(frozen=True)
+class Argument:
+    parameter: Parameter
+    mode: str  # value, handle, string, in, out, inout, new, text
+    count: str = "1"
+    used: str = ""  # how many of an output's elements come back, if not all
+    handle_type: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.parameter.name
+
+    @property
+    def sends_bytes(self) -> bool:
+        return self.mode in ("in", "inout", "string")
+
+    @property
+    def returns_bytes(self) -> bool:
+        return self.mode in ("out", "inout", "new", "text")
+
+    def size_of(self, count: str) -> str:
+        """A C expression for the bytes in `count` elements; `*pointer` counts as zero when the pointer is null."""
+        if self.mode == "string":
+            return f"ob_string_size({self.name})"
+        count = re.sub(r"(?<![\w)])\*(\w+)", r"(\1 ? *\1 : 0)", count)
+        element = "1" if self.parameter.base == "void" and self.parameter.depth == 1 else f"sizeof *{self.name}"
+        return f"ob_array_size((uint64_t)({count}), {element})"
+
+    @property
+    def size(self) -> str:
+        return self.size_of(self.count)
+
+
+@dataclass(frozen=True)
+class Call:
+    prototype: Prototype
+    annotation: Annotation
+    arguments: tuple[Argument, ...]  # empty unless it crosses the wire
+    per_thread_name: str  # its twin for the per-thread default stream, if it has one
+
+    @property
+    def name(self) -> str:
+        return self.prototype.name
+
+    @property
+    def kind(self) -> str:
+        return self.annotation.kind
+
+    @property
+    def crosses_wire(self) -> bool:
+        return self.kind in WIRE_KINDS
+
+    @property
+    def is_public(self) -> bool:
+        return self.name.startswith("cu")
+
+    def has(self, flag: str) -> bool:
+        return flag in self.annotation.flags
+
+
+@dataclass(frozen=True)
+class Api:
+    calls: dict[str, Call]
+    handle_types: list[str]
+    internal_headers: list[str]
+    text: str  # all the headers, preprocessed
+
+
+def describe(parameter: Parameter, annotation: Annotation, handles: list[str], unsafe: set[str]) -> Argument:
+    written = annotation.settings.get(parameter.name, "")
+    handle_type = parameter.base if parameter.base in handles else ""
+    if written == "value":
+        return Argument(parameter, "value")
+    if parameter.depth == 0 and handle_type:
+        return Argument(parameter, "handle", handle_type=handle_type)
+    holds_pointers = parameter.depth > 1 or (parameter.base in unsafe and not handle_type)
+    checked_by_hand = "server" in annotation.flags or "flat" in annotation.flags or annotation.name.startswith("ob")
+    if holds_pointers and not checked_by_hand:
+        raise annotation.error(f"{parameter.name} holds pointers: check them in a `server` function")
+    if parameter.depth == 0:
+        return Argument(parameter, "value")
+    if not written:
+        if parameter.type == "const char *":
+            return Argument(parameter, "string")
+        if parameter.base in ("void", "char") and parameter.depth == 1:
+            raise annotation.error(f"{parameter.name} needs a direction and a size")
+        written = "in" if parameter.is_const else "out"
+    match = re.fullmatch(r"(in|out|inout|new|text)(?:\[([^,]+)(?:,(.+))?\])?", written)
+    if match is None:
+        raise annotation.error(f"cannot read {parameter.name}={written}")
+    return Argument(parameter, match[1], match[2] or "1", match[3] or "", handle_type if parameter.depth == 1 else "")
+
+
+def check(annotation: Annotation, prototype: Prototype) -> None:
+    if annotation.kind not in KINDS:
+        raise annotation.error(f"unknown kind {annotation.kind}")
+    unknown = (annotation.flags - FLAGS) | (set(annotation.settings) - {"of", "owner", "destroys", *prototype.names})
+    if unknown:
+        raise annotation.error(f"unknown word {min(unknown)}")
+    if annotation.kind == "posted" and annotation.name.startswith("cu") and "client" not in annotation.flags:
+        raise annotation.error("a posted call needs a `client` function to check its arguments")
+
+
+def load(compiler: str, root: Path, cuda_include: str) -> Api:
+    internal = sorted(f"protocol/cuda/{path.name}" for path in (root / "src/protocol/cuda").glob("*.h"))
+    flags = ["-D__CUDA_API_VERSION_INTERNAL", f"-I{cuda_include}", f"-I{root / 'src'}"]
+    text = headers.preprocess(compiler, ["cuda.h", "cudaTypedefs.h", *internal], flags) + PROFILER_PROTOTYPES
+    declared = headers.prototypes(text, "CUresult")
+    plain = {name: prototype for name, prototype in declared.items() if not name.endswith(PER_THREAD_SUFFIXES)}
+    notes = annotations.read((root / "api/cuda").glob("*.api"))
+    annotations.check_coverage(notes, plain)
+
+    handles = [name for name in headers.handle_types(text) if name.startswith("CU")]
+    unsafe = headers.types_with_pointers(text)
+    calls = {}
+    for name, prototype in sorted(plain.items()):
+        annotation = notes[name]
+        check(annotation, prototype)
+        sent = prototype.parameters if annotation.kind in WIRE_KINDS else ()
+        arguments = tuple(describe(parameter, annotation, handles, unsafe) for parameter in sent)
+        twin = next((name + suffix for suffix in PER_THREAD_SUFFIXES if name + suffix in declared), "")
+        calls[name] = Call(prototype, annotation, arguments, twin)
+    return Api(calls, handles, internal, text)

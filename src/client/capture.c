@@ -1,0 +1,170 @@
+#include "client/capture.h"
+
+#include <stdlib.h>
+
+#include "generated/client_calls.h"
+
+ob_capture *ob_active_captures;
+static _Atomic uint64_t failures;
+
+void ob_capture_note_failure(void)
+{
+    failures++;
+}
+
+bool ob_capture_is_in_doubt(const ob_stream *stream)
+{
+    const ob_capture *capture = ob_capture_of(stream);
+    return capture != NULL && capture->failures != failures;
+}
+
+CUresult ob_capture_note_begun(ob_stream *stream, uint64_t id, CUgraph graph)
+{
+    ob_capture *capture = malloc(sizeof *capture);
+    if (capture == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *capture = (ob_capture){ob_active_captures, id, stream->handle, graph, failures};
+    ob_active_captures = capture;
+    stream->capture = id;
+    return CUDA_SUCCESS;
+}
+
+void ob_capture_forget_begun_in(CUstream origin)
+{
+    ob_capture **at = &ob_active_captures;
+    while (*at != NULL && (*at)->origin != origin)
+        at = &(*at)->next;
+    ob_capture *ended = *at;
+    if (ended != NULL)
+        *at = ended->next;
+    free(ended);
+}
+
+CUresult ob_cuStreamBeginCapture_v2(ob_thread *thread, CUstream hStream, CUstreamCaptureMode mode)
+{
+    ob_stream *stream;
+    cuuint64_t id;
+    CUgraph graph;
+    CUresult result = ob_stream_resolve(thread, hStream, &stream);
+    if (result == CUDA_SUCCESS)
+        result = ob_call_obCaptureBegin(thread, stream->handle, mode, &id, &graph);
+    return result == CUDA_SUCCESS ? ob_capture_note_begun(stream, id, graph) : result;
+}
+
+CUresult ob_cuStreamBeginCapture(ob_thread *thread, CUstream hStream)
+{
+    return ob_cuStreamBeginCapture_v2(thread, hStream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+static bool is_known_to_have_ended(ob_thread *thread, const ob_stream *stream)
+{
+    CUstreamCaptureStatus status;
+    CUgraph graph;
+    size_t count;
+    return ob_call_obCaptureInfo(thread, stream->handle, &status, NULL, &graph, &count, NULL, NULL) == CUDA_SUCCESS &&
+           status == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+CUresult ob_cuStreamEndCapture(ob_thread *thread, CUstream hStream, CUgraph *phGraph)
+{
+    ob_stream *stream;
+    CUresult result = ob_stream_find(thread, hStream, &stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = ob_call_cuStreamEndCapture(thread, stream->handle, phGraph);
+    const ob_capture *capture = ob_capture_of(stream);
+    CUstream origin = capture != NULL ? capture->origin : NULL;
+    if (origin != NULL && (result == CUDA_SUCCESS || is_known_to_have_ended(thread, stream)))
+        ob_capture_forget_begun_in(origin);
+    if (result != CUDA_SUCCESS && phGraph != NULL)
+        *phGraph = NULL;
+    return result;
+}
+
+typedef struct capture_info {
+    CUstreamCaptureStatus status;
+    cuuint64_t id;
+    CUgraph graph;
+    size_t count;
+    ob_handle *nodes;
+    CUgraphEdgeData *edges;
+} capture_info;
+
+static CUresult ask_driver(ob_thread *thread, ob_stream *stream, bool nodes, bool edges, capture_info *info)
+{
+    if (nodes || edges) {
+        ob_buffer_reset(&stream->capture_info);
+        size_t size = OB_MAX_CAPTURE_EDGES * (sizeof *info->nodes + sizeof *info->edges);
+        ob_handle *room = (ob_handle *)ob_buffer_extend(&stream->capture_info, size);
+        if (room == NULL)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        info->nodes = nodes ? room : NULL;
+        info->edges = edges ? (CUgraphEdgeData *)(room + OB_MAX_CAPTURE_EDGES) : NULL;
+    }
+    return ob_call_obCaptureInfo(thread, stream->handle, &info->status, &info->id, &info->graph, &info->count,
+                                 info->nodes, info->edges);
+}
+
+CUresult ob_cuStreamGetCaptureInfo_v3(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                      cuuint64_t *id_out, CUgraph *graph_out, const CUgraphNode **dependencies_out,
+                                      const CUgraphEdgeData **edgeData_out, size_t *numDependencies_out)
+{
+    ob_stream *stream;
+    CUresult result = ob_stream_resolve(thread, hStream, &stream);
+    if (result != CUDA_SUCCESS || captureStatus_out == NULL || (edgeData_out != NULL && dependencies_out == NULL))
+        return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
+
+    const ob_capture *capture = ob_capture_of(stream);
+    capture_info info = {.status = CU_STREAM_CAPTURE_STATUS_NONE};
+    bool wants_nodes = capture != NULL && (dependencies_out != NULL || numDependencies_out != NULL);
+    if (wants_nodes || ob_stream_how(stream, true) == OB_WAIT)
+        result = ask_driver(thread, stream, dependencies_out != NULL, edgeData_out != NULL, &info);
+    else if (capture != NULL)
+        info = (capture_info){.status = CU_STREAM_CAPTURE_STATUS_ACTIVE, .id = capture->id, .graph = capture->graph};
+    if (result != CUDA_SUCCESS)
+        return result;
+
+    *captureStatus_out = info.status;
+    if (info.status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return CUDA_SUCCESS;
+    if (id_out != NULL)
+        *id_out = info.id;
+    if (graph_out != NULL)
+        *graph_out = info.graph;
+    if (dependencies_out != NULL)
+        *dependencies_out = (const CUgraphNode *)info.nodes;
+    if (edgeData_out != NULL)
+        *edgeData_out = info.edges;
+    if (numDependencies_out != NULL)
+        *numDependencies_out = info.count;
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_cuStreamGetCaptureInfo_v2(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                      cuuint64_t *id_out, CUgraph *graph_out, const CUgraphNode **dependencies_out,
+                                      size_t *numDependencies_out)
+{
+    return ob_cuStreamGetCaptureInfo_v3(thread, hStream, captureStatus_out, id_out, graph_out, dependencies_out, NULL,
+                                        numDependencies_out);
+}
+
+CUresult ob_cuStreamGetCaptureInfo(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                   cuuint64_t *id_out)
+{
+    return ob_cuStreamGetCaptureInfo_v3(thread, hStream, captureStatus_out, id_out, NULL, NULL, NULL, NULL);
+}
+
+CUresult ob_cuStreamIsCapturing(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus)
+{
+    return ob_cuStreamGetCaptureInfo_v3(thread, hStream, captureStatus, NULL, NULL, NULL, NULL, NULL);
+}
+
+CUresult ob_cuThreadExchangeStreamCaptureMode(ob_thread *thread, CUstreamCaptureMode *mode)
+{
+    if (mode == NULL || (unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUstreamCaptureMode previous = thread->capture_mode;
+    thread->capture_mode = *mode;
+    *mode = previous;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,41 @@
+/* Which streams are being captured. The caller holds the session's lock, except where it says otherwise. */
+#pragma once
+
+#include "client/stream.h"
+
+typedef struct ob_capture {
+    struct ob_capture *next;
+    uint64_t id;
+    CUstream origin;
+    CUgraph graph;
+    uint64_t failures; /* how many calls had failed when it began */
+} ob_capture;
+
+extern ob_capture *ob_active_captures;
+
+static inline bool ob_capture_is_any_active(void)
+{
+    return ob_active_captures != NULL;
+}
+
+/* The capture that `stream` is part of, or null. */
+static inline ob_capture *ob_capture_of(const ob_stream *stream)
+{
+    ob_capture *capture = ob_active_captures;
+    while (ob_unlikely(capture != NULL) && capture->id != stream->capture)
+        capture = capture->next;
+    return capture;
+}
+
+static inline bool ob_capture_includes(const ob_stream *stream)
+{
+    return ob_capture_of(stream) != NULL;
+}
+
+/* Records a capture that the worker has begun in `stream`. */
+CUresult ob_capture_note_begun(ob_stream *stream, uint64_t id, CUgraph graph);
+void ob_capture_forget_begun_in(CUstream origin);
+
+/* Any failed call may have invalidated a capture, and only the driver knows which. Needs no lock. */
+void ob_capture_note_failure(void);
+bool ob_capture_is_in_doubt(const ob_stream *stream);

@@ -1,0 +1,185 @@
+#include "client/commands.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "client/capture.h"
+#include "client/context.h"
+#include "client/inbox.h"
+#include "client/ring.h"
+#include "client/session.h"
+#include "client/tickets.h"
+
+enum {
+    SELECT_SIZE = sizeof(ob_command_head) + sizeof(ob_selection),
+    SMALL_COMMAND = 256,
+    CALLS_PER_COUNT = 4096,
+};
+
+static ob_selection selected = {.thread = UINT32_MAX};
+
+bool ob_commands_start(void)
+{
+    return ob_ring_start();
+}
+
+void ob_commands_after_fork(void)
+{
+    selected.thread = UINT32_MAX;
+    ob_ring_after_fork();
+}
+
+void ob_commands_wake_all(void)
+{
+    ob_ring_wake_all();
+    ob_thread_wake_all();
+    ob_bell_ring(&ob_ticket_bell);
+}
+
+static uint8_t *put_head(uint8_t *at, unsigned op, ob_how how, size_t size)
+{
+    ob_command_head head = {(uint16_t)op, how == OB_WAIT, (uint32_t)size};
+    ob_put_value(&at, &head, sizeof head);
+    return at;
+}
+
+static ob_context *context_of_call(const ob_thread *thread)
+{
+    return thread->target != NULL ? thread->target : thread->context;
+}
+
+/* Room in the ring for `size` bytes, after telling the worker whose they are. Null if the session has ended. */
+static inline uint8_t *reserve(const ob_thread *thread, size_t size)
+{
+    uint8_t *at = ob_ring_reserve(SELECT_SIZE + size);
+    const ob_context *context = context_of_call(thread);
+    ob_selection wanted = {thread->id, thread->capture_mode, context != NULL && context->active ? context->node.id : 0};
+    if (ob_unlikely(at != NULL && memcmp(&wanted, &selected, sizeof wanted) != 0)) {
+        selected = wanted;
+        at = put_head(at, OB_COMMAND_SELECT, OB_POST, sizeof wanted);
+        ob_put_value(&at, &wanted, sizeof wanted);
+    }
+    return at;
+}
+
+CUresult ob_command_begin(ob_thread *thread, ob_how how, ob_op op, size_t size, uint8_t **arguments)
+{
+    uint8_t *at;
+    if (ob_likely(how == OB_POST)) {
+        if (ob_unlikely(size > OB_RING_MAX_ENTRY))
+            return CUDA_ERROR_INVALID_VALUE;
+        if (ob_unlikely(thread->uncounted_calls >= CALLS_PER_COUNT))
+            ob_thread_count_calls(thread);
+        if (ob_unlikely((at = reserve(thread, sizeof(ob_command_head) + size)) == NULL))
+            return ob_the_session.ended;
+    } else {
+        if (size > OB_MAX_COMMAND - sizeof(ob_command_head))
+            return CUDA_ERROR_INVALID_VALUE;
+        ob_buffer_reset(&thread->command);
+        if ((at = ob_buffer_extend(&thread->command, sizeof(ob_command_head) + size)) == NULL)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *arguments = put_head(at, op, how, size);
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_command_post(const uint8_t *end)
+{
+    ob_ring_commit(end);
+    ob_ring_wake_sender();
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_command_lend_bulk(const void *bytes, size_t size)
+{
+    return ob_ring_lend(bytes, size, SELECT_SIZE + SMALL_COMMAND) ? CUDA_SUCCESS : ob_the_session.ended;
+}
+
+CUresult ob_commands_flush(void)
+{
+    return ob_ring_drain() ? CUDA_SUCCESS : ob_the_session.ended;
+}
+
+static void count_round_trip(ob_thread *thread, int64_t waited)
+{
+    ob_job_counters *counters = ob_the_session.member.counters;
+    char *name = counters->functions[thread->entry].name;
+    if (name[0] == '\0')
+        snprintf(name, OB_JOB_MAX_NAME, "%s", ob_ops[thread->entry].name);
+    counters->functions[thread->entry].round_trips++;
+    counters->round_trips++;
+    counters->wait_nanoseconds += (uint64_t)waited;
+    ob_thread_count_calls(thread);
+}
+
+typedef struct awaited {
+    ob_condition ready;
+    void *argument;
+} awaited;
+
+static bool is_over(void *argument)
+{
+    const awaited *what = argument;
+    return what->ready(what->argument) || ob_the_session.ended != CUDA_SUCCESS;
+}
+
+static bool read_until_over(void *argument)
+{
+    if (is_over(argument))
+        return true;
+    ob_inbox_poll();
+    return is_over(argument);
+}
+
+CUresult ob_commands_await(ob_thread *thread, ob_bell *bell, ob_condition ready, void *argument)
+{
+    int64_t started = ob_now();
+    awaited what = {ready, argument};
+    ob_unlock();
+    ob_ring_send_now();
+    if (!ob_spin_until(read_until_over, &what))
+        ob_bell_sleep(bell, is_over, &what, -1);
+    ob_lock();
+    count_round_trip(thread, ob_now() - started);
+    return ready(argument) ? CUDA_SUCCESS : ob_the_session.ended;
+}
+
+static bool append_waited(ob_thread *thread)
+{
+    const ob_buffer *command = &thread->command;
+    bool in_bulk = command->size > OB_RING_MAX_ENTRY;
+    if (in_bulk && ob_command_lend_bulk(command->bytes, command->size) != CUDA_SUCCESS)
+        return false;
+    uint8_t *at = reserve(thread, in_bulk ? sizeof(ob_command_head) : command->size);
+    if (at == NULL)
+        return false;
+    if (in_bulk)
+        at = put_head(at, OB_COMMAND_IN_BULK, OB_WAIT, 0);
+    else
+        ob_put_value(&at, command->bytes, command->size);
+    thread->answered = false;
+    thread->waiting = true;
+    ob_ring_commit(at);
+    return true;
+}
+
+static bool is_answered(void *thread)
+{
+    return atomic_load(&((ob_thread *)thread)->answered);
+}
+
+CUresult ob_command_wait(ob_thread *thread, ob_reader *reply)
+{
+    *reply = (ob_reader){0};
+    if (!append_waited(thread) || ob_commands_await(thread, &thread->bell, is_answered, thread) != CUDA_SUCCESS)
+        return ob_the_session.ended;
+    *reply = ob_reader_over(thread->reply.bytes, thread->reply.size);
+    ob_buffer_reset(&thread->command);
+
+    CUresult result = thread->result;
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
+        ob_capture_note_failure();
+    const ob_context *context = context_of_call(thread);
+    bool selected_nothing = result == CUDA_ERROR_INVALID_CONTEXT && context != NULL && !context->active;
+    return selected_nothing ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
+}

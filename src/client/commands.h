@@ -1,0 +1,39 @@
+/* Putting commands in order, and waiting for answers. The caller of each function holds the session's lock, which any
+ * of them may let go of before it appends: what a call records about its command, it records afterwards. */
+#pragma once
+
+#include "client/thread.h"
+#include "protocol/wire.h"
+
+typedef enum ob_how {
+    OB_WAIT, /* the call returns what the driver returned */
+    OB_POST, /* the call returns at once, because it is known to succeed */
+} ob_how;
+
+static inline ob_how ob_post_if(bool sure)
+{
+    return sure ? OB_POST : OB_WAIT;
+}
+
+bool ob_commands_start(void);
+
+/* For the generated encoders: begin, write `size` bytes of arguments at `*arguments`, then post or wait. */
+CUresult ob_command_begin(ob_thread *thread, ob_how how, ob_op op, size_t size, uint8_t **arguments);
+CUresult ob_command_post(const uint8_t *end);
+/* `*reply` holds the outputs, if any, until this thread's next command. */
+CUresult ob_command_wait(ob_thread *thread, ob_reader *reply);
+
+/* Queues `size` bytes as the bulk of the small command that the caller posts next, with no wait in between. They are
+ * read when their turn comes to be sent, and so must stay as they are until that command has completed. */
+CUresult ob_command_lend_bulk(const void *bytes, size_t size);
+
+/* Waits until every command so far has left, and with it all bulk bytes. */
+CUresult ob_commands_flush(void);
+
+/* Waits, as a round trip of the calling function, until `ready` or the session ends. Whoever makes it true rings
+ * `bell`: the thread's own, or `ob_ticket_bell`. */
+CUresult ob_commands_await(ob_thread *thread, ob_bell *bell, ob_condition ready, void *argument);
+
+/* These need no lock. */
+void ob_commands_wake_all(void);
+void ob_commands_after_fork(void);

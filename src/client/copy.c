@@ -1,0 +1,247 @@
+#include "client/copy.h"
+
+#include "client/capture.h"
+#include "client/entry.h"
+#include "client/host_call.h"
+#include "client/host_memory.h"
+#include "client/mirror.h"
+#include "client/tickets.h"
+#include "client/window.h"
+#include "generated/client_calls.h"
+
+enum {
+    /* A larger upload is taken for data, not pointers: scanning it would cost the calling thread more than sending. */
+    MAX_SCANNED = 64 << 10,
+    /* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
+    MAX_INLINE_PINNED = 32 << 10,
+    /* Each piece of a late upload holds its stream for a round trip. */
+    LATE_PIECE = 8 << 20,
+};
+
+CUresult ob_place_find(uint64_t address, size_t size, ob_place *place)
+{
+    ob_range *range = ob_range_at(address);
+    *place = (ob_place){address, OB_PLACE_WORKER, range, false};
+    if (range == NULL) {
+        place->sure = !ob_window_is_servers(address);
+        place->kind = place->sure ? OB_PLACE_PAGEABLE : OB_PLACE_WORKER;
+        return address != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    }
+    if (ob_range_is_host(range) && !range->shared)
+        place->kind = OB_PLACE_PINNED;
+    place->sure = ob_range_holds(range, address, size) || ob_ranges_cover(address, size);
+    return place->sure || range->kind == OB_RANGE_PART ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_place_share(ob_thread *thread, ob_place *place, size_t size)
+{
+    (void)size;
+    if (place->kind == OB_PLACE_PAGEABLE)
+        return ob_unsupported("a graph that copies to or from pageable host memory");
+    CUresult result = place->kind == OB_PLACE_PINNED ? ob_mirror_share(thread, place->range) : CUDA_SUCCESS;
+    place->kind = OB_PLACE_WORKER;
+    return result;
+}
+
+bool ob_place_may_change(const ob_place *place)
+{
+    return place->kind == OB_PLACE_PINNED && (place->range->pending_downloads > 0 || ob_host_functions_pending > 0);
+}
+
+static bool is_host(const ob_place *place)
+{
+    return place->kind != OB_PLACE_WORKER || (place->range != NULL && ob_range_is_host(place->range));
+}
+
+bool ob_place_makes_calls_wait(const ob_place *place)
+{
+    return is_host(place) ||
+           (place->range != NULL && (place->range->kind == OB_RANGE_MANAGED || place->range->sync_memops));
+}
+
+static CUresult upload_late(ob_thread *thread, ob_stream *stream, ob_how how, uint64_t to, const uint8_t *from,
+                            size_t size)
+{
+    uint64_t id;
+    CUresult result = ob_host_call_add(&(ob_host_call){.bytes = from, .size = size}, &id);
+    if (result == CUDA_SUCCESS &&
+        (result = ob_submit_obUploadLater(thread, how, to, size, stream->handle, id)) != CUDA_SUCCESS)
+        ob_host_call_remove(id);
+    return ob_stream_note_work(stream, 0, result);
+}
+
+/* With a ticket if `marked`: an event usually follows a pinned upload, and can then share its mark. */
+static CUresult upload_piece(ob_thread *thread, ob_stream *stream, ob_how how, uint64_t to, const uint8_t *from,
+                             size_t size, bool pinned, bool marked)
+{
+    ob_ticket ticket = 0;
+    CUresult result = marked ? ob_ticket_issue(&(ob_ticket_terms){.context = stream->context}, &ticket) : CUDA_SUCCESS;
+    bool lent = pinned && how == OB_POST && size > MAX_INLINE_PINNED;
+    if (result == CUDA_SUCCESS && lent)
+        result = ob_command_lend_bulk(from, size);
+    if (result == CUDA_SUCCESS)
+        result = lent ? ob_submit_obUploadBulk(thread, how, to, size, stream->handle, ticket)
+                      : ob_submit_obUpload(thread, how, to, from, size, stream->handle, ticket);
+    return ob_stream_note_work(stream, ticket, result);
+}
+
+static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from, size_t size)
+{
+    const uint8_t *bytes = ob_pointer_to(from->address);
+    CUresult result = size <= MAX_SCANNED ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
+    ob_how how = ob_stream_how(stream, to->sure);
+    bool pinned = from->kind == OB_PLACE_PINNED, late = ob_place_may_change(from);
+    for (size_t done = 0, piece; result == CUDA_SUCCESS && done < size; done += piece) {
+        piece = ob_min(size - done, late ? LATE_PIECE : OB_COPY_PIECE);
+        bool marked = pinned && how == OB_POST && done + piece == size;
+        result = late ? upload_late(thread, stream, how, to->address + done, bytes + done, piece)
+                      : upload_piece(thread, stream, how, to->address + done, bytes + done, piece, pinned, marked);
+    }
+    return result;
+}
+
+static CUresult queue_download(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
+                               size_t size, _Atomic unsigned *pending)
+{
+    ob_how how = ob_stream_how(stream, from->sure);
+    CUresult result = CUDA_SUCCESS;
+    for (size_t done = 0, piece; result == CUDA_SUCCESS && done < size; done += piece) {
+        piece = ob_min(size - done, OB_COPY_PIECE);
+        ob_ticket_terms terms = {stream->context, pending, ob_pointer_to(to->address + done), piece, 0, 0};
+        ob_ticket ticket = 0;
+        if ((result = ob_ticket_issue(&terms, &ticket)) == CUDA_SUCCESS)
+            result = ob_submit_obDownload(thread, how, from->address + done, piece, stream->handle, ticket);
+        result = ob_stream_note_work(stream, how == OB_POST ? ticket : 0, result);
+        if (result != CUDA_SUCCESS)
+            ob_ticket_close(ticket);
+    }
+    return result;
+}
+
+static CUresult download_and_wait(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
+                                  size_t size)
+{
+    if (size <= OB_COPY_PIECE) {
+        uint64_t until = ob_stream_latest_work();
+        CUresult result =
+            ob_call_obDownloadNow(thread, ob_pointer_to(to->address), from->address, size, stream->handle);
+        if (result == CUDA_SUCCESS)
+            ob_stream_note_synced(stream, until);
+        return result;
+    }
+    _Atomic unsigned pending = 0;
+    CUresult result = queue_download(thread, stream, to, from, size, &pending);
+    if (result == CUDA_SUCCESS)
+        result = ob_stream_synchronize(thread, stream);
+    CUresult landed = ob_ticket_await_all(thread, &pending); /* after a failure too: the memory is only lent */
+    return result != CUDA_SUCCESS ? result : landed;
+}
+
+static CUresult copy_on_worker(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size)
+{
+    CUresult result = ob_place_share(thread, to, size);
+    if (result == CUDA_SUCCESS)
+        result = ob_place_share(thread, from, size);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_how how = ob_stream_how(stream, to->sure && from->sure);
+    bool all_device = how == OB_POST && !ob_place_makes_calls_wait(to) && !ob_place_makes_calls_wait(from);
+    result = all_device ? ob_submit_cuMemcpyDtoDAsync_v2(thread, how, to->address, from->address, size, stream->handle)
+                        : ob_submit_cuMemcpyAsync(thread, how, to->address, from->address, size, stream->handle);
+    return ob_stream_note_work(stream, 0, result);
+}
+
+static CUresult copy_on_host(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
+                             size_t size)
+{
+    CUresult result = ob_stream_synchronize(thread, stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_unlock();
+    memmove(ob_pointer_to(to->address), ob_pointer_to(from->address), size);
+    ob_lock();
+    return CUDA_SUCCESS;
+}
+
+static CUresult copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size,
+                             bool blocking)
+{
+    if (ob_capture_includes(stream))
+        return copy_on_worker(thread, stream, to, from, size);
+    bool waits = blocking && (ob_place_makes_calls_wait(to) || ob_place_makes_calls_wait(from));
+    ob_the_session.synchronizations += waits;
+    if (is_host(to) && is_host(from))
+        return ob_session_after_wait(copy_on_host(thread, stream, to, from, size));
+    if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
+        return ob_session_after_wait(download_and_wait(thread, stream, to, from, size));
+    if (to->kind == OB_PLACE_PINNED)
+        return queue_download(thread, stream, to, from, size, &to->range->pending_downloads);
+    CUresult result = from->kind == OB_PLACE_WORKER ? copy_on_worker(thread, stream, to, from, size)
+                                                    : upload(thread, stream, to, from, size);
+    return result == CUDA_SUCCESS && waits ? ob_session_after_wait(ob_stream_synchronize(thread, stream)) : result;
+}
+
+typedef enum ends { ANY_ENDS = 0, TO_DEVICE = 1, FROM_DEVICE = 2 } ends;
+
+static CUresult copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking,
+                     unsigned required)
+{
+    ob_stream *stream;
+    ob_place target, source;
+    CUresult result = ob_stream_resolve(thread, handle, &stream);
+    if (result != CUDA_SUCCESS || size == 0)
+        return result;
+    if (ob_place_find(to, size, &target) != CUDA_SUCCESS || ob_place_find(from, size, &source) != CUDA_SUCCESS ||
+        ((required & TO_DEVICE) && target.kind == OB_PLACE_PAGEABLE) ||
+        ((required & FROM_DEVICE) && source.kind == OB_PLACE_PAGEABLE))
+        return CUDA_ERROR_INVALID_VALUE;
+    return copy_between(thread, stream, &target, &source, size, blocking);
+}
+
+CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking)
+{
+    return copy(thread, to, from, size, handle, blocking, ANY_ENDS);
+}
+
+CUresult ob_cuMemcpy(ob_thread *thread, CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
+{
+    return copy(thread, dst, src, ByteCount, NULL, true, ANY_ENDS);
+}
+
+CUresult ob_cuMemcpyHtoD_v2(ob_thread *thread, CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount)
+{
+    return copy(thread, dstDevice, ob_handle_of(srcHost), ByteCount, NULL, true, TO_DEVICE);
+}
+
+CUresult ob_cuMemcpyDtoH_v2(ob_thread *thread, void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
+{
+    return copy(thread, ob_handle_of(dstHost), srcDevice, ByteCount, NULL, true, FROM_DEVICE);
+}
+
+CUresult ob_cuMemcpyDtoD_v2(ob_thread *thread, CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount)
+{
+    return copy(thread, dstDevice, srcDevice, ByteCount, NULL, true, TO_DEVICE | FROM_DEVICE);
+}
+
+CUresult ob_cuMemcpyAsync(ob_thread *thread, CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
+{
+    return copy(thread, dst, src, ByteCount, hStream, false, ANY_ENDS);
+}
+
+CUresult ob_cuMemcpyHtoDAsync_v2(ob_thread *thread, CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
+                                 CUstream hStream)
+{
+    return copy(thread, dstDevice, ob_handle_of(srcHost), ByteCount, hStream, false, TO_DEVICE);
+}
+
+CUresult ob_cuMemcpyDtoHAsync_v2(ob_thread *thread, void *dstHost, CUdeviceptr srcDevice, size_t ByteCount,
+                                 CUstream hStream)
+{
+    return copy(thread, ob_handle_of(dstHost), srcDevice, ByteCount, hStream, false, FROM_DEVICE);
+}
+
+CUresult ob_cuMemcpyDtoDAsync_v2(ob_thread *thread, CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
+                                 CUstream hStream)
+{
+    return copy(thread, dstDevice, srcDevice, ByteCount, hStream, false, TO_DEVICE | FROM_DEVICE);
+}

@@ -1,0 +1,33 @@
+/* Copies of one run of bytes, between any two kinds of memory. The caller holds the session's lock. */
+#pragma once
+
+#include "client/ranges.h"
+
+typedef enum ob_place_kind {
+    OB_PLACE_WORKER,   /* the worker can address it: device memory, or host memory with a mirror */
+    OB_PLACE_PINNED,   /* only the client has it, and a copy uses it in stream order */
+    OB_PLACE_PAGEABLE, /* only the client has it, and a copy is done with it on return */
+} ob_place_kind;
+
+/* One end of a copy. */
+typedef struct ob_place {
+    uint64_t address;
+    ob_place_kind kind;
+    ob_range *range; /* null if there is no record */
+    bool sure;       /* the driver is known to accept all its bytes */
+} ob_place;
+
+/* Fails if the driver would refuse these addresses at once. */
+CUresult ob_place_find(uint64_t address, size_t size, ob_place *place);
+
+/* Makes it OB_PLACE_WORKER, for work that the client takes no part in, such as a graph's. */
+CUresult ob_place_share(ob_thread *thread, ob_place *place, size_t size);
+
+/* Whether work that is already queued may still write this pinned memory. */
+bool ob_place_may_change(const ob_place *place);
+
+/* Whether a copy or memset without Async waits for its work on account of this end. */
+bool ob_place_makes_calls_wait(const ob_place *place);
+
+/* As cuMemcpyAsync, or cuMemcpy if `blocking`. */
+CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking);

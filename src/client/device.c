@@ -1,0 +1,75 @@
+#include "client/device.h"
+
+#include <stdio.h>
+
+#include "generated/client_calls.h"
+
+static CUresult check(const ob_thread *thread, const void *out, CUdevice device)
+{
+    (void)thread;
+    if (out == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    return ob_device_exists(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult ob_cuDeviceGet(ob_thread *thread, CUdevice *device, int ordinal)
+{
+    CUresult result = check(thread, device, ordinal);
+    if (result == CUDA_SUCCESS)
+        *device = ordinal;
+    return result;
+}
+
+CUresult ob_cuDeviceGetCount(ob_thread *thread, int *count)
+{
+    CUresult result = check(thread, count, 0);
+    if (result == CUDA_SUCCESS)
+        *count = ob_the_session.device_count;
+    return result;
+}
+
+CUresult ob_cuDeviceGetName(ob_thread *thread, char *name, int len, CUdevice dev)
+{
+    CUresult result = check(thread, len > 0 ? name : NULL, dev);
+    if (result == CUDA_SUCCESS) {
+        const ob_device_facts *facts = &ob_the_session.devices[dev];
+        snprintf(name, (size_t)len, "%.*s", (int)sizeof facts->name, facts->name);
+    }
+    return result;
+}
+
+CUresult ob_cuDeviceGetUuid_v2(ob_thread *thread, CUuuid *uuid, CUdevice dev)
+{
+    CUresult result = check(thread, uuid, dev);
+    if (result == CUDA_SUCCESS)
+        *uuid = ob_the_session.devices[dev].uuid;
+    return result;
+}
+
+CUresult ob_cuDeviceTotalMem_v2(ob_thread *thread, size_t *bytes, CUdevice dev)
+{
+    CUresult result = check(thread, bytes, dev);
+    if (result == CUDA_SUCCESS)
+        *bytes = ob_the_session.devices[dev].total_memory;
+    return result;
+}
+
+CUresult ob_cuDeviceGetAttribute(ob_thread *thread, int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+    CUresult result = check(thread, pi, dev);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if ((unsigned)attrib >= OB_DEVICE_ATTRIBUTES || !ob_the_session.devices[dev].has_attribute[attrib])
+        return CUDA_ERROR_INVALID_VALUE;
+    switch (attrib) {
+    /* Whatever the server's GPU can do with the server's ordinary memory, it cannot reach this machine's. */
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+    case CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED:
+        *pi = 0;
+        break;
+    default:
+        *pi = ob_device_attribute(dev, attrib);
+    }
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,35 @@
+/* What every exported function does on its way in and out. */
+#pragma once
+
+#include "client/session.h"
+#include "client/thread.h"
+
+/* The calling thread's record, or null: the call then returns `ob_entry_refusal()`. */
+static inline ob_thread *ob_enter_early(ob_op entry)
+{
+    ob_thread *thread = ob_this_thread;
+    if (ob_unlikely(thread == NULL) && (thread = ob_thread_adopt()) == NULL)
+        return NULL;
+    thread->entry = entry;
+    thread->uncounted_calls++;
+    return thread;
+}
+
+static inline ob_thread *ob_enter(ob_op entry)
+{
+    return ob_likely(atomic_load_explicit(&ob_the_session.ready, memory_order_acquire)) ? ob_enter_early(entry) : NULL;
+}
+
+CUresult ob_entry_refusal(void);
+void ob_entry_trace(const ob_thread *thread, CUresult result);
+
+static inline CUresult ob_leave(ob_thread *thread, CUresult result)
+{
+    thread->target = NULL;
+    if (ob_unlikely(ob_the_session.debug > 0))
+        ob_entry_trace(thread, result);
+    return result;
+}
+
+/* Says once, for each `what`, that it is not supported. */
+CUresult ob_unsupported(const char *what);

@@ -1,0 +1,154 @@
+#include "client/host_call.h"
+
+#include <stdlib.h>
+
+#include "base/table.h"
+#include "base/thread.h"
+#include "client/capture.h"
+#include "client/mirror.h"
+#include "client/session.h"
+#include "generated/client_calls.h"
+
+typedef struct request {
+    struct request *next;
+    ob_host_call call;
+    CUresult status;
+    uint32_t serial;
+} request;
+
+_Atomic unsigned ob_host_functions_pending;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ob_table calls;
+static uint64_t last_id;
+static bool runner_started;
+static _Atomic(request *) first_request;
+static request *last_request;
+static ob_bell requested;
+
+static bool counts_as_pending(const ob_host_call *call)
+{
+    return call->bytes == NULL && !call->lasting;
+}
+
+static bool has_request(void *unused)
+{
+    (void)unused;
+    return first_request != NULL;
+}
+
+static void run(const request *asked)
+{
+    const ob_host_call *call = &asked->call;
+    if (call->function != NULL)
+        call->function(call->data);
+    if (call->callback != NULL)
+        call->callback(call->stream, asked->status, call->data);
+    if (counts_as_pending(call))
+        ob_host_functions_pending--;
+    ob_mirror_publish();
+    ob_session_send(OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
+}
+
+static void *run_requests(void *unused)
+{
+    for (;;) {
+        ob_bell_wait(&requested, has_request, unused);
+        pthread_mutex_lock(&lock);
+        request *asked = first_request;
+        first_request = asked->next;
+        pthread_mutex_unlock(&lock);
+        run(asked);
+        free(asked);
+    }
+    return NULL;
+}
+
+CUresult ob_host_call_add(const ob_host_call *call, uint64_t *id)
+{
+    ob_host_call *kept = malloc(sizeof *kept);
+    if (kept == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *kept = *call;
+    pthread_mutex_lock(&lock);
+    runner_started = runner_started || ob_thread_start("ob-host-calls", run_requests, NULL);
+    *id = ++last_id;
+    bool added = runner_started && ob_table_put(&calls, *id, kept);
+    pthread_mutex_unlock(&lock);
+    if (!added) {
+        free(kept);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    ob_host_functions_pending += counts_as_pending(call);
+    return CUDA_SUCCESS;
+}
+
+void ob_host_call_remove(uint64_t id)
+{
+    pthread_mutex_lock(&lock);
+    ob_host_call *call = ob_table_get(&calls, id);
+    ob_table_remove(&calls, id);
+    pthread_mutex_unlock(&lock);
+    if (call != NULL && counts_as_pending(call))
+        ob_host_functions_pending--;
+    free(call);
+}
+
+ob_status ob_host_call_receive(const ob_notice *notice)
+{
+    request *asked = malloc(sizeof *asked);
+    if (asked == NULL)
+        return OB_NO_MEMORY;
+    pthread_mutex_lock(&lock);
+    ob_host_call *call = notice->size == 0 ? ob_table_get(&calls, notice->subject) : NULL;
+    bool known = call != NULL;
+    if (known) {
+        *asked = (request){.call = *call, .status = notice->code, .serial = (uint32_t)notice->detail};
+        if (first_request == NULL)
+            first_request = asked;
+        else
+            last_request->next = asked;
+        last_request = asked;
+    }
+    if (known && !call->lasting) {
+        ob_table_remove(&calls, notice->subject);
+        free(call);
+    }
+    pthread_mutex_unlock(&lock);
+    if (!known) {
+        free(asked);
+        return OB_INVALID;
+    }
+    ob_bell_ring(&requested);
+    return OB_OK;
+}
+
+static CUresult enqueue(ob_thread *thread, CUstream handle, ob_host_call call)
+{
+    ob_stream *stream;
+    uint64_t id;
+    CUresult result = ob_stream_resolve(thread, handle, &stream);
+    if (result != CUDA_SUCCESS || (call.function == NULL && call.callback == NULL))
+        return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
+    call.lasting = ob_capture_includes(stream);
+    if ((result = ob_host_call_add(&call, &id)) != CUDA_SUCCESS)
+        return result;
+    bool is_callback = call.callback != NULL;
+    ob_how how = ob_stream_how(stream, !(is_callback && call.lasting));
+    if ((result = ob_submit_obHostCall(thread, how, stream->handle, id, is_callback)) != CUDA_SUCCESS)
+        ob_host_call_remove(id);
+    return ob_stream_note_work(stream, 0, result);
+}
+
+CUresult ob_cuLaunchHostFunc(ob_thread *thread, CUstream hStream, CUhostFn fn, void *userData)
+{
+    return enqueue(thread, hStream, (ob_host_call){.function = fn, .data = userData});
+}
+
+CUresult ob_cuStreamAddCallback(ob_thread *thread, CUstream hStream, CUstreamCallback callback, void *userData,
+                                unsigned int flags)
+{
+    if (flags != 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    return enqueue(thread, hStream, (ob_host_call){.callback = callback, .data = userData, .stream = hStream});
+}

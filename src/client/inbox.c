@@ -1,0 +1,176 @@
+#include "client/inbox.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "client/capture.h"
+#include "client/context.h"
+#include "client/host_call.h"
+#include "client/mirror.h"
+#include "client/ring.h"
+#include "client/session.h"
+#include "client/tickets.h"
+
+static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER;
+
+/* Each handler reads its notice's whole body, or fails: with OB_INVALID, if the notice makes no sense. */
+
+static ob_status take_reply(ob_link *link, const ob_notice *notice)
+{
+    ob_thread *thread = ob_thread_with_id(notice->subject);
+    if (thread == NULL || !atomic_exchange(&thread->waiting, false))
+        return OB_INVALID;
+    ob_buffer_reset(&thread->reply);
+    uint8_t *body = ob_buffer_extend(&thread->reply, notice->size);
+    if (body == NULL)
+        return OB_NO_MEMORY;
+    ob_status status = notice->size > 0 ? ob_link_read(link, body, notice->size) : OB_OK;
+    if (status == OB_OK) {
+        thread->result = notice->code;
+        thread->answered = true;
+        ob_bell_ring(&thread->bell);
+    }
+    return status;
+}
+
+static ob_status take_failure(const ob_notice *notice)
+{
+    CUresult result = notice->code, none = CUDA_SUCCESS;
+    if (notice->detail >= OB_OP_COUNT || notice->size > 0)
+        return OB_INVALID;
+    ob_capture_note_failure();
+    if (ob_result_is_sticky(result)) {
+        ob_context_note_fault(ob_context_with_handle(notice->subject), result);
+    } else if (result != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) { /* which the end of the capture reports */
+        const char *name = ob_result_name(result);
+        if (atomic_compare_exchange_strong(&ob_the_session.deferred, &none, result))
+            ob_log("%s failed on the server with %s after it had returned here; the next wait reports that",
+                   ob_ops[notice->detail].name, name != NULL ? name : "an unknown error");
+    }
+    return OB_OK;
+}
+
+static ob_status take_output(ob_link *link, const ob_notice *notice)
+{
+    char text[4096];
+    for (size_t left = notice->size, size; left > 0; left -= size) {
+        size = ob_min(left, sizeof text);
+        ob_status status = ob_link_read(link, text, size);
+        if (status != OB_OK)
+            return status;
+        fwrite(text, 1, size, notice->subject == 1 ? stdout : stderr);
+    }
+    return OB_OK;
+}
+
+static ob_status take_fatal(ob_link *link, const ob_notice *notice)
+{
+    char reason[512] = "";
+    if (ob_link_read(link, reason, ob_min(notice->size, sizeof reason - 1)) == OB_OK)
+        ob_session_end("the server at %s ended the session: %s", ob_the_session.member.server, reason);
+    return OB_CLOSED;
+}
+
+static ob_status take_notice(ob_link *link, const ob_notice *notice)
+{
+    switch (notice->type) {
+    case OB_NOTICE_REPLY:
+        return take_reply(link, notice);
+    case OB_NOTICE_DONE:
+        return ob_ticket_receive(link, notice);
+    case OB_NOTICE_FAILURE:
+        return take_failure(notice);
+    case OB_NOTICE_CREDIT:
+        ob_ring_take_credit(notice->detail);
+        return notice->size == 0 ? OB_OK : OB_INVALID;
+    case OB_NOTICE_HOST_CALL:
+        return ob_host_call_receive(notice);
+    case OB_NOTICE_OUTPUT:
+        return take_output(link, notice);
+    case OB_NOTICE_MIRROR:
+        return ob_mirror_receive(link, notice);
+    case OB_NOTICE_FATAL:
+        return take_fatal(link, notice);
+    default:
+        return OB_INVALID;
+    }
+}
+
+static ob_status take_message(ob_link *link, size_t size)
+{
+    atomic_fetch_add_explicit(&ob_the_session.member.counters->bytes_received, size, memory_order_relaxed);
+    while (size > 0) {
+        ob_notice notice;
+        ob_status status = size >= sizeof notice ? ob_link_read(link, &notice, sizeof notice) : OB_INVALID;
+        if (status == OB_OK)
+            status = notice.size <= size - sizeof notice ? take_notice(link, &notice) : OB_INVALID;
+        if (status != OB_OK)
+            return status;
+        size -= sizeof notice + notice.size;
+    }
+    return OB_OK;
+}
+
+/* The caller holds `reading`. */
+static void take_all_messages(void)
+{
+    ob_link *link = ob_the_session.member.link;
+    while (ob_the_session.ended == CUDA_SUCCESS) {
+        size_t size;
+        ob_status status = ob_link_poll(link, &size);
+        if (status == OB_AGAIN)
+            return;
+        if (status == OB_OK)
+            status = take_message(link, size);
+        if (status == OB_NO_MEMORY)
+            ob_session_end("out of memory for a reply from the server");
+        else if (status == OB_INVALID)
+            ob_session_refuse_reply();
+        else if (status != OB_OK)
+            ob_session_lose_link();
+    }
+}
+
+void ob_inbox_poll(void)
+{
+    if (pthread_mutex_trylock(&reading) == 0) {
+        take_all_messages();
+        pthread_mutex_unlock(&reading);
+    }
+}
+
+void ob_inbox_read_last_words(void)
+{
+    pthread_mutex_lock(&reading);
+    take_all_messages();
+    pthread_mutex_unlock(&reading);
+}
+
+static bool begin_reading(void *unused)
+{
+    (void)unused;
+    return pthread_mutex_trylock(&reading) == 0;
+}
+
+static void *keep_reading(void *unused)
+{
+    while (ob_the_session.ended == CUDA_SUCCESS) {
+        ob_link_wait(ob_the_session.member.link, -1);
+        if (!ob_spin_until(begin_reading, unused)) /* sleeping on it would cost the waiting thread a system call */
+            pthread_mutex_lock(&reading);
+        take_all_messages();
+        pthread_mutex_unlock(&reading);
+    }
+    return NULL;
+}
+
+bool ob_inbox_start(void)
+{
+    return ob_thread_start("ob-receive", keep_reading, NULL);
+}
+
+void ob_inbox_after_fork(void)
+{
+    pthread_mutex_init(&reading, NULL);
+}

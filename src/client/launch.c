@@ -1,0 +1,206 @@
+/* A launch is posted when one like it has succeeded. Otherwise it waits, and so fails just as it would natively. */
+#include "client/launch.h"
+
+#include "client/device.h"
+#include "client/event.h"
+#include "client/function.h"
+#include "client/host_memory.h"
+#include "client/memo.h"
+#include "generated/client_calls.h"
+
+static size_t meaningful_size(CUlaunchAttributeID id)
+{
+    const CUlaunchAttributeValue value;
+    switch (id) {
+    case CU_LAUNCH_ATTRIBUTE_IGNORE:
+        return 0;
+    case CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW:
+        return offsetof(CUaccessPolicyWindow, missProp) + sizeof value.accessPolicyWindow.missProp;
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
+        return sizeof value.clusterDim;
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT:
+        return sizeof value.programmaticEvent;
+    case CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT:
+        return sizeof(CUevent) + sizeof value.launchCompletionEvent.flags;
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+        return sizeof value.memSyncDomainMap;
+    default:
+        return (unsigned)id <= CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING ? sizeof(int) : sizeof value;
+    }
+}
+
+CUresult ob_launch_read_config(const CUlaunchConfig *config, ob_launch_shape *shape,
+                               CUlaunchAttribute attributes[OB_MAX_LAUNCH_ATTRIBUTES])
+{
+    if (config == NULL || config->numAttrs > OB_MAX_LAUNCH_ATTRIBUTES ||
+        (config->numAttrs > 0 && config->attrs == NULL))
+        return CUDA_ERROR_INVALID_VALUE;
+    *shape = (ob_launch_shape){{config->gridDimX, config->gridDimY, config->gridDimZ},
+                               {config->blockDimX, config->blockDimY, config->blockDimZ},
+                               config->sharedMemBytes,
+                               OB_LAUNCH_EXTENDED,
+                               false};
+    memset(attributes, 0, config->numAttrs * sizeof *attributes);
+    for (unsigned i = 0; i < config->numAttrs; i++) {
+        attributes[i].id = config->attrs[i].id;
+        memcpy(&attributes[i].value, &config->attrs[i].value, meaningful_size(attributes[i].id));
+    }
+    return CUDA_SUCCESS;
+}
+
+typedef struct launch {
+    ob_launch_shape shape;
+    CUlaunchAttribute *attributes;
+    unsigned attribute_count;
+    const void *parameters;
+    size_t size;
+} launch;
+
+static bool is_within_limits(const ob_launch_shape *shape, const ob_function *function, CUdevice device)
+{
+    for (int axis = 0; axis < 3; axis++) /* minus one, so that zero is out of range too */
+        if (shape->grid[axis] - 1 >= (unsigned)ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X + axis) ||
+            shape->block[axis] - 1 >= (unsigned)ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X + axis))
+            return false;
+    const int *limits = function->attributes.values;
+    return shape->block[0] * shape->block[1] * shape->block[2] <=
+               (unsigned)limits[CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] &&
+           shape->shared_bytes <= (unsigned)limits[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES];
+}
+
+static uint64_t hash_leftover_blocks(uint64_t hash, const unsigned grid[3], const unsigned cluster[3])
+{
+    unsigned leftover[3];
+    for (int axis = 0; axis < 3; axis++)
+        leftover[axis] = cluster[axis] > 0 ? grid[axis] % cluster[axis] : 0;
+    return ob_hash(hash, leftover, sizeof leftover);
+}
+
+/* A hash of all that the driver's verdict on a launch depends on, beyond the limits; zero if there is nothing. The size
+ * of the grid counts only in a cooperative launch, so that a new sequence length or batch size costs no wait. */
+static uint64_t hash_special_shape(const launch *l, const ob_function *function)
+{
+    const int *required = &function->attributes.values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
+    bool cooperative = l->shape.form == OB_LAUNCH_COOPERATIVE;
+    if (l->attribute_count == 0 && !cooperative && (required[0] | required[1] | required[2]) == 0)
+        return 0;
+    uint64_t hash =
+        hash_leftover_blocks(function->settings ^ function->node.id, l->shape.grid, (const unsigned *)required);
+    bool resources_count = cooperative || required[0] != 0;
+    for (unsigned i = 0; i < l->attribute_count; i++) {
+        CUlaunchAttribute *attribute = &l->attributes[i];
+        hash = ob_hash(hash + attribute->id, &attribute->value, meaningful_size(attribute->id));
+        cooperative |= attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative;
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ||
+            attribute->id == CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION) {
+            unsigned cluster[] = {attribute->value.clusterDim.x, attribute->value.clusterDim.y,
+                                  attribute->value.clusterDim.z};
+            hash = hash_leftover_blocks(hash, l->shape.grid, cluster);
+            resources_count = true;
+        }
+    }
+    if (cooperative || resources_count)
+        hash = ob_hash(hash + l->shape.shared_bytes, l->shape.block, sizeof l->shape.block);
+    return cooperative ? ob_hash(hash, l->shape.grid, sizeof l->shape.grid) : hash;
+}
+
+static bool returns_a_node(const launch *l)
+{
+    for (unsigned i = 0; i < l->attribute_count; i++)
+        if (l->attributes[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
+            return true;
+    return false;
+}
+
+static void note_success(const launch *l, ob_function *function, ob_context *context, uint64_t special)
+{
+    context->stack_changes +=
+        !function->launched && function->attributes.values[CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] > 0;
+    function->launched = true;
+    if (l->shape.packed)
+        function->packed_size = l->size + 1;
+    if (special != 0)
+        ob_memo_prove(special);
+}
+
+static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle, launch *l, void **parameters,
+                    void **extra)
+{
+    ob_stream *stream;
+    ob_function *function;
+    bool packed;
+    CUresult result = ob_stream_resolve(thread, stream_handle, &stream);
+    if (ob_likely(result == CUDA_SUCCESS))
+        result = ob_function_resolve(thread, handle, &function);
+    if (ob_likely(result == CUDA_SUCCESS))
+        result = ob_function_pack(thread, function, parameters, extra, &l->parameters, &l->size, &packed);
+    if (ob_likely(result == CUDA_SUCCESS))
+        result = ob_host_memory_scan(thread, l->parameters, l->size);
+    if (ob_unlikely(result != CUDA_SUCCESS))
+        return result;
+    l->shape.packed = packed;
+
+    CUevent recorded[OB_MAX_LAUNCH_ATTRIBUTES];
+    for (unsigned i = 0; i < l->attribute_count; i++) {
+        const CUevent *event = ob_launch_attribute_event(&l->attributes[i]);
+        recorded[i] = event != NULL ? *event : NULL;
+    }
+    uint64_t special = hash_special_shape(l, function);
+    bool sure = function->launched && is_within_limits(&l->shape, function, stream->context->facts.device) &&
+                (!packed || function->packed_size == l->size + 1) && (special == 0 || ob_memo_is_proven(special)) &&
+                !ob_the_session.launches_block;
+    if (ob_unlikely(returns_a_node(l)))
+        result = ob_call_obLaunchAndReturn(thread, ob_handle_of(handle), stream->handle, &l->shape, l->attributes,
+                                           l->attribute_count, l->parameters, l->size);
+    else
+        result = ob_submit_obLaunch(thread, ob_stream_how(stream, sure), ob_handle_of(handle), stream->handle,
+                                    &l->shape, l->attributes, l->attribute_count, l->parameters, l->size);
+    if (ob_unlikely(!sure) && result == CUDA_SUCCESS)
+        note_success(l, function, stream->context, special);
+    for (unsigned i = 0; i < l->attribute_count && result == CUDA_SUCCESS; i++)
+        if (recorded[i] != NULL)
+            ob_event_note_foreign_record(recorded[i], false);
+    return ob_stream_note_work(stream, 0, result);
+}
+
+CUresult ob_cuLaunchKernel(ob_thread *thread, CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
+                           unsigned int gridDimZ, unsigned int blockDimX, unsigned int blockDimY,
+                           unsigned int blockDimZ, unsigned int sharedMemBytes, CUstream hStream, void **kernelParams,
+                           void **extra)
+{
+    launch l = {
+        .shape = {
+            {gridDimX, gridDimY, gridDimZ}, {blockDimX, blockDimY, blockDimZ}, sharedMemBytes, OB_LAUNCH_PLAIN, false}};
+    return run(thread, f, hStream, &l, kernelParams, extra);
+}
+
+CUresult ob_cuLaunchCooperativeKernel(ob_thread *thread, CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
+                                      unsigned int gridDimZ, unsigned int blockDimX, unsigned int blockDimY,
+                                      unsigned int blockDimZ, unsigned int sharedMemBytes, CUstream hStream,
+                                      void **kernelParams)
+{
+    launch l = {.shape = {{gridDimX, gridDimY, gridDimZ},
+                          {blockDimX, blockDimY, blockDimZ},
+                          sharedMemBytes,
+                          OB_LAUNCH_COOPERATIVE,
+                          false}};
+    return run(thread, f, hStream, &l, kernelParams, NULL);
+}
+
+CUresult ob_cuLaunchKernelEx(ob_thread *thread, const CUlaunchConfig *config, CUfunction f, void **kernelParams,
+                             void **extra)
+{
+    CUlaunchAttribute attributes[OB_MAX_LAUNCH_ATTRIBUTES];
+    launch l = {.attributes = attributes};
+    CUresult result = ob_launch_read_config(config, &l.shape, attributes);
+    if (result != CUDA_SUCCESS)
+        return result;
+    l.attribute_count = config->numAttrs;
+    result = run(thread, f, config->hStream, &l, kernelParams, extra);
+    for (unsigned i = 0; i < config->numAttrs && result == CUDA_SUCCESS; i++)
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
+            config->attrs[i].value.deviceUpdatableKernelNode.devNode =
+                attributes[i].value.deviceUpdatableKernelNode.devNode;
+    return result;
+}

@@ -1,0 +1,234 @@
+/* Modules and libraries: loading them, and finding what is in them. */
+#include "client/file.h"
+#include "client/function.h"
+#include "client/jit.h"
+#include "client/ranges.h"
+#include "client/records.h"
+#include "generated/client_calls.h"
+#include "protocol/image.h"
+
+typedef struct load_request {
+    unsigned option_count;
+    CUjit_option *keys;
+    void **values;
+    CUmodule *module; /* or, if null: */
+    CUlibrary *library;
+} load_request;
+
+static CUresult add_image(ob_buffer *images, unsigned *count, const void *image, size_t limit)
+{
+    size_t size = image != NULL ? ob_image_size(image, limit) : 0;
+    if (size == 0)
+        return CUDA_ERROR_INVALID_IMAGE;
+    uint8_t *at = ob_buffer_extend(images, ob_block_wire_size(image, size));
+    if (at == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    ob_put_block(&at, image, size);
+    ++*count;
+    return CUDA_SUCCESS;
+}
+
+static CUresult gather_images(const void *image, size_t limit, ob_buffer *images, unsigned *count)
+{
+    const int32_t magic = OB_WRAPPER_MAGIC;
+    bool from_file = limit != OB_MAX_COMMAND;
+    if (from_file || strncmp(image, (const char *)&magic, sizeof magic) != 0)
+        return add_image(images, count, image, limit);
+    const ob_image_wrapper *wrapper = image;
+    CUresult result = add_image(images, count, wrapper->image, limit);
+    if (wrapper->version == OB_WRAPPER_LINKED && wrapper->linked != NULL)
+        for (const void **linked = wrapper->linked; result == CUDA_SUCCESS && *linked != NULL; linked++)
+            result = add_image(images, count, *linked, limit);
+    return result;
+}
+
+static CUresult note_loaded(ob_thread *thread, const load_request *request, ob_handle handle)
+{
+    if (request->module != NULL) {
+        *request->module = ob_pointer_to(handle);
+        return ob_module_record(*request->module, &thread->context->node) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *request->library = ob_pointer_to(handle);
+    return ob_record_ensure(OB_HANDLE_CUlibrary, handle, sizeof(ob_library), NULL, NULL) ? CUDA_SUCCESS
+                                                                                         : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult load(ob_thread *thread, const load_request *request, const void *image, size_t limit)
+{
+    if (image == NULL || (request->module == NULL && request->library == NULL))
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_jit jit;
+    ob_buffer images = {0};
+    unsigned count = 0;
+    ob_handle handle = 0;
+    CUresult result = ob_jit_pack(request->option_count, request->keys, request->values, &jit);
+    if (result == CUDA_SUCCESS)
+        result = gather_images(image, limit, &images, &count);
+    if (result == CUDA_SUCCESS) {
+        result = ob_call_obLoad(thread, images.bytes, images.size, count, &jit.options, jit.info_log, jit.error_log,
+                                request->module != NULL ? &handle : NULL, request->module != NULL ? NULL : &handle);
+        jit.options.count = request->option_count;
+        ob_jit_report(&jit, request->values);
+    }
+    ob_buffer_free(&images);
+    return result == CUDA_SUCCESS ? note_loaded(thread, request, handle) : result;
+}
+
+static CUresult load_file(ob_thread *thread, const load_request *request, const char *path)
+{
+    ob_buffer contents = {0};
+    CUresult result = ob_file_read(path, &contents);
+    if (result == CUDA_SUCCESS)
+        result = load(thread, request, contents.bytes, contents.size + 1);
+    ob_buffer_free(&contents);
+    return result;
+}
+
+CUresult ob_cuModuleLoadDataEx(ob_thread *thread, CUmodule *module, const void *image, unsigned int numOptions,
+                               CUjit_option *options, void **optionValues)
+{
+    return load(thread, &(load_request){numOptions, options, optionValues, module, NULL}, image, OB_MAX_COMMAND);
+}
+
+CUresult ob_cuModuleLoadData(ob_thread *thread, CUmodule *module, const void *image)
+{
+    return ob_cuModuleLoadDataEx(thread, module, image, 0, NULL, NULL);
+}
+
+CUresult ob_cuModuleLoadFatBinary(ob_thread *thread, CUmodule *module, const void *fatCubin)
+{
+    return ob_cuModuleLoadData(thread, module, fatCubin);
+}
+
+CUresult ob_cuModuleLoad(ob_thread *thread, CUmodule *module, const char *fname)
+{
+    return load_file(thread, &(load_request){.module = module}, fname);
+}
+
+/* Library options are left behind: each speaks of this process's memory. */
+static bool are_library_options(const CUlibraryOption *options, void *const *values, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        if (options == NULL || values == NULL || (unsigned)options[i] >= CU_LIBRARY_NUM_OPTIONS)
+            return false;
+    return true;
+}
+
+CUresult ob_cuLibraryLoadData(ob_thread *thread, CUlibrary *library, const void *code, CUjit_option *jitOptions,
+                              void **jitOptionsValues, unsigned int numJitOptions, CUlibraryOption *libraryOptions,
+                              void **libraryOptionValues, unsigned int numLibraryOptions)
+{
+    if (!are_library_options(libraryOptions, libraryOptionValues, numLibraryOptions))
+        return CUDA_ERROR_INVALID_VALUE;
+    return load(thread, &(load_request){numJitOptions, jitOptions, jitOptionsValues, NULL, library}, code,
+                OB_MAX_COMMAND);
+}
+
+CUresult ob_cuLibraryLoadFromFile(ob_thread *thread, CUlibrary *library, const char *fileName, CUjit_option *jitOptions,
+                                  void **jitOptionsValues, unsigned int numJitOptions, CUlibraryOption *libraryOptions,
+                                  void **libraryOptionValues, unsigned int numLibraryOptions)
+{
+    if (!are_library_options(libraryOptions, libraryOptionValues, numLibraryOptions))
+        return CUDA_ERROR_INVALID_VALUE;
+    return load_file(thread, &(load_request){numJitOptions, jitOptions, jitOptionsValues, NULL, library}, fileName);
+}
+
+CUresult ob_cuModuleUnload(ob_thread *thread, CUmodule hmod)
+{
+    CUresult result = ob_call_cuModuleUnload(thread, hmod);
+    if (result == CUDA_SUCCESS)
+        ob_record_remove(OB_HANDLE_CUmodule, hmod);
+    return result;
+}
+
+CUresult ob_cuLibraryUnload(ob_thread *thread, CUlibrary library)
+{
+    CUresult result = ob_call_cuLibraryUnload(thread, library);
+    if (result == CUDA_SUCCESS)
+        ob_record_remove(OB_HANDLE_CUlibrary, library);
+    return result;
+}
+
+/* Look-ups are remembered, under a salt that changes when what they looked in is unloaded. */
+static uint64_t while_loaded(int kind, const void *handle)
+{
+    return ob_record_find(kind, handle) != NULL;
+}
+
+CUresult ob_cuModuleGetFunction(ob_thread *thread, CUfunction *hfunc, CUmodule hmod, const char *name)
+{
+    CUresult result = ob_recall_cuModuleGetFunction(thread, while_loaded(OB_HANDLE_CUmodule, hmod), hfunc, hmod, name);
+    return result == CUDA_SUCCESS ? ob_function_record_all(hfunc, 1, ob_record_find(OB_HANDLE_CUmodule, hmod)) : result;
+}
+
+CUresult ob_cuModuleEnumerateFunctions(ob_thread *thread, CUfunction *functions, unsigned int numFunctions,
+                                       CUmodule mod)
+{
+    CUresult result = ob_call_cuModuleEnumerateFunctions(thread, functions, numFunctions, mod);
+    return result == CUDA_SUCCESS
+               ? ob_function_record_all(functions, numFunctions, ob_record_find(OB_HANDLE_CUmodule, mod))
+               : result;
+}
+
+CUresult ob_cuLibraryGetKernel(ob_thread *thread, CUkernel *pKernel, CUlibrary library, const char *name)
+{
+    CUresult result =
+        ob_recall_cuLibraryGetKernel(thread, while_loaded(OB_HANDLE_CUlibrary, library), pKernel, library, name);
+    return result == CUDA_SUCCESS ? ob_kernel_record_all(pKernel, 1, ob_record_find(OB_HANDLE_CUlibrary, library))
+                                  : result;
+}
+
+CUresult ob_cuLibraryEnumerateKernels(ob_thread *thread, CUkernel *kernels, unsigned int numKernels, CUlibrary lib)
+{
+    CUresult result = ob_call_cuLibraryEnumerateKernels(thread, kernels, numKernels, lib);
+    return result == CUDA_SUCCESS ? ob_kernel_record_all(kernels, numKernels, ob_record_find(OB_HANDLE_CUlibrary, lib))
+                                  : result;
+}
+
+CUresult ob_cuLibraryGetModule(ob_thread *thread, CUmodule *pMod, CUlibrary library)
+{
+    CUresult result = ob_recall_cuLibraryGetModule(thread, while_loaded(OB_HANDLE_CUlibrary, library), pMod, library);
+    ob_library *record = ob_record_find(OB_HANDLE_CUlibrary, library);
+    if (result != CUDA_SUCCESS || record == NULL)
+        return result;
+    record->has_modules = true;
+    return ob_module_record(*pMod, &record->node) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult report_global(ob_thread *thread, ob_node *owner, CUdeviceptr address, size_t size, CUdeviceptr *dptr,
+                              size_t *bytes)
+{
+    ob_range *range = ob_range_at(address);
+    if (size > 0 && (range == NULL || !ob_range_holds(range, address, size))) {
+        CUresult result = ob_range_add_device(address, size, OB_RANGE_PART, thread->context, owner, &range);
+        if (result != CUDA_SUCCESS)
+            return result;
+    }
+    if (dptr != NULL)
+        *dptr = address;
+    if (bytes != NULL)
+        *bytes = size;
+    return dptr != NULL || bytes != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_cuModuleGetGlobal_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUmodule hmod, const char *name)
+{
+    CUdeviceptr address;
+    size_t size;
+    CUresult result =
+        ob_recall_cuModuleGetGlobal_v2(thread, while_loaded(OB_HANDLE_CUmodule, hmod), &address, &size, hmod, name);
+    return result == CUDA_SUCCESS
+               ? report_global(thread, ob_record_find(OB_HANDLE_CUmodule, hmod), address, size, dptr, bytes)
+               : result;
+}
+
+CUresult ob_cuLibraryGetGlobal(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUlibrary library, const char *name)
+{
+    CUdeviceptr address;
+    size_t size;
+    CUresult result = ob_recall_cuLibraryGetGlobal(thread, while_loaded(OB_HANDLE_CUlibrary, library), &address, &size,
+                                                   library, name);
+    return result == CUDA_SUCCESS
+               ? report_global(thread, ob_record_find(OB_HANDLE_CUlibrary, library), address, size, dptr, bytes)
+               : result;
+}

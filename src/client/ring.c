@@ -1,0 +1,200 @@
+#include "client/ring.h"
+
+#include <stdlib.h>
+
+#include "base/thread.h"
+#include "client/mirror.h"
+#include "client/session.h"
+#include "protocol/wire.h"
+
+/* Entries that stay in the ring. */
+enum { ENTRY_WRAP = 0xfff0, ENTRY_LOAN };
+
+/* Small enough that the worker starts on one batch while the next is encrypted. */
+enum { BATCH_SIZE = 64 << 10 };
+
+typedef struct loan {
+    const uint8_t *bytes;
+    size_t size;
+} loan;
+
+ob_ring ob_the_ring;
+static ob_ring *const ring = &ob_the_ring;
+
+static pthread_mutex_t shipping = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t sent_bytes; /* under `shipping` */
+static _Atomic uint64_t credited_bytes;
+static ob_bell credited;
+
+static bool has_ended(void)
+{
+    return ob_the_session.ended != CUDA_SUCCESS;
+}
+
+static bool has_shipped(void *position)
+{
+    return atomic_load(&ring->tail) >= *(uint64_t *)position || has_ended();
+}
+
+static void wait_until_shipped(uint64_t position)
+{
+    ob_ring_wake_sender();
+    ob_unlock();
+    ob_bell_wait(&ring->shipped, has_shipped, &position);
+    ob_lock();
+}
+
+bool ob_ring_make_room(size_t size)
+{
+    while (!has_ended()) {
+        uint64_t lap_end = ob_align_up(ring->written + 1, OB_RING_SIZE);
+        uint64_t start = ring->written + size < lap_end ? ring->written : lap_end;
+        uint64_t free_end = atomic_load(&ring->tail) + OB_RING_SIZE;
+        if (start + size >= free_end) {
+            wait_until_shipped(start + size + 1 - OB_RING_SIZE);
+            continue;
+        }
+        if (start != ring->written) {
+            ob_command_head wrap = {.op = ENTRY_WRAP};
+            memcpy(ring->bytes + ring->written % OB_RING_SIZE, &wrap, sizeof wrap);
+            ring->written = start;
+            lap_end += OB_RING_SIZE;
+        }
+        ring->limit = ob_min(lap_end, free_end);
+        return true;
+    }
+    return false;
+}
+
+bool ob_ring_lend(const void *bytes, size_t size, size_t then)
+{
+    ob_command_head head = {.op = ENTRY_LOAN, .size = sizeof(loan)};
+    uint8_t *at = ob_ring_reserve(sizeof head + sizeof(loan) + then);
+    if (at == NULL)
+        return false;
+    ob_put_value(&at, &head, sizeof head);
+    ob_put_value(&at, &(loan){bytes, size}, sizeof(loan));
+    ob_ring_commit(at);
+    return true;
+}
+
+bool ob_ring_drain(void)
+{
+    wait_until_shipped(atomic_load(&ring->head));
+    return !has_ended();
+}
+
+static bool has_credit(void *size)
+{
+    return sent_bytes + *(size_t *)size <= credited_bytes + OB_COMMAND_WINDOW || has_ended();
+}
+
+static void send_with_credit(ob_message_type type, const uint8_t *bytes, size_t size)
+{
+    ob_bell_wait(&credited, has_credit, &size);
+    sent_bytes += size;
+    if (!has_ended())
+        ob_session_send(type, 0, bytes, size);
+}
+
+static ob_command_head head_at(uint64_t position)
+{
+    ob_command_head head;
+    memcpy(&head, ring->bytes + position % OB_RING_SIZE, sizeof head);
+    return head;
+}
+
+/* Sends what starts at `tail`: a loan, or a run of commands. Returns where that ends. */
+static uint64_t ship_next(uint64_t tail, uint64_t head)
+{
+    const uint8_t *start = ring->bytes + tail % OB_RING_SIZE;
+    ob_command_head first = head_at(tail);
+    if (first.op == ENTRY_WRAP)
+        return ob_align_up(tail + 1, OB_RING_SIZE);
+    if (first.op == ENTRY_LOAN) {
+        loan lent;
+        memcpy(&lent, start + sizeof first, sizeof lent);
+        for (size_t done = 0; done < lent.size; done += OB_COPY_PIECE)
+            send_with_credit(OB_MESSAGE_BULK, lent.bytes + done, ob_min(lent.size - done, OB_COPY_PIECE));
+        return tail + sizeof first + sizeof lent;
+    }
+    uint64_t end = tail;
+    while (end < head && end - tail < BATCH_SIZE && head_at(end).op < ENTRY_WRAP)
+        end += sizeof first + head_at(end).size;
+    send_with_credit(OB_MESSAGE_COMMANDS, start, end - tail);
+    return end;
+}
+
+/* The caller holds `shipping`. */
+static void ship(void)
+{
+    uint64_t head = atomic_load_explicit(&ring->head, memory_order_acquire);
+    uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
+    if (tail != head)
+        ob_mirror_publish(); /* after reading `head`: it then sees all that was written before those calls */
+    while (tail != head) {
+        tail = ship_next(tail, head);
+        atomic_store(&ring->tail, tail);
+        ob_bell_ring(&ring->shipped);
+    }
+}
+
+static bool has_entries(void *unused)
+{
+    (void)unused;
+    return atomic_load(&ring->head) != atomic_load(&ring->tail);
+}
+
+static bool begin_shipping(void *unused)
+{
+    return has_entries(unused) && pthread_mutex_trylock(&shipping) == 0;
+}
+
+void ob_ring_send_now(void)
+{
+    if (begin_shipping(NULL)) {
+        ship();
+        pthread_mutex_unlock(&shipping);
+    }
+    if (has_entries(NULL))
+        ob_ring_wake_sender();
+}
+
+static void *keep_shipping(void *unused)
+{
+    while (!has_ended()) {
+        if (!ob_spin_until(begin_shipping, unused)) {
+            ob_bell_sleep(&ring->appended, has_entries, unused, -1);
+            pthread_mutex_lock(&shipping);
+        }
+        ship();
+        pthread_mutex_unlock(&shipping);
+    }
+    return NULL;
+}
+
+bool ob_ring_start(void)
+{
+    if (ring->bytes == NULL)
+        ring->bytes = malloc(OB_RING_SIZE);
+    return ring->bytes != NULL && ob_thread_start("ob-send", keep_shipping, NULL);
+}
+
+void ob_ring_take_credit(uint64_t total)
+{
+    credited_bytes = total;
+    ob_bell_ring(&credited);
+}
+
+void ob_ring_wake_all(void)
+{
+    ob_bell_ring(&credited);
+    ob_bell_ring(&ring->shipped);
+}
+
+void ob_ring_after_fork(void)
+{
+    *ring = (ob_ring){.bytes = ring->bytes};
+    pthread_mutex_init(&shipping, NULL);
+    sent_bytes = credited_bytes = 0;
+}

@@ -1,0 +1,65 @@
+/* The command ring. The holder of the session's lock appends; a sending thread ships, so that appending takes no system
+ * call. Each send carries all that gathered during the one before it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/bell.h"
+#include "protocol/cuda/copy.h"
+
+#define OB_RING_SIZE ((size_t)8 << 20)
+#define OB_RING_MAX_ENTRY (OB_COPY_PIECE + 4096)
+
+/* Positions count all bytes ever appended. */
+typedef struct ob_ring {
+    uint8_t *bytes;
+    uint64_t written; /* the writer's copy of `head` */
+    uint64_t limit;   /* up to here is known to be free, and in one piece */
+    OB_CACHE_ALIGNED _Atomic uint64_t head;
+    OB_CACHE_ALIGNED ob_bell appended;
+    OB_CACHE_ALIGNED _Atomic uint64_t tail;
+    ob_bell shipped;
+} ob_ring;
+
+extern ob_ring ob_the_ring;
+
+bool ob_ring_start(void);
+bool ob_ring_make_room(size_t size);
+
+/* Where to write up to `size` bytes; null if the session has ended. Lets go of the lock while the ring is full. */
+static inline uint8_t *ob_ring_reserve(size_t size)
+{
+    ob_ring *ring = &ob_the_ring;
+    if (ob_unlikely(ring->written + size >= ring->limit) && !ob_ring_make_room(size))
+        return NULL;
+    return ring->bytes + ring->written % OB_RING_SIZE;
+}
+
+static inline void ob_ring_commit(const uint8_t *end)
+{
+    ob_ring *ring = &ob_the_ring;
+    ring->written += (size_t)(end - ring->bytes) - ring->written % OB_RING_SIZE;
+    atomic_store_explicit(&ring->head, ring->written, memory_order_release); /* pairs with the load in ship() */
+}
+
+static inline void ob_ring_wake_sender(void)
+{
+    ob_bell_ring(&ob_the_ring.appended);
+}
+
+/* Appends a reference to bulk bytes, leaving room for `then` bytes to follow without a wait. */
+bool ob_ring_lend(const void *bytes, size_t size, size_t then);
+
+/* Lets go of the lock until all that was appended has been sent. False if the session has ended. */
+bool ob_ring_drain(void);
+
+/* The rest need no lock. */
+
+/* Ships on the calling thread, unless the sending thread is at it. */
+void ob_ring_send_now(void);
+
+/* The worker has consumed `total` bytes. */
+void ob_ring_take_credit(uint64_t total);
+
+void ob_ring_wake_all(void);
+void ob_ring_after_fork(void);

@@ -1,0 +1,70 @@
+/* This process's session with its server. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "generated/calls.h"
+#include "protocol/job.h"
+
+typedef struct ob_session {
+    _Atomic bool ready;        /* cuInit succeeded, and the session has not ended since */
+    _Atomic CUresult ended;    /* what every call returns once it has */
+    _Atomic CUresult deferred; /* a posted command's failure, for the next wait to return */
+    int debug;                 /* OUTBOARD_DEBUG */
+
+    /* Fixed once connected. */
+    bool connected;
+    ob_job_member member;
+    uint64_t window;
+    int driver_version;
+    char *error_texts; /* as obHello gives them, with NULs for the newlines and one more at the end */
+
+    /* Fixed once ready. */
+    bool launches_block;
+    int device_count;
+    ob_device_facts *devices;
+
+    /* Guards the session's records and the writing end of the command ring. A call that waits, for an answer or for
+     * room in the ring, lets go of it meanwhile. The threads that send and receive never take it. */
+    OB_CACHE_ALIGNED pthread_mutex_t lock;
+    uint64_t last_handle;
+    _Atomic uint64_t synchronizations; /* the program's own, whether or not they had to wait */
+} ob_session;
+
+extern ob_session ob_the_session;
+
+static inline void ob_lock(void)
+{
+    pthread_mutex_lock(&ob_the_session.lock);
+}
+
+static inline void ob_unlock(void)
+{
+    pthread_mutex_unlock(&ob_the_session.lock);
+}
+
+typedef struct ob_thread ob_thread;
+
+/* Connects if that is still to do. The caller does not hold the lock. */
+CUresult ob_session_connect(ob_thread *thread);
+
+/* A name for something that the client creates. */
+ob_handle ob_session_pick_handle(void);
+
+/* Ends the session, says why on stderr the first time, and wakes every waiter. Returns the error for calls to give. */
+CUresult ob_session_end(const char *format, ...) OB_PRINTF(1, 2);
+CUresult ob_session_lose_link(void);
+CUresult ob_session_refuse_reply(void);
+
+/* `result`, or in place of success the failure of an earlier posted command. For calls that wait for work. */
+static inline CUresult ob_session_after_wait(CUresult result)
+{
+    if (ob_likely(result != CUDA_SUCCESS || atomic_load(&ob_the_session.deferred) == CUDA_SUCCESS))
+        return result;
+    return atomic_exchange(&ob_the_session.deferred, CUDA_SUCCESS);
+}
+
+/* Sends one message at once, outside the order of commands. */
+CUresult ob_session_send(ob_message_type type, uint32_t subject, const void *body, size_t size);

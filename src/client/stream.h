@@ -1,0 +1,57 @@
+/* Streams, and what the client knows of the work in them. The caller holds the session's lock. */
+#pragma once
+
+#include "base/registry.h"
+#include "client/commands.h"
+
+/* Work is numbered in the order of its calls, across all streams. */
+typedef struct ob_stream {
+    ob_node node;
+    ob_context *context;
+    CUstream handle; /* on the wire */
+    unsigned flags;
+    int priority;
+    uint64_t last_work;
+    uint64_t synced; /* a wait on this stream has covered the work up to this number */
+    uint64_t marked; /* and `mark` covers it up to this one */
+    ob_ticket mark;
+    uint64_t capture;       /* the id of the last capture that it was part of */
+    ob_buffer capture_info; /* the arrays that cuStreamGetCaptureInfo last handed out */
+} ob_stream;
+
+/* The stream that the program means by `handle`. Sends this call's commands to its context. */
+CUresult ob_stream_find(ob_thread *thread, CUstream handle, ob_stream **stream);
+
+/* The same, for queueing work: fails if the context has faulted. */
+CUresult ob_stream_resolve(ob_thread *thread, CUstream handle, ob_stream **stream);
+
+/* A record for a stream that the worker creates under `handle`; null when out of memory. */
+ob_stream *ob_stream_new(ob_context *context, ob_handle handle, unsigned flags, int priority);
+
+CUstream ob_stream_own_on_wire(ob_thread *thread);
+
+static inline CUstream ob_stream_on_wire(ob_thread *thread, CUstream handle)
+{
+    bool is_own = handle == CU_STREAM_PER_THREAD || (handle == NULL && thread->per_thread_default);
+    return ob_unlikely(is_own) ? ob_stream_own_on_wire(thread) : handle;
+}
+
+/* OB_POST if the arguments are `sure` and no capture can make the driver refuse work in this stream. */
+ob_how ob_stream_how(const ob_stream *stream, bool sure);
+
+/* Call after each command that queued work, with its result, which is returned. If the command marked the stream behind
+ * its work, `mark` is that ticket; it is closed if the command failed. */
+CUresult ob_stream_note_work(ob_stream *stream, ob_ticket mark, CUresult result);
+void ob_stream_note_work_by_handle(ob_thread *thread, CUstream handle);
+
+/* Whether `*ticket` (perhaps zero) is done just when all is that work queued here now would wait for. */
+bool ob_stream_has_current_mark(const ob_stream *stream, ob_ticket *ticket);
+
+/* The number of the latest work, and the note that a wait in this stream, begun then, has succeeded. */
+uint64_t ob_stream_latest_work(void);
+void ob_stream_note_synced(ob_stream *stream, uint64_t until);
+
+/* Waits for the stream, if it has work that was not waited for. */
+CUresult ob_stream_synchronize(ob_thread *thread, ob_stream *stream);
+
+void ob_stream_destroy_own(ob_thread *thread);

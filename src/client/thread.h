@@ -1,0 +1,47 @@
+/* What the client keeps for each of the program's threads. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/bell.h"
+#include "base/buffer.h"
+#include "generated/calls.h"
+
+typedef struct ob_context ob_context;
+
+typedef struct ob_thread {
+    uint32_t id;
+    ob_context *context; /* the top of the stack */
+    ob_buffer below;     /* the rest of it, bottom first */
+    CUstreamCaptureMode capture_mode;
+    ob_buffer own_streams; /* handles of its default streams, one for each context */
+    uint64_t uncounted_calls;
+
+    /* Of the call in progress. */
+    ob_op entry;
+    bool per_thread_default; /* stream 0 is the thread's own */
+    ob_context *target;      /* if not null, its commands go to this context and not the current one */
+    ob_buffer scratch;       /* for any one function that calls no other user of it */
+    ob_buffer command;       /* a waited command, head first */
+
+    /* Written by whichever thread reads the reply, between `waiting` and `answered`. */
+    _Atomic bool waiting, answered;
+    CUresult result;
+    ob_buffer reply;
+    ob_bell bell;
+} ob_thread;
+
+extern _Thread_local ob_thread *ob_this_thread;
+
+/* Makes the calling thread's record; null when there is no room. */
+ob_thread *ob_thread_adopt(void);
+
+/* Null for an id that was never given out. Records are used again but never freed, so this needs no lock. */
+ob_thread *ob_thread_with_id(uint64_t id);
+
+void ob_thread_wake_all(void);
+
+/* Adds the thread's calls to the job's count. */
+void ob_thread_count_calls(ob_thread *thread);
+
+void ob_thread_after_fork(void);

@@ -1,0 +1,120 @@
+#include "client/tickets.h"
+
+#include <stdlib.h>
+
+#include "client/commands.h"
+#include "client/context.h"
+#include "client/session.h"
+
+/* A ticket is a slot's number and, above it, the slot's turn: odd while it is out, so a finished one never matches. */
+enum { SLOT_BITS = 22, BLOCK_SIZE = 1024, MAX_SLOTS = 1 << SLOT_BITS };
+
+typedef struct slot {
+    _Atomic uint64_t turn;
+    uint32_t next_free; /* a slot's number plus one */
+    ob_ticket_terms terms;
+} slot;
+
+ob_bell ob_ticket_bell;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static slot *blocks[MAX_SLOTS / BLOCK_SIZE]; /* never freed, so that a query needs no lock */
+static _Atomic uint32_t slot_count;
+static uint32_t first_free;
+
+static slot *slot_at(uint32_t number)
+{
+    return &blocks[number / BLOCK_SIZE][number % BLOCK_SIZE];
+}
+
+static bool take_slot(uint32_t *number)
+{
+    if (first_free != 0) {
+        *number = first_free - 1;
+        first_free = slot_at(*number)->next_free;
+        return true;
+    }
+    *number = slot_count;
+    if (*number == MAX_SLOTS)
+        return false;
+    if (*number % BLOCK_SIZE == 0 && (blocks[*number / BLOCK_SIZE] = calloc(BLOCK_SIZE, sizeof(slot))) == NULL)
+        return false;
+    slot_count++;
+    return true;
+}
+
+CUresult ob_ticket_issue(const ob_ticket_terms *terms, ob_ticket *ticket)
+{
+    uint32_t number;
+    pthread_mutex_lock(&lock);
+    bool taken = take_slot(&number);
+    pthread_mutex_unlock(&lock);
+    if (!taken)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    slot_at(number)->terms = *terms;
+    if (terms->pending != NULL)
+        ++*terms->pending;
+    *ticket = ++slot_at(number)->turn << SLOT_BITS | number;
+    return CUDA_SUCCESS;
+}
+
+/* Null unless the ticket is out. */
+static slot *slot_of(ob_ticket ticket)
+{
+    uint32_t number = ticket % MAX_SLOTS;
+    uint64_t turn = ticket >> SLOT_BITS;
+    return turn % 2 == 1 && number < slot_count && slot_at(number)->turn == turn ? slot_at(number) : NULL;
+}
+
+bool ob_ticket_is_done(ob_ticket ticket)
+{
+    return slot_of(ticket) == NULL;
+}
+
+void ob_ticket_close(ob_ticket ticket)
+{
+    pthread_mutex_lock(&lock);
+    slot *finished = slot_of(ticket);
+    if (finished != NULL) {
+        if (finished->terms.pending != NULL)
+            --*finished->terms.pending;
+        finished->turn++;
+        finished->next_free = first_free;
+        first_free = ticket % MAX_SLOTS + 1;
+    }
+    pthread_mutex_unlock(&lock);
+    ob_bell_ring(&ob_ticket_bell);
+}
+
+static bool is_zero(void *pending)
+{
+    return *(_Atomic unsigned *)pending == 0;
+}
+
+CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending)
+{
+    return is_zero(pending) ? CUDA_SUCCESS : ob_commands_await(thread, &ob_ticket_bell, is_zero, pending);
+}
+
+static ob_status deliver(ob_link *link, const ob_ticket_terms *terms)
+{
+    size_t row_size = terms->row_size != 0 ? terms->row_size : terms->size;
+    ob_status status = OB_OK;
+    for (size_t done = 0, row = 0; status == OB_OK && done < terms->size; done += row_size, row++)
+        status = ob_link_read(link, terms->to + row * terms->pitch, ob_min(row_size, terms->size - done));
+    return status;
+}
+
+ob_status ob_ticket_receive(ob_link *link, const ob_notice *notice)
+{
+    const slot *reached = slot_of(notice->subject);
+    bool succeeded = notice->code == CUDA_SUCCESS;
+    if (reached == NULL || notice->size != (succeeded ? reached->terms.size : 0))
+        return OB_INVALID;
+    ob_status status = succeeded ? deliver(link, &reached->terms) : OB_OK;
+    if (ob_result_is_sticky(notice->code))
+        ob_context_note_fault(reached->terms.context, notice->code);
+    if (status == OB_OK)
+        ob_ticket_close(notice->subject);
+    return status;
+}

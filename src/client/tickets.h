@@ -1,0 +1,30 @@
+/* A ticket names a point in a stream. The worker reports it when the stream gets there, with any bytes that the host
+ * may see from then on, so that asking whether work has finished takes no round trip. */
+#pragma once
+
+#include "client/thread.h"
+#include "link/link.h"
+
+typedef struct ob_ticket_terms {
+    ob_context *context;
+    _Atomic unsigned *pending; /* if not null, counts this ticket until it is done */
+    uint8_t *to;               /* where its `size` bytes go, if it has any */
+    size_t size;
+    size_t row_size, pitch; /* if not zero, they go in rows of `row_size`, `pitch` apart */
+} ob_ticket_terms;
+
+/* Rung whenever a ticket is done. */
+extern ob_bell ob_ticket_bell;
+
+CUresult ob_ticket_issue(const ob_ticket_terms *terms, ob_ticket *ticket);
+
+/* Makes a ticket done. For one whose command failed: the worker may have reported it already, but will not later. */
+void ob_ticket_close(ob_ticket ticket);
+
+/* True of ticket zero. */
+bool ob_ticket_is_done(ob_ticket ticket);
+
+/* Waits until `*pending` counts no ticket. */
+CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending);
+
+ob_status ob_ticket_receive(ob_link *link, const ob_notice *notice);

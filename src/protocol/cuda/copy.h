@@ -1,0 +1,21 @@
+/* Commands that move bytes between the client's memory and the device's. */
+#pragma once
+
+#include "protocol/cuda/types.h"
+
+/* A larger copy travels in pieces of this size, so that the network, the cipher and the bus overlap. */
+#define OB_COPY_PIECE ((size_t)1 << 20)
+
+CUresult obUpload(CUdeviceptr to, const void *bytes, size_t size, CUstream stream, ob_ticket ticket);
+
+/* The same, of the bulk bytes that came just before. */
+CUresult obUploadBulk(CUdeviceptr to, size_t size, CUstream stream, ob_ticket ticket);
+
+/* The same, of bytes that host call `id` fetches when the stream gets here. */
+CUresult obUploadLater(CUdeviceptr to, size_t size, CUstream stream, uint64_t id);
+
+/* The bytes come back with the ticket. */
+CUresult obDownload(CUdeviceptr from, size_t size, CUstream stream, ob_ticket ticket);
+
+/* Copies and synchronizes the stream. */
+CUresult obDownloadNow(void *bytes, CUdeviceptr from, size_t size, CUstream stream);

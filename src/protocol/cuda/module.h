@@ -1,0 +1,58 @@
+/* Commands that load code and describe its kernels. */
+#pragma once
+
+#include "base/compiler.h"
+#include "protocol/cuda/types.h"
+
+enum { OB_MAX_PARAMETER_BYTES = 32768, OB_MAX_JIT_OPTIONS = 64, OB_MAX_JIT_LOG = 4 << 20, OB_MAX_NAME = 65536 };
+
+typedef struct ob_attributes {
+    int values[CU_FUNC_ATTRIBUTE_MAX];
+    uint32_t known; /* a bit for each attribute */
+} ob_attributes;
+
+typedef struct ob_parameter {
+    uint16_t offset, size;
+} ob_parameter;
+
+static inline size_t ob_parameters_size(const ob_parameter *parameters, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size = ob_max(size, (size_t)parameters[i].offset + parameters[i].size);
+    return size;
+}
+
+static inline bool ob_jit_option_is_number(CUjit_option option)
+{
+    switch (option) {
+    case CU_JIT_INFO_LOG_BUFFER:
+    case CU_JIT_ERROR_LOG_BUFFER:
+    case CU_JIT_GLOBAL_SYMBOL_NAMES:
+    case CU_JIT_GLOBAL_SYMBOL_ADDRESSES:
+    case CU_JIT_REFERENCED_KERNEL_NAMES:
+    case CU_JIT_REFERENCED_VARIABLE_NAMES:
+        return false;
+    default:
+        return (unsigned)option < CU_JIT_NUM_OPTIONS;
+    }
+}
+
+/* JIT options without their pointers: each log travels beside them. */
+typedef struct ob_jit_options {
+    uint32_t count;
+    uint32_t info_log_size, error_log_size;
+    CUjit_option keys[OB_MAX_JIT_OPTIONS];
+    uint64_t values[OB_MAX_JIT_OPTIONS];
+} ob_jit_options;
+
+/* `images` holds `count` images as wire blocks: the one to load, then any that were linked into it. Exactly one of
+ * `module` and `library` is wanted. */
+CUresult obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, char *info_log,
+                char *error_log, ob_handle *module, ob_handle *library);
+
+/* `handle` is a function, or a kernel, which stands for its function in the current context. */
+CUresult obDescribeFunction(ob_handle handle, ob_handle *function, ob_attributes *attributes, unsigned *count,
+                            ob_parameter *parameters);
+CUresult obDescribeKernel(CUkernel kernel, CUdevice device, ob_attributes *attributes);
+CUresult obFunctionName(CUfunction function, int is_kernel, char *name);

@@ -1,0 +1,40 @@
+/* Commands that start a session and describe its devices and contexts. */
+#pragma once
+
+#include "protocol/cuda/types.h"
+#include "protocol/messages.h"
+
+enum {
+    OB_MAX_ERROR_TEXTS = 32768,
+    OB_DEVICE_ATTRIBUTES = 256, /* with room for those of drivers newer than our headers */
+};
+
+typedef struct ob_device_facts {
+    char name[256];
+    CUuuid uuid;
+    size_t total_memory;
+    int attributes[OB_DEVICE_ATTRIBUTES];
+    uint8_t has_attribute[OB_DEVICE_ATTRIBUTES];
+} ob_device_facts;
+
+typedef struct ob_context_facts {
+    unsigned long long id;
+    CUdevice device;
+    unsigned flags;
+    unsigned api_version;
+    int least_priority, greatest_priority;
+} ob_context_facts;
+
+/* `texts` is "CODE TEXT\n" for each error code that the driver knows. */
+CUresult obHello(int *driver_version, char *texts);
+
+/* `environment` is the client's NAME=VALUE settings for the driver, each ending in a NUL. */
+CUresult obInit(unsigned flags, const char *environment, size_t size, int *count, ob_device_facts *devices);
+
+/* The client picks the handle of a primary context, because the runtime asks for it before retaining it. */
+CUresult obPrimaryRetain(CUdevice device, ob_handle handle, ob_context_facts *facts);
+CUresult obPrimaryRelease(CUdevice device, ob_handle handle, int reset, int *active);
+
+CUresult obContextCreate(ob_handle handle, const CUexecAffinityParam *affinities, int count, unsigned flags,
+                         CUdevice device, ob_context_facts *facts);
+CUresult obContextDestroy(ob_handle handle);

@@ -1,0 +1,70 @@
+/* The messages of a CUDA session. docs/architecture.md tells how they fit together. */
+#pragma once
+
+#include <stdint.h>
+
+/* Limits, which the worker enforces. */
+#define OB_MAX_MESSAGE_BODY ((size_t)32 << 20) /* and of one reply */
+#define OB_MAX_COMMAND ((size_t)2 << 30)       /* a module image is the only thing that comes near */
+#define OB_COMMAND_WINDOW ((size_t)64 << 20)   /* bytes sent and not yet credited */
+enum { OB_MAX_THREADS = 16384, OB_MAX_DEVICES = 64 };
+
+/* ---- To the worker: each link message is one head and its body. ---- */
+
+typedef enum ob_message_type {
+    OB_MESSAGE_OPEN = 1, /* ob_open; first, and only once */
+    OB_MESSAGE_COMMANDS, /* whole commands */
+    OB_MESSAGE_BULK,     /* bytes for the next command that asks for them; several in a row are joined */
+    /* The rest pass the command queue by, so they arrive even while the driver blocks. */
+    OB_MESSAGE_HOST_DONE, /* subject: the serial of a host call; body: the bytes that it was to fetch */
+    OB_MESSAGE_MIRROR,    /* changes to shared host memory */
+} ob_message_type;
+
+typedef struct ob_message_head {
+    uint32_t type;
+    uint32_t subject;
+} ob_message_head;
+
+typedef struct ob_open {
+    uint64_t calls_digest;
+    uint64_t window;
+} ob_open;
+
+/* `op` is an ob_op, or one of these. */
+enum {
+    OB_COMMAND_SELECT = 0xff00, /* ob_selection: whose commands follow */
+    OB_COMMAND_IN_BULK,         /* the command is too large for a batch, and came as bulk bytes */
+};
+
+typedef struct ob_command_head {
+    uint16_t op;
+    uint16_t waited;
+    uint32_t size; /* of the arguments, a multiple of 8 */
+} ob_command_head;
+
+typedef struct ob_selection {
+    uint32_t thread;
+    uint32_t capture_mode;
+    uint64_t context;
+} ob_selection;
+
+/* ---- To the client: each link message is one or more notices, each a head and its body. ---- */
+
+typedef enum ob_notice_type {
+    OB_NOTICE_REPLY = 1, /* subject: thread; code: result; body: outputs */
+    OB_NOTICE_DONE,      /* subject: ticket; code: result; body: downloaded bytes */
+    OB_NOTICE_FAILURE,   /* of a posted command, or a fault. subject: context; code: result; detail: op */
+    OB_NOTICE_CREDIT,    /* detail: all the command and bulk bytes consumed so far */
+    OB_NOTICE_HOST_CALL, /* subject: id; code: the stream's status; detail: serial */
+    OB_NOTICE_OUTPUT,    /* subject: 1 for stdout, 2 for stderr; body: what kernels printed */
+    OB_NOTICE_MIRROR,    /* changes to shared host memory */
+    OB_NOTICE_FATAL,     /* body: why the worker gives up */
+} ob_notice_type;
+
+typedef struct ob_notice {
+    uint32_t type;
+    uint32_t code;
+    uint64_t subject;
+    uint64_t detail;
+    uint64_t size;
+} ob_notice;

@@ -1,0 +1,42 @@
+/* One command while it runs: what the generated decoders and the hand-written ob_serve_ functions work with. */
+#pragma once
+
+#include "base/buffer.h"
+#include "generated/calls.h"
+#include "protocol/wire.h"
+
+typedef struct ob_call {
+    ob_reader arguments;
+    ob_handle context; /* the client thread's, which is current here too */
+    ob_buffer bulk;    /* the bulk bytes that came before a posted command */
+    ob_buffer reply;
+    CUresult refusal; /* set when an argument is unusable, or the reply cannot be made */
+    struct ob_scratch *scratch;
+} ob_call;
+
+typedef CUresult (*ob_decoder)(ob_call *call);
+extern const ob_decoder ob_decoders[OB_OP_COUNT];
+
+/* The call that this thread is running. */
+ob_call *ob_call_current(void);
+
+/* Decodes and runs a command; `call->reply` then holds its outputs. */
+CUresult ob_call_run(ob_call *call, unsigned op, void *arguments, size_t size);
+
+/* Ends the session: a client that sends such bytes cannot be reasoned with. */
+_Noreturn CUresult ob_call_malformed(ob_call *call);
+
+/* These set `call->refusal` when they fail. */
+
+/* `size` bytes, copied from `initial` or else zero, aligned for any CUDA type and freed when the call ends. */
+void *ob_call_scratch(ob_call *call, const void *initial, size_t size);
+void *ob_call_import(ob_call *call, ob_handle_kind kind, ob_handle handle);
+/* In place, for `size` bytes of handles; `handles` may be null. */
+void ob_call_import_all(ob_call *call, ob_handle_kind kind, void *handles, size_t size);
+void ob_call_export_all(ob_call *call, ob_handle_kind kind, void *handles, size_t size, ob_handle owner, bool is_new);
+void ob_call_reply(ob_call *call, const void *bytes, size_t size);
+
+static inline size_t ob_text_size(const char *text, size_t capacity)
+{
+    return text != NULL ? ob_min(strnlen(text, capacity) + 1, capacity) : 0;
+}

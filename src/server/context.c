@@ -1,0 +1,122 @@
+#include "server/context.h"
+
+#include <pthread.h>
+
+#include "server/call.h"
+#include "server/driver.h"
+#include "server/fault.h"
+#include "server/handles.h"
+#include "server/progress.h"
+
+/* The lock makes a count and the driver call that goes with it one step. */
+static struct primary {
+    pthread_mutex_t lock;
+    unsigned retains;
+} primaries[OB_MAX_DEVICES] = {[0 ... OB_MAX_DEVICES - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER}};
+
+static CUresult describe(CUcontext context, ob_context_facts *facts)
+{
+    CUresult result = ob_driver.cuCtxSetCurrent(context);
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuCtxGetDevice(&facts->device);
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuCtxGetFlags(&facts->flags);
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuCtxGetId(context, &facts->id);
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuCtxGetApiVersion(context, &facts->api_version);
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuCtxGetStreamPriorityRange(&facts->least_priority, &facts->greatest_priority);
+    return result;
+}
+
+CUresult ob_context_adopt(ob_handle handle, CUcontext context, ob_context_facts *facts)
+{
+    void *known;
+    CUresult result = describe(context, facts);
+    if (result != CUDA_SUCCESS || (ob_handles_import(OB_HANDLE_CUcontext, handle, &known) && known == context))
+        return result;
+    return ob_handles_is_free(handle) ? ob_handles_adopt(OB_HANDLE_CUcontext, handle, context, 0)
+                                      : CUDA_ERROR_INVALID_HANDLE;
+}
+
+void ob_context_wind_up(ob_handle handle, CUcontext context)
+{
+    if (ob_driver.cuCtxSetCurrent(context) == CUDA_SUCCESS)
+        ob_driver.cuCtxSynchronize();
+    ob_progress_abandon(handle, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    ob_staging_forget(handle);
+    ob_handles_remove_owned(handle);
+}
+
+CUresult ob_serve_obPrimaryRetain(CUdevice device, ob_handle handle, ob_context_facts *facts)
+{
+    if (device < 0 || device >= OB_MAX_DEVICES || facts == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct primary *primary = &primaries[device];
+    pthread_mutex_lock(&primary->lock);
+    CUcontext context;
+    CUresult result = ob_driver.cuDevicePrimaryCtxRetain(&context, device);
+    if (result == CUDA_SUCCESS) {
+        result = ob_context_adopt(handle, context, facts);
+        if (result == CUDA_SUCCESS)
+            primary->retains++;
+        else
+            ob_driver.cuDevicePrimaryCtxRelease_v2(device);
+    }
+    pthread_mutex_unlock(&primary->lock);
+    return result;
+}
+
+CUresult ob_serve_obPrimaryRelease(CUdevice device, ob_handle handle, int reset, int *active)
+{
+    if (device < 0 || device >= OB_MAX_DEVICES || active == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct primary *primary = &primaries[device];
+    pthread_mutex_lock(&primary->lock);
+    ob_fault_pause();
+    void *context;
+    if ((reset || primary->retains == 1) && ob_handles_import(OB_HANDLE_CUcontext, handle, &context) && context != NULL)
+        ob_context_wind_up(handle, context);
+    CUresult result =
+        reset ? ob_driver.cuDevicePrimaryCtxReset_v2(device) : ob_driver.cuDevicePrimaryCtxRelease_v2(device);
+    if (result == CUDA_SUCCESS && !reset)
+        primary->retains--;
+    unsigned flags;
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuDevicePrimaryCtxGetState(device, &flags, active);
+    ob_fault_resume();
+    pthread_mutex_unlock(&primary->lock);
+    return result;
+}
+
+CUresult ob_serve_obContextCreate(ob_handle handle, const CUexecAffinityParam *affinities, int count, unsigned flags,
+                                  CUdevice device, ob_context_facts *facts)
+{
+    if (facts == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUcontext context, popped;
+    CUresult result = affinities != NULL
+                          ? ob_driver.cuCtxCreate_v3(&context, (CUexecAffinityParam *)affinities, count, flags, device)
+                          : ob_driver.cuCtxCreate_v2(&context, flags, device);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = ob_context_adopt(handle, context, facts);
+    ob_driver.cuCtxPopCurrent_v2(&popped); /* the stack that counts is the client's */
+    if (result != CUDA_SUCCESS)
+        ob_driver.cuCtxDestroy_v2(context);
+    return result;
+}
+
+CUresult ob_serve_obContextDestroy(ob_handle handle)
+{
+    CUcontext context = ob_call_import(ob_call_current(), OB_HANDLE_CUcontext, handle);
+    if (context == NULL)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    ob_fault_pause();
+    ob_context_wind_up(handle, context);
+    ob_handles_remove(handle);
+    CUresult result = ob_driver.cuCtxDestroy_v2(context);
+    ob_fault_resume();
+    return result;
+}

@@ -1,0 +1,153 @@
+#include "server/dispatch.h"
+
+#include <stdlib.h>
+
+#include "base/bell.h"
+#include "base/thread.h"
+#include "server/call.h"
+#include "server/driver.h"
+#include "server/executor.h"
+#include "server/fault.h"
+#include "server/outbox.h"
+
+#define CREDIT_INTERVAL (OB_COMMAND_WINDOW / 8)
+
+/* A queue that always holds the batch that ran last, so that its two ends never touch the same pointer. */
+static ob_batch first_batch;
+static ob_batch *newest = &first_batch;
+static size_t received_bytes;
+static OB_CACHE_ALIGNED _Atomic size_t consumed_bytes;
+static OB_CACHE_ALIGNED ob_bell batch_added;
+
+/* The dispatcher's own. */
+static OB_CACHE_ALIGNED ob_selection selection;
+static ob_call call;
+static ob_buffer waited_command;
+
+bool ob_dispatch_enqueue(ob_batch *batch)
+{
+    received_bytes += batch->size;
+    bool within_window = received_bytes - consumed_bytes <= OB_COMMAND_WINDOW;
+    atomic_init(&batch->next, NULL);
+    atomic_store_explicit(&newest->next, batch, memory_order_release); /* pairs with has_next */
+    newest = batch;
+    ob_bell_ring(&batch_added);
+    return within_window;
+}
+
+static _Noreturn void refuse_framing(void)
+{
+    ob_outbox_give_up("the client sent a malformed batch of commands");
+}
+
+static void append(ob_buffer *buffer, const void *bytes, size_t size)
+{
+    uint8_t *to = buffer->size + size <= OB_MAX_COMMAND ? ob_buffer_extend(buffer, size) : NULL;
+    if (to == NULL)
+        ob_outbox_give_up("no memory for a command of %zu bytes", buffer->size + size);
+    memcpy(to, bytes, size);
+}
+
+static void select_thread(const void *arguments, size_t size)
+{
+    if (size != sizeof selection)
+        refuse_framing();
+    memcpy(&selection, arguments, size);
+    if (selection.thread >= OB_MAX_THREADS || selection.capture_mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+        refuse_framing();
+    if (selection.context != call.context) {
+        call.context = selection.context;
+        ob_executor_select_context(call.context);
+        ob_driver_relax_mode(); /* captures are begun, and policed, on the executors */
+    }
+}
+
+static void run_from_bulk(void)
+{
+    ob_reader bulk = ob_reader_over(call.bulk.bytes, call.bulk.size);
+    ob_command_head head;
+    ob_get_value(&bulk, &head, sizeof head);
+    ob_get_bytes(&bulk, head.size);
+    if (!ob_reader_finished(&bulk))
+        refuse_framing();
+    ob_executor_run(selection, &call.bulk);
+}
+
+static void run_command(ob_command_head head, uint8_t *arguments)
+{
+    if (head.op == OB_COMMAND_SELECT) {
+        select_thread(arguments, head.size);
+        return;
+    }
+    if (head.op == OB_COMMAND_IN_BULK) {
+        run_from_bulk();
+    } else if (head.waited) {
+        append(&waited_command, arguments - sizeof head, sizeof head + head.size);
+        ob_executor_run(selection, &waited_command);
+    } else {
+        CUresult result = ob_call_run(&call, head.op, arguments, head.size);
+        if (ob_unlikely(result != CUDA_SUCCESS))
+            ob_fault_report(call.context, head.op, result);
+    }
+    if (ob_unlikely(call.bulk.bytes != NULL))
+        ob_buffer_free(&call.bulk);
+}
+
+static void run_commands(const ob_batch *batch)
+{
+    for (ob_reader commands = ob_reader_over(batch->bytes, batch->size); commands.at != commands.end;) {
+        ob_command_head head;
+        ob_get_value(&commands, &head, sizeof head);
+        uint8_t *arguments = ob_get_bytes(&commands, head.size);
+        if (ob_unlikely(arguments == NULL))
+            refuse_framing();
+        run_command(head, arguments);
+    }
+}
+
+static void keep_bulk(ob_batch *batch)
+{
+    if (call.bulk.bytes != NULL) {
+        append(&call.bulk, batch->bytes, batch->size);
+        return;
+    }
+    call.bulk = (ob_buffer){batch->bytes, batch->size, batch->size};
+    batch->bytes = NULL;
+}
+
+static bool has_next(void *batch)
+{
+    return atomic_load_explicit(&((ob_batch *)batch)->next, memory_order_acquire) != NULL;
+}
+
+static void *dispatch(void *unused)
+{
+    (void)unused;
+    size_t credited_bytes = 0;
+    for (ob_batch *batch = &first_batch;;) {
+        ob_bell_wait(&batch_added, has_next, batch);
+        ob_batch *finished = batch;
+        batch = batch->next;
+        if (finished != &first_batch)
+            free(finished);
+
+        if (batch->type == OB_MESSAGE_BULK)
+            keep_bulk(batch);
+        else
+            run_commands(batch);
+        free(batch->bytes);
+        batch->bytes = NULL;
+
+        size_t consumed = consumed_bytes += batch->size;
+        if (consumed - credited_bytes >= CREDIT_INTERVAL) {
+            credited_bytes = consumed;
+            ob_outbox_send((ob_notice){.type = OB_NOTICE_CREDIT, .detail = consumed}, NULL);
+        }
+    }
+    return NULL;
+}
+
+bool ob_dispatch_start(void)
+{
+    return ob_thread_start("ob-dispatch", dispatch, NULL);
+}

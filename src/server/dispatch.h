@@ -1,0 +1,20 @@
+/* Runs the client's commands in the order in which they were sent. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "protocol/messages.h"
+
+/* The body of a COMMANDS or BULK message. */
+typedef struct ob_batch {
+    _Atomic(struct ob_batch *) next;
+    ob_message_type type;
+    size_t size;
+    uint8_t *bytes; /* from malloc */
+} ob_batch;
+
+bool ob_dispatch_start(void);
+
+/* Takes over a batch from malloc. Only the receiving thread calls this. False if the client has overrun its window. */
+bool ob_dispatch_enqueue(ob_batch *batch);

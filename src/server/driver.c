@@ -1,0 +1,40 @@
+#include "server/driver.h"
+
+#include <dlfcn.h>
+
+ob_driver_functions ob_driver;
+
+static CUresult missing_function(void)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static void *find(void *library, const char *name)
+{
+    void *function = dlsym(library, name);
+    return function != NULL ? function : (void *)missing_function;
+}
+
+ob_status ob_driver_load(const char *path, ob_error *error)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (library == NULL)
+        return ob_error_set(error, OB_NO_GPU, "cannot load the CUDA driver (%s); install it, or name it with --driver",
+                            dlerror());
+#define OB_FIND(name) ob_driver.name = find(library, #name);
+    OB_DRIVER_FUNCTIONS(OB_FIND)
+#undef OB_FIND
+    return OB_OK;
+}
+
+CUstreamCaptureMode ob_driver_relax_mode(void)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    ob_driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
+void ob_driver_restore_mode(CUstreamCaptureMode mode)
+{
+    ob_driver.cuThreadExchangeStreamCaptureMode(&mode);
+}

@@ -1,0 +1,21 @@
+/* The driver that this worker loaded. */
+#pragma once
+
+#include "base/error.h"
+#include "generated/server_calls.h"
+
+/* A function that the driver lacks returns CUDA_ERROR_NOT_SUPPORTED. */
+typedef struct ob_driver_functions {
+#define OB_DECLARE(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)
+    OB_DRIVER_FUNCTIONS(OB_DECLARE)
+#undef OB_DECLARE
+} ob_driver_functions;
+
+extern ob_driver_functions ob_driver;
+
+ob_status ob_driver_load(const char *path, ob_error *error);
+
+/* Frees this thread from the ban on allocation during a capture, for work of our own that the program did not ask for.
+ * Returns the mode to hand to `ob_driver_restore_mode`. */
+CUstreamCaptureMode ob_driver_relax_mode(void);
+void ob_driver_restore_mode(CUstreamCaptureMode mode);

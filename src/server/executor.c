@@ -1,0 +1,85 @@
+#include "server/executor.h"
+
+#include <stdlib.h>
+
+#include "base/bell.h"
+#include "base/thread.h"
+#include "server/call.h"
+#include "server/driver.h"
+#include "server/fault.h"
+#include "server/handles.h"
+#include "server/outbox.h"
+#include "server/progress.h"
+
+typedef struct executor {
+    _Atomic bool busy; /* set by the dispatcher, which then leaves the rest alone; cleared by the executor */
+    ob_bell bell;
+    ob_selection selection;
+    ob_buffer command;
+} executor;
+
+static executor *executors[OB_MAX_THREADS];
+
+void ob_executor_select_context(uint64_t context)
+{
+    void *real;
+    ob_handles_import(OB_HANDLE_CUcontext, context, &real);
+    ob_driver.cuCtxSetCurrent(real);
+}
+
+static bool is_busy(void *argument)
+{
+    executor *self = argument;
+    return atomic_load_explicit(&self->busy, memory_order_acquire);
+}
+
+static void *run_calls(void *argument)
+{
+    executor *self = argument;
+    ob_call call = {0};
+    for (;;) {
+        ob_bell_wait(&self->bell, is_busy, self);
+        ob_selection selection = self->selection;
+        ob_command_head head;
+        memcpy(&head, self->command.bytes, sizeof head);
+
+        call.context = selection.context;
+        ob_executor_select_context(selection.context);
+        ob_driver_restore_mode(selection.capture_mode);
+        CUresult result = ob_call_run(&call, head.op, self->command.bytes + sizeof head, head.size);
+        ob_buffer_reset(&self->command);
+        atomic_store_explicit(&self->busy, false, memory_order_release);
+
+        if (ob_result_is_sticky(result))
+            ob_fault_report(call.context, head.op, result);
+        if (ob_ops[head.op].syncs)
+            ob_progress_collect(true);
+        ob_notice reply = {.type = OB_NOTICE_REPLY, .code = result, .subject = selection.thread};
+        reply.size = call.reply.size;
+        ob_outbox_send(reply, call.reply.bytes);
+    }
+    return NULL;
+}
+
+static executor *executor_for(uint32_t thread)
+{
+    if (executors[thread] == NULL) {
+        executors[thread] = calloc(1, sizeof(executor));
+        if (executors[thread] == NULL || !ob_thread_start("ob-executor", run_calls, executors[thread]))
+            ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
+    }
+    return executors[thread];
+}
+
+void ob_executor_run(ob_selection selection, ob_buffer *command)
+{
+    executor *chosen = executor_for(selection.thread);
+    if (is_busy(chosen))
+        ob_outbox_give_up("the client sent a call for a thread that is still waiting");
+    ob_buffer spare = chosen->command;
+    chosen->command = *command;
+    *command = spare;
+    chosen->selection = selection;
+    atomic_store_explicit(&chosen->busy, true, memory_order_release);
+    ob_bell_ring(&chosen->bell);
+}

@@ -1,0 +1,12 @@
+/* Waited calls may block in the driver, so each client thread has a thread here that runs its own. That also gives the
+ * driver the per-thread state that it expects, such as who began a capture. */
+#pragma once
+
+#include "base/buffer.h"
+#include "protocol/messages.h"
+
+/* Hands over a whole command, head first, and leaves `command` empty. Only the dispatcher calls this. */
+void ob_executor_run(ob_selection selection, ob_buffer *command);
+
+/* Makes a client's context current on this thread; none, if the handle names none. */
+void ob_executor_select_context(uint64_t context);

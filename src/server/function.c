@@ -1,0 +1,128 @@
+#include "server/function.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "server/call.h"
+#include "server/driver.h"
+#include "server/handles.h"
+
+/* The notes of a function's handle. */
+typedef struct layout {
+    size_t count, size;
+    ob_parameter parameters[];
+} layout;
+
+static CUresult keep_layout(ob_handle handle, const ob_parameter *parameters, size_t count)
+{
+    layout *kept = malloc(sizeof *kept + count * sizeof *parameters);
+    if (kept == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *kept = (layout){count, ob_parameters_size(parameters, count)};
+    memcpy(kept->parameters, parameters, count * sizeof *parameters);
+    ob_handles_set_notes(handle, kept);
+    return CUDA_SUCCESS;
+}
+
+/* The driver has no call for the count: the first index past it is an invalid value. */
+static CUresult list_parameters(CUfunction function, unsigned *count, ob_parameter *parameters)
+{
+    for (*count = 0; *count < OB_MAX_PARAMETER_BYTES; ++*count) {
+        size_t offset, size;
+        CUresult result = ob_driver.cuFuncGetParamInfo(function, *count, &offset, &size);
+        if (result != CUDA_SUCCESS)
+            return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result;
+        if (offset + size > OB_MAX_PARAMETER_BYTES)
+            return CUDA_ERROR_NOT_SUPPORTED;
+        parameters[*count] = (ob_parameter){(uint16_t)offset, (uint16_t)size};
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Fails only if even the first attribute does: an older driver lacks the later ones. */
+static CUresult list_attributes(CUfunction function, CUkernel kernel, CUdevice device, ob_attributes *attributes)
+{
+    for (int i = 0; i < CU_FUNC_ATTRIBUTE_MAX; i++) {
+        CUresult result = function != NULL ? ob_driver.cuFuncGetAttribute(&attributes->values[i], i, function)
+                                           : ob_driver.cuKernelGetAttribute(&attributes->values[i], i, kernel, device);
+        if (result == CUDA_SUCCESS)
+            attributes->known |= 1U << i;
+        else if (i == 0)
+            return result;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_serve_obDescribeFunction(ob_handle handle, ob_handle *function, ob_attributes *attributes, unsigned *count,
+                                     ob_parameter *parameters)
+{
+    if (handle == 0 || function == NULL || attributes == NULL || count == NULL || parameters == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    void *kernel;
+    CUfunction real;
+    CUresult result = CUDA_SUCCESS;
+    if (ob_handles_import(OB_HANDLE_CUkernel, handle, &kernel)) {
+        result = ob_driver.cuKernelGetFunction(&real, kernel);
+        *function = result == CUDA_SUCCESS ? ob_handles_export(OB_HANDLE_CUfunction, real, handle, false) : 0;
+    } else {
+        real = ob_call_import(ob_call_current(), OB_HANDLE_CUfunction, handle);
+        result = ob_call_current()->refusal;
+        *function = handle;
+    }
+    if (result == CUDA_SUCCESS)
+        result = list_attributes(real, NULL, 0, attributes);
+    if (result == CUDA_SUCCESS)
+        result = list_parameters(real, count, parameters);
+    if (result == CUDA_SUCCESS)
+        result = keep_layout(*function, parameters, *count);
+    return result == CUDA_SUCCESS && kernel != NULL ? keep_layout(handle, parameters, *count) : result;
+}
+
+CUresult ob_serve_obDescribeKernel(CUkernel kernel, CUdevice device, ob_attributes *attributes)
+{
+    return attributes != NULL ? list_attributes(NULL, kernel, device, attributes) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_serve_obFunctionName(CUfunction function, int is_kernel, char *name)
+{
+    const char *found;
+    CUresult result =
+        is_kernel ? ob_driver.cuKernelGetName(&found, (CUkernel)function) : ob_driver.cuFuncGetName(&found, function);
+    if (result == CUDA_SUCCESS && (name == NULL || snprintf(name, OB_MAX_NAME, "%s", found) >= OB_MAX_NAME))
+        return CUDA_ERROR_INVALID_VALUE;
+    return result;
+}
+
+typedef struct unpacking {
+    const uint8_t *parameters;
+    size_t size;
+    CUfunction function;
+    void **pointers;
+} unpacking;
+
+static CUresult point_at_parameters(void *real, const void *notes, void *argument)
+{
+    static _Thread_local ob_buffer pointers;
+    const layout *known = notes;
+    unpacking *job = argument;
+    if (known == NULL || known->size != job->size || (job->parameters == NULL && known->count > 0))
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_buffer_reset(&pointers);
+    job->function = real;
+    job->pointers = (void **)ob_buffer_extend(&pointers, known->count * sizeof(void *));
+    if (job->pointers == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < known->count; i++)
+        job->pointers[i] = (void *)(job->parameters + known->parameters[i].offset);
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_function_unpack(ob_handle handle, const void *parameters, size_t size, CUfunction *function,
+                            void ***pointers)
+{
+    unpacking job = {.parameters = parameters, .size = size};
+    CUresult result = ob_handles_read_notes(OB_HANDLE_CUfunction, handle, point_at_parameters, &job);
+    *function = job.function;
+    *pointers = job.pointers;
+    return result;
+}

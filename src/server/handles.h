@@ -1,0 +1,31 @@
+/* The driver's handles, under the names that the client knows them by. A name that a client sends reaches the driver
+ * only through this table, and is never given out twice. Every function here takes the table's lock itself. */
+#pragma once
+
+#include "generated/calls.h"
+
+void ob_handles_start(uint64_t window);
+
+/* False if `handle` is not a live handle of that kind. Null and the default streams stand for themselves, and a kernel
+ * passes for a function. */
+bool ob_handles_import(ob_handle_kind kind, ob_handle handle, void **real);
+
+/* The name of a handle that the driver returned, made if it has none or `is_new`; zero for null, or when out of memory.
+ * It dies with `owner`, unless that is zero. */
+ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bool is_new);
+
+/* Whether the client may give this name to something new. */
+bool ob_handles_is_free(ob_handle handle);
+
+/* Enters `real` under a name that the client picked (or under its own value, for one that device code will see). */
+CUresult ob_handles_adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_handle owner);
+
+void ob_handles_remove(ob_handle handle);
+void ob_handles_remove_owned(ob_handle handle);
+
+/* Hands over `notes`, from malloc, which replace any earlier ones and are freed with the handle. */
+void ob_handles_set_notes(ob_handle handle, void *notes);
+
+/* Imports `handle` and returns what `read` makes of it and its notes (null if none), with the table locked. */
+CUresult ob_handles_read_notes(ob_handle_kind kind, ob_handle handle,
+                               CUresult (*read)(void *real, const void *notes, void *argument), void *argument);

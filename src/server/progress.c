@@ -1,0 +1,198 @@
+#include "server/progress.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/bell.h"
+#include "base/clock.h"
+#include "base/thread.h"
+#include "server/call.h"
+#include "server/driver.h"
+#include "server/mirror.h"
+#include "server/outbox.h"
+
+enum { NAP_MICROSECONDS = 100 };
+
+typedef struct mark {
+    struct mark *older;
+    ob_lease lease;
+    ob_handle context;
+    ob_ticket ticket;
+    size_t delivered;
+} mark;
+
+/* Adding a mark takes no lock, so that the thread that launches never waits for a download to cross the link. */
+static _Atomic(mark *) fresh_marks;
+static _Atomic size_t mark_count;
+static ob_bell mark_added;
+
+/* Guards `marks`, and is held until what was taken from it is in the outbox, so that nothing can overtake that. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mark *marks; /* newest first */
+
+CUresult ob_progress_refuse(CUresult result, ob_ticket ticket)
+{
+    if (ticket != 0)
+        ob_outbox_send((ob_notice){.type = OB_NOTICE_DONE, .code = result, .subject = ticket}, NULL);
+    return result;
+}
+
+CUresult ob_progress_mark(CUresult result, CUstream stream, const ob_lease *lease, ob_ticket ticket, size_t delivered)
+{
+    mark *added = result == CUDA_SUCCESS ? malloc(sizeof *added) : NULL;
+    if (added == NULL) {
+        ob_staging_end_lease(lease);
+        return ob_progress_refuse(result != CUDA_SUCCESS ? result : CUDA_ERROR_OUT_OF_MEMORY, ticket);
+    }
+    result = ob_driver.cuStreamWriteValue32_v2(stream, (CUdeviceptr)lease->word, 1, CU_STREAM_WRITE_VALUE_DEFAULT);
+    if (result != CUDA_SUCCESS) {
+        free(added);
+        ob_staging_end_lease(lease);
+        return ob_progress_refuse(result, ticket);
+    }
+    *added = (mark){atomic_load(&fresh_marks), *lease, ob_call_current()->context, ticket, delivered};
+    mark_count++;
+    while (!atomic_compare_exchange_weak(&fresh_marks, &added->older, added)) {
+    }
+    ob_bell_ring(&mark_added);
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_progress_mark_bare(CUstream stream, ob_ticket ticket)
+{
+    ob_lease lease;
+    CUresult result = ob_staging_lease(0, &lease);
+    return result == CUDA_SUCCESS ? ob_progress_mark(result, stream, &lease, ticket, 0)
+                                  : ob_progress_refuse(result, ticket);
+}
+
+static void take_in_fresh_marks(void)
+{
+    if (atomic_load(&fresh_marks) == NULL)
+        return;
+    mark *newest = atomic_exchange(&fresh_marks, NULL), *oldest = newest;
+    while (oldest->older != NULL)
+        oldest = oldest->older;
+    oldest->older = marks;
+    marks = newest;
+}
+
+/* Removes the marks that were reached, and those of `abandoned`; returns them oldest first, chained through `older`.
+ * Looking from the newest back means that a mark is never taken without every mark that its stream waited for. */
+static mark *take_marks(ob_handle abandoned)
+{
+    take_in_fresh_marks();
+    mark *taken = NULL;
+    for (mark **at = &marks; *at != NULL;) {
+        mark *each = *at;
+        if (atomic_load_explicit(each->lease.word, memory_order_acquire) == 0 && each->context != abandoned) {
+            at = &each->older;
+            continue;
+        }
+        *at = each->older;
+        each->older = taken;
+        taken = each;
+    }
+    return taken;
+}
+
+static void report(mark *taken, CUresult if_unreached)
+{
+    for (mark *next; taken != NULL; taken = next) {
+        next = taken->older;
+        bool reached = atomic_load(taken->lease.word) != 0;
+        ob_notice done = {.type = OB_NOTICE_DONE,
+                          .code = reached ? CUDA_SUCCESS : if_unreached,
+                          .subject = taken->ticket,
+                          .size = reached ? taken->delivered : 0};
+        if (taken->ticket != 0)
+            ob_outbox_add(done, taken->lease.bytes);
+        ob_staging_end_lease(&taken->lease);
+        free(taken);
+        mark_count--;
+    }
+}
+
+static bool has_ticket(const mark *taken)
+{
+    while (taken != NULL && taken->ticket == 0)
+        taken = taken->older;
+    return taken != NULL;
+}
+
+static bool collect(bool after_wait, ob_handle abandoned, CUresult why)
+{
+    pthread_mutex_lock(&lock);
+    mark *taken = take_marks(abandoned);
+    bool any = taken != NULL;
+    if (after_wait || has_ticket(taken))
+        ob_mirror_collect();
+    report(taken, why);
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
+void ob_progress_collect(bool after_wait)
+{
+    collect(after_wait, 0, CUDA_SUCCESS);
+}
+
+void ob_progress_abandon(ob_handle context, CUresult why)
+{
+    collect(true, context, why);
+    ob_outbox_flush();
+}
+
+static bool has_marks(void *unused)
+{
+    (void)unused;
+    return mark_count > 0;
+}
+
+static bool push_progress(void *unused)
+{
+    bool any = has_marks(unused) && collect(false, 0, CUDA_SUCCESS);
+    if (any)
+        ob_outbox_flush();
+    return any;
+}
+
+static void *watch_marks(void *unused)
+{
+    prctl(PR_SET_TIMERSLACK, (unsigned long)OB_MICROSECOND);
+    for (;;) {
+        if (ob_spin_until(push_progress, unused))
+            continue;
+        do {
+            if (has_marks(unused))
+                usleep(NAP_MICROSECONDS);
+            else
+                ob_bell_sleep(&mark_added, has_marks, unused, -1);
+        } while (!push_progress(unused));
+    }
+    return NULL;
+}
+
+bool ob_progress_start(void)
+{
+    return ob_thread_start("ob-progress", watch_marks, NULL);
+}
+
+size_t ob_progress_wait_for_marks(ob_handle *contexts, size_t capacity)
+{
+    ob_bell_sleep(&mark_added, has_marks, NULL, -1);
+    size_t count = 0;
+    pthread_mutex_lock(&lock);
+    take_in_fresh_marks();
+    for (const mark *each = marks; each != NULL && count < capacity; each = each->older) {
+        size_t i = 0;
+        while (i < count && contexts[i] != each->context)
+            i++;
+        if (i == count)
+            contexts[count++] = each->context;
+    }
+    pthread_mutex_unlock(&lock);
+    return count;
+}

@@ -1,0 +1,81 @@
+/* Starting the driver for a client, and describing its devices. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "protocol/wire.h"
+#include "server/driver.h"
+
+CUresult ob_serve_obHello(int *driver_version, char *texts)
+{
+    if (driver_version == NULL || texts == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    size_t used = 0;
+    for (int code = 0; code <= CUDA_ERROR_UNKNOWN && used < OB_MAX_ERROR_TEXTS; code++) {
+        const char *text;
+        if (ob_driver.cuGetErrorString(code, &text) == CUDA_SUCCESS)
+            used += (size_t)snprintf(texts + used, OB_MAX_ERROR_TEXTS - used, "%d %s\n", code, text);
+    }
+    return ob_driver.cuDriverGetVersion(driver_version);
+}
+
+/* Only these: others name files or libraries, which would be the server's. */
+static bool is_clients_to_set(const char *name)
+{
+    static const char *const allowed[] = {
+        "CUDA_AUTO_BOOST",
+        "CUDA_CACHE_DISABLE",
+        "CUDA_DEVICE_MAX_CONNECTIONS",
+        "CUDA_DEVICE_MAX_COPY_CONNECTIONS",
+        "CUDA_DEVICE_ORDER",
+        "CUDA_DISABLE_JIT",
+        "CUDA_DISABLE_PTX_JIT",
+        "CUDA_FORCE_JIT",
+        "CUDA_FORCE_PTX_JIT",
+        "CUDA_LAUNCH_BLOCKING",
+        "CUDA_MANAGED_FORCE_DEVICE_ALLOC",
+        "CUDA_MODULE_DATA_LOADING",
+        "CUDA_MODULE_LOADING",
+        "CUDA_SCALE_LAUNCH_QUEUES",
+    };
+    for (size_t i = 0; i < OB_COUNT(allowed); i++)
+        if (strcmp(name, allowed[i]) == 0)
+            return true;
+    return strcmp(name, "CUDA_VISIBLE_DEVICES") == 0 && getenv(name) == NULL;
+}
+
+static void take_environment(const char *environment, size_t size)
+{
+    for (size_t at = 0; at < size; at += strlen(environment + at) + 1) {
+        char name[64];
+        size_t length = strcspn(environment + at, "=");
+        if (environment[at + length] != '=' || length >= sizeof name)
+            continue;
+        snprintf(name, sizeof name, "%.*s", (int)length, environment + at);
+        if (is_clients_to_set(name))
+            setenv(name, environment + at + length + 1, 1);
+    }
+}
+
+static CUresult describe_device(CUdevice device, ob_device_facts *facts)
+{
+    for (int i = 0; i < OB_DEVICE_ATTRIBUTES; i++)
+        facts->has_attribute[i] = ob_driver.cuDeviceGetAttribute(&facts->attributes[i], i, device) == CUDA_SUCCESS;
+    CUresult result = ob_driver.cuDeviceGetName(facts->name, sizeof facts->name, device);
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuDeviceGetUuid_v2(&facts->uuid, device);
+    return result == CUDA_SUCCESS ? ob_driver.cuDeviceTotalMem_v2(&facts->total_memory, device) : result;
+}
+
+CUresult ob_serve_obInit(unsigned flags, const char *environment, size_t size, int *count, ob_device_facts *devices)
+{
+    if (count == NULL || devices == NULL || (size > 0 && (environment == NULL || environment[size - 1] != '\0')))
+        return CUDA_ERROR_INVALID_VALUE;
+    take_environment(environment, size);
+    CUresult result = ob_driver.cuInit(flags);
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuDeviceGetCount(count);
+    *count = (int)ob_min((size_t)*count, OB_MAX_DEVICES);
+    for (int i = 0; result == CUDA_SUCCESS && i < *count; i++)
+        result = describe_device(i, &devices[i]);
+    return result;
+}

@@ -1,0 +1,21 @@
+/* Pinned memory for copies in flight, and for the words that streams write to show their progress. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "generated/calls.h"
+
+typedef struct ob_lease {
+    struct ob_slab *slab;
+    _Atomic uint32_t *word; /* zero until the stream says that it is done with the bytes */
+    uint8_t *bytes;
+} ob_lease;
+
+/* From memory of the running call's context. May wait for earlier leases to end. */
+CUresult ob_staging_lease(size_t size, ob_lease *lease);
+
+/* Never calls the driver. */
+void ob_staging_end_lease(const ob_lease *lease);
+
+/* Forgets the memory of a context, which the driver frees with it. Its leases have ended. */
+void ob_staging_forget(ob_handle context);
