@@ -1,6 +1,7 @@
 /* The undocumented tables of functions that NVIDIA's libraries fetch with cuGetExportTable. Their functions take
  * pointers into the calling process, so the client answers them. docs/architecture.md lists the tested versions. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/log.h"
 #include "client/context_storage.h"
@@ -18,6 +19,7 @@ typedef enum table_name {
     CONTEXT_CHECKS,
     HANDSHAKE,
     CONTEXT_IDS,
+    TOPOLOGY,
     TABLE_COUNT
 } table_name;
 
@@ -32,6 +34,7 @@ static const struct table {
     [CONTEXT_CHECKS] = {"263e88607cd2614392f6bbd5006dfa7e", 15},
     [HANDSHAKE] = {"d4082055bde6704b8d34ba123c66e1f2", 3},
     [CONTEXT_IDS] = {"21318c60971432488ca641ff7324c8f2", 93},
+    [TOPOLOGY] = {"1734dc26800d47458726c0f1e7dd8bca", 17},
 };
 
 static void *slots[TABLE_COUNT][MAX_SLOTS];
@@ -46,16 +49,19 @@ static CUresult refuse_slot(table_name table, int slot)
 /* A function for every slot of every table, which knows which one it is. */
 #define TEN(X, table, tens)                                                                                            \
     X(table, tens, 0)                                                                                                  \
-    X(table, tens, 1) X(table, tens, 2) X(table, tens, 3) X(table, tens, 4) X(table, tens, 5) X(table, tens, 6)        \
-        X(table, tens, 7) X(table, tens, 8) X(table, tens, 9)
+    X(table, tens, 1)                                                                                                  \
+    X(table, tens, 2) X(table, tens, 3) X(table, tens, 4) X(table, tens, 5) X(table, tens, 6) X(table, tens, 7)        \
+        X(table, tens, 8) X(table, tens, 9)
 #define HUNDRED(X, table)                                                                                              \
     TEN(X, table, 0)                                                                                                   \
-    TEN(X, table, 1) TEN(X, table, 2) TEN(X, table, 3) TEN(X, table, 4) TEN(X, table, 5) TEN(X, table, 6)              \
-        TEN(X, table, 7) TEN(X, table, 8) TEN(X, table, 9)
+    TEN(X, table, 1)                                                                                                   \
+    TEN(X, table, 2) TEN(X, table, 3) TEN(X, table, 4) TEN(X, table, 5) TEN(X, table, 6) TEN(X, table, 7)              \
+        TEN(X, table, 8) TEN(X, table, 9)
 #define ALL_SLOTS(X)                                                                                                   \
     HUNDRED(X, RUNTIME)                                                                                                \
-    HUNDRED(X, TOOL_HOOKS) HUNDRED(X, TOOL_THREAD_STATE) HUNDRED(X, CONTEXT_STORAGE) HUNDRED(X, CONTEXT_CHECKS)        \
-        HUNDRED(X, HANDSHAKE) HUNDRED(X, CONTEXT_IDS)
+    HUNDRED(X, TOOL_HOOKS)                                                                                             \
+    HUNDRED(X, TOOL_THREAD_STATE) HUNDRED(X, CONTEXT_STORAGE) HUNDRED(X, CONTEXT_CHECKS) HUNDRED(X, HANDSHAKE)         \
+        HUNDRED(X, CONTEXT_IDS) HUNDRED(X, TOPOLOGY)
 #define DEFINE_REFUSAL(table, tens, ones)                                                                              \
     static CUresult refuse_##table##tens##ones(void)                                                                   \
     {                                                                                                                  \
@@ -143,6 +149,30 @@ static CUresult get_context_id(CUcontext context, unsigned long long *id)
     return cuCtxGetId(context, id);
 }
 
+/* Which cluster of the chip each pair of multiprocessors is in. cuBLAS plans its kernels by it, so it is the real one.
+ */
+static CUresult get_topology(uint8_t **bytes, size_t *size)
+{
+    ob_thread *thread = ob_enter(OB_OP_cuGetExportTable);
+    if (thread == NULL)
+        return ob_entry_refusal();
+    uint8_t *found = calloc(OB_MAX_TOPOLOGY, 1);
+    ob_lock();
+    CUresult result = found != NULL ? ob_recall_obTopology(thread, 0, found, size) : CUDA_ERROR_OUT_OF_MEMORY;
+    ob_unlock();
+    if (result == CUDA_SUCCESS)
+        *bytes = found;
+    else
+        free(found);
+    return ob_leave(thread, result);
+}
+
+static CUresult free_topology(uint8_t *bytes)
+{
+    free(bytes);
+    return CUDA_SUCCESS;
+}
+
 static void fill_tables(void)
 {
     for (table_name table = 0; table < TABLE_COUNT; table++) {
@@ -158,12 +188,15 @@ static void fill_tables(void)
     slots[RUNTIME][12] = (void *)nothing_to_prepare;
     slots[TOOL_HOOKS][2] = (void *)get_runtime_hook_flags;
     slots[TOOL_HOOKS][6] = (void *)get_other_hook_flags;
+    slots[TOOL_THREAD_STATE][2] = (void *)cuCtxGetCurrent;
     slots[CONTEXT_STORAGE][0] = (void *)ob_context_storage_put; /* this table does not start with its size */
     slots[CONTEXT_STORAGE][1] = (void *)ob_context_storage_delete;
     slots[CONTEXT_STORAGE][2] = (void *)ob_context_storage_get;
     slots[CONTEXT_CHECKS][2] = (void *)check_context;
     slots[CONTEXT_CHECKS][3] = (void *)check_process;
     slots[HANDSHAKE][1] = (void *)handshake;
+    slots[TOPOLOGY][4] = (void *)get_topology;
+    slots[TOPOLOGY][13] = (void *)free_topology;
     slots[CONTEXT_IDS][4] = (void *)get_context_id;
 }
 

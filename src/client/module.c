@@ -108,8 +108,9 @@ CUresult ob_cuModuleLoad(ob_thread *thread, CUmodule *module, const char *fname)
 /* Library options are left behind: each speaks of this process's memory. */
 static bool are_library_options(const CUlibraryOption *options, void *const *values, unsigned count)
 {
+    (void)values; /* may be null: cuBLAS gives none */
     for (unsigned i = 0; i < count; i++)
-        if (options == NULL || values == NULL || (unsigned)options[i] >= CU_LIBRARY_NUM_OPTIONS)
+        if (options == NULL || (unsigned)options[i] >= CU_LIBRARY_NUM_OPTIONS)
             return false;
     return true;
 }

@@ -54,8 +54,6 @@ CUresult ob_cuGetProcAddress_v2(ob_thread *thread, const char *symbol, void **pf
     }
     if (symbolStatus != NULL)
         *symbolStatus = status;
-    if (*pfn == NULL && ob_the_session.debug > 0)
-        ob_log("no function %s for version %d", symbol, cudaVersion);
     return CUDA_SUCCESS;
 }
 

@@ -160,7 +160,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values)
 {
-    TD_VALID(count == 0 || (options != NULL && values != NULL));
+    TD_VALID(count == 0 || options != NULL);
+    (void)values;
     for (unsigned i = 0; i < count; i++) /* nothing is compiled, so the logs are empty */
         if (options[i] == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES || options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
             values[i] = NULL;

@@ -38,3 +38,7 @@ CUresult obPrimaryRelease(CUdevice device, ob_handle handle, int reset, int *act
 CUresult obContextCreate(ob_handle handle, const CUexecAffinityParam *affinities, int count, unsigned flags,
                          CUdevice device, ob_context_facts *facts);
 CUresult obContextDestroy(ob_handle handle);
+
+/* From one of the driver's undocumented tables, for the current context. */
+enum { OB_MAX_TOPOLOGY = 4096 };
+CUresult obTopology(uint8_t *bytes, size_t *size);
