@@ -20,6 +20,7 @@ typedef enum table_name {
     HANDSHAKE,
     CONTEXT_IDS,
     TOPOLOGY,
+    MODULES,
     TABLE_COUNT
 } table_name;
 
@@ -35,6 +36,7 @@ static const struct table {
     [HANDSHAKE] = {"d4082055bde6704b8d34ba123c66e1f2", 3},
     [CONTEXT_IDS] = {"21318c60971432488ca641ff7324c8f2", 93},
     [TOPOLOGY] = {"1734dc26800d47458726c0f1e7dd8bca", 17},
+    [MODULES] = {"6e163fbeb958444d835ce182aff1991e", 8},
 };
 
 static void *slots[TABLE_COUNT][MAX_SLOTS];
@@ -50,18 +52,21 @@ static CUresult refuse_slot(table_name table, int slot)
 #define TEN(X, table, tens)                                                                                            \
     X(table, tens, 0)                                                                                                  \
     X(table, tens, 1)                                                                                                  \
-    X(table, tens, 2) X(table, tens, 3) X(table, tens, 4) X(table, tens, 5) X(table, tens, 6) X(table, tens, 7)        \
-        X(table, tens, 8) X(table, tens, 9)
+    X(table, tens, 2)                                                                                                  \
+    X(table, tens, 3) X(table, tens, 4) X(table, tens, 5) X(table, tens, 6) X(table, tens, 7) X(table, tens, 8)        \
+        X(table, tens, 9)
 #define HUNDRED(X, table)                                                                                              \
     TEN(X, table, 0)                                                                                                   \
     TEN(X, table, 1)                                                                                                   \
-    TEN(X, table, 2) TEN(X, table, 3) TEN(X, table, 4) TEN(X, table, 5) TEN(X, table, 6) TEN(X, table, 7)              \
-        TEN(X, table, 8) TEN(X, table, 9)
+    TEN(X, table, 2)                                                                                                   \
+    TEN(X, table, 3) TEN(X, table, 4) TEN(X, table, 5) TEN(X, table, 6) TEN(X, table, 7) TEN(X, table, 8)              \
+        TEN(X, table, 9)
 #define ALL_SLOTS(X)                                                                                                   \
     HUNDRED(X, RUNTIME)                                                                                                \
     HUNDRED(X, TOOL_HOOKS)                                                                                             \
-    HUNDRED(X, TOOL_THREAD_STATE) HUNDRED(X, CONTEXT_STORAGE) HUNDRED(X, CONTEXT_CHECKS) HUNDRED(X, HANDSHAKE)         \
-        HUNDRED(X, CONTEXT_IDS) HUNDRED(X, TOPOLOGY)
+    HUNDRED(X, TOOL_THREAD_STATE)                                                                                      \
+    HUNDRED(X, CONTEXT_STORAGE) HUNDRED(X, CONTEXT_CHECKS) HUNDRED(X, HANDSHAKE) HUNDRED(X, CONTEXT_IDS)               \
+        HUNDRED(X, TOPOLOGY) HUNDRED(X, MODULES)
 #define DEFINE_REFUSAL(table, tens, ones)                                                                              \
     static CUresult refuse_##table##tens##ones(void)                                                                   \
     {                                                                                                                  \
@@ -173,6 +178,23 @@ static CUresult free_topology(uint8_t *bytes)
     return CUDA_SUCCESS;
 }
 
+/* cuFFT finds the kernel in a module that it has just compiled this way. Returns how many were visited. */
+static unsigned visit_functions(CUcontext context, CUmodule module, void (*visit)(void *, CUfunction, CUmodule),
+                                void *data)
+{
+    (void)context;
+    unsigned count;
+    if (cuModuleGetFunctionCount(&count, module) != CUDA_SUCCESS || count == 0)
+        return 0;
+    CUfunction *functions = calloc(count, sizeof(CUfunction));
+    if (functions == NULL || cuModuleEnumerateFunctions(functions, count, module) != CUDA_SUCCESS)
+        count = 0;
+    for (unsigned i = 0; i < count; i++)
+        visit(data, functions[i], module);
+    free(functions);
+    return count;
+}
+
 static void fill_tables(void)
 {
     for (table_name table = 0; table < TABLE_COUNT; table++) {
@@ -195,6 +217,7 @@ static void fill_tables(void)
     slots[CONTEXT_CHECKS][2] = (void *)check_context;
     slots[CONTEXT_CHECKS][3] = (void *)check_process;
     slots[HANDSHAKE][1] = (void *)handshake;
+    slots[MODULES][7] = (void *)visit_functions;
     slots[TOPOLOGY][4] = (void *)get_topology;
     slots[TOPOLOGY][13] = (void *)free_topology;
     slots[CONTEXT_IDS][4] = (void *)get_context_id;
