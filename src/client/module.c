@@ -61,15 +61,16 @@ static CUresult load(ob_thread *thread, const load_request *request, const void 
     ob_buffer images = {0};
     unsigned count = 0;
     ob_handle handle = 0;
-    CUresult result = ob_jit_pack(request->option_count, request->keys, request->values, &jit);
+    CUresult result = ob_jit_pack(thread, request->option_count, request->keys, request->values, &jit);
     if (result == CUDA_SUCCESS)
         result = gather_images(image, limit, &images, &count);
     if (result == CUDA_SUCCESS) {
-        result = ob_call_obLoad(thread, images.bytes, images.size, count, &jit.options, jit.info_log, jit.error_log,
-                                request->module != NULL ? &handle : NULL, request->module != NULL ? NULL : &handle);
-        jit.options.count = request->option_count;
-        ob_jit_report(&jit, request->values);
+        result = ob_call_obLoad(thread, images.bytes, images.size, count, &jit.options, jit.symbols.bytes, jit.info_log,
+                                jit.error_log, request->module != NULL ? &handle : NULL,
+                                request->module != NULL ? NULL : &handle);
+        ob_jit_report(&jit);
     }
+    ob_buffer_free(&jit.symbols);
     ob_buffer_free(&images);
     return result == CUDA_SUCCESS ? note_loaded(thread, request, handle) : result;
 }

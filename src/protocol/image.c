@@ -72,6 +72,9 @@ size_t ob_image_size(const void *image, size_t limit)
         return fat_binary_size(image, limit);
     if (limit >= SELFMAG && strncmp(image, ELFMAG, SELFMAG) == 0)
         return cubin_size(image, limit);
+    const int32_t wrapper = OB_WRAPPER_MAGIC; /* it holds pointers, which the driver would follow */
+    if (limit >= sizeof wrapper && strncmp(image, (const char *)&wrapper, sizeof wrapper) == 0)
+        return 0;
     size_t length = strnlen(image, limit);
     return length < limit ? length + 1 : 0;
 }

@@ -20,11 +20,11 @@ static const void **list_images(const void *images, size_t size, unsigned count)
     return count > 0 ? list : NULL;
 }
 
-CUresult ob_serve_obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, char *info_log,
-                         char *error_log, ob_handle *module, ob_handle *library)
+CUresult ob_serve_obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, const void *symbols,
+                         char *info_log, char *error_log, ob_handle *module, ob_handle *library)
 {
     void *values[OB_MAX_JIT_OPTIONS];
-    CUresult result = ob_jit_unpack(options, info_log, error_log, values);
+    CUresult result = ob_jit_unpack(options, symbols, info_log, error_log, values);
     if (result != CUDA_SUCCESS || (module == NULL) == (library == NULL))
         return CUDA_ERROR_INVALID_VALUE;
     const void **list = list_images(images, size, count);

@@ -23,33 +23,57 @@ static inline size_t ob_parameters_size(const ob_parameter *parameters, size_t c
     return size;
 }
 
-static inline bool ob_jit_option_is_number(CUjit_option option)
+/* For an option that points at a list, the option that gives its length; else CU_JIT_NUM_OPTIONS. */
+static inline CUjit_option ob_jit_list_counter(CUjit_option option)
 {
     switch (option) {
-    case CU_JIT_INFO_LOG_BUFFER:
-    case CU_JIT_ERROR_LOG_BUFFER:
     case CU_JIT_GLOBAL_SYMBOL_NAMES:
     case CU_JIT_GLOBAL_SYMBOL_ADDRESSES:
+        return CU_JIT_GLOBAL_SYMBOL_COUNT;
     case CU_JIT_REFERENCED_KERNEL_NAMES:
+        return CU_JIT_REFERENCED_KERNEL_COUNT;
     case CU_JIT_REFERENCED_VARIABLE_NAMES:
-        return false;
+        return CU_JIT_REFERENCED_VARIABLE_COUNT;
     default:
-        return (unsigned)option < CU_JIT_NUM_OPTIONS;
+        return CU_JIT_NUM_OPTIONS;
     }
 }
 
-/* JIT options without their pointers: each log travels beside them. */
+static inline bool ob_jit_option_is_list(CUjit_option option)
+{
+    return ob_jit_list_counter(option) != CU_JIT_NUM_OPTIONS;
+}
+
+static inline bool ob_jit_option_is_number(CUjit_option option)
+{
+    return (unsigned)option < CU_JIT_NUM_OPTIONS && option != CU_JIT_INFO_LOG_BUFFER &&
+           option != CU_JIT_ERROR_LOG_BUFFER && !ob_jit_option_is_list(option);
+}
+
+/* JIT options without their pointers. Each log travels beside them, and so do the `symbols`: the entries of each list
+ * that is not null, in order, a wire string for a name and a word for an address. A list's value says if it is there.
+ */
 typedef struct ob_jit_options {
     uint32_t count;
-    uint32_t info_log_size, error_log_size;
+    uint32_t info_log_size, error_log_size, symbols_size;
     CUjit_option keys[OB_MAX_JIT_OPTIONS];
     uint64_t values[OB_MAX_JIT_OPTIONS];
 } ob_jit_options;
 
+/* The greatest length that any option states for `list`. */
+static inline uint32_t ob_jit_list_length(const ob_jit_options *options, CUjit_option list)
+{
+    size_t length = 0;
+    for (uint32_t i = 0; i < options->count; i++)
+        if (options->keys[i] == ob_jit_list_counter(list))
+            length = ob_max(length, (uint32_t)options->values[i]);
+    return (uint32_t)length;
+}
+
 /* `images` holds `count` images as wire blocks: the one to load, then any that were linked into it. Exactly one of
  * `module` and `library` is wanted. */
-CUresult obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, char *info_log,
-                char *error_log, ob_handle *module, ob_handle *library);
+CUresult obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, const void *symbols,
+                char *info_log, char *error_log, ob_handle *module, ob_handle *library);
 
 /* `handle` is a function, or a kernel, which stands for its function in the current context. */
 CUresult obDescribeFunction(ob_handle handle, ob_handle *function, ob_attributes *attributes, unsigned *count,

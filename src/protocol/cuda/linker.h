@@ -1,0 +1,16 @@
+/* Commands of the JIT linker. The driver goes on writing to the options and logs that a link was created with, so each
+ * step returns them as they then stand: `report`, and the two logs. */
+#pragma once
+
+#include "protocol/cuda/module.h"
+
+CUresult obLinkCreate(ob_handle handle, ob_jit_options *options, const void *symbols, char *info_log, char *error_log);
+CUresult obLinkAdd(ob_handle handle, CUjitInputType type, const void *data, size_t size, const char *name,
+                   ob_jit_options *options, const void *symbols, ob_jit_options *report, char *info_log,
+                   uint32_t info_size, char *error_log, uint32_t error_size);
+CUresult obLinkComplete(ob_handle handle, size_t *image_size, ob_jit_options *report, char *info_log,
+                        uint32_t info_size, char *error_log, uint32_t error_size);
+
+/* A piece of the completed image, which may be larger than one reply. */
+CUresult obLinkRead(ob_handle handle, size_t offset, void *bytes, size_t size);
+CUresult obLinkDestroy(ob_handle handle);
