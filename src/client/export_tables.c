@@ -53,20 +53,20 @@ static CUresult refuse_slot(table_name table, int slot)
     X(table, tens, 0)                                                                                                  \
     X(table, tens, 1)                                                                                                  \
     X(table, tens, 2)                                                                                                  \
-    X(table, tens, 3) X(table, tens, 4) X(table, tens, 5) X(table, tens, 6) X(table, tens, 7) X(table, tens, 8)        \
-        X(table, tens, 9)
+    X(table, tens, 3)                                                                                                  \
+    X(table, tens, 4) X(table, tens, 5) X(table, tens, 6) X(table, tens, 7) X(table, tens, 8) X(table, tens, 9)
 #define HUNDRED(X, table)                                                                                              \
     TEN(X, table, 0)                                                                                                   \
     TEN(X, table, 1)                                                                                                   \
     TEN(X, table, 2)                                                                                                   \
-    TEN(X, table, 3) TEN(X, table, 4) TEN(X, table, 5) TEN(X, table, 6) TEN(X, table, 7) TEN(X, table, 8)              \
-        TEN(X, table, 9)
+    TEN(X, table, 3)                                                                                                   \
+    TEN(X, table, 4) TEN(X, table, 5) TEN(X, table, 6) TEN(X, table, 7) TEN(X, table, 8) TEN(X, table, 9)
 #define ALL_SLOTS(X)                                                                                                   \
     HUNDRED(X, RUNTIME)                                                                                                \
     HUNDRED(X, TOOL_HOOKS)                                                                                             \
     HUNDRED(X, TOOL_THREAD_STATE)                                                                                      \
-    HUNDRED(X, CONTEXT_STORAGE) HUNDRED(X, CONTEXT_CHECKS) HUNDRED(X, HANDSHAKE) HUNDRED(X, CONTEXT_IDS)               \
-        HUNDRED(X, TOPOLOGY) HUNDRED(X, MODULES)
+    HUNDRED(X, CONTEXT_STORAGE)                                                                                        \
+    HUNDRED(X, CONTEXT_CHECKS) HUNDRED(X, HANDSHAKE) HUNDRED(X, CONTEXT_IDS) HUNDRED(X, TOPOLOGY) HUNDRED(X, MODULES)
 #define DEFINE_REFUSAL(table, tens, ones)                                                                              \
     static CUresult refuse_##table##tens##ones(void)                                                                   \
     {                                                                                                                  \
@@ -237,6 +237,8 @@ CUresult ob_cuGetExportTable(ob_thread *thread, const void **ppExportTable, cons
     for (table_name table = 0; table < TABLE_COUNT; table++)
         if (strcmp(id, tables[table].id) == 0)
             *ppExportTable = slots[table];
+    if (strcmp(id, "2c8e0ad80710ab4e90dd54719fe5f74b") == 0) /* CUPTI's first; without it, CUPTI declines to start */
+        ob_unsupported("CUPTI, which gives profilers their kernel times (time with CUDA events instead),");
     if (*ppExportTable == NULL && ob_the_session.debug > 0)
         ob_log("no export table %s", id);
     /* As a driver without that table would answer: libraries ask for several that they can do without. */

@@ -1,0 +1,49 @@
+"""Each script checks its own results, and must print the same natively and through Outboard."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import pytest
+from both_ways import BothWays
+
+pytestmark = pytest.mark.gpu
+SCRIPTS = Path(__file__).parent / "scripts"
+
+
+@pytest.fixture
+def run_script(direct, remote, tmp_path):
+    def caches(way):  # apart, so that neither run uses what the other compiled
+        return {"TRITON_CACHE_DIR": str(tmp_path / way), "CUPY_CACHE_DIR": str(tmp_path / way)}
+
+    def run(name, package):
+        if importlib.util.find_spec(package) is None:
+            pytest.skip(f"{package} is not installed")
+        runs = BothWays(direct, remote, *remote.foreign(sys.executable, SCRIPTS / f"{name}.py"), env=caches)
+        runs.expect_status(0)
+        runs.expect(remote.report["calls"] > 0, "calls to go through Outboard")
+        return runs
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [
+        ("triton_kernel", "triton"),
+        ("numba_kernel", "numba"),
+        ("cupy_libraries", "cupy"),
+        ("nccl_one_rank", "torch"),
+        ("data_loader", "torch"),
+    ],
+)
+def test_a_script_prints_the_same(run_script, name, package):
+    run_script(name, package).expect_same_output()
+
+
+def test_the_profiler_times_kernels_or_says_that_it_cannot(run_script):
+    runs = run_script("torch_profiler", "torch")
+    *results, verdict = runs.remote.stdout.splitlines()
+    runs.expect(results == runs.native.stdout.splitlines()[:-1], "the same results both ways")
+    explained = runs.remote.stderr.count("outboard: CUPTI") == 1
+    runs.expect(explained != (verdict == "kernels timed: True"), "kernel times, or else one line that says why not")
