@@ -21,6 +21,11 @@ def clean_environment():
     }
 
 
+def environment_for(program_name):
+    """A forked child loses its parent's threads, so what only they pointed to would count as leaked."""
+    return {"LSAN_OPTIONS": "detect_leaks=0"} if "fork" in program_name else {}
+
+
 def run_to_end(command, environment):
     """A hang becomes a failure that keeps the output so far."""
     with subprocess.Popen(

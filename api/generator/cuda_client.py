@@ -82,7 +82,9 @@ def entry_body(api: Api, call: Call, per_thread: bool) -> Iterator[str]:
         yield "ob_lock();"
     yield f"CUresult result_ = {callee}({', '.join(names)});"
     if call.has("work"):
-        stream = next(name for name, p in zip(names[1:], call.prototype.parameters) if p.type == "CUstream")
+        stream = next(
+            name for name, p in zip(names[1:], call.prototype.parameters, strict=False) if p.type == "CUstream"
+        )
         yield f"if (result_ == CUDA_SUCCESS) ob_stream_note_work_by_handle(thread, {stream});"
     if not call.has("unlocked"):
         yield "ob_unlock();"

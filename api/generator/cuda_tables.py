@@ -61,6 +61,6 @@ def procedures(api: Api) -> Iterator[str]:
         since = [PROFILER_VERSION] if name.startswith("cuProfiler") else sorted(versions[name])
         if len(since) != len(calls):
             raise calls[0].annotation.error(f"has {len(calls)} symbols but {len(since)} versions")
-        for version, call in zip(since, sorted(calls, key=lambda call: variant_number(call.name))):
+        for version, call in zip(since, sorted(calls, key=lambda call: variant_number(call.name)), strict=False):
             yield f'    {{"{name}", {version}, (void *){call.name}, (void *){call.per_thread_name or call.name}}},'
     yield from ("};", "const size_t ob_procedure_count = sizeof ob_procedures / sizeof *ob_procedures;")

@@ -196,5 +196,6 @@ void ob_ring_after_fork(void)
 {
     *ring = (ob_ring){.bytes = ring->bytes};
     pthread_mutex_init(&shipping, NULL);
-    sent_bytes = credited_bytes = 0;
+    sent_bytes = 0;
+    credited_bytes = 0;
 }

@@ -138,7 +138,7 @@ static void *dispatch(void *unused)
         free(batch->bytes);
         batch->bytes = NULL;
 
-        size_t consumed = consumed_bytes += batch->size;
+        size_t consumed = atomic_fetch_add(&consumed_bytes, batch->size) + batch->size;
         if (consumed - credited_bytes >= CREDIT_INTERVAL) {
             credited_bytes = consumed;
             ob_outbox_send((ob_notice){.type = OB_NOTICE_CREDIT, .detail = consumed}, NULL);

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from launchers import environment_for
 
 HERE = Path(__file__).parent
 MARKS = {
@@ -22,7 +23,7 @@ def test_natively(direct, build_dir, name):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_through_outboard(remote, build_dir, name):
-    assert remote.check(build_dir / "tests/cases" / name) == "ok\n"
+    assert remote.check(build_dir / "tests/cases" / name, env=environment_for(name)) == "ok\n"
 
 
 def test_cuda_visible_devices(each_way):

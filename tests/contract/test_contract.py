@@ -5,6 +5,7 @@ import resource
 from pathlib import Path
 
 import pytest
+from launchers import environment_for
 
 SOURCES = "".join(path.read_text() for path in sorted(Path(__file__).parent.glob("*.c")))
 UNLIMITED_STACK = ("sh", "-c", 'ulimit -s unlimited && exec "$@"', "sh")
@@ -21,7 +22,7 @@ def contract(build_dir):
 
 @pytest.mark.parametrize("name", re.findall(r"^CONTRACT(?:_BEFORE_INIT)?\((\w+)\)", SOURCES, re.M))
 def test_contract(each_way, contract, name):
-    assert each_way.check(contract, name) == "ok\n"
+    assert each_way.check(contract, name, env=environment_for(name)) == "ok\n"
 
 
 @pytest.mark.parametrize("name", re.findall(r"^CONTRACT_OF_OUTBOARD\((\w+)\)", SOURCES, re.M))
