@@ -156,17 +156,18 @@ static CUresult get_context_id(CUcontext context, unsigned long long *id)
 
 /* Which cluster of the chip each pair of multiprocessors is in. cuBLAS plans its kernels by it, so it is the real one.
  */
-static CUresult get_topology(uint8_t **bytes, size_t *size)
+static CUresult get_topology(uint8_t **bytes, void **token)
 {
     ob_thread *thread = ob_enter(OB_OP_cuGetExportTable);
     if (thread == NULL)
         return ob_entry_refusal();
+    size_t size;
     uint8_t *found = calloc(OB_MAX_TOPOLOGY, 1);
     ob_lock();
-    CUresult result = found != NULL ? ob_recall_obTopology(thread, 0, found, size) : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = found != NULL ? ob_recall_obTopology(thread, 0, found, &size) : CUDA_ERROR_OUT_OF_MEMORY;
     ob_unlock();
     if (result == CUDA_SUCCESS)
-        *bytes = found;
+        *token = *bytes = found;
     else
         free(found);
     return ob_leave(thread, result);

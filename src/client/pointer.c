@@ -61,7 +61,11 @@ static bool answer_locally(uint64_t pointer, CUpointer_attribute attribute, bool
 {
     const ob_range *range = ob_range_at(pointer);
     *answer = (ob_pointer_answer){.size = ob_pointer_attribute_size(attribute)};
+    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
+        return false;
     if (range == NULL) {
+        if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+            answer->value[0] = pointer;
         if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
             answer->value[0] = (uint64_t)CU_DEVICE_INVALID;
         if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR || attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)

@@ -15,15 +15,21 @@ CUresult ob_serve_obTopology(uint8_t *bytes, size_t *size)
     if (ob_driver.cuGetExportTable(&table, &id) != CUDA_SUCCESS ||
         *(const size_t *)table <= FREE_TOPOLOGY * sizeof table)
         return CUDA_ERROR_NOT_SUPPORTED;
-    CUresult (*get)(uint8_t **, size_t *) = ((void *const *)table)[GET_TOPOLOGY];
-    CUresult (*release)(uint8_t *, size_t) = ((void *const *)table)[FREE_TOPOLOGY];
+    CUresult (*get)(uint8_t **, void **) = ((void *const *)table)[GET_TOPOLOGY];
+    CUresult (*release)(uint8_t *, void *) = ((void *const *)table)[FREE_TOPOLOGY];
+
+    CUdevice device;
+    int multiprocessors = 0;
+    if (ob_driver.cuCtxGetDevice(&device) == CUDA_SUCCESS)
+        ob_driver.cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    *size = ob_min((size_t)multiprocessors / 2, OB_MAX_TOPOLOGY);
 
     uint8_t *found = NULL;
-    CUresult result = get(&found, size);
+    void *token = NULL;
+    CUresult result = get(&found, &token);
     if (result != CUDA_SUCCESS || found == NULL)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_NOT_SUPPORTED;
-    if (*size <= OB_MAX_TOPOLOGY)
-        memcpy(bytes, found, *size);
-    release(found, *size);
-    return *size <= OB_MAX_TOPOLOGY ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+    memcpy(bytes, found, *size);
+    release(found, token);
+    return CUDA_SUCCESS;
 }

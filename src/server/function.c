@@ -71,6 +71,8 @@ CUresult ob_serve_obDescribeFunction(ob_handle handle, ob_handle *function, ob_a
     }
     if (result == CUDA_SUCCESS)
         result = list_attributes(real, NULL, 0, attributes);
+    if (result == CUDA_ERROR_FUNCTION_NOT_LOADED && (result = ob_driver.cuFuncLoad(real)) == CUDA_SUCCESS)
+        result = list_attributes(real, NULL, 0, attributes); /* one that was enumerated, not looked up */
     if (result == CUDA_SUCCESS)
         result = list_parameters(real, count, parameters);
     if (result == CUDA_SUCCESS)
