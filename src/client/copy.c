@@ -169,6 +169,8 @@ static CUresult copy_between(ob_thread *thread, ob_stream *stream, ob_place *to,
     if (ob_capture_includes(stream))
         return copy_on_worker(thread, stream, to, from, size);
     bool waits = blocking && (ob_place_makes_calls_wait(to) || ob_place_makes_calls_wait(from));
+    if (blocking && !waits && ob_the_session.shares_memory)
+        to->sure = false; /* so it is not posted */
     ob_the_session.synchronizations += waits;
     if (is_host(to) && is_host(from))
         return ob_session_after_wait(copy_on_host(thread, stream, to, from, size));

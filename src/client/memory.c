@@ -1,6 +1,47 @@
-/* Allocating and freeing device memory. */
-#include "client/ranges.h"
+#include "client/memory.h"
+
+#include "client/entry.h"
+#include "client/shareable.h"
 #include "generated/client_calls.h"
+
+CUresult ob_memory_note(const ob_memory_facts *facts, ob_node *owner, ob_range **range)
+{
+    *range = NULL;
+    if (facts->type == CU_MEMORYTYPE_HOST || facts->type == CU_MEMORYTYPE_UNIFIED)
+        return ob_unsupported("a pool of host or managed memory");
+    if (facts->type != CU_MEMORYTYPE_DEVICE || facts->size == 0)
+        return CUDA_SUCCESS;
+    ob_context *context = ob_context_with_handle(facts->context);
+    CUresult result = ob_range_add_device(facts->address, facts->size, OB_RANGE_DEVICE, context, owner, range);
+    if (result == CUDA_SUCCESS)
+        (*range)->device = facts->device;
+    return result;
+}
+
+uint64_t ob_memory_serial(CUdeviceptr base)
+{
+    const ob_range *range = ob_range_at(base);
+    return range != NULL && range->base == base ? range->serial : 0;
+}
+
+ob_range *ob_memory_with_serial(CUdeviceptr base, uint64_t serial)
+{
+    ob_range *range = ob_range_at(base);
+    return range != NULL && range->serial == serial ? range : NULL;
+}
+
+void ob_memory_forget(CUdeviceptr base, uint64_t serial)
+{
+    ob_range *range = ob_memory_with_serial(base, serial);
+    if (range != NULL)
+        ob_range_remove(range);
+}
+
+CUresult ob_cuMemGetInfo_v2(ob_thread *thread, size_t *free, size_t *total)
+{
+    ob_shareable_sweep(thread);
+    return ob_call_cuMemGetInfo_v2(thread, free, total);
+}
 
 static CUresult note_allocation(ob_thread *thread, CUdeviceptr address, size_t size)
 {
@@ -15,6 +56,7 @@ static CUresult note_allocation(ob_thread *thread, CUdeviceptr address, size_t s
 
 CUresult ob_cuMemAlloc_v2(ob_thread *thread, CUdeviceptr *dptr, size_t bytesize)
 {
+    ob_shareable_sweep(thread);
     CUresult result = ob_call_cuMemAlloc_v2(thread, dptr, bytesize);
     return result == CUDA_SUCCESS ? note_allocation(thread, *dptr, bytesize) : result;
 }
@@ -29,12 +71,10 @@ CUresult ob_cuMemAllocPitch_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *pPi
 /* Waited, because programs rely on the wait for the device that comes with it. */
 CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
 {
-    const ob_range *before = ob_range_at(dptr);
-    uint64_t serial = before != NULL && before->base == dptr ? before->serial : 0;
+    uint64_t serial = ob_memory_serial(dptr);
     CUresult result = ob_call_cuMemFree_v2(thread, dptr);
-    ob_range *range = ob_range_at(dptr); /* another thread may have been given the address since */
-    if (result == CUDA_SUCCESS && range != NULL && range->serial == serial)
-        ob_range_remove(range);
+    if (result == CUDA_SUCCESS)
+        ob_memory_forget(dptr, serial);
     return result;
 }
 

@@ -41,7 +41,7 @@ static CUresult run(ob_thread *thread, const fill *f, CUstream handle, bool bloc
     if ((result = ob_place_share(thread, &place, span)) != CUDA_SUCCESS)
         return result;
 
-    bool sure = place.sure && (f->to | f->pitch) % f->element == 0 &&
+    bool sure = place.sure && !(blocking && ob_the_session.shares_memory) && (f->to | f->pitch) % f->element == 0 &&
                 (!f->pitched || (f->pitch >= row && f->pitch <= INT32_MAX));
     bool waits = blocking && ob_place_makes_calls_wait(&place) && !ob_capture_includes(stream);
     result = ob_stream_note_work(stream, 0, submit(thread, ob_stream_how(stream, sure), f, stream->handle));

@@ -56,8 +56,16 @@ static uint64_t answer_for_host(const ob_range *range, uint64_t pointer, CUpoint
     }
 }
 
+/* Whether the current context can reach another device's memory depends on what access it was given. */
+static bool is_on_another_device(const ob_thread *thread, const ob_range *range)
+{
+    bool on_device = range->kind == OB_RANGE_DEVICE || range->kind == OB_RANGE_PART;
+    return on_device && thread->context != NULL && thread->context->facts.device != range->device;
+}
+
 /* False if only the worker knows. */
-static bool answer_locally(uint64_t pointer, CUpointer_attribute attribute, bool lenient, ob_pointer_answer *answer)
+static bool answer_locally(const ob_thread *thread, uint64_t pointer, CUpointer_attribute attribute, bool lenient,
+                           ob_pointer_answer *answer)
 {
     const ob_range *range = ob_range_at(pointer);
     *answer = (ob_pointer_answer){.size = ob_pointer_attribute_size(attribute)};
@@ -72,6 +80,8 @@ static bool answer_locally(uint64_t pointer, CUpointer_attribute attribute, bool
             answer->size = 0; /* the driver leaves these alone */
         return lenient && !ob_window_is_servers(pointer);
     }
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && is_on_another_device(thread, range))
+        return false;
     if (answer_for_any_range(range, pointer, attribute, answer->value))
         return true;
     if (ob_range_is_host(range) || range->kind == OB_RANGE_MANAGED) {
@@ -92,7 +102,7 @@ static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointe
     for (unsigned i = 0; i < count; i++) {
         if (data[i] == NULL || ob_pointer_attribute_size(attributes[i]) == 0)
             return CUDA_ERROR_INVALID_VALUE;
-        all_local &= answer_locally(pointer, attributes[i], lenient, &answers[i]);
+        all_local &= answer_locally(thread, pointer, attributes[i], lenient, &answers[i]);
     }
     CUresult result =
         all_local ? CUDA_SUCCESS : ob_call_obPointerAttributes(thread, pointer, attributes, count, lenient, answers);

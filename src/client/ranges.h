@@ -21,6 +21,8 @@ typedef struct ob_range {
     unsigned flags;  /* of host memory, as it was allocated or registered */
     uint64_t serial; /* never used twice */
     bool sync_memops;
+    bool frees_surely;                  /* pool memory that cuMemFreeAsync is known to accept */
+    unsigned opens;                     /* of another process's memory */
     bool shared;                        /* host memory that the worker has a mirror of */
     _Atomic unsigned pending_downloads; /* into host memory that is not shared */
     void (*let_go)(struct ob_range *);  /* if not null, called when the record dies */

@@ -1,6 +1,33 @@
-/* Pointer attributes. */
+#include "server/memory.h"
+
 #include "server/call.h"
 #include "server/driver.h"
+#include "server/handles.h"
+
+void ob_memory_describe(CUdeviceptr address, ob_memory_facts *facts)
+{
+    CUcontext context = NULL;
+    CUdeviceptr start = 0;
+    unsigned managed = 0;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                                        CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    void *values[] = {&start, &facts->size, &context, &facts->device, &facts->type, &managed};
+    *facts = (ob_memory_facts){.address = address};
+    if (ob_driver.cuPointerGetAttributes(OB_COUNT(attributes), attributes, values, address) != CUDA_SUCCESS)
+        facts->type = 0;
+    else if (managed)
+        facts->type = CU_MEMORYTYPE_UNIFIED;
+    if (start != address)
+        facts->size = 0;
+    facts->context = ob_handles_export(OB_HANDLE_CUcontext, context, 0, false);
+}
+
+uint64_t ob_memory_buffer_id(CUdeviceptr address)
+{
+    uint64_t id;
+    return ob_driver.cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address) == CUDA_SUCCESS ? id : 0;
+}
 
 static CUresult ask(CUdeviceptr pointer, CUpointer_attribute attribute, bool lenient, uint8_t fill, uint64_t value[2])
 {

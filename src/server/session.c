@@ -4,6 +4,7 @@
 
 #include "protocol/wire.h"
 #include "server/driver.h"
+#include "server/visible_devices.h"
 
 CUresult ob_serve_obHello(int *driver_version, char *texts)
 {
@@ -26,7 +27,6 @@ static bool is_clients_to_set(const char *name)
         "CUDA_CACHE_DISABLE",
         "CUDA_DEVICE_MAX_CONNECTIONS",
         "CUDA_DEVICE_MAX_COPY_CONNECTIONS",
-        "CUDA_DEVICE_ORDER",
         "CUDA_DISABLE_JIT",
         "CUDA_DISABLE_PTX_JIT",
         "CUDA_FORCE_JIT",
@@ -40,20 +40,27 @@ static bool is_clients_to_set(const char *name)
     for (size_t i = 0; i < OB_COUNT(allowed); i++)
         if (strcmp(name, allowed[i]) == 0)
             return true;
-    return strcmp(name, "CUDA_VISIBLE_DEVICES") == 0 && getenv(name) == NULL;
+    return false;
 }
 
-static void take_environment(const char *environment, size_t size)
+static bool take_environment(const char *environment, size_t size)
 {
+    const char *visible = NULL, *order = NULL;
     for (size_t at = 0; at < size; at += strlen(environment + at) + 1) {
         char name[64];
         size_t length = strcspn(environment + at, "=");
         if (environment[at + length] != '=' || length >= sizeof name)
             continue;
         snprintf(name, sizeof name, "%.*s", (int)length, environment + at);
-        if (is_clients_to_set(name))
-            setenv(name, environment + at + length + 1, 1);
+        const char *value = environment + at + length + 1;
+        if (strcmp(name, "CUDA_VISIBLE_DEVICES") == 0)
+            visible = value;
+        else if (strcmp(name, "CUDA_DEVICE_ORDER") == 0)
+            order = value;
+        else if (is_clients_to_set(name))
+            setenv(name, value, 1);
     }
+    return ob_visible_devices_narrow(visible, order);
 }
 
 static CUresult describe_device(CUdevice device, ob_device_facts *facts)
@@ -70,8 +77,7 @@ CUresult ob_serve_obInit(unsigned flags, const char *environment, size_t size, i
 {
     if (count == NULL || devices == NULL || (size > 0 && (environment == NULL || environment[size - 1] != '\0')))
         return CUDA_ERROR_INVALID_VALUE;
-    take_environment(environment, size);
-    CUresult result = ob_driver.cuInit(flags);
+    CUresult result = take_environment(environment, size) ? ob_driver.cuInit(flags) : CUDA_ERROR_OPERATING_SYSTEM;
     if (result == CUDA_SUCCESS)
         result = ob_driver.cuDeviceGetCount(count);
     *count = (int)ob_min((size_t)*count, OB_MAX_DEVICES);

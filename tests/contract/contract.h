@@ -35,6 +35,7 @@ void contract_add(contract *entry);
 #define CONTRACT_BEFORE_INIT(name) DEFINE_CONTRACT(name, false)
 #define CONTRACT_OF_OUTBOARD(name) DEFINE_CONTRACT(name, true) /* more than NVIDIA's driver promises */
 #define SUBJECT(name) DEFINE_CONTRACT(name, true)              /* a program for another test to drive */
+#define SUBJECT_BEFORE_INIT(name) DEFINE_CONTRACT(name, false)
 
 /* Each returns whether it held. */
 #define RETURNS(call, wanted) expect_result(call, wanted, #call, __FILE__, __LINE__)

@@ -1,5 +1,5 @@
 /* Steps like a framework's, for counting round trips. STEPS in the environment says how many to take. */
-#include "contract.h"
+#include "allocations.h"
 
 enum { LAYERS = 20, WORDS = 256 };
 
@@ -79,8 +79,7 @@ static void take_steps(void (*end_step)(uint32_t wanted))
     model.weights = device_words(WORDS);
     model.input = device_words(WORDS);
     model.staging = pinned_words(WORDS + 1);
-    const char *setting = getenv("STEPS");
-    uint32_t steps = setting != NULL ? strtoul(setting, NULL, 10) : 10;
+    uint32_t steps = steps_to_take();
     for (uint32_t step = 0; step < steps; step++) {
         queue_step(step);
         if (end_step != NULL)

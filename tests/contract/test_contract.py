@@ -15,11 +15,6 @@ needs_unlimited_stack = pytest.mark.skipif(
 )
 
 
-@pytest.fixture
-def contract(build_dir):
-    return build_dir / "tests/contract/contract"
-
-
 @pytest.mark.parametrize("name", re.findall(r"^CONTRACT(?:_BEFORE_INIT)?\((\w+)\)", SOURCES, re.M))
 def test_contract(each_way, contract, name):
     assert each_way.check(contract, name, env=environment_for(name)) == "ok\n"

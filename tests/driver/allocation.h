@@ -5,11 +5,16 @@
 
 enum { TD_PAGE = 4096 };
 
-typedef enum td_origin { TD_DEVICE, TD_PINNED, TD_REGISTERED, TD_MANAGED, TD_GLOBAL } td_origin;
+typedef enum td_origin { TD_DEVICE, TD_PINNED, TD_REGISTERED, TD_MANAGED, TD_GLOBAL, TD_POOLED, TD_MAPPED } td_origin;
 
 typedef struct td_allocation {
     td_object object;
-    CUcontext context;
+    CUcontext context; /* null for pooled and mapped memory, which `source` gave */
+    td_device *device;
+    void *source;
+    void (*let_go)(struct td_allocation *);
+    bool denied; /* a mapping with no access yet */
+    int file;    /* once exported; else zero */
     td_origin origin;
     CUdeviceptr start;
     size_t size;
@@ -23,6 +28,10 @@ td_allocation *td_allocation_add(CUcontext context, td_origin origin, CUdevicept
 td_allocation *td_allocation_overlapping(CUdeviceptr start, size_t size);
 CUresult td_allocation_map(CUcontext context, td_origin origin, size_t size, td_allocation **allocation);
 
+/* ipc.c: what another process needs to map an allocation, in CU_IPC_HANDLE_SIZE bytes. */
+CUresult td_allocation_export(td_allocation *allocation, void *handle);
+CUresult td_allocation_import(CUcontext context, const void *handle, td_allocation **allocation);
+
 static inline td_allocation *td_allocation_at(CUdeviceptr address)
 {
     return td_allocation_overlapping(address, 1);
@@ -35,5 +44,8 @@ static inline bool td_allocation_on_host(const td_allocation *allocation)
 
 static inline bool td_allocation_holds(const td_allocation *allocation, CUdeviceptr start, size_t size)
 {
-    return allocation != NULL && size <= allocation->start + allocation->size - start;
+    while (allocation != NULL && allocation->origin == TD_MAPPED && !allocation->denied &&
+           size > allocation->start + allocation->size - start) /* mappings join up */
+        allocation = td_allocation_at(allocation->start + allocation->size);
+    return allocation != NULL && !allocation->denied && size <= allocation->start + allocation->size - start;
 }

@@ -109,7 +109,8 @@ struct CUctx_st {
     size_t limits[CU_LIMIT_MAX];
     CUfunc_cache cache_config;
     CUstream legacy_stream;
-    CUstream streams; /* those that exist or still have work */
+    uint64_t peers[TD_MAX_DEVICES]; /* the id of the context on each device that this one may reach */
+    CUstream streams;               /* those that exist or still have work */
 };
 
 /* Checks `*context`; null stands for the current one. */

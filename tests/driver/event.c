@@ -1,6 +1,6 @@
 /* Events, and streams that wait for them. */
 #include "base/clock.h"
-#include "stream.h"
+#include "ipc.h"
 
 struct CUevent_st {
     td_object object;
@@ -11,11 +11,13 @@ struct CUevent_st {
     int64_t time;
     uint64_t capture_id; /* set if its latest record was captured */
     td_nodes captured_nodes;
+    td_shared_event *shared; /* of an interprocess event */
 };
 
 static void release(void *object)
 {
     td_nodes_clear(&((CUevent)object)->captured_nodes);
+    td_shared_event_release(((CUevent)object)->shared);
     free(object);
 }
 
@@ -41,6 +43,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
     *event = td_object_create(&event_kind, sizeof **event, context);
     (*event)->context = context;
     (*event)->flags = flags;
+    (*event)->shared = flags & CU_EVENT_INTERPROCESS ? td_shared_event_create() : NULL;
     return CUDA_SUCCESS;
 }
 
@@ -72,6 +75,8 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream handle, unsigned flags)
         return stream->capture != NULL ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_ILLEGAL_STATE;
     if (stream->capture != NULL)
         return td_capture_mark(stream, &event->capture_id, &event->captured_nodes);
+    if (event->shared != NULL)
+        return td_shared_event_record(event->shared, stream);
     td_work *work = td_work_create(CU_GRAPH_NODE_TYPE_EVENT_RECORD, run_record, 0);
     uint64_t id = td_next_id();
     work->record.event = event;
@@ -94,7 +99,8 @@ CUresult cuEventQuery(CUevent event)
     TD_ENTER();
     TD_TRY(check_readable(event));
     TD_TRY(td_capture_refuse_unsafe());
-    return td_point_reached(event->point) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    bool done = event->shared != NULL ? td_shared_event_is_done(event->shared) : td_point_reached(event->point);
+    return done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event)
@@ -103,7 +109,10 @@ CUresult cuEventSynchronize(CUevent event)
     TD_TRY(check_readable(event));
     TD_TRY(td_capture_refuse_unsafe());
     const td_device *device = event->context->device;
-    td_point_wait(event->point);
+    if (event->shared != NULL)
+        td_shared_event_wait(event->shared, NULL);
+    else
+        td_point_wait(event->point);
     return device->fault;
 }
 
@@ -134,9 +143,31 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags)
     TD_VALID(flags <= CU_EVENT_WAIT_EXTERNAL);
     if (flags == CU_EVENT_WAIT_EXTERNAL)
         return stream->capture != NULL ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_ILLEGAL_STATE;
+    if (event->shared != NULL && event->capture_id == 0)
+        return td_shared_event_wait(event->shared, stream);
     if (event->capture_id == 0 && event->record_id == 0)
         return CUDA_SUCCESS;
     if (event->capture_id != 0 || stream->capture != NULL)
         return td_capture_join(stream, event->capture_id, &event->captured_nodes);
     return td_stream_submit_after(stream, td_work_create(CU_GRAPH_NODE_TYPE_WAIT_EVENT, NULL, 0), event->point);
+}
+
+CUresult cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event)
+{
+    TD_ENTER();
+    TD_TRY(check(event));
+    TD_VALID(handle != NULL);
+    TD_REQUIRE(event->shared != NULL, CUDA_ERROR_INVALID_HANDLE);
+    td_shared_event_export(event->shared, handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle)
+{
+    TD_TRY(cuEventCreate(event, CU_EVENT_DISABLE_TIMING));
+    TD_LOCKED();
+    CUresult result = td_shared_event_import(&handle, &(*event)->shared);
+    if (result != CUDA_SUCCESS)
+        td_object_destroy(*event);
+    return result;
 }

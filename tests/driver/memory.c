@@ -1,6 +1,7 @@
 /* Device, pinned, registered and managed memory. All of it is ordinary memory of this process. */
 #include <search.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "allocation.h"
 #include "stream.h"
@@ -19,6 +20,10 @@ static void release(void *object)
 {
     td_allocation *allocation = object;
     tdelete(allocation, &allocations, compare_ranges);
+    if (allocation->let_go != NULL)
+        allocation->let_go(allocation);
+    if (allocation->file != 0)
+        close(allocation->file);
     if (allocation->origin == TD_DEVICE)
         allocation->context->device->used_memory -= ob_align_up(allocation->size, TD_PAGE);
     if (allocation->origin == TD_DEVICE || allocation->origin == TD_PINNED || allocation->origin == TD_MANAGED)
@@ -39,6 +44,7 @@ td_allocation *td_allocation_add(CUcontext context, td_origin origin, CUdevicept
 {
     td_allocation *allocation = td_object_create(&allocation_kind, sizeof *allocation, context);
     allocation->context = context;
+    allocation->device = context != NULL ? context->device : NULL;
     allocation->origin = origin;
     allocation->start = start;
     allocation->size = size;
@@ -67,7 +73,7 @@ bool td_memory_reach(uintptr_t address, td_span *span)
     const td_allocation *allocation = td_allocation_at(address);
     if (allocation == NULL) /* a GPU maps whole pages */
         allocation = td_allocation_overlapping(address & ~(uintptr_t)(TD_PAGE - 1), TD_PAGE);
-    if (allocation == NULL)
+    if (allocation == NULL || allocation->denied)
         return false;
     span->start = allocation->start & ~(uintptr_t)(TD_PAGE - 1);
     span->end = ob_align_up(allocation->start + allocation->size, TD_PAGE);
@@ -96,7 +102,7 @@ static CUresult give_back(CUdeviceptr address, unsigned origins, CUresult unknow
     td_allocation *allocation = td_allocation_at(address);
     TD_REQUIRE(allocation != NULL, unknown);
     TD_VALID(allocation->start == address && (origins & 1U << allocation->origin) != 0);
-    TD_TRY(td_context_drain(allocation->context));
+    TD_TRY(td_context_drain(allocation->context != NULL ? allocation->context : context));
     TD_VALID(td_allocation_at(address) == allocation);
     td_object_destroy(allocation);
     return CUDA_SUCCESS;
@@ -135,7 +141,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 
 CUresult cuMemFree_v2(CUdeviceptr address)
 {
-    return give_back(address, 1U << TD_DEVICE | 1U << TD_MANAGED, CUDA_ERROR_INVALID_VALUE);
+    return give_back(address, 1U << TD_DEVICE | 1U << TD_MANAGED | 1U << TD_POOLED, CUDA_ERROR_INVALID_VALUE);
 }
 
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags)

@@ -56,7 +56,7 @@ static CUresult describe(const td_allocation *allocation, CUdeviceptr address, C
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         ANSWER(unsigned, allocation->origin == TD_MANAGED);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        *(int *)out = allocation != NULL ? allocation->context->device->ordinal : CU_DEVICE_INVALID;
+        *(int *)out = allocation != NULL ? allocation->device->ordinal : CU_DEVICE_INVALID;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
         ANSWER(unsigned, allocation->origin == TD_DEVICE);
@@ -73,8 +73,9 @@ static CUresult describe(const td_allocation *allocation, CUdeviceptr address, C
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
         ANSWER(unsigned, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         ANSWER(uint64_t, 0);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        ANSWER(uintptr_t, allocation->origin == TD_POOLED ? allocation->source : NULL);
     default:
         return CUDA_ERROR_INVALID_VALUE;
     }

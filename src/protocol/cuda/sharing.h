@@ -1,0 +1,56 @@
+/* Commands about pools, virtual memory, and memory and events that processes share. */
+#pragma once
+
+#include "protocol/cuda/types.h"
+
+/* What the driver says of memory that it has just handed out. */
+typedef struct ob_memory_facts {
+    CUdeviceptr address;
+    size_t size; /* zero if not known */
+    ob_handle context;
+    CUdevice device;
+    CUmemorytype type; /* CU_MEMORYTYPE_UNIFIED for managed memory; zero if the driver does not say */
+} ob_memory_facts;
+
+/* Stands for a handle or descriptor that stays in the worker that exported it. Any worker on that machine can redeem it
+ * there. It fits wherever the driver's own handles do. */
+typedef struct ob_token {
+    uint64_t worker[2];
+    uint64_t offer;
+    uint8_t secret[32];
+} ob_token;
+
+typedef union ob_shareable {
+    ob_token token; /* for CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR */
+    CUmemFabricHandle fabric;
+} ob_shareable;
+
+/* Zero for an attribute that we do not know. */
+static inline size_t ob_pool_attribute_size(CUmemPool_attribute attribute)
+{
+    if (attribute < CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES || attribute > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+        return 0;
+    return attribute < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? sizeof(int) : sizeof(cuuint64_t);
+}
+
+/* From the current pool of the stream's device if `pool` is null. */
+CUresult obPoolAllocate(ob_memory_facts *facts, size_t size, CUmemoryPool pool, CUstream stream);
+CUresult obPoolExport(ob_shareable *shareable, CUmemoryPool pool, CUmemAllocationHandleType type,
+                      unsigned long long flags);
+CUresult obPoolImport(CUmemoryPool *pool, ob_shareable shareable, CUmemAllocationHandleType type,
+                      unsigned long long flags);
+CUresult obPoolExportPointer(CUmemPoolPtrExportData *data, CUdeviceptr address);
+CUresult obPoolImportPointer(ob_memory_facts *facts, CUmemoryPool pool, CUmemPoolPtrExportData data);
+
+/* `location` is where the memory is; its type is invalid if the driver does not say. */
+CUresult obAllocationMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                         unsigned long long flags, CUmemLocation *location);
+CUresult obAllocationExport(ob_shareable *shareable, CUmemGenericAllocationHandle handle,
+                            CUmemAllocationHandleType type, unsigned long long flags);
+CUresult obAllocationImport(CUmemGenericAllocationHandle *handle, ob_shareable shareable,
+                            CUmemAllocationHandleType type);
+
+CUresult obIpcOpenMemory(ob_memory_facts *facts, CUipcMemHandle handle, unsigned flags);
+
+/* No process holds the descriptor that stood for this offer any longer. */
+CUresult obOfferWithdraw(uint64_t offer);

@@ -1,0 +1,143 @@
+#include "server/virtual_memory.h"
+
+#include <pthread.h>
+
+#include "base/table.h"
+#include "server/driver.h"
+#include "server/offers.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ob_table references; /* a count for each handle */
+
+/* False if there is none to drop, or no memory for the first. */
+static bool change_references(CUmemGenericAllocationHandle handle, int change)
+{
+    pthread_mutex_lock(&lock);
+    int64_t count = (int64_t)ob_handle_of(ob_table_get(&references, handle)) + change;
+    bool changed = count > 0 ? ob_table_put(&references, handle, ob_pointer_to((uint64_t)count)) : count == 0;
+    if (count == 0)
+        ob_table_remove(&references, handle);
+    pthread_mutex_unlock(&lock);
+    return changed;
+}
+
+bool ob_allocation_is_held(CUmemGenericAllocationHandle handle)
+{
+    pthread_mutex_lock(&lock);
+    bool held = ob_table_get(&references, handle) != NULL;
+    pthread_mutex_unlock(&lock);
+    return held;
+}
+
+/* Counts the reference that a call with this `result` gave. */
+static CUresult hold(CUresult result, const CUmemGenericAllocationHandle *handle)
+{
+    if (result != CUDA_SUCCESS || handle == NULL || change_references(*handle, 1))
+        return result;
+    ob_driver.cuMemRelease(*handle);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static bool holds_no_pointer(const CUmemAllocationProp *prop)
+{
+    return prop == NULL || prop->win32HandleMetaData == NULL;
+}
+
+CUresult ob_serve_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *prop,
+                              unsigned long long flags)
+{
+    return holds_no_pointer(prop) ? hold(ob_driver.cuMemCreate(handle, size, prop, flags), handle)
+                                  : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_serve_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr)
+{
+    return hold(ob_driver.cuMemRetainAllocationHandle(handle, addr), handle);
+}
+
+CUresult ob_serve_cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+    if (!change_references(handle, -1)) /* first, so that two threads cannot drop the same reference */
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = ob_driver.cuMemRelease(handle);
+    if (result != CUDA_SUCCESS)
+        change_references(handle, 1);
+    return result;
+}
+
+CUresult ob_serve_cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *prop,
+                                                CUmemAllocationGranularity_flags option)
+{
+    return holds_no_pointer(prop) ? ob_driver.cuMemGetAllocationGranularity(granularity, prop, option)
+                                  : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_serve_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop, CUmemGenericAllocationHandle handle)
+{
+    return ob_allocation_is_held(handle) ? ob_driver.cuMemGetAllocationPropertiesFromHandle(prop, handle)
+                                         : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_serve_obAllocationMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                                  unsigned long long flags, CUmemLocation *location)
+{
+    if (location == NULL || !ob_allocation_is_held(handle))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUmemAllocationProp properties = {0};
+    if (ob_driver.cuMemGetAllocationPropertiesFromHandle(&properties, handle) == CUDA_SUCCESS)
+        *location = properties.location;
+    return ob_driver.cuMemMap(address, size, offset, handle, flags);
+}
+
+CUresult ob_serve_obAllocationExport(ob_shareable *shareable, CUmemGenericAllocationHandle handle,
+                                     CUmemAllocationHandleType type, unsigned long long flags)
+{
+    if (shareable == NULL || !ob_allocation_is_held(handle))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = ob_driver.cuMemExportToShareableHandle(shareable, handle, type, flags);
+    return result == CUDA_SUCCESS ? ob_offer_shareable(OB_OFFER_ALLOCATION, type, shareable) : result;
+}
+
+CUresult ob_serve_obAllocationImport(CUmemGenericAllocationHandle *handle, ob_shareable shareable,
+                                     CUmemAllocationHandleType type)
+{
+    void *os_handle;
+    CUresult result = ob_offer_redeem_shareable(OB_OFFER_ALLOCATION, type, &shareable, &os_handle);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = hold(ob_driver.cuMemImportFromShareableHandle(handle, os_handle, type), handle);
+    ob_offer_close_shareable(type, os_handle);
+    return result;
+}
+
+CUresult ob_serve_cuMulticastCreate(CUmemGenericAllocationHandle *mcHandle, const CUmulticastObjectProp *prop)
+{
+    return hold(ob_driver.cuMulticastCreate(mcHandle, prop), mcHandle);
+}
+
+CUresult ob_serve_cuMulticastAddDevice(CUmemGenericAllocationHandle mcHandle, CUdevice dev)
+{
+    return ob_allocation_is_held(mcHandle) ? ob_driver.cuMulticastAddDevice(mcHandle, dev) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_serve_cuMulticastBindMem(CUmemGenericAllocationHandle mcHandle, size_t mcOffset,
+                                     CUmemGenericAllocationHandle memHandle, size_t memOffset, size_t size,
+                                     unsigned long long flags)
+{
+    if (!ob_allocation_is_held(mcHandle) || !ob_allocation_is_held(memHandle))
+        return CUDA_ERROR_INVALID_VALUE;
+    return ob_driver.cuMulticastBindMem(mcHandle, mcOffset, memHandle, memOffset, size, flags);
+}
+
+CUresult ob_serve_cuMulticastBindAddr(CUmemGenericAllocationHandle mcHandle, size_t mcOffset, CUdeviceptr memptr,
+                                      size_t size, unsigned long long flags)
+{
+    return ob_allocation_is_held(mcHandle) ? ob_driver.cuMulticastBindAddr(mcHandle, mcOffset, memptr, size, flags)
+                                           : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_serve_cuMulticastUnbind(CUmemGenericAllocationHandle mcHandle, CUdevice dev, size_t mcOffset, size_t size)
+{
+    return ob_allocation_is_held(mcHandle) ? ob_driver.cuMulticastUnbind(mcHandle, dev, mcOffset, size)
+                                           : CUDA_ERROR_INVALID_VALUE;
+}

@@ -1,0 +1,8 @@
+/* Allocation and multicast handles. They reach the client as the driver's own numbers, since retaining a mapping must
+ * give back the number that made it even after that was released. The worker counts the references that it gave out. */
+#pragma once
+
+#include "generated/calls.h"
+
+/* No handle may reach the driver unless this is true of it. */
+bool ob_allocation_is_held(CUmemGenericAllocationHandle handle);
