@@ -14,8 +14,8 @@ static _Noreturn void show_help(const ob_usage *usage)
     printf("usage: outboard %s [OPTION]...%s%s\n\n%s\n\n", usage->command, usage->operands != NULL ? " -- " : "",
            usage->operands != NULL ? usage->operands : "", usage->summary);
     for (const ob_option *option = usage->options; option < usage->options + usage->option_count; option++)
-        printf("  %s %-*s%s\n", option->name, HELP_COLUMN - (int)strlen(option->name), option->value_name,
-               option->help);
+        printf("  %s %-*s%s\n", option->name, HELP_COLUMN - (int)strlen(option->name),
+               option->value_name != NULL ? option->value_name : "", option->help);
     exit(EXIT_SUCCESS);
 }
 
@@ -36,6 +36,12 @@ static size_t parse_option(const ob_usage *usage, char **arguments)
         if (strlen(option->name) != length || strncmp(option->name, text, length) != 0)
             continue;
         bool joined = text[length] == '=';
+        if (option->value_name == NULL) {
+            if (joined)
+                refuse(usage, "unexpected value for", option->name);
+            *option->value = "1";
+            return 1;
+        }
         const char *value = joined ? text + length + 1 : arguments[1];
         if (value == NULL || value[0] == '\0' || (!joined && strncmp(value, "--", 2) == 0))
             refuse(usage, "missing value for", option->name);

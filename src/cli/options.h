@@ -6,8 +6,8 @@
 enum { OB_EXIT_USAGE = 2 };
 
 typedef struct ob_option {
-    const char *name; /* with its dashes */
-    const char *value_name;
+    const char *name;       /* with its dashes */
+    const char *value_name; /* null for a switch, whose value becomes "1" */
     const char *help;
     const char **value;
 } ob_option;

@@ -80,16 +80,20 @@ static ob_status write_report(const ob_job_name *job, const char *path, ob_error
 
 int ob_command_run(char **arguments)
 {
-    const char *server_flag = NULL, *key_file = NULL, *report = NULL;
+    const char *server_flag = NULL, *key_file = NULL, *report = NULL, *track_all = NULL;
     const ob_option options[] = {
         {"--server", "HOST[:PORT]", "default: $" OB_ENV_SERVER "; the port defaults to 14833", &server_flag},
         {"--key-file", "FILE", "default: $" OB_ENV_KEY ", $" OB_ENV_KEY_FILE ", ~/.config/outboard/key", &key_file},
         {"--report", "FILE", "write the job's calls, round trips and bytes there, as JSON", &report},
+        {"--track-all-host-memory", NULL, "let kernels reach all pinned memory, however they learn its address",
+         &track_all},
     };
     char **command = ob_options_parse(&(ob_usage){"run", "COMMAND [ARGUMENT]...",
                                                   "Runs COMMAND, and all that it starts, on the server's GPUs.",
                                                   options, OB_COUNT(options)},
                                       arguments);
+    if (track_all != NULL)
+        setenv(OB_ENV_TRACK_ALL_HOST_MEMORY, track_all, 1);
     ob_error error;
     ob_address server;
     ob_key key;

@@ -135,11 +135,13 @@ CUresult ob_commands_await(ob_thread *thread, ob_bell *bell, ob_condition ready,
 {
     int64_t started = ob_now();
     awaited what = {ready, argument};
+    ob_the_session.waiting_threads++;
     ob_unlock();
     ob_ring_send_now();
     if (!ob_spin_until(read_until_over, &what))
         ob_bell_sleep(bell, is_over, &what, -1);
     ob_lock();
+    ob_the_session.waiting_threads--;
     count_round_trip(thread, ob_now() - started);
     return ready(argument) ? CUDA_SUCCESS : ob_the_session.ended;
 }

@@ -46,6 +46,11 @@ ob_context *ob_context_primary(CUdevice device)
     return ob_device_exists(device) ? primaries[device] : NULL;
 }
 
+ob_context *ob_context_newest(void)
+{
+    return newest;
+}
+
 ob_context *ob_context_with_handle(ob_handle handle)
 {
     ob_context *context = newest;
@@ -87,6 +92,7 @@ static void finish_and_deactivate(ob_thread *thread, ob_context *context)
         return;
     ob_context_synchronize(thread, context);
     ob_commands_flush();
+    ob_mirror_close_owned(thread, &context->node);
     ob_context_deactivate(context);
 }
 

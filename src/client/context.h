@@ -31,6 +31,9 @@ void ob_context_activate(ob_context *context, const ob_context_facts *facts);
 /* Call before the worker destroys it: tells those who stored something in it, and drops all that it owns. */
 void ob_context_deactivate(ob_context *context);
 
+/* The others follow through `older`. */
+ob_context *ob_context_newest(void);
+
 /* Null if there never was one; it may have been destroyed since. Needs no lock. */
 ob_context *ob_context_with_handle(ob_handle handle);
 

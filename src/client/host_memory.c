@@ -1,24 +1,25 @@
 #include "client/host_memory.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "client/mirror.h"
 #include "client/session.h"
 #include "client/tickets.h"
 #include "client/window.h"
 #include "generated/client_calls.h"
+#include "memwatch/watch.h"
+#include "protocol/environment.h"
 #include "protocol/window.h"
 
 enum { HUGE_PAGE = 2 << 20 };
 
 /* Bounds of all the memory that was ever registered, so that a scan can pass over most words without a search. */
 static uint64_t registered_start = UINT64_MAX, registered_end;
-static bool any_pinned;
 
 CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
 {
-    if (!any_pinned && registered_end == 0)
+    if (ob_unshared_host_ranges == 0)
         return CUDA_SUCCESS;
     uint64_t zone = ob_the_session.window + OB_HOST_ZONE;
     for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
@@ -37,7 +38,7 @@ CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
 
 static size_t whole_pages(size_t size)
 {
-    return ob_align_up(size, (size_t)sysconf(_SC_PAGESIZE));
+    return ob_align_up(size, ob_page_size());
 }
 
 /* Goes round the window's host zone, so that a freed address is not soon used again. Zero if there is no room. */
@@ -59,9 +60,53 @@ static uint64_t find_addresses(size_t size)
     return 0;
 }
 
-static void unmap_pinned(ob_range *range)
+static void unmap_allocation(ob_range *range)
 {
+    ob_mirror_let_go(range);
     ob_window_clear(range->base, whole_pages(range->size));
+    free(range->advice);
+}
+
+/* Whether a kernel could already read some of this range without a fault, as a GPU maps whole pages. */
+static bool is_beside_shared(const ob_range *range)
+{
+    uint64_t at = range->base & ~(ob_page_size() - 1), end = whole_pages(range->base + range->size);
+    for (const ob_range *next; (next = ob_range_from(at)) != NULL && next->base < end; at = next->base + next->size)
+        if (next->shared)
+            return true;
+    return false;
+}
+
+/* Completes a new record, and removes it if that fails. */
+static CUresult set_up(ob_thread *thread, ob_range *range, unsigned flags, void (*let_go)(ob_range *))
+{
+    range->flags = flags;
+    range->let_go = let_go;
+    ob_unshared_host_ranges += ob_range_is_host(range);
+    if (ob_range_is_host(range) && !is_beside_shared(range) && !ob_environment_is_on(OB_ENV_TRACK_ALL_HOST_MEMORY))
+        return CUDA_SUCCESS;
+    uint64_t base = range->base;
+    CUresult result = ob_mirror_share(thread, range);
+    if (result != CUDA_SUCCESS && (range = ob_range_at(base)) != NULL)
+        ob_range_remove(range);
+    return result;
+}
+
+CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind kind, unsigned flags, uint64_t *base)
+{
+    size_t mapped = size < OB_WINDOW_SIZE ? whole_pages(size) : OB_WINDOW_SIZE;
+    if ((*base = find_addresses(mapped)) == 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    void *memory =
+        mmap(ob_pointer_to(*base), mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    ob_context *context = thread->context;
+    ob_range *range = memory != MAP_FAILED ? ob_range_add(*base, size, kind, context, &context->node) : NULL;
+    if (range == NULL) {
+        ob_window_clear(*base, mapped);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    madvise(memory, mapped, MADV_HUGEPAGE);
+    return set_up(thread, range, flags, unmap_allocation);
 }
 
 CUresult ob_cuMemHostAlloc(ob_thread *thread, void **pp, size_t bytesize, unsigned int Flags)
@@ -75,24 +120,11 @@ CUresult ob_cuMemHostAlloc(ob_thread *thread, void **pp, size_t bytesize, unsign
     if (bytesize == 0)
         return CUDA_SUCCESS;
 
-    size_t size = bytesize < OB_WINDOW_SIZE ? whole_pages(bytesize) : OB_WINDOW_SIZE;
-    uint64_t base = find_addresses(size);
-    if (base == 0)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    void *memory =
-        mmap(ob_pointer_to(base), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    ob_range *range =
-        memory != MAP_FAILED ? ob_range_add(base, bytesize, OB_RANGE_PINNED, context, &context->node) : NULL;
-    if (range == NULL) {
-        ob_window_clear(base, size);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    madvise(memory, size, MADV_HUGEPAGE);
-    range->flags = Flags | CU_MEMHOSTALLOC_DEVICEMAP;
-    range->let_go = unmap_pinned;
-    any_pinned = true;
-    *pp = memory;
-    return CUDA_SUCCESS;
+    uint64_t base;
+    result = ob_host_memory_allocate(thread, bytesize, OB_RANGE_PINNED, Flags | CU_MEMHOSTALLOC_DEVICEMAP, &base);
+    if (result == CUDA_SUCCESS)
+        *pp = ob_pointer_to(base);
+    return result;
 }
 
 CUresult ob_cuMemAllocHost_v2(ob_thread *thread, void **pp, size_t bytesize)
@@ -108,19 +140,24 @@ static CUresult retire(ob_thread *thread, ob_range *range)
         result = ob_commands_flush();
     if (result == CUDA_SUCCESS)
         result = ob_ticket_await_all(thread, &range->pending_downloads);
+    if (result == CUDA_SUCCESS && range->shared)
+        result = ob_mirror_close_owned(thread, &range->node);
     if (result == CUDA_SUCCESS)
         ob_range_remove(range);
     return result;
 }
 
-CUresult ob_cuMemFreeHost(ob_thread *thread, void *p)
+CUresult ob_host_memory_free(ob_thread *thread, uint64_t base, ob_range_kind kind)
 {
-    if (p == NULL)
-        return CUDA_SUCCESS;
-    ob_range *range = ob_range_at(ob_handle_of(p));
-    if (range == NULL || range->kind != OB_RANGE_PINNED || range->base != ob_handle_of(p))
+    ob_range *range = ob_range_at(base);
+    if (range == NULL || range->kind != kind || range->base != base || range->let_go != unmap_allocation)
         return CUDA_ERROR_INVALID_VALUE;
     return retire(thread, range);
+}
+
+CUresult ob_cuMemFreeHost(ob_thread *thread, void *p)
+{
+    return p != NULL ? ob_host_memory_free(thread, ob_handle_of(p), OB_RANGE_PINNED) : CUDA_SUCCESS;
 }
 
 CUresult ob_cuMemHostRegister_v2(ob_thread *thread, void *p, size_t bytesize, unsigned int Flags)
@@ -135,15 +172,14 @@ CUresult ob_cuMemHostRegister_v2(ob_thread *thread, void *p, size_t bytesize, un
     if (taken != NULL && taken->base < base + bytesize)
         return taken->kind == OB_RANGE_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
                                                   : CUDA_ERROR_INVALID_VALUE;
-    if (base - ob_the_session.window < OB_WINDOW_SIZE)
+    if (base - ob_the_session.window < OB_WINDOW_SIZE || !ob_pages_mapped(base, base + bytesize))
         return CUDA_ERROR_INVALID_VALUE;
     ob_range *range = ob_range_add(base, bytesize, OB_RANGE_REGISTERED, context, &context->node);
     if (range == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    range->flags = Flags | CU_MEMHOSTREGISTER_DEVICEMAP;
     registered_start = ob_min(registered_start, base);
     registered_end = ob_max(registered_end, base + bytesize);
-    return CUDA_SUCCESS;
+    return set_up(thread, range, Flags | CU_MEMHOSTREGISTER_DEVICEMAP, ob_mirror_let_go);
 }
 
 CUresult ob_cuMemHostUnregister(ob_thread *thread, void *p)
@@ -156,17 +192,12 @@ CUresult ob_cuMemHostUnregister(ob_thread *thread, void *p)
     return retire(thread, range);
 }
 
-static ob_range *host_range_at(const void *address)
-{
-    ob_range *range = ob_range_at(ob_handle_of(address));
-    return range != NULL && ob_range_is_host(range) ? range : NULL;
-}
-
 CUresult ob_cuMemHostGetDevicePointer_v2(ob_thread *thread, CUdeviceptr *pdptr, void *p, unsigned int Flags)
 {
-    ob_range *range = host_range_at(p);
+    ob_range *range = ob_range_at(ob_handle_of(p));
+    bool on_host = range != NULL && (ob_range_is_host(range) || range->kind == OB_RANGE_MANAGED);
     CUresult result =
-        range != NULL && pdptr != NULL && Flags == 0 ? ob_mirror_share(thread, range) : CUDA_ERROR_INVALID_VALUE;
+        on_host && pdptr != NULL && Flags == 0 ? ob_mirror_share(thread, range) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS)
         *pdptr = ob_handle_of(p);
     return result;
@@ -175,8 +206,8 @@ CUresult ob_cuMemHostGetDevicePointer_v2(ob_thread *thread, CUdeviceptr *pdptr, 
 CUresult ob_cuMemHostGetFlags(ob_thread *thread, unsigned int *pFlags, void *p)
 {
     (void)thread;
-    const ob_range *range = host_range_at(p);
-    if (range == NULL || pFlags == NULL)
+    const ob_range *range = ob_range_at(ob_handle_of(p));
+    if (range == NULL || !ob_range_is_host(range) || pFlags == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     *pFlags = range->flags;
     return CUDA_SUCCESS;

@@ -1,6 +1,7 @@
 #include "client/memory.h"
 
 #include "client/entry.h"
+#include "client/host_memory.h"
 #include "client/shareable.h"
 #include "generated/client_calls.h"
 
@@ -71,6 +72,9 @@ CUresult ob_cuMemAllocPitch_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *pPi
 /* Waited, because programs rely on the wait for the device that comes with it. */
 CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
 {
+    const ob_range *range = ob_range_at(dptr);
+    if (range != NULL && range->kind == OB_RANGE_MANAGED)
+        return ob_host_memory_free(thread, dptr, OB_RANGE_MANAGED);
     uint64_t serial = ob_memory_serial(dptr);
     CUresult result = ob_call_cuMemFree_v2(thread, dptr);
     if (result == CUDA_SUCCESS)

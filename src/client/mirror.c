@@ -1,29 +1,296 @@
 #include "client/mirror.h"
 
-#include "base/log.h"
-#include "client/session.h"
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
 
-/* A kernel that does reach the memory faults, because the worker has nothing at its address. */
-CUresult ob_mirror_share(ob_thread *thread, ob_range *range)
+#include "base/log.h"
+#include "base/thread.h"
+#include "client/activity.h"
+#include "client/entry.h"
+#include "client/tickets.h"
+#include "generated/client_calls.h"
+#include "protocol/diff.h"
+#include "protocol/environment.h"
+#include "protocol/replica_poll.h"
+
+/* How long the program must send nothing before we ask whether its kernels have finished. */
+#define QUIET_BEFORE_ASKING (20 * OB_MILLISECOND)
+
+_Atomic size_t ob_unshared_host_ranges;
+
+static _Atomic(ob_replica *) replica; /* null until there has been a mirror */
+static _Atomic size_t mirror_count;
+static uint32_t last_id;
+
+/* Held while a range is being shared, so that no other thread uses it early. Taken before the session's lock. */
+static pthread_mutex_t sharing = PTHREAD_MUTEX_INITIALIZER;
+
+static _Atomic int64_t last_sending, last_change;
+static ob_bell stirred; /* rung when `last_sending` changes */
+
+/* ---- Exchanging bytes ---- */
+
+static ob_status send_diff(void *unused, const void *diff, size_t size)
 {
-    (void)thread;
-    if (ob_the_session.debug > 0)
-        ob_log("the address of %zu bytes of host memory escaped in %s", range->size, ob_ops[thread->entry].name);
-    return CUDA_SUCCESS;
+    (void)unused;
+    return ob_session_send(OB_MESSAGE_MIRROR, OB_MIRROR_DIFF, diff, size) == CUDA_SUCCESS ? OB_OK : OB_CLOSED;
+}
+
+static void publish(ob_replica_urgency urgency)
+{
+    ob_status status = ob_replica_publish(replica, urgency);
+    if (status == OB_OK)
+        last_change = ob_now();
+    if (status == OB_NO_MEMORY)
+        ob_session_end("out of memory for the changes to host memory that kernels can reach");
+}
+
+static void stir(void)
+{
+    last_sending = ob_now();
+    ob_bell_ring(&stirred);
+}
+
+bool ob_mirror_exists(void)
+{
+    return mirror_count > 0;
 }
 
 void ob_mirror_publish(void)
 {
+    if (ob_likely(mirror_count == 0))
+        return;
+    publish(OB_REPLICA_NOW);
+    stir();
 }
 
 ob_status ob_mirror_receive(ob_link *link, const ob_notice *notice)
 {
-    (void)link;
-    (void)notice;
-    return OB_INVALID;
+    static ob_buffer diff; /* one thread at a time receives */
+    if (replica == NULL || notice->size == 0 || notice->size > OB_DIFF_MAX_BYTES)
+        return OB_INVALID;
+    diff.size = 0;
+    if (ob_buffer_extend(&diff, notice->size) == NULL)
+        return OB_NO_MEMORY;
+    ob_status status = ob_link_read(link, diff.bytes, diff.size);
+    last_change = ob_now();
+    return status == OB_OK ? ob_replica_apply(replica, diff.bytes, diff.size) : status;
+}
+
+static bool is_idle(ob_thread *thread)
+{
+    ob_lock();
+    bool idle = ob_the_session.ended != CUDA_SUCCESS || mirror_count == 0 || ob_activity_has_ceased(thread);
+    ob_unlock();
+    return idle;
+}
+
+/* Returns the time of a sending after which no work is left. */
+static int64_t poll_until_idle(ob_thread *thread)
+{
+    for (int64_t took = 0;;) {
+        ob_replica_nap(last_change, took);
+        int64_t started = ob_now(), sending = last_sending;
+        if (started - sending > QUIET_BEFORE_ASKING && is_idle(thread))
+            return sending;
+        publish(OB_REPLICA_WHEN_SETTLED);
+        took = ob_now() - started;
+    }
+}
+
+static bool has_sent_since(void *time)
+{
+    return last_sending != *(int64_t *)time;
+}
+
+/* A program may talk to a running kernel through memory alone, so both ends keep looking while any may be running. */
+static void *poll_while_busy(void *unused)
+{
+    prctl(PR_SET_TIMERSLACK, (unsigned long)OB_MICROSECOND);
+    ob_thread *thread = ob_enter_early(OB_OP_obStreamMark);
+    if (thread == NULL)
+        ob_session_end("too many threads use CUDA at once");
+    for (int64_t settled = 0; ob_the_session.ended == CUDA_SUCCESS;) {
+        ob_bell_sleep(&stirred, has_sent_since, &settled, -1);
+        ob_session_send(OB_MESSAGE_MIRROR, OB_MIRROR_BUSY, NULL, 0);
+        settled = poll_until_idle(thread);
+        ob_session_send(OB_MESSAGE_MIRROR, OB_MIRROR_IDLE, NULL, 0);
+    }
+    return unused;
+}
+
+/* ---- Opening and closing ---- */
+
+static CUresult start(void)
+{
+    if (replica != NULL)
+        return CUDA_SUCCESS;
+    ob_watch *watch = ob_environment_is_on(OB_ENV_COMPARE_HOST_MEMORY) ? NULL : ob_watch_open();
+    if (watch == NULL && ob_the_session.debug > 0)
+        ob_log("writes to host memory are found by comparing all of it");
+    replica = ob_replica_create(OB_REPLICA_HOST, watch, send_diff, NULL);
+    if (replica == NULL || !ob_thread_start("ob-mirror", poll_while_busy, NULL))
+        return ob_session_end("cannot start a thread; raise the limits on processes and memory");
+    return CUDA_SUCCESS;
+}
+
+static CUresult track(ob_range *range, uint32_t id)
+{
+    if (ob_replica_add(replica, id, range->base, range->size, range->kind == OB_RANGE_REGISTERED) != OB_OK)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    range->mirror = id;
+    range->shared = true;
+    ob_unshared_host_ranges -= ob_range_is_host(range);
+    mirror_count++;
+    stir();
+    return CUDA_SUCCESS;
+}
+
+static void untrack(ob_range *range)
+{
+    if (!range->shared)
+        return;
+    ob_replica_remove(replica, range->mirror);
+    range->shared = false;
+    ob_unshared_host_ranges += ob_range_is_host(range);
+    mirror_count--;
+}
+
+void ob_mirror_let_go(ob_range *range)
+{
+    untrack(range);
+    ob_unshared_host_ranges -= ob_range_is_host(range);
+}
+
+/* Another thread may free a range whenever this one waits. */
+static ob_range *find_again(const ob_range *copy)
+{
+    ob_range *range = ob_range_at(copy->base);
+    return range != NULL && range->serial == copy->serial ? range : NULL;
+}
+
+static CUresult open_on_worker(ob_thread *thread, const ob_range *range, uint32_t id)
+{
+    bool read_only = range->kind == OB_RANGE_REGISTERED && (range->flags & CU_MEMHOSTREGISTER_READ_ONLY);
+    ob_context *target = thread->target;
+    thread->target = range->context; /* the registration must live as long as the range */
+    CUresult result = ob_call_obMirrorOpen(thread, id, range->base, range->size, read_only);
+    thread->target = target;
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        return ob_unsupported("host memory in kernels, on a GPU that cannot use the host's address for it,");
+    if (result != CUDA_ERROR_ALREADY_MAPPED)
+        return result;
+    ob_log("kernels cannot reach the memory registered at %#" PRIx64
+           ", because the server has something else at that address; run again, or allocate it with cudaHostAlloc",
+           range->base);
+    return CUDA_ERROR_MAP_FAILED;
+}
+
+/* The caller holds `sharing`. */
+static CUresult share_one(ob_thread *thread, const ob_range *wanted)
+{
+    ob_range *range = find_again(wanted);
+    if (range == NULL || range->shared)
+        return CUDA_SUCCESS;
+    if (ob_the_session.debug > 0)
+        ob_log("kernels can reach %zu bytes of host memory since %s", wanted->size, ob_ops[thread->entry].name);
+    uint32_t id = ++last_id;
+    CUresult result = start();
+    if (result == CUDA_SUCCESS)
+        result = open_on_worker(thread, wanted, id);
+    if (result != CUDA_SUCCESS)
+        return result;
+    /* Downloads that were queued before now bypass the mirror, and later work must find their bytes in it. */
+    while (result == CUDA_SUCCESS && (range = find_again(wanted)) != NULL && range->pending_downloads > 0)
+        result = ob_ticket_await_all(thread, &range->pending_downloads);
+    if (result == CUDA_SUCCESS && range != NULL)
+        result = track(range, id);
+    if (result != CUDA_SUCCESS || range == NULL)
+        ob_call_obMirrorClose(thread, &id, 1);
+    return result;
+}
+
+/* A GPU maps whole pages, so a kernel could read a neighbour on the same page without a fault: as stale zeros. */
+static CUresult share_with_neighbours(ob_thread *thread, ob_range wanted)
+{
+    CUresult result = share_one(thread, &wanted);
+    uint64_t page = ob_page_size(), at = wanted.base & ~(page - 1), end = ob_align_up(wanted.base + wanted.size, page);
+    for (const ob_range *next; result == CUDA_SUCCESS && (next = ob_range_from(at)) != NULL && next->base < end;) {
+        at = next->base + next->size;
+        if (next->serial != wanted.serial && ob_range_is_host(next) && !next->shared)
+            result = share_with_neighbours(thread, *next);
+    }
+    return result;
+}
+
+static void begin_sharing(void)
+{
+    ob_unlock();
+    pthread_mutex_lock(&sharing);
+    ob_lock();
+}
+
+CUresult ob_mirror_share(ob_thread *thread, ob_range *range)
+{
+    if (ob_likely(range->shared))
+        return CUDA_SUCCESS;
+    ob_range wanted = *range;
+    begin_sharing();
+    CUresult result = share_with_neighbours(thread, wanted);
+    pthread_mutex_unlock(&sharing);
+    return result;
+}
+
+CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range)
+{
+    uint32_t id = ++last_id;
+    CUresult result = start();
+    if (result == CUDA_SUCCESS)
+        result = track(range, id); /* first, because the variable's value arrives before the answer */
+    if (result == CUDA_SUCCESS)
+        result = ob_call_obMirrorAdopt(thread, id, range->base, range->size);
+    return result == CUDA_ERROR_NOT_SUPPORTED
+               ? ob_unsupported("a __managed__ variable, on a GPU without concurrent managed access,")
+               : result;
+}
+
+static bool is_owned(const ob_node *node, const ob_node *owner)
+{
+    while (node != NULL && node != owner)
+        node = node->owner;
+    return node != NULL;
+}
+
+static ob_range *next_range(const ob_range *range)
+{
+    return ob_range_from(range->base + range->size);
+}
+
+CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner)
+{
+    if (ob_likely(mirror_count == 0))
+        return CUDA_SUCCESS;
+    uint32_t *ids = malloc(mirror_count * sizeof *ids);
+    if (ids == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    size_t count = 0;
+    ob_context *target = thread->target;
+    for (const ob_range *range = ob_range_from(0); range != NULL; range = next_range(range)) {
+        if (range->shared && is_owned(&range->node, owner)) {
+            ids[count++] = range->mirror;
+            thread->target = range->context;
+        }
+    }
+    CUresult result = count > 0 ? ob_call_obMirrorClose(thread, ids, count) : CUDA_SUCCESS;
+    thread->target = target;
+    free(ids);
+    return result;
 }
 
 void ob_mirror_explain_fault(CUresult fault)
 {
-    (void)fault;
+    if (fault == CUDA_ERROR_ILLEGAL_ADDRESS && ob_unshared_host_ranges > 0)
+        ob_log("a kernel touched an illegal address; if the program works on a local GPU, that may be pinned memory "
+               "whose address Outboard never saw: use `outboard run --track-all-host-memory`");
 }

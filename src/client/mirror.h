@@ -1,14 +1,29 @@
-/* Host memory that kernels can reach: the worker keeps a mirror of it at the same address. */
+/* Host memory that kernels can reach: the worker keeps a mirror of it at the same address. docs/host-memory.md tells
+ * how. The caller holds the session's lock, which the functions that take a thread may let go of. */
 #pragma once
 
 #include "client/ranges.h"
 #include "link/link.h"
 
-/* Gives the worker a mirror of a host range, if it has none, and sets `range->shared`. The caller holds the session's
- * lock, which this may let go of. */
+/* Pinned and registered ranges that have no mirror. */
+extern _Atomic size_t ob_unshared_host_ranges;
+
+/* Gives the worker a mirror of a host or managed range, if it has none, and sets `range->shared`. */
 CUresult ob_mirror_share(ob_thread *thread, ob_range *range);
 
+/* The same for a __managed__ variable, whose first value comes from the worker. Its memory here is zeros. */
+CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range);
+
+/* Fetches the last changes and ends the mirrors of `owner`, which may be null, and of all that it owns. Call before the
+ * worker destroys it. */
+CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner);
+
+/* For `range->let_go`: the memory is not touched again. */
+void ob_mirror_let_go(ob_range *range);
+
 /* The rest run without that lock. */
+
+bool ob_mirror_exists(void);
 
 /* Sends what the program has changed. Called before each run of commands, and after each host function. */
 void ob_mirror_publish(void);

@@ -2,7 +2,8 @@
 #include "client/file.h"
 #include "client/function.h"
 #include "client/jit.h"
-#include "client/ranges.h"
+#include "client/managed.h"
+#include "client/mirror.h"
 #include "client/records.h"
 #include "generated/client_calls.h"
 #include "protocol/image.h"
@@ -137,6 +138,9 @@ CUresult ob_cuLibraryLoadFromFile(ob_thread *thread, CUlibrary *library, const c
 
 CUresult ob_cuModuleUnload(ob_thread *thread, CUmodule hmod)
 {
+    ob_node *record = ob_record_find(OB_HANDLE_CUmodule, hmod);
+    if (record != NULL && (record->owner == NULL || record->owner->kind != OB_HANDLE_CUlibrary)) /* else it stays */
+        ob_mirror_close_owned(thread, record);
     CUresult result = ob_call_cuModuleUnload(thread, hmod);
     if (result == CUDA_SUCCESS)
         ob_record_remove(OB_HANDLE_CUmodule, hmod);
@@ -145,6 +149,7 @@ CUresult ob_cuModuleUnload(ob_thread *thread, CUmodule hmod)
 
 CUresult ob_cuLibraryUnload(ob_thread *thread, CUlibrary library)
 {
+    ob_mirror_close_owned(thread, ob_record_find(OB_HANDLE_CUlibrary, library));
     CUresult result = ob_call_cuLibraryUnload(thread, library);
     if (result == CUDA_SUCCESS)
         ob_record_remove(OB_HANDLE_CUlibrary, library);
@@ -200,12 +205,9 @@ CUresult ob_cuLibraryGetModule(ob_thread *thread, CUmodule *pMod, CUlibrary libr
 static CUresult report_global(ob_thread *thread, ob_node *owner, CUdeviceptr address, size_t size, CUdeviceptr *dptr,
                               size_t *bytes)
 {
-    ob_range *range = ob_range_at(address);
-    if (size > 0 && (range == NULL || !ob_range_holds(range, address, size))) {
-        CUresult result = ob_range_add_device(address, size, OB_RANGE_PART, thread->context, owner, &range);
-        if (result != CUDA_SUCCESS)
-            return result;
-    }
+    CUresult result = ob_variable_record(thread, owner, address, size);
+    if (result != CUDA_SUCCESS)
+        return result;
     if (dptr != NULL)
         *dptr = address;
     if (bytes != NULL)
@@ -224,13 +226,24 @@ CUresult ob_cuModuleGetGlobal_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *b
                : result;
 }
 
-CUresult ob_cuLibraryGetGlobal(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUlibrary library, const char *name)
+static CUresult find_in_library(ob_thread *thread, __typeof__(ob_recall_cuLibraryGetGlobal) *recall, CUdeviceptr *dptr,
+                                size_t *bytes, CUlibrary library, const char *name)
 {
     CUdeviceptr address;
     size_t size;
-    CUresult result = ob_recall_cuLibraryGetGlobal(thread, while_loaded(OB_HANDLE_CUlibrary, library), &address, &size,
-                                                   library, name);
+    CUresult result = recall(thread, while_loaded(OB_HANDLE_CUlibrary, library), &address, &size, library, name);
     return result == CUDA_SUCCESS
                ? report_global(thread, ob_record_find(OB_HANDLE_CUlibrary, library), address, size, dptr, bytes)
                : result;
+}
+
+CUresult ob_cuLibraryGetManaged(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUlibrary library,
+                                const char *name)
+{
+    return find_in_library(thread, ob_recall_cuLibraryGetManaged, dptr, bytes, library, name);
+}
+
+CUresult ob_cuLibraryGetGlobal(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUlibrary library, const char *name)
+{
+    return find_in_library(thread, ob_recall_cuLibraryGetGlobal, dptr, bytes, library, name);
 }

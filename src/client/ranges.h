@@ -26,7 +26,8 @@ typedef struct ob_range {
     bool shared;                        /* host memory that the worker has a mirror of */
     _Atomic unsigned pending_downloads; /* into host memory that is not shared */
     void (*let_go)(struct ob_range *);  /* if not null, called when the record dies */
-    struct ob_mirror *mirror;
+    uint32_t mirror;                    /* its id, while `shared` */
+    struct ob_advice *advice;           /* for each page of managed memory, or null */
 } ob_range;
 
 static inline bool ob_range_is_host(const ob_range *range)

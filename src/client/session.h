@@ -31,6 +31,7 @@ typedef struct ob_session {
     OB_CACHE_ALIGNED pthread_mutex_t lock;
     uint64_t last_handle;
     bool shares_memory; /* with another process, which may count on a call without Async having reached the driver */
+    unsigned waiting_threads;
     _Atomic uint64_t synchronizations; /* the program's own, whether or not they had to wait */
 } ob_session;
 

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "client/activity.h"
 #include "client/capture.h"
 #include "client/context.h"
+#include "client/mirror.h"
 #include "client/records.h"
 #include "client/session.h"
 #include "client/tickets.h"
@@ -112,6 +114,8 @@ CUresult ob_cuStreamDestroy_v2(ob_thread *thread, CUstream hStream)
     ob_stream *stream = ob_record_find(OB_HANDLE_CUstream, hStream);
     if (stream == NULL)
         return CUDA_ERROR_INVALID_HANDLE;
+    if (ob_mirror_exists())
+        ob_activity_follow(thread, stream);
     thread->target = stream->context;
     ob_how how = ob_post_if(!ob_capture_includes(stream) && stream->context->fault == CUDA_SUCCESS);
     CUresult result = ob_submit_cuStreamDestroy_v2(thread, how, hStream);
@@ -170,26 +174,25 @@ void ob_stream_note_synced(ob_stream *stream, uint64_t until)
     stream->synced = ob_max(stream->synced, until);
 }
 
-/* The last work in other streams that new work in this one would wait for. */
-static uint64_t implicit_work(const ob_stream *stream)
+uint64_t ob_stream_implicit_work(const ob_stream *stream)
 {
     if (is_legacy(stream))
         return stream->context->last_blocking_work;
     return stream->flags & CU_STREAM_NON_BLOCKING ? 0 : stream->context->legacy.last_work;
 }
 
-static bool is_synced(const ob_stream *stream)
+bool ob_stream_is_synced(const ob_stream *stream)
 {
-    uint64_t awaited = ob_max(stream->last_work, is_legacy(stream) ? implicit_work(stream) : 0);
+    uint64_t awaited = ob_max(stream->last_work, is_legacy(stream) ? ob_stream_implicit_work(stream) : 0);
     return awaited <= ob_max(stream->synced, stream->context->synced);
 }
 
 bool ob_stream_has_current_mark(const ob_stream *stream, ob_ticket *ticket)
 {
-    if (implicit_work(stream) > ob_max(stream->last_work, stream->context->synced))
+    if (ob_stream_implicit_work(stream) > ob_max(stream->last_work, stream->context->synced))
         return false;
-    *ticket = is_synced(stream) ? 0 : stream->mark;
-    return is_synced(stream) || stream->marked == stream->last_work;
+    *ticket = ob_stream_is_synced(stream) ? 0 : stream->mark;
+    return ob_stream_is_synced(stream) || stream->marked == stream->last_work;
 }
 
 static bool only_driver_knows(const ob_stream *stream)
@@ -199,7 +202,7 @@ static bool only_driver_knows(const ob_stream *stream)
 
 CUresult ob_stream_synchronize(ob_thread *thread, ob_stream *stream)
 {
-    if (is_synced(stream) && !only_driver_knows(stream))
+    if (ob_stream_is_synced(stream) && !only_driver_knows(stream))
         return stream->context->fault;
     uint64_t until = latest_work;
     CUstream handle = stream->handle;
@@ -235,9 +238,10 @@ CUresult ob_cuStreamQuery(ob_thread *thread, CUstream hStream)
     if (result != CUDA_SUCCESS)
         return result;
     if (!only_driver_knows(stream)) {
-        if (is_synced(stream))
+        if (ob_stream_is_synced(stream))
             return ob_session_after_wait(CUDA_SUCCESS);
-        if (stream->marked == stream->last_work && (!is_legacy(stream) || implicit_work(stream) < stream->marked))
+        if (stream->marked == stream->last_work &&
+            (!is_legacy(stream) || ob_stream_implicit_work(stream) < stream->marked))
             return ob_ticket_is_done(stream->mark) ? ob_session_after_wait(stream->context->fault)
                                                    : CUDA_ERROR_NOT_READY;
     }

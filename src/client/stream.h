@@ -15,6 +15,7 @@ typedef struct ob_stream {
     uint64_t synced; /* a wait on this stream has covered the work up to this number */
     uint64_t marked; /* and `mark` covers it up to this one */
     ob_ticket mark;
+    uint64_t followed;      /* up to here, its work is covered by a mark of activity.c */
     uint64_t capture;       /* the id of the last capture that it was part of */
     ob_buffer capture_info; /* the arrays that cuStreamGetCaptureInfo last handed out */
 } ob_stream;
@@ -43,6 +44,12 @@ ob_how ob_stream_how(const ob_stream *stream, bool sure);
  * its work, `mark` is that ticket; it is closed if the command failed. */
 CUresult ob_stream_note_work(ob_stream *stream, ob_ticket mark, CUresult result);
 void ob_stream_note_work_by_handle(ob_thread *thread, CUstream handle);
+
+/* The last work in other streams that new work in this one would wait for. */
+uint64_t ob_stream_implicit_work(const ob_stream *stream);
+
+/* Whether a wait has covered all its work. */
+bool ob_stream_is_synced(const ob_stream *stream);
 
 /* Whether `*ticket` (perhaps zero) is done just when all is that work queued here now would wait for. */
 bool ob_stream_has_current_mark(const ob_stream *stream, ob_ticket *ticket);

@@ -72,3 +72,13 @@ bool ob_environment_is_for_clients(const char *entry)
     }
     return false;
 }
+
+bool ob_environment_is_on(const char *name)
+{
+    static const char *const off[] = {"0", "no", "off", "false"};
+    const char *value = ob_environment_get(name);
+    for (size_t i = 0; value != NULL && i < OB_COUNT(off); i++)
+        if (strcasecmp(value, off[i]) == 0)
+            return false;
+    return value != NULL;
+}

@@ -1,0 +1,54 @@
+#include "client/activity.h"
+
+#include "client/capture.h"
+#include "client/context.h"
+#include "client/session.h"
+#include "client/tickets.h"
+#include "generated/client_calls.h"
+
+static _Atomic unsigned unreached_marks;
+
+/* A mark behind later work of a stream that this one is ordered with would add an order that the program never asked
+ * for. That later work has waited for this stream's, so its mark stands for both. */
+static bool needs_mark(const ob_stream *stream)
+{
+    return stream->followed < stream->last_work && !ob_stream_is_synced(stream) &&
+           ob_stream_implicit_work(stream) <= stream->last_work && stream->context->fault == CUDA_SUCCESS;
+}
+
+void ob_activity_follow(ob_thread *thread, ob_stream *stream)
+{
+    ob_ticket ticket;
+    ob_ticket_terms terms = {.context = stream->context, .pending = &unreached_marks};
+    if (!needs_mark(stream) || ob_capture_includes(stream) || ob_ticket_issue(&terms, &ticket) != CUDA_SUCCESS)
+        return;
+    stream->followed = stream->last_work;
+    thread->target = stream->context;
+    if (ob_submit_obStreamMark(thread, OB_POST, stream->handle, ticket) != CUDA_SUCCESS)
+        ob_ticket_close(ticket);
+}
+
+static ob_stream *stream_that_needs_mark(void)
+{
+    for (ob_context *context = ob_context_newest(); context != NULL; context = context->older) {
+        if (!context->active || context->synced >= context->last_work)
+            continue;
+        if (needs_mark(&context->legacy))
+            return &context->legacy;
+        for (ob_node *node = context->node.first_owned; node != NULL; node = node->next)
+            if (node->kind == OB_HANDLE_CUstream && needs_mark((ob_stream *)node))
+                return (ob_stream *)node;
+    }
+    return NULL;
+}
+
+bool ob_activity_has_ceased(ob_thread *thread)
+{
+    /* A call that waits has not yet recorded its work, and a mark could be captured. */
+    if (ob_the_session.waiting_threads > 0 || ob_capture_is_any_active() || unreached_marks > 0)
+        return false;
+    ob_stream *stream = stream_that_needs_mark();
+    if (stream != NULL)
+        ob_activity_follow(thread, stream);
+    return stream == NULL;
+}

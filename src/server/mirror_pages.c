@@ -1,0 +1,144 @@
+#include "server/mirror_pages.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "memwatch/watch.h"
+#include "server/mirror.h"
+#include "server/window.h"
+
+typedef struct entry {
+    struct entry *next;
+    ob_mirror_span span;
+} entry;
+
+typedef struct pages {
+    uint64_t start, end;
+} pages;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static entry *entries;
+
+static const ob_mirror_span *overlapping(uint64_t start, size_t size)
+{
+    for (const entry *each = entries; each != NULL; each = each->next)
+        if (each->span.start < start + size && start < each->span.start + each->span.size)
+            return &each->span;
+    return NULL;
+}
+
+static entry **link_to(uint32_t id)
+{
+    entry **at = &entries;
+    while (*at != NULL && (*at)->span.id != id)
+        at = &(*at)->next;
+    return at;
+}
+
+/* The pages of a span that is not in the list, less those that a neighbour in the list uses too. */
+static pages own_pages(ob_mirror_span span)
+{
+    size_t page = ob_page_size();
+    pages own = {span.start & ~(page - 1), ob_align_up(span.start + span.size, page)};
+    if (overlapping(own.start, page) != NULL)
+        own.start += page;
+    if (own.start < own.end && overlapping(own.end - page, page) != NULL)
+        own.end -= page;
+    return own;
+}
+
+static CUresult map_pages(pages own)
+{
+    size_t size = own.end - own.start;
+    if (size == 0)
+        return CUDA_SUCCESS;
+    void *wanted = ob_pointer_to(own.start);
+    int placement = ob_window_is_plugged(own.start, size) ? MAP_FIXED : MAP_FIXED_NOREPLACE;
+    void *got = mmap(wanted, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | placement, -1, 0);
+    if (got == MAP_FAILED)
+        return errno == EEXIST ? CUDA_ERROR_ALREADY_MAPPED : CUDA_ERROR_OUT_OF_MEMORY;
+    if (got != wanted) { /* an old kernel takes MAP_FIXED_NOREPLACE as a hint */
+        munmap(got, size);
+        return CUDA_ERROR_ALREADY_MAPPED;
+    }
+    madvise(got, size, MADV_HUGEPAGE);
+    return CUDA_SUCCESS;
+}
+
+static void unmap_pages(pages own)
+{
+    size_t size = own.end - own.start;
+    if (size > 0 && !(ob_window_is_plugged(own.start, size) && ob_window_plug(own.start, size)))
+        munmap(ob_pointer_to(own.start), size);
+}
+
+static CUresult map_zeros(ob_mirror_span span)
+{
+    pages own = own_pages(span);
+    CUresult result = map_pages(own);
+    if (result != CUDA_SUCCESS)
+        return result;
+    /* A neighbour's page may hold what an earlier mirror left there. */
+    uint64_t end = span.start + span.size;
+    if (span.start < own.start)
+        memset(ob_pointer_to(span.start), 0, ob_min(own.start, end) - span.start);
+    if (own.end < end)
+        memset(ob_pointer_to(own.end), 0, end - own.end);
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_mirror_pages_add(ob_mirror_span span)
+{
+    if (span.size == 0 || span.start < ob_page_size() || span.start > INTPTR_MAX / 2 || span.size > INTPTR_MAX / 2)
+        return CUDA_ERROR_INVALID_VALUE;
+    entry *added = malloc(sizeof *added);
+    if (added == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    pthread_mutex_lock(&lock);
+    CUresult result = CUDA_ERROR_ALREADY_MAPPED;
+    if (*link_to(span.id) == NULL && overlapping(span.start, span.size) == NULL)
+        result = span.is_drivers ? CUDA_SUCCESS : map_zeros(span);
+    if (result == CUDA_SUCCESS) {
+        *added = (entry){entries, span};
+        entries = added;
+    } else {
+        free(added);
+    }
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+bool ob_mirror_pages_find(uint32_t id, ob_mirror_span *span)
+{
+    pthread_mutex_lock(&lock);
+    const entry *found = *link_to(id);
+    if (found != NULL)
+        *span = found->span;
+    pthread_mutex_unlock(&lock);
+    return found != NULL;
+}
+
+void ob_mirror_pages_remove(uint32_t id)
+{
+    pthread_mutex_lock(&lock);
+    entry **at = link_to(id), *removed = *at;
+    if (removed != NULL) {
+        *at = removed->next;
+        if (!removed->span.is_drivers)
+            unmap_pages(own_pages(removed->span));
+        free(removed);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+bool ob_mirror_covers(uint64_t address, size_t size)
+{
+    pthread_mutex_lock(&lock);
+    const ob_mirror_span *span = overlapping(address, 1);
+    bool covers = span != NULL && size <= span->start + span->size - address;
+    pthread_mutex_unlock(&lock);
+    return covers;
+}

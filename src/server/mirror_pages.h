@@ -1,0 +1,19 @@
+/* Where the mirrors are, and the pages under them. Two mirrors may share a page, but no byte. Never calls the driver.
+ */
+#pragma once
+
+#include "protocol/cuda/types.h"
+
+typedef struct ob_mirror_span {
+    uint32_t id;
+    uint64_t start;
+    size_t size;
+    bool is_drivers; /* the driver mapped it, and will unmap it */
+} ob_mirror_span;
+
+/* Records the span and, unless it is the driver's, maps zeros there. CUDA_ERROR_ALREADY_MAPPED: the worker has
+ * something else at those addresses. */
+CUresult ob_mirror_pages_add(ob_mirror_span span);
+
+bool ob_mirror_pages_find(uint32_t id, ob_mirror_span *span);
+void ob_mirror_pages_remove(uint32_t id);
