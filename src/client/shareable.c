@@ -68,7 +68,7 @@ static int make_stand_in(const ob_token *token)
     if (made != NULL && theirs >= 0 && send(ours, token, sizeof *token, MSG_NOSIGNAL) == (ssize_t)sizeof *token) {
         *made = (stand_in){ours, token->offer};
         if (epoll_ctl(hang_ups, EPOLL_CTL_ADD, ours, &(struct epoll_event){.data.ptr = made}) == 0)
-            return theirs;
+            return theirs; // NOLINT(clang-analyzer-unix.Malloc): the set holds `made`
     }
     free(made);
     close(theirs);

@@ -39,7 +39,7 @@ CONTRACT(a_pool_runs_out_of_memory_at_the_call)
 {
     size_t total;
     CUdeviceptr address;
-    MUST(cuMemGetInfo(NULL, &total));
+    MUST(cuDeviceTotalMem(&total, 0));
     RETURNS(cuMemAllocAsync(&address, 4 * total, NULL), CUDA_ERROR_OUT_OF_MEMORY);
     MUST(cuMemAllocAsync(&address, BYTES, NULL));
     OK(launch_fill(NULL, address, WORDS, 2));

@@ -65,7 +65,7 @@ CONTRACT(physical_memory_runs_out_at_the_call)
     size_t total;
     CUmemGenericAllocationHandle handle;
     CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = on_device(0)};
-    MUST(cuMemGetInfo(NULL, &total));
+    MUST(cuDeviceTotalMem(&total, 0));
     RETURNS(cuMemCreate(&handle, ob_align_up(2 * total, granule), &properties, 0), CUDA_ERROR_OUT_OF_MEMORY);
     RETURNS(cuMemCreate(&handle, granule + 4096, &properties, 0), CUDA_ERROR_INVALID_VALUE);
     OK(cuMemRelease(new_physical(granule, CU_MEM_HANDLE_TYPE_NONE)));
