@@ -1,33 +1,30 @@
 #include "client/shareable.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/table.h"
 #include "base/thread.h"
 #include "client/entry.h"
 #include "generated/client_calls.h"
 #include "link/fd.h"
 
 /* Our end of a stand-in hangs up when the last copy of the program's end is closed. */
-typedef struct stand_in {
-    int our_end;
-    uint64_t offer;
-} stand_in;
-
 static int hang_ups = -1; /* an epoll set of our ends */
+static ob_table offers;   /* by our end */
 
 void ob_shareable_sweep(ob_thread *thread)
 {
-    for (struct epoll_event event; hang_ups >= 0 && epoll_wait(hang_ups, &event, 1, 0) == 1;) {
-        stand_in closed = *(stand_in *)event.data.ptr;
-        free(event.data.ptr);
-        epoll_ctl(hang_ups, EPOLL_CTL_DEL, closed.our_end, NULL); /* a forked child may hold a copy */
-        close(closed.our_end);
-        ob_submit_obOfferWithdraw(thread, OB_POST, closed.offer);
+    for (struct epoll_event event; offers.count > 0 && epoll_wait(hang_ups, &event, 1, 0) == 1;) {
+        int ours = event.data.fd;
+        uint64_t offer = ob_handle_of(ob_table_get(&offers, (uint64_t)ours));
+        ob_table_remove(&offers, (uint64_t)ours);
+        epoll_ctl(hang_ups, EPOLL_CTL_DEL, ours, NULL); /* a forked child may hold a copy */
+        close(ours);
+        ob_submit_obOfferWithdraw(thread, OB_POST, offer);
     }
 }
 
@@ -64,13 +61,10 @@ static int make_stand_in(const ob_token *token)
     if (!start_watching() || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
     int theirs = ob_fd_above_stdio(ends[0]), ours = ob_fd_above_stdio(ends[1]);
-    stand_in *made = malloc(sizeof *made);
-    if (made != NULL && theirs >= 0 && send(ours, token, sizeof *token, MSG_NOSIGNAL) == (ssize_t)sizeof *token) {
-        *made = (stand_in){ours, token->offer};
-        if (epoll_ctl(hang_ups, EPOLL_CTL_ADD, ours, &(struct epoll_event){.data.ptr = made}) == 0)
-            return theirs; // NOLINT(clang-analyzer-unix.Malloc): the set holds `made`
-    }
-    free(made);
+    if (theirs >= 0 && send(ours, token, sizeof *token, MSG_NOSIGNAL) == (ssize_t)sizeof *token &&
+        epoll_ctl(hang_ups, EPOLL_CTL_ADD, ours, &(struct epoll_event){.data.fd = ours}) == 0 &&
+        ob_table_put(&offers, (uint64_t)ours, ob_pointer_to(token->offer)))
+        return theirs;
     close(theirs);
     close(ours);
     return -1;
