@@ -135,6 +135,6 @@ static inline void ob_get_block_into(ob_reader *reader, void *to, size_t capacit
     const void *bytes = ob_get_block(reader, &size);
     if ((bytes == NULL) != (to == NULL) || size > capacity)
         reader->failed = true;
-    else if (bytes != NULL)
+    else if (to != NULL)
         memcpy(to, bytes, size);
 }

@@ -1,0 +1,112 @@
+/* Tables, registries and bells. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+#include "base/bell.h"
+#include "base/clock.h"
+#include "base/registry.h"
+#include "base/thread.h"
+
+static void a_table_agrees_with_an_array(void **state)
+{
+    (void)state;
+    enum { KEYS = 700, STEPS = 200000 };
+    static int values[STEPS];
+    static void *model[KEYS];
+    ob_table table = {0};
+    unsigned seed = 1;
+    size_t count = 0;
+    for (int step = 0; step < STEPS; step++) {
+        size_t i = (size_t)rand_r(&seed) % KEYS;
+        uint64_t key = (i + 1) * 16;
+        assert_ptr_equal(ob_table_get(&table, key), model[i]);
+        count -= model[i] != NULL;
+        model[i] = rand_r(&seed) % 2 ? &values[step] : NULL;
+        count += model[i] != NULL;
+        if (model[i] != NULL)
+            assert_true(ob_table_put(&table, key, model[i]));
+        else
+            ob_table_remove(&table, key);
+        assert_int_equal(table.count, count);
+    }
+    assert_null(ob_table_get(&table, 0));
+    ob_table_clear(&table, NULL);
+}
+
+static uint64_t last_released;
+
+static void release_from_the_bottom(ob_node *node)
+{
+    assert_int_equal(node->id, last_released - 1);
+    last_released = node->id;
+}
+
+static void removing_an_owner_removes_a_chain_of_any_depth(void **state)
+{
+    (void)state;
+    enum { DEPTH = 300000 };
+    static ob_node chain[DEPTH];
+    ob_registry registry = {0};
+    for (size_t i = 0; i < DEPTH; i++) {
+        chain[i] = (ob_node){.id = i + 1, .release = release_from_the_bottom};
+        assert_true(ob_registry_add(&registry, &chain[i], i > 0 ? &chain[i - 1] : NULL));
+    }
+    last_released = DEPTH + 1;
+    ob_registry_remove(&registry, &chain[1]);
+    assert_int_equal(last_released, 2);
+    assert_int_equal(registry.nodes.count, 1);
+    assert_ptr_equal(ob_registry_find(&registry, 1), &chain[0]);
+    assert_null(chain[0].first_owned);
+    ob_table_clear(&registry.nodes, NULL);
+}
+
+enum { RALLIES = 20000 };
+static _Atomic int ball;
+static ob_bell bell;
+
+static bool ball_is_at(void *position)
+{
+    return ball == *(int *)position;
+}
+
+/* Sleeps without spinning, so that every turn depends on a wake-up. */
+static bool play_from(int position)
+{
+    for (; position < RALLIES; position += 2) {
+        if (!ob_bell_sleep(&bell, ball_is_at, &position, 20 * OB_SECOND))
+            return false;
+        ball++;
+        ob_bell_ring(&bell);
+    }
+    return true;
+}
+
+static void *play_second(void *unused)
+{
+    play_from(1);
+    return unused;
+}
+
+static void a_bell_loses_no_wake_up(void **state)
+{
+    (void)state;
+    int64_t started = ob_now();
+    assert_true(ob_thread_start("partner", play_second, NULL));
+    assert_true(play_from(0));
+    assert_true(ob_now() - started < 20 * OB_SECOND); /* a lost one ends in the timeout, with the ball there */
+    assert_false(ob_bell_sleep(&bell, ball_is_at, &(int){-1}, OB_MILLISECOND));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_table_agrees_with_an_array),
+        cmocka_unit_test(removing_an_owner_removes_a_chain_of_any_depth),
+        cmocka_unit_test(a_bell_loses_no_wake_up),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

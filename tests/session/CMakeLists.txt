@@ -1,0 +1,3 @@
+add_executable(bad_commands bad_commands.c)
+target_link_libraries(bad_commands PRIVATE ob_cuda_calls ob_protocol)
+add_dependencies(bad_commands cuda_generated)

@@ -1,0 +1,155 @@
+/* A client that sends its worker what the real one never would, and prints how the worker ends the session.
+ * usage: bad_commands MISTAKE | bad_commands noise SEED */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "generated/calls.h"
+#include "protocol/job.h"
+#include "protocol/window.h"
+#include "protocol/wire.h"
+
+static ob_link *worker;
+
+static void send_message(uint32_t type, const void *body, size_t size)
+{
+    ob_message_head head = {type, 0};
+    ob_link_send(worker, (struct iovec[]){{&head, sizeof head}, {(void *)body, size}}, 2);
+}
+
+static void send_command(unsigned op, uint32_t claimed_size, const uint64_t *words, size_t count)
+{
+    uint64_t command[32] = {0};
+    memcpy(command, &(ob_command_head){(uint16_t)op, true, claimed_size}, sizeof(ob_command_head));
+    memcpy(command + 1, words, count * OB_WORD);
+    send_message(OB_MESSAGE_COMMANDS, command, (1 + count) * OB_WORD);
+}
+
+#define SEND(op, ...)                                                                                                  \
+    send_command(op, sizeof((uint64_t[]){__VA_ARGS__}), (uint64_t[]){__VA_ARGS__},                                     \
+                 OB_COUNT(((uint64_t[]){__VA_ARGS__})))
+
+/* The next reply's code, or -1 once the worker has given up, with its reason in `reason`. Exits if it just goes. */
+static int await_answer(char reason[512])
+{
+    for (;;) {
+        size_t size;
+        ob_status status;
+        while ((status = ob_link_poll(worker, &size)) == OB_AGAIN)
+            ob_link_wait(worker, -1);
+        uint8_t *message = status == OB_OK ? malloc(size) : NULL;
+        if (message == NULL || ob_link_read(worker, message, size) != OB_OK) {
+            puts("the worker died");
+            exit(EXIT_FAILURE);
+        }
+        ob_notice notice = {0};
+        for (size_t at = 0; at < size && notice.type != OB_NOTICE_REPLY && notice.type != OB_NOTICE_FATAL;
+             at += notice.size) {
+            memcpy(&notice, message + at, sizeof notice);
+            at += sizeof notice;
+            snprintf(reason, 512, "%.*s", (int)notice.size, message + at);
+        }
+        free(message);
+        if (notice.type == OB_NOTICE_REPLY || notice.type == OB_NOTICE_FATAL)
+            return notice.type == OB_NOTICE_REPLY ? (int)notice.code : -1;
+    }
+}
+
+static void open_session(uint64_t digest)
+{
+    ob_job_member member;
+    ob_error error;
+    if (worker != NULL)
+        ob_link_close(worker);
+    if (ob_job_join(OB_SERVICE_CUDA, &member, &error) != OB_OK) {
+        puts(error.message);
+        exit(EXIT_FAILURE);
+    }
+    worker = member.link;
+    send_message(OB_MESSAGE_OPEN, &(ob_open){digest, OB_FIRST_WINDOW}, sizeof(ob_open));
+}
+
+#define CONTEXT (OB_FIRST_WINDOW + OB_HANDLE_PICKED_BY_CLIENT)
+
+static void start_with_a_context(void)
+{
+    char reason[512];
+    open_session(OB_CALLS_DIGEST);
+    SEND(OB_OP_obInit, 0, OB_WIRE_NULL, 0, true, true);
+    int started = await_answer(reason);
+    SEND(OB_OP_obPrimaryRetain, 0, CONTEXT, true);
+    if (started != CUDA_SUCCESS || await_answer(reason) != CUDA_SUCCESS) {
+        puts("the driver did not start");
+        exit(EXIT_FAILURE);
+    }
+    SEND(OB_COMMAND_SELECT, 0, CONTEXT);
+}
+
+static void make_mistake(const char *name)
+{
+    uint64_t stack_address = UINT64_C(0x7ffffffde000);
+    if (strcmp(name, "other-build") == 0) {
+        open_session(OB_CALLS_DIGEST + 1);
+        return;
+    }
+    start_with_a_context();
+    if (strcmp(name, "unknown-message") == 0)
+        send_message(99, "", 0);
+    else if (strcmp(name, "unknown-command") == 0)
+        SEND(OB_OP_COUNT, 0);
+    else if (strcmp(name, "local-command") == 0)
+        SEND(OB_OP_cuGetProcAddress, 0);
+    else if (strcmp(name, "command-past-batch") == 0)
+        send_command(OB_OP_cuMemFree_v2, 4096, (uint64_t[]){0}, 1);
+    else if (strcmp(name, "no-such-thread") == 0)
+        SEND(OB_COMMAND_SELECT, OB_MAX_THREADS, 0);
+    else if (strcmp(name, "too-few-arguments") == 0)
+        SEND(OB_OP_cuMemAlloc_v2, true);
+    else if (strcmp(name, "count-past-block") == 0)
+        SEND(OB_OP_obUpload, 0, 8, 0, 4096, 0, 0);
+    else if (strcmp(name, "missing-bulk") == 0)
+        SEND(OB_OP_obUploadBulk, 0, 4096, 0, 0);
+    else if (strcmp(name, "unasked-host-call") == 0)
+        send_message(OB_MESSAGE_HOST_DONE, "", 0);
+    else if (strcmp(name, "made-up-handle") == 0)
+        SEND(OB_OP_cuStreamSynchronize, stack_address);
+    else if (strcmp(name, "handle-of-another-kind") == 0)
+        SEND(OB_OP_cuEventQuery, CONTEXT);
+    else if (strcmp(name, "huge-output") == 0)
+        SEND(OB_OP_obDownloadNow, true, 0, UINT64_C(1) << 40, 0);
+    else if (strcmp(name, "workers-own-memory") == 0)
+        SEND(OB_OP_cuMemcpyAsync, stack_address, stack_address + 8, 8, 0);
+}
+
+/* Commands of plausible words. Each one that is malformed costs a session, so few get far. */
+static void make_noise(unsigned seed)
+{
+    const uint64_t choices[] = {0, 0, 1, 1, 8, OB_WIRE_NULL, OB_WIRE_NULL, CONTEXT, UINT32_MAX, UINT64_C(1) << 47};
+    char reason[512];
+    int answered = 0;
+    for (int session = 0; session < 40; session++) {
+        start_with_a_context();
+        for (;; answered++) {
+            uint64_t words[8];
+            size_t count = 1 + (size_t)rand_r(&seed) % 4;
+            for (size_t i = 0; i < count; i++)
+                words[i] = choices[(size_t)rand_r(&seed) % OB_COUNT(choices)];
+            send_command((unsigned)rand_r(&seed) % OB_OP_COUNT, count * OB_WORD, words, count);
+            if (await_answer(reason) < 0)
+                break;
+        }
+    }
+    printf("survived, with %d answers\n", answered);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 3) {
+        make_noise((unsigned)strtoul(argv[2], NULL, 10));
+    } else if (argc == 2) {
+        char reason[512];
+        make_mistake(argv[1]);
+        int code = await_answer(reason);
+        puts(code < 0 ? reason : ob_result_name(code));
+    }
+    return worker != NULL ? EXIT_SUCCESS : EXIT_FAILURE;
+}
