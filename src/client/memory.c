@@ -9,7 +9,7 @@ CUresult ob_memory_note(const ob_memory_facts *facts, ob_node *owner, ob_range *
 {
     *range = NULL;
     if (facts->type == CU_MEMORYTYPE_HOST || facts->type == CU_MEMORYTYPE_UNIFIED)
-        return ob_unsupported("a pool of host or managed memory");
+        return ob_unsupported("sharing a pool of host memory between processes");
     if (facts->type != CU_MEMORYTYPE_DEVICE || facts->size == 0)
         return CUDA_SUCCESS;
     ob_context *context = ob_context_with_handle(facts->context);
@@ -73,6 +73,8 @@ CUresult ob_cuMemAllocPitch_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *pPi
 CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
 {
     const ob_range *range = ob_range_at(dptr);
+    if (range != NULL && range->pool != 0)
+        return ob_cuMemFreeAsync(thread, dptr, CU_STREAM_LEGACY);
     if (range != NULL && range->kind == OB_RANGE_MANAGED)
         return ob_host_memory_free(thread, dptr, OB_RANGE_MANAGED);
     uint64_t serial = ob_memory_serial(dptr);

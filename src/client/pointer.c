@@ -11,7 +11,7 @@ static bool answer_for_any_range(const ob_range *range, uint64_t pointer, CUpoin
 {
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        *value = range->context != NULL ? range->context->node.id : 0;
+        *value = range->context != NULL && range->pool == 0 ? range->context->node.id : 0;
         return true;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *value = ob_range_is_host(range) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
@@ -47,6 +47,8 @@ static uint64_t answer_for_host(const ob_range *range, uint64_t pointer, CUpoint
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         return range->size;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        return range->pool;
     case CU_POINTER_ATTRIBUTE_MAPPED:
         return 1;
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:

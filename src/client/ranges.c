@@ -98,7 +98,7 @@ bool ob_ranges_cover(uint64_t address, size_t size)
             return false;
         if (ob_range_holds(range, address, size))
             return true;
-        if (range->kind != OB_RANGE_PART || range->context != NULL) /* only mappings join up */
+        if (range->kind == OB_RANGE_DEVICE || range->context != NULL) /* only mappings join up */
             return false;
         size -= range->base + range->size - address;
         address = range->base + range->size;

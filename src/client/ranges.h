@@ -22,6 +22,8 @@ typedef struct ob_range {
     uint64_t serial; /* never used twice */
     bool sync_memops;
     bool frees_surely;                  /* pool memory that cuMemFreeAsync is known to accept */
+    ob_handle pool;                     /* of host or managed memory that stands in for a pool's, */
+    uint64_t in_pool;                   /* and the address of that */
     unsigned opens;                     /* of another process's memory */
     bool shared;                        /* host memory that the worker has a mirror of */
     _Atomic unsigned pending_downloads; /* into host memory that is not shared */

@@ -1,11 +1,12 @@
-/* Virtual memory. A mapping has a range record only while its own device may read and write it: until then the driver
- * judges each use. */
+/* Virtual memory. A mapping has a range record only while its own device may read and write it, or while the host
+ * may and it has a mirror: otherwise the driver judges each use. */
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/table.h"
-#include "client/entry.h"
 #include "client/memory.h"
+#include "client/mirror.h"
 #include "client/shareable.h"
 #include "client/window.h"
 #include "generated/client_calls.h"
@@ -14,6 +15,7 @@ typedef struct mapping {
     size_t size;
     CUmemLocation location;
     uint64_t serial;
+    bool host_access;
 } mapping;
 
 static ob_table mappings; /* by address */
@@ -32,16 +34,9 @@ CUresult ob_cuMemAddressReserve(ob_thread *thread, CUdeviceptr *ptr, size_t size
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static bool is_host(CUmemLocation location)
-{
-    return location.type == CU_MEM_LOCATION_TYPE_HOST || location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
-}
-
 CUresult ob_cuMemCreate(ob_thread *thread, CUmemGenericAllocationHandle *handle, size_t size,
                         const CUmemAllocationProp *prop, unsigned long long flags)
 {
-    if (prop != NULL && is_host(prop->location))
-        return ob_unsupported("cuMemCreate of host memory");
     ob_shareable_sweep(thread);
     return ob_call_cuMemCreate(thread, handle, size, prop, flags);
 }
@@ -60,16 +55,72 @@ CUresult ob_cuMemMap(ob_thread *thread, CUdeviceptr ptr, size_t size, size_t off
         ob_call_cuMemUnmap(thread, ptr, size);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *made = (mapping){size, location, ++last_serial};
+    *made = (mapping){size, location, ++last_serial, false};
     return CUDA_SUCCESS;
+}
+
+static void let_go_of_mirror(ob_range *range)
+{
+    ob_mirror_let_go(range);
+    ob_window_clear(range->base, range->size);
+}
+
+static CUresult open_mirror(ob_thread *thread, CUdeviceptr base, size_t size)
+{
+    ob_range *range = NULL;
+    if (mprotect(ob_pointer_to(base), size, PROT_READ | PROT_WRITE) != 0 ||
+        (range = ob_range_add(base, size, OB_RANGE_PINNED, NULL, NULL)) == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    uint64_t serial = range->serial;
+    range->let_go = let_go_of_mirror;
+    ob_unshared_host_ranges++;
+    CUresult result = ob_mirror_adopt(thread, range);
+    if (result != CUDA_SUCCESS)
+        ob_memory_forget(base, serial);
+    return result;
+}
+
+static CUresult open_mirrors(ob_thread *thread, CUdeviceptr address, size_t size)
+{
+    CUresult result = CUDA_SUCCESS;
+    const mapping *mapped;
+    for (CUdeviceptr at = address;
+         result == CUDA_SUCCESS && at - address < size && (mapped = ob_table_get(&mappings, at)) != NULL;) {
+        CUdeviceptr base = at;
+        at += mapped->size;
+        if (mapped->host_access && ob_memory_serial(base) == 0)
+            result = open_mirror(thread, base, mapped->size);
+    }
+    return result;
+}
+
+/* Of the mappings that lie wholly at these addresses. The worker refuses a call that would change part of another. */
+static CUresult close_mirrors(ob_thread *thread, CUdeviceptr address, size_t size)
+{
+    CUresult result = CUDA_SUCCESS;
+    const ob_range *range;
+    for (CUdeviceptr at = address; result == CUDA_SUCCESS && (range = ob_range_from(at)) != NULL &&
+                                   range->base - address < size && range->base + range->size - address <= size;) {
+        uint64_t base = range->base, serial = range->serial;
+        at = base + range->size;
+        if (range->let_go != let_go_of_mirror)
+            continue;
+        result = ob_mirror_close_owned(thread, &range->node);
+        ob_memory_forget(base, serial);
+    }
+    return result;
 }
 
 CUresult ob_cuMemUnmap(ob_thread *thread, CUdeviceptr ptr, size_t size)
 {
     uint64_t newest = last_serial;
-    CUresult result = ob_call_cuMemUnmap(thread, ptr, size);
-    if (result != CUDA_SUCCESS)
+    CUresult result = close_mirrors(thread, ptr, size);
+    if (result == CUDA_SUCCESS)
+        result = ob_call_cuMemUnmap(thread, ptr, size);
+    if (result != CUDA_SUCCESS) {
+        open_mirrors(thread, ptr, size);
         return result;
+    }
     /* The driver passes over holes. Removing an entry may move another into its slot. */
     for (size_t i = 0; i < mappings.capacity; i++) {
         for (ob_table_slot slot; (slot = mappings.slots[i]).key != 0 && slot.key - ptr < size &&
@@ -82,8 +133,10 @@ CUresult ob_cuMemUnmap(ob_thread *thread, CUdeviceptr ptr, size_t size)
     return CUDA_SUCCESS;
 }
 
-static void note_access(CUdeviceptr base, const mapping *mapped, bool whole, const CUmemAccessDesc *access)
+static void note_access(CUdeviceptr base, mapping *mapped, bool whole, const CUmemAccessDesc *access)
 {
+    if (ob_location_is_host(access->location))
+        mapped->host_access = whole && access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
     if (mapped->location.type != CU_MEM_LOCATION_TYPE_DEVICE || access->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
         access->location.id != mapped->location.id)
         return;
@@ -98,13 +151,16 @@ static void note_access(CUdeviceptr base, const mapping *mapped, bool whole, con
 
 CUresult ob_cuMemSetAccess(ob_thread *thread, CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
 {
-    CUresult result = ob_call_cuMemSetAccess(thread, ptr, size, desc, count);
-    const mapping *mapped;
+    CUresult result = ob_host_access_among(desc, count) != NULL ? close_mirrors(thread, ptr, size) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_call_cuMemSetAccess(thread, ptr, size, desc, count);
+    mapping *mapped;
     for (size_t at = 0; result == CUDA_SUCCESS && at < size && (mapped = ob_table_get(&mappings, ptr + at)) != NULL;
          at += mapped->size)
         for (size_t i = 0; i < count; i++)
             note_access(ptr + at, mapped, mapped->size <= size - at, &desc[i]);
-    return result;
+    CUresult opened = open_mirrors(thread, ptr, size);
+    return result != CUDA_SUCCESS ? result : opened;
 }
 
 CUresult ob_cuMemExportToShareableHandle(ob_thread *thread, void *shareableHandle, CUmemGenericAllocationHandle handle,

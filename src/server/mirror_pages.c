@@ -121,6 +121,14 @@ bool ob_mirror_pages_find(uint32_t id, ob_mirror_span *span)
     return found != NULL;
 }
 
+bool ob_mirror_pages_overlap(uint64_t start, size_t size)
+{
+    pthread_mutex_lock(&lock);
+    bool found = overlapping(start, size) != NULL;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
 void ob_mirror_pages_remove(uint32_t id)
 {
     pthread_mutex_lock(&lock);

@@ -1,9 +1,11 @@
 #include "server/virtual_memory.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "base/table.h"
 #include "server/driver.h"
+#include "server/mirror_pages.h"
 #include "server/offers.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -87,6 +89,68 @@ CUresult ob_serve_obAllocationMap(CUdeviceptr address, size_t size, size_t offse
     if (ob_driver.cuMemGetAllocationPropertiesFromHandle(&properties, handle) == CUDA_SUCCESS)
         *location = properties.location;
     return ob_driver.cuMemMap(address, size, offset, handle, flags);
+}
+
+typedef struct grant {
+    struct grant *next;
+    CUdeviceptr address;
+    size_t size;
+} grant;
+
+static grant *grants; /* of access to the host */
+
+bool ob_mapping_has_host_access(CUdeviceptr address, size_t size)
+{
+    pthread_mutex_lock(&lock);
+    const grant *each = grants;
+    while (each != NULL && (address - each->address >= each->size || size > each->address + each->size - address))
+        each = each->next;
+    pthread_mutex_unlock(&lock);
+    return each != NULL;
+}
+
+/* Forgets each grant that these addresses touch, and keeps `added` unless it is null. A grant matters only until its
+ * mirrors are made. */
+static void replace_grants(CUdeviceptr address, size_t size, grant *added)
+{
+    pthread_mutex_lock(&lock);
+    grant **link = &grants;
+    for (grant *each; (each = *link) != NULL;) {
+        if (each->address - address < size || address - each->address < each->size) {
+            *link = each->next;
+            free(each);
+        } else {
+            link = &each->next;
+        }
+    }
+    *link = added;
+    pthread_mutex_unlock(&lock);
+}
+
+/* The worker reads and writes a mirror's pages at any time, so they must stay until it is closed. */
+CUresult ob_serve_cuMemUnmap(CUdeviceptr ptr, size_t size)
+{
+    CUresult result = ob_mirror_pages_overlap(ptr, size) ? CUDA_ERROR_INVALID_VALUE : ob_driver.cuMemUnmap(ptr, size);
+    if (result == CUDA_SUCCESS)
+        replace_grants(ptr, size, NULL);
+    return result;
+}
+
+CUresult ob_serve_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
+{
+    const CUmemAccessDesc *host = ob_host_access_among(desc, count);
+    if (host == NULL)
+        return ob_driver.cuMemSetAccess(ptr, size, desc, count);
+    if (ob_mirror_pages_overlap(ptr, size))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = ob_driver.cuMemSetAccess(ptr, size, desc, count);
+    if (result != CUDA_SUCCESS)
+        return result;
+    grant *added = host->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE ? malloc(sizeof *added) : NULL;
+    if (added != NULL)
+        *added = (grant){NULL, ptr, size};
+    replace_grants(ptr, size, added);
+    return added != NULL || host->flags == CU_MEM_ACCESS_FLAGS_PROT_NONE ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult ob_serve_obAllocationExport(ob_shareable *shareable, CUmemGenericAllocationHandle handle,

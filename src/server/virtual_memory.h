@@ -6,3 +6,6 @@
 
 /* No handle may reach the driver unless this is true of it. */
 bool ob_allocation_is_held(CUmemGenericAllocationHandle handle);
+
+/* Whether cuMemSetAccess has let the CPU reach all of these addresses. */
+bool ob_mapping_has_host_access(CUdeviceptr address, size_t size);

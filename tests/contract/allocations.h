@@ -10,6 +10,32 @@ static inline CUmemLocation on_device(int device)
     return (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device};
 }
 
+static inline CUmemLocation on_host(void)
+{
+    return (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
+}
+
+/* Host memory, at a reservation of its own, for the host and device 0 to read and write. */
+static inline uint32_t *map_on_host(CUmemGenericAllocationHandle handle)
+{
+    CUdeviceptr address;
+    CUmemAccessDesc access[] = {{on_device(0), CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+                                {on_host(), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
+    MUST(cuMemAddressReserve(&address, GRANULE, 0, 0, 0));
+    MUST(cuMemMap(address, GRANULE, 0, handle, 0));
+    for (size_t i = 0; i < OB_COUNT(access); i++)
+        MUST(cuMemSetAccess(address, GRANULE, &access[i], 1));
+    return (uint32_t *)address;
+}
+
+static inline CUmemGenericAllocationHandle new_physical_on_host(CUmemAllocationHandleType shared_as)
+{
+    CUmemGenericAllocationHandle handle;
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, shared_as, .location = on_host()};
+    MUST(cuMemCreate(&handle, GRANULE, &properties, 0));
+    return handle;
+}
+
 static inline CUmemoryPool new_pool(CUmemAllocationHandleType shared_as)
 {
     CUmemoryPool pool;

@@ -77,6 +77,38 @@ CONTRACT(pools_have_settings_and_their_memory_outlives_them)
     OK(cuCtxSynchronize());
 }
 
+static void use_from_both_sides(CUmemAllocationType type, CUmemLocation location)
+{
+    CUmemoryPool pool;
+    CUdeviceptr address;
+    if (!OK(cuMemPoolCreate(&pool, &(CUmemPoolProps){type, .location = location})))
+        return;
+    if (type == CU_MEM_ALLOCATION_TYPE_PINNED)
+        OK(cuMemPoolSetAccess(pool, &(CUmemAccessDesc){on_device(0), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
+    if (!OK(cuMemAllocFromPoolAsync(&address, BYTES, pool, NULL)))
+        return;
+    OK(cuStreamSynchronize(NULL));
+    host_fill((uint32_t *)address, WORDS, 7);
+    OK(launch_add(NULL, address, address, WORDS, 2));
+    OK(cuStreamSynchronize(NULL));
+    PATTERN((uint32_t *)address, WORDS, 7, 2);
+    EQUAL(pool_attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), BYTES);
+    OK(cuMemFreeAsync(address, NULL));
+    OK(cuStreamSynchronize(NULL));
+    EQUAL(pool_attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
+    OK(cuMemPoolDestroy(pool));
+}
+
+CONTRACT(host_and_kernels_use_a_pool_of_host_memory)
+{
+    use_from_both_sides(CU_MEM_ALLOCATION_TYPE_PINNED, on_host());
+}
+
+CONTRACT(host_and_kernels_use_a_pool_of_managed_memory)
+{
+    use_from_both_sides(CU_MEM_ALLOCATION_TYPE_MANAGED, on_device(0));
+}
+
 CONTRACT(a_capture_allocates_and_frees)
 {
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);

@@ -227,6 +227,38 @@ CONTRACT_BEFORE_INIT(a_descriptor_is_sent_through_a_socket)
     in_two_processes(export_descriptor, import_descriptor);
 }
 
+static void export_host_memory(void)
+{
+    CUmemGenericAllocationHandle handle = new_physical_on_host(DESCRIPTOR);
+    uint32_t *words = map_on_host(handle);
+    int file = -1;
+    host_fill(words, WORDS, 14);
+    MUST(cuMemExportToShareableHandle(&file, handle, DESCRIPTOR, 0));
+    SEND((char){0}, &file);
+    await_turn();
+    OK(launch_add(NULL, (CUdeviceptr)words, (CUdeviceptr)words, WORDS, 4));
+    OK(cuCtxSynchronize());
+    PATTERN(words, WORDS, 14, 7);
+}
+
+static void import_host_memory(void)
+{
+    CUmemGenericAllocationHandle handle;
+    int file = -1;
+    RECEIVE((char){0}, &file);
+    MUST(cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)file, DESCRIPTOR));
+    uint32_t *words = map_on_host(handle);
+    PATTERN(words, WORDS, 14, 0);
+    OK(launch_add(NULL, (CUdeviceptr)words, (CUdeviceptr)words, WORDS, 3));
+    OK(cuCtxSynchronize());
+    hand_over();
+}
+
+CONTRACT_BEFORE_INIT(processes_share_host_memory)
+{
+    in_two_processes(export_host_memory, import_host_memory);
+}
+
 static void export_descriptor_number(void)
 {
     int whereabouts[] = {getpid(), export_physical(10, GRANULE)};

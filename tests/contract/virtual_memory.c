@@ -60,6 +60,24 @@ CONTRACT(a_mapping_gives_back_its_handle)
     OK(cuMemRelease(found));
 }
 
+CONTRACT(host_and_kernels_use_a_mapping_of_host_memory)
+{
+    CUmemGenericAllocationHandle handle = new_physical_on_host(CU_MEM_HANDLE_TYPE_NONE);
+    uint32_t *words = map_on_host(handle);
+    CUdeviceptr address = (CUdeviceptr)words;
+    host_fill(words, GRANULE_WORDS, 5);
+    OK(launch_add(NULL, address, address, GRANULE_WORDS, 2));
+    OK(cuCtxSynchronize());
+    PATTERN(words, GRANULE_WORDS, 5, 2);
+    RETURNS(cuMemUnmap(address, 4096), CUDA_ERROR_INVALID_VALUE);
+    CUmemAccessDesc again = {on_host(), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    RETURNS(cuMemSetAccess(address, 2 * granule, &again, 1), CUDA_ERROR_INVALID_VALUE);
+    PATTERN(words, GRANULE_WORDS, 5, 2);
+    host_fill(words, GRANULE_WORDS, 6);
+    OK(cuMemUnmap(address, granule));
+    PATTERN(map_on_host(handle), GRANULE_WORDS, 6, 0);
+}
+
 CONTRACT(physical_memory_runs_out_at_the_call)
 {
     size_t total;

@@ -1,4 +1,5 @@
-/* Stream-ordered pools of device memory. They keep nothing in reserve, and a graph's memory is never given back. */
+/* Stream-ordered pools, whose memory all passes for a device's. They keep nothing in reserve, and a graph's memory is
+ * never given back. */
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -77,8 +78,7 @@ CUresult cuDeviceSetMemPool(CUdevice ordinal, CUmemoryPool pool)
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
 {
-    TD_VALID(pool != NULL && properties != NULL && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-    TD_REQUIRE(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
+    TD_VALID(pool != NULL && properties != NULL && properties->allocType != CU_MEM_ALLOCATION_TYPE_INVALID);
     TD_ENTER_DEVICE(device, properties->location.id);
     *pool = create(device, properties->handleTypes);
     return CUDA_SUCCESS;

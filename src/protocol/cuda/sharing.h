@@ -25,6 +25,20 @@ typedef union ob_shareable {
     CUmemFabricHandle fabric;
 } ob_shareable;
 
+static inline bool ob_location_is_host(CUmemLocation location)
+{
+    return location.type >= CU_MEM_LOCATION_TYPE_HOST && location.type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+}
+
+/* The last of these that is about the host, or null. */
+static inline const CUmemAccessDesc *ob_host_access_among(const CUmemAccessDesc *access, size_t count)
+{
+    while (access != NULL && count-- > 0)
+        if (ob_location_is_host(access[count].location))
+            return &access[count];
+    return NULL;
+}
+
 /* Zero for an attribute that we do not know. */
 static inline size_t ob_pool_attribute_size(CUmemPool_attribute attribute)
 {
