@@ -9,14 +9,8 @@
 #include "client/window.h"
 #include "generated/client_calls.h"
 
-enum {
-    /* A larger upload is taken for data, not pointers: scanning it would cost the calling thread more than sending. */
-    MAX_SCANNED = 64 << 10,
-    /* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
-    MAX_INLINE_PINNED = 32 << 10,
-    /* Each piece of a late upload holds its stream for a round trip. */
-    LATE_PIECE = 8 << 20,
-};
+/* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
+enum { MAX_INLINE_PINNED = 32 << 10 };
 
 CUresult ob_place_find(uint64_t address, size_t size, ob_place *place)
 {
@@ -48,14 +42,14 @@ bool ob_place_may_change(const ob_place *place)
     return place->kind == OB_PLACE_PINNED && (place->range->pending_downloads > 0 || ob_host_functions_pending > 0);
 }
 
-static bool is_host(const ob_place *place)
+bool ob_place_is_host(const ob_place *place)
 {
     return place->kind != OB_PLACE_WORKER || (place->range != NULL && ob_range_is_host(place->range));
 }
 
 bool ob_place_makes_calls_wait(const ob_place *place)
 {
-    return is_host(place) ||
+    return ob_place_is_host(place) ||
            (place->range != NULL && (place->range->kind == OB_RANGE_MANAGED || place->range->sync_memops));
 }
 
@@ -88,11 +82,11 @@ static CUresult upload_piece(ob_thread *thread, ob_stream *stream, ob_how how, u
 static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from, size_t size)
 {
     const uint8_t *bytes = ob_pointer_to(from->address);
-    CUresult result = size <= MAX_SCANNED ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
+    CUresult result = size <= OB_COPY_MAX_SCANNED ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
     ob_how how = ob_stream_how(stream, to->sure);
     bool pinned = from->kind == OB_PLACE_PINNED, late = ob_place_may_change(from);
     for (size_t done = 0, piece; result == CUDA_SUCCESS && done < size; done += piece) {
-        piece = ob_min(size - done, late ? LATE_PIECE : OB_COPY_PIECE);
+        piece = ob_min(size - done, late ? OB_COPY_LATE_PIECE : OB_COPY_PIECE);
         bool marked = pinned && how == OB_POST && done + piece == size;
         result = late ? upload_late(thread, stream, how, to->address + done, bytes + done, piece)
                       : upload_piece(thread, stream, how, to->address + done, bytes + done, piece, pinned, marked);
@@ -107,7 +101,8 @@ static CUresult queue_download(ob_thread *thread, ob_stream *stream, const ob_pl
     CUresult result = CUDA_SUCCESS;
     for (size_t done = 0, piece; result == CUDA_SUCCESS && done < size; done += piece) {
         piece = ob_min(size - done, OB_COPY_PIECE);
-        ob_ticket_terms terms = {stream->context, pending, ob_pointer_to(to->address + done), piece, 0, 0};
+        ob_ticket_terms terms = {
+            .context = stream->context, .pending = pending, .to = ob_pointer_to(to->address + done), .size = piece};
         ob_ticket ticket = 0;
         if ((result = ob_ticket_issue(&terms, &ticket)) == CUDA_SUCCESS)
             result = ob_submit_obDownload(thread, how, from->address + done, piece, stream->handle, ticket);
@@ -116,6 +111,14 @@ static CUresult queue_download(ob_thread *thread, ob_stream *stream, const ob_pl
             ob_ticket_close(ticket);
     }
     return result;
+}
+
+CUresult ob_copy_await_download(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pending, CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        result = ob_stream_synchronize(thread, stream);
+    CUresult landed = ob_ticket_await_all(thread, pending); /* after a failure too: the memory is only lent */
+    return result != CUDA_SUCCESS ? result : landed;
 }
 
 static CUresult download_and_wait(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
@@ -131,10 +134,7 @@ static CUresult download_and_wait(ob_thread *thread, ob_stream *stream, const ob
     }
     _Atomic unsigned pending = 0;
     CUresult result = queue_download(thread, stream, to, from, size, &pending);
-    if (result == CUDA_SUCCESS)
-        result = ob_stream_synchronize(thread, stream);
-    CUresult landed = ob_ticket_await_all(thread, &pending); /* after a failure too: the memory is only lent */
-    return result != CUDA_SUCCESS ? result : landed;
+    return ob_copy_await_download(thread, stream, &pending, result);
 }
 
 static CUresult copy_on_worker(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size)
@@ -163,16 +163,21 @@ static CUresult copy_on_host(ob_thread *thread, ob_stream *stream, const ob_plac
     return CUDA_SUCCESS;
 }
 
-static CUresult copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size,
-                             bool blocking)
+bool ob_copy_must_wait(ob_place *to, const ob_place *from, bool blocking)
 {
-    if (ob_capture_includes(stream))
-        return copy_on_worker(thread, stream, to, from, size);
     bool waits = blocking && (ob_place_makes_calls_wait(to) || ob_place_makes_calls_wait(from));
     if (blocking && !waits && ob_the_session.shares_memory)
         to->sure = false; /* so it is not posted */
     ob_the_session.synchronizations += waits;
-    if (is_host(to) && is_host(from))
+    return waits;
+}
+
+CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size, bool blocking)
+{
+    if (ob_capture_includes(stream))
+        return copy_on_worker(thread, stream, to, from, size);
+    bool waits = ob_copy_must_wait(to, from, blocking);
+    if (ob_place_is_host(to) && ob_place_is_host(from))
         return ob_session_after_wait(copy_on_host(thread, stream, to, from, size));
     if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
         return ob_session_after_wait(download_and_wait(thread, stream, to, from, size));
@@ -197,7 +202,7 @@ static CUresult copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size,
         ((required & TO_DEVICE) && target.kind == OB_PLACE_PAGEABLE) ||
         ((required & FROM_DEVICE) && source.kind == OB_PLACE_PAGEABLE))
         return CUDA_ERROR_INVALID_VALUE;
-    return copy_between(thread, stream, &target, &source, size, blocking);
+    return ob_copy_between(thread, stream, &target, &source, size, blocking);
 }
 
 CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking)

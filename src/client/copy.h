@@ -3,6 +3,13 @@
 
 #include "client/ranges.h"
 
+enum {
+    /* A larger upload is taken for data, not pointers: scanning it would cost the calling thread more than sending. */
+    OB_COPY_MAX_SCANNED = 64 << 10,
+    /* Each piece of a late upload holds its stream for a round trip. */
+    OB_COPY_LATE_PIECE = 8 << 20,
+};
+
 typedef enum ob_place_kind {
     OB_PLACE_WORKER,   /* the worker can address it: device memory, or host memory with a mirror */
     OB_PLACE_PINNED,   /* only the client has it, and a copy uses it in stream order */
@@ -23,6 +30,8 @@ CUresult ob_place_find(uint64_t address, size_t size, ob_place *place);
 /* Makes it OB_PLACE_WORKER, for work that the client takes no part in, such as a graph's. */
 CUresult ob_place_share(ob_thread *thread, ob_place *place, size_t size);
 
+bool ob_place_is_host(const ob_place *place);
+
 /* Whether work that is already queued may still write this pinned memory. */
 bool ob_place_may_change(const ob_place *place);
 
@@ -31,3 +40,13 @@ bool ob_place_makes_calls_wait(const ob_place *place);
 
 /* As cuMemcpyAsync, or cuMemcpy if `blocking`. */
 CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking);
+
+/* The same, once the stream and both places are found. */
+CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size,
+                         bool blocking);
+
+/* Waits for the stream and for the `pending` pieces of a download that was queued with this `result`. */
+CUresult ob_copy_await_download(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pending, CUresult result);
+
+/* Whether a copy outside a capture must finish before it returns. Counts it if so, and may make `to` unsure. */
+bool ob_copy_must_wait(ob_place *to, const ob_place *from, bool blocking);

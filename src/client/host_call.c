@@ -48,6 +48,8 @@ static void run(const request *asked)
         ob_host_functions_pending--;
     ob_mirror_publish();
     ob_session_send(OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
+    if (call->owns_data)
+        free(call->data);
 }
 
 static void *run_requests(void *unused)
@@ -91,6 +93,8 @@ void ob_host_call_remove(uint64_t id)
     pthread_mutex_unlock(&lock);
     if (call != NULL && counts_as_pending(call))
         ob_host_functions_pending--;
+    if (call != NULL && call->owns_data)
+        free(call->data);
     free(call);
 }
 

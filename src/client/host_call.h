@@ -12,7 +12,8 @@ typedef struct ob_host_call {
     void *data;
     CUstream stream;
     size_t size;
-    bool lasting; /* a graph holds it, so it may run any number of times, until it is removed */
+    bool owns_data; /* `function` first fills `bytes`, which lie in `data`; that is freed once they are sent */
+    bool lasting;   /* a graph holds it, so it may run any number of times, until it is removed */
 } ob_host_call;
 
 /* Gives the call an id for the worker to ask by. */

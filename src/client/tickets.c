@@ -99,9 +99,11 @@ CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending)
 static ob_status deliver(ob_link *link, const ob_ticket_terms *terms)
 {
     size_t row_size = terms->row_size != 0 ? terms->row_size : terms->size;
+    size_t rows = terms->rows != 0 ? terms->rows : SIZE_MAX;
     ob_status status = OB_OK;
     for (size_t done = 0, row = 0; status == OB_OK && done < terms->size; done += row_size, row++)
-        status = ob_link_read(link, terms->to + row * terms->pitch, ob_min(row_size, terms->size - done));
+        status = ob_link_read(link, terms->to + row / rows * terms->layer_pitch + row % rows * terms->pitch,
+                              ob_min(row_size, terms->size - done));
     return status;
 }
 

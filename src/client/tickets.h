@@ -10,7 +10,8 @@ typedef struct ob_ticket_terms {
     _Atomic unsigned *pending; /* if not null, counts this ticket until it is done */
     uint8_t *to;               /* where its `size` bytes go, if it has any */
     size_t size;
-    size_t row_size, pitch; /* if not zero, they go in rows of `row_size`, `pitch` apart */
+    size_t row_size, pitch;   /* if not zero, they go in rows of `row_size`, `pitch` apart */
+    size_t rows, layer_pitch; /* if not zero, in layers of that many rows */
 } ob_ticket_terms;
 
 /* Rung whenever a ticket is done. */

@@ -26,7 +26,25 @@ static inline size_t ob_box_size(const ob_box *box)
     return ob_box_product(ob_box_product(box->depth, box->height), box->width);
 }
 
+/* The members that CUDA_MEMCPY2D and CUDA_MEMCPY3D share, as initializers from either. */
+#define OB_BOX_FLAT_END(end, from)                                                                                     \
+    .end##XInBytes = (from).end##XInBytes, .end##Y = (from).end##Y, .end##MemoryType = (from).end##MemoryType,         \
+    .end##Host = (from).end##Host, .end##Device = (from).end##Device, .end##Array = (from).end##Array,                 \
+    .end##Pitch = (from).end##Pitch
+#define OB_BOX_FLAT_MEMBERS(from)                                                                                      \
+    OB_BOX_FLAT_END(src, from), OB_BOX_FLAT_END(dst, from), .WidthInBytes = (from).WidthInBytes, .Height = (from).Height
+
 /* The rest are for an end that is not an array. */
+
+/* cuda.h lets a pitch or a layer's height go unspecified. Where that matters, the least that is allowed stands in. */
+static inline void ob_box_specify(const ob_box *box, ob_box_end *end)
+{
+    bool has_layers = box->depth > 1 || end->z > 0;
+    if (end->pitch == 0 && (has_layers || box->height > 1 || end->y > 0))
+        end->pitch = end->x + box->width;
+    if (end->height == 0 && has_layers)
+        end->height = end->y + box->height;
+}
 
 static inline uint64_t ob_box_base(const ob_box_end *end)
 {

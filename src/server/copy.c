@@ -20,14 +20,25 @@ CUresult ob_serve_cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCou
     return ob_driver.cuMemcpyAsync(dst, src, ByteCount, hStream);
 }
 
-CUresult ob_serve_obUpload(CUdeviceptr to, const void *bytes, size_t size, CUstream stream, ob_ticket ticket)
+CUresult ob_copy_upload(ob_mover move, const void *to, const void *bytes, size_t size, CUstream stream,
+                        ob_ticket ticket)
 {
     ob_lease lease;
     CUresult result = bytes != NULL ? ob_staging_lease(size, &lease) : CUDA_ERROR_INVALID_VALUE;
     if (result != CUDA_SUCCESS)
         return ob_progress_refuse(result, ticket);
     memcpy(lease.bytes, bytes, size);
-    return ob_progress_mark(ob_driver.cuMemcpyHtoDAsync_v2(to, lease.bytes, size, stream), stream, &lease, ticket, 0);
+    return ob_progress_mark(move(to, lease.bytes, size, stream), stream, &lease, ticket, 0);
+}
+
+static CUresult move_to_device(const void *to, void *staged, size_t size, CUstream stream)
+{
+    return ob_driver.cuMemcpyHtoDAsync_v2(*(const CUdeviceptr *)to, staged, size, stream);
+}
+
+CUresult ob_serve_obUpload(CUdeviceptr to, const void *bytes, size_t size, CUstream stream, ob_ticket ticket)
+{
+    return ob_copy_upload(move_to_device, &to, bytes, size, stream, ticket);
 }
 
 CUresult ob_serve_obUploadBulk(CUdeviceptr to, size_t size, CUstream stream, ob_ticket ticket)
@@ -50,7 +61,7 @@ static void run_fetch(void *argument)
     ob_host_call_run(wanted->id, CUDA_SUCCESS, wanted->bytes, wanted->size);
 }
 
-CUresult ob_serve_obUploadLater(CUdeviceptr to, size_t size, CUstream stream, uint64_t id)
+CUresult ob_copy_upload_later(ob_mover move, const void *to, size_t size, CUstream stream, uint64_t id)
 {
     /* The request lives at the front of the lease, which ends even if a fault skips the fetch. */
     ob_lease lease;
@@ -62,19 +73,34 @@ CUresult ob_serve_obUploadLater(CUdeviceptr to, size_t size, CUstream stream, ui
     result = ob_driver.cuLaunchHostFunc(stream, run_fetch, wanted);
     if (result != CUDA_SUCCESS)
         return ob_progress_mark(result, stream, &lease, 0, 0);
-    result = ob_driver.cuMemcpyHtoDAsync_v2(to, wanted->bytes, size, stream);
+    result = move(to, wanted->bytes, size, stream);
     CUresult marked = ob_progress_mark(CUDA_SUCCESS, stream, &lease, 0, 0);
     return result != CUDA_SUCCESS ? result : marked;
 }
 
-CUresult ob_serve_obDownload(CUdeviceptr from, size_t size, CUstream stream, ob_ticket ticket)
+CUresult ob_serve_obUploadLater(CUdeviceptr to, size_t size, CUstream stream, uint64_t id)
+{
+    return ob_copy_upload_later(move_to_device, &to, size, stream, id);
+}
+
+CUresult ob_copy_download(ob_mover move, const void *from, size_t size, CUstream stream, ob_ticket ticket)
 {
     ob_lease lease;
     CUresult result = ob_staging_lease(size, &lease);
     if (result != CUDA_SUCCESS)
         return ob_progress_refuse(result, ticket);
-    result = ob_driver.cuMemcpyDtoHAsync_v2(lease.bytes, from, size, stream);
+    result = move(from, lease.bytes, size, stream);
     return ob_progress_mark(result, stream, &lease, ticket, size);
+}
+
+static CUresult move_from_device(const void *from, void *staged, size_t size, CUstream stream)
+{
+    return ob_driver.cuMemcpyDtoHAsync_v2(staged, *(const CUdeviceptr *)from, size, stream);
+}
+
+CUresult ob_serve_obDownload(CUdeviceptr from, size_t size, CUstream stream, ob_ticket ticket)
+{
+    return ob_copy_download(move_from_device, &from, size, stream, ticket);
 }
 
 CUresult ob_serve_obDownloadNow(void *bytes, CUdeviceptr from, size_t size, CUstream stream)

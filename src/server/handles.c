@@ -105,6 +105,15 @@ ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bo
     return handle;
 }
 
+bool ob_handles_knows(ob_handle_kind kind, const void *real)
+{
+    pthread_mutex_lock(&lock);
+    const entry *found = ob_table_get(&by_real, ob_handle_of(real));
+    bool known = found != NULL && found->node.kind == (int)kind;
+    pthread_mutex_unlock(&lock);
+    return known;
+}
+
 bool ob_handles_is_free(ob_handle handle)
 {
     pthread_mutex_lock(&lock);

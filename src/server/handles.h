@@ -14,6 +14,9 @@ bool ob_handles_import(ob_handle_kind kind, ob_handle handle, void **real);
  * It dies with `owner`, unless that is zero. */
 ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bool is_new);
 
+/* Whether a handle that the driver merely remembers is one that still lives. */
+bool ob_handles_knows(ob_handle_kind kind, const void *real);
+
 /* Whether the client may give this name to something new. */
 bool ob_handles_is_free(ob_handle handle);
 

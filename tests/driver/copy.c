@@ -1,5 +1,6 @@
 /* Copies. Which of them wait is what matters here: see `must_finish`. */
 #include "allocation.h"
+#include "array.h"
 #include "stream.h"
 
 enum { STAGING_BYTES = 64 << 10 }; /* a pageable upload beyond this waits for its stream */
@@ -127,7 +128,6 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUs
 
 static CUresult locate(CUmemorytype type, const void *host, CUdeviceptr address, side *end)
 {
-    TD_REQUIRE(type != CU_MEMORYTYPE_ARRAY, CUDA_ERROR_NOT_SUPPORTED);
     TD_VALID(type >= CU_MEMORYTYPE_HOST && type <= CU_MEMORYTYPE_UNIFIED);
     *end = anywhere(type == CU_MEMORYTYPE_HOST ? host : (void *)address);
     end->must_be_known = type == CU_MEMORYTYPE_DEVICE;
@@ -142,6 +142,9 @@ static td_box box_at(const char *origin, size_t pitch, size_t rows, size_t x, si
 static CUresult copy_3d(const CUDA_MEMCPY3D *c, CUstream handle, waiting mode)
 {
     TD_VALID(c != NULL);
+    CUDA_MEMCPY3D linear = *c;
+    TD_TRY(td_arrays_resolve(&linear));
+    c = &linear;
     side to, from;
     TD_TRY(locate(c->dstMemoryType, c->dstHost, c->dstDevice, &to));
     TD_TRY(locate(c->srcMemoryType, c->srcHost, c->srcDevice, &from));
@@ -186,4 +189,11 @@ CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D *description)
 CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *description, CUstream handle)
 {
     return copy_3d(description, handle, ASYNC);
+}
+
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *description, CUstream handle)
+{
+    TD_VALID(description != NULL);
+    CUDA_MEMCPY3D plain; /* the same, but for the contexts, which it has room for */
+    return copy_3d(memcpy(&plain, description, sizeof plain), handle, ASYNC);
 }

@@ -22,3 +22,14 @@ typedef union ob_box {
     CUDA_MEMCPY3D plain;
     CUDA_MEMCPY3D_PEER peer;
 } ob_box;
+
+/* Which of the driver's functions copies a box. Their rules differ in details. */
+typedef enum ob_box_call { OB_BOX_2D, OB_BOX_3D, OB_BOX_PEER } ob_box_call;
+
+/* Between ends that the worker can address. */
+CUresult obBoxCopy(const ob_box *box, ob_box_call kind, CUstream stream);
+
+/* As obUpload, obUploadLater and obDownload. The client's end of the box is ignored: its rows travel packed. */
+CUresult obBoxUpload(const ob_box *box, ob_box_call kind, const void *bytes, size_t size, CUstream stream);
+CUresult obBoxUploadLater(const ob_box *box, ob_box_call kind, CUstream stream, uint64_t id);
+CUresult obBoxDownload(const ob_box *box, ob_box_call kind, CUstream stream, ob_ticket ticket);
