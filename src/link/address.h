@@ -6,11 +6,15 @@
 
 #include "base/error.h"
 
-enum { OB_MAX_HOST = 256, OB_MAX_ADDRESS_TEXT = OB_MAX_HOST + sizeof "[]:65535" };
+enum { OB_MAX_HOST = 256, OB_MAX_ADDRESS_TEXT = OB_MAX_HOST + sizeof "scheme://[]:65535" };
+
+/* These numbers cross the wire. */
+typedef enum ob_scheme { OB_SCHEME_TCP, OB_SCHEME_UNIX, OB_SCHEME_RDMA, OB_SCHEME_COUNT } ob_scheme;
 
 typedef struct ob_address {
     char host[OB_MAX_HOST]; /* empty: every interface */
     uint16_t port;
+    uint8_t scheme; /* an ob_scheme */
 } ob_address;
 
 typedef struct ob_address_text {

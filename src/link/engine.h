@@ -1,0 +1,78 @@
+/* Links within one process, with no supervisor: dialing, accepting, and calls that do not block. */
+#pragma once
+
+#include "link/address.h"
+#include "link/crypto.h"
+#include "link/link.h"
+#include "link/settings.h"
+
+typedef enum ob_link_event {
+    OB_LINK_CUT,     /* calls block or queue until it is back */
+    OB_LINK_RESUMED, /* follows each OB_LINK_CUT, unless the link is lost */
+    OB_LINK_LOST,    /* for good, and not by this end's own shutdown; what has arrived can still be received */
+} ob_link_event;
+
+/* Runs on one of the link's threads, never after `ob_link_close` has returned. It must not block or close the link. */
+typedef void (*ob_link_observer)(void *context, ob_link_event event, const char *why);
+
+/* Replaces the observer. If the link is already lost, the new one hears so at once. */
+void ob_link_observe(ob_link *link, ob_link_observer observer, void *context);
+
+/* One attempt. OB_UNREACHABLE, OB_CLOSED and OB_TIMED_OUT are worth another; OB_DENIED and OB_VERSION are not. From
+ * then on the link dials again by itself whenever it is cut. */
+ob_status ob_link_dial(const ob_address *peer, const ob_secret *key, const ob_link_settings *settings, int64_t deadline,
+                       ob_link **link, ob_error *error);
+
+typedef struct ob_link_acceptor ob_link_acceptor;
+
+/* Is given each new link, to keep and close, on the acceptor's thread. It must not block. */
+typedef void (*ob_link_welcome)(void *context, ob_link *link);
+
+/* Listens on a thread of its own, which also lets its links' lanes and resumptions in. Replaces port 0. */
+ob_status ob_link_acceptor_start(ob_address *address, const ob_secret *key, const ob_link_settings *settings,
+                                 ob_link_welcome welcome, void *context, ob_link_acceptor **acceptor, ob_error *error);
+
+/* No welcome runs after this. Its links live on, but can no longer be resumed. */
+void ob_link_acceptor_stop(ob_link_acceptor *acceptor);
+
+typedef struct ob_link_terms {
+    int64_t deadline; /* on `ob_now`'s clock; 0: do not block; or OB_NO_DEADLINE */
+    uint8_t
+        sequence; /* messages of one sequence arrive in order, and never wait for another's. `ob_link_send` uses 0 */
+    bool urgent;  /* have it acknowledged at once, rather than with other traffic or after some milliseconds */
+} ob_link_terms;
+
+/* A sequence from 1 to 255 for the calling thread. */
+uint8_t ob_link_thread_sequence(void);
+
+/* Takes the whole message or none of it: OB_AGAIN if there was no room by the deadline. Messages are numbered from 1;
+ * `number` may be null. */
+ob_status ob_link_submit(ob_link *link, const struct iovec *parts, size_t count, ob_link_terms terms, uint64_t *number);
+
+/* Every message up to this number has arrived whole in the peer's process. */
+uint64_t ob_link_acknowledged(const ob_link *link);
+
+/* OB_OK once `number` is acknowledged; else OB_TIMED_OUT or OB_CLOSED. */
+ob_status ob_link_await_acknowledgement(ob_link *link, uint64_t number, int64_t deadline);
+
+/* The sender's number for the message that `ob_link_poll` last gave. Such a message has arrived whole, so
+ * `ob_link_read` never blocks. */
+uint64_t ob_link_current_number(const ob_link *link);
+
+/* The same for the link's whole life. After `ob_link_poll` has said OB_AGAIN and `ob_link_arm` true, it becomes
+ * readable when a message may have arrived, the link has died, or there may be room after an OB_AGAIN from
+ * `ob_link_submit`. Only `ob_link_poll` clears it. */
+int ob_link_descriptor(const ob_link *link);
+
+/* Call before each sleep on the descriptor. False: poll again instead. */
+bool ob_link_arm(ob_link *link);
+
+typedef struct ob_link_statistics {
+    uint64_t resumptions; /* of any lane */
+    uint64_t striped;     /* bytes given to the bulk lanes */
+    uint64_t retained;    /* bytes kept until the peer acknowledges them */
+    unsigned bulk_lanes;  /* that are connected */
+    bool is_connected;
+} ob_link_statistics;
+
+ob_link_statistics ob_link_measure(ob_link *link);
