@@ -1,7 +1,7 @@
 # Each target first installs what it needs. docs/testing.md describes them.
 PYTEST = .deps/venv/bin/python -m pytest -n auto $(PYTEST_FLAGS)
 
-.PHONY: all sanitize demo test test-gpu bundle lint clean
+.PHONY: all docs sanitize demo test test-gpu bundle lint clean
 .NOTPARALLEL:
 
 all:
@@ -32,6 +32,9 @@ bundle: all
 lint: all
 	@scripts/setup lint
 	@scripts/lint build
+
+docs:
+	cd api && python3 -B -m generator.cuda_docs ../docs/compatibility.md
 
 clean:
 	rm -rf build build-sanitize build-bundle

@@ -20,6 +20,22 @@ CUresult cuProfilerStart(void);
 CUresult cuProfilerStop(void);
 """
 
+# The headers that declare graphics interop need those of OpenGL, EGL and VDPAU. None of it is supported, so only the
+# names and versions matter, and these list them.
+GRAPHICS_TYPEDEFS = ("cudaGLTypedefs.h", "cudaEGLTypedefs.h", "cudaVDPAUTypedefs.h")
+
+
+def graphics_declarations(cuda_include: str) -> str:
+    """A version's typedef and a prototype for each symbol, both without parameters."""
+    text = "".join((Path(cuda_include) / name).read_text() for name in GRAPHICS_TYPEDEFS)
+    found = sorted(set(re.findall(r"\*PFN_(cu(?!WGL)\w+?)_v(\d+)(_pt[sd][sz])?\)", text)))
+    lines = []
+    for name, version, suffix in found:
+        rank = sum(other == name and not twin and int(since) <= int(version) for other, since, twin in found)
+        lines.append(f"typedef CUresult (*PFN_{name}_v{version}{suffix})(void);")
+        lines.append(f"CUresult {name}{f'_v{rank}' if rank > 1 else ''}{suffix}(void);")
+    return "\n".join(lines) + "\n"
+
 
 @dataclass(frozen=True)
 class Argument:
@@ -86,6 +102,7 @@ class Api:
     calls: dict[str, Call]
     handle_types: list[str]
     internal_headers: list[str]
+    extra_declarations: str  # of what the driver exports and cuda.h lacks
     text: str  # all the headers, preprocessed
 
 
@@ -127,7 +144,8 @@ def check(annotation: Annotation, prototype: Prototype) -> None:
 def load(compiler: str, root: Path, cuda_include: str) -> Api:
     internal = sorted(f"protocol/cuda/{path.name}" for path in (root / "src/protocol/cuda").glob("*.h"))
     flags = ["-D__CUDA_API_VERSION_INTERNAL", f"-I{cuda_include}", f"-I{root / 'src'}"]
-    text = headers.preprocess(compiler, ["cuda.h", "cudaTypedefs.h", *internal], flags) + PROFILER_PROTOTYPES
+    extra = PROFILER_PROTOTYPES + graphics_declarations(cuda_include)
+    text = headers.preprocess(compiler, ["cuda.h", "cudaTypedefs.h", *internal], flags) + extra
     declared = headers.prototypes(text, "CUresult")
     plain = {name: prototype for name, prototype in declared.items() if not name.endswith(PER_THREAD_SUFFIXES)}
     notes = annotations.read((root / "api/cuda").glob("*.api"))
@@ -143,4 +161,4 @@ def load(compiler: str, root: Path, cuda_include: str) -> Api:
         arguments = tuple(describe(parameter, annotation, handles, unsafe) for parameter in sent)
         twin = next((name + suffix for suffix in PER_THREAD_SUFFIXES if name + suffix in declared), "")
         calls[name] = Call(prototype, annotation, arguments, twin)
-    return Api(calls, handles, internal, text)
+    return Api(calls, handles, internal, extra, text)

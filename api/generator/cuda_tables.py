@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from . import headers
-from .cuda_model import PROFILER_PROTOTYPES, Api
+from .cuda_model import Api
 
 PROFILER_VERSION = 4000
 
@@ -20,7 +20,7 @@ def digest(api: Api) -> str:
 def header(api: Api) -> Iterator[str]:
     yield "#pragma once"
     yield from (f'#include "{name}"' for name in api.internal_headers)
-    yield PROFILER_PROTOTYPES
+    yield api.extra_declarations
     yield f"#define OB_CALLS_DIGEST UINT64_C(0x{digest(api)})"
     yield "typedef enum ob_op {"
     yield from (f"    OB_OP_{name}," for name in api.calls)

@@ -9,6 +9,7 @@
 #include "client/entry.h"
 #include "client/mirror.h"
 #include "client/records.h"
+#include "client/tools.h"
 #include "generated/client_calls.h"
 
 static ob_context *primaries[OB_MAX_DEVICES];
@@ -70,8 +71,18 @@ void ob_context_activate(ob_context *context, const ob_context_facts *facts)
     context->active = true;
 }
 
+void ob_context_retire(ob_context *context)
+{
+    ob_context_storage_destroy(context);
+    context->active = false;
+    context->life = 0;
+}
+
 void ob_context_deactivate(ob_context *context)
 {
+    for (ob_context *green = newest; green != NULL; green = green->older)
+        if (green->parent == context)
+            ob_context_deactivate(green);
     ob_context_storage_destroy(context);
     ob_registry_remove_owned(&ob_records, &context->node);
     context->active = false;
@@ -83,6 +94,9 @@ void ob_context_note_fault(ob_context *context, CUresult fault)
     CUresult none = CUDA_SUCCESS;
     if (context != NULL && atomic_compare_exchange_strong(&context->fault, &none, fault))
         ob_mirror_explain_fault(fault);
+    for (ob_context *other = newest; context != NULL && other != NULL; other = other->older)
+        if (ob_context_root(other) == ob_context_root(context))
+            atomic_compare_exchange_strong(&other->fault, &(CUresult){CUDA_SUCCESS}, fault);
 }
 
 /* Copies still in flight must land before the memory that they are bound for goes with the context. */
@@ -150,11 +164,15 @@ static CUresult note_primary_flags(CUdevice device, CUresult result)
 
 CUresult ob_cuDevicePrimaryCtxSetFlags(ob_thread *thread, CUdevice dev, unsigned int flags)
 {
+    if (ob_flags_ask_for_core_dump(flags))
+        return ob_core_dump_refuse();
     return note_primary_flags(dev, ob_call_cuDevicePrimaryCtxSetFlags(thread, dev, flags));
 }
 
 CUresult ob_cuDevicePrimaryCtxSetFlags_v2(ob_thread *thread, CUdevice dev, unsigned int flags)
 {
+    if (ob_flags_ask_for_core_dump(flags))
+        return ob_core_dump_refuse();
     return note_primary_flags(dev, ob_call_cuDevicePrimaryCtxSetFlags_v2(thread, dev, flags));
 }
 
@@ -185,6 +203,8 @@ CUresult ob_cuCtxCreate_v3(ob_thread *thread, CUcontext *pctx, CUexecAffinityPar
 {
     if (pctx == NULL || !ob_device_exists(dev))
         return pctx == NULL ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_DEVICE;
+    if (ob_flags_ask_for_core_dump(flags))
+        return ob_core_dump_refuse();
     ob_context *context = ob_context_new();
     if (context == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -219,7 +239,7 @@ CUresult ob_cuCtxDestroy_v2(ob_thread *thread, CUcontext ctx)
     CUresult result = ctx != NULL ? ob_context_resolve(thread, ctx, &context) : CUDA_ERROR_INVALID_VALUE;
     if (result != CUDA_SUCCESS)
         return result;
-    if (context->is_primary)
+    if (ob_context_root(context)->is_primary)
         return CUDA_ERROR_INVALID_CONTEXT;
     finish_and_deactivate(thread, context);
     if (thread->context == context)
@@ -245,7 +265,8 @@ CUresult ob_cuCtxDetach(ob_thread *thread, CUcontext ctx)
     CUresult result = ob_context_resolve(thread, ctx, &context);
     if (result != CUDA_SUCCESS || ctx == NULL || context != thread->context)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_CONTEXT;
-    return context->is_primary || --context->users > 0 ? CUDA_SUCCESS : ob_cuCtxDestroy_v2(thread, ctx);
+    return ob_context_root(context)->is_primary || --context->users > 0 ? CUDA_SUCCESS
+                                                                        : ob_cuCtxDestroy_v2(thread, ctx);
 }
 
 CUresult ob_context_synchronize(ob_thread *thread, ob_context *context)

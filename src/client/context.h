@@ -8,6 +8,8 @@ struct ob_context {
     ob_node node; /* owns the context's streams, events, modules and memory */
     _Atomic(ob_context *) older;
     bool is_primary;
+    ob_context *parent; /* of a green context: the primary one */
+    CUgreenCtx green;
     _Atomic bool active;
     _Atomic CUresult fault;
     ob_context_facts facts;
@@ -18,6 +20,7 @@ struct ob_context {
 
     ob_stream legacy;
     uint64_t last_work, last_blocking_work, synced; /* as in ob_stream */
+    uint64_t last_wait; /* the latest work that all its streams wait for: see cuCtxWaitEvent */
 
     _Atomic(struct ob_stored *) stored; /* see context_storage.h */
 };
@@ -30,6 +33,14 @@ ob_context *ob_context_new(void);
 void ob_context_activate(ob_context *context, const ob_context_facts *facts);
 /* Call before the worker destroys it: tells those who stored something in it, and drops all that it owns. */
 void ob_context_deactivate(ob_context *context);
+/* The same for a green context, which keeps what it owns until its parent ends. */
+void ob_context_retire(ob_context *context);
+
+/* The one whose memory, events and functions `context` uses: itself, unless it is green. Null for null. */
+static inline ob_context *ob_context_root(ob_context *context)
+{
+    return context != NULL && context->parent != NULL ? context->parent : context;
+}
 
 /* The others follow through `older`. */
 ob_context *ob_context_newest(void);

@@ -1,5 +1,6 @@
 /* A thread's stack of contexts, and what can be asked of or set in the current one. */
 #include "client/context.h"
+#include "client/tools.h"
 #include "generated/client_calls.h"
 
 static CUcontext handle_of(const ob_context *context)
@@ -109,13 +110,13 @@ CUresult ob_cuCtxGetStreamPriorityRange(ob_thread *thread, int *leastPriority, i
 
 static uint64_t settings(const ob_thread *thread)
 {
-    return thread->context != NULL ? thread->context->settings : 0;
+    return thread->context != NULL ? ob_context_root(thread->context)->settings : 0;
 }
 
 static CUresult note_change(ob_thread *thread, CUresult result)
 {
     if (thread->context != NULL)
-        thread->context->settings++;
+        ob_context_root(thread->context)->settings++;
     return result;
 }
 
@@ -126,6 +127,8 @@ CUresult ob_cuCtxGetFlags(ob_thread *thread, unsigned int *flags)
 
 CUresult ob_cuCtxSetFlags(ob_thread *thread, unsigned int flags)
 {
+    if (ob_flags_ask_for_core_dump(flags))
+        return ob_core_dump_refuse();
     return note_change(thread, ob_call_cuCtxSetFlags(thread, flags));
 }
 

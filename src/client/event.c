@@ -15,7 +15,7 @@ ob_event *ob_event_new(ob_context *context, ob_handle handle, unsigned flags)
 {
     ob_event *event = ob_record_ensure(OB_HANDLE_CUevent, handle, sizeof *event, &context->node, NULL);
     if (event != NULL) {
-        event->context = context;
+        event->context = ob_context_root(context);
         event->flags = flags;
         event->recorded_elsewhere = flags & CU_EVENT_INTERPROCESS;
     }
@@ -80,7 +80,8 @@ CUresult ob_cuEventRecordWithFlags(ob_thread *thread, CUevent hEvent, CUstream h
     CUresult result = event != NULL ? ob_stream_resolve(thread, hStream, &stream) : CUDA_ERROR_INVALID_HANDLE;
     if (result != CUDA_SUCCESS)
         return result;
-    bool sure = flags == 0 && event->context == stream->context && !(event->flags & CU_EVENT_INTERPROCESS);
+    bool sure =
+        flags == 0 && event->context == ob_context_root(stream->context) && !(event->flags & CU_EVENT_INTERPROCESS);
     ob_how how = ob_stream_how(stream, sure);
     if (how == OB_WAIT || event->recorded_elsewhere || ob_capture_includes(stream))
         return record_without_ticket(thread, event, stream, flags, how);

@@ -12,6 +12,7 @@ static void release_function(ob_node *node)
     ob_function *function = (ob_function *)node;
     free(function->name);
     free(function->parameters);
+    free(function->old_launch);
     free(function);
 }
 
@@ -115,7 +116,7 @@ static CUresult describe(ob_thread *thread, CUfunction handle, const ob_context 
 CUresult ob_function_resolve(ob_thread *thread, CUfunction handle, ob_function **function)
 {
     ob_node *node = ob_registry_find(&ob_records, ob_handle_of(handle));
-    const ob_context *context = thread->target != NULL ? thread->target : thread->context;
+    const ob_context *context = ob_context_root(thread->target != NULL ? thread->target : thread->context);
     if (node != NULL && node->kind == OB_HANDLE_CUkernel) {
         if (ob_unlikely(context == NULL || !context->active))
             return context == NULL ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_CONTEXT_IS_DESTROYED;

@@ -22,6 +22,8 @@ typedef struct ob_function {
 
     bool launched;      /* so it is loaded, and fits the device */
     size_t packed_size; /* of the `extra` buffer that it was last launched with, plus one */
+
+    struct ob_old_launch *old_launch; /* see old_launch.c */
 } ob_function;
 
 typedef struct ob_library {

@@ -7,6 +7,7 @@
 #include "client/capture.h"
 #include "client/context.h"
 #include "client/host_call.h"
+#include "client/listener.h"
 #include "client/mirror.h"
 #include "client/ring.h"
 #include "client/session.h"
@@ -90,6 +91,8 @@ static ob_status take_notice(ob_link *link, const ob_notice *notice)
         return take_output(link, notice);
     case OB_NOTICE_MIRROR:
         return ob_mirror_receive(link, notice);
+    case OB_NOTICE_CALLBACK:
+        return ob_listener_receive(link, notice);
     case OB_NOTICE_FATAL:
         return take_fatal(link, notice);
     default:

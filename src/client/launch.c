@@ -147,6 +147,8 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
         recorded[i] = event != NULL ? *event : NULL;
     }
     uint64_t special = hash_special_shape(l, function);
+    if (ob_unlikely(special != 0 && stream->context->green != NULL)) /* it has fewer multiprocessors */
+        special = ob_hash(special, &stream->context->life, sizeof stream->context->life);
     bool sure = function->launched && is_within_limits(&l->shape, function, stream->context->facts.device) &&
                 (!packed || function->packed_size == l->size + 1) && (special == 0 || ob_memo_is_proven(special)) &&
                 !ob_the_session.launches_block;

@@ -77,7 +77,7 @@ ob_range *ob_range_add(uint64_t base, size_t size, ob_range_kind kind, ob_contex
     range->base = base;
     range->size = size;
     range->kind = kind;
-    range->context = context;
+    range->context = ob_context_root(context);
     range->device = context != NULL ? context->facts.device : 0;
     range->serial = ++last_serial;
     return range;

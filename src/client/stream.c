@@ -33,6 +33,7 @@ ob_stream *ob_stream_new(ob_context *context, ob_handle handle, unsigned flags, 
     stream->context = context;
     stream->handle = ob_pointer_to(handle);
     stream->flags = flags;
+    stream->last_work = context->last_wait;
     stream->priority = priority < facts->greatest_priority ? facts->greatest_priority
                        : priority > facts->least_priority  ? facts->least_priority
                                                            : priority;
@@ -148,6 +149,7 @@ CUresult ob_stream_note_work(ob_stream *stream, ob_ticket mark, CUresult result)
     if (ob_unlikely(ob_capture_includes(stream)))
         return CUDA_SUCCESS;
     stream->context->last_work = stream->last_work = ++latest_work;
+    ob_context_root(stream->context)->last_work = latest_work;
     if (!is_legacy(stream) && !(stream->flags & CU_STREAM_NON_BLOCKING))
         stream->context->last_blocking_work = latest_work;
     if (mark != 0 && !ob_capture_is_any_active()) { /* else it may have been waited for, and overtaken meanwhile */

@@ -46,10 +46,12 @@ CUresult ob_cuStreamGetCtx(ob_thread *thread, CUstream hStream, CUcontext *pctx)
 
 CUresult ob_cuStreamGetCtx_v2(ob_thread *thread, CUstream hStream, CUcontext *pCtx, CUgreenCtx *pGreenCtx)
 {
-    CUcontext context;
-    CUresult result = ob_cuStreamGetCtx(thread, hStream, pCtx != NULL ? pCtx : &context);
+    ob_stream *stream;
+    CUresult result = ob_stream_find(thread, hStream, &stream);
+    if (result == CUDA_SUCCESS && pCtx != NULL)
+        *pCtx = ob_pointer_to(ob_context_root(stream->context)->node.id);
     if (result == CUDA_SUCCESS && pGreenCtx != NULL)
-        *pGreenCtx = NULL;
+        *pGreenCtx = stream->context->green;
     return result;
 }
 

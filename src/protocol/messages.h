@@ -59,6 +59,7 @@ typedef enum ob_notice_type {
     OB_NOTICE_OUTPUT,    /* subject: 1 for stdout, 2 for stderr; body: what kernels printed */
     OB_NOTICE_MIRROR,    /* changes to shared host memory */
     OB_NOTICE_FATAL,     /* body: why the worker gives up */
+    OB_NOTICE_CALLBACK,  /* subject: listener; code: log level; body: a log message, or a CUasyncNotificationInfo */
 } ob_notice_type;
 
 typedef struct ob_notice {

@@ -5,6 +5,7 @@
 #include "server/call.h"
 #include "server/driver.h"
 #include "server/fault.h"
+#include "server/green_context.h"
 #include "server/handles.h"
 #include "server/progress.h"
 
@@ -44,6 +45,7 @@ void ob_context_wind_up(ob_handle handle, CUcontext context)
 {
     if (ob_driver.cuCtxSetCurrent(context) == CUDA_SUCCESS)
         ob_driver.cuCtxSynchronize();
+    ob_green_wind_up(handle);
     ob_progress_abandon(handle, CUDA_ERROR_CONTEXT_IS_DESTROYED);
     ob_staging_forget(handle);
     ob_handles_remove_owned(handle);
@@ -95,6 +97,8 @@ CUresult ob_serve_obContextCreate(ob_handle handle, const CUexecAffinityParam *a
 {
     if (facts == NULL)
         return CUDA_ERROR_INVALID_VALUE;
+    if (ob_flags_ask_for_core_dump(flags))
+        return CUDA_ERROR_NOT_SUPPORTED;
     CUcontext context, popped;
     CUresult result = affinities != NULL
                           ? ob_driver.cuCtxCreate_v3(&context, (CUexecAffinityParam *)affinities, count, flags, device)

@@ -22,12 +22,17 @@ void ob_handles_start(uint64_t window)
     window_start = last_handle = window;
 }
 
-static void release_entry(ob_node *node)
+static void forget_real(const entry *gone)
 {
-    entry *gone = (entry *)node;
     /* The driver may already have given the same address to something else. */
     if (ob_table_get(&by_real, ob_handle_of(gone->real)) == gone)
         ob_table_remove(&by_real, ob_handle_of(gone->real));
+}
+
+static void release_entry(ob_node *node)
+{
+    entry *gone = (entry *)node;
+    forget_real(gone);
     free(gone->notes);
     free(gone);
 }
@@ -130,6 +135,17 @@ CUresult ob_handles_adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_
         result = add(kind, handle, real, owner) != NULL ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
     pthread_mutex_unlock(&lock);
     return result;
+}
+
+void ob_handles_redirect(ob_handle handle, void *real)
+{
+    pthread_mutex_lock(&lock);
+    entry *found = find(handle);
+    if (found != NULL) {
+        forget_real(found);
+        found->real = real;
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 static void with_entry(ob_handle handle, void (*change)(ob_registry *, ob_node *))

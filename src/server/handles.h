@@ -23,6 +23,9 @@ bool ob_handles_is_free(ob_handle handle);
 /* Enters `real` under a name that the client picked (or under its own value, for one that device code will see). */
 CUresult ob_handles_adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_handle owner);
 
+/* Makes `handle` a second name for `real`, which is still exported under its first. */
+void ob_handles_redirect(ob_handle handle, void *real);
+
 void ob_handles_remove(ob_handle handle);
 void ob_handles_remove_owned(ob_handle handle);
 

@@ -18,10 +18,18 @@ CUresult td_context_resolve(CUcontext *context)
     if (*context == NULL)
         *context = current();
     TD_REQUIRE(td_object_is(*context, &context_kind), CUDA_ERROR_INVALID_CONTEXT);
+    if ((*context)->active && (*context)->parent != NULL)
+        *context = (*context)->parent;
     return (*context)->active ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
-static CUcontext create(td_device *device)
+CUcontext td_context_green(CUcontext context)
+{
+    context = context != NULL ? context : current();
+    return td_object_is(context, &context_kind) && context->parent != NULL ? context : NULL;
+}
+
+CUcontext td_context_create(td_device *device)
 {
     CUcontext context = td_object_create(&context_kind, sizeof *context, NULL);
     context->device = device;
@@ -41,6 +49,7 @@ static void activate(CUcontext context, unsigned flags)
     context->id = td_next_id();
     context->active = true;
     context->flags = flags;
+    context->barrier = NULL;
     context->legacy_stream = td_stream_create(context, CU_STREAM_DEFAULT, 0);
 }
 
@@ -71,7 +80,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal)
     TD_ENTER_DEVICE(device, ordinal);
     TD_VALID(context != NULL);
     if (device->primary == NULL)
-        device->primary = create(device);
+        device->primary = td_context_create(device);
     if (!device->primary->active)
         activate(device->primary, device->primary_flags);
     device->primary_references++;
@@ -119,7 +128,7 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordinal)
 {
     TD_ENTER_DEVICE(device, ordinal);
     TD_VALID(context != NULL && flags_valid(flags));
-    *context = create(device);
+    *context = td_context_create(device);
     activate(*context, flags);
     return push(*context);
 }
@@ -243,6 +252,8 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
     TD_ENTER_CONTEXT(context);
     TD_TRY(check_limit(limit));
     if (limit == CU_LIMIT_STACK_SIZE) {
+        if (value > (size_t)512 << 10)
+            td_log_error("the stack size is too large");
         TD_VALID(value <= (size_t)512 << 10);
         TD_TRY(td_context_drain(context));
         value = ob_align_up(value, 16);

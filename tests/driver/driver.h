@@ -79,6 +79,10 @@ CUresult td_check_ready(void);
 int td_setting(const char *name, int fallback, int highest); /* -1, and a message, if it is out of range */
 int td_driver_version(void);
 
+/* ---- tools.c ---- */
+
+void td_log_error(const char *message);
+
 /* ---- device.c, device_attributes.c ---- */
 
 enum { TD_MAX_DEVICES = 8 };
@@ -108,10 +112,15 @@ struct CUctx_st {
     unsigned flags;
     size_t limits[CU_LIMIT_MAX];
     CUfunc_cache cache_config;
+    CUcontext parent;         /* of a green context, which is only a view of this primary one */
+    unsigned multiprocessors; /* of a green context */
+    CUstream barrier;         /* new work waits for all that is in it */
     CUstream legacy_stream;
     uint64_t peers[TD_MAX_DEVICES]; /* the id of the context on each device that this one may reach */
     CUstream streams;               /* those that exist or still have work */
 };
 
-/* Checks `*context`; null stands for the current one. */
+/* Checks `*context`; null stands for the current one, and a green one for its parent. */
 CUresult td_context_resolve(CUcontext *context);
+CUcontext td_context_create(td_device *device);
+CUcontext td_context_green(CUcontext context); /* `context`, or the current one for null, if it is green; else null */

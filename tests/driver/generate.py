@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-TYPEDEF = re.compile(r"typedef CUresult \(CUDAAPI ?\*PFN_(\w+?)_v(\d{4,5})(_pt[sd][sz])?\)\s*\(([^;]*)\);")
+TYPEDEF = re.compile(r"typedef CUresult ?\(CUDAAPI ?\*PFN_(\w+?)_v(\d{4,5})(_pt[sd][sz])?\)\s*\(([^;]*)\);")
 
 
 @dataclass(frozen=True)

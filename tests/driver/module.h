@@ -34,6 +34,11 @@ struct CUfunc_st {
     CUmodule module;
     CUkernel kernel;
     td_attributes attributes;
+    struct { /* see old_launch.c */
+        unsigned block[3], shared_bytes;
+        size_t size;
+        unsigned char parameters[256];
+    } old;
 };
 
 extern const td_kind td_function_kind, td_kernel_kind;

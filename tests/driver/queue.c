@@ -104,7 +104,7 @@ static void *serve(void *argument)
 /* An empty step that waits for the busy streams which `stream` follows; for every busy one if `stream` is null. */
 static td_step *step_behind(CUcontext context, CUstream stream)
 {
-    size_t room = 1;
+    size_t room = 2;
     for (CUstream other = context->streams; other != NULL; other = other->next)
         room += other->first != NULL;
     td_step *step = td_allocate(sizeof *step + room * sizeof(td_point));
@@ -131,6 +131,8 @@ CUresult td_stream_submit_after(CUstream stream, td_work *work, td_point after)
     }
     td_step *step = step_behind(stream->context, stream);
     step->waits[step->wait_count++] = after;
+    if (stream->context->barrier != NULL)
+        step->waits[step->wait_count++] = td_stream_end(stream->context->barrier);
     step->work = work;
     *(stream->first != NULL ? &stream->last->next : &stream->first) = step;
     stream->last = step;

@@ -56,6 +56,7 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priori
     TD_ENTER_CONTEXT(context);
     TD_VALID(stream != NULL && flags <= CU_STREAM_NON_BLOCKING);
     *stream = td_stream_create(context, flags, priority);
+    (*stream)->green = td_context_green(NULL);
     return CUDA_SUCCESS;
 }
 
@@ -111,7 +112,7 @@ CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *context, CUgreenCtx *gree
     if (context != NULL)
         *context = stream->context;
     if (green != NULL)
-        *green = NULL;
+        *green = (CUgreenCtx)(stream == handle ? stream->green : td_context_green(NULL));
     return CUDA_SUCCESS;
 }
 

@@ -73,6 +73,7 @@ typedef struct td_capture td_capture;
 struct CUstream_st {
     td_object object;
     CUcontext context;
+    CUcontext green;
     CUstream next; /* in the context */
     uint64_t id;
     unsigned flags;

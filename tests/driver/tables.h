@@ -3,6 +3,8 @@
 
 #include "driver.h"
 
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* the table lists those too */
+
 typedef struct td_error {
     CUresult code;
     const char *name, *text;
