@@ -3,6 +3,9 @@
 #include "check.h"
 #include "kernels/host_register_unaligned.cuh"
 
+// ASan puts small blocks at the same addresses in every process, the worker included; a large one gets its own mapping.
+const size_t SLACK = getenv("ASAN_OPTIONS") ? 1 << 20 : 4096;
+
 static void bump_in_place(void *host, size_t n)
 {
     uint8_t *alias;
@@ -13,7 +16,7 @@ static void bump_in_place(void *host, size_t n)
 int main()
 {
     const size_t SIZE = 10 * 4096, start[] = {13, 5 * 4096 + 100, 5 * 4096 + 201}, len[] = {3 * 4096 + 77, 90, 33};
-    uint8_t *block = (uint8_t *)malloc(SIZE + 4096), *want = (uint8_t *)malloc(SIZE), *dev;
+    uint8_t *block = (uint8_t *)malloc(SIZE + SLACK), *want = (uint8_t *)malloc(SIZE), *dev;
     uint8_t *page = block + (-(uintptr_t)block & 4095);
     OK(cudaMalloc(&dev, SIZE));
     for (int r = 0; r < 3; r++)

@@ -20,6 +20,7 @@ typedef struct td_allocation {
     size_t size;
     unsigned flags;
     bool sync_memops;
+    bool managed_variable;
     uint64_t id;
 } td_allocation;
 

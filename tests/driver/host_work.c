@@ -117,3 +117,19 @@ CUresult cuStreamWaitValue64_v2(CUstream handle, CUdeviceptr address, cuuint64_t
 {
     return submit_word(handle, true, address, sizeof value, value, flags);
 }
+
+CUresult cuStreamBatchMemOp_v2(CUstream handle, unsigned count, CUstreamBatchMemOpParams *operations, unsigned flags)
+{
+    TD_VALID(operations != NULL && count > 0 && count < 256 && flags == 0);
+    for (const CUstreamBatchMemOpParams *each = operations; each < operations + count; each++) {
+        CUstreamBatchMemOpType type = each->operation;
+        if (type == CU_STREAM_MEM_OP_BARRIER)
+            continue;
+        bool wait = type == CU_STREAM_MEM_OP_WAIT_VALUE_32 || type == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+        bool wide = type == CU_STREAM_MEM_OP_WAIT_VALUE_64 || type == CU_STREAM_MEM_OP_WRITE_VALUE_64;
+        TD_VALID(wait || wide || type == CU_STREAM_MEM_OP_WRITE_VALUE_32);
+        const struct CUstreamMemOpWaitValueParams_st *word = &each->waitValue; /* a write is laid out alike */
+        TD_TRY(submit_word(handle, wait, word->address, wide ? 8 : 4, wide ? word->value64 : word->value, word->flags));
+    }
+    return CUDA_SUCCESS;
+}

@@ -132,7 +132,7 @@ static CUresult find_variable(CUmodule module, const char *name, CUdeviceptr *ad
     if (variable == NULL)
         TD_TRY(invent_variable(module, name, &start));
     else if (td_allocation_at(start) == NULL)
-        td_allocation_add(module->context, TD_GLOBAL, start, variable->size);
+        td_allocation_add(module->context, TD_GLOBAL, start, variable->size)->managed_variable = variable->managed;
     if (address != NULL)
         *address = start;
     if (size != NULL)
@@ -252,6 +252,14 @@ CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary librar
     TD_ENTER_CONTEXT(context);
     TD_REQUIRE(td_object_is(library, &library_kind), CUDA_ERROR_INVALID_HANDLE);
     return find_variable(module_in(library, context), name, address, size);
+}
+
+CUresult cuLibraryGetManaged(CUdeviceptr *address, size_t *size, CUlibrary library, const char *name)
+{
+    TD_VALID(name != NULL);
+    const td_variable *variable = td_variable_find(name);
+    TD_REQUIRE(variable != NULL && variable->managed, CUDA_ERROR_NOT_FOUND);
+    return cuLibraryGetGlobal(address, size, library, name);
 }
 
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)

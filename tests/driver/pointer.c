@@ -54,7 +54,7 @@ static CUresult describe(const td_allocation *allocation, CUdeviceptr address, C
     case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
         ANSWER(uint64_t, allocation->id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        ANSWER(unsigned, allocation->origin == TD_MANAGED);
+        ANSWER(unsigned, allocation->origin == TD_MANAGED || allocation->managed_variable);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         *(int *)out = allocation != NULL ? allocation->device->ordinal : CU_DEVICE_INVALID;
         return CUDA_SUCCESS;

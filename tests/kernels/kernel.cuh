@@ -10,6 +10,7 @@
 #ifdef __CUDACC__
 #define TEST_KERNEL_BOUNDED(name, max_threads)
 #define TEST_VARIABLE(name)
+#define TEST_MANAGED_VARIABLE(name)
 
 __device__ inline uint64_t nanoseconds()
 {

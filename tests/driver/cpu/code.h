@@ -34,6 +34,7 @@ typedef struct td_variable {
     const char *name;
     void *address;
     size_t size;
+    bool managed;
     const struct td_variable *next;
 } td_variable;
 

@@ -12,6 +12,7 @@
 #define __global__
 #define __device__
 #define __host__
+#define __managed__
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __syncthreads() td_thread_barrier()
@@ -76,9 +77,11 @@ template <typename... Parameters, void (*kernel)(Parameters...)> struct CpuKerne
         CpuKernel<name>::add(#name, max_threads);                                                                      \
     }
 
-#define TEST_VARIABLE(name)                                                                                            \
+#define TEST_VARIABLE(name) DEFINE_VARIABLE(name, false)
+#define TEST_MANAGED_VARIABLE(name) DEFINE_VARIABLE(name, true)
+#define DEFINE_VARIABLE(name, managed)                                                                                 \
     __attribute__((constructor)) static void add_variable_##name()                                                     \
     {                                                                                                                  \
-        static td_variable variable = {#name, &(name), sizeof(name), nullptr};                                         \
+        static td_variable variable = {#name, &(name), sizeof(name), managed, nullptr};                                \
         td_variable_add(&variable);                                                                                    \
     }
