@@ -20,11 +20,16 @@ static size_t count_of(size_t whole, size_t part)
     return (whole + part - 1) / part;
 }
 
+static size_t as_many_as_fit(size_t wanted, size_t room)
+{
+    return ob_max(ob_min(wanted, room), 1);
+}
+
 static pieces cut(const ob_box *box, size_t limit)
 {
-    pieces cuts = {.whole = box, .width = ob_min(box->width, limit)};
-    cuts.height = ob_min(box->height, limit / cuts.width);
-    cuts.depth = cuts.height == box->height ? ob_min(box->depth, limit / (cuts.width * cuts.height)) : 1;
+    pieces cuts = {.whole = box, .width = as_many_as_fit(box->width, limit)};
+    cuts.height = as_many_as_fit(box->height, limit / cuts.width);
+    cuts.depth = cuts.height == box->height ? as_many_as_fit(box->depth, limit / cuts.width / cuts.height) : 1;
     cuts.across = count_of(box->width, cuts.width);
     cuts.down = count_of(box->height, cuts.height);
     cuts.left = cuts.across * cuts.down * count_of(box->depth, cuts.depth);

@@ -26,7 +26,7 @@ static bool answers(const remembered *known, const request *asked)
         return false;
     uint64_t moved = (known->asked.address ^ asked->address) | (known->asked.earlier ^ asked->earlier);
     return (moved & ~known->encoding.free_bits) == 0 &&
-           memcmp((const void *)&known->asked.shape, &asked->shape, sizeof asked->shape) == 0;
+           memcmp((const uint8_t *)&known->asked.shape, (const uint8_t *)&asked->shape, sizeof asked->shape) == 0;
 }
 
 /* A shape's first encoding is under the shape alone, and any more under the address bits that it did not cover. */
