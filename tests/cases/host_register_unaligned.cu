@@ -4,7 +4,8 @@
 #include "kernels/host_register_unaligned.cuh"
 
 // ASan puts small blocks at the same addresses in every process, the worker included; a large one gets its own mapping.
-const size_t SLACK = getenv("ASAN_OPTIONS") ? 1 << 20 : 4096;
+extern "C" void __asan_init() __attribute__((weak));
+const size_t SLACK = __asan_init ? 1 << 20 : 4096;
 
 static void bump_in_place(void *host, size_t n)
 {
@@ -43,6 +44,7 @@ int main()
     for (int r = 0; r < 3; r++)
         OK(cudaHostUnregister(page + start[r]));
     free(block);
+    free(want);
 
     uint32_t local = 0x01020304;
     OK(cudaHostRegister(&local, sizeof local, cudaHostRegisterMapped));
