@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/graph_record.h"
 #include "generated/client_calls.h"
 
 ob_capture *ob_active_captures;
@@ -18,12 +19,12 @@ bool ob_capture_is_in_doubt(const ob_stream *stream)
     return capture != NULL && capture->failures != failures;
 }
 
-CUresult ob_capture_note_begun(ob_stream *stream, uint64_t id, CUgraph graph)
+static CUresult note_begun(ob_stream *stream, uint64_t id, CUgraph graph, bool owns_graph)
 {
-    ob_capture *capture = malloc(sizeof *capture);
+    ob_capture *capture = ob_graph_record(graph, NULL) != NULL ? malloc(sizeof *capture) : NULL;
     if (capture == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *capture = (ob_capture){ob_active_captures, id, stream->handle, graph, failures};
+    *capture = (ob_capture){ob_active_captures, id, stream->handle, graph, owns_graph, failures};
     ob_active_captures = capture;
     stream->capture = id;
     return CUDA_SUCCESS;
@@ -35,34 +36,44 @@ void ob_capture_forget_begun_in(CUstream origin)
     while (*at != NULL && (*at)->origin != origin)
         at = &(*at)->next;
     ob_capture *ended = *at;
-    if (ended != NULL)
-        *at = ended->next;
+    if (ended == NULL)
+        return;
+    *at = ended->next;
+    ob_graph_note_change(ob_graph_find(ended->graph));
+    if (ended->owns_graph)
+        ob_record_remove(OB_HANDLE_CUgraph, ended->graph);
     free(ended);
+}
+
+static CUresult begin(ob_thread *thread, CUstream handle, CUgraph into, const CUgraphNode *dependencies,
+                      const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode)
+{
+    ob_stream *stream;
+    cuuint64_t id;
+    ob_handle graph;
+    CUresult result = ob_stream_resolve(thread, handle, &stream);
+    if (result == CUDA_SUCCESS)
+        result = ob_call_obCaptureBegin(thread, stream->handle, mode, into, dependencies, edges, count, &id, &graph);
+    return result == CUDA_SUCCESS ? note_begun(stream, id, ob_pointer_to(graph), into == NULL) : result;
+}
+
+CUresult ob_cuStreamBeginCaptureToGraph(ob_thread *thread, CUstream hStream, CUgraph hGraph,
+                                        const CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData,
+                                        size_t numDependencies, CUstreamCaptureMode mode)
+{
+    if (ob_graph_find(hGraph) == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    return begin(thread, hStream, hGraph, dependencies, dependencyData, numDependencies, mode);
 }
 
 CUresult ob_cuStreamBeginCapture_v2(ob_thread *thread, CUstream hStream, CUstreamCaptureMode mode)
 {
-    ob_stream *stream;
-    cuuint64_t id;
-    CUgraph graph;
-    CUresult result = ob_stream_resolve(thread, hStream, &stream);
-    if (result == CUDA_SUCCESS)
-        result = ob_call_obCaptureBegin(thread, stream->handle, mode, &id, &graph);
-    return result == CUDA_SUCCESS ? ob_capture_note_begun(stream, id, graph) : result;
+    return begin(thread, hStream, NULL, NULL, NULL, 0, mode);
 }
 
 CUresult ob_cuStreamBeginCapture(ob_thread *thread, CUstream hStream)
 {
     return ob_cuStreamBeginCapture_v2(thread, hStream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-}
-
-static bool is_known_to_have_ended(ob_thread *thread, const ob_stream *stream)
-{
-    CUstreamCaptureStatus status;
-    CUgraph graph;
-    size_t count;
-    return ob_call_obCaptureInfo(thread, stream->handle, &status, NULL, &graph, &count, NULL, NULL) == CUDA_SUCCESS &&
-           status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 CUresult ob_cuStreamEndCapture(ob_thread *thread, CUstream hStream, CUgraph *phGraph)
@@ -71,11 +82,13 @@ CUresult ob_cuStreamEndCapture(ob_thread *thread, CUstream hStream, CUgraph *phG
     CUresult result = ob_stream_find(thread, hStream, &stream);
     if (result != CUDA_SUCCESS)
         return result;
-    result = ob_call_cuStreamEndCapture(thread, stream->handle, phGraph);
-    const ob_capture *capture = ob_capture_of(stream);
-    CUstream origin = capture != NULL ? capture->origin : NULL;
-    if (origin != NULL && (result == CUDA_SUCCESS || is_known_to_have_ended(thread, stream)))
-        ob_capture_forget_begun_in(origin);
+    int ended = false;
+    result = ob_call_obCaptureEnd(thread, stream->handle, phGraph, &ended);
+    ob_capture *capture = ob_capture_of(stream);
+    if (capture != NULL && ended) {
+        capture->owns_graph &= result != CUDA_SUCCESS || phGraph == NULL;
+        ob_capture_forget_begun_in(capture->origin);
+    }
     if (result != CUDA_SUCCESS && phGraph != NULL)
         *phGraph = NULL;
     return result;
@@ -101,8 +114,14 @@ static CUresult ask_driver(ob_thread *thread, ob_stream *stream, bool nodes, boo
         info->nodes = nodes ? room : NULL;
         info->edges = edges ? (CUgraphEdgeData *)(room + OB_MAX_CAPTURE_EDGES) : NULL;
     }
-    return ob_call_obCaptureInfo(thread, stream->handle, &info->status, &info->id, &info->graph, &info->count,
-                                 info->nodes, info->edges);
+    uint64_t failed = failures;
+    CUresult result = ob_call_obCaptureInfo(thread, stream->handle, &info->status, &info->id, &info->graph,
+                                            &info->count, info->nodes, info->edges);
+    ob_capture *capture = ob_capture_of(stream);
+    if (result != CUDA_SUCCESS || info->status != CU_STREAM_CAPTURE_STATUS_ACTIVE || capture == NULL)
+        return result;
+    capture->failures = failed;
+    return ob_graph_record_vertices(info->graph, (CUgraphNode *)info->nodes, ob_min(info->count, OB_MAX_CAPTURE_EDGES));
 }
 
 CUresult ob_cuStreamGetCaptureInfo_v3(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
@@ -157,6 +176,12 @@ CUresult ob_cuStreamGetCaptureInfo(ob_thread *thread, CUstream hStream, CUstream
 CUresult ob_cuStreamIsCapturing(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus)
 {
     return ob_cuStreamGetCaptureInfo_v3(thread, hStream, captureStatus, NULL, NULL, NULL, NULL, NULL);
+}
+
+CUresult ob_cuStreamUpdateCaptureDependencies(ob_thread *thread, CUstream hStream, CUgraphNode *dependencies,
+                                              size_t numDependencies, unsigned int flags)
+{
+    return ob_call_cuStreamUpdateCaptureDependencies_v2(thread, hStream, dependencies, NULL, numDependencies, flags);
 }
 
 CUresult ob_cuThreadExchangeStreamCaptureMode(ob_thread *thread, CUstreamCaptureMode *mode)

@@ -8,7 +8,8 @@ typedef struct ob_capture {
     uint64_t id;
     CUstream origin;
     CUgraph graph;
-    uint64_t failures; /* how many calls had failed when it began */
+    bool owns_graph;   /* which then dies with it, unless it ends well */
+    uint64_t failures; /* how many calls had failed when it was last known to be sound */
 } ob_capture;
 
 extern ob_capture *ob_active_captures;
@@ -32,8 +33,6 @@ static inline bool ob_capture_includes(const ob_stream *stream)
     return ob_capture_of(stream) != NULL;
 }
 
-/* Records a capture that the worker has begun in `stream`. */
-CUresult ob_capture_note_begun(ob_stream *stream, uint64_t id, CUgraph graph);
 void ob_capture_forget_begun_in(CUstream origin);
 
 /* Any failed call may have invalidated a capture, and only the driver knows which. Needs no lock. */

@@ -2,6 +2,7 @@
 
 #include "client/capture.h"
 #include "client/entry.h"
+#include "client/graph_nodes.h"
 #include "client/host_call.h"
 #include "client/host_memory.h"
 #include "client/mirror.h"
@@ -31,7 +32,7 @@ CUresult ob_place_share(ob_thread *thread, ob_place *place, size_t size)
 {
     (void)size;
     if (place->kind == OB_PLACE_PAGEABLE)
-        return ob_unsupported("a graph that copies to or from pageable host memory");
+        return ob_unsupported("a copy between contexts that captures pageable host memory");
     CUresult result = place->kind == OB_PLACE_PINNED ? ob_mirror_share(thread, place->range) : CUDA_SUCCESS;
     place->kind = OB_PLACE_WORKER;
     return result;
@@ -174,6 +175,14 @@ bool ob_copy_must_wait(ob_place *to, const ob_place *from, bool blocking)
 
 CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size, bool blocking)
 {
+    if (ob_capture_includes(stream) && (to->kind == OB_PLACE_PAGEABLE || from->kind == OB_PLACE_PAGEABLE)) {
+        ob_box run = {{{.type = CU_MEMORYTYPE_UNIFIED, .device = from->address},
+                       {.type = CU_MEMORYTYPE_UNIFIED, .device = to->address},
+                       size,
+                       1,
+                       1}};
+        return ob_graph_capture_copy(thread, stream, &run.plain);
+    }
     if (ob_capture_includes(stream))
         return copy_on_worker(thread, stream, to, from, size);
     bool waits = ob_copy_must_wait(to, from, blocking);

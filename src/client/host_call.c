@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "base/thread.h"
 #include "client/capture.h"
+#include "client/graph_nodes.h"
 #include "client/mirror.h"
 #include "client/session.h"
 #include "generated/client_calls.h"
@@ -134,11 +135,12 @@ static CUresult enqueue(ob_thread *thread, CUstream handle, ob_host_call call)
     CUresult result = ob_stream_resolve(thread, handle, &stream);
     if (result != CUDA_SUCCESS || (call.function == NULL && call.callback == NULL))
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
-    call.lasting = ob_capture_includes(stream);
+    bool is_callback = call.callback != NULL, captured = ob_capture_includes(stream);
+    if (captured && !is_callback)
+        return ob_graph_capture_host_function(thread, stream, call.function, call.data);
     if ((result = ob_host_call_add(&call, &id)) != CUDA_SUCCESS)
         return result;
-    bool is_callback = call.callback != NULL;
-    ob_how how = ob_stream_how(stream, !(is_callback && call.lasting));
+    ob_how how = ob_stream_how(stream, !captured);
     if ((result = ob_submit_obHostCall(thread, how, stream->handle, id, is_callback)) != CUDA_SUCCESS)
         ob_host_call_remove(id);
     return ob_stream_note_work(stream, 0, result);

@@ -3,6 +3,7 @@
 #include "client/array.h"
 #include "client/capture.h"
 #include "client/device.h"
+#include "client/graph_nodes.h"
 #include "client/memo.h"
 #include "client/tickets.h"
 #include "generated/client_calls.h"
@@ -137,6 +138,9 @@ CUresult ob_box_copy_run(ob_thread *thread, ob_box_copy *copy, bool blocking)
     ob_place *to = &copy->to, *from = &copy->from;
     if (ob_box_is_empty(box))
         return CUDA_SUCCESS;
+    if (ob_capture_includes(stream) && (to->kind == OB_PLACE_PAGEABLE || from->kind == OB_PLACE_PAGEABLE) &&
+        box->to.context == NULL && box->from.context == NULL)
+        return ob_graph_capture_copy(thread, stream, &box->plain);
     if (ob_capture_includes(stream))
         return copy_on_worker(thread, copy);
     if (is_one_run(box, &box->to, to) && is_one_run(box, &box->from, from))

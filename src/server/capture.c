@@ -3,12 +3,45 @@
 #include "server/driver.h"
 #include "server/handles.h"
 
-CUresult ob_serve_obCaptureBegin(CUstream stream, CUstreamCaptureMode mode, cuuint64_t *id, CUgraph *graph)
+static ob_handle name_of(CUstream stream)
 {
+    return ob_handles_export(OB_HANDLE_CUstream, stream, 0, false);
+}
+
+/* The driver destroys a capture's own graph unless the capture ends well, so until then its name is the stream's. */
+CUresult ob_serve_obCaptureBegin(CUstream stream, CUstreamCaptureMode mode, CUgraph into,
+                                 const CUgraphNode *dependencies, const CUgraphEdgeData *edges, size_t count,
+                                 cuuint64_t *id, ob_handle *graph)
+{
+    if (graph == NULL || (dependencies == NULL && count > 0))
+        return CUDA_ERROR_INVALID_VALUE;
     CUstreamCaptureStatus status;
-    CUresult result = ob_driver.cuStreamBeginCapture_v2(stream, mode);
-    return result == CUDA_SUCCESS ? ob_driver.cuStreamGetCaptureInfo_v2(stream, &status, id, graph, NULL, NULL)
-                                  : result;
+    CUgraph real = NULL;
+    CUresult result = into != NULL
+                          ? ob_driver.cuStreamBeginCaptureToGraph(stream, into, dependencies, edges, count, mode)
+                          : ob_driver.cuStreamBeginCapture_v2(stream, mode);
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuStreamGetCaptureInfo_v2(stream, &status, id, &real, NULL, NULL);
+    *graph = ob_handles_export(OB_HANDLE_CUgraph, real, into != NULL ? 0 : name_of(stream), into == NULL);
+    return result;
+}
+
+CUresult ob_serve_obCaptureEnd(CUstream stream, CUgraph *graph, int *ended)
+{
+    if (ended == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = ob_driver.cuStreamEndCapture(stream, graph);
+    CUstreamCaptureStatus status;
+    *ended = result == CUDA_SUCCESS || (ob_driver.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+                                        status == CU_STREAM_CAPTURE_STATUS_NONE);
+    if (graph != NULL && result != CUDA_SUCCESS)
+        *graph = NULL;
+    ob_handle kept = graph != NULL ? ob_handles_export(OB_HANDLE_CUgraph, *graph, 0, false) : 0;
+    if (ob_handles_owner(kept) == name_of(stream))
+        ob_handles_disown(kept);
+    if (*ended)
+        ob_handles_remove_owned(name_of(stream));
+    return result;
 }
 
 CUresult ob_serve_obCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,

@@ -1,5 +1,6 @@
 #include "server/copy.h"
 
+#include "protocol/window.h"
 #include "server/call.h"
 #include "server/driver.h"
 #include "server/host_call.h"
@@ -9,7 +10,7 @@
 bool ob_copy_may_touch(CUdeviceptr address, size_t size)
 {
     unsigned type;
-    return size == 0 || ob_mirror_covers(address, size) ||
+    return size == 0 || ob_mirror_covers(address, size) || ob_window_is_drivers(address, size) ||
            ob_driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) == CUDA_SUCCESS;
 }
 

@@ -128,3 +128,24 @@ CUresult ob_function_unpack(ob_handle handle, const void *parameters, size_t siz
     *pointers = job.pointers;
     return result;
 }
+
+static CUresult gather_parameters(void *real, const void *notes, void *argument)
+{
+    (void)real;
+    const layout *known = notes;
+    unpacking *job = argument;
+    if (known == NULL || known->size > job->size || (job->pointers == NULL && known->count > 0))
+        return CUDA_ERROR_INVALID_VALUE;
+    job->size = known->size;
+    for (size_t i = 0; i < known->count; i++)
+        memcpy((uint8_t *)job->parameters + known->parameters[i].offset, job->pointers[i], known->parameters[i].size);
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_function_repack(ob_handle handle, void **pointers, void *parameters, size_t capacity, size_t *size)
+{
+    unpacking job = {.parameters = parameters, .size = capacity, .pointers = pointers};
+    CUresult result = ob_handles_read_notes(OB_HANDLE_CUfunction, handle, gather_parameters, &job);
+    *size = job.size;
+    return result;
+}

@@ -157,6 +157,26 @@ static void with_entry(ob_handle handle, void (*change)(ob_registry *, ob_node *
     pthread_mutex_unlock(&lock);
 }
 
+ob_handle ob_handles_owner(ob_handle handle)
+{
+    pthread_mutex_lock(&lock);
+    const entry *found = find(handle);
+    ob_handle owner = found != NULL && found->node.owner != NULL ? found->node.owner->id : 0;
+    pthread_mutex_unlock(&lock);
+    return owner;
+}
+
+static void disown(ob_registry *registry, ob_node *node)
+{
+    (void)registry;
+    ob_registry_set_owner(node, NULL);
+}
+
+void ob_handles_disown(ob_handle handle)
+{
+    with_entry(handle, disown);
+}
+
 void ob_handles_remove(ob_handle handle)
 {
     with_entry(handle, ob_registry_remove);

@@ -26,6 +26,10 @@ CUresult ob_handles_adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_
 /* Makes `handle` a second name for `real`, which is still exported under its first. */
 void ob_handles_redirect(ob_handle handle, void *real);
 
+/* Zero for none. */
+ob_handle ob_handles_owner(ob_handle handle);
+void ob_handles_disown(ob_handle handle);
+
 void ob_handles_remove(ob_handle handle);
 void ob_handles_remove_owned(ob_handle handle);
 

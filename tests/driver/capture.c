@@ -8,7 +8,7 @@ struct td_capture {
     CUgraph graph;
     CUstreamCaptureMode mode;
     pthread_t thread;
-    bool invalid;
+    bool invalid, lent; /* a lent graph is the program's */
 };
 
 static td_capture *captures;
@@ -133,7 +133,8 @@ static void close_capture(td_capture *capture)
 void td_capture_leave(CUstream stream)
 {
     if (stream->capture != NULL && stream->capture->origin == stream) {
-        td_object_destroy(stream->capture->graph);
+        if (!stream->capture->lent)
+            td_object_destroy(stream->capture->graph);
         close_capture(stream->capture);
     }
     detach(stream);
@@ -146,8 +147,41 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
     TD_REQUIRE(stream != stream->context->legacy_stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     TD_REQUIRE(stream->capture == NULL, CUDA_ERROR_ILLEGAL_STATE);
     td_capture *capture = td_allocate(sizeof *capture);
-    *capture = (td_capture){captures, td_next_id(), stream, td_graph_create(), mode, pthread_self(), false};
+    *capture = (td_capture){captures, td_next_id(), stream, td_graph_create(), mode, pthread_self(), false, false};
     captures = stream->capture = capture;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamUpdateCaptureDependencies_v2(CUstream handle, CUgraphNode *nodes, const CUgraphEdgeData *edges,
+                                              size_t count, unsigned flags)
+{
+    (void)edges;
+    TD_ENTER_STREAM(stream, handle);
+    TD_REQUIRE(stream->capture != NULL, CUDA_ERROR_ILLEGAL_STATE);
+    TD_VALID(flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+    td_nodes given;
+    TD_TRY(td_graph_take_nodes(stream->capture->graph, nodes, count, &given));
+    if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+        td_nodes_clear(&stream->capture_tails);
+    td_nodes_merge(&stream->capture_tails, &given);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph, const CUgraphNode *nodes,
+                                     const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode)
+{
+    (void)edges;
+    td_nodes given;
+    {
+        TD_ENTER();
+        TD_TRY(td_graph_take_nodes(graph, nodes, count, &given));
+    }
+    TD_TRY(cuStreamBeginCapture_v2(handle, mode));
+    TD_ENTER_STREAM(stream, handle);
+    td_object_destroy(stream->capture->graph);
+    stream->capture->graph = graph;
+    stream->capture->lent = true;
+    td_nodes_merge(&stream->capture_tails, &given);
     return CUDA_SUCCESS;
 }
 
@@ -178,11 +212,11 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph)
         result = CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
     else if (capture->invalid)
         result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    else if (!all_joined(capture))
+    else if (!capture->lent && !all_joined(capture))
         result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
     if (result == CUDA_SUCCESS && graph != NULL)
         *graph = capture->graph;
-    else
+    else if (!capture->lent)
         td_object_destroy(capture->graph);
     close_capture(capture);
     return result;

@@ -128,20 +128,28 @@ CUresult td_capture_join(CUstream stream, uint64_t capture_id, const td_nodes *n
 /* ---- graph.c ---- */
 
 struct CUgraph_st {
-    td_object object;
+    td_object object; /* owned by the node that embeds it, if one does */
     td_nodes nodes;
+    CUuserObject *references;
+    size_t reference_count;
 };
 
 struct CUgraphNode_st {
     td_object object;
-    td_work *work;
+    td_work *work;            /* for the types that a launch queues as they are; else it does nothing */
+    CUgraphNodeParams params; /* for the rest */
+    CUgraph bodies[4];        /* a child graph, or those of a conditional node */
     td_nodes dependencies;
+    uint64_t id, original; /* its own, and that of the node that it is a clone of */
+    bool disabled;
+    CUlaunchAttributeValue priority;
+    void **pointers; /* what a getter has handed out */
 };
 
 struct CUgraphExec_st {
     td_object object;
-    td_work **steps; /* in an order that the dependencies allow */
-    size_t step_count;
+    CUgraph graph; /* a clone */
+    cuuint64_t flags;
     td_point last_launch;
 };
 
@@ -152,3 +160,11 @@ void td_nodes_merge(td_nodes *nodes, const td_nodes *more);
 void td_nodes_clear(td_nodes *nodes);
 CUgraph td_graph_create(void);
 CUgraphNode td_graph_add(CUgraph graph, td_work *work, const td_nodes *dependencies);
+CUresult td_graph_take_nodes(CUgraph graph, const CUgraphNode *given, size_t count, td_nodes *nodes);
+CUgraph td_graph_clone(CUgraph original, void *owner);
+CUgraphNode td_graph_find_clone(CUgraph clone, CUgraphNode original);
+
+/* ---- graph_exec.c, user_object.c ---- */
+
+CUresult td_graph_update(CUgraph graph, CUgraph source, CUgraphExecUpdateResultInfo *info);
+void td_graph_copy_references(CUgraph graph, CUgraph source); /* in place of its own; `source` may be null */

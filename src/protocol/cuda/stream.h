@@ -17,9 +17,3 @@ CUresult obEventElapsedTime(float *milliseconds, CUevent start, CUevent end, int
 
 /* Holds the stream while the client runs host call `id`. A callback runs after an error too; a function does not. */
 CUresult obHostCall(CUstream stream, uint64_t id, int is_callback);
-
-enum { OB_MAX_CAPTURE_EDGES = 16384 };
-
-CUresult obCaptureBegin(CUstream stream, CUstreamCaptureMode mode, cuuint64_t *id, CUgraph *graph);
-CUresult obCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph, size_t *count,
-                       ob_handle *nodes, CUgraphEdgeData *edges);

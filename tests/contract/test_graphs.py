@@ -1,0 +1,14 @@
+"""Updating and launching a graph costs no round trip."""
+
+import pytest
+
+
+@pytest.mark.parametrize("name", ["steps_that_update_the_nodes_of_an_exec", "steps_that_update_an_exec_from_its_graph"])
+def test_a_step_of_updates_makes_no_round_trip(remote, build_dir, name):
+    reports = []
+    for steps in (4, 104):
+        remote.check(build_dir / "tests/contract/contract", name, env={"STEPS": str(steps)})
+        reports.append(remote.report)
+    short, long = reports
+    assert long["calls"] - short["calls"] >= 100 * 28
+    assert long["round_trips"] <= short["round_trips"] + 2, reports
