@@ -3,18 +3,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/compiler.h"
+#include "memwatch/faults.h"
+#include "memwatch/mappings.h"
 
 /* Linux 6.7's interface (Documentation/admin-guide/mm/pagemap.rst), under our own names: older headers lack it. */
 enum {
-    OPEN_USER_MODE_ONLY = 1 << 0,
     FEATURE_UNPOPULATED = 1 << 13,
     FEATURE_ASYNC = 1 << 15,
     SCAN_PROTECT_AGAIN = 1 << 0,
@@ -49,38 +48,18 @@ bool ob_pages_mapped(uintptr_t start, uintptr_t end)
     return msync((void *)start, end - start, MS_ASYNC) == 0 || errno != ENOMEM;
 }
 
-static bool is_private(uintptr_t start, uintptr_t end)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (maps == NULL)
-        return false;
-    char *line = NULL;
-    size_t capacity = 0;
-    while (start < end && getline(&line, &capacity, maps) > 0) {
-        char *rest; /* A line begins "low-high rwxp". */
-        uintptr_t low = strtoull(line, &rest, 16);
-        uintptr_t high = strtoull(rest + 1, &rest, 16);
-        if (high <= start)
-            continue;
-        if (low > start || rest[4] != 'p')
-            break;
-        start = high;
-    }
-    free(line);
-    fclose(maps);
-    return start >= end;
-}
-
 bool ob_watch_add(ob_watch *watch, uintptr_t start, uintptr_t end)
 {
-    struct uffdio_register request = {.range = {start, end - start}, .mode = UFFDIO_REGISTER_MODE_WP};
-    return is_private(start, end) && ioctl(watch->faults, UFFDIO_REGISTER, &request) == 0;
+    ob_mappings mappings;
+    return ob_mappings_find(start, end, &mappings) && mappings.unshared && ob_faults_claim(watch->faults, start, end);
 }
 
 void ob_watch_remove(ob_watch *watch, uintptr_t start, uintptr_t end)
 {
+    /* If the memory has gone, its successor may be another descriptor's, which many kernels would let us unregister. */
     struct uffdio_range range = {start, end - start};
-    ioctl(watch->faults, UFFDIO_UNREGISTER, &range); /* Fails only when the memory has gone, and the watch with it. */
+    if (ob_faults_claim(watch->faults, start, end))
+        ioctl(watch->faults, UFFDIO_UNREGISTER, &range);
 }
 
 bool ob_watch_scan(ob_watch *watch, uintptr_t start, uintptr_t end, ob_watch_report *report, void *context)
@@ -134,10 +113,9 @@ ob_watch *ob_watch_open(void)
     ob_watch *watch = malloc(sizeof *watch);
     if (watch == NULL)
         return NULL;
-    watch->faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | OPEN_USER_MODE_ONLY);
+    watch->faults = ob_faults_open(FEATURE_ASYNC | FEATURE_UNPOPULATED);
     watch->pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-    struct uffdio_api api = {.api = UFFD_API, .features = FEATURE_ASYNC | FEATURE_UNPOPULATED};
-    if (watch->faults >= 0 && watch->pagemap >= 0 && ioctl(watch->faults, UFFDIO_API, &api) == 0 && passes_trial(watch))
+    if (watch->faults >= 0 && watch->pagemap >= 0 && passes_trial(watch))
         return watch;
     ob_watch_close(watch);
     return NULL;

@@ -1,0 +1,185 @@
+/* The registration cache. A region is kept only while the kernel watches its pages.
+ * The events lock guards every cache, so nothing is allocated, freed, registered or deregistered under it. */
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+#include "base/compiler.h"
+#include "memwatch/events.h"
+#include "memwatch/watch.h"
+
+struct ob_memory_region {
+    TAILQ_ENTRY(ob_memory_region) place;
+    uintptr_t start, end;
+    void *handle; /* null while it is being registered */
+    size_t users;
+    bool current; /* in the cache's `current` list; else in `retired` once it has no users */
+};
+
+TAILQ_HEAD(region_list, ob_memory_region);
+
+struct ob_memory_cache {
+    ob_memory_cache_options options;
+    pid_t owner;                /* a forked child has other pages, and no watches */
+    struct region_list current; /* latest use first */
+    struct region_list retired; /* waiting for a thread that may deregister them */
+    size_t regions, bytes;      /* of `current` */
+    ob_memory_cache_counts counts;
+};
+
+static void retire(ob_memory_cache *cache, ob_memory_region *region)
+{
+    TAILQ_REMOVE(&cache->current, region, place);
+    region->current = false;
+    cache->regions--;
+    cache->bytes -= region->end - region->start;
+    if (region->users == 0)
+        TAILQ_INSERT_HEAD(&cache->retired, region, place);
+}
+
+static void invalidate(const ob_memory_event *event, void *context)
+{
+    ob_memory_cache *cache = context;
+    for (ob_memory_region *region = TAILQ_FIRST(&cache->current), *next; region != NULL; region = next) {
+        next = TAILQ_NEXT(region, place);
+        if (event->address < region->end &&
+            (event->address >= region->start || region->start - event->address < event->size)) {
+            retire(cache, region);
+            cache->counts.invalidated++;
+        }
+    }
+}
+
+/* Deregisters what is retired, and idle regions down to these limits. Returns whether there was anything. */
+static bool trim(ob_memory_cache *cache, size_t max_regions, size_t max_bytes)
+{
+    struct region_list leaving = TAILQ_HEAD_INITIALIZER(leaving);
+    ob_events_lock();
+    for (ob_memory_region *region = TAILQ_LAST(&cache->current, region_list), *newer;
+         region != NULL && (cache->regions > max_regions || cache->bytes > max_bytes); region = newer) {
+        newer = TAILQ_PREV(region, region_list, place);
+        if (region->users == 0)
+            retire(cache, region);
+    }
+    TAILQ_CONCAT(&leaving, &cache->retired, place);
+    ob_events_unlock();
+
+    bool any = !TAILQ_EMPTY(&leaving);
+    for (ob_memory_region *region = TAILQ_FIRST(&leaving), *next; region != NULL; region = next) {
+        next = TAILQ_NEXT(region, place);
+        if (region->handle != NULL)
+            cache->options.deregister(cache->options.context, region->handle);
+        free(region);
+    }
+    return any;
+}
+
+ob_memory_cache *ob_memory_cache_create(const ob_memory_cache_options *options)
+{
+    if (options == NULL || options->register_pages == NULL || options->deregister == NULL)
+        return NULL;
+    ob_memory_cache *cache = malloc(sizeof *cache);
+    if (cache == NULL)
+        return NULL;
+    *cache = (ob_memory_cache){.options = *options, .owner = getpid()};
+    TAILQ_INIT(&cache->current);
+    TAILQ_INIT(&cache->retired);
+    if (ob_memory_subscribe(invalidate, cache))
+        return cache;
+    free(cache);
+    return NULL;
+}
+
+void ob_memory_cache_destroy(ob_memory_cache *cache)
+{
+    if (cache == NULL)
+        return;
+    ob_memory_unsubscribe(invalidate, cache);
+    trim(cache, 0, 0);
+    free(cache);
+}
+
+static ob_memory_region *find(ob_memory_cache *cache, uintptr_t start, uintptr_t end)
+{
+    ob_events_lock();
+    ob_memory_region *region = TAILQ_FIRST(&cache->current);
+    while (region != NULL && (region->handle == NULL || start < region->start || end > region->end))
+        region = TAILQ_NEXT(region, place);
+    if (region != NULL) {
+        region->users++;
+        cache->counts.hits++;
+        TAILQ_REMOVE(&cache->current, region, place);
+        TAILQ_INSERT_HEAD(&cache->current, region, place);
+    }
+    ob_events_unlock();
+    return region;
+}
+
+/* Regions are never merged: that would pin pages that the caller does not hold, and may be discarding right now. */
+static ob_memory_region *add(ob_memory_cache *cache, uintptr_t start, uintptr_t end, bool may_keep)
+{
+    ob_memory_region *region = malloc(sizeof *region);
+    if (region == NULL)
+        return NULL;
+    /* Listed, then watched, then registered: no release falls between the steps unseen. */
+    *region = (ob_memory_region){.start = start, .end = end, .users = 1, .current = true};
+    ob_events_lock();
+    TAILQ_INSERT_HEAD(&cache->current, region, place);
+    cache->regions++;
+    cache->bytes += end - start;
+    ob_events_unlock();
+
+    bool watched = may_keep && ob_memory_watch((void *)start, end - start);
+    const ob_memory_cache_options *options = &cache->options;
+    trim(cache, options->max_regions, options->max_bytes);
+    void *handle = options->register_pages(options->context, (void *)start, end - start);
+    if (handle == NULL && trim(cache, 0, 0)) /* Idle regions may be using up the limit on locked memory. */
+        handle = options->register_pages(options->context, (void *)start, end - start);
+
+    ob_events_lock();
+    region->handle = handle;
+    cache->counts.misses++;
+    cache->counts.unwatched += !watched;
+    if (region->current && (!watched || handle == NULL))
+        retire(cache, region);
+    ob_events_unlock();
+    if (handle != NULL)
+        return region;
+    ob_memory_cache_release(cache, region);
+    return NULL;
+}
+
+ob_memory_region *ob_memory_cache_acquire(ob_memory_cache *cache, const void *address, size_t size)
+{
+    uintptr_t first = (uintptr_t)address, start = first & ~(ob_page_size() - 1);
+    uintptr_t end = ob_align_up(first + size, ob_page_size());
+    if (first + size <= first || end <= start)
+        return NULL;
+    bool ours = cache->owner == getpid();
+    ob_memory_region *region = ours && ob_memory_settle() ? find(cache, start, end) : NULL;
+    return region != NULL ? region : add(cache, start, end, ours);
+}
+
+void ob_memory_cache_release(ob_memory_cache *cache, ob_memory_region *region)
+{
+    if (region == NULL)
+        return;
+    ob_events_lock();
+    if (--region->users == 0 && !region->current)
+        TAILQ_INSERT_HEAD(&cache->retired, region, place);
+    ob_events_unlock();
+    trim(cache, cache->options.max_regions, cache->options.max_bytes);
+}
+
+void *ob_memory_region_handle(const ob_memory_region *region)
+{
+    return region->handle;
+}
+
+ob_memory_cache_counts ob_memory_cache_count(ob_memory_cache *cache)
+{
+    ob_events_lock();
+    ob_memory_cache_counts counts = cache->counts;
+    ob_events_unlock();
+    return counts;
+}

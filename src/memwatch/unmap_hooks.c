@@ -1,0 +1,73 @@
+/* Hooks on the calls that take pages away. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/compiler.h"
+#include "memwatch/events.h"
+#include "memwatch/hooks.h"
+#include "memwatch/mappings.h"
+#include "memwatch/watch.h"
+
+enum { ADVICE_DONTNEED_LOCKED = 24, ADVICE_GUARD_INSTALL = 102 }; /* Older headers lack them. */
+
+static bool report(const ob_hooked_call *call, uintptr_t address, size_t size)
+{
+    ob_events_publish(OB_MEMORY_UNMAPPING, address, size, call->hook->name);
+    return false;
+}
+
+static bool on_munmap(ob_hooked_call *call)
+{
+    return report(call, call->arguments[0], ob_align_up(call->arguments[1], ob_page_size()));
+}
+
+static bool on_mmap(ob_hooked_call *call)
+{
+    return (call->arguments[3] & MAP_FIXED) && on_munmap(call);
+}
+
+static bool on_madvise(ob_hooked_call *call)
+{
+    int advice = (int)call->arguments[2];
+    return (advice == MADV_DONTNEED || advice == MADV_FREE || advice == MADV_REMOVE ||
+            advice == ADVICE_DONTNEED_LOCKED || advice == ADVICE_GUARD_INSTALL) &&
+           on_munmap(call);
+}
+
+static bool on_mremap(ob_hooked_call *call)
+{
+    uintptr_t address = call->arguments[0], flags = call->arguments[3];
+    size_t before = ob_align_up(call->arguments[1], ob_page_size());
+    size_t after = ob_align_up(call->arguments[2], ob_page_size());
+    if (flags & MREMAP_FIXED)
+        report(call, call->arguments[4], after);
+    if (flags & MREMAP_MAYMOVE)
+        return report(call, address, before);
+    return after < before && report(call, address + after, before - after);
+}
+
+static bool on_brk(ob_hooked_call *call)
+{
+    uintptr_t wanted = call->arguments[0], now = (uintptr_t)sbrk(0);
+    return wanted != 0 && wanted < now && report(call, wanted, now - wanted);
+}
+
+static bool on_sbrk(ob_hooked_call *call)
+{
+    uintptr_t change = call->arguments[0];
+    return (intptr_t)change < 0 && report(call, (uintptr_t)sbrk(0) + change, -change);
+}
+
+static bool on_shmdt(ob_hooked_call *call)
+{
+    uintptr_t address = call->arguments[0];
+    ob_mappings segment;
+    return address != UINTPTR_MAX && ob_mappings_find(address, address + 1, &segment) && !segment.unshared &&
+           report(call, address, segment.end - address);
+}
+
+const ob_hook ob_unmap_hooks[] = {
+    {"munmap", OB_HOOK_LIBC, on_munmap},   {"mmap", OB_HOOK_LIBC, on_mmap},     {"mmap64", OB_HOOK_LIBC, on_mmap},
+    {"madvise", OB_HOOK_LIBC, on_madvise}, {"mremap", OB_HOOK_LIBC, on_mremap}, {"brk", OB_HOOK_LIBC, on_brk},
+    {"sbrk", OB_HOOK_LIBC, on_sbrk},       {"shmdt", OB_HOOK_LIBC, on_shmdt},   {0},
+};

@@ -1,0 +1,213 @@
+/* A registration here remembers the first word of its pages, so a stale one shows as an old word. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "memwatch/faults.h"
+#include "outboard/memory_events.h"
+#include "support.h"
+
+enum { PAGE = 4096, SIZE = 4 * PAGE, MAX_REGIONS = 4, ROUNDS = 3000 };
+
+static atomic_int registered, allowed;
+static atomic_ulong stamps;
+static ob_memory_cache *cache;
+
+static void *register_pages(void *context, void *address, size_t size)
+{
+    (void)context, (void)size;
+    if (registered >= allowed)
+        return NULL;
+    registered++;
+    return memcpy(malloc(sizeof(long)), address, sizeof(long));
+}
+
+static void deregister(void *context, void *handle)
+{
+    (void)context;
+    registered--;
+    free(handle);
+}
+
+static int open_cache(void **state)
+{
+    (void)state;
+    allowed = 100;
+    cache = ob_memory_cache_create(&(ob_memory_cache_options){register_pages, deregister, NULL, MAX_REGIONS, 1 << 30});
+    return cache == NULL;
+}
+
+static int close_cache(void **state)
+{
+    (void)state;
+    ob_memory_cache_destroy(cache);
+    return registered;
+}
+
+static void need_kernel_events(void)
+{
+    int faults = ob_faults_open(UFFD_FEATURE_EVENT_UNMAP);
+    if (faults < 0)
+        skip();
+    close(faults);
+}
+
+static bool is_current(const void *page)
+{
+    ob_memory_region *region = ob_memory_cache_acquire(cache, page, PAGE);
+    bool current = region != NULL && memcmp(ob_memory_region_handle(region), page, sizeof(long)) == 0;
+    ob_memory_cache_release(cache, region);
+    return current;
+}
+
+static void *stamp(void *page)
+{
+    *(unsigned long *)page = ++stamps;
+    return page;
+}
+
+static void *map_at(void *address, int flags)
+{
+    assert_ptr_equal(mmap(address, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0), address);
+    return address;
+}
+
+static void a_buffer_is_registered_once(void **state)
+{
+    (void)state;
+    need_kernel_events();
+    uint8_t *memory = map_zeros(SIZE, MAP_PRIVATE);
+    ob_memory_region *whole = ob_memory_cache_acquire(cache, memory + 1, SIZE - 2);
+    ob_memory_region *part = ob_memory_cache_acquire(cache, memory + PAGE, 10);
+    assert_ptr_equal(whole, part);
+    ob_memory_cache_release(cache, whole);
+    ob_memory_cache_release(cache, part);
+    assert_true(is_current(memory));
+    assert_int_equal(ob_memory_cache_count(cache).hits, 2);
+    assert_null(ob_memory_cache_acquire(cache, memory, 0));
+    assert_null(ob_memory_cache_acquire(cache, memory, SIZE_MAX));
+}
+
+static void every_release_invalidates(void **state)
+{
+    (void)state;
+    need_kernel_events();
+    uint8_t *memory = map_zeros(2 * SIZE, MAP_PRIVATE);
+    assert_true(is_current(stamp(memory)));
+    int moving = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+    assert_ptr_equal(mremap(memory, SIZE, SIZE, moving, memory + SIZE), memory + SIZE);
+    assert_true(is_current(stamp(memory)));
+    syscall(SYS_munmap, memory, SIZE);
+    assert_true(is_current(stamp(map_at(memory, MAP_FIXED_NOREPLACE))));
+    assert_true(is_current(stamp(map_at(memory, MAP_FIXED))));
+    madvise(memory, PAGE, MADV_DONTNEED);
+    assert_true(is_current(stamp(memory)));
+    assert_int_equal(ob_memory_cache_count(cache).invalidated, 4);
+    assert_int_equal(ob_memory_cache_count(cache).unwatched, 0);
+
+#ifndef __SANITIZE_ADDRESS__ /* Its free keeps the pages. */
+    void *block = aligned_alloc(PAGE, 64 << 20);
+    assert_true(is_current(stamp(block)));
+    free(block);
+    assert_true(ob_memory_settle());
+    assert_int_equal(ob_memory_cache_count(cache).invalidated, 5);
+#endif
+}
+
+static void a_region_in_use_outlives_its_memory(void **state)
+{
+    (void)state;
+    uint8_t *memory = stamp(map_zeros(SIZE, MAP_PRIVATE));
+    ob_memory_region *region = ob_memory_cache_acquire(cache, memory, SIZE);
+    assert_true(is_current(stamp(map_at(memory, MAP_FIXED))));
+    int before = registered;
+    ob_memory_cache_release(cache, region);
+    assert_int_equal(registered, before - 1);
+}
+
+static void what_cannot_be_watched_is_not_kept(void **state)
+{
+    (void)state;
+    int file = memfd_create("pages", 0), other_watcher = ob_faults_open(0);
+    assert_int_equal(ftruncate(file, SIZE), 0);
+    uint8_t *kinds[] = {map_zeros(SIZE, MAP_SHARED), mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0),
+                        map_zeros(SIZE, MAP_PRIVATE)};
+    ob_faults_claim(other_watcher, (uintptr_t)kinds[2], (uintptr_t)kinds[2] + SIZE);
+    for (size_t i = 0; i < 2 * OB_COUNT(kinds); i++) {
+        assert_true(is_current(stamp(kinds[i / 2])));
+        assert_int_equal(registered, 0);
+    }
+    assert_int_equal(ob_memory_cache_count(cache).unwatched, 2 * OB_COUNT(kinds));
+    close(other_watcher);
+    close(file);
+}
+
+static void idle_regions_make_room(void **state)
+{
+    (void)state;
+    need_kernel_events();
+    uint8_t *memory = map_zeros(12 * PAGE, MAP_PRIVATE);
+    for (int i = 0; i < 10; i++)
+        assert_true(is_current(stamp(memory + i * PAGE)));
+    assert_int_equal(registered, MAX_REGIONS);
+    allowed = 1;
+    assert_true(is_current(stamp(memory + 10 * PAGE)));
+    allowed = 0;
+    assert_null(ob_memory_cache_acquire(cache, memory + 11 * PAGE, 1));
+    /* Watching a part has not split the mapping, which would make this fail. */
+    assert_ptr_not_equal(mremap(memory, 12 * PAGE, 1 << 24, MREMAP_MAYMOVE), MAP_FAILED);
+}
+
+static void a_forked_child_gets_none_of_the_parents(void **state)
+{
+    (void)state;
+    uint8_t *memory = map_zeros(SIZE, MAP_PRIVATE);
+    assert_true(is_current(stamp(memory)));
+    pid_t child = fork();
+    if (child == 0)
+        _exit(!is_current(stamp(memory)) || !is_current(stamp(map_at(memory, MAP_FIXED))));
+    int status = -1;
+    waitpid(child, &status, 0);
+    assert_int_equal(status, 0);
+}
+
+static void *map_use_and_unmap(void *stale)
+{
+    for (int i = 0; i < ROUNDS; i++) {
+        uint8_t *memory = map_zeros(SIZE, MAP_PRIVATE);
+        *(atomic_int *)stale += !is_current(stamp(memory));
+        munmap(memory, SIZE);
+    }
+    return NULL;
+}
+
+/* One thread is given an address while the event for another's unmap of it is still on its way. */
+static void threads_that_reuse_addresses_get_nothing_stale(void **state)
+{
+    (void)state;
+    atomic_int stale = 0;
+    pthread_t threads[4];
+    for (size_t i = 0; i < OB_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, map_use_and_unmap, &stale), 0);
+    for (size_t i = 0; i < OB_COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(stale, 0);
+}
+
+#define CACHE_TEST(name) cmocka_unit_test_setup_teardown(name, open_cache, close_cache)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CACHE_TEST(a_buffer_is_registered_once),
+        CACHE_TEST(every_release_invalidates),
+        CACHE_TEST(a_region_in_use_outlives_its_memory),
+        CACHE_TEST(what_cannot_be_watched_is_not_kept),
+        CACHE_TEST(idle_regions_make_room),
+        CACHE_TEST(a_forked_child_gets_none_of_the_parents),
+        CACHE_TEST(threads_that_reuse_addresses_get_nothing_stale),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
