@@ -19,7 +19,8 @@ CUresult ob_cuGraphClone(ob_thread *thread, CUgraph *phGraphClone, CUgraph origi
     if (result != CUDA_SUCCESS || original == NULL)
         return original == NULL ? CUDA_ERROR_INVALID_VALUE : result;
     ob_graph *clone = ob_graph_record(*phGraphClone, NULL);
-    return clone != NULL ? ob_holds_share(&clone->holds, ob_graph_holds(original), 0) : CUDA_ERROR_OUT_OF_MEMORY;
+    return clone != NULL ? ob_holds_share(&clone->holds, ob_graph_holds(original), clone->node.id)
+                         : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult ob_cuGraphDestroy(ob_thread *thread, CUgraph hGraph)

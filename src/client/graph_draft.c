@@ -23,7 +23,7 @@ static void mix_context(ob_graph_draft *draft, const ob_thread *thread, CUcontex
     ob_context *context;
     if (ob_context_resolve(thread, handle, &context) == CUDA_SUCCESS && context->fault == CUDA_SUCCESS)
         MIX(draft, context->life);
-    else
+    else if (handle != NULL || thread->context != NULL) /* having none is a form too */
         draft->form = 0;
 }
 

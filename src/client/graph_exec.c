@@ -92,7 +92,7 @@ static CUresult take_over_holds(CUgraphExec exec_handle, CUgraph graph_handle)
     if (exec == NULL || graph == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     ob_holds_clear(&exec->holds);
-    return ob_holds_share(&exec->holds, ob_graph_holds(graph), 0);
+    return ob_holds_share(&exec->holds, ob_graph_holds(graph), graph->node.id); /* the driver pairs the nodes */
 }
 
 CUresult ob_cuGraphExecUpdate_v2(ob_thread *thread, CUgraphExec hGraphExec, CUgraph hGraph,

@@ -18,7 +18,8 @@ typedef struct ob_hold {
     struct ob_hold *next_spent;
 } ob_hold;
 
-/* Holds, each under the name of the node that needs it, or zero if that is not known. All zeroes is an empty set. */
+/* Holds, each under the name of the node that needs it, or under no node's if that is not known. All zeroes is an empty
+ * set. */
 typedef struct ob_holds {
     ob_buffer entries;
 } ob_holds;

@@ -105,6 +105,14 @@ CUresult ob_graph_import_node(const ob_graph_node *node, const void *payload, si
     return result != CUDA_SUCCESS ? result : ob_call_current()->refusal;
 }
 
+/* A node remembers an event that has been destroyed, which must not get a new name. */
+static void export_event(CUevent *event)
+{
+    if (!ob_handles_knows(OB_HANDLE_CUevent, *event))
+        *event = NULL;
+    EXPORT(CUevent, *event, 0);
+}
+
 typedef struct answer {
     ob_graph_node *node;
     void *payload;
@@ -140,6 +148,9 @@ static CUresult get_kernel(CUgraphNode node, const answer *to)
     CUresult result = ob_driver.cuGraphKernelNodeGetParams_v2(node, &kernel);
     if (result != CUDA_SUCCESS)
         return result;
+    const void *real = kernel.func != NULL ? (void *)kernel.func : (void *)kernel.kern;
+    if (!ob_handles_knows(OB_HANDLE_CUfunction, real) && !ob_handles_knows(OB_HANDLE_CUkernel, real))
+        return CUDA_ERROR_INVALID_HANDLE; /* it has been unloaded */
     EXPORT(CUfunction, kernel.func, 0);
     EXPORT(CUkernel, kernel.kern, 0);
     EXPORT(CUcontext, kernel.ctx, 0);
@@ -214,8 +225,7 @@ CUresult ob_serve_obGraphGet(ob_handle handle, CUgraphNodeType type, ob_graph_no
         result = type == CU_GRAPH_NODE_TYPE_WAIT_EVENT
                      ? ob_driver.cuGraphEventWaitNodeGetEvent(real, &p->eventRecord.event)
                      : ob_driver.cuGraphEventRecordNodeGetEvent(real, &p->eventRecord.event);
-        if (result == CUDA_SUCCESS)
-            EXPORT(CUevent, p->eventRecord.event, 0);
+        export_event(&p->eventRecord.event);
         return result;
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
         return get_batch(real, &to);
@@ -240,6 +250,6 @@ CUresult ob_serve_obGraphAttribute(CUgraphNode node, int sets, CUlaunchAttribute
     CUresult result = sets ? ob_driver.cuGraphKernelNodeSetAttribute(node, attribute->id, &attribute->value)
                            : ob_driver.cuGraphKernelNodeGetAttribute(node, attribute->id, &attribute->value);
     if (event != NULL)
-        EXPORT(CUevent, *event, 0);
+        export_event(event);
     return result;
 }

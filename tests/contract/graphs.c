@@ -268,3 +268,67 @@ CONTRACT(a_dot_file_lands_beside_the_program)
     unlink("a graph.dot");
     rmdir(folder);
 }
+
+/* The version of a function that a program built with CUDA 11 gets. */
+#define OLD(name, ...) ((CUresult(*)(__VA_ARGS__))old_version(#name))
+
+static void *old_version(const char *name)
+{
+    void *function = NULL;
+    MUST(cuGetProcAddress(name, &function, 11030, CU_GET_PROC_ADDRESS_DEFAULT, NULL));
+    return function;
+}
+
+CONTRACT_OF_OUTBOARD(old_versions_build_and_update_graphs)
+{
+    typedef CUDA_KERNEL_NODE_PARAMS_v1 old_kernel;
+    CUdeviceptr state = device_words(1);
+    CUgraph graph = new_graph();
+    CUgraphNode first, last = add_fold(graph, NULL, state, 2), from = NULL, to = NULL;
+    struct {
+        old_kernel kernel;
+        uint64_t after; /* where the newer struct goes on */
+    } given = {{function_named("fold"), 1, 1, 1, 1, 1, 1, 0, (void *[]){&state, &(uint32_t){1}}, NULL}, 99};
+    MUST(OLD(cuGraphAddKernelNode, CUgraphNode *, CUgraph, void *, size_t, old_kernel *)(&first, graph, NULL, 0,
+                                                                                         &given.kernel));
+    OK(OLD(cuGraphKernelNodeGetParams, CUgraphNode, old_kernel *)(last, &given.kernel));
+    EQUAL(*(uint32_t *)given.kernel.kernelParams[1], 2);
+    EQUAL(given.after, 99);
+    OK(OLD(cuGraphAddDependencies, CUgraph, CUgraphNode *, CUgraphNode *, size_t)(graph, &first, &last, 1));
+    OK(OLD(cuGraphGetEdges, CUgraph, CUgraphNode *, CUgraphNode *, size_t *)(graph, &from, &to, &(size_t){1}));
+    HOLDS(from == first && to == last);
+
+    CUgraphExec exec;
+    char log[8];
+    MUST(OLD(cuGraphInstantiate, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t)(&exec, graph, &from, log,
+                                                                                        sizeof log));
+    OK(OLD(cuGraphExecKernelNodeSetParams, CUgraphExec, CUgraphNode, old_kernel *)(exec, first, &given.kernel));
+    EQUAL(replay(exec, state), 64);
+    CUgraphExecUpdateResult verdict = CU_GRAPH_EXEC_UPDATE_ERROR;
+    OK(OLD(cuGraphExecUpdate, CUgraphExec, CUgraph, CUgraphNode *, CUgraphExecUpdateResult *)(exec, graph, &from,
+                                                                                              &verdict));
+    EQUAL(verdict, CU_GRAPH_EXEC_UPDATE_SUCCESS);
+    EQUAL(replay(exec, state), 33);
+}
+
+CONTRACT(a_device_graph_can_be_launched_from_the_host)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr state = device_words(1);
+    CUgraph graph = new_graph();
+    add_fold(graph, NULL, state, 4);
+    for (int round = 0; round < 3; round++) { /* the driver may give a device graph's handle out again */
+        CUgraphExec exec;
+        cuuint64_t flags = 0;
+        CUDA_GRAPH_INSTANTIATE_PARAMS params = {CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH |
+                                                    CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD,
+                                                stream, NULL, CUDA_GRAPH_INSTANTIATE_ERROR};
+        MUST(cuGraphInstantiateWithParams(&exec, graph, &params));
+        EQUAL(params.result_out, CUDA_GRAPH_INSTANTIATE_SUCCESS);
+        OK(cuGraphExecGetFlags(exec, &flags));
+        EQUAL(flags, CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
+        OK(cuStreamSynchronize(stream));
+        EQUAL(replay(exec, state), 4);
+        OK(cuGraphExecDestroy(exec));
+    }
+}
