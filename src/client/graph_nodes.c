@@ -16,7 +16,7 @@ static CUresult record_bodies(ob_graph_vertex *vertex, ob_buffer *bodies, CUDA_C
     vertex->arrays = *bodies;
     *bodies = (ob_buffer){0};
     conditional->phGraph_out = (CUgraph *)vertex->arrays.bytes;
-    for (unsigned i = 0; i < conditional->size; i++)
+    for (size_t i = 0; i < vertex->arrays.size / sizeof(CUgraph); i++)
         if (ob_graph_record(conditional->phGraph_out[i], vertex) == NULL)
             return CUDA_ERROR_OUT_OF_MEMORY;
     return CUDA_SUCCESS;

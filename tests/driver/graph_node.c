@@ -112,6 +112,8 @@ static CUresult set(CUgraphNode node, const CUgraphNodeParams *p, const td_work 
         TD_TRY(td_graph_update(node->bodies[0], p->graph.graph, &(CUgraphExecUpdateResultInfo){0}));
     }
     free(node->work);
+    free(node->pointers);
+    node->pointers = NULL;
     node->work = td_work_clone(work);
     node->params = *p;
     return CUDA_SUCCESS;
@@ -256,7 +258,8 @@ CUresult cuGraphKernelNodeGetParams_v2(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS
 {
     ENTER_NODE(KERNEL, to);
     const __typeof__(node->work->kernel) *k = &node->work->kernel;
-    node->pointers = td_grow(node->pointers, k->code->parameter_count + 1, sizeof(void *));
+    if (node->pointers == NULL) /* earlier answers stay good until the node is changed */
+        node->pointers = td_allocate(k->code->parameter_count * sizeof(void *));
     for (size_t i = 0; i < k->code->parameter_count; i++)
         node->pointers[i] = node->work->payload + k->code->parameters[i].offset;
     *to = (CUDA_KERNEL_NODE_PARAMS){k->function, k->grid.x,       k->grid.y,      k->grid.z, k->block.x, k->block.y,
