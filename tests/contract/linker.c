@@ -128,7 +128,8 @@ CONTRACT(the_profiler_starts_and_stops_with_none_attached)
     for (size_t i = 0; i < OB_COUNT(names); i++) {
         CUresult (*function)(void) = dlsym(RTLD_DEFAULT, names[i]);
         note("%s", names[i]);
-        if (HOLDS(function != NULL))
+        HOLDS(function != NULL);
+        if (function != NULL)
             OK(function());
     }
 }

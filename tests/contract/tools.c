@@ -113,7 +113,8 @@ CONTRACT_OF_OUTBOARD(graphics_interop_links_and_is_refused)
     for (size_t i = 0; i < OB_COUNT(symbols); i++) {
         CUresult (*function)(void) = dlsym(RTLD_DEFAULT, symbols[i]);
         note("%s", symbols[i]);
-        if (HOLDS(function != NULL))
+        HOLDS(function != NULL);
+        if (function != NULL)
             RETURNS(function(), CUDA_ERROR_NOT_SUPPORTED);
     }
     void *found = NULL;
