@@ -48,7 +48,8 @@ static void run(const request *asked)
     if (counts_as_pending(call))
         ob_host_functions_pending--;
     ob_mirror_publish();
-    ob_session_send(OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
+    if (asked->serial != 0)
+        ob_session_send(OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
     if (call->owns_data)
         free(call->data);
 }

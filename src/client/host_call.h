@@ -21,7 +21,7 @@ CUresult ob_host_call_add(const ob_host_call *call, uint64_t *id);
 void ob_host_call_remove(uint64_t id);
 
 /* Counts the program's functions that are queued and have not returned; each may still write host memory. Whoever
- * queues a lasting one counts it, with a ticket. */
+ * queues a lasting one, or a wait for a value, counts it with a ticket. */
 extern _Atomic unsigned ob_host_functions_pending;
 
 ob_status ob_host_call_receive(const ob_notice *notice);

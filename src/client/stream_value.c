@@ -1,5 +1,8 @@
 /* Words that a stream writes or waits for, in device memory or in the host's. */
+#include "client/capture.h"
+#include "client/host_call.h"
 #include "client/host_memory.h"
+#include "client/tickets.h"
 #include "generated/client_calls.h"
 
 enum { LARGEST_BATCH = 255 };
@@ -24,22 +27,37 @@ static bool is_usual_write(unsigned flags)
     return flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
 }
 
-#define DEFINE_OPERATION(name, type, is_usual)                                                                         \
+/* Until a stream gets past a wait, the program may still write the pinned sources of the uploads that it queues behind
+ * it, just as a host function may. */
+static CUresult note_work(ob_thread *thread, ob_stream *stream, bool waits, CUresult result)
+{
+    ob_ticket ticket = 0;
+    if (result != CUDA_SUCCESS || !waits || ob_capture_includes(stream))
+        return ob_stream_note_work(stream, 0, result);
+    result =
+        ob_ticket_issue(&(ob_ticket_terms){.context = stream->context, .pending = &ob_host_functions_pending}, &ticket);
+    if (result == CUDA_SUCCESS)
+        result = ob_submit_obStreamMark(thread, OB_POST, stream->handle, ticket);
+    return ob_stream_note_work(stream, ticket, result);
+}
+
+#define DEFINE_OPERATION(name, type, waits)                                                                            \
     CUresult ob_##name(ob_thread *thread, CUstream handle, CUdeviceptr address, type value, unsigned flags)            \
     {                                                                                                                  \
         ob_stream *stream;                                                                                             \
         bool sure = true;                                                                                              \
-        CUresult result = prepare(thread, address, sizeof value, value, is_usual(flags), &sure);                       \
+        CUresult result = prepare(thread, address, sizeof value, value,                                                \
+                                  (waits) ? is_usual_wait(flags) : is_usual_write(flags), &sure);                      \
         if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, handle, &stream)) != CUDA_SUCCESS)           \
             return result;                                                                                             \
         result = ob_submit_##name(thread, ob_stream_how(stream, sure), stream->handle, address, value, flags);         \
-        return ob_stream_note_work(stream, 0, result);                                                                 \
+        return note_work(thread, stream, waits, result);                                                               \
     }
 
-DEFINE_OPERATION(cuStreamWaitValue32_v2, cuuint32_t, is_usual_wait)
-DEFINE_OPERATION(cuStreamWaitValue64_v2, cuuint64_t, is_usual_wait)
-DEFINE_OPERATION(cuStreamWriteValue32_v2, cuuint32_t, is_usual_write)
-DEFINE_OPERATION(cuStreamWriteValue64_v2, cuuint64_t, is_usual_write)
+DEFINE_OPERATION(cuStreamWaitValue32_v2, cuuint32_t, true)
+DEFINE_OPERATION(cuStreamWaitValue64_v2, cuuint64_t, true)
+DEFINE_OPERATION(cuStreamWriteValue32_v2, cuuint32_t, false)
+DEFINE_OPERATION(cuStreamWriteValue64_v2, cuuint64_t, false)
 
 static CUresult prepare_in_batch(ob_thread *thread, const CUstreamBatchMemOpParams *each, bool *sure)
 {
@@ -65,12 +83,16 @@ CUresult ob_cuStreamBatchMemOp_v2(ob_thread *thread, CUstream handle, unsigned i
 {
     bool sure = paramArray != NULL && count > 0 && count <= LARGEST_BATCH && flags == 0;
     CUresult result = CUDA_SUCCESS;
-    for (unsigned i = 0; paramArray != NULL && result == CUDA_SUCCESS && i < count; i++)
+    bool waits = false;
+    for (unsigned i = 0; paramArray != NULL && result == CUDA_SUCCESS && i < count; i++) {
         result = prepare_in_batch(thread, &paramArray[i], &sure);
+        waits |= paramArray[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 ||
+                 paramArray[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+    }
     ob_stream *stream;
     if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, handle, &stream)) != CUDA_SUCCESS)
         return result;
     result =
         ob_submit_cuStreamBatchMemOp_v2(thread, ob_stream_how(stream, sure), stream->handle, count, paramArray, flags);
-    return ob_stream_note_work(stream, 0, result);
+    return note_work(thread, stream, waits, result);
 }

@@ -55,7 +55,7 @@ typedef enum ob_notice_type {
     OB_NOTICE_DONE,      /* subject: ticket; code: result; body: downloaded bytes */
     OB_NOTICE_FAILURE,   /* of a posted command, or a fault. subject: context; code: result; detail: op */
     OB_NOTICE_CREDIT,    /* detail: all the command and bulk bytes consumed so far */
-    OB_NOTICE_HOST_CALL, /* subject: id; code: the stream's status; detail: serial */
+    OB_NOTICE_HOST_CALL, /* subject: id; code: the stream's status; detail: serial, or 0 for no answer */
     OB_NOTICE_OUTPUT,    /* subject: 1 for stdout, 2 for stderr; body: what kernels printed */
     OB_NOTICE_MIRROR,    /* changes to shared host memory */
     OB_NOTICE_FATAL,     /* body: why the worker gives up */

@@ -3,7 +3,9 @@
 #include <pthread.h>
 
 #include "base/bell.h"
+#include "server/call.h"
 #include "server/driver.h"
+#include "server/fault.h"
 #include "server/outbox.h"
 #include "server/progress.h"
 
@@ -17,7 +19,7 @@ typedef struct waiter {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static waiter *waiters;
-static uint32_t last_serial;
+static uint32_t last_serial; /* even, so that no serial is zero */
 static ob_bell call_done;
 
 static bool is_done(void *argument)
@@ -28,7 +30,7 @@ static bool is_done(void *argument)
 void ob_host_call_run(uint64_t id, CUresult status, void *bytes, size_t size)
 {
     pthread_mutex_lock(&lock);
-    waiter self = {.next = waiters, .serial = ++last_serial, .bytes = bytes, .size = size};
+    waiter self = {.next = waiters, .serial = (last_serial += 2) + 1, .bytes = bytes, .size = size};
     waiters = &self;
     pthread_mutex_unlock(&lock);
 
@@ -70,6 +72,13 @@ static void callback_stand_in(CUstream stream, CUresult status, void *id)
 
 CUresult ob_serve_obHostCall(CUstream stream, uint64_t id, int is_callback)
 {
-    return is_callback ? ob_driver.cuStreamAddCallback(stream, callback_stand_in, ob_pointer_to(id), 0)
-                       : ob_driver.cuLaunchHostFunc(stream, ob_host_call_stand_in, ob_pointer_to(id));
+    if (!is_callback)
+        return ob_driver.cuLaunchHostFunc(stream, ob_host_call_stand_in, ob_pointer_to(id));
+    CUresult result = ob_driver.cuStreamAddCallback(stream, callback_stand_in, ob_pointer_to(id), 0);
+    if (!ob_result_is_sticky(result))
+        return result;
+    /* The program added it before it could know of the fault, and so counts on its running once. */
+    ob_fault_report(ob_call_current()->context, OB_OP_obHostCall, result);
+    ob_outbox_send((ob_notice){.type = OB_NOTICE_HOST_CALL, .code = result, .subject = id}, NULL);
+    return CUDA_SUCCESS;
 }

@@ -88,6 +88,23 @@ CONTRACT(after_a_fault_callbacks_run_and_host_functions_do_not)
     EQUAL(host_function_calls, 0);
 }
 
+/* The fault comes while the calls before the callback are still being queued. */
+CONTRACT(a_callback_that_was_accepted_runs_whenever_the_fault_came)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr state = device_words(1);
+    OK(launch_fold(stream, state, 0));
+    OK(launch_stall(stream, 100));
+    OK(launch_fold(stream, 16, 0));
+    for (int i = 0; i < 5000; i++)
+        launch_fold(stream, state, 0);
+    CUresult added = cuStreamAddCallback(stream, keep_status, NULL, 0);
+    RETURNS(cuStreamSynchronize(stream), FAULT);
+    for (int polls = 0; added == CUDA_SUCCESS && callback_status < 0 && polls < 5000; polls++)
+        usleep(1000);
+    EQUAL(added == CUDA_SUCCESS ? callback_status : (int)added, FAULT);
+}
+
 CONTRACT(kernels_cannot_reach_pageable_memory)
 {
     static uint32_t word;

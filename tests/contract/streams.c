@@ -136,3 +136,19 @@ CONTRACT(streams_write_and_wait_for_host_words)
     __atomic_store_n(&words[1], 6, __ATOMIC_RELEASE);
     EQUAL(read_word(state, stream), 8);
 }
+
+CONTRACT(a_pinned_source_may_be_filled_before_its_stream_is_let_go)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    enum { WORDS = 1 << 18 };
+    CUdeviceptr words = device_words(WORDS), alias;
+    uint32_t *flag = pinned_words(1), *source = pinned_words(WORDS);
+    *flag = *source = 0;
+    MUST(cuMemHostGetDevicePointer(&alias, flag, 0));
+    MUST(cuStreamWaitValue32(stream, alias, 1, CU_STREAM_WAIT_VALUE_EQ));
+    OK(cuMemcpyHtoDAsync(words, source, WORDS * sizeof *source, stream));
+    RETURNS(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
+    *source = 42;
+    __atomic_store_n(flag, 1, __ATOMIC_RELEASE);
+    EQUAL(read_word(words, stream), 42);
+}

@@ -27,7 +27,8 @@ def load(tmp_path, monkeypatch):
         (tmp_path / "api/cuda").mkdir(parents=True)
         (tmp_path / "api/cuda/all.api").write_text(OTHERS + text)
         (tmp_path / "cuda.h").write_text(HEADER)
-        (tmp_path / "cudaTypedefs.h").write_text("")
+        for name in ("cudaTypedefs.h", *cuda_model.GRAPHICS_TYPEDEFS):
+            (tmp_path / name).write_text("")
         return cuda_model.load("cc", tmp_path, str(tmp_path))
 
     return from_text
