@@ -2,11 +2,15 @@
 
 #include <stdlib.h>
 
+#include "client/context.h"
 #include "client/graph_record.h"
+#include "client/memo.h"
+#include "client/session.h"
 #include "generated/client_calls.h"
 
 ob_capture *ob_active_captures;
 static _Atomic uint64_t failures;
+static uint64_t last_id; /* ours, so that beginning needs no answer */
 
 void ob_capture_note_failure(void)
 {
@@ -19,14 +23,29 @@ bool ob_capture_is_in_doubt(const ob_stream *stream)
     return capture != NULL && capture->failures != failures;
 }
 
-static CUresult note_begun(ob_stream *stream, uint64_t id, CUgraph graph, bool owns_graph)
+void ob_capture_explain(const ob_stream *stream, CUresult result, const uint64_t *facts, size_t count)
 {
-    ob_capture *capture = ob_graph_record(graph, NULL) != NULL ? malloc(sizeof *capture) : NULL;
+    ob_capture *capture = ob_capture_of(stream);
+    if (capture == NULL || result != CUDA_SUCCESS)
+        return;
+    for (size_t i = 0; i < count; i++)
+        if (facts[i] == 0)
+            return;
+    capture->form = ob_hash(capture->form, facts, count * sizeof *facts);
+    capture->unexplained--;
+}
+
+static CUresult note_begun(const ob_thread *thread, ob_stream *stream, CUgraph handle, bool owns_graph)
+{
+    ob_graph *graph = ob_graph_record(handle, NULL);
+    ob_capture *capture = graph != NULL ? malloc(sizeof *capture) : NULL;
     if (capture == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *capture = (ob_capture){ob_active_captures, id, stream->handle, graph, owns_graph, failures};
+    graph->is_blank |= owns_graph;
+    stream->capture = ++last_id;
+    *capture = (ob_capture){ob_active_captures, stream->capture, stream->handle,  handle, owns_graph,
+                            failures,           thread->id,      stream->node.id, 0};
     ob_active_captures = capture;
-    stream->capture = id;
     return CUDA_SUCCESS;
 }
 
@@ -49,12 +68,21 @@ static CUresult begin(ob_thread *thread, CUstream handle, CUgraph into, const CU
                       const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode)
 {
     ob_stream *stream;
-    cuuint64_t id;
-    ob_handle graph;
     CUresult result = ob_stream_resolve(thread, handle, &stream);
-    if (result == CUDA_SUCCESS)
-        result = ob_call_obCaptureBegin(thread, stream->handle, mode, into, dependencies, edges, count, &id, &graph);
-    return result == CUDA_SUCCESS ? note_begun(stream, id, ob_pointer_to(graph), into == NULL) : result;
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_graph *given = ob_graph_find(into);
+    ob_handle graph = into != NULL ? ob_handle_of(into) : ob_session_pick_handle();
+    uint64_t facts[] = {ob_handle_of(stream->handle), mode, into != NULL},
+             like = ob_hash(OB_OP_obCaptureBegin, facts, sizeof facts);
+    bool is_blank = into == NULL || (given != NULL && given->is_blank && ob_graph_form(given) != 0);
+    bool sure = is_blank && count == 0 && edges == NULL && !ob_capture_includes(stream) && ob_memo_is_proven(like);
+    result = ob_submit_obCaptureBegin(thread, ob_post_if(sure), stream->handle, mode, into, dependencies, edges, count,
+                                      graph);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_memo_prove(like);
+    return note_begun(thread, stream, ob_pointer_to(graph), into == NULL);
 }
 
 CUresult ob_cuStreamBeginCaptureToGraph(ob_thread *thread, CUstream hStream, CUgraph hGraph,
@@ -76,21 +104,40 @@ CUresult ob_cuStreamBeginCapture(ob_thread *thread, CUstream hStream)
     return ob_cuStreamBeginCapture_v2(thread, hStream, CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
 
+static bool is_one_chain(const ob_capture *capture)
+{
+    const ob_graph *graph = ob_graph_find(capture->graph);
+    return capture->unexplained == 0 && graph != NULL && graph->is_blank;
+}
+
+/* Graphs that were captured alike have the same form, so what is known of one holds for the next. */
+static void note_ended(ob_capture *capture, bool keeps_graph)
+{
+    CUgraph handle = capture->graph;
+    uint64_t form = keeps_graph && is_one_chain(capture) ? capture->form : 0;
+    capture->owns_graph &= !keeps_graph;
+    ob_capture_forget_begun_in(capture->origin);
+    if (form != 0)
+        ob_graph_find(handle)->form = form;
+}
+
 CUresult ob_cuStreamEndCapture(ob_thread *thread, CUstream hStream, CUgraph *phGraph)
 {
     ob_stream *stream;
     CUresult result = ob_stream_find(thread, hStream, &stream);
     if (result != CUDA_SUCCESS)
         return result;
-    int ended = false;
-    result = ob_call_obCaptureEnd(thread, stream->handle, phGraph, &ended);
     ob_capture *capture = ob_capture_of(stream);
-    if (capture != NULL && ended) {
-        capture->owns_graph &= result != CUDA_SUCCESS || phGraph == NULL;
-        ob_capture_forget_begun_in(capture->origin);
-    }
-    if (result != CUDA_SUCCESS && phGraph != NULL)
-        *phGraph = NULL;
+    bool sure = capture != NULL && capture->origin == stream->handle && capture->thread == thread->id &&
+                phGraph != NULL && is_one_chain(capture) && stream->context->fault == CUDA_SUCCESS;
+    ob_how how = ob_stream_how(stream, sure);
+    int ended = how == OB_POST;
+    result = ob_submit_obCaptureEnd(thread, how, stream->handle, phGraph != NULL, &ended);
+    capture = ob_capture_of(stream);
+    if (phGraph != NULL)
+        *phGraph = result == CUDA_SUCCESS && capture != NULL ? capture->graph : NULL;
+    if (capture != NULL && ended)
+        note_ended(capture, result == CUDA_SUCCESS && phGraph != NULL);
     return result;
 }
 
@@ -115,12 +162,13 @@ static CUresult ask_driver(ob_thread *thread, ob_stream *stream, bool nodes, boo
         info->edges = edges ? (CUgraphEdgeData *)(room + OB_MAX_CAPTURE_EDGES) : NULL;
     }
     uint64_t failed = failures;
-    CUresult result = ob_call_obCaptureInfo(thread, stream->handle, &info->status, &info->id, &info->graph,
-                                            &info->count, info->nodes, info->edges);
+    CUresult result = ob_call_obCaptureInfo(thread, stream->handle, &info->status, &info->graph, &info->count,
+                                            info->nodes, info->edges);
     ob_capture *capture = ob_capture_of(stream);
     if (result != CUDA_SUCCESS || info->status != CU_STREAM_CAPTURE_STATUS_ACTIVE || capture == NULL)
         return result;
     capture->failures = failed;
+    info->id = capture->id;
     return ob_graph_record_vertices(info->graph, (CUgraphNode *)info->nodes, ob_min(info->count, OB_MAX_CAPTURE_EDGES));
 }
 
@@ -181,7 +229,11 @@ CUresult ob_cuStreamIsCapturing(ob_thread *thread, CUstream hStream, CUstreamCap
 CUresult ob_cuStreamUpdateCaptureDependencies(ob_thread *thread, CUstream hStream, CUgraphNode *dependencies,
                                               size_t numDependencies, unsigned int flags)
 {
-    return ob_call_cuStreamUpdateCaptureDependencies_v2(thread, hStream, dependencies, NULL, numDependencies, flags);
+    CUresult result =
+        ob_call_cuStreamUpdateCaptureDependencies_v2(thread, hStream, dependencies, NULL, numDependencies, flags);
+    if (result == CUDA_SUCCESS)
+        ob_stream_note_work_by_handle(thread, hStream);
+    return result;
 }
 
 CUresult ob_cuThreadExchangeStreamCaptureMode(ob_thread *thread, CUstreamCaptureMode *mode)

@@ -10,6 +10,9 @@ typedef struct ob_capture {
     CUgraph graph;
     bool owns_graph;   /* which then dies with it, unless it ends well */
     uint64_t failures; /* how many calls had failed when it was last known to be sound */
+    uint32_t thread;
+    uint64_t form;   /* of its work so far, as graph_record.h means it */
+    int unexplained; /* pieces of that work that the form leaves out */
 } ob_capture;
 
 extern ob_capture *ob_active_captures;
@@ -32,6 +35,10 @@ static inline bool ob_capture_includes(const ob_stream *stream)
 {
     return ob_capture_of(stream) != NULL;
 }
+
+/* For work that is about to be noted in `stream`, if `result` is success: adds `facts`, none of them zero, to the form
+ * of the stream's capture. A capture whose work is all explained is one chain of nodes, and ends without a wait. */
+void ob_capture_explain(const ob_stream *stream, CUresult result, const uint64_t *facts, size_t count);
 
 void ob_capture_forget_begun_in(CUstream origin);
 

@@ -38,6 +38,17 @@ CUresult ob_place_share(ob_thread *thread, ob_place *place, size_t size)
     return result;
 }
 
+uint64_t ob_place_form(const ob_place *place)
+{
+    enum { WIDEST_ACCESS = 16 }; /* the driver may pick its way of copying or filling by an address's alignment */
+    const ob_range *range = place->range;
+    if (!place->sure || range == NULL)
+        return 0;
+    uint64_t facts[] = {range->kind, range->flags, (uint64_t)range->device,
+                        range->context != NULL ? range->context->life : 0, place->address % WIDEST_ACCESS};
+    return ob_hash(0, facts, sizeof facts);
+}
+
 bool ob_place_may_change(const ob_place *place)
 {
     return place->kind == OB_PLACE_PINNED && (place->range->pending_downloads > 0 || ob_host_functions_pending > 0);
@@ -146,9 +157,12 @@ static CUresult copy_on_worker(ob_thread *thread, ob_stream *stream, ob_place *t
     if (result != CUDA_SUCCESS)
         return result;
     ob_how how = ob_stream_how(stream, to->sure && from->sure);
+    bool captured = ob_capture_includes(stream);
+    uint64_t facts[] = {captured ? ob_place_form(to) : 0, captured ? ob_place_form(from) : 0, size};
     bool all_device = how == OB_POST && !ob_place_makes_calls_wait(to) && !ob_place_makes_calls_wait(from);
     result = all_device ? ob_submit_cuMemcpyDtoDAsync_v2(thread, how, to->address, from->address, size, stream->handle)
                         : ob_submit_cuMemcpyAsync(thread, how, to->address, from->address, size, stream->handle);
+    ob_capture_explain(stream, result, facts, OB_COUNT(facts));
     return ob_stream_note_work(stream, 0, result);
 }
 

@@ -32,6 +32,9 @@ CUresult ob_place_share(ob_thread *thread, ob_place *place, size_t size);
 
 bool ob_place_is_host(const ob_place *place);
 
+/* A hash of what the driver may judge a graph node by, short of the address; zero if that is not known. */
+uint64_t ob_place_form(const ob_place *place);
+
 /* Whether work that is already queued may still write this pinned memory. */
 bool ob_place_may_change(const ob_place *place);
 

@@ -159,7 +159,7 @@ CUresult ob_cuStreamWaitEvent(ob_thread *thread, CUstream hStream, CUevent hEven
     uint64_t capture = event->capture;
     bool sure = Flags == 0 && !(event->flags & CU_EVENT_INTERPROCESS) &&
                 capture == (ob_capture_includes(stream) ? stream->capture : 0);
-    bool adds_nothing = is_known_done(event);
+    bool adds_nothing = is_known_done(event) && !ob_capture_includes(stream);
     result = ob_submit_cuStreamWaitEvent(thread, ob_stream_how(stream, sure), stream->handle, hEvent, Flags);
     if (result == CUDA_SUCCESS && capture != 0 && Flags == 0)
         stream->capture = capture;

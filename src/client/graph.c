@@ -8,8 +8,16 @@
 
 CUresult ob_cuGraphCreate(ob_thread *thread, CUgraph *phGraph, unsigned int flags)
 {
-    CUresult result = ob_call_cuGraphCreate(thread, phGraph, flags);
-    return result == CUDA_SUCCESS && ob_graph_record(*phGraph, NULL) == NULL ? CUDA_ERROR_OUT_OF_MEMORY : result;
+    if (phGraph == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_handle handle = ob_session_pick_handle();
+    CUresult result = ob_submit_obGraphCreate(thread, ob_post_if(flags == 0), handle, flags);
+    ob_graph *graph = result == CUDA_SUCCESS ? ob_graph_record(ob_pointer_to(handle), NULL) : NULL;
+    if (graph == NULL)
+        return result != CUDA_SUCCESS ? result : CUDA_ERROR_OUT_OF_MEMORY;
+    graph->is_blank = true;
+    *phGraph = ob_pointer_to(handle);
+    return CUDA_SUCCESS;
 }
 
 CUresult ob_cuGraphClone(ob_thread *thread, CUgraph *phGraphClone, CUgraph originalGraph)
@@ -62,31 +70,38 @@ CUresult ob_cuGraphNodeFindInClone(ob_thread *thread, CUgraphNode *phNode, CUgra
     return note_listed(hClonedGraph, phNode, &(size_t){1}, result);
 }
 
-typedef CUresult (*node_lister)(ob_thread *, uint64_t salt, CUgraph, CUgraphNode *, size_t *);
+typedef CUresult (*node_lister)(ob_thread *, CUgraph, CUgraphNode *, size_t *);
 
-/* XLA counts a graph's nodes at each step, so an answer is good until the graph changes. */
+/* XLA counts the roots of each graph that it captures, so counts are kept by the graph's form. */
 static CUresult list_nodes(ob_thread *thread, node_lister list, CUgraph handle, CUgraphNode *nodes, size_t *count)
 {
+    enum { MAX_COUNTS = 1 << 16 };
+    static ob_table counts; /* each plus one */
     ob_graph *graph = ob_graph_find(handle);
     if (graph == NULL || count == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    if (ob_graph_form(graph) == 0)
-        ob_graph_note_change(graph);
-    size_t room = nodes != NULL ? *count : 0, found = room; /* without `nodes`, it may be anything on the way in */
-    CUresult result = list(thread, graph->form, handle, nodes, &found);
-    if (result == CUDA_SUCCESS)
-        *count = found;
-    return note_listed(handle, nodes, &(size_t){ob_min(room, found)}, result);
+    uint64_t form = nodes == NULL ? ob_graph_form(graph) : 0, key = ob_hash(form, &list, sizeof list);
+    size_t room = *count, known = form != 0 ? ob_handle_of(ob_table_get(&counts, key)) : 0;
+    if (known > 0) {
+        *count = known - 1;
+        return CUDA_SUCCESS;
+    }
+    CUresult result = list(thread, handle, nodes, count);
+    if (counts.count >= MAX_COUNTS)
+        ob_table_clear(&counts, NULL);
+    if (result == CUDA_SUCCESS && form != 0)
+        ob_table_put(&counts, key, ob_pointer_to(*count + 1));
+    return note_listed(handle, nodes, &room, result);
 }
 
 CUresult ob_cuGraphGetNodes(ob_thread *thread, CUgraph hGraph, CUgraphNode *nodes, size_t *numNodes)
 {
-    return list_nodes(thread, ob_recall_cuGraphGetNodes, hGraph, nodes, numNodes);
+    return list_nodes(thread, ob_call_cuGraphGetNodes, hGraph, nodes, numNodes);
 }
 
 CUresult ob_cuGraphGetRootNodes(ob_thread *thread, CUgraph hGraph, CUgraphNode *rootNodes, size_t *numRootNodes)
 {
-    return list_nodes(thread, ob_recall_cuGraphGetRootNodes, hGraph, rootNodes, numRootNodes);
+    return list_nodes(thread, ob_call_cuGraphGetRootNodes, hGraph, rootNodes, numRootNodes);
 }
 
 CUresult ob_cuGraphGetEdges_v2(ob_thread *thread, CUgraph hGraph, CUgraphNode *from, CUgraphNode *to,

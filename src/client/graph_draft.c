@@ -8,8 +8,6 @@
 #include "client/host_memory.h"
 #include "protocol/box.h"
 
-enum { WIDEST_ACCESS = 16 }; /* the driver may pick its way of copying or filling by an address's alignment */
-
 /* Once a form is zero it stays so. */
 static void mix_bytes(ob_graph_draft *draft, const void *bytes, size_t size)
 {
@@ -33,10 +31,9 @@ static CUresult reach(ob_thread *thread, ob_graph_draft *draft, uint64_t address
     ob_place place;
     if (ob_place_find(address, size, &place) != CUDA_SUCCESS || place.kind == OB_PLACE_PAGEABLE)
         return CUDA_ERROR_INVALID_VALUE;
-    const ob_range *range = place.range;
-    if (place.sure && range != NULL)
-        MIX(draft, range->kind, range->flags, range->device, range->context != NULL ? range->context->life : 0,
-            address % WIDEST_ACCESS);
+    uint64_t form = ob_place_form(&place);
+    if (form != 0)
+        MIX(draft, form);
     else
         draft->form = 0;
     return ob_place_share(thread, &place, size);

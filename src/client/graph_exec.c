@@ -106,7 +106,7 @@ CUresult ob_cuGraphExecUpdate_v2(ob_thread *thread, CUgraphExec hGraphExec, CUgr
     if (exec == NULL || graph == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     uint64_t form = ob_graph_form(graph);
-    uint64_t facts[] = {exec->serial, graph->node.id, form}, update = ob_hash(OB_OP_obGraphUpdate, facts, sizeof facts);
+    uint64_t facts[] = {exec->serial, form}, update = ob_hash(OB_OP_obGraphUpdate, facts, sizeof facts);
     bool sure =
         form != 0 && exec->repeatable && graph->node.owner == NULL && !has_faulted(exec) && ob_memo_is_proven(update);
     CUresult result = ob_submit_obGraphUpdate(thread, ob_post_if(sure), hGraphExec, graph->node.id, resultInfo);

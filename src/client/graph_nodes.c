@@ -42,6 +42,7 @@ static void note_moved_child(ob_graph_vertex *vertex, const CUgraphNodeParams *p
     ob_graph *child = moved ? ob_graph_find(params->graph.graph) : NULL;
     if (child != NULL && child->node.owner == NULL && &child->holds != ob_graph_holds(ob_graph_of(vertex))) {
         ob_holds_clear(&child->holds);
+        child->is_blank = false;
         ob_registry_set_owner(&child->node, &vertex->node);
     }
 }
@@ -182,7 +183,7 @@ CUresult ob_graph_capture_copy(ob_thread *thread, ob_stream *stream, const CUDA_
     thread->target = context;
     if (result == CUDA_SUCCESS)
         result = ob_call_obGraphCaptureCopy(thread, handle, &draft.wire);
-    return note_captured(graph, &draft.holds, result);
+    return ob_stream_note_work(stream, 0, note_captured(graph, &draft.holds, result));
 }
 
 CUresult ob_graph_capture_host_function(ob_thread *thread, ob_stream *stream, CUhostFn function, void *data)
@@ -193,7 +194,9 @@ CUresult ob_graph_capture_host_function(ob_thread *thread, ob_stream *stream, CU
     CUresult result = ob_holds_add_host(&holds, function, data, &id);
     if (result == CUDA_SUCCESS)
         result = ob_submit_obHostCall(thread, ob_stream_how(stream, true), stream->handle, id, false);
-    return note_captured(graph, &holds, result);
+    result = note_captured(graph, &holds, result);
+    ob_capture_explain(stream, result, &(uint64_t){OB_OP_obHostCall + 1}, 1);
+    return ob_stream_note_work(stream, 0, result);
 }
 
 CUresult ob_cuGraphAddNode_v2(ob_thread *thread, CUgraphNode *phGraphNode, CUgraph hGraph,

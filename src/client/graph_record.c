@@ -72,8 +72,10 @@ ob_holds *ob_graph_holds(ob_graph *graph)
 
 static void flip_form(ob_graph *graph, uint64_t bits)
 {
-    for (; graph != NULL; graph = enclosing(graph))
+    for (; graph != NULL; graph = enclosing(graph)) {
         graph->form ^= bits;
+        graph->is_blank = false;
+    }
 }
 
 void ob_graph_note_change(ob_graph *graph)

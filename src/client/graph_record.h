@@ -10,6 +10,7 @@
 typedef struct ob_graph {
     ob_node node;   /* owns its nodes; owned by the node that embeds it, if one does */
     uint64_t form;  /* of all its nodes and edges, and of the graphs within it */
+    bool is_blank;  /* it was made empty, and only a capture that has not ended can have changed it */
     ob_holds holds; /* an outermost graph's, for those within it too */
 } ob_graph;
 

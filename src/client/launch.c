@@ -1,6 +1,7 @@
 /* A launch is posted when one like it has succeeded. Otherwise it waits, and so fails just as it would natively. */
 #include "client/launch.h"
 
+#include "client/capture.h"
 #include "client/device.h"
 #include "client/event.h"
 #include "client/function.h"
@@ -124,6 +125,17 @@ static void note_success(const launch *l, ob_function *function, ob_context *con
         ob_memo_prove(special);
 }
 
+static void explain_to_capture(const launch *l, const ob_function *function, const ob_stream *stream, CUresult result)
+{
+    uint64_t hash = ob_hash(function->settings + l->size, &l->shape, sizeof l->shape);
+    for (unsigned i = 0; i < l->attribute_count; i++) {
+        if (ob_launch_attribute_event(&l->attributes[i]) != NULL || returns_a_node(l))
+            return;
+        hash = ob_hash(hash, &l->attributes[i], sizeof *l->attributes);
+    }
+    ob_capture_explain(stream, result, (uint64_t[]){function->node.id, hash}, 2);
+}
+
 static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle, launch *l, void **parameters,
                     void **extra)
 {
@@ -163,6 +175,8 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
     for (unsigned i = 0; i < l->attribute_count && result == CUDA_SUCCESS; i++)
         if (recorded[i] != NULL)
             ob_event_note_foreign_record(recorded[i], false);
+    if (ob_unlikely(ob_capture_is_any_active()))
+        explain_to_capture(l, function, stream, result);
     return ob_stream_note_work(stream, 0, result);
 }
 

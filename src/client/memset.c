@@ -44,7 +44,11 @@ static CUresult run(ob_thread *thread, const fill *f, CUstream handle, bool bloc
     bool sure = place.sure && !(blocking && ob_the_session.shares_memory) && (f->to | f->pitch) % f->element == 0 &&
                 (!f->pitched || (f->pitch >= row && f->pitch <= INT32_MAX));
     bool waits = blocking && ob_place_makes_calls_wait(&place) && !ob_capture_includes(stream);
-    result = ob_stream_note_work(stream, 0, submit(thread, ob_stream_how(stream, sure), f, stream->handle));
+    uint64_t facts[] = {ob_capture_includes(stream) ? ob_place_form(&place) : 0, f->element, f->width, f->height,
+                        f->pitch + 1};
+    result = submit(thread, ob_stream_how(stream, sure), f, stream->handle);
+    ob_capture_explain(stream, result, facts, OB_COUNT(facts));
+    result = ob_stream_note_work(stream, 0, result);
     ob_the_session.synchronizations += waits;
     return result == CUDA_SUCCESS && waits ? ob_session_after_wait(ob_stream_synchronize(thread, stream)) : result;
 }

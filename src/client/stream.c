@@ -146,8 +146,10 @@ CUresult ob_stream_note_work(ob_stream *stream, ob_ticket mark, CUresult result)
         ob_ticket_close(mark);
         return result;
     }
-    if (ob_unlikely(ob_capture_includes(stream)))
+    if (ob_unlikely(ob_capture_includes(stream))) {
+        ob_capture_of(stream)->unexplained++;
         return CUDA_SUCCESS;
+    }
     stream->context->last_work = stream->last_work = ++latest_work;
     ob_context_root(stream->context)->last_work = latest_work;
     if (!is_legacy(stream) && !(stream->flags & CU_STREAM_NON_BLOCKING))

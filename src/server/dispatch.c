@@ -84,6 +84,9 @@ static void run_command(ob_command_head head, uint8_t *arguments)
     } else if (head.waited) {
         append(&waited_command, arguments - sizeof head, sizeof head + head.size);
         ob_executor_run(selection, &waited_command);
+    } else if (ob_unlikely(head.op == OB_OP_obCaptureBegin || head.op == OB_OP_obCaptureEnd)) {
+        append(&waited_command, arguments - sizeof head, sizeof head + head.size);
+        ob_executor_run_posted(selection, &waited_command);
     } else {
         CUresult result = ob_call_run(&call, head.op, arguments, head.size);
         if (ob_unlikely(result != CUDA_SUCCESS))

@@ -19,6 +19,7 @@ typedef struct executor {
 } executor;
 
 static executor *executors[OB_MAX_THREADS];
+static ob_bell posted_call_done;
 
 void ob_executor_select_context(uint64_t context)
 {
@@ -50,8 +51,12 @@ static void *run_calls(void *argument)
         ob_buffer_reset(&self->command);
         atomic_store_explicit(&self->busy, false, memory_order_release);
 
-        if (ob_result_is_sticky(result))
+        if (head.waited ? ob_result_is_sticky(result) : result != CUDA_SUCCESS)
             ob_fault_report(call.context, head.op, result);
+        if (!head.waited) {
+            ob_bell_ring(&posted_call_done);
+            continue;
+        }
         if (ob_ops[head.op].syncs)
             ob_progress_collect(true);
         ob_notice reply = {.type = OB_NOTICE_REPLY, .code = result, .subject = selection.thread};
@@ -82,4 +87,15 @@ void ob_executor_run(ob_selection selection, ob_buffer *command)
     chosen->selection = selection;
     atomic_store_explicit(&chosen->busy, true, memory_order_release);
     ob_bell_ring(&chosen->bell);
+}
+
+static bool is_idle(void *argument)
+{
+    return !is_busy(argument);
+}
+
+void ob_executor_run_posted(ob_selection selection, ob_buffer *command)
+{
+    ob_executor_run(selection, command);
+    ob_bell_wait(&posted_call_done, is_idle, executors[selection.thread]);
 }

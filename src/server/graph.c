@@ -10,6 +10,13 @@
 #include "server/handles.h"
 #include "server/host_call.h"
 
+CUresult ob_serve_obGraphCreate(ob_handle handle, unsigned flags)
+{
+    CUgraph graph;
+    CUresult result = ob_handles_is_free(handle) ? ob_driver.cuGraphCreate(&graph, flags) : CUDA_ERROR_INVALID_HANDLE;
+    return result == CUDA_SUCCESS ? ob_handles_adopt(OB_HANDLE_CUgraph, handle, graph, 0) : result;
+}
+
 /* Names the neighbours that a call found, so that they die with the graph of `node`. */
 static CUresult name_neighbours(CUgraphNode node, const CUgraphNode *found, size_t room, CUresult result)
 {

@@ -55,15 +55,66 @@ static uint32_t take_step(model *m, CUfunction fold, uint32_t step, bool in_exec
     return wanted * 31 + (in_exec ? step % 2 : 0);
 }
 
+static uint32_t step_count(void)
+{
+    const char *setting = getenv("STEPS");
+    return setting != NULL ? strtoul(setting, NULL, 10) : 10;
+}
+
 static void take_steps(bool in_exec)
 {
     model m = build();
     CUfunction fold = function_named("fold");
-    const char *setting = getenv("STEPS");
-    uint32_t steps = setting != NULL ? strtoul(setting, NULL, 10) : 10, wanted = 0;
+    uint32_t steps = step_count(), wanted = 0;
     for (uint32_t step = 0; step < steps; step++)
         wanted = take_step(&m, fold, step, in_exec);
     EQUAL(read_word(m.words, NULL), wanted);
+}
+
+/* XLA captures a library's call again whenever its buffers have moved. */
+static CUgraph trace(CUstream stream, CUfunction fold, CUdeviceptr words, uint32_t step)
+{
+    CUgraph graph = step % 2 == 0 ? new_graph() : NULL;
+    CUdeviceptr buffer = words + 256 * (size_t)(1 + step % 3);
+    size_t roots = 0;
+    MUST(graph != NULL ? cuStreamBeginCaptureToGraph(stream, graph, NULL, NULL, 0, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+                       : cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuMemsetD32Async(buffer, step, 1, stream));
+    OK(cuMemcpyDtoDAsync(words, buffer, 4, stream));
+    for (int i = 0; i < KERNELS; i++)
+        OK(launch(fold, 1, 1, stream, (void *[]){&words, &step}));
+    MUST(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphGetRootNodes(graph, NULL, &roots));
+    EQUAL(roots, 1);
+    return graph;
+}
+
+CONTRACT(steps_that_capture_a_child_again)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr words = device_words(256);
+    CUfunction fold = function_named("fold");
+    CUgraph graph = new_graph();
+    CUgraphNode nest;
+    MUST(cuGraphAddChildGraphNode(&nest, graph, NULL, 0, trace(stream, fold, words, 0)));
+    CUgraphExec exec = instantiate(graph);
+    uint32_t steps = step_count(), wanted = steps;
+    for (uint32_t step = 1; step <= steps; step++) {
+        CUgraph child = trace(stream, fold, words, step);
+        OK(cuGraphExecChildGraphNodeSetParams(exec, nest, child));
+        OK(cuGraphDestroy(child));
+        OK(cuGraphLaunch(exec, stream));
+    }
+    for (int i = 0; i < KERNELS; i++)
+        wanted = wanted * 31 + steps;
+    EQUAL(read_word(words, stream), wanted);
+
+    CUgraph shorter;
+    MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(launch_fold(stream, words, 1));
+    MUST(cuStreamEndCapture(stream, &shorter));
+    EQUAL(node_count(shorter), 1);
+    HOLDS(cuGraphExecChildGraphNodeSetParams(exec, nest, shorter) != CUDA_SUCCESS);
 }
 
 CONTRACT(steps_that_update_the_nodes_of_an_exec)

@@ -3,7 +3,14 @@
 import pytest
 
 
-@pytest.mark.parametrize("name", ["steps_that_update_the_nodes_of_an_exec", "steps_that_update_an_exec_from_its_graph"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "steps_that_update_the_nodes_of_an_exec",
+        "steps_that_update_an_exec_from_its_graph",
+        "steps_that_capture_a_child_again",
+    ],
+)
 def test_a_step_of_updates_makes_no_round_trip(remote, build_dir, name):
     reports = []
     for steps in (4, 104):

@@ -22,6 +22,8 @@ static inline CUdeviceptr *ob_graph_operation_address(CUstreamBatchMemOpParams *
     return has_none ? NULL : &operation->waitValue.address;
 }
 
+CUresult obGraphCreate(ob_handle handle, unsigned flags);
+
 /* `address` is that of an allocation node; `bodies` are the graphs of a conditional one. */
 CUresult obGraphAdd(ob_handle *added, ob_handle graph, const CUgraphNode *dependencies, const CUgraphEdgeData *edges,
                     size_t count, const ob_graph_node *node, const void *payload, size_t size, CUdeviceptr *address,
@@ -60,9 +62,10 @@ CUresult obUserObjectCreate(ob_handle *object, uint64_t id, unsigned references,
 
 enum { OB_MAX_CAPTURE_EDGES = 16384 };
 
-/* Into `into`, behind `dependencies`; or into a new graph if that is null. */
+/* Into `into`, behind `dependencies`; or if that is null, into a new graph with the name `graph`. The driver ties a
+ * capture to a thread, so these two run on the caller's executor even when they are posted. */
 CUresult obCaptureBegin(CUstream stream, CUstreamCaptureMode mode, CUgraph into, const CUgraphNode *dependencies,
-                        const CUgraphEdgeData *edges, size_t count, cuuint64_t *id, ob_handle *graph);
-CUresult obCaptureEnd(CUstream stream, CUgraph *graph, int *ended);
-CUresult obCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph, size_t *count,
-                       ob_handle *nodes, CUgraphEdgeData *edges);
+                        const CUgraphEdgeData *edges, size_t count, ob_handle graph);
+CUresult obCaptureEnd(CUstream stream, int keeps_graph, int *ended);
+CUresult obCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, CUgraph *graph, size_t *count, ob_handle *nodes,
+                       CUgraphEdgeData *edges);
