@@ -63,6 +63,7 @@ static ob_status prepare_environment(const char *prefix, const ob_address *serve
 {
     if (put_first("LD_LIBRARY_PATH", prefix, OB_SHIM_FOLDER, "") &&
         put_first("PATH", prefix, OB_SHIM_PROGRAM_FOLDER, "/usr/local/bin:/usr/bin:/bin") &&
+        put_first("PYTHONPATH", prefix, OB_SHIM_PYTHON_FOLDER, "") &&
         setenv(OB_ENV_SERVER, ob_address_format(server).text, 1) == 0 && export_key(key) &&
         setenv(OB_ENV_JOB, job->text, 1) == 0)
         return OB_OK;

@@ -5,3 +5,4 @@
 /* Relative to the folder above the executable's. */
 #define OB_SHIM_FOLDER "/lib/outboard"
 #define OB_SHIM_PROGRAM_FOLDER OB_SHIM_FOLDER "/bin"
+#define OB_SHIM_PYTHON_FOLDER OB_SHIM_FOLDER "/python"

@@ -18,7 +18,8 @@ static bool is_shim_folder(const char *folder)
 {
     char real[PATH_MAX];
     return realpath(*folder != '\0' ? folder : ".", real) != NULL &&
-           (ends_with(real, OB_SHIM_FOLDER) || ends_with(real, OB_SHIM_PROGRAM_FOLDER));
+           (ends_with(real, OB_SHIM_FOLDER) || ends_with(real, OB_SHIM_PROGRAM_FOLDER) ||
+            ends_with(real, OB_SHIM_PYTHON_FOLDER));
 }
 
 bool ob_own_shims_include(const char *path)
@@ -55,5 +56,5 @@ bool ob_own_shims_leave_environment(void)
             *kept++ = *entry;
     }
     *kept = NULL;
-    return filter_search_path("LD_LIBRARY_PATH") && filter_search_path("PATH");
+    return filter_search_path("LD_LIBRARY_PATH") && filter_search_path("PATH") && filter_search_path("PYTHONPATH");
 }
