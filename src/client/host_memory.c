@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/log.h"
 #include "client/mirror.h"
 #include "client/session.h"
 #include "client/tickets.h"
@@ -12,12 +13,31 @@
 #include "protocol/environment.h"
 #include "protocol/window.h"
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, COSTLY_MIRROR = 32 << 20 };
 
 /* Bounds of all the memory that was ever registered, so that a scan can pass over most words without a search. */
 static uint64_t registered_start = UINT64_MAX, registered_end;
 
-CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
+/* A framework's parameter structs have members that it never sets, which may hold a stale address from its stack. That
+ * cannot be told from a pointer that the kernel follows, so only the user can say that there are none. */
+static bool shares_for_launch(const ob_range *range)
+{
+    static int ignores = -1;
+    static size_t shared_bytes;
+    if (ignores < 0)
+        ignores = ob_environment_is_on(OB_ENV_IGNORE_HOST_POINTERS);
+    if (ignores)
+        return false;
+    if (shared_bytes < COSTLY_MIRROR && shared_bytes + range->size >= COSTLY_MIRROR)
+        ob_log(
+            "kernel parameters hold addresses in %zu MiB of pinned memory, which slows every wait; if it is only for "
+            "copies, set " OB_ENV_IGNORE_HOST_POINTERS "=1",
+            (shared_bytes + range->size) >> 20);
+    shared_bytes += range->size;
+    return true;
+}
+
+static CUresult scan(ob_thread *thread, const void *bytes, size_t size, bool of_launch)
 {
     if (ob_unshared_host_ranges == 0)
         return CUDA_SUCCESS;
@@ -29,11 +49,23 @@ CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
                       (word >= registered_end || word < registered_start)))
             continue;
         ob_range *range = ob_range_at(word);
-        CUresult result = range != NULL && ob_range_is_host(range) ? ob_mirror_share(thread, range) : CUDA_SUCCESS;
+        if (range == NULL || !ob_range_is_host(range) || range->shared || (of_launch && !shares_for_launch(range)))
+            continue;
+        CUresult result = ob_mirror_share(thread, range);
         if (result != CUDA_SUCCESS)
             return result;
     }
     return CUDA_SUCCESS;
+}
+
+CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
+{
+    return scan(thread, bytes, size, false);
+}
+
+CUresult ob_host_memory_scan_launch(ob_thread *thread, const void *parameters, size_t size)
+{
+    return scan(thread, parameters, size, true);
 }
 
 static size_t whole_pages(size_t size)

@@ -148,7 +148,7 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
     if (ob_likely(result == CUDA_SUCCESS))
         result = ob_function_pack(thread, function, parameters, extra, &l->parameters, &l->size, &packed);
     if (ob_likely(result == CUDA_SUCCESS))
-        result = ob_host_memory_scan(thread, l->parameters, l->size);
+        result = ob_host_memory_scan_launch(thread, l->parameters, l->size);
     if (ob_unlikely(result != CUDA_SUCCESS))
         return result;
     l->shape.packed = packed;

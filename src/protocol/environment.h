@@ -8,6 +8,7 @@
 #define OB_ENV_KEY_FILE "OUTBOARD_KEY_FILE"
 #define OB_ENV_JOB "OUTBOARD_JOB"
 #define OB_ENV_TRACK_ALL_HOST_MEMORY "OUTBOARD_TRACK_ALL_HOST_MEMORY"
+#define OB_ENV_IGNORE_HOST_POINTERS "OUTBOARD_IGNORE_HOST_POINTERS"
 #define OB_ENV_COMPARE_HOST_MEMORY "OUTBOARD_COMPARE_HOST_MEMORY"
 
 /* A switch is off when it is unset, empty, or 0, no, off or false in any letter case. */
