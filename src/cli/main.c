@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "protocol/greeting.h"
+#include "link/greeting.h"
 
 static int print_help(char **arguments);
 

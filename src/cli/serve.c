@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/output_file.h"
-#include "link/tcp.h"
+#include "link/transport.h"
 #include "protocol/environment.h"
 #include "server/supervisor/own_shims.h"
 #include "server/supervisor/supervisor.h"
@@ -94,15 +94,47 @@ static void announce(const ob_address *address, const ob_key *key)
     print_client_command(*address, key);
 }
 
-static ob_status serve(ob_address *address, const ob_key *key, const char *driver, const char *port_file,
-                       ob_error *error)
+/* `flag` is a list, or null for the default. */
+static ob_status parse_listeners(const char *flag, ob_listeners *listeners, ob_error *error)
 {
-    int listener;
-    if (ob_tcp_listen(address, &listener, error) != OB_OK)
-        return error->status;
-    ob_supervisor *supervisor = ob_supervisor_new(listener, &key->secret, driver);
+    listeners->count = flag != NULL ? ob_list_length(flag) : 1;
+    if (listeners->count > OB_MAX_LISTENERS)
+        return ob_error_set(error, OB_INVALID, "--listen has more than %d addresses; give fewer", OB_MAX_LISTENERS);
+    if (listeners->count == 1)
+        return ob_environment_listener(flag, listeners->addresses, error);
+    ob_status status = OB_OK;
+    for (size_t i = 0; status == OB_OK && i < listeners->count; i++) {
+        char entry[OB_MAX_SETTING];
+        ob_list_pick(flag, i, entry);
+        status = ob_environment_listener(entry, &listeners->addresses[i], error);
+    }
+    return status;
+}
+
+static ob_status parse_settings(const ob_option *options, size_t count, ob_link_settings *settings, ob_error *error)
+{
+    ob_status status = OB_OK;
+    for (const ob_option *each = options; status == OB_OK && each < options + count; each++) {
+        if (*each->value != NULL)
+            status = ob_link_settings_parse(settings, each->name + strlen("--"), *each->value, each->name, error);
+    }
+    return status;
+}
+
+static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings, const ob_key *key, const char *driver,
+                       const char *port_file, ob_error *error)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        ob_address *each = &listeners->addresses[i];
+        if (ob_transport_for(each->scheme)->listen(each, settings, &listeners->sockets[i], error) != OB_OK)
+            return error->status;
+    }
+    ob_supervisor *supervisor = ob_supervisor_new(listeners, settings, &key->secret, driver);
     if (supervisor == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "out of memory or descriptors; raise this process's limits");
+    const ob_address *address = listeners->addresses;
+    for (size_t i = 1; i < listeners->count; i++)
+        ob_log("also listening on %s", ob_address_format(&address[i]).text);
     announce(address, key);
 
     char port[sizeof "65535\n"];
@@ -120,8 +152,15 @@ static ob_status serve(ob_address *address, const ob_key *key, const char *drive
 int ob_command_serve(char **arguments)
 {
     const char *listen = NULL, *port_file = NULL, *key_file = NULL, *driver_flag = NULL;
+    enum { LINK_OPTIONS = 4 }; /* they come first */
+    const char *grace = NULL, *lanes = NULL, *socket_buffer = NULL, *cpus = NULL;
     const ob_option options[] = {
-        {"--listen", "HOST:PORT", "default: every interface, port 14833; port 0 picks a free one", &listen},
+        {"--grace", "TIME", "how long a session that was cut off is held; default: 10m", &grace},
+        {"--lanes", "COUNT", "connections for a session's large copies, up to 16; default: by the number of cores",
+         &lanes},
+        {"--socket-buffer", "SIZE", "as in 8M; default: the kernel adapts it", &socket_buffer},
+        {"--cpus", "LIST", "pin the lanes' threads to these cores, as in 0-3,8", &cpus},
+        {"--listen", "HOST:PORT,...", "default: every interface, port 14833; port 0 picks a free one", &listen},
         {"--port-file", "FILE", "write the port there once clients can connect", &port_file},
         {"--key-file", "FILE", "made if missing; default: ~/.config/outboard/key", &key_file},
         {"--driver", "PATH", "the CUDA driver to load; default: libcuda.so.1", &driver_flag},
@@ -132,13 +171,15 @@ int ob_command_serve(char **arguments)
     open_missing_stdio();
 
     ob_error error;
-    ob_address address;
+    ob_listeners listeners;
+    ob_link_settings settings = {0};
     ob_key key;
     char driver[PATH_MAX];
-    if (ob_environment_listener(listen, &address, &error) != OB_OK ||
+    if (parse_listeners(listen, &listeners, &error) != OB_OK ||
+        parse_settings(options, LINK_OPTIONS, &settings, &error) != OB_OK ||
         choose_driver(driver_flag, driver, &error) != OB_OK || ob_key_load_or_create(key_file, &key, &error) != OB_OK ||
         (port_file != NULL && ob_output_file_check(port_file, &key, &error) != OB_OK) ||
-        serve(&address, &key, driver, port_file, &error) != OB_OK)
+        serve(&listeners, &settings, &key, driver, port_file, &error) != OB_OK)
         return ob_exit_status_for(&error);
     return EXIT_SUCCESS;
 }

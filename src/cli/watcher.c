@@ -24,6 +24,9 @@
 enum { LISTENER_FD = STDERR_FILENO + 1 };
 
 #define TOTAL_PATIENCE (5 * OB_SECOND)
+#define END_PATIENCE (600 * OB_SECOND)
+#define REFUSAL_PATIENCE (10 * OB_SECOND) /* the server has gone, unless it is a tunnel that refuses */
+#define END_RETRY_INTERVAL (500 * OB_MILLISECOND)
 #define OWNER_CHECK_INTERVAL OB_SECOND /* before Linux 5.3, which has no descriptors for processes */
 
 typedef struct member {
@@ -52,6 +55,16 @@ static void remove_member(member *gone)
     eventfd_write(job.departure_fd, 1);
 }
 
+/* A program is often interrupted just because its path is down, and its GPU should be free once the path is back. */
+static void report_death(const ob_ticket *ticket)
+{
+    int64_t started = ob_now();
+    bool nobody_listens;
+    while (!ob_dial_end(ticket, &nobody_listens) &&
+           ob_now() - started < (nobody_listens ? REFUSAL_PATIENCE : END_PATIENCE))
+        ob_fd_poll(NULL, 0, ob_now() + END_RETRY_INTERVAL);
+}
+
 static void *watch_member(void *argument)
 {
     member *watched = argument;
@@ -60,7 +73,7 @@ static void *watch_member(void *argument)
         result = fcntl(watched->counters_fd, F_SETLKW, &(struct flock){.l_type = F_WRLCK});
     while (result != 0 && errno == EINTR);
     if (result == 0)
-        ob_dial_end(&watched->ticket);
+        report_death(&watched->ticket);
     remove_member(watched);
     return NULL;
 }

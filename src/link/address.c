@@ -6,7 +6,9 @@
 #include <string.h>
 #include <strings.h>
 
-#define SCHEME "tcp://"
+#include "link/transport.h"
+
+#define SCHEME_END "://"
 #define SPACES " \t\r\n"
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_"
@@ -59,18 +61,46 @@ static const char *split(char *text, uint16_t *port)
     return (bracketed ? is_ipv6(host) : consists_of(host, NAME_CHARACTERS)) ? host : NULL;
 }
 
+/* Returns what follows the scheme, if there is one. */
+static const char *skip_scheme(const char *text, uint8_t *scheme)
+{
+    for (uint8_t each = 0; each < OB_SCHEME_COUNT; each++) {
+        const ob_transport *transport = ob_transport_for(each);
+        size_t length = transport != NULL ? strlen(transport->scheme) : 0;
+        if (length > 0 && strncasecmp(text, transport->scheme, length) == 0 &&
+            strncmp(text + length, SCHEME_END, strlen(SCHEME_END)) == 0) {
+            *scheme = each;
+            return text + length + strlen(SCHEME_END);
+        }
+    }
+    return text;
+}
+
+static bool parse_path(const char *text, uint8_t scheme, ob_address *address)
+{
+    size_t length = strlen(text);
+    while (length > 0 && strchr(SPACES, text[length - 1]) != NULL)
+        length--;
+    if (length == 0 || length >= sizeof address->host)
+        return false;
+    *address = (ob_address){.scheme = scheme};
+    memcpy(address->host, text, length);
+    return true;
+}
+
 bool ob_address_parse(const char *text, uint16_t default_port, ob_address *address)
 {
-    text += strspn(text, SPACES);
-    if (strncasecmp(text, SCHEME, strlen(SCHEME)) == 0)
-        text += strlen(SCHEME);
+    uint8_t scheme = OB_SCHEME_TCP;
+    text = skip_scheme(text + strspn(text, SPACES), &scheme);
+    if (ob_transport_for(scheme)->has_path)
+        return parse_path(text, scheme, address);
     char copy[OB_MAX_ADDRESS_TEXT];
     size_t length = strcspn(text, SPACES);
     if (length >= sizeof copy || !consists_of(text + length, SPACES))
         return false;
     snprintf(copy, sizeof copy, "%.*s", (int)length, text);
 
-    ob_address parsed = {.port = default_port};
+    ob_address parsed = {.port = default_port, .scheme = scheme};
     const char *host = split(copy, &parsed.port);
     if (host == NULL || strlen(host) >= sizeof parsed.host)
         return false;
@@ -82,7 +112,13 @@ bool ob_address_parse(const char *text, uint16_t default_port, ob_address *addre
 ob_address_text ob_address_format(const ob_address *address)
 {
     ob_address_text result;
-    snprintf(result.text, sizeof result.text, strchr(address->host, ':') != NULL ? "[%s]:%u" : "%s:%u", address->host,
-             address->port);
+    const ob_transport *transport = ob_transport_for(address->scheme);
+    bool is_named = transport != NULL && address->scheme != OB_SCHEME_TCP;
+    const char *scheme = is_named ? transport->scheme : "", *end = is_named ? SCHEME_END : "";
+    if (is_named && transport->has_path)
+        snprintf(result.text, sizeof result.text, "%.6s%s%s", scheme, end, address->host);
+    else
+        snprintf(result.text, sizeof result.text, strchr(address->host, ':') != NULL ? "%.6s%s[%s]:%u" : "%.6s%s%s:%u",
+                 scheme, end, address->host, address->port);
     return result;
 }

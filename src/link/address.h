@@ -21,7 +21,8 @@ typedef struct ob_address_text {
     char text[OB_MAX_ADDRESS_TEXT];
 } ob_address_text;
 
-/* Reads HOST, HOST:PORT, [IPV6]:PORT, a bare IPv6 address, :PORT or PORT, with or without "tcp://". */
+/* Reads HOST, HOST:PORT, [IPV6]:PORT, a bare IPv6 address, :PORT or PORT, with or without a scheme such as
+ * "tcp://"; or a scheme and a path. */
 bool ob_address_parse(const char *text, uint16_t default_port, ob_address *address);
 
 ob_address_text ob_address_format(const ob_address *address);

@@ -67,6 +67,9 @@ int ob_link_descriptor(const ob_link *link);
 /* Call before each sleep on the descriptor. False: poll again instead. */
 bool ob_link_arm(ob_link *link);
 
+/* The address that was dialed; empty for a link that was accepted. */
+const ob_address *ob_link_peer(const ob_link *link);
+
 typedef struct ob_link_statistics {
     uint64_t resumptions; /* of any lane */
     uint64_t striped;     /* bytes given to the bulk lanes */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -107,4 +108,41 @@ void ob_fd_close_from(int first)
     getrlimit(RLIMIT_NOFILE, &limit);
     for (int fd = first; fd < (int)ob_min(limit.rlim_cur, HIGHEST_TRIED); fd++)
         close(fd);
+}
+
+typedef union attachment {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+} attachment;
+
+bool ob_fd_send_note(int socket, const void *note, size_t size, int attached)
+{
+    attachment control;
+    memset(&control, 0, sizeof control);
+    control.header =
+        (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof attached), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), &attached, sizeof attached);
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)note, size},
+                             .msg_iovlen = 1,
+                             .msg_control = attached >= 0 ? &control : NULL,
+                             .msg_controllen = attached >= 0 ? sizeof control : 0};
+    return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) == (ssize_t)size;
+}
+
+bool ob_fd_receive_note(int socket, void *note, size_t size, int *attached)
+{
+    attachment control;
+    struct msghdr message = {.msg_iov = &(struct iovec){note, size},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_LEN(sizeof *attached)};
+    ssize_t got = recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    *attached = -1;
+    if (got > 0 && CMSG_FIRSTHDR(&message) != NULL && control.header.cmsg_type == SCM_RIGHTS)
+        memcpy(attached, CMSG_DATA(&control.header), sizeof *attached);
+    if (got != (ssize_t)size && *attached >= 0) {
+        close(*attached);
+        *attached = -1;
+    }
+    return got == (ssize_t)size;
 }

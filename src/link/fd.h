@@ -27,3 +27,7 @@ ptrdiff_t ob_fd_read(int fd, void *bytes, size_t capacity);
 
 /* Closes every descriptor from `first` up. Async-signal-safe. */
 void ob_fd_close_from(int first);
+
+/* One short note through a local socket, with a descriptor or -1. Neither blocks. */
+bool ob_fd_send_note(int socket, const void *note, size_t size, int attached);
+bool ob_fd_receive_note(int socket, void *note, size_t size, int *attached);

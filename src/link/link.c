@@ -1,149 +1,175 @@
 /* A link's life: opening, waiting, failing and closing. */
-#include <errno.h>
-#include <linux/sockios.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-#endif
 
 #include "base/clock.h"
 #include "link/fd.h"
-#include "link/open.h"
 #include "link/state.h"
-#include "link/tcp.h"
 
-enum { DEFAULT_SILENCE_SECONDS = 20 };
+#define DEFAULT_GRACE (600 * OB_SECOND)
+#define DEFAULT_SILENCE (10 * OB_SECOND)
+#define SHORT_LINGER (2 * OB_SECOND)
 
-#define SILENCE_CHECK_INTERVAL OB_SECOND
-#define LINGER_WITHOUT_PROGRESS (2 * OB_SECOND)
-
-static void destroy(ob_link *link)
+static void close_descriptor(int *fd)
 {
-    ob_link_abandon(link);
-    ob_tls_free(link->tls);
-    munmap(link, sizeof *link);
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
 }
 
-ob_link *ob_link_open(int socket, const ob_secret *secret, ob_link_options options)
+static void close_own_descriptors(ob_link *link)
 {
-    /* Mapped, so that the buffers cost memory only once a large message has used them. */
-    ob_link *link = mmap(NULL, sizeof *link, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (link == MAP_FAILED) {
-        close(socket);
+    close_descriptor(&link->descriptor);
+    close_descriptor(&link->signal_fd);
+    for (size_t i = 0; i < OB_COUNT(link->lanes); i++)
+        close_descriptor(&link->lanes[i].wake_fd);
+}
+
+ob_link *ob_link_new(const ob_transport *transport, const ob_link_settings *settings)
+{
+    ob_link *link = aligned_alloc(_Alignof(ob_link), sizeof *link);
+    if (link == NULL)
+        return NULL;
+    /* The short locks spin a little before they sleep. */
+    *link = (ob_link){.transport = transport,
+                      .settings = *settings,
+                      .has_own_grace = settings->grace > 0,
+                      .process = getpid(),
+                      .holders = 1,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .pool.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                      .inbox.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};
+    link->settings.grace = settings->grace > 0 ? settings->grace : DEFAULT_GRACE;
+    link->settings.silence = settings->silence > 0 ? settings->silence : DEFAULT_SILENCE;
+    for (unsigned i = 0; i < OB_COUNT(link->lanes); i++)
+        link->lanes[i] = (ob_lane){.link = link,
+                                   .index = i,
+                                   .wake_fd = -1,
+                                   .out.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                                   .in.lock = PTHREAD_MUTEX_INITIALIZER};
+    link->descriptor = ob_fd_above_stdio(epoll_create1(EPOLL_CLOEXEC));
+    link->signal_fd = ob_fd_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (epoll_ctl(link->descriptor, EPOLL_CTL_ADD, link->signal_fd, &(struct epoll_event){.events = EPOLLIN}) != 0) {
+        ob_link_release(link);
         return NULL;
     }
-#ifdef __SANITIZE_ADDRESS__
-    __lsan_register_root_region(link, sizeof *link); /* The leak checker does not look in mapped memory by itself. */
-#endif
-    link->socket = socket;
-    link->wake_fd = ob_fd_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    link->silence_seconds = options.silence_seconds > 0 ? options.silence_seconds : DEFAULT_SILENCE_SECONDS;
-    pthread_mutex_init(&link->out.lock, NULL);
-    link->out.sealed = (ob_tls_buffer){.bytes = link->out.sealed_bytes, .capacity = sizeof link->out.sealed_bytes};
-    link->in.sealed = (ob_tls_buffer){.bytes = link->in.sealed_bytes, .capacity = sizeof link->in.sealed_bytes};
-    link->in.plain = (ob_tls_buffer){.bytes = link->in.plain_bytes, .capacity = sizeof link->in.plain_bytes};
-    link->tls = ob_tls_new(options.is_client, secret, &link->in.sealed, &link->out.sealed);
-    if (link->wake_fd < 0 || link->tls == NULL) {
-        destroy(link);
-        return NULL;
-    }
-    if (options.key_lifetime > 0)
-        ob_tls_set_key_lifetime(link->tls, options.key_lifetime);
-    ob_tcp_stop_pacing_if_local(socket);
-    ob_tcp_keep_alive(socket, link->silence_seconds);
-    if (options.is_client && ob_tls_handshake(link->tls) == OB_AGAIN)
-        ob_link_flush(link);
     return link;
 }
 
-ob_status ob_link_handshake(ob_link *link, int64_t deadline)
+void ob_link_hold(ob_link *link)
 {
-    for (;;) {
-        ob_status progress = ob_tls_handshake(link->tls);
-        ob_status status = ob_link_flush(link);
-        if (progress == OB_DENIED) {
-            ob_link_end(link, "the TLS handshake failed");
-            return OB_DENIED;
-        }
-        if (progress == OB_OK) {
-            atomic_store(&link->in.next_is_buffered, link->in.sealed.start < link->in.sealed.end);
-            return status;
-        }
-        if (status == OB_OK)
-            status = ob_link_await(link, POLLIN, deadline);
-        if (status == OB_OK)
-            status = ob_link_fill(link);
-        if (status == OB_TIMED_OUT)
-            ob_link_end(link, "the TLS handshake timed out");
-        if (status != OB_OK && status != OB_AGAIN)
-            return status;
-    }
+    atomic_fetch_add(&link->holders, 1);
 }
 
-const char *ob_link_explain(int socket_error)
+void ob_link_release(ob_link *link)
 {
-    switch (socket_error) {
-    case 0:
-    case EPIPE:
-        return "connection closed by peer";
-    case ECONNRESET:
-        return "connection reset by peer";
-    case ETIMEDOUT:
-        return "the peer stopped answering";
-    case EHOSTUNREACH:
-    case ENETUNREACH:
-    case ENETDOWN:
-        return "no route to the peer";
-    case EBADF:
-    case ENOTSOCK:
-        return "the program closed the connection's descriptor";
-    default:
-        return "network error";
+    if (atomic_fetch_sub(&link->holders, 1) > 1)
+        return;
+    for (ob_lane *lane = link->lanes; lane < link->lanes + OB_COUNT(link->lanes); lane++) {
+        ob_wire_close(lane->offered, false);
+        ob_frame_free_list(&link->pool, lane->out.oldest);
+        ob_frame_free_list(&link->pool, atomic_load(&lane->handed));
     }
+    ob_message_free(link, link->current);
+    ob_inbox_clear(link);
+    link->pool.was_used = false;
+    ob_frame_pool_trim(&link->pool);
+    close_own_descriptors(link);
+    explicit_bzero(&link->ticket, sizeof link->ticket);
+    free(link);
 }
 
-ob_status ob_link_fail(ob_link *link, const char *why)
+void ob_link_signal(ob_link *link)
+{
+    if (!atomic_load(&link->is_signalled) && !atomic_exchange(&link->is_signalled, true))
+        eventfd_write(link->signal_fd, 1);
+}
+
+void ob_link_note_change(ob_link *link)
+{
+    atomic_fetch_add(&link->changes, 1);
+    ob_bell_ring(&link->changed);
+}
+
+typedef struct sighting {
+    const ob_link *link;
+    unsigned seen;
+} sighting;
+
+static bool has_changed(void *argument)
+{
+    const sighting *last = argument;
+    return atomic_load(&last->link->changes) != last->seen;
+}
+
+bool ob_link_await_change(ob_link *link, unsigned seen, int64_t deadline)
+{
+    int64_t left = deadline - ob_now();
+    return left > 0 &&
+           ob_bell_sleep(&link->changed, has_changed, &(sighting){link, seen}, deadline == OB_NO_DEADLINE ? -1 : left);
+}
+
+bool ob_link_await_peer(ob_link *link, unsigned seen, int64_t deadline)
+{
+    if (atomic_fetch_add(&link->waiting_for_peer, 1) == 0)
+        ob_lane_wake(ob_link_main_lane(link));
+    bool changed = ob_link_await_change(link, seen, deadline);
+    atomic_fetch_sub(&link->waiting_for_peer, 1);
+    return changed;
+}
+
+void ob_link_note_large(ob_link *link, size_t size)
+{
+    uint64_t before = atomic_fetch_add(&link->large_bytes, size);
+    if (before < OB_BULK_BEFORE_LANES && before + size >= OB_BULK_BEFORE_LANES)
+        ob_lane_wake(ob_link_main_lane(link));
+}
+
+void ob_link_observe(ob_link *link, ob_link_observer observer, void *context)
+{
+    pthread_mutex_lock(&link->lock);
+    link->observer = observer;
+    link->observer_context = context;
+    if (link->is_lost && observer != NULL)
+        observer(context, OB_LINK_LOST, ob_link_failure(link));
+    pthread_mutex_unlock(&link->lock);
+}
+
+void ob_link_tell_observer(ob_link *link, ob_link_event event, const char *why)
+{
+    pthread_mutex_lock(&link->lock);
+    link->is_lost |= event == OB_LINK_LOST;
+    if (link->observer != NULL)
+        link->observer(link->observer_context, event, why);
+    pthread_mutex_unlock(&link->lock);
+}
+
+void ob_link_fail(ob_link *link, const char *why)
 {
     const char *none = NULL;
     atomic_compare_exchange_strong(&link->failure, &none, why);
+    ob_link_note_change(link);
+}
+
+ob_status ob_link_stop(ob_link *link, const char *why)
+{
+    ob_link_fail(link, why);
+    if (!atomic_exchange(&link->is_stopped, true)) {
+        ob_link_note_change(link);
+        ob_link_signal(link);
+        ob_lane_wake(ob_link_main_lane(link)); /* which wakes the others */
+    }
     return OB_CLOSED;
 }
 
 ob_status ob_link_end(ob_link *link, const char *why)
 {
     ob_link_fail(link, why);
-    if (!atomic_exchange(&link->ended, true)) {
-        /* Not SHUT_RDWR: the kernel would answer the peer's next byte with a reset, and drop what is still unsent. */
-        shutdown(link->socket, SHUT_WR);
-        eventfd_write(link->wake_fd, 1);
-    }
-    return OB_CLOSED;
-}
-
-ob_status ob_link_await(ob_link *link, short events, int64_t deadline)
-{
-    struct pollfd fds[] = {{.fd = link->socket, .events = events}, {.fd = link->wake_fd, .events = POLLIN}};
-    while (!atomic_load(&link->ended)) {
-        int64_t next_check = ob_now() + SILENCE_CHECK_INTERVAL;
-        if (ob_fd_poll(fds, OB_COUNT(fds), next_check < deadline ? next_check : deadline) != 0)
-            return atomic_load(&link->ended) ? OB_CLOSED : OB_OK;
-        if (ob_tcp_has_vanished(link->socket, link->silence_seconds))
-            return ob_link_end(link, ob_link_explain(ETIMEDOUT));
-        if (deadline <= next_check)
-            return OB_TIMED_OUT;
-    }
-    return OB_CLOSED;
-}
-
-void ob_link_wait(ob_link *link, int timeout_ms)
-{
-    if (!atomic_load_explicit(&link->in.next_is_buffered, memory_order_relaxed))
-        ob_link_await(link, POLLIN, timeout_ms < 0 ? OB_NO_DEADLINE : ob_now() + timeout_ms * OB_MILLISECOND);
+    atomic_store(&link->is_ended, true);
+    return ob_link_stop(link, why);
 }
 
 const char *ob_link_failure(const ob_link *link)
@@ -152,46 +178,101 @@ const char *ob_link_failure(const ob_link *link)
     return why != NULL ? why : "no failure";
 }
 
-void ob_link_shutdown(ob_link *link)
+const ob_address *ob_link_peer(const ob_link *link)
 {
-    ob_link_end(link, "closed at this end");
+    return &link->ticket.server;
 }
 
-/* Closing a socket that has unread bytes resets the connection and drops what is unsent, so discard what arrives until
- * the peer has acknowledged everything. */
+ob_link_statistics ob_link_measure(ob_link *link)
+{
+    ob_lane *lane = ob_link_main_lane(link);
+    ob_link_statistics now = {
+        .resumptions = link->resumptions, .striped = link->striped, .is_connected = lane->is_usable};
+    for (size_t i = 1; i < OB_COUNT(link->lanes); i++)
+        now.bulk_lanes += atomic_load(&link->lanes[i].is_usable);
+    pthread_mutex_lock(&lane->out.lock);
+    now.retained = lane->out.retained + link->retained;
+    pthread_mutex_unlock(&lane->out.lock);
+    return now;
+}
+
+static void say_goodbye(ob_link *link)
+{
+    ob_lane *lane = ob_link_main_lane(link);
+    ob_frame *goodbye = ob_frame_new(&link->pool, (ob_frame_header){.kind = OB_FRAME_GOODBYE, .urgent = true}, 0);
+    if (goodbye == NULL) {
+        ob_link_stop(link, OB_NO_MEMORY_FOR_MESSAGE);
+        return;
+    }
+    pthread_mutex_lock(&lane->out.lock);
+    link->goodbye_number = goodbye->header.number = ++link->last_number;
+    ob_lane_enqueue(lane, goodbye);
+    ob_lane_transmit(lane);
+    pthread_mutex_unlock(&lane->out.lock);
+    ob_lane_wake(lane);
+}
+
+void ob_link_shutdown(ob_link *link)
+{
+    if (atomic_load(&link->is_ended))
+        return;
+    ob_link_fail(link, "closed at this end");
+    if (atomic_exchange(&link->is_ended, true))
+        return;
+    say_goodbye(link);
+    ob_link_note_change(link);
+    ob_link_signal(link);
+}
+
+/* The main lane's thread stops the link once the goodbye is acknowledged. */
 static void linger(ob_link *link)
 {
-    int unsent, least_unsent = INT32_MAX;
-    int64_t deadline = 0;
-    /* The FIN counts as one. */
-    while (ioctl(link->socket, SIOCOUTQ, &unsent) == 0 && unsent > 1) {
-        if (unsent < least_unsent) {
-            least_unsent = unsent;
-            deadline = ob_now() + LINGER_WITHOUT_PROGRESS;
-        }
-        ssize_t got = recv(link->socket, link->in.sealed_bytes, sizeof link->in.sealed_bytes, MSG_DONTWAIT);
-        if (got == 0 || (got < 0 && errno != EAGAIN) || ob_now() > deadline)
+    for (;;) {
+        unsigned seen = atomic_load(&link->changes);
+        bool is_delivering =
+            ob_link_acknowledged(link) + 1 < link->goodbye_number && ob_link_main_lane(link)->is_usable;
+        if (atomic_load(&link->is_stopped) ||
+            !ob_link_await_peer(link, seen, ob_now() + SHORT_LINGER + (is_delivering ? link->settings.silence : 0)))
             return;
-        ob_fd_poll(&(struct pollfd){.fd = link->socket, .events = POLLIN}, 1, ob_now() + OB_MILLISECOND);
     }
+}
+
+static bool has_no_wire(void *argument)
+{
+    const ob_link *link = argument;
+    for (size_t i = 0; i < OB_COUNT(link->lanes); i++) {
+        if (atomic_load(&link->lanes[i].wire) != NULL)
+            return false;
+    }
+    return true;
 }
 
 void ob_link_close(ob_link *link)
 {
-    if (link == NULL)
+    /* In the child of a fork, nothing that the link's threads were changing can be trusted. */
+    if (link == NULL || link->process != getpid())
         return;
+    ob_link_observe(link, NULL, NULL);
     ob_link_shutdown(link);
     linger(link);
-    destroy(link);
+    ob_link_stop(link, "closed at this end");
+    ob_bell_sleep(&link->changed, has_no_wire, link, SHORT_LINGER);
+    ob_link_release(link);
 }
 
 void ob_link_abandon(ob_link *link)
 {
-    ob_link_fail(link, "the connection belongs to the parent process");
-    atomic_store(&link->ended, true);
-    if (link->socket >= 0)
-        close(link->socket);
-    if (link->wake_fd >= 0)
-        close(link->wake_fd);
-    link->socket = link->wake_fd = -1;
+    if (link->process == getpid()) {
+        ob_link_end(link, "abandoned at this end");
+        return;
+    }
+    atomic_store(&link->failure, "the connection belongs to the parent process");
+    atomic_store(&link->is_ended, true);
+    atomic_store(&link->is_stopped, true);
+    for (size_t i = 0; i < OB_COUNT(link->lanes); i++) {
+        ob_wire *wire = atomic_exchange(&link->lanes[i].wire, NULL);
+        if (wire != NULL)
+            link->transport->abandon(wire->connection);
+    }
+    close_own_descriptors(link);
 }

@@ -1,4 +1,4 @@
-/* An encrypted, ordered stream of numbered messages between two processes.
+/* An encrypted stream of numbered messages between two processes, which outlives the connections that carry it.
  *
  * Any number of threads may send. One thread at a time may receive (`ob_link_poll`, `ob_link_read`), while others send
  * or sleep in `ob_link_wait`. A sender that is blocked never holds up the receiver. No call raises SIGPIPE. */
@@ -14,14 +14,14 @@ typedef struct ob_link ob_link;
 
 #define OB_LINK_MAX_MESSAGE ((size_t)64 << 20)
 
-/* Sends the parts as one message. Blocks while the path is full; the parts may be reused on return. */
+/* Sends the parts as one message. Blocks while the peer is too far behind; the parts may be reused on return. */
 ob_status ob_link_send(ob_link *link, const struct iovec *parts, size_t count);
 
-/* Never blocks. OB_OK: the next message has begun to arrive, and the caller must read all `*size` bytes of it before
+/* Never blocks. OB_OK: the next message has arrived, and the caller must read all `*size` bytes of it before
  * polling again. OB_AGAIN: none yet. Anything else: the link is dead, for good. */
 ob_status ob_link_poll(ob_link *link, size_t *size);
 
-/* Reads the next `size` bytes of the current message, blocking until they are there. */
+/* Reads the next `size` bytes of the current message. */
 ob_status ob_link_read(ob_link *link, void *to, size_t size);
 
 /* Waits for the next message and reads it whole. One of more than `capacity` bytes ends the link. */
@@ -37,7 +37,7 @@ const char *ob_link_failure(const ob_link *link);
 /* Ends the link and wakes every thread that is blocked in it. What was sent before still arrives. */
 void ob_link_shutdown(ob_link *link);
 
-/* Frees the link. No other thread may be using it. */
+/* Waits a short while for the peer to have all that was sent, and frees the link. No other thread may be using it. */
 void ob_link_close(ob_link *link);
 
 /* For the child of a fork: closes its copy of the descriptors without a word to the peer. Async-signal-safe. */

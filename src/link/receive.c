@@ -1,118 +1,82 @@
-/* Records out of the socket, and messages out of records. */
-#include <errno.h>
+/* The receiver's calls. It reads the main lane itself, so a small message passes through no other thread. */
 #include <string.h>
-#include <sys/socket.h>
+#include <sys/eventfd.h>
 
-#include "link/fd.h"
 #include "link/state.h"
 
 #define TOO_LONG "a message was longer than expected"
 
-static bool is_empty(const ob_tls_buffer *buffer)
-{
-    return buffer->start == buffer->end;
-}
+/* The peer learns of room in steps of this part of a window, if no other traffic tells it sooner. */
+enum { REPORTS_A_WINDOW = 8 };
 
-ob_status ob_link_fill(ob_link *link)
+static void begin_message(ob_link *link, ob_message *message)
 {
-    ob_tls_buffer *sealed = &link->in.sealed;
-    ssize_t got = recv(link->socket, sealed->bytes, sealed->capacity, MSG_DONTWAIT);
-    if (got > 0) {
-        sealed->start = 0;
-        sealed->end = (size_t)got;
-        return OB_OK;
-    }
-    if (ob_likely(got < 0 && (errno == EAGAIN || errno == EINTR)))
-        return OB_AGAIN;
-    return ob_link_end(link, ob_link_explain(got < 0 ? errno : 0));
-}
-
-static ob_status next_record(ob_link *link, void *to, size_t *size)
-{
-    for (;;) {
-        ob_status status = is_empty(&link->in.sealed) ? ob_link_fill(link) : OB_OK;
-        if (status != OB_OK)
-            return status;
-        status = ob_tls_unseal(link->tls, to, size);
-        if (ob_unlikely(status == OB_INVALID))
-            return ob_link_end(link, "data was damaged or forged on the way");
-        if (status == OB_OK)
-            return OB_OK;
+    ob_size_class size_class = message->size_class;
+    uint32_t cost = ob_message_cost(message->size);
+    link->current = message;
+    link->current_number = message->number;
+    link->current_offset = 0;
+    atomic_store_explicit(&link->taken[size_class], atomic_load(&link->taken[size_class]) + cost, memory_order_release);
+    link->unreported[size_class] += cost;
+    if (link->unreported[size_class] >= ob_window(size_class) / REPORTS_A_WINDOW) {
+        link->unreported[size_class] = 0;
+        ob_link_report(link);
     }
 }
 
-/* Goes on filling `to` from offset `*done`, without blocking. OB_OK once all `size` bytes are there. */
-static ob_status take(ob_link *link, uint8_t *to, size_t size, size_t *done)
+static void finish_if_read(ob_link *link)
 {
-    ob_tls_buffer *plain = &link->in.plain;
-    while (*done < size) {
-        size_t piece = ob_min(size - *done, plain->end - plain->start);
-        ob_status status = OB_OK;
-        if (piece > 0) {
-            memcpy(to + *done, plain->bytes + plain->start, piece);
-            plain->start += piece;
-        } else if (size - *done >= OB_TLS_RECORD) {
-            status = next_record(link, to + *done, &piece);
-        } else {
-            size_t record_size;
-            status = next_record(link, plain->bytes, &record_size);
-            plain->start = 0;
-            plain->end = status == OB_OK ? record_size : 0;
-        }
-        if (status != OB_OK)
-            return status;
-        *done += piece;
+    if (link->current != NULL && link->current_offset == link->current->size) {
+        ob_message_free(link, link->current);
+        link->current = NULL;
     }
-    return OB_OK;
 }
 
-static void note_what_is_buffered(ob_link *link)
+static void clear_signal(ob_link *link)
 {
-    bool buffered = link->in.unread == 0 && !(is_empty(&link->in.plain) && is_empty(&link->in.sealed));
-    atomic_store_explicit(&link->in.next_is_buffered, buffered, memory_order_relaxed);
-}
-
-static ob_status begin_message(ob_link *link, size_t *size)
-{
-    const ob_frame_header *header = &link->in.header;
-    if (ob_unlikely(header->kind != 0 || header->lane != 0 || header->number != link->in.number + 1))
-        return ob_link_end(link, "the peer sent a message out of order");
-    if (ob_unlikely(header->size > OB_LINK_MAX_MESSAGE))
-        return ob_link_end(link, "the peer sent a message over the size limit");
-    link->in.number++;
-    link->in.header_size = 0;
-    *size = link->in.unread = header->size;
-    return OB_OK;
+    /* A failed read means that the signal is still on its way. */
+    if (!atomic_load(&link->is_signalled) || eventfd_read(link->signal_fd, &(eventfd_t){0}) != 0)
+        return;
+    atomic_store(&link->is_signalled, false);
+    if (atomic_load(&link->is_stopped) || atomic_load(&link->is_ended))
+        ob_link_signal(link);
 }
 
 ob_status ob_link_poll(ob_link *link, size_t *size)
 {
-    if (ob_unlikely(atomic_load(&link->ended)))
+    if (ob_unlikely(atomic_load(&link->is_ended)))
         return OB_CLOSED;
-    if (ob_unlikely(link->in.unread > 0))
+    if (ob_unlikely(link->current != NULL))
         return ob_link_end(link, TOO_LONG);
-    ob_status status = take(link, (uint8_t *)&link->in.header, sizeof link->in.header, &link->in.header_size);
-    if (status == OB_OK)
-        status = begin_message(link, size);
-    note_what_is_buffered(link);
-    return status;
+    bool is_stopped = atomic_load(&link->is_stopped); /* first: all that arrived before that is then in the inbox */
+    if (!atomic_load(&link->inbox.has_ready)) {
+        clear_signal(link);
+        ob_link_try_ingest(link, true);
+    }
+    ob_message *message = ob_inbox_take(link);
+    if (message == NULL)
+        return is_stopped ? OB_CLOSED : OB_AGAIN;
+    *size = message->size;
+    begin_message(link, message);
+    finish_if_read(link);
+    return OB_OK;
 }
 
 ob_status ob_link_read(ob_link *link, void *to, size_t size)
 {
-    if (ob_unlikely(atomic_load(&link->ended)))
+    if (ob_unlikely(atomic_load(&link->is_ended)))
         return OB_CLOSED;
-    if (ob_unlikely(size > link->in.unread))
+    ob_message *message = link->current;
+    if (ob_unlikely(size > (message != NULL ? message->size - link->current_offset : 0)))
         return ob_link_end(link, "a message was shorter than expected");
-    size_t done = 0;
-    ob_status status;
-    while ((status = take(link, to, size, &done)) == OB_AGAIN) {
-        if (ob_link_await(link, POLLIN, OB_NO_DEADLINE) != OB_OK)
-            return OB_CLOSED;
+    for (size_t done = 0, run; done < size; done += run) {
+        size_t within = link->current_offset % OB_PIECE_SIZE;
+        run = ob_min(size - done, OB_PIECE_SIZE - within);
+        memcpy((uint8_t *)to + done, message->pieces[link->current_offset / OB_PIECE_SIZE]->body + within, run);
+        link->current_offset += run;
     }
-    link->in.unread -= done;
-    note_what_is_buffered(link);
-    return status;
+    finish_if_read(link);
+    return OB_OK;
 }
 
 ob_status ob_link_receive(ob_link *link, void *to, size_t capacity, size_t *size)
@@ -123,4 +87,36 @@ ob_status ob_link_receive(ob_link *link, void *to, size_t capacity, size_t *size
     if (status != OB_OK)
         return status;
     return *size <= capacity ? ob_link_read(link, to, *size) : ob_link_end(link, TOO_LONG);
+}
+
+uint64_t ob_link_current_number(const ob_link *link)
+{
+    return link->current_number;
+}
+
+int ob_link_descriptor(const ob_link *link)
+{
+    return link->descriptor;
+}
+
+bool ob_link_arm(ob_link *link)
+{
+    ob_lane *lane = ob_link_main_lane(link);
+    if (atomic_load(&link->is_ended) || atomic_load(&link->is_stopped) || atomic_load(&link->inbox.has_ready) ||
+        atomic_load_explicit(&lane->in.has_buffered, memory_order_relaxed))
+        return false;
+    if (link->transport->is_always_armed)
+        return true;
+    pthread_mutex_lock(&lane->in.lock);
+    ob_wire *wire = atomic_load(&lane->wire);
+    bool may_sleep = wire == NULL || ob_wire_watch(wire, POLLIN, &(struct pollfd){0});
+    pthread_mutex_unlock(&lane->in.lock);
+    return may_sleep;
+}
+
+void ob_link_wait(ob_link *link, int timeout_ms)
+{
+    /* Not `epoll_wait`, which wakes only one of several sleepers. */
+    if (ob_link_arm(link))
+        poll(&(struct pollfd){.fd = link->descriptor, .events = POLLIN}, 1, timeout_ms);
 }

@@ -1,83 +1,178 @@
-/* Messages into records, and records into the socket. */
-#include <errno.h>
+/* Messages into frames. A small one leaves on the main lane at once, from the caller's thread. A large one is announced
+ * there, and its pieces are dealt to the bulk lanes. */
 #include <string.h>
-#include <sys/socket.h>
 
+#include "base/clock.h"
 #include "link/fd.h"
 #include "link/state.h"
 
-/* Batches start small and double, so that the peer is decrypting a message's start while we encrypt the rest. */
-enum { FIRST_BATCH = 2 * OB_TLS_RECORD };
+/* Enough to keep a lane busy, and few enough that a piece is still in the cache when its turn comes. */
+enum { BULK_BACKLOG = 4, MAIN_BACKLOG = 1 };
 
-typedef struct message_writer {
-    ob_link *link;
-    size_t gathered; /* bytes in `out.gathered` */
-    size_t batch;
-} message_writer;
+typedef struct source {
+    const struct iovec *part;
+    size_t offset;
+} source;
 
-ob_status ob_link_flush(ob_link *link)
+/* Takes the next run of bytes that lie together, up to `most`. */
+static struct iovec next_run(source *from, size_t most)
 {
-    ob_tls_buffer *sealed = &link->out.sealed;
-    while (sealed->start < sealed->end) {
-        ssize_t sent =
-            send(link->socket, sealed->bytes + sealed->start, sealed->end - sealed->start, MSG_DONTWAIT | MSG_NOSIGNAL);
-        if (ob_likely(sent >= 0))
-            sealed->start += (size_t)sent;
-        else if (errno != EAGAIN && errno != EINTR)
-            return ob_link_fail(link, ob_link_explain(errno));
-        else if (ob_link_await(link, POLLOUT, OB_NO_DEADLINE) != OB_OK)
-            return OB_CLOSED;
+    while (from->offset == from->part->iov_len) {
+        from->part++;
+        from->offset = 0;
     }
-    sealed->start = sealed->end = 0;
-    return OB_OK;
+    struct iovec run = {(uint8_t *)from->part->iov_base + from->offset,
+                        ob_min(most, from->part->iov_len - from->offset)};
+    from->offset += run.iov_len;
+    return run;
 }
 
-static ob_status write_record(message_writer *writer, const void *plain, size_t size)
+static ob_frame *copy_into_frame(ob_link *link, ob_frame_header header, source *from)
 {
-    ob_link *link = writer->link;
-    if (link->out.sealed.end >= writer->batch) {
-        writer->batch = ob_min(2 * writer->batch, OB_LINK_BATCH);
-        if (ob_link_flush(link) != OB_OK)
-            return OB_CLOSED;
+    ob_frame *frame = ob_frame_new(&link->pool, header, header.size);
+    for (size_t done = 0; frame != NULL && done < header.size;) {
+        struct iovec run = next_run(from, header.size - done);
+        memcpy(frame->body + done, run.iov_base, run.iov_len);
+        done += run.iov_len;
     }
-    return ob_tls_seal(link->tls, plain, size) ? OB_OK : ob_link_end(link, "encryption failed");
+    return frame;
 }
 
-/* Whole records are sealed from where they lie; the pieces between them are gathered. */
-static ob_status write_part(message_writer *writer, const uint8_t *bytes, size_t size)
+static ob_frame *make_piece(ob_link *link, ob_frame_header header, source *from, bool in_place)
 {
-    uint8_t *gathered = writer->link->out.gathered;
-    while (size > 0) {
-        size_t piece = ob_min(size, OB_TLS_RECORD - writer->gathered);
-        const uint8_t *record = bytes;
-        if (piece < OB_TLS_RECORD) {
-            memcpy(gathered + writer->gathered, bytes, piece);
-            record = gathered;
+    source after = *from;
+    struct iovec run = next_run(&after, header.size);
+    if (!in_place || run.iov_len < header.size)
+        return copy_into_frame(link, header, from);
+    *from = after;
+    ob_frame *frame = ob_frame_new(&link->pool, header, 0);
+    if (frame != NULL)
+        frame->lent = run.iov_base;
+    return frame;
+}
+
+/* The caller holds the main lane's `out.lock`. */
+static bool has_room(ob_link *link, ob_size_class size_class)
+{
+    ob_lane *lane = ob_link_main_lane(link);
+    /* Small messages that overtake a large one are taken at once, but acknowledged only with it. */
+    size_t most_retained = 2 * (size_t)ob_window(OB_SMALL);
+    if (ob_unlikely(lane->out.retained > most_retained))
+        ob_lane_release_acknowledged(lane);
+    return link->spent[size_class] - atomic_load(&link->credited[size_class]) <= ob_window(size_class) &&
+           lane->out.retained <= most_retained;
+}
+
+/* Holds the main lane's `out.lock` if it returns OB_OK. */
+static ob_status lock_with_room(ob_link *link, ob_size_class size_class, int64_t deadline)
+{
+    pthread_mutex_t *lock = &ob_link_main_lane(link)->out.lock;
+    for (bool gives_up = false;;) {
+        unsigned seen = atomic_load(&link->changes);
+        pthread_mutex_lock(lock);
+        bool has_failed = atomic_load(&link->failure) != NULL;
+        if (ob_likely(!has_failed && has_room(link, size_class)))
+            return OB_OK;
+        pthread_mutex_unlock(lock);
+        if (has_failed || gives_up)
+            return has_failed ? OB_CLOSED : OB_AGAIN;
+        gives_up = deadline == 0 || !ob_link_await_peer(link, seen, deadline);
+        if (gives_up) {
+            atomic_store(&link->wants_room, true); /* before a last look, so that room made after it is signalled */
+            ob_link_try_ingest(link, false);
         }
-        writer->gathered = (writer->gathered + piece) % OB_TLS_RECORD;
-        if (writer->gathered == 0 && write_record(writer, record, OB_TLS_RECORD) != OB_OK)
-            return OB_CLOSED;
-        bytes += piece;
-        size -= piece;
     }
+}
+
+/* Gives `frame` its place in the order, and takes it over. */
+static ob_status send_numbered(ob_link *link, ob_frame *frame, size_t size, int64_t deadline, uint64_t *number)
+{
+    ob_size_class size_class = frame->header.kind == OB_FRAME_MESSAGE ? OB_SMALL : OB_LARGE;
+    ob_status status = lock_with_room(link, size_class, deadline);
+    if (ob_unlikely(status != OB_OK)) {
+        ob_frame_free(&link->pool, frame);
+        return status;
+    }
+    ob_lane *lane = ob_link_main_lane(link);
+    link->spent[size_class] += ob_message_cost(size);
+    *number = frame->header.number = ++link->last_number;
+    ob_lane_enqueue(lane, frame);
+    ob_lane_transmit(lane);
+    pthread_mutex_unlock(&lane->out.lock);
     return OB_OK;
 }
 
-static ob_status write_message(ob_link *link, const struct iovec *parts, size_t count, size_t size)
+static ob_lane *least_busy_lane(ob_link *link)
 {
-    ob_frame_header header = {.size = (uint32_t)size, .number = ++link->out.number};
-    memcpy(link->out.gathered, &header, sizeof header);
-    message_writer writer = {.link = link, .gathered = sizeof header, .batch = FIRST_BATCH};
-    for (size_t i = 0; i < count; i++) {
-        if (write_part(&writer, parts[i].iov_base, parts[i].iov_len) != OB_OK)
-            return OB_CLOSED;
+    ob_lane *best = ob_link_main_lane(link);
+    unsigned count = atomic_load(&link->lane_count), least = UINT32_MAX;
+    /* Equals take turns, so that every lane's congestion window stays open. */
+    unsigned first = (unsigned)(atomic_load(&link->striped) / OB_PIECE_SIZE);
+    for (unsigned i = 0; i + 1 < count; i++) {
+        ob_lane *lane = &link->lanes[1 + (first + i) % (count - 1)];
+        unsigned backlog = atomic_load(&lane->backlog);
+        if (backlog < least && atomic_load(&lane->is_usable)) {
+            best = lane;
+            least = backlog;
+        }
     }
-    if (writer.gathered > 0 && write_record(&writer, link->out.gathered, writer.gathered) != OB_OK)
-        return OB_CLOSED;
-    return ob_link_flush(link);
+    return best;
 }
 
-ob_status ob_link_send(ob_link *link, const struct iovec *parts, size_t count)
+/* The message is already promised, so past the deadline its pieces queue, however busy the lanes are. */
+static ob_lane *await_lane(ob_link *link, int64_t deadline)
+{
+    for (;;) {
+        unsigned seen = atomic_load(&link->changes);
+        ob_lane *lane = least_busy_lane(link);
+        if (atomic_load(&lane->backlog) < (lane->index == 0 ? MAIN_BACKLOG : BULK_BACKLOG) ||
+            atomic_load(&link->failure) != NULL || !ob_link_await_change(link, seen, deadline))
+            return lane;
+    }
+}
+
+/* Returns once no lane will read the caller's memory again. */
+static ob_status await_return_of_loan(ob_link *link, uint64_t number)
+{
+    if (ob_link_await_acknowledgement(link, number, OB_NO_DEADLINE) == OB_OK)
+        return OB_OK;
+    ob_link_stop(link, ob_link_failure(link));
+    for (size_t i = 0; i < OB_COUNT(link->lanes); i++) {
+        pthread_mutex_lock(&link->lanes[i].out.lock);
+        pthread_mutex_unlock(&link->lanes[i].out.lock);
+    }
+    return OB_CLOSED;
+}
+
+static ob_status send_large(ob_link *link, source from, size_t size, ob_link_terms terms, bool in_place,
+                            uint64_t *number)
+{
+    uint32_t message_size = (uint32_t)size;
+    ob_frame_header header = {.size = sizeof message_size, .kind = OB_FRAME_ANNOUNCEMENT, .sequence = terms.sequence};
+    ob_frame *frame = copy_into_frame(link, header, &(source){.part = &(struct iovec){&message_size, header.size}});
+    if (frame == NULL)
+        return ob_link_stop(link, OB_NO_MEMORY_FOR_MESSAGE);
+    ob_link_try_ingest(link, false); /* acknowledgements free the frames that this message can use */
+    ob_status status = send_numbered(link, frame, size, terms.deadline, number);
+    if (status != OB_OK)
+        return status;
+    ob_link_note_large(link, size);
+    for (uint32_t i = 0; i < ob_piece_count(size) && !atomic_load(&link->is_stopped); i++) {
+        header = (ob_frame_header){.size = (uint32_t)ob_min(size - i * OB_PIECE_SIZE, OB_PIECE_SIZE),
+                                   .kind = OB_FRAME_PIECE,
+                                   .number = *number,
+                                   .piece = {message_size, i}};
+        if ((frame = make_piece(link, header, &from, in_place)) == NULL)
+            ob_link_stop(link, OB_NO_MEMORY_FOR_MESSAGE);
+        else
+            ob_lane_hand(await_lane(link, terms.deadline), frame);
+    }
+    if (in_place)
+        return await_return_of_loan(link, *number);
+    return atomic_load(&link->is_stopped) && ob_link_acknowledged(link) < *number ? OB_CLOSED : OB_OK;
+}
+
+ob_status ob_link_submit(ob_link *link, const struct iovec *parts, size_t count, ob_link_terms terms, uint64_t *number)
 {
     size_t size = 0;
     for (size_t i = 0; i < count; i++) {
@@ -85,11 +180,52 @@ ob_status ob_link_send(ob_link *link, const struct iovec *parts, size_t count)
             return OB_INVALID;
         size += parts[i].iov_len;
     }
-    /* Before the lock as well: in the child of a fork it may be held by a thread that no longer exists. */
+    /* Before any lock: in the child of a fork one may be held by a thread that no longer exists. */
     if (ob_unlikely(atomic_load(&link->failure) != NULL))
         return OB_CLOSED;
-    pthread_mutex_lock(&link->out.lock);
-    ob_status status = atomic_load(&link->failure) == NULL ? write_message(link, parts, count, size) : OB_CLOSED;
-    pthread_mutex_unlock(&link->out.lock);
-    return status;
+    uint64_t unwanted;
+    number = number != NULL ? number : &unwanted;
+    source from = {.part = parts};
+    size_t in_place_from = link->transport->in_place_from;
+    bool in_place = in_place_from > 0 && size >= in_place_from && terms.deadline == OB_NO_DEADLINE;
+    if (size > OB_PIECE_SIZE || in_place)
+        return send_large(link, from, size, terms, in_place, number);
+    ob_frame_header header = {.size = (uint32_t)size, .sequence = terms.sequence, .urgent = terms.urgent};
+    ob_frame *frame = copy_into_frame(link, header, &from);
+    if (ob_unlikely(frame == NULL))
+        return ob_link_stop(link, OB_NO_MEMORY_FOR_MESSAGE);
+    return send_numbered(link, frame, size, terms.deadline, number);
+}
+
+ob_status ob_link_send(ob_link *link, const struct iovec *parts, size_t count)
+{
+    return ob_link_submit(link, parts, count, (ob_link_terms){.deadline = OB_NO_DEADLINE}, NULL);
+}
+
+uint8_t ob_link_thread_sequence(void)
+{
+    static atomic_uint threads;
+    static _Thread_local uint8_t sequence;
+    if (sequence == 0)
+        sequence = (uint8_t)(1 + atomic_fetch_add(&threads, 1) % UINT8_MAX);
+    return sequence;
+}
+
+uint64_t ob_link_acknowledged(const ob_link *link)
+{
+    return atomic_load(&link->acknowledged);
+}
+
+ob_status ob_link_await_acknowledgement(ob_link *link, uint64_t number, int64_t deadline)
+{
+    for (;;) {
+        unsigned seen = atomic_load(&link->changes);
+        bool is_over = atomic_load(&link->is_stopped) || atomic_load(&link->is_ended);
+        if (ob_link_acknowledged(link) >= number)
+            return OB_OK;
+        if (is_over)
+            return OB_CLOSED;
+        if (!ob_link_await_peer(link, seen, deadline))
+            return OB_TIMED_OUT;
+    }
 }

@@ -25,3 +25,11 @@ typedef struct ob_link_settings {
  * variable in the error. */
 ob_status ob_link_settings_parse(ob_link_settings *settings, const char *name, const char *text, const char *origin,
                                  ob_error *error);
+
+size_t ob_list_length(const char *list);
+
+/* Copies entry `index`, counted round and round, to `entry` (OB_MAX_SETTING bytes). An empty list gives "". */
+void ob_list_pick(const char *list, size_t index, char *entry);
+
+/* Pins the calling thread to the `index`th of `settings->cpus`, if there are any. */
+void ob_link_settings_pin(const ob_link_settings *settings, size_t index);

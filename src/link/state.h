@@ -1,69 +1,246 @@
-/* The inside of a link, shared by link.c (its life), send.c and receive.c. */
+/* The inside of a link.
+ *
+ *     send.c     messages into frames        transmit.c  a lane's frames onto its wire
+ *     inbox.c    frames into messages        ingest.c    a lane's wire into frames
+ *     receive.c  the receiver's calls        lane.c      a lane's thread: heartbeats, and noticing a cut
+ *     link.c     its life                    rejoin.c    a new wire for a lane, at either end
+ *
+ * Locks are taken in the order: a lane's `in`, a lane's `out`, then any one of the rest. */
 #pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/types.h>
 
-#include "link/link.h"
-#include "link/tls.h"
+#include "base/bell.h"
+#include "link/admit.h"
+#include "link/dial.h"
+#include "link/frame.h"
+#include "link/wire.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
+/* A stream of counted frames in each direction, which goes on from one wire to the next. The main lane orders the
+ * messages, and callers read and write it themselves. A bulk lane carries pieces, and only its own thread does. */
+typedef struct ob_lane {
+    ob_link *link;
+    unsigned index;
+    int wake_fd;             /* for its thread; -1 until that is started */
+    _Atomic(ob_wire *) wire; /* changed only by its thread, which then holds both locks */
+    atomic_bool is_usable;   /* the peer has said hello on this wire, and is not silent */
+    atomic_bool is_dozing;   /* its thread wants a wake-up: the main one for traffic, a bulk one for a new piece */
+    atomic_bool is_suspect;  /* the main lane was cut, so this one's path may be gone too */
 
-/* Precedes every message, inside TLS. */
-typedef struct ob_frame_header {
-    uint32_t size;
-    uint16_t kind;         /* 0: a message; the rest are reserved for the link's own frames */
-    uint16_t lane;         /* reserved: 0 */
-    uint64_t number;       /* from 1, in each direction */
-    uint64_t acknowledged; /* reserved for the last number received: 0 */
-} ob_frame_header;
+    /* Guarded by the link's `lock`. */
+    bool is_started;
+    ob_wire *offered;
+    uint64_t offers, newest_offer;
 
-/* Large enough to make system calls cheap, small enough to stay in a core's own cache. */
-enum { OB_LINK_BATCH = 256 << 10 };
-
-struct ob_link {
-    int socket;
-    int wake_fd; /* readable once `ended` is set */
-    int silence_seconds;
-    ob_tls *tls;
-    _Atomic(const char *) failure; /* the first cause; sending stops */
-    atomic_bool ended;             /* receiving stops too; set after `failure` */
+    OB_CACHE_ALIGNED _Atomic(ob_frame *) handed; /* for a bulk lane to queue, newest first */
+    atomic_uint backlog;                         /* pieces handed or queued, and not yet written */
+    atomic_bool report_is_due;
 
     OB_CACHE_ALIGNED struct {
-        pthread_mutex_t lock; /* held for a whole message; guards this struct */
-        uint64_t number;
-        ob_tls_buffer sealed;
-        uint8_t gathered[OB_TLS_RECORD];
-        uint8_t sealed_bytes[OB_LINK_BATCH + OB_TLS_SEALED_RECORD];
+        pthread_mutex_t lock;
+        ob_frame *oldest, *newest, *unwritten; /* the queue; what precedes `unwritten` awaits acknowledgement */
+        uint64_t released, written;            /* counts of frames */
+        size_t retained;                       /* the cost of the small messages in the queue */
+        bool awaits_hello;                     /* to learn where to go on */
+        bool is_blocked;
+        struct iovec parts[2]; /* the frame that is being written, if the first has a length */
+        size_t done;
+        struct {
+            ob_frame_header header;
+            ob_hello hello;
+        } own; /* an uncounted frame */
+        ob_frame_header reported;
     } out;
 
-    /* Belongs to the one thread that is receiving. */
     OB_CACHE_ALIGNED struct {
-        atomic_bool next_is_buffered; /* a hint for `ob_link_wait`, which other threads call */
-        uint64_t number;
-        size_t unread; /* of the current message */
-        size_t header_size;
+        pthread_mutex_t lock;
+        uint64_t received; /* counted frames */
+        uint64_t heard;    /* grows with every sign of life */
+        bool is_greeted;
+        bool is_direct; /* no relay stands between the ends of this wire */
+        ob_hello hello;
         ob_frame_header header;
-        ob_tls_buffer sealed, plain;
-        uint8_t plain_bytes[OB_TLS_RECORD];
-        uint8_t sealed_bytes[OB_LINK_BATCH];
+        ob_frame *frame; /* once its header is whole */
+        size_t done;
+        atomic_bool has_buffered;
     } in;
+} ob_lane;
+
+typedef struct ob_message {
+    struct ob_message *next, *next_partial;
+    uint64_t number;
+    uint32_t size, missing; /* pieces */
+    uint8_t sequence;
+    ob_size_class size_class;
+    ob_frame *pieces[];
+} ob_message;
+
+typedef struct ob_message_queue {
+    ob_message *first, *last;
+} ob_message_queue;
+
+struct ob_link {
+    const ob_transport *transport;
+    ob_link_settings settings; /* with the times filled in */
+    bool is_client, has_own_grace;
+    ob_ticket ticket; /* a client's */
+    int64_t first_dial_time;
+    pid_t process;
+    atomic_int holders;
+
+    _Atomic(const char *) failure; /* the first cause; sending stops */
+    atomic_bool is_ended;          /* by this end: receiving stops too */
+    atomic_bool is_stopped;        /* nothing more will cross; the threads leave */
+    atomic_bool peer_has_left;
+    _Atomic uint64_t goodbye_number;
+
+    int descriptor, signal_fd; /* an epoll set of the main wire and this event counter */
+    atomic_bool is_signalled, wants_room;
+
+    pthread_mutex_t lock; /* guards the observer, and the lanes' starts and offers */
+    ob_link_observer observer;
+    void *observer_context;
+    bool is_lost;
+
+    atomic_uint lane_count; /* no lane from here on has been started */
+    _Atomic uint64_t large_bytes, striped, resumptions, retained;
+    ob_frame_pool pool;
+
+    /* For those who wait for the peer or a lane. */
+    OB_CACHE_ALIGNED atomic_uint changes;
+    ob_bell changed;
+    atomic_uint waiting_for_peer;
+    _Atomic uint64_t acknowledged;
+    _Atomic uint32_t credited[OB_SIZE_CLASSES];
+
+    /* Changed under the main lane's `out.lock`. */
+    OB_CACHE_ALIGNED _Atomic uint64_t last_number;
+    uint32_t spent[OB_SIZE_CLASSES];
+
+    OB_CACHE_ALIGNED struct {
+        pthread_mutex_t lock;
+        ob_message_queue ready, held; /* held: partial, or behind a partial one of its sequence */
+        ob_message *partial;
+        uint32_t held_count[UINT8_MAX + 1];
+        uint64_t announced;
+        uint32_t charged[OB_SIZE_CLASSES];
+        atomic_bool has_ready;
+        _Atomic uint64_t arrived;
+    } inbox;
+
+    /* Belongs to the one thread that is receiving. */
+    OB_CACHE_ALIGNED ob_message *current;
+    uint64_t current_number;
+    size_t current_offset;
+    uint32_t unreported[OB_SIZE_CLASSES];
+    _Atomic uint32_t taken[OB_SIZE_CLASSES];
+
+    ob_lane lanes[1 + OB_MAX_BULK_LANES];
 };
 
-/* Stops sending. What the peer sent before it went can still be received. `why` is static. Returns OB_CLOSED. */
-ob_status ob_link_fail(ob_link *link, const char *why);
+#define OB_NO_MEMORY_FOR_MESSAGE "out of memory for a message"
+#define OB_BROKEN_RULES "the peer broke the link's protocol"
 
-/* Stops both directions and wakes every blocked thread. Returns OB_CLOSED. */
+static inline ob_lane *ob_link_main_lane(ob_link *link)
+{
+    return &link->lanes[0];
+}
+
+/* ---- link.c ---- */
+
+/* With one holder and no thread. Null without memory or descriptors. */
+ob_link *ob_link_new(const ob_transport *transport, const ob_link_settings *settings);
+
+/* Stops sending. `why` is static, here and below. */
+void ob_link_fail(ob_link *link, const char *why);
+
+/* Nothing more will cross, but what has arrived can be received. Returns OB_CLOSED. */
+ob_status ob_link_stop(ob_link *link, const char *why);
+
+/* Stops it, and receiving too. Returns OB_CLOSED. */
 ob_status ob_link_end(ob_link *link, const char *why);
 
-/* The phrase for a socket's errno; 0 is the end of the stream. */
-const char *ob_link_explain(int socket_error);
+void ob_link_tell_observer(ob_link *link, ob_link_event event, const char *why);
 
-/* Sleeps until the socket may be ready for `events`. OB_OK, OB_TIMED_OUT or OB_CLOSED. */
-ob_status ob_link_await(ob_link *link, short events, int64_t deadline);
+/* Makes the descriptor readable. */
+void ob_link_signal(ob_link *link);
 
-/* Sends all of `out.sealed`. */
-ob_status ob_link_flush(ob_link *link);
+void ob_link_note_change(ob_link *link);
 
-/* One non-blocking read into `in.sealed`, which must be empty. OB_OK, OB_AGAIN or OB_CLOSED. */
-ob_status ob_link_fill(ob_link *link);
+/* Sleeps until `changes` is no longer `seen`. False at the deadline. */
+bool ob_link_await_change(ob_link *link, unsigned seen, int64_t deadline);
+
+/* The same, while the main lane's thread reads for us. */
+bool ob_link_await_peer(ob_link *link, unsigned seen, int64_t deadline);
+
+/* Counts a large message in either direction; enough of them open the bulk lanes. */
+void ob_link_note_large(ob_link *link, size_t size);
+
+/* ---- lane.c ---- */
+
+/* Starts its thread, unless that runs already. */
+bool ob_lane_start(ob_lane *lane);
+void ob_lane_wake(ob_lane *lane);
+
+static inline void ob_lane_wake_if_dozing(ob_lane *lane)
+{
+    if (atomic_load(&lane->is_dozing) && atomic_exchange(&lane->is_dozing, false))
+        ob_lane_wake(lane);
+}
+
+/* ---- rejoin.c ---- */
+
+/* For the lane's thread, or before there is one. */
+void ob_lane_install(ob_lane *lane, ob_wire *wire);
+void ob_lane_drop(ob_lane *lane, bool orderly);
+
+/* The newest wire that the peer has brought for the lane, or null. */
+ob_wire *ob_lane_take_offer(ob_lane *lane);
+
+/* Makes attempt number `failures` for a client's lane. `dialing` tells why it gave null. */
+ob_wire *ob_lane_dial(ob_lane *lane, unsigned failures, ob_dialing *dialing);
+
+/* Starts a client's bulk lanes, if they are due. */
+void ob_link_open_bulk_lanes(ob_link *link, const ob_hello *server);
+
+#define OB_BULK_BEFORE_LANES ((uint64_t)4 << 20)
+
+/* ---- transmit.c: the caller holds `out.lock`, except for the last two ---- */
+
+void ob_lane_enqueue(ob_lane *lane, ob_frame *frame);
+void ob_lane_release_acknowledged(ob_lane *lane);
+
+/* Writes what the wire takes, and leaves the rest to the lane's thread. */
+void ob_lane_transmit(ob_lane *lane);
+
+/* Starts a new wire with this hello. */
+void ob_lane_restart_output(ob_lane *lane, ob_hello hello);
+
+/* Goes on after the `received` frames that the peer has. False if it cannot have that many. */
+bool ob_lane_rewind(ob_lane *lane, uint64_t received);
+
+bool ob_lane_has_news(const ob_lane *lane);
+
+void ob_lane_hand(ob_lane *lane, ob_frame *piece);
+
+/* Tells the peer now what has arrived and what was taken. */
+void ob_link_report(ob_link *link);
+
+/* ---- ingest.c ---- */
+
+/* Takes in what has arrived. The receiver stops at the first message; anyone else signals the descriptor for it. The
+ * caller holds `in.lock`. */
+void ob_lane_ingest(ob_lane *lane, bool is_receiver);
+
+/* Takes in from the main lane, unless another thread is at it. */
+void ob_link_try_ingest(ob_link *link, bool is_receiver);
+
+/* ---- inbox.c ---- */
+
+/* Takes over a counted frame. Returns why the link must stop, or null. */
+const char *ob_inbox_add(ob_link *link, ob_frame *frame, bool *completes_large);
+ob_message *ob_inbox_take(ob_link *link);
+void ob_inbox_clear(ob_link *link);
+void ob_message_free(ob_link *link, ob_message *message);

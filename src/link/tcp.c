@@ -1,6 +1,7 @@
 #include "link/tcp.h"
 
 #include <errno.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <string.h>
@@ -10,11 +11,7 @@
 #include "link/fd.h"
 #include "link/resolve.h"
 
-#ifndef TCP_RTO_MAX_MS
-#define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
-#endif
-
-enum { MAX_ATTEMPTS = 16, KEEP_ALIVE_PROBES = 4 };
+enum { MAX_ATTEMPTS = 16 };
 
 /* A host's next address is tried this long after the last, so that one dead route costs little (RFC 8305). */
 #define ATTEMPT_DELAY (250 * OB_MILLISECOND)
@@ -25,13 +22,44 @@ static void set_option(int fd, int level, int name, int value)
     setsockopt(fd, level, name, &value, sizeof value);
 }
 
-/* Accepted sockets inherit TCP_NODELAY from their listener. */
-static int open_socket(int family)
+/* What a new socket is to be like. */
+typedef struct socket_plan {
+    const char *from; /* a local address or an interface's name; or empty */
+    int buffer;
+} socket_plan;
+
+/* Accepted sockets inherit these options from their listener. */
+static int open_socket(int family, socket_plan plan)
 {
     int fd = ob_fd_above_stdio(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (fd >= 0)
         set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (fd >= 0 && plan.buffer > 0) {
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, plan.buffer);
+        set_option(fd, SOL_SOCKET, SO_RCVBUF, plan.buffer);
+    }
     return fd;
+}
+
+static bool is_interface(const char *name)
+{
+    return name[0] != '\0' && strlen(name) < IF_NAMESIZE && if_nametoindex(name) != 0;
+}
+
+static bool bind_locally(int fd, int family, const char *from)
+{
+    if (from[0] == '\0')
+        return true;
+    if (is_interface(from))
+        return setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, from, (socklen_t)strlen(from)) == 0;
+    struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST, .ai_family = family, .ai_socktype = SOCK_STREAM};
+    if (getaddrinfo(from, NULL, &hints, &found) != 0) {
+        errno = EADDRNOTAVAIL;
+        return false;
+    }
+    bool bound = bind(fd, found->ai_addr, found->ai_addrlen) == 0;
+    freeaddrinfo(found);
+    return bound;
 }
 
 static int close_keeping_errno(int fd)
@@ -42,10 +70,11 @@ static int close_keeping_errno(int fd)
     return -1;
 }
 
-static int start_connecting(const struct addrinfo *to)
+static int start_connecting(const struct addrinfo *to, socket_plan plan)
 {
-    int fd = open_socket(to->ai_family);
-    if (fd >= 0 && connect(fd, to->ai_addr, to->ai_addrlen) != 0 && errno != EINPROGRESS)
+    int fd = open_socket(to->ai_family, plan);
+    if (fd >= 0 && (!bind_locally(fd, to->ai_family, plan.from) ||
+                    (connect(fd, to->ai_addr, to->ai_addrlen) != 0 && errno != EINPROGRESS)))
         return close_keeping_errno(fd);
     return fd;
 }
@@ -65,14 +94,14 @@ static int collect(struct pollfd *attempts, size_t *count, int *cause)
     return -1;
 }
 
-static int connect_to_any(const struct addrinfo *next, int64_t deadline, int *cause)
+static int connect_to_any(const struct addrinfo *next, socket_plan plan, int64_t deadline, int *cause)
 {
     struct pollfd attempts[MAX_ATTEMPTS];
     size_t count = 0;
     int winner = -1;
     while (winner < 0 && (next != NULL || count > 0)) {
         if (next != NULL && count < MAX_ATTEMPTS) {
-            int fd = start_connecting(next);
+            int fd = start_connecting(next, plan);
             next = next->ai_next;
             if (fd < 0) {
                 *cause = *cause != 0 ? *cause : errno;
@@ -93,54 +122,63 @@ static int connect_to_any(const struct addrinfo *next, int64_t deadline, int *ca
     return winner;
 }
 
-ob_status ob_tcp_connect(const ob_address *address, int64_t deadline, int *fd, ob_error *error)
+ob_status ob_tcp_dial(const ob_address *address, const char *from, const ob_link_settings *settings, int64_t deadline,
+                      int *fd, ob_error *error)
 {
     struct addrinfo *found;
     ob_status status = ob_resolve(address, deadline, &found, error);
     if (status != OB_OK)
         return status;
     int cause = 0;
-    int connected = connect_to_any(found, deadline, &cause);
+    int connected = connect_to_any(found, (socket_plan){from, settings->socket_buffer}, deadline, &cause);
     freeaddrinfo(found);
+    if (connected < 0 && from[0] != '\0')
+        ob_error_set(error, OB_UNREACHABLE,
+                     "cannot reach a server at %s from %s (%s); check both, and that `outboard serve` is running there",
+                     ob_address_format(address).text, from, strerror(cause));
+    else if (connected < 0)
+        ob_error_set(error, OB_UNREACHABLE,
+                     "cannot reach a server at %s (%s); start `outboard serve` there, and check the address "
+                     "and any firewall",
+                     ob_address_format(address).text, strerror(cause));
+    errno = cause;
     if (connected < 0)
-        return ob_error_set(error, OB_UNREACHABLE,
-                            "cannot reach a server at %s (%s); start `outboard serve` there, and check the address "
-                            "and any firewall",
-                            ob_address_format(address).text, strerror(cause));
+        return OB_UNREACHABLE;
     *fd = connected;
     return OB_OK;
 }
 
-static int listen_on(const void *where, socklen_t size)
+static int listen_on(const void *where, socklen_t size, socket_plan plan)
 {
     int family = ((const struct sockaddr *)where)->sa_family;
-    int fd = open_socket(family);
+    int fd = open_socket(family, plan);
     if (fd < 0)
         return -1;
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     if (family == AF_INET6)
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    if (bind(fd, (const struct sockaddr *)where, size) != 0 || listen(fd, SOMAXCONN) != 0)
+    if (!bind_locally(fd, family, plan.from) || bind(fd, (const struct sockaddr *)where, size) != 0 ||
+        listen(fd, SOMAXCONN) != 0)
         return close_keeping_errno(fd);
     return fd;
 }
 
-static int listen_everywhere(uint16_t port)
+static int listen_everywhere(uint16_t port, socket_plan plan)
 {
     struct sockaddr_in6 both = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
     struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htons(port)};
-    int fd = listen_on(&both, sizeof both);
-    return fd >= 0 || errno == EADDRINUSE ? fd : listen_on(&ipv4, sizeof ipv4);
+    int fd = listen_on(&both, sizeof both, plan);
+    return fd >= 0 || errno == EADDRINUSE ? fd : listen_on(&ipv4, sizeof ipv4, plan);
 }
 
 /* IPv4 first: whoever listens on "localhost" expects 127.0.0.1 to answer. */
-static int listen_on_any(const struct addrinfo *found)
+static int listen_on_any(const struct addrinfo *found, socket_plan plan)
 {
     static const int families[] = {AF_INET, AF_INET6};
     errno = EAFNOSUPPORT;
     for (size_t i = 0; i < OB_COUNT(families); i++) {
         for (const struct addrinfo *each = found; each != NULL; each = each->ai_next) {
-            int fd = each->ai_family == families[i] ? listen_on(each->ai_addr, each->ai_addrlen) : -1;
+            int fd = each->ai_family == families[i] ? listen_on(each->ai_addr, each->ai_addrlen, plan) : -1;
             if (fd >= 0 || errno == EADDRINUSE)
                 return fd;
         }
@@ -148,12 +186,14 @@ static int listen_on_any(const struct addrinfo *found)
     return -1;
 }
 
-ob_status ob_tcp_listen(ob_address *address, int *fd, ob_error *error)
+ob_status ob_tcp_listen(ob_address *address, const ob_link_settings *settings, int *fd, ob_error *error)
 {
     struct addrinfo *found = NULL;
-    if (address->host[0] != '\0' && ob_resolve(address, ob_now() + LISTEN_LOOKUP_TIME, &found, error) != OB_OK)
+    socket_plan plan = {is_interface(address->host) ? address->host : "", settings->socket_buffer};
+    if (address->host[0] != '\0' && plan.from[0] == '\0' &&
+        ob_resolve(address, ob_now() + LISTEN_LOOKUP_TIME, &found, error) != OB_OK)
         return OB_UNREACHABLE;
-    int listener = found != NULL ? listen_on_any(found) : listen_everywhere(address->port);
+    int listener = found != NULL ? listen_on_any(found, plan) : listen_everywhere(address->port, plan);
     int cause = errno;
     if (found != NULL)
         freeaddrinfo(found);
@@ -177,31 +217,20 @@ static bool is_loopback(const struct sockaddr_storage *address)
            (IN6_IS_ADDR_LOOPBACK(ipv6) || (IN6_IS_ADDR_V4MAPPED(ipv6) && ipv6->s6_addr[12] == IN_LOOPBACKNET));
 }
 
+ob_socket_ends ob_socket_describe(int fd, bool is_client)
+{
+    struct sockaddr_storage own = {0}, peer = {0};
+    getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own});
+    getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+    if (own.ss_family == AF_UNIX)
+        return (ob_socket_ends){.is_local = true};
+    const struct sockaddr_in *client = (const struct sockaddr_in *)(is_client ? &own : &peer); /* or in6: same offset */
+    return (ob_socket_ends){.client_port = ntohs(client->sin_port), .is_local = is_loopback(&peer)};
+}
+
 void ob_tcp_stop_pacing_if_local(int fd)
 {
     static const char always_allowed[] = "reno";
-    struct sockaddr_storage peer = {0};
-    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 && is_loopback(&peer))
+    if (ob_socket_describe(fd, true).is_local)
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, always_allowed, sizeof always_allowed - 1);
-}
-
-void ob_tcp_keep_alive(int fd, int seconds)
-{
-    int interval = (seconds + KEEP_ALIVE_PROBES) / (KEEP_ALIVE_PROBES + 1);
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, interval);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEP_ALIVE_PROBES);
-    /* Otherwise the probes of a full window back off to two minutes apart. */
-    set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, interval * 1000);
-}
-
-bool ob_tcp_has_vanished(int fd, int seconds)
-{
-    struct tcp_info info = {0};
-    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) != 0)
-        return false;
-    /* One probe or retransmission may simply be in flight. */
-    bool unanswered = info.tcpi_retransmits > 1 || info.tcpi_probes > 1;
-    return unanswered && info.tcpi_last_ack_recv >= (uint32_t)seconds * 1000;
 }

@@ -44,6 +44,7 @@ typedef struct ob_transport {
     bool needs_tls;          /* otherwise the link's bytes travel as they are */
     bool has_lanes;          /* large messages gain from further connections */
     bool establishes_mutely; /* `establish` exchanges no bytes, so it need not wait for the verdict */
+    bool is_always_armed;    /* what `watch` gives stays true without further calls, as for a socket */
 
     /* If not 0, a message of at least this size that is sent with no deadline is not copied: `send` sees the caller's
      * own memory, and the caller waits until the peer has it all. */

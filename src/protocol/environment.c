@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "link/transport.h"
+
 enum { DEFAULT_PORT = 14833 };
 
 /* In order of precedence. The later ones, and the port's, are for people who come from other tools. */
@@ -50,7 +52,8 @@ ob_status ob_environment_server(const char *flag, ob_address *server, ob_error *
         return ob_error_set(error, OB_INVALID, "no server is named; use `outboard run --server HOST`, or set %s",
                             OB_ENV_SERVER);
     ob_status status = parse(origin, text, server, error);
-    if (status == OB_OK && (server->host[0] == '\0' || server->port == 0))
+    if (status == OB_OK && !ob_transport_for(server->scheme)->has_path &&
+        (server->host[0] == '\0' || server->port == 0))
         return ob_error_set(error, OB_INVALID, "%s is \"%.100s\", which names no %s; write HOST or HOST:PORT", origin,
                             text, server->port == 0 ? "usable port" : "host");
     return status;
@@ -60,6 +63,39 @@ ob_status ob_environment_listener(const char *flag, ob_address *address, ob_erro
 {
     *address = (ob_address){0};
     return flag != NULL ? parse("--listen", flag, address, error) : default_port(&address->port, error);
+}
+
+static const struct {
+    const char *name, *variable;
+} link_settings[] = {{"lanes", OB_ENV_LANES},
+                     {"bind", OB_ENV_BIND},
+                     {"paths", OB_ENV_PATHS},
+                     {"socket-buffer", OB_ENV_SOCKET_BUFFER},
+                     {"cpus", OB_ENV_CPUS}};
+
+ob_status ob_environment_link_settings(ob_link_settings *settings, ob_error *error)
+{
+    *settings = (ob_link_settings){0};
+    ob_status status = OB_OK;
+    for (size_t i = 0; status == OB_OK && i < OB_COUNT(link_settings); i++) {
+        const char *text = ob_environment_get(link_settings[i].variable);
+        if (text != NULL)
+            status = ob_link_settings_parse(settings, link_settings[i].name, text, link_settings[i].variable, error);
+    }
+    return status;
+}
+
+ob_status ob_environment_export_link_flag(const char *flag, const char *value, ob_error *error)
+{
+    for (size_t i = 0; value != NULL && i < OB_COUNT(link_settings); i++) {
+        if (strcmp(flag + strlen("--"), link_settings[i].name) != 0)
+            continue;
+        if (ob_link_settings_parse(&(ob_link_settings){0}, link_settings[i].name, value, flag, error) != OB_OK)
+            return OB_INVALID;
+        if (setenv(link_settings[i].variable, value, 1) != 0)
+            return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+    }
+    return OB_OK;
 }
 
 bool ob_environment_is_for_clients(const char *entry)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "link/address.h"
+#include "link/settings.h"
 
 #define OB_ENV_SERVER "OUTBOARD_SERVER"
 #define OB_ENV_KEY "OUTBOARD_KEY"
@@ -10,6 +11,12 @@
 #define OB_ENV_TRACK_ALL_HOST_MEMORY "OUTBOARD_TRACK_ALL_HOST_MEMORY"
 #define OB_ENV_IGNORE_HOST_POINTERS "OUTBOARD_IGNORE_HOST_POINTERS"
 #define OB_ENV_COMPARE_HOST_MEMORY "OUTBOARD_COMPARE_HOST_MEMORY"
+
+#define OB_ENV_LANES "OUTBOARD_LANES"
+#define OB_ENV_BIND "OUTBOARD_BIND"
+#define OB_ENV_PATHS "OUTBOARD_PATHS"
+#define OB_ENV_SOCKET_BUFFER "OUTBOARD_SOCKET_BUFFER"
+#define OB_ENV_CPUS "OUTBOARD_CPUS"
 
 /* A switch is off when it is unset, empty, or 0, no, off or false in any letter case. */
 bool ob_environment_is_on(const char *name);
@@ -22,6 +29,12 @@ ob_status ob_environment_server(const char *flag, ob_address *server, ob_error *
 
 /* Where a server listens: as `flag` says, or else on every interface. */
 ob_status ob_environment_listener(const char *flag, ob_address *address, ob_error *error);
+
+/* A client's settings for its links. */
+ob_status ob_environment_link_settings(ob_link_settings *settings, ob_error *error);
+
+/* Checks the value of a flag such as "--lanes", and puts it in its variable. Other flags are left alone. */
+ob_status ob_environment_export_link_flag(const char *flag, const char *value, ob_error *error);
 
 /* Whether the NAME=VALUE `entry` is one that makes a process a client. */
 bool ob_environment_is_for_clients(const char *entry);

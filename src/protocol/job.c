@@ -5,9 +5,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "link/fd.h"
 #include "protocol/environment.h"
 #include "protocol/job_socket.h"
+
+_Static_assert((int)OB_SERVICE_CUDA == OB_REQUEST_CUDA && (int)OB_SERVICE_NVML == OB_REQUEST_NVML,
+               "a service is a request");
 
 /* Replaces what is at `counters`, unless that is null. Without a file the memory is private. */
 static ob_job_counters *map_counters(ob_job_counters *counters, int fd)
@@ -36,6 +40,16 @@ static int enrol(const ob_ticket *ticket)
     return fd;
 }
 
+/* The loss of a link is for the call that fails to report. */
+static void report_cuts(void *link, ob_link_event event, const char *why)
+{
+    ob_address_text server = ob_address_format(ob_link_peer(link));
+    if (event == OB_LINK_CUT)
+        ob_log("the connection to %s dropped (%s); calls wait until it is back", server.text, why);
+    else if (event == OB_LINK_RESUMED)
+        ob_log("the connection to %s is back; nothing was lost", server.text);
+}
+
 ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error)
 {
     ob_ticket ticket;
@@ -53,6 +67,8 @@ ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error
         return ob_error_set(error, OB_NO_MEMORY, "this process is out of memory; raise its limit");
     }
     snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&ticket.server).text);
+    if (service == OB_SERVICE_CUDA) /* a process that also uses NVML would hear everything twice */
+        ob_link_observe(joined.link, report_cuts, joined.link);
     *member = joined;
     return OB_OK;
 }

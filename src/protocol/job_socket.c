@@ -13,11 +13,6 @@
 /* A note follows its connection at once, unless its sender has been stopped. */
 #define NOTE_PATIENCE OB_SECOND
 
-typedef union attachment {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int))];
-} attachment;
-
 static socklen_t make_address(const char *name, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
@@ -72,32 +67,13 @@ int ob_job_socket_connect(const char *name)
 
 bool ob_job_socket_send(int socket, const ob_job_note *note, int attached)
 {
-    attachment control;
-    memset(&control, 0, sizeof control);
-    control.header =
-        (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof attached), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), &attached, sizeof attached);
-    struct msghdr message = {.msg_iov = &(struct iovec){(void *)note, sizeof *note},
-                             .msg_iovlen = 1,
-                             .msg_control = attached >= 0 ? &control : NULL,
-                             .msg_controllen = attached >= 0 ? sizeof control : 0};
-    return sendmsg(socket, &message, MSG_NOSIGNAL) == (ssize_t)sizeof *note;
+    return ob_fd_send_note(socket, note, sizeof *note, attached);
 }
 
 bool ob_job_socket_receive(int socket, ob_job_note *note, int *attached)
 {
-    attachment control;
-    struct msghdr message = {.msg_iov = &(struct iovec){note, sizeof *note},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_LEN(sizeof *attached)};
     ob_fd_poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, ob_now() + NOTE_PATIENCE);
-    ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
-    int fd = -1;
-    if (size > 0 && CMSG_FIRSTHDR(&message) != NULL && control.header.cmsg_type == SCM_RIGHTS)
-        memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
-    bool whole = size == (ssize_t)sizeof *note;
-    *attached = keep_if(whole, fd);
+    bool whole = ob_fd_receive_note(socket, note, sizeof *note, attached);
     note->ticket.server.host[OB_MAX_HOST - 1] = '\0';
     return whole;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "protocol/dial.h"
+#include "protocol/job.h"
 
 typedef enum ob_job_note_kind {
     /* Comes with the file that holds the member's counters. The member keeps a POSIX lock on that file: a child of

@@ -1,6 +1,22 @@
-foreach(subject address messages failures)
-  add_executable(test_link_${subject} test_${subject}.c pair.c)
-  target_link_libraries(test_link_${subject} PRIVATE ob_link cmocka)
+add_library(link_test_rig STATIC pair.c relay.c)
+target_link_libraries(link_test_rig PUBLIC ob_link cmocka)
+
+foreach(subject address messages failures resume lanes cuts)
+  add_executable(test_link_${subject} test_${subject}.c)
+  target_link_libraries(test_link_${subject} PRIVATE link_test_rig)
   add_test(NAME link.${subject} COMMAND test_link_${subject})
-  set_tests_properties(link.${subject} PROPERTIES TIMEOUT 120)
+  set_tests_properties(link.${subject} PROPERTIES TIMEOUT 140)
 endforeach()
+
+# TSan excludes the other sanitizers, so the plain build carries a second copy of the link for it.
+if(NOT OUTBOARD_SANITIZE)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.c ${PROJECT_SOURCE_DIR}/src/link/*.c)
+  add_executable(test_link_cuts_tsan test_cuts.c pair.c relay.c ${sources})
+  target_compile_options(test_link_cuts_tsan PRIVATE -fsanitize=thread -O1 $<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
+  target_link_options(test_link_cuts_tsan PRIVATE -fsanitize=thread)
+  target_link_libraries(test_link_cuts_tsan PRIVATE $<TARGET_PROPERTY:ob_link,LINK_LIBRARIES> cmocka)
+  # Older TSan runtimes cannot start under the wider address randomization of newer kernels.
+  add_test(NAME link.cuts_tsan COMMAND sh -c "setarch -R true && exec setarch -R \"$0\" || exec \"$0\""
+                                       $<TARGET_FILE:test_link_cuts_tsan>)
+  set_tests_properties(link.cuts_tsan PROPERTIES TIMEOUT 140)
+endif()

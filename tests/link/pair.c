@@ -1,55 +1,64 @@
 #include "pair.h"
 
+#include <stdatomic.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "link/fd.h"
-#include "link/tcp.h"
 
-void connect_sockets(int *client, int *server)
+const ob_secret test_key = {{1, 2, 3}};
+
+static _Atomic(ob_link *) newcomer;
+
+static void welcome(void *unused, ob_link *link)
 {
-    ob_address address = {.host = "127.0.0.1"};
-    int listener;
-    assert_int_equal(ob_tcp_listen(&address, &listener, NULL), OB_OK);
-    assert_int_equal(ob_tcp_connect(&address, TEST_DEADLINE, client, NULL), OB_OK);
-    ob_fd_poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, TEST_DEADLINE);
-    *server = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    assert_true(*server >= 0);
-    close(listener);
+    (void)unused;
+    newcomer = link;
 }
 
-static void *shake_hands(void *link)
+ob_link *accepted_link(void)
 {
-    return (void *)(intptr_t)ob_link_handshake(link, TEST_DEADLINE);
+    EVENTUALLY(newcomer != NULL);
+    return atomic_exchange(&newcomer, NULL);
 }
 
-ob_status try_pair(const ob_secret *client_secret, const ob_secret *server_secret, ob_link_options options, pair *made)
+pair start_accepting(const char *address, ob_link_settings settings)
 {
-    connect_sockets(&made->client_socket, &made->server_socket);
-    made->server = ob_link_open(made->server_socket, server_secret, options);
-    options.is_client = true;
-    made->client = ob_link_open(made->client_socket, client_secret, options);
-    pthread_t client = start_thread(shake_hands, made->client);
-    ob_status status = ob_link_handshake(made->server, TEST_DEADLINE);
-    assert_int_equal(join_thread(client), status);
-    return status;
-}
-
-pair open_pair(ob_link_options options)
-{
-    pair made;
-    ob_secret secret = {{1, 2, 3}};
-    assert_int_equal(try_pair(&secret, &secret, options, &made), OB_OK);
+    pair made = {0};
+    assert_true(ob_address_parse(address, 0, &made.address));
+    assert_int_equal(ob_link_acceptor_start(&made.address, &test_key, &settings, welcome, NULL, &made.acceptor, NULL),
+                     OB_OK);
     return made;
+}
+
+static pair connect_pair(ob_link_settings settings, bool is_relayed)
+{
+    pair made = start_accepting("127.0.0.1", settings);
+    ob_address dialed = made.address;
+    if (is_relayed)
+        made.relay = relay_start(&made.address, &dialed);
+    assert_int_equal(ob_link_dial(&dialed, &test_key, &settings, TEST_DEADLINE, &made.client, NULL), OB_OK);
+    made.server = accepted_link();
+    EVENTUALLY(ob_link_measure(made.client).is_connected && ob_link_measure(made.server).is_connected);
+    return made;
+}
+
+pair open_pair(ob_link_settings settings)
+{
+    return connect_pair(settings, false);
+}
+
+pair open_relayed_pair(ob_link_settings settings)
+{
+    return connect_pair(settings, true);
 }
 
 void close_pair(pair *links)
 {
-    if (links->server != NULL)
-        ob_link_shutdown(links->server);
     ob_link_close(links->client);
     ob_link_close(links->server);
+    ob_link_acceptor_stop(links->acceptor);
+    if (links->relay != NULL)
+        relay_stop(links->relay);
 }
 
 ob_status send_bytes(ob_link *link, const void *bytes, size_t size)

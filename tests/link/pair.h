@@ -10,20 +10,33 @@
 #include <cmocka.h>
 
 #include "base/clock.h"
-#include "link/open.h"
+#include "link/engine.h"
+#include "relay.h"
 
 typedef struct pair {
     ob_link *client, *server;
-    int client_socket, server_socket; /* owned by the links */
+    ob_link_acceptor *acceptor;
+    ob_address address; /* the acceptor's */
+    relay *relay;       /* null if the ends are connected directly */
 } pair;
 
-#define TEST_DEADLINE (ob_now() + 20 * OB_SECOND)
+#define TEST_DEADLINE (ob_now() + 60 * OB_SECOND)
 
-void connect_sockets(int *client, int *server);
+/* Waits for a condition that other threads make true. */
+#define EVENTUALLY(condition)                                                                                          \
+    for (int64_t patience = TEST_DEADLINE; !(condition); pause_ms(1)) {                                                \
+        if (ob_now() > patience)                                                                                       \
+            fail_msg("never true: %s", #condition);                                                                    \
+    }
 
-/* Returns how the server's handshake went. */
-ob_status try_pair(const ob_secret *client_secret, const ob_secret *server_secret, ob_link_options options, pair *made);
-pair open_pair(ob_link_options options);
+extern const ob_secret test_key;
+
+/* Half of a pair: its acceptor, on `address`. The next link that it accepts becomes `accepted_link`. */
+pair start_accepting(const char *address, ob_link_settings settings);
+ob_link *accepted_link(void);
+
+pair open_pair(ob_link_settings settings);
+pair open_relayed_pair(ob_link_settings settings);
 void close_pair(pair *links);
 
 ob_status send_bytes(ob_link *link, const void *bytes, size_t size);

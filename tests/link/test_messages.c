@@ -84,7 +84,7 @@ static void *receive_and_compare(void *link)
     return (void *)(intptr_t)status;
 }
 
-static void exchange_both_ways(ob_link_options options)
+static void exchange_both_ways(ob_link_settings options)
 {
     pair links = open_pair(options);
     sender senders[2 * SENDERS];
@@ -109,13 +109,19 @@ static void exchange_both_ways(ob_link_options options)
 static void many_threads_send_both_ways(void **state)
 {
     (void)state;
-    exchange_both_ways((ob_link_options){0});
+    exchange_both_ways((ob_link_settings){0});
 }
 
 static void keys_change_under_load(void **state)
 {
     (void)state;
-    exchange_both_ways((ob_link_options){.key_lifetime = 3});
+    exchange_both_ways((ob_link_settings){.key_lifetime = 3});
+}
+
+static void without_encryption_or_lanes(void **state)
+{
+    (void)state;
+    exchange_both_ways((ob_link_settings){.unencrypted = true, .bulk_lanes = OB_NO_BULK_LANES});
 }
 
 static void do_nothing(int number)
@@ -128,17 +134,28 @@ static void signals_interrupt_nothing(void **state)
     (void)state;
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = do_nothing}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL);
-    exchange_both_ways((ob_link_options){0});
+    exchange_both_ways((ob_link_settings){0});
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
 
-static void sizes_around_a_record_boundary(void **state)
+static void sizes_around_the_ends_of_records_and_pieces(void **state)
 {
     (void)state;
-    static uint8_t sent[2 * OB_TLS_RECORD + 2], got[sizeof sent];
-    pair links = open_pair((ob_link_options){0});
+    static uint8_t sent[2 * OB_PIECE_SIZE + 2], got[sizeof sent];
+    pair links = open_pair((ob_link_settings){0});
     size_t first = OB_TLS_RECORD - sizeof(ob_frame_header);
-    size_t sizes[] = {0, 1, first - 1, first, first + 1, first + OB_TLS_RECORD, first + OB_TLS_RECORD + 1, 0};
+    size_t sizes[] = {0,
+                      1,
+                      first - 1,
+                      first,
+                      first + 1,
+                      first + OB_TLS_RECORD,
+                      first + OB_TLS_RECORD + 1,
+                      0,
+                      OB_PIECE_SIZE,
+                      OB_PIECE_SIZE + 1,
+                      2 * OB_PIECE_SIZE,
+                      2 * OB_PIECE_SIZE + 1};
     for (size_t i = 0, size; i < OB_COUNT(sizes); i++) {
         fill_randomly(sent, sizes[i], i);
         assert_int_equal(send_bytes(links.client, sent, sizes[i]), OB_OK);
@@ -169,17 +186,21 @@ static void expect_largest(ob_link *link)
 static void a_blocked_sender_holds_up_no_receiver_and_is_not_taken_for_dead(void **state)
 {
     (void)state;
-    pair links = open_pair((ob_link_options){.silence_seconds = 1});
+    pair links = open_pair((ob_link_settings){.silence = OB_SECOND, .grace = OB_SECOND / 2});
+    for (int i = 0; i < 2; i++) /* they fill the window */
+        assert_int_equal((intptr_t)send_largest(links.client), OB_OK);
     pthread_t blocked = start_thread(send_largest, links.client);
-    pause_ms(3500);
+    pause_ms(2000);
     char reply[2];
     assert_int_equal(send_bytes(links.server, "x", 2), OB_OK);
     assert_int_equal(ob_link_receive(links.client, reply, sizeof reply, &(size_t){0}), OB_OK);
     assert_string_equal(reply, "x");
     assert_int_not_equal(pthread_tryjoin_np(blocked, NULL), 0);
 
-    expect_largest(links.server);
+    for (int i = 0; i < 3; i++)
+        expect_largest(links.server);
     assert_int_equal(join_thread(blocked), OB_OK);
+    assert_null(atomic_load(&links.client->failure));
     close_pair(&links);
 }
 
@@ -193,19 +214,20 @@ static void *send_largest_and_close(void *link)
 static void what_was_sent_arrives_though_the_sender_closes_over_unread_input(void **state)
 {
     (void)state;
-    pair links = open_pair((ob_link_options){0});
+    pair links = open_pair((ob_link_settings){0});
     assert_int_equal(send_bytes(links.server, "never read", 10), OB_OK);
     pthread_t closing = start_thread(send_largest_and_close, links.client);
     expect_largest(links.server);
     assert_int_equal(join_thread(closing), OB_OK);
     assert_int_equal(ob_link_receive(links.server, NULL, 0, &(size_t){0}), OB_CLOSED);
-    ob_link_close(links.server);
+    links.client = NULL;
+    close_pair(&links);
 }
 
 static void a_message_over_the_limit_is_refused_and_the_link_lives(void **state)
 {
     (void)state;
-    pair links = open_pair((ob_link_options){0});
+    pair links = open_pair((ob_link_settings){0});
     struct iovec too_much[] = {{largest, OB_LINK_MAX_MESSAGE}, {largest, 1}},
                  wraps[] = {{largest, 2}, {largest, SIZE_MAX}};
     assert_int_equal(ob_link_send(links.client, too_much, 2), OB_INVALID);
@@ -218,7 +240,7 @@ static void a_message_over_the_limit_is_refused_and_the_link_lives(void **state)
 static void waiting_returns_for_a_message_that_is_already_buffered(void **state)
 {
     (void)state;
-    pair links = open_pair((ob_link_options){0});
+    pair links = open_pair((ob_link_settings){0});
     char got;
     send_bytes(links.client, "a", 1);
     send_bytes(links.client, "b", 1);
@@ -228,9 +250,13 @@ static void waiting_returns_for_a_message_that_is_already_buffered(void **state)
     assert_int_equal(ob_link_receive(links.server, &got, 1, &(size_t){0}), OB_OK);
     assert_int_equal(got, 'b');
 
-    int64_t start = ob_now();
-    ob_link_wait(links.server, 30);
-    assert_true(ob_now() - start >= 30 * OB_MILLISECOND);
+    /* An acknowledgement or a heartbeat may end one wait early, but they do not keep coming. */
+    int waits = 0;
+    for (int64_t end = ob_now() + 300 * OB_MILLISECOND; ob_now() < end; waits++) {
+        assert_int_equal(ob_link_poll(links.server, &(size_t){0}), OB_AGAIN);
+        ob_link_wait(links.server, 30);
+    }
+    assert_in_range(waits, 1, 15);
     close_pair(&links);
 }
 
@@ -238,19 +264,20 @@ static void the_wire_carries_no_plain_text(void **state)
 {
     (void)state;
     static const char text[] = "the model's weights";
-    pair links = open_pair((ob_link_options){0});
-    send_bytes(links.client, text, sizeof text);
-    enum { RECORD_OVERHEAD = 5 + 1 + 16 };
-    char wire[RECORD_OVERHEAD + sizeof(ob_frame_header) + sizeof text];
-    assert_int_equal(ob_fd_receive(links.server_socket, wire, sizeof wire, TEST_DEADLINE), OB_OK);
-    assert_null(memmem(wire, sizeof wire, "weights", 7));
-    close_pair(&links);
+    for (int unencrypted = 0; unencrypted < 2; unencrypted++) {
+        pair links = open_relayed_pair((ob_link_settings){.unencrypted = unencrypted});
+        relay_look_for(links.relay, "weights");
+        send_bytes(links.client, text, sizeof text);
+        assert_int_equal(ob_link_receive(links.server, (char[sizeof text]){0}, sizeof text, &(size_t){0}), OB_OK);
+        assert_int_equal(relay_count(links.relay).sightings, unencrypted);
+        close_pair(&links);
+    }
 }
 
 static void a_forked_child_lets_go_without_disturbing_its_parent(void **state)
 {
     (void)state;
-    pair links = open_pair((ob_link_options){0});
+    pair links = open_pair((ob_link_settings){0});
     pid_t child = fork();
     if (child == 0) {
         ob_link_abandon(links.client);
@@ -275,8 +302,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(many_threads_send_both_ways),
         cmocka_unit_test(keys_change_under_load),
+        cmocka_unit_test(without_encryption_or_lanes),
         cmocka_unit_test(signals_interrupt_nothing),
-        cmocka_unit_test(sizes_around_a_record_boundary),
+        cmocka_unit_test(sizes_around_the_ends_of_records_and_pieces),
         cmocka_unit_test(a_blocked_sender_holds_up_no_receiver_and_is_not_taken_for_dead),
         cmocka_unit_test(what_was_sent_arrives_though_the_sender_closes_over_unread_input),
         cmocka_unit_test(a_message_over_the_limit_is_refused_and_the_link_lives),

@@ -3,7 +3,7 @@
 
 #include "link/link.h"
 
-/* Makes the link to the client, or exits. From then on the process ends soon after the client hangs up, whatever its
+/* Makes the link to the client, or exits. From then on the process ends soon after the link is lost, whatever its
  * other threads are stuck in. */
 ob_link *ob_child_open_link(void);
 

@@ -50,7 +50,7 @@ void ob_gpu_check_start(ob_supervisor *supervisor)
     if (supervisor->gpu_check.answer != NULL)
         return;
     int channel;
-    supervisor->gpu_check.probe = ob_spawn(OB_ROLE_PROBE, supervisor->driver_path, -1, &channel);
+    supervisor->gpu_check.probe = ob_spawn(OB_ROLE_PROBE, supervisor->driver_path, &channel);
     if (supervisor->gpu_check.probe > 0) {
         struct event *answer = event_new(supervisor->loop, channel, EV_READ, read_answer, supervisor);
         supervisor->gpu_check.answer = answer;

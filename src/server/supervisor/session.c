@@ -40,33 +40,39 @@ static void free_session(ob_session *session)
     free(session);
 }
 
-int ob_session_start(ob_supervisor *supervisor, int socket, const ob_transcript *transcript, const ob_secret *secret,
-                     ob_error *error)
+ob_session *ob_session_start(ob_supervisor *supervisor, const ob_transcript *transcript, const ob_secret *secret,
+                             ob_error *error)
 {
     const char *role = role_for(transcript->client.request);
-    if (role == NULL || transcript->client.lane != 0) {
+    if (role == NULL) {
         ob_error_set(error, OB_VERSION, "the request is unknown to this server; upgrade Outboard there");
-        return -1;
+        return NULL;
     }
     if (supervisor->session_count >= MAX_SESSIONS) {
         ob_error_set(error, OB_AGAIN, "the limit of %d sessions is reached; try again when one has ended",
                      MAX_SESSIONS);
-        return -1;
+        return NULL;
     }
-    int channel = -1;
     ob_session *session = calloc(1, sizeof *session);
     if (session == NULL || (session->kill_timer = evtimer_new(supervisor->loop, kill_worker, session)) == NULL ||
-        (session->worker = ob_spawn(role, supervisor->driver_path, socket, &channel)) < 0) {
+        (session->worker = ob_spawn(role, supervisor->driver_path, &session->channel)) < 0) {
         ob_error_set(error, OB_SYSTEM, "a worker could not start (%s); raise the server's limits", strerror(errno));
         free_session(session);
-        return -1;
+        return NULL;
     }
     session->id = transcript->server.session;
     session->secret = *secret;
     LIST_INSERT_HEAD(&supervisor->sessions, session, entry);
     supervisor->session_count++;
-    ob_fd_send(channel, secret, sizeof *secret, 0);
-    return channel;
+    return session;
+}
+
+/* If the worker cannot take it, the client sees its connection close, and tries again. */
+void ob_session_hand_over(ob_supervisor *supervisor, ob_session *session, int socket, const ob_greeting *greeting,
+                          const ob_secret *secret)
+{
+    ob_handover handover = {*secret, greeting->lane, greeting->scheme, supervisor->settings};
+    ob_fd_send_note(session->channel, &handover, sizeof handover, socket);
 }
 
 ob_session *ob_session_find(ob_supervisor *supervisor, const ob_session_id *id)
@@ -95,5 +101,6 @@ void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status)
         ob_log("worker %d died (%s); other sessions go on", worker, strsignal(WTERMSIG(wait_status)));
     LIST_REMOVE(session, entry);
     supervisor->session_count--;
+    close(session->channel);
     free_session(session);
 }

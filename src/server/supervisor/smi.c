@@ -30,6 +30,7 @@ static void tell(ob_link *link, uint8_t kind, const void *bytes, size_t size)
 static _Noreturn void finish(ob_link *link, uint8_t exit_status)
 {
     tell(link, OB_SMI_EXIT, &exit_status, 1);
+    ob_link_close(link);
     _exit(EXIT_SUCCESS);
 }
 

@@ -45,21 +45,19 @@ static void reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-static bool place_descriptors(int channel, int socket)
+static bool place_descriptors(int channel)
 {
-    /* By way of higher numbers, since either may now sit in the other's place. */
+    /* By way of a higher number: `dup2` onto itself would leave it close-on-exec. */
     int nothing = open("/dev/null", O_RDONLY);
-    channel = fcntl(channel, F_DUPFD, OB_CHILD_SOCKET_FD + 1);
-    socket = fcntl(socket >= 0 ? socket : nothing, F_DUPFD, OB_CHILD_SOCKET_FD + 1);
-    if (nothing < 0 || channel < 0 || socket < 0 || dup2(nothing, STDIN_FILENO) < 0 ||
-        dup2(channel, OB_CHILD_CHANNEL_FD) < 0 || dup2(socket, OB_CHILD_SOCKET_FD) < 0)
+    channel = fcntl(channel, F_DUPFD, OB_CHILD_CHANNEL_FD + 1);
+    if (nothing < 0 || channel < 0 || dup2(nothing, STDIN_FILENO) < 0 || dup2(channel, OB_CHILD_CHANNEL_FD) < 0)
         return false;
-    ob_fd_close_from(OB_CHILD_SOCKET_FD + 1);
+    ob_fd_close_from(OB_CHILD_CHANNEL_FD + 1);
     return true;
 }
 
 /* The supervisor has one thread, so its child may allocate. */
-static _Noreturn void become_child(const char *role, const char *driver_path, int channel, int socket)
+static _Noreturn void become_child(const char *role, const char *driver_path, int channel)
 {
     setsid(); /* Ctrl-C at the server's terminal is for the supervisor alone */
     reset_signals();
@@ -70,13 +68,13 @@ static _Noreturn void become_child(const char *role, const char *driver_path, in
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     char *const arguments[] = {"outboard", "worker", (char *)role, (char *)driver_path, NULL};
     /* Through /proc, a server whose file has been replaced still starts workers of its own version. */
-    if (place_descriptors(channel, socket) && ob_own_shims_leave_environment())
+    if (place_descriptors(channel) && ob_own_shims_leave_environment())
         execv("/proc/self/exe", arguments);
     ob_log("cannot start a worker (%s); check the server's limits, and that /proc is mounted", strerror(errno));
     _exit(EXIT_FAILURE);
 }
 
-pid_t ob_spawn(const char *role, const char *driver_path, int socket, int *channel)
+pid_t ob_spawn(const char *role, const char *driver_path, int *channel)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
@@ -90,7 +88,7 @@ pid_t ob_spawn(const char *role, const char *driver_path, int socket, int *chann
     if (child == 0) {
         if (!ob_die_with_parent(parent))
             _exit(EXIT_FAILURE);
-        become_child(role, driver_path, ends[1], socket);
+        become_child(role, driver_path, ends[1]);
     }
     int cause = errno;
     sigprocmask(SIG_SETMASK, &previous, NULL);

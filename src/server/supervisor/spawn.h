@@ -4,19 +4,28 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "link/crypto.h"
+#include "link/settings.h"
+
 #define OB_ROLE_CUDA "cuda"
 #define OB_ROLE_NVML "nvml"
 #define OB_ROLE_SMI "smi"
 #define OB_ROLE_PROBE "probe"
 
 enum {
-    OB_CHILD_CHANNEL_FD = 3,  /* to the supervisor: a worker reads its secret there, a probe writes its answer */
-    OB_CHILD_SOCKET_FD = 4,   /* to the client */
+    OB_CHILD_CHANNEL_FD = 3,  /* to the supervisor: a worker is handed sockets there, a probe writes its answer */
     OB_WORKER_GRACE_MS = 150, /* how long a worker whose client has gone may take to leave by itself */
 };
 
-/* `socket` may be -1. Returns the child, and the supervisor's end of the channel; or -1 with errno set. */
-pid_t ob_spawn(const char *role, const char *driver_path, int socket, int *channel);
+/* Comes with each of a worker's sockets. */
+typedef struct ob_handover {
+    ob_secret secret; /* of that connection */
+    uint8_t lane, scheme;
+    ob_link_settings settings;
+} ob_handover;
+
+/* Returns the child, and the supervisor's end of the channel; or -1 with errno set. */
+pid_t ob_spawn(const char *role, const char *driver_path, int *channel);
 
 /* For a new child: has it killed when `parent` dies. False if that has already happened. */
 bool ob_die_with_parent(pid_t parent);

@@ -5,7 +5,7 @@
 #include <sys/queue.h>
 #include <sys/types.h>
 
-#include "protocol/greeting.h"
+#include "link/greeting.h"
 #include "server/supervisor/supervisor.h"
 
 /* A connection that has not been given to a worker. */
@@ -16,6 +16,7 @@ typedef struct ob_session {
     ob_session_id id;
     ob_secret secret;
     pid_t worker;
+    int channel; /* to the worker */
     bool is_ending;
     struct event *kill_timer;
 } ob_session;
@@ -24,8 +25,9 @@ enum { OB_HANDLED_SIGNALS = 3 };
 
 struct ob_supervisor {
     struct event_base *loop;
-    struct event *listening, *listen_again, *signals[OB_HANDLED_SIGNALS];
-    int listener;
+    struct event *listening[OB_MAX_LISTENERS], *listen_again, *signals[OB_HANDLED_SIGNALS];
+    ob_listeners listeners;
+    ob_link_settings settings;
     ob_secret key;
     const char *driver_path;
 
@@ -44,16 +46,19 @@ struct ob_supervisor {
 };
 
 /* Takes over `socket`. */
-void ob_visitor_arrive(ob_supervisor *supervisor, int socket);
+void ob_visitor_arrive(ob_supervisor *supervisor, int socket, unsigned scheme);
 
 /* Answers those who asked whether there is a GPU. `problem` is null if there is. */
 void ob_visitors_answer_check(ob_supervisor *supervisor, const char *problem);
 void ob_visitors_dismiss(ob_supervisor *supervisor);
 
-/* Starts a worker on a copy of `socket`. It stays silent until the returned descriptor is closed, so that the verdict
- * goes first. Returns -1, with `error` filled, on failure. */
-int ob_session_start(ob_supervisor *supervisor, int socket, const ob_transcript *transcript, const ob_secret *secret,
-                     ob_error *error);
+/* Starts a worker, which waits for its first socket. Null, with `error` filled, on failure. */
+ob_session *ob_session_start(ob_supervisor *supervisor, const ob_transcript *transcript, const ob_secret *secret,
+                             ob_error *error);
+
+/* Gives the worker a copy of `socket`, the connection that began with `greeting`. */
+void ob_session_hand_over(ob_supervisor *supervisor, ob_session *session, int socket, const ob_greeting *greeting,
+                          const ob_secret *secret);
 ob_session *ob_session_find(ob_supervisor *supervisor, const ob_session_id *id);
 void ob_session_end(ob_session *session);
 void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status);

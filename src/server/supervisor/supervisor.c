@@ -18,24 +18,29 @@ enum { MAX_VISITORS = 4096, ACCEPTS_A_TURN = 32 };
 static void listen_again(evutil_socket_t fd, short events, void *argument)
 {
     (void)fd, (void)events;
-    event_add(((ob_supervisor *)argument)->listening, NULL);
+    ob_supervisor *supervisor = argument;
+    for (size_t i = 0; i < supervisor->listeners.count; i++)
+        event_add(supervisor->listening[i], NULL);
 }
 
 static void accept_visitors(evutil_socket_t listener, short events, void *argument)
 {
     (void)events;
     ob_supervisor *supervisor = argument;
+    size_t which = 0;
+    while (supervisor->listeners.sockets[which] != listener)
+        which++;
     for (int i = 0; i < ACCEPTS_A_TURN; i++) {
         int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (socket < 0) {
             if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
                 /* The listener stays readable, so without a pause the loop would spin. */
-                event_del(supervisor->listening);
+                event_del(supervisor->listening[which]);
                 event_add(supervisor->listen_again, &(struct timeval){.tv_usec = 100000});
             }
             return;
         }
-        ob_visitor_arrive(supervisor, socket);
+        ob_visitor_arrive(supervisor, socket, supervisor->listeners.addresses[which].scheme);
     }
 }
 
@@ -93,21 +98,32 @@ static bool add_events(ob_supervisor *supervisor)
         sigaddset(&handled, numbers[i]);
     }
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
-    supervisor->listening =
-        event_new(supervisor->loop, supervisor->listener, EV_READ | EV_PERSIST, accept_visitors, supervisor);
+    for (size_t i = 0; i < supervisor->listeners.count; i++) {
+        supervisor->listening[i] = event_new(supervisor->loop, supervisor->listeners.sockets[i], EV_READ | EV_PERSIST,
+                                             accept_visitors, supervisor);
+        if (supervisor->listening[i] == NULL || event_add(supervisor->listening[i], NULL) != 0)
+            return false;
+    }
     supervisor->listen_again = evtimer_new(supervisor->loop, listen_again, supervisor);
-    return supervisor->listening != NULL && supervisor->listen_again != NULL &&
-           event_add(supervisor->listening, NULL) == 0;
+    return supervisor->listen_again != NULL;
 }
 
-ob_supervisor *ob_supervisor_new(int listener, const ob_secret *key, const char *driver_path)
+static void close_listeners(const ob_listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++)
+        close(listeners->sockets[i]);
+}
+
+ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_settings *settings, const ob_secret *key,
+                                 const char *driver_path)
 {
     ob_supervisor *supervisor = malloc(sizeof *supervisor);
     if (supervisor == NULL) {
-        close(listener);
+        close_listeners(listeners);
         return NULL;
     }
-    *supervisor = (ob_supervisor){.listener = listener, .key = *key, .driver_path = driver_path};
+    *supervisor =
+        (ob_supervisor){.listeners = *listeners, .settings = *settings, .key = *key, .driver_path = driver_path};
     supervisor->max_visitors = room_for_visitors();
     TAILQ_INIT(&supervisor->visitors);
     LIST_INIT(&supervisor->sessions);
@@ -154,9 +170,10 @@ static void stop_children(ob_supervisor *supervisor)
 
 void ob_supervisor_free(ob_supervisor *supervisor)
 {
-    free_event(supervisor->listening);
+    for (size_t i = 0; i < OB_MAX_LISTENERS; i++)
+        free_event(supervisor->listening[i]);
     free_event(supervisor->listen_again);
-    close(supervisor->listener);
+    close_listeners(&supervisor->listeners);
     ob_visitors_dismiss(supervisor);
     stop_children(supervisor);
     for (size_t i = 0; i < OB_HANDLED_SIGNALS; i++)

@@ -2,12 +2,23 @@
 #pragma once
 
 #include "base/error.h"
+#include "link/address.h"
 #include "link/crypto.h"
+#include "link/settings.h"
 
 typedef struct ob_supervisor ob_supervisor;
 
-/* Takes over `listener`. From here on SIGTERM and SIGINT are held for `ob_supervisor_run`. Null without memory. */
-ob_supervisor *ob_supervisor_new(int listener, const ob_secret *key, const char *driver_path);
+enum { OB_MAX_LISTENERS = 16 };
+
+typedef struct ob_listeners {
+    size_t count;
+    ob_address addresses[OB_MAX_LISTENERS];
+    int sockets[OB_MAX_LISTENERS];
+} ob_listeners;
+
+/* Takes over the sockets. From here on SIGTERM and SIGINT are held for `ob_supervisor_run`. Null without memory. */
+ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_settings *settings, const ob_secret *key,
+                                 const char *driver_path);
 
 /* Serves until SIGTERM or SIGINT. */
 void ob_supervisor_run(ob_supervisor *supervisor);

@@ -19,6 +19,7 @@ struct ob_visitor {
     ob_supervisor *supervisor;
     struct event *readable, *too_slow;
     int socket;
+    unsigned scheme; /* of its listener */
     stage stage;
     size_t received; /* of what the stage awaits */
     ob_transcript transcript;
@@ -69,10 +70,7 @@ static void see_out(ob_visitor *visitor)
 
 static void say_verdict(const ob_visitor *visitor, ob_outcome outcome, const char *reason)
 {
-    ob_verdict verdict = {.outcome = outcome};
-    if (outcome == OB_OUTCOME_ACCEPTED)
-        verdict.proof = visitor->secrets.server_proof;
-    memcpy(verdict.reason, reason, strnlen(reason, sizeof verdict.reason - 1));
+    ob_verdict verdict = ob_verdict_make(outcome, reason, &visitor->secrets);
     say(visitor, &verdict, sizeof verdict);
 }
 
@@ -99,19 +97,30 @@ static void answer_greeting(ob_visitor *visitor)
     }
 }
 
-static void hand_to_worker(ob_visitor *visitor)
+/* The verdict goes first, because the worker may speak as soon as it has the socket. */
+static void hand_over(ob_visitor *visitor, ob_session *session)
+{
+    say_verdict(visitor, OB_OUTCOME_ACCEPTED, "");
+    ob_session_hand_over(visitor->supervisor, session, visitor->socket, &visitor->transcript.client,
+                         &visitor->secrets.session);
+    dismiss(visitor);
+}
+
+static void refuse(ob_visitor *visitor, const char *reason)
+{
+    complain(visitor, reason);
+    conclude(visitor, OB_OUTCOME_REFUSED, reason);
+}
+
+static void start_session(ob_visitor *visitor)
 {
     ob_error error;
-    int hold =
-        ob_session_start(visitor->supervisor, visitor->socket, &visitor->transcript, &visitor->secrets.session, &error);
-    if (hold < 0) {
-        complain(visitor, error.message);
-        conclude(visitor, OB_OUTCOME_REFUSED, error.message);
-        return;
-    }
-    say_verdict(visitor, OB_OUTCOME_ACCEPTED, "");
-    close(hold);
-    dismiss(visitor);
+    ob_session *session =
+        ob_session_start(visitor->supervisor, &visitor->transcript, &visitor->secrets.session, &error);
+    if (session != NULL)
+        hand_over(visitor, session);
+    else
+        refuse(visitor, error.message);
 }
 
 static void check_gpu(ob_visitor *visitor)
@@ -127,8 +136,7 @@ static void check_gpu(ob_visitor *visitor)
 
 static bool has_proved(ob_visitor *visitor, const ob_secret *key)
 {
-    return ob_greeting_derive(&visitor->transcript, key, &visitor->secrets) &&
-           ob_secret_equal(&visitor->proof, &visitor->secrets.client_proof);
+    return ob_greeting_check(&visitor->transcript, key, &visitor->proof, &visitor->secrets);
 }
 
 static void end_session(ob_visitor *visitor)
@@ -142,16 +150,26 @@ static void end_session(ob_visitor *visitor)
 
 static void answer_proof(ob_visitor *visitor)
 {
-    uint16_t request = visitor->transcript.client.request;
-    if (request == OB_REQUEST_END) {
+    ob_supervisor *supervisor = visitor->supervisor;
+    const ob_greeting *greeting = &visitor->transcript.client;
+    bool joins = greeting->request == OB_REQUEST_JOIN;
+    ob_session *joined = joins ? ob_session_find(supervisor, &greeting->session) : NULL;
+    const char *mismatch = ob_greeting_find_mismatch(greeting, visitor->scheme, supervisor->settings.unencrypted);
+    if (greeting->request == OB_REQUEST_END) {
         end_session(visitor);
-    } else if (!has_proved(visitor, &visitor->supervisor->key)) {
-        complain(visitor, "wrong key");
+    } else if (joins && (joined == NULL || joined->is_ending)) {
+        conclude(visitor, OB_OUTCOME_NO_SESSION, "");
+    } else if (!has_proved(visitor, joins ? &joined->secret : &supervisor->key)) {
+        complain(visitor, joins ? "the session is not its own" : "wrong key");
         conclude(visitor, OB_OUTCOME_WRONG_KEY, "");
-    } else if (request == OB_REQUEST_CHECK) {
+    } else if (mismatch != NULL) {
+        refuse(visitor, mismatch);
+    } else if (joins) {
+        hand_over(visitor, joined);
+    } else if (greeting->request == OB_REQUEST_CHECK) {
         check_gpu(visitor);
     } else {
-        hand_to_worker(visitor);
+        start_session(visitor);
     }
 }
 
@@ -204,7 +222,7 @@ static void make_room(ob_supervisor *supervisor)
     dismiss(oldest);
 }
 
-void ob_visitor_arrive(ob_supervisor *supervisor, int socket)
+void ob_visitor_arrive(ob_supervisor *supervisor, int socket, unsigned scheme)
 {
     if (supervisor->visitor_count >= supervisor->max_visitors)
         make_room(supervisor);
@@ -213,7 +231,7 @@ void ob_visitor_arrive(ob_supervisor *supervisor, int socket)
         close(socket);
         return;
     }
-    *visitor = (ob_visitor){.supervisor = supervisor, .socket = socket};
+    *visitor = (ob_visitor){.supervisor = supervisor, .socket = socket, .scheme = scheme};
     TAILQ_INSERT_TAIL(&supervisor->visitors, visitor, entry);
     supervisor->visitor_count++;
     visitor->readable = event_new(supervisor->loop, socket, EV_READ | EV_PERSIST, read_from, visitor);

@@ -9,17 +9,19 @@
 #pragma once
 
 #include "link/crypto.h"
-#include "protocol/job.h"
+#include "link/settings.h"
 
 /* Covers everything that crosses the wire: raise it with any change that an older peer would misread. */
 enum { OB_PROTOCOL_VERSION = 1 };
 
 typedef enum ob_request {
-    OB_REQUEST_CUDA = OB_SERVICE_CUDA,
-    OB_REQUEST_NVML = OB_SERVICE_NVML,
+    OB_REQUEST_CUDA = 1,
+    OB_REQUEST_NVML = 2,
     OB_REQUEST_SMI = 3,   /* run nvidia-smi */
     OB_REQUEST_CHECK = 4, /* is the key right, and is there a GPU? Needs no worker */
     OB_REQUEST_END = 5,   /* the client of `session` has died. Proved with that session's secret, not the key */
+    OB_REQUEST_JOIN = 16, /* a new connection for `lane` of `session`. Proved with that session's secret too */
+    OB_REQUEST_LINK = 17, /* a link to an acceptor */
 } ob_request;
 
 typedef struct ob_session_id {
@@ -31,7 +33,8 @@ typedef struct ob_greeting {
     char magic[8];
     uint32_t version;
     uint16_t request;
-    uint16_t lane; /* reserved: 0 */
+    uint8_t lane;
+    uint8_t scheme : 7, unencrypted : 1;
     ob_session_id session;
     uint8_t nonce[32];
 } ob_greeting;
@@ -46,6 +49,7 @@ typedef enum ob_outcome {
     OB_OUTCOME_WRONG_KEY = 2,
     OB_OUTCOME_NO_GPU = 3,
     OB_OUTCOME_REFUSED = 4,
+    OB_OUTCOME_NO_SESSION = 5,
 } ob_outcome;
 
 enum { OB_MAX_REASON = 380 };
@@ -58,16 +62,25 @@ typedef struct ob_verdict {
 
 typedef struct ob_greeting_secrets {
     ob_secret client_proof, server_proof;
-    ob_secret session; /* the pre-shared key of the session's TLS; never sent */
+    ob_secret session; /* the pre-shared key of this connection's TLS; never sent. The first is the session's secret */
 } ob_greeting_secrets;
 
 /* How long the supervisor lets its driver take to start. A machine with many GPUs needs several seconds. */
 enum { OB_DRIVER_START_SECONDS = 30 };
 
 /* False if the system has no random bytes to give. */
-bool ob_greeting_make(ob_request request, ob_greeting *greeting);
+bool ob_greeting_make(uint16_t request, ob_greeting *greeting);
 
 /* Whether the first `size` bytes of `greeting` could have come from some version of Outboard. */
 bool ob_greeting_is_ours(const ob_greeting *greeting, size_t size);
 
 bool ob_greeting_derive(const ob_transcript *transcript, const ob_secret *key, ob_greeting_secrets *secrets);
+
+/* Derives `secrets`, and says whether the client's `proof` is the right one. */
+bool ob_greeting_check(const ob_transcript *transcript, const ob_secret *key, const ob_secret *proof,
+                       ob_greeting_secrets *secrets);
+
+/* Why a listener with these properties cannot give the client a connection, or null. */
+const char *ob_greeting_find_mismatch(const ob_greeting *greeting, unsigned scheme, bool unencrypted);
+
+ob_verdict ob_verdict_make(ob_outcome outcome, const char *reason, const ob_greeting_secrets *secrets);

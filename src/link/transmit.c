@@ -1,0 +1,201 @@
+/* A lane's queue of frames, written to its wire and kept until the peer has them. */
+#include <string.h>
+
+#include "link/state.h"
+
+/* A bulk lane's thread also has to read. */
+enum { PIECES_A_TURN = 4 };
+
+static bool is_piece(const ob_frame *frame)
+{
+    return frame->header.kind == OB_FRAME_PIECE;
+}
+
+static size_t cost_in_queue(const ob_frame *frame)
+{
+    return frame->header.kind == OB_FRAME_MESSAGE ? ob_message_cost(frame->header.size) : 0;
+}
+
+void ob_lane_enqueue(ob_lane *lane, ob_frame *frame)
+{
+    frame->next = NULL;
+    *(lane->out.oldest != NULL ? &lane->out.newest->next : &lane->out.oldest) = frame;
+    lane->out.newest = frame;
+    if (lane->out.unwritten == NULL)
+        lane->out.unwritten = frame;
+    lane->out.retained += cost_in_queue(frame);
+}
+
+void ob_lane_hand(ob_lane *lane, ob_frame *piece)
+{
+    atomic_fetch_add(&lane->link->retained, piece->header.size);
+    atomic_fetch_add(&lane->backlog, 1);
+    if (lane->index == 0) {
+        pthread_mutex_lock(&lane->out.lock);
+        ob_lane_enqueue(lane, piece);
+        ob_lane_transmit(lane);
+        pthread_mutex_unlock(&lane->out.lock);
+        return;
+    }
+    atomic_fetch_add(&lane->link->striped, piece->header.size);
+    piece->next = atomic_load(&lane->handed);
+    while (!atomic_compare_exchange_weak(&lane->handed, &piece->next, piece)) {
+    }
+    ob_lane_wake_if_dozing(lane); /* pairs with the look at `handed` after the thread says that it dozes */
+}
+
+static void enqueue_handed(ob_lane *lane)
+{
+    ob_frame *oldest = NULL, *next;
+    for (ob_frame *each = atomic_exchange(&lane->handed, NULL); each != NULL; each = next) {
+        next = each->next;
+        each->next = oldest;
+        oldest = each;
+    }
+    for (; oldest != NULL; oldest = next) {
+        next = oldest->next;
+        ob_lane_enqueue(lane, oldest);
+    }
+}
+
+static void release_oldest(ob_lane *lane)
+{
+    ob_frame *frame = lane->out.oldest;
+    lane->out.oldest = frame->next;
+    lane->out.released++;
+    lane->out.retained -= cost_in_queue(frame);
+    if (is_piece(frame))
+        atomic_fetch_sub(&lane->link->retained, frame->header.size);
+    ob_frame_free(&lane->link->pool, frame);
+}
+
+void ob_lane_release_acknowledged(ob_lane *lane)
+{
+    uint64_t acknowledged = atomic_load(&lane->link->acknowledged);
+    /* Not while a hello is awaited: it may have been written before these frames arrived on the old wire. */
+    while (!lane->out.awaits_hello && lane->out.oldest != lane->out.unwritten &&
+           lane->out.oldest->header.number <= acknowledged)
+        release_oldest(lane);
+}
+
+void ob_lane_restart_output(ob_lane *lane, ob_hello hello)
+{
+    lane->out.own.header = (ob_frame_header){.size = sizeof hello, .kind = OB_FRAME_HELLO};
+    lane->out.own.hello = hello;
+    lane->out.parts[0] = (struct iovec){&lane->out.own, sizeof lane->out.own};
+    lane->out.parts[1] = (struct iovec){0};
+    lane->out.done = 0;
+    lane->out.awaits_hello = lane->out.written > 0;
+    lane->out.is_blocked = false;
+    lane->out.reported = (ob_frame_header){0};
+    atomic_store(&lane->report_is_due, ob_lane_has_news(lane));
+}
+
+bool ob_lane_rewind(ob_lane *lane, uint64_t received)
+{
+    if (!lane->out.awaits_hello)
+        return received == 0;
+    if (received < lane->out.released || received > lane->out.written)
+        return false;
+    while (lane->out.released < received)
+        release_oldest(lane);
+    for (const ob_frame *again = lane->out.oldest; again != lane->out.unwritten; again = again->next)
+        atomic_fetch_add(&lane->backlog, is_piece(again));
+    lane->out.unwritten = lane->out.oldest;
+    lane->out.written = received;
+    lane->out.awaits_hello = false;
+    return true;
+}
+
+/* Only the main lane carries it, so that news never overtakes newer news. */
+static void write_news(const ob_lane *lane, ob_frame_header *header)
+{
+    if (lane->index != 0)
+        return;
+    header->acknowledged = atomic_load(&lane->link->inbox.arrived);
+    for (int size_class = 0; size_class < OB_SIZE_CLASSES; size_class++)
+        header->taken[size_class] = atomic_load(&lane->link->taken[size_class]);
+}
+
+bool ob_lane_has_news(const ob_lane *lane)
+{
+    ob_frame_header news = {0};
+    write_news(lane, &news);
+    return news.acknowledged != lane->out.reported.acknowledged ||
+           memcmp(news.taken, lane->out.reported.taken, sizeof news.taken) != 0;
+}
+
+static bool begin_frame(ob_lane *lane)
+{
+    ob_frame *frame = lane->out.awaits_hello ? NULL : lane->out.unwritten;
+    ob_frame_header *header = frame != NULL ? &frame->header : NULL;
+    if (atomic_load(&lane->report_is_due) && atomic_exchange(&lane->report_is_due, false) &&
+        (frame == NULL || is_piece(frame))) {
+        frame = NULL;
+        header = &lane->out.own.header;
+        *header = (ob_frame_header){.kind = OB_FRAME_REPORT};
+    }
+    if (header == NULL)
+        return false;
+    if (header->kind != OB_FRAME_PIECE) {
+        write_news(lane, header);
+        lane->out.reported = *header;
+    }
+    size_t lent = frame != NULL && frame->lent != NULL ? header->size : 0;
+    lane->out.parts[0] = (struct iovec){header, sizeof *header + header->size - lent};
+    lane->out.parts[1] = (struct iovec){lent > 0 ? (void *)frame->lent : NULL, lent};
+    lane->out.done = 0;
+    return true;
+}
+
+/* Returns whether it was a piece. */
+static bool finish_frame(ob_lane *lane)
+{
+    lane->out.parts[0].iov_len = 0;
+    if (lane->out.parts[0].iov_base == &lane->out.own)
+        return false;
+    bool was_piece = is_piece(lane->out.unwritten);
+    lane->out.unwritten = lane->out.unwritten->next;
+    lane->out.written++;
+    if (was_piece) {
+        atomic_fetch_sub(&lane->backlog, 1);
+        ob_link_note_change(lane->link);
+    }
+    return was_piece;
+}
+
+void ob_lane_transmit(ob_lane *lane)
+{
+    if (lane->index != 0)
+        enqueue_handed(lane);
+    ob_wire *wire = atomic_load(&lane->wire);
+    /* Once the link has stopped, lent memory is its owner's again. */
+    if (ob_unlikely(wire == NULL || atomic_load(&wire->trouble) != 0 || atomic_load(&lane->link->is_stopped)))
+        return;
+    ob_status status = OB_OK;
+    unsigned pieces = 0;
+    while (status == OB_OK && (lane->out.parts[0].iov_len > 0 || begin_frame(lane))) {
+        status = pieces < PIECES_A_TURN ? ob_wire_write(wire, lane->out.parts, &lane->out.done) : OB_AGAIN;
+        if (status == OB_OK)
+            pieces += finish_frame(lane);
+    }
+    if (status == OB_OK)
+        status = ob_wire_flush(wire);
+    bool was_blocked = lane->out.is_blocked;
+    lane->out.is_blocked = status == OB_AGAIN;
+    if (ob_unlikely(status != OB_OK) && lane->index == 0 && (status == OB_CLOSED || !was_blocked))
+        ob_lane_wake(lane);
+    ob_lane_release_acknowledged(lane);
+}
+
+void ob_link_report(ob_link *link)
+{
+    ob_lane *lane = ob_link_main_lane(link);
+    atomic_store(&lane->report_is_due, true);
+    if (pthread_mutex_trylock(&lane->out.lock) != 0) {
+        ob_lane_wake(lane);
+        return;
+    }
+    ob_lane_transmit(lane);
+    pthread_mutex_unlock(&lane->out.lock);
+}

@@ -1,0 +1,125 @@
+/* A thousand cuts at seeded offsets, under traffic both ways: every message arrives once, in order and intact. */
+#include "pair.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "link/fd.h"
+
+enum { CUTS = 1000, SENDERS = 2, LARGEST = 1 << 20, MOST_UNREAD = 24 };
+
+/* Starts each message, and determines the rest of it. */
+typedef struct label {
+    uint32_t sender, index;
+} label;
+
+typedef struct stream {
+    ob_link *from, *to;
+    uint32_t sender;
+    atomic_uint received;
+} stream;
+
+static uint8_t noise[2 * LARGEST];
+static atomic_bool is_finishing;
+
+/* The first sender's messages are of any size, and the second's are small. */
+static struct iovec body_for(label name)
+{
+    uint64_t seed = (uint64_t)name.sender << 32 | name.index;
+    size_t scale = name.sender == 0 ? (size_t)LARGEST >> next_random(&seed) % 3 * 4 : 2000;
+    size_t size = 1 + next_random(&seed) % scale;
+    return (struct iovec){noise + next_random(&seed) % LARGEST, size};
+}
+
+/* Ends with a label that has no body. */
+static void *keep_sending(void *argument)
+{
+    stream *self = argument;
+    ob_link_terms terms = {.deadline = OB_NO_DEADLINE, .sequence = (uint8_t)self->sender};
+    for (label name = {self->sender, 0};; name.index++) {
+        while (name.index - self->received > MOST_UNREAD)
+            pause_ms(1);
+        bool is_last = is_finishing;
+        terms.urgent = name.index % 2;
+        ob_status status = ob_link_submit(self->from, (struct iovec[]){{&name, sizeof name}, body_for(name)},
+                                          is_last ? 1 : 2, terms, NULL);
+        if (is_last || status != OB_OK)
+            return (void *)(intptr_t)status;
+    }
+}
+
+static void *keep_checking(void *argument)
+{
+    stream *streams = argument;
+    uint8_t *got = malloc(sizeof(label) + LARGEST);
+    ob_status status = OB_OK;
+    for (int finished = 0; finished < SENDERS && status == OB_OK;) {
+        size_t size;
+        label name;
+        if ((status = ob_link_receive(streams->to, got, sizeof name + LARGEST, &size)) != OB_OK)
+            break;
+        memcpy(&name, got, sizeof name);
+        struct iovec body = body_for(name);
+        finished += size == sizeof name;
+        if (name.sender >= SENDERS || name.index != streams[name.sender].received++ ||
+            (size > sizeof name &&
+             (size != sizeof name + body.iov_len || memcmp(got + sizeof name, body.iov_base, body.iov_len) != 0)))
+            status = OB_INVALID;
+    }
+    if (status != OB_OK) {
+        print_error("a message was wrong or missing (%s)\n", ob_link_failure(streams->to));
+        exit(EXIT_FAILURE);
+    }
+    free(got);
+    return NULL;
+}
+
+static void every_message_survives_a_thousand_cuts(void **state)
+{
+    (void)state;
+    const char *seed = getenv("OUTBOARD_TEST_SEED");
+    fill_randomly(noise, sizeof noise, 1);
+    pair links = open_relayed_pair((ob_link_settings){.bulk_lanes = 3, .key_lifetime = 50});
+    stream streams[2][SENDERS];
+    pthread_t threads[2][SENDERS + 1];
+    for (int way = 0; way < 2; way++) {
+        for (uint32_t i = 0; i < SENDERS; i++) {
+            streams[way][i] = (stream){way ? links.server : links.client, way ? links.client : links.server, i, 0};
+            threads[way][i] = start_thread(keep_sending, &streams[way][i]);
+        }
+        threads[way][SENDERS] = start_thread(keep_checking, streams[way]);
+    }
+    EVENTUALLY(ob_link_measure(links.client).bulk_lanes == 3);
+    relay_cut_randomly(links.relay, seed != NULL ? strtoull(seed, NULL, 10) : 1, CUTS);
+    /* A direction that carries little may take long to reach its offset, so such connections are cut as well. */
+    for (unsigned made = 0, before; made < CUTS; pause_ms(50)) {
+        before = made;
+        made = relay_count(links.relay).cuts;
+        if (made == before && ob_link_measure(links.client).is_connected)
+            relay_cut(links.relay);
+    }
+    is_finishing = true;
+    for (int i = 0; i < 2 * (SENDERS + 1); i++)
+        assert_int_equal(join_thread(threads[i % 2][i / 2]), OB_OK);
+    assert_int_equal(ob_link_poll(links.client, &(size_t){0}), OB_AGAIN);
+    assert_int_equal(ob_link_poll(links.server, &(size_t){0}), OB_AGAIN);
+
+    relay_counts cuts = relay_count(links.relay);
+    print_message("%u cuts: %u in handshakes, %u of the main lane, %u of bulk lanes; %u and %u messages of any size\n",
+                  cuts.cuts, cuts.in_handshake, cuts.of_main_lane, cuts.of_bulk_lane, streams[0][0].received,
+                  streams[1][0].received);
+    assert_int_equal(cuts.cuts, CUTS);
+    const unsigned kinds[] = {cuts.in_handshake,   cuts.of_main_lane,      cuts.of_bulk_lane,     cuts.towards_client,
+                              cuts.towards_server, streams[0][0].received, streams[1][0].received};
+    for (size_t i = 0; i < OB_COUNT(kinds); i++)
+        assert_true(kinds[i] >= CUTS / 50);
+    EVENTUALLY(ob_link_measure(links.client).retained == 0 && ob_link_measure(links.server).retained == 0);
+    close_pair(&links);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_message_survives_a_thousand_cuts)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
