@@ -50,6 +50,9 @@ class Process:
         with contextlib.suppress(BrokenPipeError):  # The next read reports the death.
             self._input.write(f"{line}\n".encode())
 
+    def send_signal(self, number: int) -> None:
+        self._child.send_signal(number)
+
     def _ending(self) -> str | None:
         status = self._child.poll()
         if status is None:
@@ -114,10 +117,12 @@ class Process:
 class Testbed(contextlib.ExitStack):
     """Starts processes, and stops them all on leaving."""
 
-    def __init__(self, build_dir: Path, logs: Path) -> None:
+    def __init__(self, build_dir: Path, logs: Path, always_relay: bool = False) -> None:
         super().__init__()
         self._programs = build_dir / "bin"
         self._logs = logs
+        self._always_relay = always_relay
+        self.relays: list[Process] = []
 
     def start(self, name: str, command: Sequence[object], environment: Mapping[str, str] | None = None) -> Process:
         process = Process(command, self._logs / f"{name}.log", environment)
@@ -133,11 +138,13 @@ class Testbed(contextlib.ExitStack):
 
     def slow_port(self, port: int, rtt_ms: float, mbit: float | None) -> int:
         """Returns a port that reaches `port` over such a link: `port` itself when there is nothing to slow."""
-        if not rtt_ms and not mbit:
+        if not rtt_ms and not mbit and not self._always_relay:
             return port
         command = [self._programs / "slow_link", 0, port, rtt_ms * 1000, *([mbit] if mbit else [])]
         relay = self.start(f"slow_link-{port}-{rtt_ms:g}ms", command)
         try:
-            return int(relay.read_line(time.monotonic() + START_SECONDS))
+            relay_port = int(relay.read_line(time.monotonic() + START_SECONDS))
         except ProcessFailed as failure:
             raise ProcessFailed(f"slow_link {failure}:\n{relay.stderr_tail()}") from None
+        self.relays.append(relay)
+        return relay_port

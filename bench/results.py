@@ -30,6 +30,7 @@ class Run:
     rounds_ms: list[float] = dataclasses.field(default_factory=list)  # Each is a round's time over its steps.
     setup_counts: dict[str, Any] | None = None
     counts_per_step: dict[str, Any] | None = None
+    resumed_after_ms: list[float] = dataclasses.field(default_factory=list)  # One for each cut that it survived.
     driver_files: list[str] | None = None
     error: str | None = None
     stderr: str | None = None
@@ -80,6 +81,16 @@ def summarize(workload: str, runs: list[Run]) -> dict[str, Any]:
 
 def succeeded(summary: dict[str, Any]) -> bool:
     return not any(run["error"] or run.get("verdict") == "differs" for run in summary["runs"])
+
+
+def cut_lines(summary: dict[str, Any]) -> list[str]:
+    return [
+        f"{summary['workload']} at {run['rtt_ms']:g} ms: went on after {len(times)} cuts"
+        + (f", in {statistics.median(times):.0f} ms (median) and {max(times):.0f} ms at most" if times else "")
+        for run in summary["runs"]
+        if run["through"] == OUTBOARD
+        for times in [run["resumed_after_ms"]]
+    ]
 
 
 def table_rows(summary: dict[str, Any]) -> list[str]:

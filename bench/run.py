@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import results
+from cuts import Cutter
 from processes import Process, ProcessFailed, Testbed
 from results import NATIVE, OUTBOARD, Run
 from subject import load_workloads
@@ -61,6 +62,10 @@ class Subject:
         command += [options.setup_timeout, options.round_timeout]
         with self._during("start"):
             self._process = testbed.start(self._name, [*route.prefix, *command], route.environment)
+
+    def watch_cuts(self, cutter: Cutter) -> None:
+        if self._process and self.run.through == OUTBOARD:
+            cutter.watch(self._process.log, self.run.resumed_after_ms)
 
     @contextlib.contextmanager
     def _during(self, phase: str) -> Iterator[None]:
@@ -141,7 +146,7 @@ def make_routes(testbed: Testbed, port: int, key_file: Path, options: argparse.N
 def measure(workloads: list[str], scratch: Path, options: argparse.Namespace) -> Generator[dict[str, Any], None, None]:
     """Yields the summary of each workload of one batch. A batch has its own server, so a crash spoils no other."""
     pool = concurrent.futures.ThreadPoolExecutor(max_workers=1024)
-    with pool, Testbed(options.build_dir, options.logs or scratch) as testbed:
+    with pool, Testbed(options.build_dir, options.logs or scratch, bool(options.cut_every)) as testbed:
         key_file = scratch / "key"
         port = testbed.start_server(f"server-{workloads[0]}", key_file, options.driver)
         routes = make_routes(testbed, port, key_file, options)
@@ -149,7 +154,13 @@ def measure(workloads: list[str], scratch: Path, options: argparse.Namespace) ->
             workload: [Subject(testbed, workload, route, number, options) for number, route in enumerate(routes, 1)]
             for workload in workloads
         }
-        list(pool.map(Subject.set_up, [subject for subjects in batch.values() for subject in subjects]))
+        everyone = [subject for subjects in batch.values() for subject in subjects]
+        if options.cut_every:
+            cutter = Cutter(testbed.relays, options.cut_every)
+            for subject in everyone:
+                subject.watch_cuts(cutter)
+            testbed.enter_context(cutter)
+        list(pool.map(Subject.set_up, everyone))
         for workload, subjects in batch.items():
             rounds, until = 0, time.monotonic() + options.seconds
             while rounds < options.rounds or time.monotonic() < until:
@@ -188,6 +199,7 @@ def parse_options() -> argparse.Namespace:
     add("--build-dir", type=Path, default=HERE.parent / "build", metavar="DIR", help="where Outboard was built")
     add("--rtt-ms", type=parse_round_trips, default="0", metavar="MS,...", help="round-trip times to add")
     add("--mbit", type=positive, metavar="N", help="cap the link at N Mbit/s")
+    add("--cut-every", type=positive, metavar="SECONDS", help="cut every connection this often")
     add(
         "--peer",
         type=parse_peer,
@@ -220,7 +232,9 @@ def parse_options() -> argparse.Namespace:
     if not (options.build_dir / "bin" / "outboard").is_file():
         parser.error(f"{options.build_dir} has no bin/outboard; run make, or give --build-dir")
     for name, words in options.peer:
-        if (options.mbit or any(options.rtt_ms)) and not any(PEER_PORT.search(word) for word in words):
+        if (options.mbit or options.cut_every or any(options.rtt_ms)) and not any(
+            PEER_PORT.search(word) for word in words
+        ):
             parser.error(f"peer {name} would bypass the slowed link; write its server's port as {{port:N}}")
     options.build_dir = options.build_dir.resolve()
     options.driver = options.driver and options.driver.absolute()
@@ -252,6 +266,8 @@ def main() -> int:
                     summaries.append(summary)
                     print(*results.table_rows(summary), sep="\n", flush=True)
                     save(summaries, options)
+    if options.cut_every:
+        print("", *(line for summary in summaries for line in results.cut_lines(summary)), sep="\n")
     return 0 if all(map(results.succeeded, summaries)) else 1
 
 

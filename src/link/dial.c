@@ -14,8 +14,9 @@ static ob_status explain_no_greeting(const ob_dialing *c, const char *what_happe
                         ob_address_format(c->server).text, what_happened);
 }
 
-static ob_status explain_lost(const ob_dialing *c, ob_status status)
+static ob_status explain_lost(ob_dialing *c, ob_status status)
 {
+    c->was_cut = status == OB_CLOSED;
     return ob_error_set(c->error, status, "the server at %s %s during the handshake; see its log, and try again",
                         ob_address_format(c->server).text,
                         status == OB_TIMED_OUT ? "stopped answering" : "closed the connection");
@@ -36,6 +37,7 @@ static ob_status receive_greeting(ob_dialing *c)
         return explain_no_greeting(c, "is not an Outboard server");
     if (status == OB_OK)
         status = ob_fd_receive(c->socket, (char *)greeting + magic_size, sizeof *greeting - magic_size, c->deadline);
+    c->was_cut = status == OB_CLOSED;
     if (status != OB_OK)
         return explain_no_greeting(c, status == OB_TIMED_OUT ? "took the connection but did not answer"
                                                              : "closed the connection without an answer");

@@ -26,6 +26,7 @@ typedef struct ob_dialing {
 
     /* What came of it. */
     bool nobody_listens;
+    bool was_cut;
     ob_outcome outcome; /* 0 without a verdict */
     int socket;
     ob_transcript transcript;

@@ -7,6 +7,8 @@
 
 /* Leaves time to say so within the five seconds that we promise. */
 #define PATIENCE (4500 * OB_MILLISECOND)
+#define RETRY_PATIENCE (1500 * OB_MILLISECOND)
+enum { MAX_RETRIES = 3 };
 
 static ob_dialing plan(const ob_address *server, const ob_link_settings *settings, const ob_key *key,
                        ob_request request, ob_error *error)
@@ -18,6 +20,17 @@ static ob_dialing plan(const ob_address *server, const ob_link_settings *setting
                         .request = request,
                         .deadline = ob_now() + PATIENCE,
                         .error = error};
+}
+
+/* A cut may fall in the first handshake as well as anywhere else. The first failure is the one to report. */
+static bool prepare_retry(ob_dialing *dialing, int *retries)
+{
+    int64_t deadline = ob_now() + RETRY_PATIENCE;
+    bool is_worth_it = dialing->was_cut && ++*retries <= MAX_RETRIES;
+    dialing->was_cut = false;
+    dialing->error = NULL;
+    dialing->deadline = deadline < dialing->deadline ? deadline : dialing->deadline;
+    return is_worth_it;
 }
 
 ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_ticket *ticket, ob_error *error)
@@ -33,6 +46,8 @@ ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_ticket
     if (status == OB_OK) {
         ob_dialing dialing = plan(&server, &settings, &key, request, error);
         status = ob_dialing_open_link(&dialing, link, ticket);
+        for (int retries = 0; status != OB_OK && prepare_retry(&dialing, &retries);)
+            status = ob_dialing_open_link(&dialing, link, ticket) == OB_OK ? OB_OK : status;
     }
     explicit_bzero(&key.secret, sizeof key.secret);
     return status;
@@ -45,7 +60,10 @@ ob_status ob_dial_check(const ob_address *server, const ob_key *key, ob_error *e
     if (status != OB_OK)
         return status;
     ob_dialing dialing = plan(server, &settings, key, OB_REQUEST_CHECK, error);
-    return ob_dialing_ask(&dialing, OB_DRIVER_START_SECONDS * OB_SECOND);
+    status = ob_dialing_ask(&dialing, OB_DRIVER_START_SECONDS * OB_SECOND);
+    for (int retries = 0; status != OB_OK && prepare_retry(&dialing, &retries);)
+        status = ob_dialing_ask(&dialing, OB_DRIVER_START_SECONDS * OB_SECOND) == OB_OK ? OB_OK : status;
+    return status;
 }
 
 bool ob_dial_end(const ob_ticket *ticket, bool *nobody_listens)

@@ -1,4 +1,5 @@
 /* What only a remote session can do: outrun its worker, lose its server, meet a call that it does not support. */
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -97,6 +98,30 @@ SUBJECT(lose_the_server_while_posting)
     }
     RETURNS(result, CUDA_ERROR_DEVICE_UNAVAILABLE);
     expect_everything_to_fail();
+}
+
+/* Prints a line for each round. A launch that was lost, repeated or reordered changes `state`. */
+SUBJECT(work_until_the_input_ends)
+{
+    enum { WORDS = 3 << 18 };
+    CUdeviceptr words = device_words(WORDS), state = device_words(1);
+    uint32_t *sent = malloc(WORDS * sizeof *sent), *back = malloc(WORDS * sizeof *back), folded = 0;
+    for (uint32_t round = 1; poll(&(struct pollfd){.events = POLLIN}, 1, 0) == 0 && !any_failure(); round++) {
+        for (uint32_t i = 0; i < WORDS; i++)
+            sent[i] = i * 2654435761U + round;
+        OK(cuMemcpyHtoD(words, sent, WORDS * sizeof *sent));
+        for (uint32_t i = 0; i < 100; i++) {
+            OK(launch_fold(NULL, state, round + i));
+            folded = folded * 31 + round + i;
+        }
+        OK(cuMemcpyDtoH(back, words, WORDS * sizeof *back));
+        SAME_BYTES(back, sent, WORDS * sizeof *back);
+        EQUAL(read_word(state, NULL), folded);
+        printf("round %u\n", round);
+        fflush(stdout);
+    }
+    free(sent);
+    free(back);
 }
 
 SUBJECT(call_something_unsupported_twice)
