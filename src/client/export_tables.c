@@ -154,6 +154,21 @@ static CUresult get_context_id(CUcontext context, unsigned long long *id)
     return cuCtxGetId(context, id);
 }
 
+/* cuBLAS keeps a workspace for each stream, by id. It asks for the driver's own object for a stream, and then for that
+ * object's id; a handle that means the same on every call serves as the object. */
+static CUresult get_stream_object(CUcontext context, CUstream stream, CUstream *object, int per_thread)
+{
+    (void)context;
+    *object = stream != NULL ? stream : per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_stream_id(CUcontext context, CUstream object, unsigned long long *id)
+{
+    (void)context;
+    return cuStreamGetId(object, id);
+}
+
 /* Which cluster of the chip each pair of multiprocessors is in. cuBLAS plans its kernels by it, so it is the real one.
  */
 static CUresult get_topology(uint8_t **bytes, void **token)
@@ -222,6 +237,8 @@ static void fill_tables(void)
     slots[TOPOLOGY][4] = (void *)get_topology;
     slots[TOPOLOGY][13] = (void *)free_topology;
     slots[CONTEXT_IDS][4] = (void *)get_context_id;
+    slots[CONTEXT_IDS][39] = (void *)get_stream_id;
+    slots[CONTEXT_IDS][51] = (void *)get_stream_object;
 }
 
 CUresult ob_cuGetExportTable(ob_thread *thread, const void **ppExportTable, const CUuuid *pExportTableId)

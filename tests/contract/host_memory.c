@@ -214,6 +214,7 @@ static void lift_guard(int number)
 {
     (void)number;
     faults++;
+    // NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): a bare system call
     mprotect(guarded_page, PAGE, PROT_READ | PROT_WRITE);
 }
 
