@@ -82,7 +82,7 @@ static ob_status write_report(const ob_job_name *job, const char *path, ob_error
 int ob_command_run(char **arguments)
 {
     const char *server_flag = NULL, *key_file = NULL, *report = NULL, *track_all = NULL;
-    const char *lanes = NULL, *bind = NULL, *paths = NULL, *socket_buffer = NULL, *cpus = NULL;
+    const char *lanes = NULL, *bind = NULL, *paths = NULL, *socket_buffer = NULL, *cpus = NULL, *unencrypted = NULL;
     const ob_option options[] = {
         {"--server", "HOST[:PORT]", "default: $" OB_ENV_SERVER "; the port defaults to 14833", &server_flag},
         {"--key-file", "FILE", "default: $" OB_ENV_KEY ", $" OB_ENV_KEY_FILE ", ~/.config/outboard/key", &key_file},
@@ -94,6 +94,7 @@ int ob_command_run(char **arguments)
         {"--paths", "LIST", "further addresses or ports of the same server", &paths},
         {"--socket-buffer", "SIZE", "as in 8M; default: the kernel adapts it", &socket_buffer},
         {"--cpus", "LIST", "pin the lanes' threads to these cores, as in 0-3,8", &cpus},
+        {"--unencrypted", NULL, "allow an rdma:// server, whose link is not encrypted", &unencrypted},
     };
     char **command = ob_options_parse(&(ob_usage){"run", "COMMAND [ARGUMENT]...",
                                                   "Runs COMMAND, and all that it starts, on the server's GPUs.",
@@ -101,6 +102,8 @@ int ob_command_run(char **arguments)
                                       arguments);
     if (track_all != NULL)
         setenv(OB_ENV_TRACK_ALL_HOST_MEMORY, track_all, 1);
+    if (unencrypted != NULL)
+        setenv(OB_ENV_UNENCRYPTED, unencrypted, 1);
     ob_error error;
     for (size_t i = 0; i < OB_COUNT(options); i++) {
         if (ob_environment_export_link_flag(options[i].name, *options[i].value, &error) != OB_OK)

@@ -76,6 +76,8 @@ static void print_client_command(ob_address address, const ob_key *key)
         printf(OB_ENV_KEY "=%s ", ob_key_format(&key->secret).text);
     fputs("outboard run --server ", stdout);
     print_for_shell(ob_address_format(&address).text);
+    if (address.scheme == OB_SCHEME_RDMA)
+        fputs(" --unencrypted", stdout);
     if (show_path) {
         fputs(" --key-file ", stdout);
         print_for_shell(key_path);
@@ -126,6 +128,9 @@ static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings
 {
     for (size_t i = 0; i < listeners->count; i++) {
         ob_address *each = &listeners->addresses[i];
+        if (settings->unencrypted && ob_transport_for(each->scheme)->needs_tls)
+            return ob_error_set(error, OB_INVALID, "--unencrypted is only for rdma:// addresses; serve %s without it",
+                                ob_address_format(each).text);
         if (ob_transport_for(each->scheme)->listen(each, settings, &listeners->sockets[i], error) != OB_OK)
             return error->status;
     }
@@ -151,7 +156,7 @@ static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings
 
 int ob_command_serve(char **arguments)
 {
-    const char *listen = NULL, *port_file = NULL, *key_file = NULL, *driver_flag = NULL;
+    const char *listen = NULL, *port_file = NULL, *key_file = NULL, *driver_flag = NULL, *unencrypted = NULL;
     enum { LINK_OPTIONS = 4 }; /* they come first */
     const char *grace = NULL, *lanes = NULL, *socket_buffer = NULL, *cpus = NULL;
     const ob_option options[] = {
@@ -164,6 +169,7 @@ int ob_command_serve(char **arguments)
         {"--port-file", "FILE", "write the port there once clients can connect", &port_file},
         {"--key-file", "FILE", "made if missing; default: ~/.config/outboard/key", &key_file},
         {"--driver", "PATH", "the CUDA driver to load; default: libcuda.so.1", &driver_flag},
+        {"--unencrypted", NULL, "allow rdma:// in --listen, whose links are not encrypted", &unencrypted},
     };
     ob_options_parse(&(ob_usage){"serve", NULL, "Lends this machine's GPUs to clients that hold the key.", options,
                                  OB_COUNT(options)},
@@ -172,7 +178,7 @@ int ob_command_serve(char **arguments)
 
     ob_error error;
     ob_listeners listeners;
-    ob_link_settings settings = {0};
+    ob_link_settings settings = {.unencrypted = unencrypted != NULL};
     ob_key key;
     char driver[PATH_MAX];
     if (parse_listeners(listen, &listeners, &error) != OB_OK ||

@@ -1,1 +1,1 @@
-outboard_layer(ob_link link ob_base OpenSSL::SSL)
+outboard_layer(ob_link link ob_base ob_memwatch OpenSSL::SSL)

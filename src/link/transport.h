@@ -80,6 +80,7 @@ typedef struct ob_transport {
 } ob_transport;
 
 extern const ob_transport ob_tcp_transport;
+extern const ob_transport ob_rdma_transport;
 
 /* By `ob_address.scheme`; null for one that this build lacks. The list is in transport.c. */
 const ob_transport *ob_transport_for(unsigned scheme);

@@ -75,7 +75,7 @@ static const struct {
 
 ob_status ob_environment_link_settings(ob_link_settings *settings, ob_error *error)
 {
-    *settings = (ob_link_settings){0};
+    *settings = (ob_link_settings){.unencrypted = ob_environment_is_on(OB_ENV_UNENCRYPTED)};
     ob_status status = OB_OK;
     for (size_t i = 0; status == OB_OK && i < OB_COUNT(link_settings); i++) {
         const char *text = ob_environment_get(link_settings[i].variable);

@@ -17,6 +17,7 @@
 #define OB_ENV_PATHS "OUTBOARD_PATHS"
 #define OB_ENV_SOCKET_BUFFER "OUTBOARD_SOCKET_BUFFER"
 #define OB_ENV_CPUS "OUTBOARD_CPUS"
+#define OB_ENV_UNENCRYPTED "OUTBOARD_UNENCRYPTED"
 
 /* A switch is off when it is unset, empty, or 0, no, off or false in any letter case. */
 bool ob_environment_is_on(const char *name);

@@ -1,6 +1,7 @@
 #include "pair.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "link/fd.h"
@@ -32,7 +33,11 @@ pair start_accepting(const char *address, ob_link_settings settings)
 
 static pair connect_pair(ob_link_settings settings, bool is_relayed)
 {
-    pair made = start_accepting("127.0.0.1", settings);
+    const char *rdma = getenv("OUTBOARD_TEST_RDMA");
+    if (rdma != NULL && (is_relayed || settings.key_lifetime != 0)) /* the relay and TLS are TCP's */
+        skip();
+    settings.unencrypted |= rdma != NULL;
+    pair made = start_accepting(rdma != NULL ? rdma : "127.0.0.1", settings);
     ob_address dialed = made.address;
     if (is_relayed)
         made.relay = relay_start(&made.address, &dialed);

@@ -1,4 +1,4 @@
-/* Two ends of a link on loopback, in one process. */
+/* Two ends of a link on loopback, in one process; or on the rdma:// address in OUTBOARD_TEST_RDMA. */
 #pragma once
 
 #include <pthread.h>
