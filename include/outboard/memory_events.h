@@ -1,4 +1,4 @@
-/* Learn when memory goes away, and keep registrations of memory that can never be stale. Link with -loutboard_memory.
+/* Learn when memory goes away, and keep registrations of it no longer than that. Link with -loutboard_memory.
  * Every function is thread-safe. docs/memory-events.md says what each source of events can see. */
 #pragma once
 
@@ -39,7 +39,7 @@ void ob_memory_unsubscribe(ob_memory_handler *handler, void *context);
  * CUDA call. False if some call could not be hooked. */
 bool ob_memory_install_hooks(void);
 
-/* Has the kernel report any release of the mappings that hold this range, whoever makes it, for as long as they last.
+/* Has the kernel report releases of the mappings that hold this range, whoever makes it, for as long as they last.
  * False if that cannot be promised. */
 bool ob_memory_watch(const void *address, size_t size);
 /* Waits until the handlers have seen every release of watched memory that has begun. False if the watches are lost. */

@@ -1,4 +1,4 @@
-/* Releases as the kernel reports them, which no caller can get around.
+/* Releases as the kernel reports them, whoever makes them.
  *
  * The descriptor is not the one that tracks writes: that one would then need a reader too, and every unmap of pinned
  * memory would wait for it. Whichever comes second to a range is refused, and does without. */

@@ -1,5 +1,6 @@
 /* Hooks on the calls that take pages away. */
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
 #include "base/compiler.h"
@@ -66,8 +67,17 @@ static bool on_shmdt(ob_hooked_call *call)
            report(call, address, segment.end - address);
 }
 
+static bool on_shmat(ob_hooked_call *call)
+{
+    struct shmid_ds segment;
+    return (call->arguments[2] & SHM_REMAP) && shmctl((int)call->arguments[0], IPC_STAT, &segment) == 0 &&
+           report(call, call->arguments[1] & ~(ob_page_size() - 1), ob_align_up(segment.shm_segsz, ob_page_size()));
+}
+
 const ob_hook ob_unmap_hooks[] = {
-    {"munmap", OB_HOOK_LIBC, on_munmap},   {"mmap", OB_HOOK_LIBC, on_mmap},     {"mmap64", OB_HOOK_LIBC, on_mmap},
-    {"madvise", OB_HOOK_LIBC, on_madvise}, {"mremap", OB_HOOK_LIBC, on_mremap}, {"brk", OB_HOOK_LIBC, on_brk},
-    {"sbrk", OB_HOOK_LIBC, on_sbrk},       {"shmdt", OB_HOOK_LIBC, on_shmdt},   {0},
+    {"munmap", OB_HOOK_LIBC, on_munmap}, {"mmap", OB_HOOK_LIBC, on_mmap},
+    {"mmap64", OB_HOOK_LIBC, on_mmap},   {"madvise", OB_HOOK_LIBC, on_madvise},
+    {"mremap", OB_HOOK_LIBC, on_mremap}, {"brk", OB_HOOK_LIBC, on_brk},
+    {"sbrk", OB_HOOK_LIBC, on_sbrk},     {"shmat", OB_HOOK_LIBC, on_shmat},
+    {"shmdt", OB_HOOK_LIBC, on_shmdt},   {0},
 };

@@ -78,7 +78,8 @@ static void each_call_reports_its_range_first(void **state)
     assert_reported("sbrk", 3 * PAGE);
 
     int segment = shmget(IPC_PRIVATE, 5 * PAGE, 0600);
-    uint8_t *attached = shmat(segment, NULL, 0);
+    uint8_t *attached = shmat(segment, follow(map_zeros(5 * PAGE, MAP_PRIVATE)), SHM_REMAP);
+    assert_reported("shmat", 5 * PAGE);
     assert_int_equal(shmctl(segment, IPC_RMID, NULL), 0);
     assert_int_equal(shmdt(follow(attached)), 0);
     assert_reported("shmdt", 5 * PAGE);
