@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "base/reserve.h"
 #include "base/table.h"
 #include "client/session.h"
 #include "protocol/window.h"
@@ -14,22 +15,13 @@ enum { CLAIM_SIZE = 2 << 20 };
 
 static ob_table claimed; /* outside the window, in units of CLAIM_SIZE */
 
-static bool reserve(uint64_t address, size_t size, int placement)
-{
-    void *wanted = ob_pointer_to(address);
-    void *got = mmap(wanted, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement, -1, 0);
-    if (got != wanted && got != MAP_FAILED) /* an old kernel takes MAP_FIXED_NOREPLACE as a hint */
-        munmap(got, size);
-    return got == wanted;
-}
-
 ob_status ob_window_reserve(uint64_t *window, ob_error *error)
 {
     for (uint64_t i = 0; i < OB_WINDOW_COUNT; i++) {
-        if (reserve(OB_FIRST_WINDOW + i * OB_WINDOW_SIZE, OB_WINDOW_SIZE, MAP_FIXED_NOREPLACE)) {
+        if (ob_reserve_addresses(OB_FIRST_WINDOW + i * OB_WINDOW_SIZE, OB_WINDOW_SIZE, MAP_FIXED_NOREPLACE)) {
             *window = OB_FIRST_WINDOW + i * OB_WINDOW_SIZE;
             /* Fails under AddressSanitizer, whose shadow is there; that holds no pointer of the program's either. */
-            reserve(OB_DRIVER_ZONE_START, OB_DRIVER_ZONE_END - OB_DRIVER_ZONE_START, MAP_FIXED_NOREPLACE);
+            ob_reserve_addresses(OB_DRIVER_ZONE_START, OB_DRIVER_ZONE_END - OB_DRIVER_ZONE_START, MAP_FIXED_NOREPLACE);
             return OB_OK;
         }
     }
@@ -51,7 +43,7 @@ bool ob_window_claim(uint64_t address, size_t size)
     for (uint64_t unit = address / CLAIM_SIZE; unit <= (address + size - 1) / CLAIM_SIZE; unit++) {
         if (ob_table_get(&claimed, unit + 1) != NULL)
             continue;
-        if (!reserve(unit * CLAIM_SIZE, CLAIM_SIZE, MAP_FIXED_NOREPLACE) ||
+        if (!ob_reserve_addresses(unit * CLAIM_SIZE, CLAIM_SIZE, MAP_FIXED_NOREPLACE) ||
             !ob_table_put(&claimed, unit + 1, &claimed)) {
             ob_log("the server placed GPU memory at %#" PRIx64
                    ", where this program has memory of its own; run it again",
@@ -64,5 +56,5 @@ bool ob_window_claim(uint64_t address, size_t size)
 
 void ob_window_clear(uint64_t address, size_t size)
 {
-    reserve(address, size, MAP_FIXED);
+    ob_reserve_addresses(address, size, MAP_FIXED);
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "protocol/cuda/types.h"
+#include "base/reserve.h"
 #include "protocol/window.h"
 
 enum { MAX_PLUGS = 512 };
@@ -51,21 +51,12 @@ static bool plan_plugs(uint64_t window)
     return true;
 }
 
-static bool map_plug(uint64_t address, size_t size, int placement)
-{
-    void *wanted = ob_pointer_to(address);
-    void *got = mmap(wanted, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement, -1, 0);
-    if (got != wanted && got != MAP_FAILED) /* an old kernel takes MAP_FIXED_NOREPLACE as a hint */
-        munmap(got, size);
-    return got == wanted;
-}
-
 ob_status ob_window_confine(uint64_t window, ob_error *error)
 {
     if (!plan_plugs(window))
         return ob_error_set(error, OB_SYSTEM, "cannot read /proc/self/maps (%s); mount /proc", strerror(errno));
     for (size_t i = 0; i < plug_count; i++) {
-        if (map_plug(plugs[i].start, plugs[i].end - plugs[i].start, MAP_FIXED_NOREPLACE))
+        if (ob_reserve_addresses(plugs[i].start, plugs[i].end - plugs[i].start, MAP_FIXED_NOREPLACE))
             continue;
         if (errno == ENOMEM && plugs[i].start < window + OB_WORKER_ZONE)
             return ob_error_set(error, OB_NO_MEMORY, "cannot reserve address space; run it with `ulimit -v unlimited`");
@@ -84,5 +75,5 @@ bool ob_window_is_plugged(uint64_t address, size_t size)
 
 bool ob_window_plug(uint64_t address, size_t size)
 {
-    return map_plug(address, size, MAP_FIXED);
+    return ob_reserve_addresses(address, size, MAP_FIXED);
 }
