@@ -77,6 +77,14 @@ static bool went_to_the_group(const witness *bystander, int number)
            ob_fd_receive(bystander->socket, &seen, sizeof seen, deadline) == OB_OK && seen;
 }
 
+/* A second one that came before the witness was asked has merged with the first there, but not here. */
+static void forget_repeats(const witness *bystander, int number)
+{
+    sigset_t repeated = only(number);
+    while (number < SIGRTMIN && sigtimedwait(&repeated, NULL, &(struct timespec){0}) == number)
+        went_to_the_group(bystander, number);
+}
+
 /* A stop cancels a pending continue and the reverse, in the witness as anywhere. */
 static bool is_superseded(int number)
 {
@@ -131,7 +139,9 @@ static void relay_signals(pid_t command, const witness *bystander, int *wait_sta
                 return;
         } else if (number > 0) {
             bool delivered = went_to_the_group(bystander, number) && getpgid(command) == getpgrp();
-            if (!delivered && !is_superseded(number))
+            if (delivered)
+                forget_repeats(bystander, number);
+            else if (!is_superseded(number))
                 kill(command, number);
         }
     }
