@@ -101,6 +101,13 @@ __attribute__((constructor)) static void set_up(void)
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
+/* The link stays open, because later destructors may still call us. */
+__attribute__((destructor)) static void expect_exit(void)
+{
+    if (joined)
+        ob_link_expect_exit(session->member.link);
+}
+
 static CUresult greet(ob_thread *thread)
 {
     char *texts = calloc(OB_MAX_ERROR_TEXTS + 2, 1);

@@ -64,12 +64,12 @@ static const char *split(char *text, uint16_t *port)
 /* Returns what follows the scheme, if there is one. */
 static const char *skip_scheme(const char *text, uint8_t *scheme)
 {
-    for (uint8_t each = 0; each < OB_SCHEME_COUNT; each++) {
+    for (unsigned each = 0; each < OB_SCHEME_COUNT; each++) {
         const ob_transport *transport = ob_transport_for(each);
         size_t length = transport != NULL ? strlen(transport->scheme) : 0;
         if (length > 0 && strncasecmp(text, transport->scheme, length) == 0 &&
             strncmp(text + length, SCHEME_END, strlen(SCHEME_END)) == 0) {
-            *scheme = each;
+            *scheme = (uint8_t)each;
             return text + length + strlen(SCHEME_END);
         }
     }

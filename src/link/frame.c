@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-_Static_assert(sizeof(ob_frame_header) == 32 && sizeof(ob_hello) == 24, "these sizes are part of the wire format");
+_Static_assert(sizeof(ob_frame_header) == 32 && sizeof(ob_hello) == 32, "these sizes are part of the wire format");
 _Static_assert(offsetof(ob_frame, body) == offsetof(ob_frame, header) + sizeof(ob_frame_header), "no gap");
 
 static ob_frame *take_spare(ob_frame_pool *pool)

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/compiler.h"
+#include "link/ends.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
@@ -20,7 +21,8 @@ typedef enum ob_frame_kind {
     OB_FRAME_GOODBYE,      /* numbered as a last message */
     /* Of one connection only. */
     OB_FRAME_HELLO,
-    OB_FRAME_REPORT, /* only the header's news; also the heartbeat */
+    OB_FRAME_REPORT,  /* only the header's news; also the heartbeat */
+    OB_FRAME_EXITING, /* a report from a process that is about to end */
 } ob_frame_kind;
 
 /* Each has a window of its own, so that neither waits for the other. */
@@ -45,10 +47,10 @@ typedef struct ob_frame_header {
 typedef struct ob_hello {
     uint64_t received; /* counted frames on this lane, over all its connections */
     int64_t grace;
-    uint16_t client_port;
+    ob_socket_ends ends;
     uint8_t bulk_lanes;
     uint8_t insists; /* on that many, because a user said so */
-    uint32_t unused;
+    uint16_t unused;
 } ob_hello;
 
 typedef struct ob_frame {

@@ -12,7 +12,7 @@ static const char *take_hello(ob_lane *lane, const ob_frame *frame)
         return OB_BROKEN_RULES;
     memcpy(&lane->in.hello, frame->body, sizeof lane->in.hello);
     lane->in.is_greeted = true;
-    lane->in.is_direct = lane->in.hello.client_port == atomic_load(&lane->wire)->ends.client_port;
+    lane->in.is_direct = ob_socket_ends_agree(atomic_load(&lane->wire)->ends, lane->in.hello.ends);
     pthread_mutex_lock(&lane->out.lock);
     bool is_possible = ob_lane_rewind(lane, lane->in.hello.received);
     pthread_mutex_unlock(&lane->out.lock);
@@ -69,9 +69,13 @@ static const char *take_frame(ob_lane *lane, ob_frame *frame)
     if (ob_unlikely(!lane->in.is_greeted)) {
         problem = take_hello(lane, frame);
     } else if (kind == OB_FRAME_PIECE) {
+        atomic_fetch_add(&lane->link->pieces_received, 1);
         return take_counted(lane, frame);
     } else if (lane->index != 0) {
         problem = kind == OB_FRAME_REPORT ? NULL : OB_BROKEN_RULES;
+    } else if (kind == OB_FRAME_EXITING) {
+        atomic_store(&lane->link->peer_is_exiting, true);
+        problem = take_news(lane->link, &frame->header);
     } else if (kind <= OB_FRAME_GOODBYE || kind == OB_FRAME_REPORT) {
         problem = take_news(lane->link, &frame->header);
         if (problem == NULL && kind != OB_FRAME_REPORT)

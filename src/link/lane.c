@@ -12,6 +12,9 @@
 /* A path is dead after this many beats with nothing heard, which is noticed within one more. */
 enum { SILENT_BEATS = 4 };
 
+/* While pieces arrive on other lanes, a heartbeat may just be queued behind them in some buffer on the way. */
+enum { CROWDED_OUT_BEATS = 30 };
+
 /* While callers are reading the main lane, its thread only looks in this often, and so never races them for a message.
  */
 #define LOOK_INTERVAL (10 * OB_MILLISECOND)
@@ -34,7 +37,7 @@ typedef struct keeper {
     ob_hello hello; /* the peer's latest */
 
     int64_t next_beat, next_look; /* no look is planned if 0 */
-    uint64_t heard_at_beat, heard_at_look;
+    uint64_t heard_at_beat, heard_at_look, pieces_at_beat;
     unsigned silent_beats;
     bool reads_eagerly; /* because no caller does */
 
@@ -57,7 +60,7 @@ void ob_lane_wake(ob_lane *lane)
 
 static void announce_cut(keeper *self)
 {
-    if (self->is_main && self->cut != NULL && !self->cut_is_announced && !atomic_load(&self->link->is_ended) &&
+    if (self->is_main && self->cut != NULL && !self->cut_is_announced && !atomic_load(&self->link->has_left) &&
         !atomic_load(&self->link->is_stopped)) {
         self->cut_is_announced = true;
         ob_link_tell_observer(self->link, OB_LINK_CUT, self->cut);
@@ -125,7 +128,7 @@ static void lose_wire(keeper *self, ob_wire *wire)
     }
     pthread_mutex_lock(&lane->out.lock); /* so a writer that was told of a reset has noted it */
     int trouble = atomic_load(&wire->trouble);
-    bool is_direct = self->is_main && lane->in.is_direct, is_local = wire->ends.is_local;
+    bool is_direct = self->is_main && lane->in.is_direct, is_local = wire->is_local;
     self->was_ever_up |= lane->in.is_greeted;
     pthread_mutex_unlock(&lane->out.lock);
     pthread_mutex_unlock(&lane->in.lock);
@@ -133,7 +136,7 @@ static void lose_wire(keeper *self, ob_wire *wire)
     ob_lane_drop(lane, false);
     note_cut(self, ob_wire_explain(trouble));
     self->peer_may_be_dead = is_direct && trouble == ECONNRESET;
-    if (is_direct && trouble == OB_WIRE_CLOSED)
+    if ((is_direct && trouble == OB_WIRE_CLOSED) || (self->is_main && atomic_load(&self->link->peer_is_exiting)))
         ob_link_stop(self->link, self->cut);
     else if (self->peer_may_be_dead && is_local && !self->link->is_client)
         self->give_up_at = earlier(self->give_up_at, ob_now() + LOCAL_RESET_PATIENCE);
@@ -165,7 +168,10 @@ static void beat(keeper *self, ob_wire *wire, uint64_t heard)
     atomic_store(&self->lane->report_is_due, true);
     self->silent_beats = heard == self->heard_at_beat ? self->silent_beats + 1 : 0;
     self->heard_at_beat = heard;
-    if (self->silent_beats < SILENT_BEATS)
+    uint64_t pieces = atomic_load(&self->link->pieces_received);
+    bool is_crowded = pieces != self->pieces_at_beat;
+    self->pieces_at_beat = pieces;
+    if (self->silent_beats < (is_crowded ? CROWDED_OUT_BEATS : SILENT_BEATS))
         return;
     /* The server keeps the wire, which works again if the client was merely stopped. */
     if (self->link->is_client)
@@ -324,7 +330,7 @@ static void leave(keeper *self)
         for (unsigned i = 1; i < atomic_load(&link->lane_count); i++)
             ob_lane_wake(&link->lanes[i]);
         pthread_mutex_unlock(&link->lock);
-        if (!atomic_load(&link->is_ended))
+        if (!atomic_load(&link->is_ended) && !atomic_load(&link->has_left))
             ob_link_tell_observer(link, OB_LINK_LOST, ob_link_failure(link));
     }
     ob_link_release(link);

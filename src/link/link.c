@@ -1,4 +1,5 @@
 /* A link's life: opening, waiting, failing and closing. */
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -11,6 +12,7 @@
 
 #define DEFAULT_GRACE (600 * OB_SECOND)
 #define DEFAULT_SILENCE (10 * OB_SECOND)
+#define EXIT_PATIENCE (20 * OB_MILLISECOND)
 #define SHORT_LINGER (2 * OB_SECOND)
 
 static void close_descriptor(int *fd)
@@ -209,7 +211,6 @@ static void say_goodbye(ob_link *link)
     ob_lane_enqueue(lane, goodbye);
     ob_lane_transmit(lane);
     pthread_mutex_unlock(&lane->out.lock);
-    ob_lane_wake(lane);
 }
 
 void ob_link_shutdown(ob_link *link)
@@ -217,11 +218,28 @@ void ob_link_shutdown(ob_link *link)
     if (atomic_load(&link->is_ended))
         return;
     ob_link_fail(link, "closed at this end");
-    if (atomic_exchange(&link->is_ended, true))
-        return;
-    say_goodbye(link);
+    if (!atomic_exchange(&link->has_left, true))
+        say_goodbye(link); /* first, because a receiver that hears of the end may exit */
+    atomic_store(&link->is_ended, true);
     ob_link_note_change(link);
     ob_link_signal(link);
+    ob_lane_wake(ob_link_main_lane(link));
+}
+
+void ob_link_expect_exit(ob_link *link)
+{
+    if (link->process != getpid())
+        return;
+    ob_lane *lane = ob_link_main_lane(link);
+    atomic_store(&link->is_exiting, true);
+    atomic_store(&lane->report_is_due, true);
+    /* With a limit: `exit` may have been called from a signal handler that interrupted the lock's holder. */
+    for (int64_t deadline = ob_now() + EXIT_PATIENCE; pthread_mutex_trylock(&lane->out.lock) != 0; sched_yield()) {
+        if (ob_now() > deadline)
+            return;
+    }
+    ob_lane_transmit(lane);
+    pthread_mutex_unlock(&lane->out.lock);
 }
 
 /* The main lane's thread stops the link once the goodbye is acknowledged. */

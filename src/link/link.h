@@ -37,6 +37,9 @@ const char *ob_link_failure(const ob_link *link);
 /* Ends the link and wakes every thread that is blocked in it. What was sent before still arrives. */
 void ob_link_shutdown(ob_link *link);
 
+/* For a process that is exiting: the link goes on working, but the peer will not take its end for a cut. */
+void ob_link_expect_exit(ob_link *link);
+
 /* Waits a short while for the peer to have all that was sent, and frees the link. No other thread may be using it. */
 void ob_link_close(ob_link *link);
 

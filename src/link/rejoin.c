@@ -71,7 +71,7 @@ static void replace_wire(ob_lane *lane, ob_wire *wire, bool orderly)
     if (wire != NULL)
         ob_lane_restart_output(lane, (ob_hello){.received = lane->in.received,
                                                 .grace = link->settings.grace,
-                                                .client_port = wire->ends.client_port,
+                                                .ends = wire->ends,
                                                 .bulk_lanes = (uint8_t)bulk_lanes_wanted(link),
                                                 .insists = link->settings.bulk_lanes != 0});
     pthread_mutex_unlock(&lane->out.lock);

@@ -102,6 +102,14 @@ static ob_status send_numbered(ob_link *link, ob_frame *frame, size_t size, int6
     return OB_OK;
 }
 
+/* A lane that is at work on its last piece comes before an idle one, whose waking would cost the sender a system call.
+ */
+static unsigned rank(const ob_lane *lane)
+{
+    unsigned backlog = atomic_load(&lane->backlog);
+    return backlog < 2 && !(backlog == 1 && atomic_load(&lane->is_dozing)) ? 1 - backlog : backlog + 1;
+}
+
 static ob_lane *least_busy_lane(ob_link *link)
 {
     ob_lane *best = ob_link_main_lane(link);
@@ -110,10 +118,10 @@ static ob_lane *least_busy_lane(ob_link *link)
     unsigned first = (unsigned)(atomic_load(&link->striped) / OB_PIECE_SIZE);
     for (unsigned i = 0; i + 1 < count; i++) {
         ob_lane *lane = &link->lanes[1 + (first + i) % (count - 1)];
-        unsigned backlog = atomic_load(&lane->backlog);
-        if (backlog < least && atomic_load(&lane->is_usable)) {
+        unsigned its_rank = rank(lane);
+        if (its_rank < least && atomic_load(&lane->is_usable)) {
             best = lane;
-            least = backlog;
+            least = its_rank;
         }
     }
     return best;

@@ -90,10 +90,11 @@ struct ob_link {
     pid_t process;
     atomic_int holders;
 
-    _Atomic(const char *) failure; /* the first cause; sending stops */
-    atomic_bool is_ended;          /* by this end: receiving stops too */
-    atomic_bool is_stopped;        /* nothing more will cross; the threads leave */
-    atomic_bool peer_has_left;
+    _Atomic(const char *) failure;       /* the first cause; sending stops */
+    atomic_bool is_ended;                /* by this end: receiving stops too */
+    atomic_bool is_stopped;              /* nothing more will cross; the threads leave */
+    atomic_bool has_left, peer_has_left; /* by a goodbye */
+    atomic_bool is_exiting, peer_is_exiting;
     _Atomic uint64_t goodbye_number;
 
     int descriptor, signal_fd; /* an epoll set of the main wire and this event counter */
@@ -105,7 +106,7 @@ struct ob_link {
     bool is_lost;
 
     atomic_uint lane_count; /* no lane from here on has been started */
-    _Atomic uint64_t large_bytes, striped, resumptions, retained;
+    _Atomic uint64_t large_bytes, striped, resumptions, retained, pieces_received;
     ob_frame_pool pool;
 
     /* For those who wait for the peer or a lane. */

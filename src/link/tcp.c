@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "link/ends.h"
 #include "link/fd.h"
 #include "link/resolve.h"
 
@@ -208,29 +209,9 @@ ob_status ob_tcp_listen(ob_address *address, const ob_link_settings *settings, i
     return OB_OK;
 }
 
-static bool is_loopback(const struct sockaddr_storage *address)
-{
-    if (address->ss_family == AF_INET)
-        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
-    return address->ss_family == AF_INET6 &&
-           (IN6_IS_ADDR_LOOPBACK(ipv6) || (IN6_IS_ADDR_V4MAPPED(ipv6) && ipv6->s6_addr[12] == IN_LOOPBACKNET));
-}
-
-ob_socket_ends ob_socket_describe(int fd, bool is_client)
-{
-    struct sockaddr_storage own = {0}, peer = {0};
-    getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own});
-    getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
-    if (own.ss_family == AF_UNIX)
-        return (ob_socket_ends){.is_local = true};
-    const struct sockaddr_in *client = (const struct sockaddr_in *)(is_client ? &own : &peer); /* or in6: same offset */
-    return (ob_socket_ends){.client_port = ntohs(client->sin_port), .is_local = is_loopback(&peer)};
-}
-
 void ob_tcp_stop_pacing_if_local(int fd)
 {
     static const char always_allowed[] = "reno";
-    if (ob_socket_describe(fd, true).is_local)
+    if (ob_socket_is_local(fd))
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, always_allowed, sizeof always_allowed - 1);
 }

@@ -11,10 +11,3 @@ ob_status ob_tcp_listen(ob_address *address, const ob_link_settings *settings, i
 
 /* Loopback has no bottleneck to measure, and where BBR is the default its pacing halves the rate there. */
 void ob_tcp_stop_pacing_if_local(int fd);
-
-typedef struct ob_socket_ends {
-    uint16_t client_port; /* as this end sees it; 0 for a local socket */
-    bool is_local;        /* the other end of the socket is on this host */
-} ob_socket_ends;
-
-ob_socket_ends ob_socket_describe(int fd, bool is_client);

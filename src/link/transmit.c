@@ -130,10 +130,11 @@ static bool begin_frame(ob_lane *lane)
     ob_frame *frame = lane->out.awaits_hello ? NULL : lane->out.unwritten;
     ob_frame_header *header = frame != NULL ? &frame->header : NULL;
     if (atomic_load(&lane->report_is_due) && atomic_exchange(&lane->report_is_due, false) &&
-        (frame == NULL || is_piece(frame))) {
+        (frame == NULL || is_piece(frame) || lane->link->is_exiting)) {
         frame = NULL;
         header = &lane->out.own.header;
-        *header = (ob_frame_header){.kind = OB_FRAME_REPORT};
+        *header =
+            (ob_frame_header){.kind = lane->index == 0 && lane->link->is_exiting ? OB_FRAME_EXITING : OB_FRAME_REPORT};
     }
     if (header == NULL)
         return false;

@@ -29,7 +29,9 @@ ob_status ob_wire_open(const ob_transport *transport, const ob_establishment *fr
         close(from->socket);
         return explain_exhausted(error);
     }
-    *made = (ob_wire){.ends = ob_socket_describe(from->socket, from->is_client), .batch = FIRST_BATCH};
+    *made = (ob_wire){.ends = ob_socket_describe(from->socket, from->is_client),
+                      .is_local = ob_socket_is_local(from->socket),
+                      .batch = FIRST_BATCH};
     uint8_t *space = (uint8_t *)(made + 1);
     made->plain_in = carve(&space, OB_TLS_RECORD);
     made->sealed_in = carve(&space, OB_WIRE_BATCH);

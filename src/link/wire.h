@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "link/tcp.h"
+#include "link/ends.h"
 #include "link/tls.h"
 #include "link/transport.h"
 
@@ -18,6 +18,7 @@ typedef struct ob_wire {
     ob_connection *connection;
     ob_tls *tls; /* null if unencrypted */
     ob_socket_ends ends;
+    bool is_local;
     atomic_int trouble; /* 0 while it works */
 
     OB_CACHE_ALIGNED size_t batch;

@@ -91,6 +91,22 @@ def test_a_killed_client_behind_a_relay_is_freed_within_a_second(rig, served):
     wait_until(lambda: not served.workers(), seconds=1)
 
 
+def test_a_client_that_exits_behind_a_relay_is_freed_even_without_outboard_run(rig, served):
+    start_relay(rig, served)
+    shim = {"LD_LIBRARY_PATH": str(rig.build_dir / "lib/outboard")}
+    done = rig.finish(rig.build_dir / "tests/contract/contract", "work_until_the_input_ends", env=shim)
+    assert (done.returncode, done.stderr) == (0, "")
+    wait_until(lambda: not served.workers(), seconds=1)
+
+
+def test_a_server_that_stops_behind_a_relay_is_reported_at_once(rig, served):
+    start_relay(rig, served)
+    program = Program(rig)
+    served.process.terminate()
+    assert program.process.wait(5) != 0
+    assert "lost the server" in program.err.read_text()
+
+
 @pytest.mark.parametrize("event", ["grace passes", "server restarts"])
 def test_a_session_that_is_gone_is_reported_at_the_first_answer(rig, event):
     served = rig.serve("--grace", "1s" if event == "grace passes" else "1h")
@@ -101,7 +117,7 @@ def test_a_session_that_is_gone_is_reported_at_the_first_answer(rig, event):
     cut_at = time.monotonic()
     relay.kill()
     if event == "server restarts":
-        served.process.terminate()
+        served.process.kill()
         served.process.wait()
         served = rig.serve("--listen", served.address)
     wait_until(lambda: is_gone(worker))

@@ -1,6 +1,9 @@
 #include "pair.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -56,14 +59,31 @@ static void plan_cut(relay *self, connection *doomed)
     doomed->limit[side] = doomed->carried[side] + 1 + next_random(&self->seed) % scale;
 }
 
+/* From the client's own port number where that is free: a real relay has it by chance, and must still be seen as one.
+ */
+static int connect_onwards(const relay *self, int client)
+{
+    struct sockaddr_in from = {0}, to = {.sin_family = AF_INET,
+                                         .sin_port = htons(self->target.port),
+                                         .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    getpeername(client, (struct sockaddr *)&from, &(socklen_t){sizeof from});
+    from.sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1);
+    int server = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    setsockopt(server, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    (void)bind(server, (struct sockaddr *)&from, sizeof from);
+    if (connect(server, (struct sockaddr *)&to, sizeof to) == 0 && fcntl(server, F_SETFL, O_NONBLOCK) == 0)
+        return server;
+    close(server);
+    return -1;
+}
+
 static void accept_connection(relay *self)
 {
     int client = accept4(self->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC), server;
     connection **place = self->connections;
     while (place < self->connections + MAX_CONNECTIONS - 1 && *place != NULL)
         place++;
-    if (client < 0 || *place != NULL ||
-        ob_tcp_dial(&self->target, "", &(ob_link_settings){0}, TEST_DEADLINE, &server, NULL) != OB_OK) {
+    if (client < 0 || *place != NULL || (server = connect_onwards(self, client)) < 0) {
         close(client);
         return;
     }

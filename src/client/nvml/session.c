@@ -50,6 +50,12 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(ob_nvml_lock, ob_nvml_unlock, leave_parent_session);
 }
 
+__attribute__((destructor)) static void expect_exit(void)
+{
+    if (session.state == CONNECTED)
+        ob_link_expect_exit(session.member.link);
+}
+
 bool ob_nvml_is_connected(void)
 {
     return session.state == CONNECTED;

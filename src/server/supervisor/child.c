@@ -41,6 +41,7 @@ static void *adopt_sockets_until_lost(void *link)
             ob_link_adopt(link, socket, handover.lane, &handover.secret);
         explicit_bzero(&handover, sizeof handover);
     }
+    ob_link_shutdown(link); /* if the server is stopping, a client behind a relay learns it only so */
     ob_fd_poll(NULL, 0, ob_now() + OB_WORKER_GRACE_MS * OB_MILLISECOND);
     _exit(EXIT_SUCCESS);
 }

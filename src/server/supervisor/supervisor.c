@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "server/supervisor/spawn.h"
 #include "server/supervisor/state.h"
 
 enum { MAX_VISITORS = 4096, ACCEPTS_A_TURN = 32 };
@@ -148,19 +149,27 @@ static void free_event(struct event *event)
         event_free(event);
 }
 
-static void stop_children(ob_supervisor *supervisor)
+static void await_workers(ob_supervisor *supervisor, int64_t patience)
 {
-    ob_gpu_check_stop(supervisor);
-    for (ob_session *session = LIST_FIRST(&supervisor->sessions); session != NULL;
-         session = LIST_NEXT(session, entry)) {
-        session->is_ending = true;
-        kill(session->worker, SIGKILL);
-    }
-    int64_t deadline = ob_now() + STOP_PATIENCE;
+    int64_t deadline = ob_now() + patience;
     while (supervisor->session_count > 0 && ob_now() < deadline) {
         nanosleep(&(struct timespec){.tv_nsec = OB_MILLISECOND}, NULL);
         reap_children(supervisor);
     }
+}
+
+static void stop_children(ob_supervisor *supervisor)
+{
+    ob_gpu_check_stop(supervisor);
+    ob_session *session;
+    for (session = LIST_FIRST(&supervisor->sessions); session != NULL; session = LIST_NEXT(session, entry)) {
+        session->is_ending = true;
+        shutdown(session->channel, SHUT_RDWR); /* so that the worker says goodbye to its client */
+    }
+    await_workers(supervisor, OB_WORKER_GRACE_MS * OB_MILLISECOND);
+    for (session = LIST_FIRST(&supervisor->sessions); session != NULL; session = LIST_NEXT(session, entry))
+        kill(session->worker, SIGKILL);
+    await_workers(supervisor, STOP_PATIENCE);
     while (!LIST_EMPTY(&supervisor->sessions)) {
         pid_t worker = LIST_FIRST(&supervisor->sessions)->worker;
         ob_log("worker %d is stuck in the driver; it will end when the driver lets it", worker);
