@@ -122,7 +122,7 @@ static void lanes_are_pinned_and_speak_ipv6(void **state)
 {
     (void)state;
     ob_link_settings settings = {.bulk_lanes = 2};
-    int cpu = sched_getcpu(), listener;
+    int cpu = sched_getcpu(), listener = -1;
     snprintf(settings.cpus, sizeof settings.cpus, "%d", cpu);
     if (count_threads_pinned_to(cpu) > 0 ||
         ob_tcp_listen(&(ob_address){.host = "::1"}, &settings, &listener, NULL) != OB_OK)
