@@ -1,1 +1,5 @@
 outboard_runtime_program(example_saxpy ${CMAKE_CURRENT_SOURCE_DIR}/saxpy.cu)
+
+add_executable(example_messages messages.c)
+target_link_libraries(example_messages PRIVATE outboard_link)
+set_target_properties(example_messages PROPERTIES OUTPUT_NAME messages BUILD_RPATH_USE_ORIGIN ON)
