@@ -1,194 +1,185 @@
-/* The link beside a bare TCP socket, on loopback: a 64-byte round trip with both ends spinning, and one-way rates.
+/* The link beside a bare socket and ZeroMQ, on loopback and through slow_link. docs/link.md has the method.
  *
  *   link_speed [LANES]...    with counts of bulk lanes, measures the rates for each as well
  */
-#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/engine.h"
-#include "link/fd.h"
-#include "link/tcp.h"
+#include "carriers/carrier.h"
+#include "link/settings.h"
 
-enum { SMALL = 64, MEDIUM = 256 << 10, COPY_PIECE = 1 << 20, LARGE = 16 << 20, MAX_REPEATS = 20000 };
+enum { SMALL = 64, MEDIUM = 256 << 10, COPY_PIECE = 1 << 20, LARGE = 16 << 20, BURST_BYTES = 256 << 20 };
+enum { MAX_ROUNDS = 20000, PASSES = 3, WARMING_SHARE = 4 };
+#define TRIAL_TIME (300 * OB_MILLISECOND)
 
-typedef struct end {
-    int socket;
-    ob_link *link; /* null: the bare socket */
-    char *bytes;
-} end;
-
-/* `burst` messages of `size` bytes one way, then a small one back. */
-typedef struct trial {
+/* A round is one message of `size` bytes, or a burst of them, and then a small one back. */
+typedef struct row {
+    const char *name;
     size_t size;
-    int burst, repeats;
-    end client, server;
+    waiting how; /* BLOCKING rows are bursts, and give a rate */
+    bool is_distant;
+    const char *lanes;
+} row;
+
+static const struct column {
+    const char *name;
+    const carrier *carrier;
+    bool is_encrypted;
+} columns[] = {{"bare TCP", &tcp_carrier, false},
+               {"ZeroMQ", &zeromq_carrier, false},
+               {"ZeroMQ, CURVE", &zeromq_carrier, true},
+               {"link, no TLS", &outboard_carrier, false},
+               {"link", &outboard_carrier, true}};
+
+typedef struct trial {
+    const row *row;
+    const carrier *carrier;
+    atomic_int burst; /* of the round that is under way, as is `is_last` */
+    atomic_bool is_last;
 } trial;
 
-static void require(bool condition, const char *what)
+static char buffers[SIDES][LARGE];
+static pid_t relay;
+
+static void stop_relay(void)
 {
-    if (!condition) {
-        fprintf(stderr, "link_speed: cannot %s\n", what);
-        exit(EXIT_FAILURE);
-    }
+    if (relay > 0 && kill(relay, SIGKILL) == 0)
+        waitpid(relay, NULL, 0);
+    relay = 0;
 }
 
-static void send_message(const end *from, size_t size)
+void give_up(const char *what)
 {
-    ob_status status = from->link != NULL ? ob_link_send(from->link, &(struct iovec){from->bytes, size}, 1)
-                                          : ob_fd_send(from->socket, from->bytes, size, OB_NO_DEADLINE);
-    require(status == OB_OK, "send");
+    fprintf(stderr, "link_speed: cannot %s\n", what);
+    stop_relay();
+    exit(EXIT_FAILURE);
 }
 
-/* Spins for a small message, and sleeps in a stream of large ones. */
-static void receive_message(const end *to, size_t size, bool spins)
+/* 1 Gbit/s with a round trip of 50 ms. Returns its port. */
+static uint16_t start_relay(uint16_t target)
 {
-    if (to->link != NULL) {
-        while (ob_link_poll(to->link, &size) == OB_AGAIN) {
-            if (!spins)
-                ob_link_wait(to->link, -1);
-        }
-        require(ob_link_read(to->link, to->bytes, size) == OB_OK, "receive");
-        return;
-    }
-    ssize_t got = 0;
-    while (spins && (got = recv(to->socket, to->bytes, size, MSG_DONTWAIT)) < 0 && errno == EAGAIN) {
-    }
-    require(got >= 0 && ob_fd_receive(to->socket, to->bytes + got, size - (size_t)got, OB_NO_DEADLINE) == OB_OK,
-            "receive");
-}
-
-static void start_end(end *self)
-{
-    self->bytes = malloc(LARGE);
-    require(self->bytes != NULL, "allocate");
-    memset(self->bytes, 1, LARGE);
-}
-
-static void connect_sockets(trial *run)
-{
-    ob_address address = {.host = "127.0.0.1"};
-    ob_link_settings usual = {0};
-    int listener;
-    require(ob_tcp_listen(&address, &usual, &listener, NULL) == OB_OK &&
-                ob_tcp_dial(&address, "", &usual, OB_NO_DEADLINE, &run->client.socket, NULL) == OB_OK,
-            "connect");
-    ob_fd_poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, OB_NO_DEADLINE);
-    run->server.socket = accept(listener, NULL, NULL);
-    close(listener);
-    ob_tcp_stop_pacing_if_local(run->client.socket); /* as a link does */
-    ob_tcp_stop_pacing_if_local(run->server.socket);
-}
-
-static _Atomic(ob_link *) accepted;
-
-static void welcome(void *unused, ob_link *link)
-{
-    (void)unused;
-    accepted = link;
-}
-
-static ob_link_acceptor *connect_links(trial *run, const ob_link_settings *settings)
-{
-    ob_address address = {.host = "127.0.0.1"};
-    ob_secret key = {{1}};
-    ob_link_acceptor *acceptor;
-    require(ob_link_acceptor_start(&address, &key, settings, welcome, NULL, &acceptor, NULL) == OB_OK &&
-                ob_link_dial(&address, &key, settings, OB_NO_DEADLINE, &run->client.link, NULL) == OB_OK,
-            "connect");
-    while ((run->server.link = atomic_exchange(&accepted, NULL)) == NULL) {
-    }
-    return acceptor;
-}
-
-static void finish_end(const end *self)
-{
-    if (self->link != NULL)
-        ob_link_close(self->link);
-    else
-        close(self->socket);
-    free(self->bytes);
+    char own[PATH_MAX] = "", path[PATH_MAX + sizeof "/slow_link"], port[16] = "";
+    int output[2];
+    require(readlink("/proc/self/exe", own, sizeof own - 1) > 0 && pipe2(output, O_CLOEXEC) == 0, "find slow_link");
+    snprintf(path, sizeof path, "%.*s/slow_link", (int)(strrchr(own, '/') - own), own);
+    snprintf(port, sizeof port, "%u", target);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, output[1], STDOUT_FILENO);
+    require(posix_spawn(&relay, path, &actions, NULL, (char *[]){path, "0", port, "50000", "1000", NULL}, environ) == 0,
+            "start slow_link, which must be in the same folder");
+    posix_spawn_file_actions_destroy(&actions);
+    close(output[1]);
+    memset(port, 0, sizeof port);
+    require(read(output[0], port, sizeof port - 1) > 0, "learn slow_link's port");
+    close(output[0]);
+    return (uint16_t)strtoul(port, NULL, 10);
 }
 
 static void *serve(void *argument)
 {
-    const trial *run = argument;
-    for (int i = 0; i < run->repeats; i++) {
-        for (int j = 0; j < run->burst; j++)
-            receive_message(&run->server, run->size, run->burst == 1);
-        send_message(&run->server, SMALL);
+    trial *run = argument;
+    for (bool is_last = false; !is_last;) {
+        int count = 0;
+        do
+            run->carrier->receive(SERVER, buffers[SERVER], run->row->size, run->row->how);
+        while (++count < run->burst);
+        is_last = run->is_last;
+        run->carrier->send(SERVER, buffers[SERVER], SMALL);
     }
     return NULL;
 }
 
-static int ascending(const void *a, const void *b)
+static double time_round(trial *run, int burst)
 {
-    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
+    run->burst = burst;
+    int64_t start = ob_now();
+    for (int i = 0; i < burst; i++)
+        run->carrier->send(CLIENT, buffers[CLIENT], run->row->size);
+    run->carrier->receive(CLIENT, buffers[CLIENT], SMALL, run->row->how);
+    return (double)(ob_now() - start);
 }
 
-/* With no settings, of the bare socket. */
-static double median_nanoseconds(trial run, const ob_link_settings *settings)
+static int ascending(const void *a, const void *b)
 {
-    ob_link_acceptor *acceptor = NULL;
-    if (settings != NULL)
-        acceptor = connect_links(&run, settings);
-    else
-        connect_sockets(&run);
-    start_end(&run.client);
-    start_end(&run.server);
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, ascending);
+    return values[count / 2];
+}
+
+/* The median round of a new connection, in nanoseconds; 0 if the carrier is missing. */
+static double measure(const row *row, const struct column *column)
+{
+    trial run = {.row = row, .carrier = column->carrier};
+    uint16_t port = run.carrier->listen((carrier_options){column->is_encrypted, row->lanes});
+    if (port == 0)
+        return 0;
+    run.carrier->connect(row->is_distant ? start_relay(port) : port);
     pthread_t server;
     require(pthread_create(&server, NULL, serve, &run) == 0, "start a thread");
 
-    static int64_t times[MAX_REPEATS];
-    for (int i = 0; i < run.repeats; i++) {
-        int64_t start = ob_now();
-        for (int j = 0; j < run.burst; j++)
-            send_message(&run.client, run.size);
-        receive_message(&run.client, SMALL, run.burst == 1);
-        times[i] = ob_now() - start;
-    }
+    static double times[MAX_ROUNDS];
+    int burst = row->how == BLOCKING ? (int)(BURST_BYTES / row->size) : 1;
+    time_round(&run, (burst + WARMING_SHARE - 1) / WARMING_SHARE);
+    size_t rounds = 0;
+    for (int64_t end = ob_now() + TRIAL_TIME; rounds < MAX_ROUNDS && ob_now() < end;)
+        times[rounds++] = time_round(&run, burst);
+    run.is_last = true;
+    time_round(&run, 1);
+
     pthread_join(server, NULL);
-    finish_end(&run.client);
-    finish_end(&run.server);
-    ob_link_acceptor_stop(acceptor);
-    qsort(times, (size_t)run.repeats, sizeof times[0], ascending);
-    int64_t median = times[run.repeats / 2];
-    return (double)median;
+    run.carrier->close();
+    stop_relay();
+    return median(times, rounds);
 }
 
-/* A rate for a burst, and otherwise a time. */
-static void print_row(const char *name, trial run, ob_link_settings settings)
+/* The columns take turns, so that a change in the machine's load falls on them alike. */
+static void print_row(row row)
 {
-    ob_link_settings unencrypted = settings;
-    unencrypted.unencrypted = true;
-    const ob_link_settings *columns[] = {NULL, &unencrypted, &settings};
-    printf("%-28s", name);
+    double times[OB_COUNT(columns)][PASSES];
+    size_t passes = row.is_distant ? 1 : PASSES;
+    for (size_t pass = 0; pass < passes; pass++) {
+        for (size_t i = 0; i < OB_COUNT(columns); i++)
+            times[i][pass] = measure(&row, &columns[i]);
+    }
+    printf("%-34s", row.name);
     for (size_t i = 0; i < OB_COUNT(columns); i++) {
-        double time = median_nanoseconds(run, columns[i]);
-        if (run.burst > 1)
-            printf("  %7.2f GB/s", (double)run.size * run.burst / time);
+        double time = median(times[i], passes);
+        if (time == 0)
+            printf("  %13s", "not installed");
+        else if (row.is_distant)
+            printf("  %6.0f Mbit/s", 8000.0 * BURST_BYTES / time);
+        else if (row.how == BLOCKING)
+            printf("  %8.2f GB/s", BURST_BYTES / time);
         else
-            printf("  %9.1f us", time / OB_MICROSECOND);
+            printf("  %10.1f us", time / OB_MICROSECOND);
     }
     putchar('\n');
     fflush(stdout);
 }
 
-static void print_rates(ob_link_settings settings)
+static void print_rates(const char *lanes)
 {
-    print_row("1 MiB messages, one way", (trial){.size = COPY_PIECE, .burst = 256, .repeats = 5}, settings);
-    print_row("16 MiB messages, one way", (trial){.size = LARGE, .burst = 16, .repeats = 5}, settings);
+    print_row((row){"1 MiB messages, one way", COPY_PIECE, BLOCKING, .lanes = lanes});
+    print_row((row){"16 MiB messages, one way", LARGE, BLOCKING, .lanes = lanes});
 }
 
 int main(int count, char **arguments)
 {
-    ob_link_settings settings = {0};
     ob_error error;
     for (int i = 1; i < count; i++) {
         if (ob_link_settings_parse(&(ob_link_settings){0}, "lanes", arguments[i], "LANES", &error) != OB_OK) {
@@ -196,14 +187,19 @@ int main(int count, char **arguments)
             return EXIT_FAILURE;
         }
     }
-    printf("%-28s  %12s  %12s  %12s\n", "median", "bare TCP", "link, no TLS", "link");
-    print_row("64 B round trip", (trial){.size = SMALL, .burst = 1, .repeats = MAX_REPEATS}, settings);
-    print_row("256 KiB and a 64 B answer", (trial){.size = MEDIUM, .burst = 1, .repeats = 1000}, settings);
-    print_rates(settings);
+    memset(buffers, 1, sizeof buffers);
+    printf("%-34s", "median");
+    for (size_t i = 0; i < OB_COUNT(columns); i++)
+        printf("  %13s", columns[i].name);
+    putchar('\n');
+    print_row((row){"64 B round trip, spinning", SMALL, .how = SPINNING});
+    print_row((row){"64 B round trip, sleeping", SMALL, .how = SLEEPING});
+    print_row((row){"256 KiB and a 64 B answer", MEDIUM, .how = SPINNING});
+    print_rates(NULL);
+    print_row((row){"1 MiB messages, 1 Gbit/s and 50 ms", COPY_PIECE, BLOCKING, .is_distant = true});
     for (int i = 1; i < count; i++) {
-        ob_link_settings_parse(&settings, "lanes", arguments[i], "LANES", NULL);
         printf("with %s bulk lanes\n", arguments[i]);
-        print_rates(settings);
+        print_rates(arguments[i]);
     }
     return EXIT_SUCCESS;
 }

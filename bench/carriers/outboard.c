@@ -1,0 +1,73 @@
+/* The link, through its public interface. */
+#include <outboard/link.h>
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "carrier.h"
+#include "link/address.h"
+
+enum { PATIENCE_MS = 30000 };
+
+static ob_hub *hubs[SIDES];
+static ob_listener *listener;
+static ob_endpoint *endpoints[SIDES];
+
+static void check(ob_result result)
+{
+    if (result != OB_RESULT_OK) {
+        fprintf(stderr, "link_speed: %s\n", result == OB_RESULT_TIMED_OUT ? "timed out" : ob_last_error());
+        give_up("use the link");
+    }
+}
+
+static uint16_t start_listening(carrier_options options)
+{
+    uint8_t key[OB_MIN_KEY];
+    require(getentropy(key, sizeof key) == 0, "make a key");
+    for (side each = CLIENT; each < SIDES; each++) {
+        check(ob_hub_create(key, sizeof key, &hubs[each]));
+        check(ob_hub_set(hubs[each], "tls", options.is_encrypted ? "on" : "off"));
+        if (options.lanes != NULL)
+            check(ob_hub_set(hubs[each], "lanes", options.lanes));
+    }
+    check(ob_listener_open(hubs[SERVER], "127.0.0.1:0", NULL, NULL, &listener));
+    ob_address address = {0};
+    ob_address_parse(ob_listener_address(listener), 0, &address);
+    return address.port;
+}
+
+static void connect_ends(uint16_t port)
+{
+    ob_address_text address = ob_address_format(&(ob_address){.host = "127.0.0.1", .port = port});
+    check(ob_hub_connect(hubs[CLIENT], address.text, PATIENCE_MS, &endpoints[CLIENT]));
+    check(ob_listener_accept(listener, PATIENCE_MS, &endpoints[SERVER]));
+}
+
+static void send_message(side from, void *bytes, size_t size)
+{
+    ob_outgoing message = {.struct_size = sizeof message, .parts = &(struct iovec){bytes, size}, .part_count = 1};
+    check(ob_endpoint_send(endpoints[from], &message, OB_FOREVER, NULL));
+}
+
+static void receive_message(side at, void *bytes, size_t size, waiting how)
+{
+    ob_endpoint *endpoint = endpoints[at];
+    ob_incoming message = {.struct_size = sizeof message};
+    ob_result result;
+    while ((result = ob_endpoint_receive(endpoint, how == BLOCKING ? OB_FOREVER : OB_NO_WAIT, &message)) ==
+           OB_RESULT_AGAIN) {
+        if (how == SLEEPING)
+            poll(&(struct pollfd){.fd = ob_endpoint_descriptor(endpoint), .events = POLLIN}, 1, -1);
+    }
+    check(result);
+    check(ob_endpoint_read(endpoint, &(struct iovec){bytes, size}, 1));
+}
+
+static void close_ends(void)
+{
+    ob_hub_destroy(hubs[CLIENT]);
+    ob_hub_destroy(hubs[SERVER]);
+}
+
+const carrier outboard_carrier = {start_listening, connect_ends, send_message, receive_message, close_ends};
