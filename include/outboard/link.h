@@ -47,7 +47,7 @@ typedef struct ob_outgoing {
     const struct iovec *parts; /* of the payload */
     size_t part_count;
     uint64_t reply_to; /* the id of the peer's message that this one answers, or 0 */
-    uint32_t channel;  /* messages of one channel arrive in order, and never wait for a large one of another */
+    uint32_t channel;  /* messages of one channel arrive in order, and may overtake a large one of another */
     uint32_t flags;
 } ob_outgoing;
 

@@ -121,6 +121,35 @@ static void a_slow_receiver_holds_the_sender_back(void **state)
     push_back(*state, 2 << 20, 65 << 20);
 }
 
+/* Until the bulk lanes have opened, the main lane carries the large message and nothing overtakes it. */
+static bool is_overtaken(const peers *both)
+{
+    enum { LARGE = 2 << 20 };
+    relay_hold_bulk_lanes(both->relay, true);
+    OK(send_payload(both->client, pattern, LARGE, OB_NO_WAIT));
+    OK(send_payload(both->client, "behind", 6, OB_NO_WAIT));
+    OK(ob_endpoint_send(both->client, OUTGOING(.channel = 1), OB_NO_WAIT, NULL));
+    ob_incoming first = {.struct_size = sizeof first};
+    OK(ob_endpoint_receive(both->server, PATIENCE_MS, &first));
+    relay_hold_bulk_lanes(both->relay, false);
+    assert_int_equal(first.payload_size, first.channel == 1 ? 0 : LARGE);
+    if (first.channel == 1)
+        expect_payload(both->server, pattern, LARGE);
+    expect_payload(both->server, "behind", 6);
+    if (first.channel == 0)
+        expect_payload(both->server, "", 0);
+    return first.channel == 1;
+}
+
+static void only_another_channel_overtakes_a_large_message(void **state)
+{
+    (void)state;
+    peers both = open_peers(NULL, NULL, true);
+    for (int64_t deadline = TEST_DEADLINE; !is_overtaken(&both); pause_ms(20))
+        assert_true(ob_now() < deadline);
+    close_peers(&both);
+}
+
 static void what_was_sent_outlives_a_close(void **state)
 {
     const peers *both = *state;
@@ -202,6 +231,7 @@ int main(void)
         WITH_PEERS(calls_wait_as_long_as_they_are_told),
         cmocka_unit_test(only_what_arrived_is_acknowledged),
         WITH_PEERS(a_slow_receiver_holds_the_sender_back),
+        cmocka_unit_test(only_another_channel_overtakes_a_large_message),
         WITH_PEERS(what_was_sent_outlives_a_close),
         WITH_PEERS(a_shutdown_wakes_the_receiver),
         WITH_PEERS(bad_messages_are_refused_and_harm_nothing),
