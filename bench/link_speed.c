@@ -35,11 +35,9 @@ static const struct column {
     const char *name;
     const carrier *carrier;
     bool is_encrypted;
-} columns[] = {{"bare TCP", &tcp_carrier, false},
-               {"ZeroMQ", &zeromq_carrier, false},
-               {"ZeroMQ, CURVE", &zeromq_carrier, true},
-               {"link, no TLS", &outboard_carrier, false},
-               {"link", &outboard_carrier, true}};
+} columns[] = {{"bare TCP", &tcp_carrier, false},        {"ZeroMQ", &zeromq_carrier, false},
+               {"ZeroMQ, CURVE", &zeromq_carrier, true}, {"link, no TLS", &outboard_carrier, false},
+               {"link", &outboard_carrier, true},        {"link, unix://", &unix_carrier, false}};
 
 typedef struct trial {
     const row *row;
@@ -121,9 +119,11 @@ static double median(double *values, size_t count)
     return values[count / 2];
 }
 
-/* The median round of a new connection, in nanoseconds; 0 if the carrier is missing. */
+/* The median round of a new connection, in nanoseconds; 0 if the carrier is missing or cannot go that far. */
 static double measure(const row *row, const struct column *column)
 {
+    if (row->is_distant && column->carrier == &unix_carrier)
+        return 0;
     trial run = {.row = row, .carrier = column->carrier};
     uint16_t port = run.carrier->listen((carrier_options){column->is_encrypted, row->lanes});
     if (port == 0)
@@ -160,7 +160,7 @@ static void print_row(row row)
     for (size_t i = 0; i < OB_COUNT(columns); i++) {
         double time = median(times[i], passes);
         if (time == 0)
-            printf("  %13s", "not installed");
+            printf("  %13s", columns[i].carrier == &unix_carrier ? "-" : "not installed");
         else if (row.is_distant)
             printf("  %6.0f Mbit/s", 8000.0 * BURST_BYTES / time);
         else if (row.how == BLOCKING)

@@ -81,14 +81,15 @@ class Direct(Launcher):
 class ThroughOutboard(Launcher):
     """A context manager. `server_env` reaches the test driver; `report` is that of the latest run."""
 
-    def __init__(self, build_dir, on_gpu, folder, server_env=None):
+    def __init__(self, build_dir, on_gpu, folder, server_env=None, listen=None):
         super().__init__(build_dir, on_gpu)
         self.folder, self.server_env = folder, server_env or {}
+        self.listen = listen
         self.outboard = build_dir / "bin/outboard"
 
     def __enter__(self):
         port_file = self.folder / "port"
-        command = [self.outboard, "serve", "--listen", "127.0.0.1:0", "--port-file", port_file]
+        command = [self.outboard, "serve", "--listen", self.listen or "127.0.0.1:0", "--port-file", port_file]
         command += ["--key-file", self.folder / "key", *([] if self.on_gpu else ["--driver", self.test_driver])]
         with open(self.folder / "server.log", "w") as log:
             self.server = subprocess.Popen(command, env=clean_environment() | self.server_env, stdout=log, stderr=log)
@@ -98,7 +99,7 @@ class ThroughOutboard(Launcher):
                 self.server.kill()
                 pytest.fail(f"the server did not start\n{self.server_log()}", pytrace=False)
             time.sleep(0.005)
-        self.address = f"127.0.0.1:{int(port_file.read_text())}"
+        self.address = self.listen or f"127.0.0.1:{int(port_file.read_text())}"
         return self
 
     def __exit__(self, *_):

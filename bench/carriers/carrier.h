@@ -29,6 +29,9 @@ typedef struct carrier {
 
 extern const carrier tcp_carrier, zeromq_carrier, outboard_carrier;
 
+/* The link over unix://. Its port is only part of a file's name, so no relay can reach it. */
+extern const carrier unix_carrier;
+
 _Noreturn void give_up(const char *what);
 
 static inline void require(bool condition, const char *what)

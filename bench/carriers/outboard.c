@@ -21,7 +21,7 @@ static void check(ob_result result)
     }
 }
 
-static uint16_t start_listening(carrier_options options)
+static void listen_at(const char *address, carrier_options options)
 {
     uint8_t key[OB_MIN_KEY];
     require(getentropy(key, sizeof key) == 0, "make a key");
@@ -31,17 +31,44 @@ static uint16_t start_listening(carrier_options options)
         if (options.lanes != NULL)
             check(ob_hub_set(hubs[each], "lanes", options.lanes));
     }
-    check(ob_listener_open(hubs[SERVER], "127.0.0.1:0", NULL, NULL, &listener));
+    check(ob_listener_open(hubs[SERVER], address, NULL, NULL, &listener));
+}
+
+static uint16_t start_listening(carrier_options options)
+{
+    listen_at("127.0.0.1:0", options);
     ob_address address = {0};
     ob_address_parse(ob_listener_address(listener), 0, &address);
     return address.port;
 }
 
-static void connect_ends(uint16_t port)
+static void connect_to(ob_address_text address)
 {
-    ob_address_text address = ob_address_format(&(ob_address){.host = "127.0.0.1", .port = port});
     check(ob_hub_connect(hubs[CLIENT], address.text, PATIENCE_MS, &endpoints[CLIENT]));
     check(ob_listener_accept(listener, PATIENCE_MS, &endpoints[SERVER]));
+}
+
+static void connect_ends(uint16_t port)
+{
+    connect_to(ob_address_format(&(ob_address){.host = "127.0.0.1", .port = port}));
+}
+
+static ob_address_text unix_address(uint16_t port)
+{
+    ob_address_text address;
+    snprintf(address.text, sizeof address.text, "unix://" P_tmpdir "/link_speed-%d-%u.sock", getpid(), port);
+    return address;
+}
+
+static uint16_t listen_on_unix(carrier_options options)
+{
+    listen_at(unix_address(1).text, options);
+    return 1;
+}
+
+static void connect_over_unix(uint16_t port)
+{
+    connect_to(unix_address(port));
 }
 
 static void send_message(side from, void *bytes, size_t size)
@@ -71,3 +98,4 @@ static void close_ends(void)
 }
 
 const carrier outboard_carrier = {start_listening, connect_ends, send_message, receive_message, close_ends};
+const carrier unix_carrier = {listen_on_unix, connect_over_unix, send_message, receive_message, close_ends};

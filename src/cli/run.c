@@ -84,7 +84,8 @@ int ob_command_run(char **arguments)
     const char *server_flag = NULL, *key_file = NULL, *report = NULL, *track_all = NULL;
     const char *lanes = NULL, *bind = NULL, *paths = NULL, *socket_buffer = NULL, *cpus = NULL, *unencrypted = NULL;
     const ob_option options[] = {
-        {"--server", "HOST[:PORT]", "default: $" OB_ENV_SERVER "; the port defaults to 14833", &server_flag},
+        {"--server", "HOST[:PORT]", "or unix:///PATH; default: $" OB_ENV_SERVER "; the port defaults to 14833",
+         &server_flag},
         {"--key-file", "FILE", "default: $" OB_ENV_KEY ", $" OB_ENV_KEY_FILE ", ~/.config/outboard/key", &key_file},
         {"--report", "FILE", "write the job's calls, round trips and bytes there, as JSON", &report},
         {"--track-all-host-memory", NULL, "let kernels reach all pinned memory, however they learn its address",

@@ -151,6 +151,8 @@ static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings
             ob_output_file_remove(port_file);
     }
     ob_supervisor_free(supervisor);
+    for (size_t i = 0; i < listeners->count; i++)
+        ob_transport_clean_up(&address[i]);
     return status;
 }
 
@@ -165,7 +167,8 @@ int ob_command_serve(char **arguments)
          &lanes},
         {"--socket-buffer", "SIZE", "as in 8M; default: the kernel adapts it", &socket_buffer},
         {"--cpus", "LIST", "pin the lanes' threads to these cores, as in 0-3,8", &cpus},
-        {"--listen", "HOST:PORT,...", "default: every interface, port 14833; port 0 picks a free one", &listen},
+        {"--listen", "HOST:PORT,...", "or unix:///PATH; default: every interface, port 14833; port 0: any free one",
+         &listen},
         {"--port-file", "FILE", "write the port there once clients can connect", &port_file},
         {"--key-file", "FILE", "made if missing; default: ~/.config/outboard/key", &key_file},
         {"--driver", "PATH", "the CUDA driver to load; default: libcuda.so.1", &driver_flag},

@@ -138,7 +138,10 @@ CUresult ob_commands_await(ob_thread *thread, ob_bell *bell, ob_condition ready,
     ob_the_session.waiting_threads++;
     ob_unlock();
     ob_ring_send_now();
-    if (!ob_spin_until(read_until_over, &what))
+    ob_link_spin(ob_the_session.member.link, true);
+    bool is_done = ob_spin_until(read_until_over, &what);
+    ob_link_spin(ob_the_session.member.link, false);
+    if (!is_done)
         ob_bell_sleep(bell, is_over, &what, -1);
     ob_lock();
     ob_the_session.waiting_threads--;

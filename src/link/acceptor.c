@@ -36,7 +36,7 @@ typedef struct session {
 
 struct ob_link_acceptor {
     int listener, stop_fd;
-    unsigned scheme;
+    ob_address address;
     ob_secret key;
     ob_link_settings settings;
     ob_link_welcome welcome;
@@ -91,7 +91,7 @@ static void start_session(ob_link_acceptor *acceptor, const caller *from, const 
         return;
     }
     *made = (session){.id = from->transcript.server.session, .secret = *secret};
-    if ((made->link = ob_link_accept(from->socket, acceptor->scheme, secret, &acceptor->settings)) == NULL) {
+    if ((made->link = ob_link_accept(from->socket, acceptor->address.scheme, secret, &acceptor->settings)) == NULL) {
         free(made);
         return;
     }
@@ -105,7 +105,8 @@ static void answer_proof(ob_link_acceptor *acceptor, caller *from)
     const ob_greeting *greeting = &from->transcript.client;
     bool joins = greeting->request == OB_REQUEST_JOIN;
     session *joined = joins ? find_session(acceptor, &greeting->session) : NULL;
-    const char *mismatch = ob_greeting_find_mismatch(greeting, acceptor->scheme, acceptor->settings.unencrypted);
+    const char *mismatch =
+        ob_greeting_find_mismatch(greeting, acceptor->address.scheme, acceptor->settings.unencrypted);
     ob_greeting_secrets secrets;
     if (joins && joined == NULL) {
         refuse(from, OB_OUTCOME_NO_SESSION, "");
@@ -211,6 +212,7 @@ static void *run(void *argument)
 static void destroy(ob_link_acceptor *acceptor)
 {
     close(acceptor->listener);
+    ob_transport_clean_up(&acceptor->address);
     if (acceptor->stop_fd >= 0)
         close(acceptor->stop_fd);
     while (acceptor->caller_count > 0)
@@ -236,7 +238,7 @@ ob_status ob_link_acceptor_start(ob_address *address, const ob_secret *key, cons
     } else {
         *made = (ob_link_acceptor){.listener = listener,
                                    .stop_fd = ob_fd_above_stdio(eventfd(0, EFD_CLOEXEC)),
-                                   .scheme = address->scheme,
+                                   .address = *address,
                                    .key = *key,
                                    .settings = *settings,
                                    .welcome = welcome,

@@ -4,6 +4,7 @@
  * or sleep in `ob_link_wait`. A sender that is blocked never holds up the receiver. No call raises SIGPIPE. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/uio.h>
@@ -30,6 +31,10 @@ ob_status ob_link_receive(ob_link *link, void *to, size_t capacity, size_t *size
 /* Sleeps until `ob_link_poll` may have something other than OB_AGAIN to say, or for `timeout_ms` (negative: no limit).
  * Bytes that another thread buffers meanwhile do not wake it, so a receiver polls until OB_AGAIN before it leaves. */
 void ob_link_wait(ob_link *link, int timeout_ms);
+
+/* Brackets a spell of polling, with true and then false. Meanwhile a transport may save the system calls that would
+ * wake the threads in `ob_link_wait`; they are woken at the end for whatever is left. */
+void ob_link_spin(ob_link *link, bool begins);
 
 /* Why the link died, as a phrase such as "connection reset by peer". */
 const char *ob_link_failure(const ob_link *link);

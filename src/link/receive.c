@@ -114,6 +114,24 @@ bool ob_link_arm(ob_link *link)
     return may_sleep;
 }
 
+void ob_link_spin(ob_link *link, bool begins)
+{
+    /* In the child of a fork the link is stopped, and its lock may be held by a thread that no longer exists. */
+    if (link->transport->hush == NULL || atomic_load(&link->is_stopped))
+        return;
+    if (begins ? atomic_fetch_add(&link->spinners, 1) > 0 : atomic_fetch_sub(&link->spinners, 1) > 1)
+        return;
+    ob_lane *lane = ob_link_main_lane(link);
+    pthread_mutex_lock(&lane->in.lock);
+    ob_wire *wire = atomic_load(&lane->wire);
+    bool is_hushed = atomic_load(&link->spinners) > 0;
+    bool has_input =
+        wire != NULL && (!link->transport->hush(wire->connection, is_hushed) || ob_wire_has_buffered_input(wire));
+    pthread_mutex_unlock(&lane->in.lock);
+    if (!is_hushed && has_input)
+        ob_link_signal(link);
+}
+
 void ob_link_wait(ob_link *link, int timeout_ms)
 {
     /* Not `epoll_wait`, which wakes only one of several sleepers. */

@@ -105,6 +105,7 @@ struct ob_link {
     void *observer_context;
     bool is_lost;
 
+    atomic_uint spinners;   /* threads within `ob_link_spin` */
     atomic_uint lane_count; /* no lane from here on has been started */
     _Atomic uint64_t large_bytes, striped, resumptions, retained, pieces_received;
     ob_frame_pool pool;

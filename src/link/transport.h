@@ -56,6 +56,9 @@ typedef struct ob_transport {
                       int *socket, ob_error *error);
     ob_status (*listen)(ob_address *address, const ob_link_settings *settings, int *socket, ob_error *error);
 
+    /* May be null. Removes what `listen` left behind, once its socket is closed. */
+    void (*clean_up)(const ob_address *address);
+
     /* Runs at both ends at once, and may block until the deadline. */
     ob_status (*establish)(const ob_establishment *from, ob_connection **made, ob_error *error);
 
@@ -71,6 +74,10 @@ typedef struct ob_transport {
      * only here, never in `receive`, and is left armed whatever the result. */
     bool (*watch)(ob_connection *connection, short direction, struct pollfd *wait);
 
+    /* May be null. While hushed, the peer need not wake those who sleep on POLLIN. False if there is input already, for
+     * which they may then not have been woken. Called under the same exclusion as `receive`. */
+    bool (*hush)(ob_connection *connection, bool is_hushed);
+
     /* Frees it. If `orderly`, what was sent still arrives and the peer sees OB_FLOW_CLOSED; if not, the peer should see
      * OB_FLOW_BROKEN. */
     void (*close)(ob_connection *connection, bool orderly);
@@ -80,7 +87,11 @@ typedef struct ob_transport {
 } ob_transport;
 
 extern const ob_transport ob_tcp_transport;
+extern const ob_transport ob_unix_transport;
 extern const ob_transport ob_rdma_transport;
 
 /* By `ob_address.scheme`; null for one that this build lacks. The list is in transport.c. */
 const ob_transport *ob_transport_for(unsigned scheme);
+
+/* For after a listener's socket has been closed. */
+void ob_transport_clean_up(const ob_address *address);

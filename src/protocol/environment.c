@@ -35,7 +35,7 @@ static ob_status parse(const char *origin, const char *text, ob_address *address
     if (!ob_address_parse(text, 0, address) || !ob_address_parse(text, 1, &other))
         return ob_error_set(error, OB_INVALID,
                             "%s is \"%.100s\", which is not an address; write one HOST, HOST:PORT or [IPV6]:PORT, "
-                            "with a port up to 65535",
+                            "with a port up to 65535, or unix:///PATH with a path of at most 107 bytes",
                             origin, text);
     return address->port == other.port ? OB_OK : default_port(&address->port, error);
 }

@@ -1,11 +1,16 @@
 add_library(link_test_rig STATIC pair.c relay.c)
 target_link_libraries(link_test_rig PUBLIC ob_link cmocka)
 
-foreach(subject address messages failures resume lanes cuts)
+foreach(subject address messages failures resume lanes cuts unix)
   add_executable(test_link_${subject} test_${subject}.c)
   target_link_libraries(test_link_${subject} PRIVATE link_test_rig)
   add_test(NAME link.${subject} COMMAND test_link_${subject})
   set_tests_properties(link.${subject} PROPERTIES TIMEOUT 140)
+endforeach()
+
+foreach(subject messages failures)
+  add_test(NAME link.${subject}_over_unix COMMAND test_link_${subject})
+  set_tests_properties(link.${subject}_over_unix PROPERTIES TIMEOUT 140 ENVIRONMENT OUTBOARD_TEST_UNIX=1)
 endforeach()
 
 # TSan excludes the other sanitizers, so the plain build carries a second copy of the link for it.

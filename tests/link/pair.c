@@ -1,8 +1,10 @@
 #include "pair.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "link/fd.h"
 
@@ -31,13 +33,22 @@ pair start_accepting(const char *address, ob_link_settings settings)
     return made;
 }
 
+ob_address_text unix_test_address(void)
+{
+    static int count;
+    ob_address_text made;
+    snprintf(made.text, sizeof made.text, "unix://" P_tmpdir "/outboard-test-%d-%d.sock", getpid(), count++);
+    return made;
+}
+
 static pair connect_pair(ob_link_settings settings, bool is_relayed)
 {
     const char *rdma = getenv("OUTBOARD_TEST_RDMA");
-    if (rdma != NULL && (is_relayed || settings.key_lifetime != 0)) /* the relay and TLS are TCP's */
+    bool is_unix = getenv("OUTBOARD_TEST_UNIX") != NULL;
+    if ((rdma != NULL || is_unix) && (is_relayed || settings.key_lifetime != 0)) /* the relay and TLS are TCP's */
         skip();
     settings.unencrypted |= rdma != NULL;
-    pair made = start_accepting(rdma != NULL ? rdma : "127.0.0.1", settings);
+    pair made = start_accepting(rdma != NULL ? rdma : is_unix ? unix_test_address().text : "127.0.0.1", settings);
     ob_address dialed = made.address;
     if (is_relayed)
         made.relay = relay_start(&made.address, &dialed);

@@ -1,4 +1,5 @@
-/* Two ends of a link on loopback, in one process; or on the rdma:// address in OUTBOARD_TEST_RDMA. */
+/* Two ends of a link on loopback, in one process; or on the rdma:// address in OUTBOARD_TEST_RDMA; or on unix://
+ * if OUTBOARD_TEST_UNIX is set. */
 #pragma once
 
 #include <pthread.h>
@@ -34,6 +35,9 @@ extern const ob_secret test_key;
 /* Half of a pair: its acceptor, on `address`. The next link that it accepts becomes `accepted_link`. */
 pair start_accepting(const char *address, ob_link_settings settings);
 ob_link *accepted_link(void);
+
+/* A new one each time. */
+ob_address_text unix_test_address(void);
 
 pair open_pair(ob_link_settings settings);
 pair open_relayed_pair(ob_link_settings settings);
