@@ -50,12 +50,12 @@ int ob_command_nvidia_smi(char **arguments)
     size_t size;
     ob_error error;
     ob_link *link;
-    ob_ticket ticket;
+    ob_pass pass;
     if (encode(arguments, request, &size, &error) != OB_OK ||
-        ob_dial_from_environment(OB_REQUEST_SMI, &link, &ticket, &error) != OB_OK)
+        ob_dial_from_environment(OB_REQUEST_SMI, &link, &pass, &error) != OB_OK)
         return ob_exit_status_for(&error);
     ob_link_send(link, &(struct iovec){request, size}, 1); /* a failure shows in the first receive */
-    int exit_status = relay(link, &ticket.server);
+    int exit_status = relay(link, &pass.server);
     ob_link_close(link);
     return exit_status;
 }

@@ -31,7 +31,7 @@ enum { LISTENER_FD = STDERR_FILENO + 1 };
 
 typedef struct member {
     LIST_ENTRY(member) entry;
-    ob_ticket ticket;
+    ob_pass pass;
     int counters_fd;
     ob_job_counters *counters;
 } member;
@@ -56,11 +56,11 @@ static void remove_member(member *gone)
 }
 
 /* A program is often interrupted just because its path is down, and its GPU should be free once the path is back. */
-static void report_death(const ob_ticket *ticket)
+static void report_death(const ob_pass *pass)
 {
     int64_t started = ob_now();
     bool nobody_listens;
-    while (!ob_dial_end(ticket, &nobody_listens) &&
+    while (!ob_dial_end(pass, &nobody_listens) &&
            ob_now() - started < (nobody_listens ? REFUSAL_PATIENCE : END_PATIENCE))
         ob_fd_poll(NULL, 0, ob_now() + END_RETRY_INTERVAL);
 }
@@ -73,13 +73,13 @@ static void *watch_member(void *argument)
         result = fcntl(watched->counters_fd, F_SETLKW, &(struct flock){.l_type = F_WRLCK});
     while (result != 0 && errno == EINTR);
     if (result == 0)
-        report_death(&watched->ticket);
+        report_death(&watched->pass);
     remove_member(watched);
     return NULL;
 }
 
 /* Takes over `counters_fd`. */
-static void add_member(const ob_ticket *ticket, int counters_fd)
+static void add_member(const ob_pass *pass, int counters_fd)
 {
     struct stat file;
     member *added = malloc(sizeof *added);
@@ -91,7 +91,7 @@ static void add_member(const ob_ticket *ticket, int counters_fd)
         close(counters_fd);
         return;
     }
-    *added = (member){.ticket = *ticket, .counters_fd = counters_fd, .counters = counters};
+    *added = (member){.pass = *pass, .counters_fd = counters_fd, .counters = counters};
     pthread_mutex_lock(&job.lock);
     LIST_INSERT_HEAD(&job.members, added, entry);
     pthread_mutex_unlock(&job.lock);
@@ -123,7 +123,7 @@ static void answer_next_note(void)
     int attached;
     if (ob_job_socket_receive(socket, &note, &attached)) {
         if (attached >= 0)
-            add_member(&note.ticket, attached);
+            add_member(&note.pass, attached);
         else if (note.kind == OB_JOB_TOTAL)
             send_total(socket);
     }

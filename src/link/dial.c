@@ -155,21 +155,21 @@ ob_status ob_dialing_connect(ob_dialing *c, ob_wire **wire)
     return status;
 }
 
-ob_status ob_dialing_open_link(ob_dialing *c, ob_link **link, ob_ticket *ticket)
+ob_status ob_dialing_open_link(ob_dialing *c, ob_link **link, ob_pass *pass)
 {
     int64_t started = ob_now();
     ob_wire *wire = NULL;
     ob_status status = ob_dialing_connect(c, &wire);
     if (status != OB_OK)
         return status;
-    ob_ticket issued = {.server = *c->server, .id = c->transcript.server.session, .secret = c->secrets.session};
+    ob_pass issued = {.server = *c->server, .id = c->transcript.server.session, .secret = c->secrets.session};
     ob_link *made = ob_link_new(wire->connection->transport, c->settings);
     if (made == NULL) {
         ob_wire_close(wire, false);
         return explain_exhausted(c);
     }
     made->is_client = true;
-    made->ticket = issued;
+    made->pass = issued;
     made->first_dial_time = ob_now() - started;
     ob_lane_install(ob_link_main_lane(made), wire);
     ob_link_report(made); /* the hello, by which the server can tell our death from a cut */
@@ -179,8 +179,8 @@ ob_status ob_dialing_open_link(ob_dialing *c, ob_link **link, ob_ticket *ticket)
         return explain_exhausted(c);
     }
     *link = made;
-    if (ticket != NULL)
-        *ticket = issued;
+    if (pass != NULL)
+        *pass = issued;
     return OB_OK;
 }
 

@@ -5,11 +5,11 @@
 #include "link/greeting.h"
 
 /* All that is needed to speak of one session to its server later. */
-typedef struct ob_ticket {
+typedef struct ob_pass {
     ob_address server;
     ob_session_id id;
     ob_secret secret;
-} ob_ticket;
+} ob_pass;
 
 /* One attempt to reach a server. */
 typedef struct ob_dialing {
@@ -36,8 +36,8 @@ typedef struct ob_dialing {
 /* For a request that only has a verdict, which may take `extra_time` beyond the deadline. */
 ob_status ob_dialing_ask(ob_dialing *dialing, int64_t extra_time);
 
-/* For a request that starts a session. `ticket` may be null. */
-ob_status ob_dialing_open_link(ob_dialing *dialing, ob_link **link, ob_ticket *ticket);
+/* For a request that starts a session. `pass` may be null. */
+ob_status ob_dialing_open_link(ob_dialing *dialing, ob_link **link, ob_pass *pass);
 
 struct ob_wire;
 ob_status ob_dialing_connect(ob_dialing *dialing, struct ob_wire **wire);

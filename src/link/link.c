@@ -80,7 +80,7 @@ void ob_link_release(ob_link *link)
     link->pool.was_used = false;
     ob_frame_pool_trim(&link->pool);
     close_own_descriptors(link);
-    explicit_bzero(&link->ticket, sizeof link->ticket);
+    explicit_bzero(&link->pass, sizeof link->pass);
     free(link);
 }
 
@@ -182,7 +182,7 @@ const char *ob_link_failure(const ob_link *link)
 
 const ob_address *ob_link_peer(const ob_link *link)
 {
-    return &link->ticket.server;
+    return &link->pass.server;
 }
 
 ob_link_statistics ob_link_measure(ob_link *link)

@@ -93,7 +93,7 @@ void ob_lane_drop(ob_lane *lane, bool orderly)
 /* What the entry leaves out is as in the session's own address. */
 static ob_address choose_path(const ob_link *link, size_t route)
 {
-    const ob_address *first = &link->ticket.server;
+    const ob_address *first = &link->pass.server;
     size_t choice = route % (1 + ob_list_length(link->settings.paths));
     char entry[OB_MAX_SETTING];
     ob_address other;
@@ -116,11 +116,11 @@ ob_wire *ob_lane_dial(ob_lane *lane, unsigned failures, ob_dialing *dialing)
     int64_t patience = (failures + 1) % ATTEMPTS_A_PATIENT_ONE == 0 ? PATIENT_ATTEMPT : QUICK_ATTEMPT;
     *dialing = (ob_dialing){.server = &address,
                             .settings = &link->settings,
-                            .key = &link->ticket.secret,
+                            .key = &link->pass.secret,
                             .key_origin = "the session",
                             .request = OB_REQUEST_JOIN,
                             .lane = (uint8_t)lane->index,
-                            .session = link->ticket.id,
+                            .session = link->pass.id,
                             .route = route,
                             .deadline = ob_now() + patience + 3 * link->first_dial_time / 2};
     ob_wire *wire = NULL;

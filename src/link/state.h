@@ -85,7 +85,7 @@ struct ob_link {
     const ob_transport *transport;
     ob_link_settings settings; /* with the times filled in */
     bool is_client, has_own_grace;
-    ob_ticket ticket; /* a client's */
+    ob_pass pass; /* a client's */
     int64_t first_dial_time;
     pid_t process;
     atomic_int holders;

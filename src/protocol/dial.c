@@ -33,7 +33,7 @@ static bool prepare_retry(ob_dialing *dialing, int *retries)
     return is_worth_it;
 }
 
-ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_ticket *ticket, ob_error *error)
+ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_pass *pass, ob_error *error)
 {
     ob_address server;
     ob_link_settings settings;
@@ -45,9 +45,9 @@ ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_ticket
         status = ob_key_load(NULL, &key, error);
     if (status == OB_OK) {
         ob_dialing dialing = plan(&server, &settings, &key, request, error);
-        status = ob_dialing_open_link(&dialing, link, ticket);
+        status = ob_dialing_open_link(&dialing, link, pass);
         for (int retries = 0; status != OB_OK && prepare_retry(&dialing, &retries);)
-            status = ob_dialing_open_link(&dialing, link, ticket) == OB_OK ? OB_OK : status;
+            status = ob_dialing_open_link(&dialing, link, pass) == OB_OK ? OB_OK : status;
     }
     explicit_bzero(&key.secret, sizeof key.secret);
     return status;
@@ -66,16 +66,16 @@ ob_status ob_dial_check(const ob_address *server, const ob_key *key, ob_error *e
     return status;
 }
 
-bool ob_dial_end(const ob_ticket *ticket, bool *nobody_listens)
+bool ob_dial_end(const ob_pass *pass, bool *nobody_listens)
 {
     ob_link_settings settings;
     ob_environment_link_settings(&settings, NULL);
-    ob_dialing dialing = {.server = &ticket->server,
+    ob_dialing dialing = {.server = &pass->server,
                           .settings = &settings,
-                          .key = &ticket->secret,
+                          .key = &pass->secret,
                           .key_origin = "the session",
                           .request = OB_REQUEST_END,
-                          .session = ticket->id,
+                          .session = pass->id,
                           .deadline = ob_now() + PATIENCE};
     ob_dialing_ask(&dialing, 0);
     *nobody_listens = dialing.nobody_listens;

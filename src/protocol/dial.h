@@ -5,10 +5,10 @@
 #include "protocol/key.h"
 
 /* Gets a worker for `request` from the server that the environment names, and a link to it, within 5 seconds. */
-ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_ticket *ticket, ob_error *error);
+ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_pass *pass, ob_error *error);
 
 /* Whether the server answers, speaks this version, takes the key and has a GPU. */
 ob_status ob_dial_check(const ob_address *server, const ob_key *key, ob_error *error);
 
 /* Tells the server that the session's client has died. Returns whether the server answered. */
-bool ob_dial_end(const ob_ticket *ticket, bool *nobody_listens);
+bool ob_dial_end(const ob_pass *pass, bool *nobody_listens);

@@ -22,13 +22,13 @@ static ob_job_counters *map_counters(ob_job_counters *counters, int fd)
 }
 
 /* Returns the counters' file, or -1 when no watcher listens, as for a daemon that has outlived its job. */
-static int enrol(const ob_ticket *ticket)
+static int enrol(const ob_pass *pass)
 {
     const char *job = ob_environment_get(OB_ENV_JOB);
     int watcher = job != NULL ? ob_job_socket_connect(job) : -1;
     if (watcher < 0)
         return -1;
-    ob_job_note note = {.kind = OB_JOB_ENROL, .ticket = *ticket};
+    ob_job_note note = {.kind = OB_JOB_ENROL, .pass = *pass};
     int fd = ob_fd_above_stdio(memfd_create("outboard-counters", MFD_CLOEXEC));
     if (fd >= 0 &&
         (ftruncate(fd, sizeof(ob_job_counters)) != 0 || fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 ||
@@ -52,13 +52,13 @@ static void report_cuts(void *link, ob_link_event event, const char *why)
 
 ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error)
 {
-    ob_ticket ticket;
+    ob_pass pass;
     ob_job_member joined = {0};
-    ob_status status = ob_dial_from_environment((ob_request)service, &joined.link, &ticket, error);
+    ob_status status = ob_dial_from_environment((ob_request)service, &joined.link, &pass, error);
     if (status != OB_OK)
         return status;
 
-    joined.watch_fd = enrol(&ticket);
+    joined.watch_fd = enrol(&pass);
     joined.counters = map_counters(NULL, joined.watch_fd);
     if (joined.counters == NULL) {
         if (joined.watch_fd >= 0)
@@ -66,7 +66,7 @@ ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error
         ob_link_close(joined.link);
         return ob_error_set(error, OB_NO_MEMORY, "this process is out of memory; raise its limit");
     }
-    snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&ticket.server).text);
+    snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&pass.server).text);
     if (service == OB_SERVICE_CUDA) /* a process that also uses NVML would hear everything twice */
         ob_link_observe(joined.link, report_cuts, joined.link);
     *member = joined;

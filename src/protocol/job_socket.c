@@ -74,6 +74,6 @@ bool ob_job_socket_receive(int socket, ob_job_note *note, int *attached)
 {
     ob_fd_poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, ob_now() + NOTE_PATIENCE);
     bool whole = ob_fd_receive_note(socket, note, sizeof *note, attached);
-    note->ticket.server.host[OB_MAX_HOST - 1] = '\0';
+    note->pass.server.host[OB_MAX_HOST - 1] = '\0';
     return whole;
 }

@@ -15,7 +15,7 @@ typedef enum ob_job_note_kind {
 /* One for each connection. */
 typedef struct ob_job_note {
     uint32_t kind;
-    ob_ticket ticket;
+    ob_pass pass;
 } ob_job_note;
 
 typedef struct ob_job_name {

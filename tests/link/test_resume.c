@@ -104,7 +104,7 @@ static void the_key_alone_does_not_resume_a_session(void **state)
                         .key = &test_key,
                         .key_origin = "",
                         .request = OB_REQUEST_JOIN,
-                        .session = links.client->ticket.id,
+                        .session = links.client->pass.id,
                         .deadline = TEST_DEADLINE};
     assert_int_equal(ob_dialing_connect(&other, &(ob_wire *){NULL}), OB_DENIED);
     send_bytes(links.client, "mine", 5);
