@@ -73,6 +73,8 @@ CUresult ob_cuLinkAddFile_v2(ob_thread *thread, CUlinkState state, CUjitInputTyp
         return CUDA_ERROR_INVALID_HANDLE;
     ob_buffer contents = {0};
     CUresult result = ob_file_read(path, &contents);
+    if (result == CUDA_ERROR_FILE_NOT_FOUND) /* as NVIDIA's driver answers, whatever its header says */
+        result = CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS)
         result = ob_cuLinkAddData_v2(thread, state, type, contents.bytes, contents.size + (type == CU_JIT_INPUT_PTX),
                                      path, numOptions, options, optionValues);

@@ -52,7 +52,8 @@ CONTRACT(an_upload_sees_what_a_graph_before_it_wrote)
     EQUAL(read_word(device, stream), 41);
 }
 
-CONTRACT(a_replay_sees_current_pageable_data)
+/* NVIDIA's driver does not keep a pageable copy in order with the host nodes around it. */
+CONTRACT_OF_OUTBOARD(a_replay_sees_current_pageable_data)
 {
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
     CUdeviceptr device = device_words(1);

@@ -147,7 +147,7 @@ void describe_pointer(const char *what, CUdeviceptr address, CUdeviceptr base)
     CUdeviceptr start = base;
     size_t size = 0;
     CUresult result = cuMemGetAddressRange(&start, &size, address);
-    printf("%s: range: %d, base+%llu, %zu bytes\n", what, result, start - base, size);
+    printf("%s: range: %d, base+%llu, %zu bytes\n", what, result, result == CUDA_SUCCESS ? start - base : 0, size);
 }
 
 SUBJECT(describe_pool_memory)

@@ -28,6 +28,11 @@ void set_up(void)
     add = function_named("add");
     fold = function_named("fold");
     stall = function_named("stall");
+
+    /* A kernel's first launch may wait for the whole context, and so for a closed gate. */
+    CUdeviceptr state = device_words(1);
+    MUST(launch_fold(NULL, state, 0));
+    MUST(cuMemFree(state));
 }
 
 CUstream new_stream(unsigned flags)

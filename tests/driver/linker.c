@@ -97,7 +97,7 @@ CUresult cuLinkAddFile_v2(CUlinkState link, CUjitInputType type, const char *pat
 {
     TD_VALID(path != NULL);
     FILE *file = fopen(path, "re");
-    TD_REQUIRE(file != NULL, CUDA_ERROR_FILE_NOT_FOUND);
+    TD_REQUIRE(file != NULL, CUDA_ERROR_INVALID_VALUE);
     char *text = NULL;
     size_t capacity = 0;
     ssize_t size = getdelim(&text, &capacity, '\0', file);

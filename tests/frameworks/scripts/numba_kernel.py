@@ -3,6 +3,9 @@
 import numpy as np
 from numba import cuda
 
+if not hasattr(np, "row_stack"):  # NumPy 2.5 removed it, and numba-cuda still looks for it
+    np.row_stack = np.vstack
+
 
 @cuda.jit
 def histogram(values, counts):
