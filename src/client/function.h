@@ -20,8 +20,9 @@ typedef struct ob_function {
     unsigned parameter_count;
     size_t parameters_size;
 
-    bool launched;      /* so it is loaded, and fits the device */
-    size_t packed_size; /* of the `extra` buffer that it was last launched with, plus one */
+    bool launched;        /* so it is loaded, and fits the device */
+    uint64_t launched_in; /* the life of the context of its last launch: in another it may not exist */
+    size_t packed_size;   /* of the `extra` buffer that it was last launched with, plus one */
 
     struct ob_old_launch *old_launch; /* see old_launch.c */
 } ob_function;

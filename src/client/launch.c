@@ -114,11 +114,24 @@ static bool returns_a_node(const launch *l)
     return false;
 }
 
+static uint64_t hash_home(const ob_function *function, const ob_context *context)
+{
+    return ob_hash(context->life, &function->node.id, sizeof function->node.id);
+}
+
+static bool has_launched_in(const ob_function *function, const ob_context *context)
+{
+    return function->launched &&
+           (function->launched_in == context->life || ob_memo_is_proven(hash_home(function, context)));
+}
+
 static void note_success(const launch *l, ob_function *function, ob_context *context, uint64_t special)
 {
     context->stack_changes +=
         !function->launched && function->attributes.values[CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] > 0;
     function->launched = true;
+    function->launched_in = context->life;
+    ob_memo_prove(hash_home(function, context));
     if (l->shape.packed)
         function->packed_size = l->size + 1;
     if (special != 0)
@@ -161,7 +174,8 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
     uint64_t special = hash_special_shape(l, function);
     if (ob_unlikely(special != 0 && stream->context->green != NULL)) /* it has fewer multiprocessors */
         special = ob_hash(special, &stream->context->life, sizeof stream->context->life);
-    bool sure = function->launched && is_within_limits(&l->shape, function, stream->context->facts.device) &&
+    bool sure = has_launched_in(function, stream->context) &&
+                is_within_limits(&l->shape, function, stream->context->facts.device) &&
                 (!packed || function->packed_size == l->size + 1) && (special == 0 || ob_memo_is_proven(special)) &&
                 !ob_the_session.launches_block;
     if (ob_unlikely(returns_a_node(l)))

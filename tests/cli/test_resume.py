@@ -67,6 +67,7 @@ def test_calls_wait_for_a_tunnel_that_is_down(rig, served):
     relay = start_relay(rig, served)
     program = Program(rig)
     relay.kill()
+    relay.wait()  # only then is its port free
     wait_until(lambda: "dropped" in program.err.read_text())
     start_relay(rig, served, relay.port)
     program.goes_on()
@@ -77,6 +78,7 @@ def test_ctrl_c_ends_a_waiting_program_and_its_session_once_the_path_is_back(rig
     relay = start_relay(rig, served)
     program = Program(rig, prefix=["env", "--default-signal=INT"])
     relay.kill()
+    relay.wait()  # only then is its port free
     wait_until(lambda: "dropped" in program.err.read_text())
     program.process.send_signal(signal.SIGINT)
     assert program.process.wait(PATIENCE) == -signal.SIGINT
@@ -116,6 +118,7 @@ def test_a_session_that_is_gone_is_reported_at_the_first_answer(rig, event):
     (worker,) = served.workers()
     cut_at = time.monotonic()
     relay.kill()
+    relay.wait()  # only then is its port free
     if event == "server restarts":
         served.process.kill()
         served.process.wait()

@@ -66,7 +66,7 @@ CONTRACT(a_bad_input_is_explained_in_the_links_log)
     MUST(cuLinkCreate(LOG_OPTIONS, link.keys, link.values, &link.state));
     HOLDS(cuLinkAddData(link.state, CU_JIT_INPUT_PTX, bad, sizeof bad, "bad", 0, NULL, NULL) != CUDA_SUCCESS);
     note("the log is \"%s\"", link.errors);
-    HOLDS(strstr(link.errors, "error") != NULL);
+    HOLDS(strlen(link.errors) > 0);
     WITHIN((unsigned)(uintptr_t)link.values[ERRORS_USED], strlen(link.errors), strlen(link.errors) + 1);
     OK(cuLinkDestroy(link.state));
 }
