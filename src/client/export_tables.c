@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "client/compile_cache.h"
 #include "client/context_storage.h"
 #include "client/entry.h"
 #include "client/runtime_handshake.h"
@@ -21,6 +22,7 @@ typedef enum table_name {
     CONTEXT_IDS,
     TOPOLOGY,
     MODULES,
+    COMPILE_CACHE,
     TABLE_COUNT
 } table_name;
 
@@ -37,6 +39,7 @@ static const struct table {
     [CONTEXT_IDS] = {"21318c60971432488ca641ff7324c8f2", 93},
     [TOPOLOGY] = {"1734dc26800d47458726c0f1e7dd8bca", 17},
     [MODULES] = {"6e163fbeb958444d835ce182aff1991e", 8},
+    [COMPILE_CACHE] = {"da9151d33ae6cc41a5c04f26d533e328", 7},
 };
 
 static void *slots[TABLE_COUNT][MAX_SLOTS];
@@ -66,7 +69,8 @@ static CUresult refuse_slot(table_name table, int slot)
     HUNDRED(X, TOOL_HOOKS)                                                                                             \
     HUNDRED(X, TOOL_THREAD_STATE)                                                                                      \
     HUNDRED(X, CONTEXT_STORAGE)                                                                                        \
-    HUNDRED(X, CONTEXT_CHECKS) HUNDRED(X, HANDSHAKE) HUNDRED(X, CONTEXT_IDS) HUNDRED(X, TOPOLOGY) HUNDRED(X, MODULES)
+    HUNDRED(X, CONTEXT_CHECKS)                                                                                         \
+    HUNDRED(X, HANDSHAKE) HUNDRED(X, CONTEXT_IDS) HUNDRED(X, TOPOLOGY) HUNDRED(X, MODULES) HUNDRED(X, COMPILE_CACHE)
 #define DEFINE_REFUSAL(table, tens, ones)                                                                              \
     static CUresult refuse_##table##tens##ones(void)                                                                   \
     {                                                                                                                  \
@@ -239,6 +243,11 @@ static void fill_tables(void)
     slots[CONTEXT_IDS][4] = (void *)get_context_id;
     slots[CONTEXT_IDS][39] = (void *)get_stream_id;
     slots[CONTEXT_IDS][51] = (void *)get_stream_object;
+    slots[COMPILE_CACHE][1] = (void *)ob_compile_cache_make_key;
+    slots[COMPILE_CACHE][2] = (void *)ob_compile_cache_free_key;
+    slots[COMPILE_CACHE][3] = (void *)ob_compile_cache_get;
+    slots[COMPILE_CACHE][4] = (void *)ob_compile_cache_put;
+    slots[COMPILE_CACHE][6] = (void *)ob_compile_cache_free_output;
 }
 
 CUresult ob_cuGetExportTable(ob_thread *thread, const void **ppExportTable, const CUuuid *pExportTableId)

@@ -84,6 +84,26 @@ static void set_used(const ob_shelf *shelf, const char *name, int64_t used)
     utimensat(shelf->folder, name, (struct timespec[]){time, time}, AT_SYMLINK_NOFOLLOW);
 }
 
+static bool read_whole(int fd, uint8_t *to, size_t size)
+{
+    for (ssize_t got; size > 0 && (got = read(fd, to, size)) > 0; size -= (size_t)got)
+        to += got;
+    return size == 0;
+}
+
+bool ob_shelf_read(const ob_shelf *shelf, const ob_digest *name, size_t most, ob_buffer *to, int64_t used)
+{
+    char text[OB_DIGEST_TEXT];
+    ob_digest_format(name, text);
+    int fd = openat(shelf->folder, text, O_RDONLY | SAFELY);
+    struct stat file;
+    if (fd < 0 || fstat(fd, &file) != 0 || (size_t)file.st_size > most)
+        return close_after(fd, false);
+    set_used(shelf, text, used);
+    uint8_t *room = ob_buffer_extend(to, (size_t)file.st_size);
+    return close_after(fd, room != NULL && read_whole(fd, room, (size_t)file.st_size));
+}
+
 ob_shelf_finding ob_shelf_get(const ob_shelf *shelf, const ob_digest *digest, void *to, size_t size, int64_t used)
 {
     char name[OB_DIGEST_TEXT];
@@ -91,11 +111,8 @@ ob_shelf_finding ob_shelf_get(const ob_shelf *shelf, const ob_digest *digest, vo
     int fd = openat(shelf->folder, name, O_RDONLY | SAFELY);
     if (fd < 0)
         return OB_SHELF_ABSENT;
-    size_t done = 0;
-    for (ssize_t got; done < size && (got = read(fd, (uint8_t *)to + done, size - done)) > 0;)
-        done += (size_t)got;
     ob_digest found;
-    bool sound = done == size && ob_digest_piece(to, size, &found) && ob_digest_equal(&found, digest);
+    bool sound = read_whole(fd, to, size) && ob_digest_piece(to, size, &found) && ob_digest_equal(&found, digest);
     if (sound)
         set_used(shelf, name, used);
     else

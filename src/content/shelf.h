@@ -31,6 +31,9 @@ typedef enum ob_shelf_finding { OB_SHELF_FOUND, OB_SHELF_ABSENT, OB_SHELF_DAMAGE
 /* Reads an entry, checks it against its name, and counts it as used at the time `used`. A damaged one is removed. */
 ob_shelf_finding ob_shelf_get(const ob_shelf *shelf, const ob_digest *digest, void *to, size_t size, int64_t used);
 
+/* Reads an entry that is not named after its own bytes, so the caller must check it. False if it is over `most`. */
+bool ob_shelf_read(const ob_shelf *shelf, const ob_digest *name, size_t most, ob_buffer *to, int64_t used);
+
 /* Times are in nanoseconds since 1970. */
 typedef struct ob_shelf_terms {
     uint64_t limit;

@@ -72,9 +72,7 @@ void ob_piece_release(ob_piece *piece)
 static ob_shelf_terms next_terms(void)
 {
     static int64_t spell_began, last_given;
-    struct timespec time;
-    clock_gettime(CLOCK_REALTIME, &time);
-    int64_t now = time.tv_sec * OB_SECOND + time.tv_nsec;
+    int64_t now = ob_read_clock(CLOCK_REALTIME);
     pthread_mutex_lock(&lock);
     if (now - spell_began > SPELL)
         spell_began = last_given = now;

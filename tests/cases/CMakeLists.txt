@@ -4,7 +4,4 @@ foreach(source ${sources})
   outboard_runtime_program(case_${name} ${source})
 endforeach()
 
-find_library(nvrtc libnvrtc.so.13 PATHS ${OUTBOARD_CUDA_LIBRARY_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
-get_filename_component(nvrtc_folder ${nvrtc} DIRECTORY)
-target_link_libraries(case_nvrtc_and_link PRIVATE ${nvrtc})
-target_link_options(case_nvrtc_and_link PRIVATE -Wl,--disable-new-dtags,-rpath,${nvrtc_folder}:/usr/local/cuda/lib64)
+outboard_link_nvrtc(case_nvrtc_and_link)

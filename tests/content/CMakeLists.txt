@@ -1,5 +1,8 @@
 outboard_driver_program(mover mover.c)
 
+outboard_driver_program(compiler compiler.c)
+outboard_link_nvrtc(compiler)
+
 add_executable(bad_parcels bad_parcels.c)
 target_link_libraries(bad_parcels PRIVATE ob_cuda_calls ob_content ob_protocol)
 add_dependencies(bad_parcels cuda_generated)
