@@ -1,12 +1,10 @@
 #include "client/managed.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "client/host_memory.h"
 #include "client/mirror.h"
 #include "generated/client_calls.h"
-#include "memwatch/watch.h"
 
 CUresult ob_cuMemAllocManaged(ob_thread *thread, CUdeviceptr *dptr, size_t bytesize, unsigned int flags)
 {
@@ -30,16 +28,6 @@ static void let_go_of_variable(ob_range *range)
     free(range->advice);
 }
 
-static CUresult mirror_variable(ob_thread *thread, ob_range *range)
-{
-    uint64_t first_page = range->base & ~(ob_page_size() - 1);
-    if (mprotect(ob_pointer_to(first_page), range->base + range->size - first_page, PROT_READ | PROT_WRITE) != 0)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    memset(ob_pointer_to(range->base), 0, range->size);
-    range->let_go = let_go_of_variable;
-    return ob_mirror_adopt(thread, range);
-}
-
 static bool is_recorded(uint64_t address, size_t size)
 {
     const ob_range *range = ob_range_at(address);
@@ -60,7 +48,8 @@ CUresult ob_variable_record(ob_thread *thread, ob_node *owner, uint64_t address,
     result = ob_range_add_device(address, size, kind, thread->context, owner, &range);
     if (result != CUDA_SUCCESS || kind != OB_RANGE_MANAGED)
         return result;
-    result = mirror_variable(thread, range);
+    range->let_go = let_go_of_variable;
+    result = ob_mirror_adopt(thread, range);
     if (result != CUDA_SUCCESS && (range = ob_range_at(address)) != NULL)
         ob_range_remove(range);
     return result;

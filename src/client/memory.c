@@ -49,7 +49,7 @@ CUresult ob_memory_note(const ob_memory_facts *facts, ob_node *owner, ob_range *
 {
     *range = NULL;
     if (facts->type == CU_MEMORYTYPE_HOST || facts->type == CU_MEMORYTYPE_UNIFIED)
-        return ob_unsupported("sharing a pool of host memory between processes");
+        return ob_unsupported("sharing a pool of managed memory between processes");
     if (facts->type != CU_MEMORYTYPE_DEVICE || facts->size == 0)
         return CUDA_SUCCESS;
     ob_memory_note_taken(facts->device, facts->size);

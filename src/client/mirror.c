@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #include "base/log.h"
@@ -242,10 +243,24 @@ CUresult ob_mirror_share(ob_thread *thread, ob_range *range)
     return result;
 }
 
+/* Other things may lie on its first and last pages. */
+static bool make_zeros(uint64_t base, size_t size)
+{
+    uint64_t page = ob_page_size(), end = base + size, first_page = base & ~(page - 1);
+    uint64_t inner = ob_min(ob_align_up(base, page), end), inner_end = ob_max(end & ~(page - 1), inner);
+    if (mprotect(ob_pointer_to(first_page), end - first_page, PROT_READ | PROT_WRITE) != 0)
+        return false;
+    if (inner < inner_end && madvise(ob_pointer_to(inner), inner_end - inner, MADV_DONTNEED) != 0)
+        inner_end = inner;
+    memset(ob_pointer_to(base), 0, inner - base);
+    memset(ob_pointer_to(inner_end), 0, end - inner_end);
+    return true;
+}
+
 CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range)
 {
     uint32_t id = ++last_id;
-    CUresult result = start();
+    CUresult result = make_zeros(range->base, range->size) ? start() : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
         result = track(range, id); /* first, because the variable's value arrives before the answer */
     if (result == CUDA_SUCCESS)

@@ -11,7 +11,8 @@ extern _Atomic size_t ob_unshared_host_ranges;
 /* Gives the worker a mirror of a host or managed range, if it has none, and sets `range->shared`. */
 CUresult ob_mirror_share(ob_thread *thread, ob_range *range);
 
-/* The same for a __managed__ variable, whose first value comes from the worker. Its memory here is zeros. */
+/* The same for memory that the driver has already, such as a __managed__ variable. Its addresses here are reserved,
+ * and its first value comes from the worker. */
 CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range);
 
 /* Fetches the last changes and ends the mirrors of `owner`, which may be null, and of all that it owns. Call before the

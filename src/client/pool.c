@@ -6,6 +6,7 @@
 #include "client/entry.h"
 #include "client/host_memory.h"
 #include "client/memory.h"
+#include "client/pool_mirror.h"
 #include "client/records.h"
 #include "client/shareable.h"
 #include "generated/client_calls.h"
@@ -14,9 +15,10 @@
 typedef struct host_pool {
     ob_node node;
     ob_range_kind kind;
+    bool is_shareable;
 } host_pool;
 
-static CUresult note_pool(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type)
+static CUresult note_pool(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type, bool is_shareable)
 {
     if (type != CU_MEM_ALLOCATION_TYPE_MANAGED && !ob_location_is_host(location))
         return CUDA_SUCCESS;
@@ -24,27 +26,31 @@ static CUresult note_pool(CUmemoryPool handle, CUmemLocation location, CUmemAllo
     if (pool == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
     pool->kind = type == CU_MEM_ALLOCATION_TYPE_MANAGED ? OB_RANGE_MANAGED : OB_RANGE_PINNED;
+    pool->is_shareable |= is_shareable && pool->kind == OB_RANGE_PINNED;
     return CUDA_SUCCESS;
 }
 
 CUresult ob_cuMemPoolCreate(ob_thread *thread, CUmemoryPool *pool, const CUmemPoolProps *poolProps)
 {
     CUresult result = ob_call_cuMemPoolCreate(thread, pool, poolProps);
-    return result == CUDA_SUCCESS ? note_pool(*pool, poolProps->location, poolProps->allocType) : result;
+    return result == CUDA_SUCCESS
+               ? note_pool(*pool, poolProps->location, poolProps->allocType, poolProps->handleTypes != 0)
+               : result;
 }
 
 CUresult ob_cuMemGetDefaultMemPool(ob_thread *thread, CUmemoryPool *pool_out, CUmemLocation *location,
                                    CUmemAllocationType type)
 {
     CUresult result = ob_call_cuMemGetDefaultMemPool(thread, pool_out, location, type);
-    return result == CUDA_SUCCESS ? note_pool(*pool_out, location != NULL ? *location : (CUmemLocation){0}, type)
+    return result == CUDA_SUCCESS ? note_pool(*pool_out, location != NULL ? *location : (CUmemLocation){0}, type, false)
                                   : result;
 }
 
 CUresult ob_cuMemGetMemPool(ob_thread *thread, CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
 {
     CUresult result = ob_call_cuMemGetMemPool(thread, pool, location, type);
-    return result == CUDA_SUCCESS ? note_pool(*pool, location != NULL ? *location : (CUmemLocation){0}, type) : result;
+    return result == CUDA_SUCCESS ? note_pool(*pool, location != NULL ? *location : (CUmemLocation){0}, type, false)
+                                  : result;
 }
 
 CUresult ob_cuMemPoolDestroy(ob_thread *thread, CUmemoryPool pool)
@@ -162,8 +168,12 @@ static CUresult allocate(ob_thread *thread, CUdeviceptr *address, size_t size, C
     if ((result = ob_call_obPoolAllocate(thread, &facts, size, pool, stream->handle)) != CUDA_SUCCESS)
         return result;
     ob_range *range = NULL;
-    result = on_host.node.id != 0 ? stand_in_for(thread, &facts.address, size, on_host.kind, on_host.node.id, for_graph)
-                                  : ob_memory_note(&facts, NULL, &range);
+    if (on_host.is_shareable && !for_graph)
+        result = ob_pool_mirror_open(thread, &facts, pool);
+    else if (on_host.node.id != 0)
+        result = stand_in_for(thread, &facts.address, size, on_host.kind, on_host.node.id, for_graph);
+    else
+        result = ob_memory_note(&facts, NULL, &range);
     if (result != CUDA_SUCCESS)
         ob_submit_cuMemFreeAsync(thread, OB_WAIT, facts.address, handle);
     else
@@ -193,6 +203,8 @@ CUresult ob_cuMemFreeAsync(ob_thread *thread, CUdeviceptr dptr, CUstream hStream
         return result;
     uint64_t serial = ob_memory_serial(dptr);
     const ob_range *range = ob_memory_with_serial(dptr, serial);
+    if (range != NULL && ob_pool_is_mirrored(range) && !ob_capture_includes(stream))
+        return ob_pool_mirror_free(thread, range, stream);
     if (range != NULL && range->in_pool != 0)
         return free_stand_in(thread, *range, stream);
     bool sure = range != NULL && range->frees_surely && range->device == stream->context->facts.device &&
@@ -225,10 +237,10 @@ CUresult ob_cuMemPoolImportFromShareableHandle(ob_thread *thread, CUmemoryPool *
 CUresult ob_cuMemPoolExportPointer(ob_thread *thread, CUmemPoolPtrExportData *shareData_out, CUdeviceptr ptr)
 {
     ob_range *range = ob_range_at(ptr);
-    bool stands_in = range != NULL && range->in_pool != 0;
+    bool stands_in = range != NULL && range->in_pool != 0 && !ob_pool_is_mirrored(range);
     CUresult result = ob_call_obPoolExportPointer(thread, shareData_out, stands_in ? range->in_pool : ptr);
-    if (result == CUDA_SUCCESS && stands_in)
-        return ob_unsupported("sharing a pool of host memory between processes");
+    if (result == CUDA_SUCCESS && stands_in) /* driver 580 refuses that itself */
+        return ob_unsupported("sharing a pool of managed memory between processes");
     if (result == CUDA_SUCCESS && (range = ob_range_at(ptr)) != NULL)
         range->frees_surely = false; /* another process may count on the free having been queued */
     return result;
@@ -244,7 +256,9 @@ CUresult ob_cuMemPoolImportPointer(ob_thread *thread, CUdeviceptr *ptr_out, CUme
     CUresult result = ob_shareable_note_import(ob_call_obPoolImportPointer(thread, &facts, pool, *shareData));
     if (result != CUDA_SUCCESS)
         return result;
-    if ((result = ob_memory_note(&facts, NULL, &range)) != CUDA_SUCCESS)
+    result = facts.type == CU_MEMORYTYPE_HOST ? ob_pool_mirror_open(thread, &facts, pool)
+                                              : ob_memory_note(&facts, NULL, &range);
+    if (result != CUDA_SUCCESS)
         ob_call_cuMemFree_v2(thread, facts.address);
     else
         *ptr_out = facts.address;

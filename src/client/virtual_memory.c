@@ -1,7 +1,6 @@
 /* Virtual memory. A mapping has a range record only while its own device may read and write it, or while the host
  * may and it has a mirror: otherwise the driver judges each use. */
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/table.h"
@@ -69,9 +68,8 @@ static void let_go_of_mirror(ob_range *range)
 
 static CUresult open_mirror(ob_thread *thread, CUdeviceptr base, size_t size)
 {
-    ob_range *range = NULL;
-    if (mprotect(ob_pointer_to(base), size, PROT_READ | PROT_WRITE) != 0 ||
-        (range = ob_range_add(base, size, OB_RANGE_PINNED, NULL, NULL)) == NULL)
+    ob_range *range = ob_range_add(base, size, OB_RANGE_PINNED, NULL, NULL);
+    if (range == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t serial = range->serial;
     range->let_go = let_go_of_mirror;

@@ -9,6 +9,7 @@
 #include "protocol/replica_poll.h"
 #include "server/call.h"
 #include "server/driver.h"
+#include "server/memory.h"
 #include "server/mirror_pages.h"
 #include "server/outbox.h"
 #include "server/park.h"
@@ -169,10 +170,20 @@ static CUresult keep_on_host(uint64_t start, size_t size)
     return concurrent ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
+static bool is_from_host_pool(uint64_t start, size_t size)
+{
+    ob_memory_facts facts;
+    CUmemoryPool pool = NULL;
+    ob_memory_describe(start, &facts);
+    return facts.type == CU_MEMORYTYPE_HOST && size <= facts.size &&
+           ob_driver.cuPointerGetAttribute(&pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, start) == CUDA_SUCCESS &&
+           pool != NULL;
+}
+
 CUresult ob_serve_obMirrorAdopt(uint32_t id, uint64_t start, size_t size)
 {
-    if (could_fit(size) && ob_mapping_has_host_access(start, size)) {
-        ob_park_forbid("the host can reach memory that it mapped with cuMemMap");
+    if (could_fit(size) && (ob_mapping_has_host_access(start, size) || is_from_host_pool(start, size))) {
+        ob_park_forbid("the host can reach memory from cuMemMap or a pool that can be shared");
         return add_mirror((ob_mirror_span){id, start, size, true});
     }
     if (size == 0 || !could_fit(size) || !is_managed(start + size - 1))

@@ -282,6 +282,11 @@ SUBJECT_BEFORE_INIT(a_descriptor_is_taken_with_pidfd_getfd)
     in_two_processes(export_descriptor_number, take_descriptor);
 }
 
+static void let_the_device_reach(CUmemoryPool pool)
+{
+    OK(cuMemPoolSetAccess(pool, &(CUmemAccessDesc){on_device(0), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
+}
+
 static void export_pool(void)
 {
     CUmemoryPool pool = new_pool(DESCRIPTOR);
@@ -307,7 +312,7 @@ static void import_pool(void)
     int file = -1;
     RECEIVE(data, &file);
     MUST(cuMemPoolImportFromShareableHandle(&pool, (void *)(intptr_t)file, DESCRIPTOR, 0));
-    OK(cuMemPoolSetAccess(pool, &(CUmemAccessDesc){on_device(0), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
+    let_the_device_reach(pool);
     MUST(cuMemPoolImportPointer(&words, pool, &data));
     OK(launch_add(NULL, words, words, WORDS, 3));
     expect_filled(words, WORDS, 11, 3, NULL);
@@ -319,6 +324,57 @@ static void import_pool(void)
 CONTRACT_BEFORE_INIT(processes_share_a_pool)
 {
     in_two_processes(export_pool, import_pool);
+}
+
+enum { ODD_WORDS = 300 }; /* so that neighbours share a page */
+
+static void export_host_pool(void)
+{
+    CUmemPoolProps properties = {CU_MEM_ALLOCATION_TYPE_PINNED, DESCRIPTOR,
+                                 .location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0}};
+    CUmemoryPool pool;
+    CUmemPoolPtrExportData data;
+    CUdeviceptr neighbour, words;
+    int file = -1;
+    MUST(cuMemPoolCreate(&pool, &properties));
+    let_the_device_reach(pool);
+    MUST(cuMemPoolExportToShareableHandle(&file, pool, DESCRIPTOR, 0));
+    MUST(cuMemAllocFromPoolAsync(&neighbour, ODD_WORDS * sizeof(uint32_t), pool, NULL));
+    MUST(cuMemAllocFromPoolAsync(&words, BYTES, pool, NULL));
+    OK(cuStreamSynchronize(NULL));
+    host_fill((uint32_t *)neighbour, ODD_WORDS, 15);
+    host_fill((uint32_t *)words, WORDS, 16);
+    MUST(cuMemPoolExportPointer(&data, words));
+    SEND(data, &file);
+    await_turn();
+    OK(launch_add(NULL, words, words, WORDS, 4));
+    OK(cuStreamSynchronize(NULL));
+    PATTERN((uint32_t *)words, WORDS, 16, 7);
+    OK(cuMemFreeAsync(words, NULL));
+    expect_filled(neighbour, ODD_WORDS, 15, 0, NULL);
+    OK(cuMemFree(neighbour));
+}
+
+static void import_host_pool(void)
+{
+    CUmemoryPool pool;
+    CUmemPoolPtrExportData data;
+    CUdeviceptr words;
+    int file = -1;
+    RECEIVE(data, &file);
+    MUST(cuMemPoolImportFromShareableHandle(&pool, (void *)(intptr_t)file, DESCRIPTOR, 0));
+    let_the_device_reach(pool);
+    MUST(cuMemPoolImportPointer(&words, pool, &data));
+    PATTERN((uint32_t *)words, WORDS, 16, 0);
+    OK(launch_add(NULL, words, words, WORDS, 3));
+    OK(cuMemFreeAsync(words, NULL));
+    OK(cuStreamSynchronize(NULL));
+    hand_over();
+}
+
+CONTRACT_BEFORE_INIT(processes_share_a_pool_of_host_memory)
+{
+    in_two_processes(export_host_pool, import_host_pool);
 }
 
 static void export_many_events(void)

@@ -22,6 +22,7 @@ typedef struct td_allocation {
     bool sync_memops;
     bool managed_variable;
     bool of_graph;
+    bool in_host_pool;
     uint64_t id;
 } td_allocation;
 
@@ -42,7 +43,7 @@ static inline td_allocation *td_allocation_at(CUdeviceptr address)
 
 static inline bool td_allocation_on_host(const td_allocation *allocation)
 {
-    return allocation->origin == TD_PINNED || allocation->origin == TD_REGISTERED;
+    return allocation->origin == TD_PINNED || allocation->origin == TD_REGISTERED || allocation->in_host_pool;
 }
 
 static inline bool td_allocation_holds(const td_allocation *allocation, CUdeviceptr start, size_t size)

@@ -1,7 +1,7 @@
-/* Stream-ordered pools, whose memory all passes for a device's. They keep nothing in reserve, and a graph's memory is
- * never given back. */
+/* Stream-ordered pools. They keep nothing in reserve, and a graph's memory is never given back. */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "allocation.h"
 #include "stream.h"
@@ -11,6 +11,7 @@ struct CUmemPoolHandle_st {
     td_object object;
     td_device *device;
     CUmemAllocationHandleType handle_types;
+    bool on_host;
     uint64_t attributes[CU_MEMPOOL_ATTR_USED_MEM_HIGH + 1];
     CUmemAccess_flags access[TD_MAX_DEVICES];
 };
@@ -81,6 +82,7 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
     TD_VALID(pool != NULL && properties != NULL && properties->allocType != CU_MEM_ALLOCATION_TYPE_INVALID);
     TD_ENTER_DEVICE(device, properties->location.id);
     *pool = create(device, properties->handleTypes);
+    (*pool)->on_host = properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
     return CUDA_SUCCESS;
 }
 
@@ -170,6 +172,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, C
     TD_TRY(td_allocation_map(NULL, TD_POOLED, size, &allocation));
     allocation->device = pool->device;
     allocation->source = pool;
+    allocation->in_host_pool = pool->on_host;
     allocation->let_go = let_go;
     allocation->of_graph = stream->capture != NULL;
     count_use(pool, size);
@@ -220,7 +223,7 @@ CUresult cuMemPoolExportToShareableHandle(void *file, CUmemoryPool pool, CUmemAl
     TD_ENTER_POOL(pool);
     TD_VALID(file != NULL && flags == 0 && (type & pool->handle_types) == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     *(int *)file = memfd_create("test-driver-pool", MFD_CLOEXEC);
-    return CUDA_SUCCESS;
+    return write(*(int *)file, &pool->on_host, 1) == 1 ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *file, CUmemAllocationHandleType type,
@@ -229,7 +232,7 @@ CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *file, CUme
     TD_ENTER_DEVICE(device, 0);
     TD_VALID(pool != NULL && flags == 0 && fcntl((int)(intptr_t)file, F_GET_SEALS) >= 0);
     *pool = create(device, type);
-    return CUDA_SUCCESS;
+    return pread((int)(intptr_t)file, &(*pool)->on_host, 1, 0) == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData *data, CUdeviceptr address)
@@ -249,6 +252,7 @@ CUresult cuMemPoolImportPointer(CUdeviceptr *address, CUmemoryPool pool, CUmemPo
     allocation->origin = TD_POOLED;
     allocation->device = pool->device;
     allocation->source = pool;
+    allocation->in_host_pool = pool->on_host;
     *address = allocation->start;
     return CUDA_SUCCESS;
 }

@@ -13,7 +13,7 @@ typedef enum ob_mirror_subject {
 /* Maps zeros at the client's own address, and lets every device reach them. */
 CUresult obMirrorOpen(uint32_t id, uint64_t start, size_t size, int read_only);
 
-/* For a __managed__ variable or a mapping of host memory, whose memory the driver has already. */
+/* For a __managed__ variable, or a mapping or pool of host memory, which the driver has already. */
 CUresult obMirrorAdopt(uint32_t id, uint64_t start, size_t size);
 
 /* The last changes arrive before the answer. */
