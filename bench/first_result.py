@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a workload from its first CUDA call to its first result: natively, on a new server, and on that server again.
+"""Times a workload from its first CUDA call to its first result, with empty caches and again: natively, and remotely.
 
 The processes import their libraries side by side, then run one at a time. docs/benchmarks.md has the method.
 """
@@ -21,7 +21,8 @@ from subject import REPLY_TAG, load_workloads, read_counters
 
 HERE = Path(__file__).resolve().parent
 IMPORTS = "torch,torch._dynamo,transformers.models.llama.modeling_llama,transformers.models.auto.modeling_auto"
-WARM_UP, NATIVE, FIRST, AGAIN = "warm-up", "native", "first time", "again"
+WARM_UP, NATIVE_FIRST, NATIVE_AGAIN = "warm-up", "native, first time", "native, again"
+FIRST, AGAIN = "first time", "again"
 SETTLE_SECONDS = 1.5  # For the last worker to leave the GPU, and the next to get ready.
 
 
@@ -53,10 +54,14 @@ def start_subjects(testbed: Testbed, scratch: Path, options: argparse.Namespace)
     port = testbed.slow_port(port, options.rtt_ms, options.mbit)
     through = [options.build_dir / "bin" / "outboard", "run", "--server", f"127.0.0.1:{port}"]
     through += ["--key-file", scratch / "keys" / "key", "--stats", "--"]
-    natives = () if options.no_native else (WARM_UP, NATIVE)
-    return {name: testbed.start(name, command, native) for name in natives} | {
-        name: testbed.start(name, [*through, *command]) for name in (FIRST, AGAIN)
-    }
+    subjects = {}
+    for name in () if options.no_native else (WARM_UP, NATIVE_FIRST, NATIVE_AGAIN):
+        compiled = scratch / ("warm-up" if name == WARM_UP else "native")
+        subjects[name] = testbed.start(name, command, native | {"CUDA_CACHE_PATH": str(compiled)})
+    for name in (FIRST, AGAIN):
+        environment = os.environ | {"CUDA_CACHE_PATH": str(scratch / "client")}
+        subjects[name] = testbed.start(name, [*through, *command], environment)
+    return subjects
 
 
 def measure(subjects: dict[str, Process], timeout: float) -> dict[str, dict[str, Any]]:
@@ -79,10 +84,13 @@ def measure(subjects: dict[str, Process], timeout: float) -> dict[str, dict[str,
 
 
 def print_tables(runs: dict[str, dict[str, Any]]) -> None:
-    print("| run | seconds | over native | round trips | seconds waited | MB sent | result |")
-    print("|---|---:|---:|---:|---:|---:|---|")
+    print(
+        "| run | seconds | over native, first | over native, again | round trips | seconds waited | MB sent | result |"
+    )
+    print("|---|---:|---:|---:|---:|---:|---:|---|")
     for name, run in runs.items():
-        over = f"{run['seconds'] - runs[NATIVE]['seconds']:+.2f}" if NATIVE in runs else ""
+        natives = (runs.get(native) for native in (NATIVE_FIRST, NATIVE_AGAIN))
+        over = [f"{run['seconds'] - native['seconds']:+.2f}" if native else "" for native in natives]
         counts = run["counters"]
         cells = ["", "", ""]
         if counts:
@@ -91,7 +99,7 @@ def print_tables(runs: dict[str, dict[str, Any]]) -> None:
                 f"{counts['wait_nanoseconds'] / 1e9:.2f}",
                 f"{counts['bytes_sent'] / 1e6:.1f}",
             ]
-        print(f"| {name}", f"{run['seconds']:.2f}", over, *cells, f"{run['check']} |", sep=" | ")
+        print(f"| {name}", f"{run['seconds']:.2f}", *over, *cells, f"{run['check']} |", sep=" | ")
     first, again = (runs[name]["counters"]["round_trips_by_function"] for name in (FIRST, AGAIN))
     print(f"\n| round trips of | {FIRST} | {AGAIN} |\n|---|---:|---:|")
     for function in sorted(first.keys() | again.keys(), key=lambda name: (-again.get(name, 0), -first.get(name, 0))):
