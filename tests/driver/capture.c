@@ -33,9 +33,9 @@ static CUstream implicitly_ordered(CUstream stream)
 {
     if (captures == NULL || stream != stream->context->legacy_stream)
         return NULL;
-    CUstream other = stream->context->streams;
+    CUstream other = LIST_FIRST(&stream->context->streams);
     while (other != NULL && (other->capture == NULL || !td_streams_ordered(stream, other)))
-        other = other->next;
+        other = LIST_NEXT(other, in_context);
     return other;
 }
 
@@ -120,7 +120,8 @@ static void detach(CUstream stream)
 
 static void close_capture(td_capture *capture)
 {
-    for (CUstream stream = capture->origin->context->streams; stream != NULL; stream = stream->next)
+    CUstream stream;
+    LIST_FOREACH (stream, &capture->origin->context->streams, in_context)
         if (stream->capture == capture)
             detach(stream);
     td_capture **link = &captures;

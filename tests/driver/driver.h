@@ -11,6 +11,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #include "base/compiler.h"
 
@@ -64,6 +65,7 @@ typedef struct td_object {
 } td_object;
 
 void *td_object_create(const td_kind *kind, size_t size, void *owner);
+void *td_object_adopt(void *blank, const td_kind *kind, void *owner);
 bool td_object_is(const void *handle, const td_kind *kind); /* safe on any value */
 void td_object_destroy(void *handle);
 void td_object_destroy_children(void *handle);
@@ -126,8 +128,9 @@ struct CUctx_st {
     unsigned multiprocessors; /* of a green context */
     CUstream barrier;         /* new work waits for all that is in it */
     CUstream legacy_stream;
-    uint64_t peers[TD_MAX_DEVICES]; /* the id of the context on each device that this one may reach */
-    CUstream streams;               /* those that exist or still have work */
+    uint64_t peers[TD_MAX_DEVICES];   /* the id of the context on each device that this one may reach */
+    LIST_HEAD(, CUstream_st) streams; /* those that exist or still have work */
+    LIST_HEAD(, CUstream_st) busy_streams;
 };
 
 /* Checks `*context`; null stands for the current one, and a green one for its parent. */

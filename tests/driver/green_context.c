@@ -130,7 +130,7 @@ static CUresult open_stream(CUcontext context, bool follows, CUstream *stream)
     TD_TRY(td_context_resolve(&context));
     TD_TRY(td_capture_refuse_context(context));
     *stream = td_stream_create(context, CU_STREAM_NON_BLOCKING, 0);
-    for (CUstream other = (*stream)->next; follows && other != NULL; other = other->next)
+    for (CUstream other = *stream; follows && (other = LIST_NEXT(other, in_context)) != NULL;)
         TD_TRY(
             td_stream_submit_after(*stream, td_work_create(CU_GRAPH_NODE_TYPE_EMPTY, NULL, 0), td_stream_end(other)));
     return CUDA_SUCCESS;

@@ -60,7 +60,12 @@ static int compare_addresses(const void *a, const void *b)
 
 void *td_object_create(const td_kind *kind, size_t size, void *owner)
 {
-    td_object *object = td_allocate(size);
+    return td_object_adopt(td_allocate(size), kind, owner);
+}
+
+void *td_object_adopt(void *blank, const td_kind *kind, void *owner)
+{
+    td_object *object = blank;
     object->kind = kind;
     object->owner = owner;
     if (owner != NULL) {

@@ -51,21 +51,6 @@ bool td_streams_ordered(CUstream a, CUstream b)
     return (a == legacy) != (b == legacy) && ((a->flags | b->flags) & CU_STREAM_NON_BLOCKING) == 0;
 }
 
-void td_stream_retire(CUstream stream)
-{
-    static CUstream retired;
-    if (stream->has_thread) {
-        pthread_cond_signal(&stream->more_work);
-        return;
-    }
-    CUstream *link = &stream->context->streams;
-    while (*link != stream)
-        link = &(*link)->next;
-    *link = stream->next;
-    stream->next = retired;
-    retired = stream;
-}
-
 static void run_step(CUstream stream, const td_step *step)
 {
     td_device *device = stream->context->device;
@@ -94,7 +79,8 @@ static void *serve(void *argument)
             continue;
         }
         run_step(stream, step);
-        stream->first = step->next;
+        if ((stream->first = step->next) == NULL)
+            LIST_REMOVE(stream, among_busy);
         stream->finished++;
         free(step->work);
         free(step);
@@ -109,11 +95,12 @@ static void *serve(void *argument)
 static td_step *step_behind(CUcontext context, CUstream stream)
 {
     size_t room = 2;
-    for (CUstream other = context->streams; other != NULL; other = other->next)
-        room += other->first != NULL;
+    CUstream other;
+    LIST_FOREACH (other, &context->busy_streams, among_busy)
+        room++;
     td_step *step = td_allocate(sizeof *step + room * sizeof(td_point));
-    for (CUstream other = context->streams; other != NULL; other = other->next)
-        if (other->first != NULL && (stream == NULL || td_streams_ordered(stream, other)))
+    LIST_FOREACH (other, &context->busy_streams, among_busy)
+        if (stream == NULL || td_streams_ordered(stream, other))
             step->waits[step->wait_count++] = td_stream_end(other);
     return step;
 }
@@ -138,6 +125,8 @@ CUresult td_stream_submit_after(CUstream stream, td_work *work, td_point after)
     if (stream->context->barrier != NULL)
         step->waits[step->wait_count++] = td_stream_end(stream->context->barrier);
     step->work = work;
+    if (stream->first == NULL)
+        LIST_INSERT_HEAD(&stream->context->busy_streams, stream, among_busy);
     *(stream->first != NULL ? &stream->last->next : &stream->first) = step;
     stream->last = step;
     stream->submitted++;

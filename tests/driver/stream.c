@@ -1,6 +1,34 @@
 /* Streams: their handles, queries and waits. */
 #include "stream.h"
 
+/* So many wait their turn, so that a stale handle stays invalid for a long time. */
+enum { RESTING_STREAMS = 256 };
+
+static STAILQ_HEAD(, CUstream_st) retired = STAILQ_HEAD_INITIALIZER(retired);
+static size_t retired_count;
+
+void td_stream_retire(CUstream stream)
+{
+    if (stream->has_thread) {
+        pthread_cond_signal(&stream->more_work);
+        return;
+    }
+    LIST_REMOVE(stream, in_context);
+    STAILQ_INSERT_TAIL(&retired, stream, among_retired);
+    retired_count++;
+}
+
+static CUstream blank_stream(void)
+{
+    if (retired_count <= RESTING_STREAMS)
+        return td_allocate(sizeof(struct CUstream_st));
+    CUstream stream = STAILQ_FIRST(&retired);
+    STAILQ_REMOVE_HEAD(&retired, among_retired);
+    retired_count--;
+    *stream = (struct CUstream_st){.submitted = stream->submitted, .finished = stream->finished};
+    return stream;
+}
+
 static void release(void *object)
 {
     CUstream stream = object;
@@ -13,14 +41,13 @@ static const td_kind stream_kind = {release};
 
 CUstream td_stream_create(CUcontext context, unsigned flags, int priority)
 {
-    CUstream stream = td_object_create(&stream_kind, sizeof *stream, context);
+    CUstream stream = td_object_adopt(blank_stream(), &stream_kind, context);
     stream->context = context;
     stream->id = td_next_id();
     stream->flags = flags;
     stream->priority = priority > 0 ? 0 : priority < TD_GREATEST_PRIORITY ? TD_GREATEST_PRIORITY : priority;
     pthread_cond_init(&stream->more_work, NULL);
-    stream->next = context->streams;
-    context->streams = stream;
+    LIST_INSERT_HEAD(&context->streams, stream, in_context);
     return stream;
 }
 
@@ -29,10 +56,11 @@ static CUstream own_stream(CUcontext context)
     static _Thread_local uint64_t thread_id; /* unlike a pthread_t, never reused */
     if (thread_id == 0)
         thread_id = td_next_id();
-    for (CUstream stream = context->streams; stream != NULL; stream = stream->next)
+    CUstream stream;
+    LIST_FOREACH (stream, &context->streams, in_context)
         if (stream->per_thread_owner == thread_id && !stream->destroyed)
             return stream;
-    CUstream stream = td_stream_create(context, CU_STREAM_DEFAULT, 0);
+    stream = td_stream_create(context, CU_STREAM_DEFAULT, 0);
     stream->per_thread_owner = thread_id;
     return stream;
 }
@@ -126,7 +154,8 @@ CUresult cuStreamQuery(CUstream handle)
     TD_ENTER_STREAM(stream, handle);
     TD_TRY(td_capture_refuse(stream));
     bool legacy = stream == stream->context->legacy_stream;
-    for (CUstream other = stream->context->streams; other != NULL; other = other->next)
+    CUstream other;
+    LIST_FOREACH (other, &stream->context->busy_streams, among_busy)
         if (other == stream || (legacy && td_streams_ordered(stream, other)))
             TD_REQUIRE(td_point_reached(td_stream_end(other)), CUDA_ERROR_NOT_READY);
     return CUDA_SUCCESS;

@@ -69,12 +69,13 @@ typedef struct td_nodes {
 
 typedef struct td_capture td_capture;
 
-/* Never freed, so that points stay valid. */
+/* Never freed, and counts on when it is used again, so that points stay valid. */
 struct CUstream_st {
     td_object object;
     CUcontext context;
     CUcontext green;
-    CUstream next; /* in the context */
+    LIST_ENTRY(CUstream_st) in_context, among_busy;
+    STAILQ_ENTRY(CUstream_st) among_retired;
     uint64_t id;
     unsigned flags;
     int priority;
@@ -101,11 +102,11 @@ void td_point_wait(td_point point);
 CUresult td_stream_drain(CUstream stream); /* these two return the device's fault */
 CUresult td_context_drain(CUcontext context);
 bool td_streams_ordered(CUstream a, CUstream b); /* the legacy stream and a blocking one */
-void td_stream_retire(CUstream stream);
 
 /* ---- stream.c ---- */
 
 CUstream td_stream_create(CUcontext context, unsigned flags, int priority);
+void td_stream_retire(CUstream stream); /* a destroyed one */
 CUresult td_stream_resolve(CUstream handle, CUstream *stream);
 
 /* ---- launch.c ---- */
