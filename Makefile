@@ -3,7 +3,7 @@
 PYTEST = .deps/venv/bin/python -m pytest -n $$((2 * $$(nproc))) --maxschedchunk=1 $(PYTEST_FLAGS)
 
 .PHONY: all docs sanitize demo test test-sanitized test-optimized test-gpu test-differential test-packages
-.PHONY: bundle lint install wheel deb clean
+.PHONY: test-load bundle lint install wheel deb clean
 .NOTPARALLEL:
 
 all:
@@ -39,6 +39,10 @@ test-differential: all
 	@scripts/setup test
 	PROGRAMS=$(or $(PROGRAMS),10000) TIME_LIMIT=$(or $(TIME_LIMIT),3600) \
 	    .deps/venv/bin/python -m pytest tests/differential -s --build-dir=build $(PYTEST_FLAGS)
+
+test-load: all
+	@scripts/setup test
+	LOAD=full .deps/venv/bin/python -m pytest tests/load -s --build-dir=build $(PYTEST_FLAGS)
 
 bundle: all
 	@rm -rf build-bundle

@@ -10,10 +10,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from launchers import reserve_port
-
-sys.path.append(str(Path(__file__).parents[1] / "cli"))
 from cli_rig import Rig, assert_one_line, is_gone, wait_until
+from launchers import reserve_port
 
 __all__ = ["assert_one_line", "wait_until"]
 

@@ -1,0 +1,1 @@
+target_sources(contract PRIVATE calls.c growth.c sessions.c)
