@@ -1,8 +1,5 @@
 #include "content/digest.h"
 
-#include <openssl/evp.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/compiler.h"
@@ -10,35 +7,24 @@
 #include "link/crypto.h"
 
 static const char hex_digits[] = "0123456789abcdef";
-static EVP_MD *sha256;
-
-static void fetch_sha256(void)
-{
-    ob_crypto_enter();
-    sha256 = EVP_MD_fetch(NULL, "SHA2-256", NULL);
-    ob_crypto_leave();
-}
 
 bool ob_digest_piece(const void *bytes, size_t size, ob_digest *digest)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, fetch_sha256);
-    return sha256 != NULL && EVP_Digest(bytes, size, digest->bytes, NULL, sha256, NULL) == 1;
+    ob_sha256(bytes, size, digest->bytes);
+    return true;
 }
 
 typedef struct pieces {
     const uint8_t *bytes;
     size_t size;
     ob_digest *digests;
-    _Atomic bool failed;
 } pieces;
 
 static void digest_one(void *argument, size_t index)
 {
     pieces *all = argument;
     size_t offset = index * OB_CONTENT_PIECE;
-    if (!ob_digest_piece(all->bytes + offset, ob_min(all->size - offset, OB_CONTENT_PIECE), &all->digests[index]))
-        all->failed = true;
+    ob_digest_piece(all->bytes + offset, ob_min(all->size - offset, OB_CONTENT_PIECE), &all->digests[index]);
 }
 
 /* The hash of the digest so far, followed by those of the pieces. */
@@ -49,11 +35,11 @@ bool ob_digest_add(ob_digest *digest, const void *bytes, size_t size)
     if (list == NULL)
         return false;
     list[0] = *digest;
-    pieces all = {bytes, size, list + 1, false};
+    pieces all = {bytes, size, list + 1};
     ob_crew_share(count, digest_one, &all);
-    bool done = !all.failed && ob_digest_piece(list, (count + 1) * sizeof *list, digest);
+    ob_digest_piece(list, (count + 1) * sizeof *list, digest);
     free(list);
-    return done;
+    return true;
 }
 
 void ob_digest_format(const ob_digest *digest, char text[OB_DIGEST_TEXT])

@@ -1,13 +1,13 @@
 #include "link/crypto.h"
 
-#include <openssl/crypto.h>
 #include <openssl/hmac.h>
-#include <openssl/ssl.h>
+#include <openssl/mem.h>
+#include <openssl/sha2.h>
 #include <pthread.h>
 
 static pthread_mutex_t fork_guard = PTHREAD_MUTEX_INITIALIZER;
 
-static void hold_fork_guard(void)
+void ob_crypto_enter(void)
 {
     pthread_mutex_lock(&fork_guard);
 }
@@ -20,15 +20,12 @@ void ob_crypto_leave(void)
 /* Before any other handler of ours, so that `fork` takes this lock last: callers connect while holding their own. */
 __attribute__((constructor(101))) static void register_fork_guard(void)
 {
-    pthread_atfork(hold_fork_guard, ob_crypto_leave, ob_crypto_leave);
+    pthread_atfork(ob_crypto_enter, ob_crypto_leave, ob_crypto_leave);
 }
 
-void ob_crypto_enter(void)
+void ob_sha256(const void *bytes, size_t size, uint8_t digest[32])
 {
-    hold_fork_guard();
-    /* Links are used from destructors that run after exit handlers, and the host's openssl.cnf describes another
-     * OpenSSL than ours. A failure here shows in the first real call. */
-    OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
+    SHA256(bytes, size, digest);
 }
 
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived)

@@ -1,4 +1,4 @@
-/* OpenSSL, set up for life in someone else's process, and the secrets that a link rests on. */
+/* BoringSSL, set up for life in someone else's process, and the secrets that a link rests on. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,10 +9,11 @@ typedef struct ob_secret {
     uint8_t bytes[32];
 } ob_secret;
 
-/* Brackets work that takes OpenSSL's global locks, so that a `fork` never copies one while it is held. The first call
- * initializes OpenSSL. */
+/* Brackets work that takes BoringSSL's global locks, so that a `fork` never copies one while it is held. */
 void ob_crypto_enter(void);
 void ob_crypto_leave(void);
+
+void ob_sha256(const void *bytes, size_t size, uint8_t digest[32]);
 
 /* HMAC-SHA-256. */
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived);

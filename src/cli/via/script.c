@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -47,11 +46,8 @@ ob_status ob_program_load(ob_program *program, ob_error *error)
 
     unsigned char digest[32];
     struct utsname system;
-    ob_crypto_enter();
-    bool has_digest = EVP_Digest(bytes, program->size, digest, NULL, EVP_sha256(), NULL) == 1;
-    ob_crypto_leave();
-    if (!has_digest || uname(&system) != 0)
-        return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+    ob_sha256(bytes, program->size, digest);
+    uname(&system);
     for (size_t i = 0; i < sizeof digest; i++)
         snprintf(program->digest + 2 * i, 3, "%02x", digest[i]);
     snprintf(program->machine, sizeof program->machine, "%s", system.machine);

@@ -73,8 +73,6 @@ static _Noreturn void give_up(const char *why)
 void ob_child_warm_up(const char *driver_path)
 {
     enum { LINKS_WITH_ONE_THREAD = 3 };
-    ob_secret unused = {0};
-    ob_secret_derive(&unused, "", 0, &unused); /* starts OpenSSL */
     dlopen(driver_path, RTLD_NOW | RTLD_LOCAL);
     /* A thread that the driver has made by now would escape confinement. */
     struct stat threads;
