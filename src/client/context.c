@@ -9,6 +9,7 @@
 #include "client/core_dump.h"
 #include "client/device.h"
 #include "client/entry.h"
+#include "client/host_function.h"
 #include "client/memory.h"
 #include "client/mirror.h"
 #include "client/records.h"
@@ -294,13 +295,14 @@ CUresult ob_cuCtxDetach(ob_thread *thread, CUcontext ctx)
 CUresult ob_context_synchronize(ob_thread *thread, ob_context *context)
 {
     /* During a capture the driver must see it, to refuse it. */
-    uint64_t until = context->last_work;
-    if (until <= context->synced && !ob_capture_is_any_active())
+    if (context->last_work <= context->synced && !ob_capture_is_any_active())
         return context->fault;
     thread->target = context;
-    CUresult result = context->fault == CUDA_SUCCESS && ob_backlog_is_only_uploads(thread, NULL)
-                          ? ob_backlog_settle(thread, NULL)
-                          : ob_call_cuCtxSynchronize(thread);
+    bool settles = context->fault == CUDA_SUCCESS && ob_backlog_is_only_uploads(thread, NULL);
+    CUresult result = settles ? CUDA_SUCCESS : ob_host_function_hold_all(thread);
+    uint64_t until = context->last_work;
+    if (result == CUDA_SUCCESS)
+        result = settles ? ob_backlog_settle(thread, NULL) : ob_call_cuCtxSynchronize(thread);
     if (result == CUDA_SUCCESS)
         context->synced = ob_max(context->synced, until);
     return result;

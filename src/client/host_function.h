@@ -13,7 +13,8 @@ static inline bool ob_host_function_is_unheld(const ob_stream *stream)
 /* Makes all later work in an unheld stream wait for its host functions. */
 CUresult ob_host_function_hold(ob_thread *thread, ob_stream *stream);
 
-/* The same for every stream: before a call that may wait for whole contexts. */
+/* The same for every stream: before a call that may wait for whole contexts. A hold counts as work, so a wait
+ * that notes what it has covered holds first. */
 CUresult ob_host_function_hold_all(ob_thread *thread);
 
 /* Call before a stream's record is freed. */

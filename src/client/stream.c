@@ -242,10 +242,12 @@ CUresult ob_stream_synchronize(ob_thread *thread, ob_stream *stream)
 {
     if (ob_stream_is_synced(stream) && !only_driver_knows(stream))
         return stream->context->fault;
-    uint64_t until = latest_work;
     CUstream handle = stream->handle;
     bool settles = stream->context->fault == CUDA_SUCCESS && ob_backlog_is_only_uploads(thread, stream);
-    CUresult result = settles ? ob_backlog_settle(thread, stream) : ob_call_cuStreamSynchronize(thread, handle);
+    CUresult result = settles ? CUDA_SUCCESS : ob_host_function_hold_all(thread);
+    uint64_t until = latest_work;
+    if (result == CUDA_SUCCESS)
+        result = settles ? ob_backlog_settle(thread, stream) : ob_call_cuStreamSynchronize(thread, handle);
     /* Another thread may destroy a stream while this one waits for it. */
     if (result == CUDA_SUCCESS && (handle == CU_STREAM_LEGACY || ob_record_find(OB_HANDLE_CUstream, handle) != NULL))
         ob_stream_note_synced(stream, until);

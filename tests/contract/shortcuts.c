@@ -101,6 +101,20 @@ CONTRACT(a_synchronize_after_an_upload_still_waits_for_other_work)
     }
 }
 
+CONTRACT(a_stream_stays_done_after_a_wait_for_its_host_function)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr device = device_words(1);
+    atomic_int count = 0;
+    for (int round = 0; round < 12; round++) {
+        OK(cuLaunchHostFunc(stream, count_slowly, &count));
+        OK(round % 2 ? cuCtxSynchronize() : cuStreamSynchronize(stream));
+        OK(cuMemcpyHtoDAsync(device, &round, sizeof round, other));
+        OK(cuStreamSynchronize(other));
+        OK(cuStreamQuery(stream));
+    }
+}
+
 CONTRACT(all_that_follows_a_host_function_waits_for_it)
 {
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
