@@ -18,7 +18,7 @@ void ob_memory_describe(CUdeviceptr address, ob_memory_facts *facts)
         facts->type = 0;
     else if (managed)
         facts->type = CU_MEMORYTYPE_UNIFIED;
-    if (start != address)
+    if (start != address && facts->type != CU_MEMORYTYPE_HOST) /* in a host pool, driver 580 gives an offset */
         facts->size = 0;
     facts->context = ob_handles_export(OB_HANDLE_CUcontext, context, 0, false);
 }

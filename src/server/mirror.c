@@ -175,7 +175,8 @@ static bool is_from_host_pool(uint64_t start, size_t size)
     ob_memory_facts facts;
     CUmemoryPool pool = NULL;
     ob_memory_describe(start, &facts);
-    return facts.type == CU_MEMORYTYPE_HOST && size <= facts.size &&
+    return facts.type == CU_MEMORYTYPE_HOST && size > 0 &&
+           ob_memory_buffer_id(start) == ob_memory_buffer_id(start + size - 1) &&
            ob_driver.cuPointerGetAttribute(&pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, start) == CUDA_SUCCESS &&
            pool != NULL;
 }

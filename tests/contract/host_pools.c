@@ -46,11 +46,6 @@ CONTRACT(a_host_pool_is_freed_beside_a_capture_but_not_in_it)
     }
 }
 
-static void add_one(void *word)
-{
-    ++*(uint32_t *)word;
-}
-
 static void describe_capture(CUmemoryPool pool, CUdeviceptr result)
 {
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
@@ -59,8 +54,7 @@ static void describe_capture(CUmemoryPool pool, CUdeviceptr result)
     MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     CUresult allocated = cuMemAllocFromPoolAsync(&address, BYTES, pool, stream);
     if (allocated == CUDA_SUCCESS) {
-        OK(cuMemsetD32Async(address, 40, 1, stream));
-        OK(cuLaunchHostFunc(stream, add_one, (void *)address));
+        OK(cuMemsetD32Async(address, 41, 1, stream));
         OK(launch_add(stream, result, address, 1, 1));
         OK(cuMemFreeAsync(address, stream));
     }
@@ -82,17 +76,19 @@ static void describe_nodes(bool managed, CUdeviceptr result)
         return;
     CUDA_MEMCPY3D copy = word_copy(result, wanted.dptr);
     copy.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
-    MUST(cuGraphAddHostNode(&nodes[1], graph, &nodes[0], 1, &(CUDA_HOST_NODE_PARAMS){add_one, (void *)wanted.dptr}));
+    MUST(cuGraphAddMemsetNode(&nodes[1], graph, &nodes[0], 1, &(CUDA_MEMSET_NODE_PARAMS){wanted.dptr, 0, 42, 4, 1, 1},
+                              primary));
     MUST(cuGraphAddMemcpyNode(&nodes[2], graph, &nodes[1], 1, &copy, primary));
     MUST(cuGraphAddMemFreeNode(&nodes[3], graph, &nodes[2], 1, wanted.dptr));
     OK(cuGraphMemAllocNodeGetParams(nodes[0], &got));
     OK(cuGraphMemFreeNodeGetParams(nodes[3], &freed));
     EQUAL(got.dptr, wanted.dptr);
     EQUAL(freed, wanted.dptr);
-    replay(instantiate(graph), result); /* fresh memory holds anything, but the host must be able to reach it */
+    EQUAL(replay(instantiate(graph), result), 42);
 }
 
-/* cuda.h does not say whether a graph may allocate such memory. */
+/* cuda.h does not say whether a graph may allocate such memory. Driver 580 refuses host memory, and gives "managed"
+ * memory that the host cannot reach. */
 SUBJECT(describe_host_pools_in_graphs)
 {
     CUdeviceptr result = device_words(1), address;

@@ -351,7 +351,9 @@ static void export_host_pool(void)
     OK(cuStreamSynchronize(NULL));
     PATTERN((uint32_t *)words, WORDS, 16, 7);
     OK(cuMemFreeAsync(words, NULL));
-    expect_filled(neighbour, ODD_WORDS, 15, 0, NULL);
+    OK(launch_add(NULL, neighbour, neighbour, ODD_WORDS, 1));
+    OK(cuStreamSynchronize(NULL));
+    PATTERN((uint32_t *)neighbour, ODD_WORDS, 15, 1);
     OK(cuMemFree(neighbour));
 }
 

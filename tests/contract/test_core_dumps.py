@@ -8,6 +8,7 @@ import pytest
 from launchers import ThroughOutboard
 
 SUBJECT = "fault_with_a_core_dump"
+SMALL = "skip_global_memory,skip_constbank_memory"  # With the first alone, driver 580 never finishes the dump.
 ABORTED = (-signal.SIGABRT, 128 + signal.SIGABRT)
 
 
@@ -28,7 +29,7 @@ def test_a_fault_leaves_a_core_dump(each_way, contract, tmp_path, by, goes_on):
     env = {"DUMP_BY": by, "DUMP_TO": str(path)} | ({"DUMP_GOES_ON": "1"} if goes_on else {})
     if by == "variables":
         env |= {"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1", "CUDA_COREDUMP_FILE": str(path)}
-        env["CUDA_COREDUMP_GENERATION_FLAGS"] = "skip_global_memory" + ",skip_abort" * goes_on
+        env["CUDA_COREDUMP_GENERATION_FLAGS"] = SMALL + ",skip_abort" * goes_on
     done = each_way.run(contract, SUBJECT, env=env)
     said = f"status {done.returncode}\n{done.stderr}{done.stdout}{each_way.server_log()}"
     assert done.returncode in ((0,) if goes_on else ABORTED), said
@@ -66,7 +67,7 @@ def test_a_core_dump_that_the_driver_leaves_unfinished_says_so(build_dir, contra
 
 def test_a_core_dump_is_named_after_the_client(remote, contract, tmp_path):
     env = {"DUMP_BY": "variables", "DUMP_TO": "unused", "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}
-    env |= {"CUDA_COREDUMP_FILE": f"{tmp_path}/core.%p", "CUDA_COREDUMP_GENERATION_FLAGS": "skip_global_memory"}
+    env |= {"CUDA_COREDUMP_FILE": f"{tmp_path}/core.%p", "CUDA_COREDUMP_GENERATION_FLAGS": SMALL}
     done = remote.run("sh", "-c", 'echo $$ && exec "$@"', "sh", contract, SUBJECT, env=env)
     expect_whole_dump(tmp_path / f"core.{done.stdout.split()[0]}", f"{done.stderr}{list(tmp_path.iterdir())}")
 

@@ -60,7 +60,8 @@ static CUresult describe(const td_allocation *allocation, CUdeviceptr address, C
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
         ANSWER(unsigned, allocation->origin == TD_DEVICE);
-    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: /* NVIDIA's gives the offset in a host pool's block */
+        ANSWER(CUdeviceptr, allocation->in_host_pool ? 0 : allocation->start);
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         ANSWER(CUdeviceptr, allocation->start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
