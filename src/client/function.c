@@ -128,6 +128,7 @@ CUresult ob_function_record_found(const ob_found *found, const ob_parameter *par
     if (found->has_that_name && *own_name == NULL)
         *own_name = strdup(name);
     function->life = context->life;
+    function->device = context->facts.device;
     function->identity = identity;
     return keep_description(function, &found->of_function, parameters, found->count);
 }
@@ -152,6 +153,8 @@ static CUresult describe(ob_thread *thread, CUfunction handle, const ob_context 
     ob_kernel *kernel = ob_record_find(OB_HANDLE_CUkernel, handle);
     if (result == CUDA_SUCCESS && kernel != NULL && context != NULL)
         link_to_kernel(*function, kernel, context);
+    else if (result == CUDA_SUCCESS && context != NULL && (*function)->life == 0)
+        (*function)->device = context->facts.device;
     if (result == CUDA_SUCCESS)
         result = keep_description(*function, &attributes, parameters, count);
     free(parameters);

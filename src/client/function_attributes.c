@@ -26,12 +26,13 @@ static proof proof_of_setting(ob_question question, const void *handle, CUdevice
                    ob_remembered_key(question, state, setting, sizeof setting)};
 }
 
-/* Any amount of shared memory is allowed that is no more than the amount allowed now. */
-static ob_how how_to_set(const ob_attributes *now, CUfunction_attribute attribute, int value, proof p)
+/* cuda.h allows as much dynamic shared memory as the device has beside the static. */
+static ob_how how_to_set(const ob_attributes *now, CUdevice device, CUfunction_attribute attribute, int value, proof p)
 {
-    bool lowers =
-        attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0 && value <= now->values[attribute];
-    return ob_post_if(lowers || ob_memo_is_proven(p.hash) || ob_remembered_success(p.key));
+    int room = ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) -
+               now->values[CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES];
+    bool fits = attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0 && value <= room;
+    return ob_post_if(fits || ob_memo_is_proven(p.hash) || ob_remembered_success(p.key));
 }
 
 static CUresult note_success(ob_thread *thread, ob_how how, proof p)
@@ -114,7 +115,7 @@ CUresult ob_cuKernelSetAttribute(ob_thread *thread, CUfunction_attribute attrib,
     if ((now->set & bit_of(attrib)) && now->attributes.values[attrib] == val)
         return CUDA_SUCCESS;
     proof p = proof_of_setting(OB_QUESTION_KERNEL_SETTING, kernel, dev, now->identity, &now->attributes, attrib, val);
-    ob_how how = how_to_set(&now->attributes, attrib, val, p);
+    ob_how how = how_to_set(&now->attributes, dev, attrib, val, p);
     if ((result = ob_submit_cuKernelSetAttribute(thread, how, attrib, val, kernel, dev)) != CUDA_SUCCESS)
         return result;
     if (bit_of(attrib))
@@ -165,7 +166,7 @@ CUresult ob_cuFuncSetAttribute(ob_thread *thread, CUfunction hfunc, CUfunction_a
     CUfunction handle = ob_pointer_to(function->node.id);
     proof p = proof_of_setting(OB_QUESTION_FUNCTION_SETTING, handle, 0, function->identity, &function->attributes,
                                attrib, value);
-    ob_how how = how_to_set(&function->attributes, attrib, value, p);
+    ob_how how = how_to_set(&function->attributes, function->device, attrib, value, p);
     if ((result = ob_submit_cuFuncSetAttribute(thread, how, handle, attrib, value)) != CUDA_SUCCESS)
         return result;
     if (bit_of(attrib))

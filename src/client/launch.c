@@ -1,4 +1,5 @@
-/* A launch is posted when one like it has succeeded. Otherwise it waits, and so fails just as it would natively. */
+/* A launch is posted when one like it has succeeded, or nothing can be wrong with it. Otherwise it waits, and so fails
+ * just as it would natively. */
 #include "client/launch.h"
 
 #include "client/capture.h"
@@ -85,7 +86,8 @@ static uint64_t hash_special_shape(const launch *l, const ob_function *function)
 {
     const int *required = &function->attributes.values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
     bool cooperative = l->shape.form == OB_LAUNCH_COOPERATIVE;
-    if (l->attribute_count == 0 && !cooperative && (required[0] | required[1] | required[2]) == 0)
+    bool block_counts = !function->attributes.takes_any_block;
+    if (l->attribute_count == 0 && !cooperative && !block_counts && (required[0] | required[1] | required[2]) == 0)
         return 0;
     uint64_t subject = function->identity != 0 ? function->identity : function->node.id;
     uint64_t hash = hash_leftover_blocks(function->settings ^ subject, l->shape.grid, (const unsigned *)required);
@@ -104,6 +106,8 @@ static uint64_t hash_special_shape(const launch *l, const ob_function *function)
     }
     if (cooperative || resources_count)
         hash = ob_hash(hash + l->shape.shared_bytes, l->shape.block, sizeof l->shape.block);
+    else if (block_counts)
+        hash = ob_hash(hash, l->shape.block, sizeof l->shape.block);
     return cooperative ? ob_hash(hash, l->shape.grid, sizeof l->shape.grid) : hash;
 }
 
@@ -157,6 +161,13 @@ static uint64_t key_of_launch(const launch *l, const ob_function *function, cons
     return ob_remembered_key(OB_QUESTION_LAUNCH, function->identity, details, sizeof details);
 }
 
+/* Of a launch that has a key: whether the function's description leaves the driver nothing to object to. */
+static bool is_plain(const launch *l, const ob_function *function, uint64_t special)
+{
+    return special == 0 && function->attributes.values[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] == 0 &&
+           (!l->shape.packed || (l->size > 0 && l->size == function->parameters_size));
+}
+
 static void explain_to_capture(const launch *l, const ob_function *function, const ob_stream *stream, CUresult result)
 {
     uint64_t hash = ob_hash(function->settings + l->size, &l->shape, sizeof l->shape);
@@ -198,13 +209,15 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
                 (!packed || function->packed_size == l->size + 1) && (special == 0 || ob_memo_is_proven(special)) &&
                 !ob_the_session.launches_block;
     uint64_t key = ob_unlikely(!sure) ? key_of_launch(l, function, stream->context, special) : 0;
-    bool remembered = ob_unlikely(key != 0) && ob_remembered_success(key) && ob_may_load_ahead(thread, stream->context);
+    bool plain = ob_unlikely(key != 0) && is_plain(l, function, special);
+    bool foreseen =
+        ob_unlikely(key != 0) && (plain || ob_remembered_success(key)) && ob_may_load_ahead(thread, stream->context);
     if (ob_unlikely(returns_a_node(l)))
         result = ob_call_obLaunchAndReturn(thread, ob_handle_of(handle), stream->handle, &l->shape, l->attributes,
                                            l->attribute_count, l->parameters, l->size);
     else
         result =
-            ob_submit_obLaunch(thread, ob_stream_how(stream, sure || remembered), ob_handle_of(handle), stream->handle,
+            ob_submit_obLaunch(thread, ob_stream_how(stream, sure || foreseen), ob_handle_of(handle), stream->handle,
                                &l->shape, l->attributes, l->attribute_count, l->parameters, l->size);
     if (ob_unlikely(!sure) && result == CUDA_SUCCESS)
         note_success(l, function, stream->context, special);
@@ -214,7 +227,7 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
     if (ob_unlikely(ob_capture_is_any_active()))
         explain_to_capture(l, function, stream, result);
     result = ob_stream_note_work(stream, 0, result);
-    if (ob_unlikely(key != 0) && result == CUDA_SUCCESS)
+    if (ob_unlikely(key != 0) && !plain && result == CUDA_SUCCESS)
         ob_remember_success(thread, key);
     return result;
 }

@@ -3,6 +3,7 @@
 
 #include "client/capture.h"
 #include "client/function.h"
+#include "client/lookup.h"
 #include "client/memory.h"
 #include "client/remembered.h"
 #include "client/session.h"
@@ -43,7 +44,10 @@ CUresult ob_load(ob_thread *thread, const ob_buffer *images, unsigned count, con
                        ? 0
                        : ob_remembered_key(OB_QUESTION_LOAD, identity, &history, sizeof history);
     CUresult result;
-    if (images->size <= OB_COPY_PIECE && ob_remembered_success(key) && ob_may_load_ahead(thread, context)) {
+    ob_sole_kernel sole = {0};
+    ob_parameter parameters[OB_MAX_FOUND_PARAMETERS];
+    bool ahead = identity != 0 && ob_may_load_ahead(thread, context);
+    if (images->size <= OB_COPY_PIECE && ob_remembered_success(key) && ahead) {
         *handle = ob_session_pick_handle();
         result = ob_submit_obLoadAgain(thread, OB_POST, images->bytes, images->size, count, &jit->options, is_module,
                                        *handle);
@@ -52,7 +56,8 @@ CUresult ob_load(ob_thread *thread, const ob_buffer *images, unsigned count, con
             !ob_memory_is_ample(thread, context))
             ob_spares_make_room(thread);
         result = ob_call_obLoad(thread, images->bytes, images->size, count, &jit->options, jit->symbols.bytes,
-                                jit->info_log, jit->error_log, is_module ? handle : NULL, is_module ? NULL : handle);
+                                jit->info_log, jit->error_log, is_module ? handle : NULL, is_module ? NULL : handle,
+                                ahead ? &sole : NULL, ahead ? parameters : NULL);
         ob_jit_report(jit);
     }
     if (result != CUDA_SUCCESS)
@@ -61,5 +66,7 @@ CUresult ob_load(ob_thread *thread, const ob_buffer *images, unsigned count, con
                         is_module ? &context->node : NULL, identity))
         return CUDA_ERROR_OUT_OF_MEMORY;
     ob_remember_success(thread, key);
+    if (ahead && context->history == history)
+        ob_lookup_foresee(thread, identity, history, &sole, parameters);
     return CUDA_SUCCESS;
 }

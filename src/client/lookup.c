@@ -1,5 +1,7 @@
 /* Finding a kernel or function by name. Its description comes with it, because a launch follows nearly every look-up.
  * One that an earlier session has made is posted, under handles that we pick. */
+#include "client/lookup.h"
+
 #include <stdlib.h>
 
 #include "client/function_record.h"
@@ -30,6 +32,22 @@ typedef struct search {
 static size_t size_of(const description *d)
 {
     return sizeof d->found + d->found.count * sizeof *d->parameters;
+}
+
+static uint64_t key_of(uint64_t identity, uint64_t history, uint64_t name_hash)
+{
+    uint64_t details[] = {name_hash, history};
+    return ob_remembered_key(OB_QUESTION_LOOK_UP, identity, details, sizeof details);
+}
+
+void ob_lookup_foresee(ob_thread *thread, uint64_t identity, uint64_t history, const ob_sole_kernel *sole,
+                       const ob_parameter *parameters)
+{
+    if (sole->name_hash == 0 || sole->found.count > OB_MAX_FOUND_PARAMETERS)
+        return;
+    description d = {.found = sole->found};
+    memcpy(d.parameters, parameters, d.found.count * sizeof *parameters);
+    ob_remember(thread, key_of(identity, history, sole->name_hash), &d, size_of(&d));
 }
 
 static ob_code *find_code(const search *s)
@@ -122,8 +140,7 @@ static bool can_describe(ob_thread *thread, search *s)
     const ob_code *code = find_code(s);
     if (!is_untouched(s) || (s->kind == OB_HANDLE_CUmodule && code->node.owner != &s->context->node))
         return false;
-    uint64_t details[] = {s->name_hash, s->context->history};
-    s->key = ob_remembered_key(OB_QUESTION_LOOK_UP, code->identity, details, sizeof details);
+    s->key = key_of(code->identity, s->context->history, s->name_hash);
     return true;
 }
 

@@ -78,3 +78,8 @@ size_t ob_image_size(const void *image, size_t limit)
     size_t length = strnlen(image, limit);
     return length < limit ? length + 1 : 0;
 }
+
+bool ob_image_is_fat(const void *image)
+{
+    return strncmp(image, FAT_BINARY_MAGIC, strlen(FAT_BINARY_MAGIC)) == 0;
+}

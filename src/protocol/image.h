@@ -1,6 +1,7 @@
 /* The length of a module image, which the driver's load calls are not told. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,3 +15,6 @@ typedef struct ob_image_wrapper {
 
 /* Of a fat binary, a cubin or PTX text, reading no more than `limit` bytes; zero if it does not fit in them. */
 size_t ob_image_size(const void *image, size_t limit);
+
+/* Of an image that has a size. */
+bool ob_image_is_fat(const void *image);

@@ -52,13 +52,35 @@ static CUresult list_attributes(CUfunction function, CUkernel kernel, CUdevice d
     return CUDA_SUCCESS;
 }
 
+/* No attribute tells, but a kernel node's block is checked as a launch's is. A block of one thread passes either way.
+ */
+static bool takes_any_block(CUfunction function, size_t parameters_size)
+{
+    static uint8_t zeros[OB_MAX_PARAMETER_BYTES];
+    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, zeros, CU_LAUNCH_PARAM_BUFFER_SIZE, &parameters_size,
+                     CU_LAUNCH_PARAM_END};
+    CUgraph graph;
+    if (ob_driver.cuGraphCreate(&graph, 0) != CUDA_SUCCESS)
+        return false;
+    bool accepted = true;
+    for (unsigned threads = 2; threads <= 3 && accepted; threads++) {
+        CUDA_KERNEL_NODE_PARAMS launch = {function, 1, 1, 1,
+                                          threads,  1, 1, .extra = parameters_size > 0 ? extra : NULL};
+        accepted = ob_driver.cuGraphAddKernelNode_v2(&(CUgraphNode){0}, graph, NULL, 0, &launch) == CUDA_SUCCESS;
+    }
+    ob_driver.cuGraphDestroy(graph);
+    return accepted;
+}
+
 CUresult ob_function_describe(CUfunction function, ob_attributes *attributes, unsigned *count, ob_parameter *parameters,
                               unsigned capacity)
 {
     CUresult result = list_attributes(function, NULL, 0, attributes);
     if (result == CUDA_ERROR_FUNCTION_NOT_LOADED && (result = ob_driver.cuFuncLoad(function)) == CUDA_SUCCESS)
         result = list_attributes(function, NULL, 0, attributes); /* one that was enumerated, not looked up */
-    return result == CUDA_SUCCESS ? list_parameters(function, count, parameters, capacity) : result;
+    if (result == CUDA_SUCCESS && (result = list_parameters(function, count, parameters, capacity)) == CUDA_SUCCESS)
+        attributes->takes_any_block = takes_any_block(function, ob_parameters_size(parameters, *count));
+    return result;
 }
 
 CUresult ob_serve_obDescribeFunction(ob_handle handle, ob_handle *function, ob_attributes *attributes, unsigned *count,

@@ -1,5 +1,8 @@
 /* Finding a kernel or function by name, and describing it in the same step; and repeating a load or a look-up whose
  * answer the client remembers. */
+#include "server/lookup.h"
+
+#include "base/table.h"
 #include "server/call.h"
 #include "server/driver.h"
 #include "server/function.h"
@@ -47,6 +50,34 @@ static CUresult describe(finding *real, const char *name, ob_found *found, ob_pa
     return CUDA_SUCCESS;
 }
 
+static const char *name_of_sole_kernel(ob_handle code)
+{
+    void *real;
+    unsigned count;
+    finding only;
+    const char *name = NULL;
+    if (ob_handles_import(OB_HANDLE_CUlibrary, code, &real)) {
+        if (ob_driver.cuLibraryGetKernelCount(&count, real) == CUDA_SUCCESS && count == 1 &&
+            ob_driver.cuLibraryEnumerateKernels(&only.kernel, 1, real) == CUDA_SUCCESS)
+            ob_driver.cuKernelGetName(&name, only.kernel);
+    } else if (ob_handles_import(OB_HANDLE_CUmodule, code, &real)) {
+        if (ob_driver.cuModuleGetFunctionCount(&count, real) == CUDA_SUCCESS && count == 1 &&
+            ob_driver.cuModuleEnumerateFunctions(&only.function, 1, real) == CUDA_SUCCESS)
+            ob_driver.cuFuncGetName(&name, only.function);
+    }
+    return name;
+}
+
+void ob_describe_sole_kernel(ob_handle code, ob_sole_kernel *sole, ob_parameter *parameters)
+{
+    finding real;
+    const char *name = name_of_sole_kernel(code);
+    if (find(code, name, &real) == CUDA_SUCCESS && describe(&real, name, &sole->found, parameters) == CUDA_SUCCESS)
+        sole->name_hash = ob_hash(0, name, strlen(name));
+    else
+        *sole = (ob_sole_kernel){0};
+}
+
 static CUresult keep_layouts(const ob_found *found, const ob_parameter *parameters)
 {
     CUresult result = ob_function_keep_layout(found->function, parameters, found->count);
@@ -87,7 +118,7 @@ CUresult ob_serve_obLoadAgain(const void *images, size_t size, unsigned count, c
     ob_jit_options writable = *options;
     ob_handle loaded;
     CUresult result = ob_serve_obLoad(images, size, count, &writable, NULL, NULL, NULL, is_module ? &loaded : NULL,
-                                      is_module ? NULL : &loaded);
+                                      is_module ? NULL : &loaded, NULL, NULL);
     if (result != CUDA_SUCCESS)
         return result;
     void *real;

@@ -87,6 +87,38 @@ CONTRACT(a_refusal_comes_at_its_call_however_often_a_program_runs)
     EQUAL(read_word(state, NULL), 128);
 }
 
+/* As a run-time compiler makes them. */
+#define ONE_KERNEL(directive)                                                                                          \
+    ".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() " directive " { ret; }"
+
+CONTRACT(an_image_with_one_kernel_is_used_at_once)
+{
+    CUlibrary library;
+    CUmodule loaded;
+    CUfunction function;
+    MUST(cuLibraryLoadData(&library, ONE_KERNEL(""), NULL, NULL, 0, NULL, NULL, 0));
+    CUkernel kernel = kernel_named(library, "nothing");
+    OK(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 60 << 10, kernel, 0));
+    OK(cuLaunchKernel((CUfunction)kernel, 1, 1, 1, 32, 1, 1, 60 << 10, NULL, NULL, NULL));
+    MUST(cuModuleLoadData(&loaded, ONE_KERNEL(".maxntid 64")));
+    MUST(cuModuleGetFunction(&function, loaded, "nothing"));
+    OK(launch(function, 1, 64, NULL, NULL));
+    OK(cuCtxSynchronize());
+}
+
+CONTRACT(a_kernel_that_demands_its_block_refuses_another_at_the_call)
+{
+    CUmodule loaded;
+    CUfunction function;
+    MUST(cuModuleLoadData(&loaded, ONE_KERNEL(".reqntid 128")));
+    MUST(cuModuleGetFunction(&function, loaded, "nothing"));
+    for (int round = 0; round < 2; round++) {
+        RETURNS(launch(function, 1, 64, NULL, NULL), CUDA_ERROR_INVALID_VALUE);
+        OK(launch(function, 1, 128, NULL, NULL));
+    }
+    OK(cuCtxSynchronize());
+}
+
 static CUfunction through_module(CUlibrary library, const char *name)
 {
     CUmodule loaded;

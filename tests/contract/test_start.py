@@ -34,9 +34,16 @@ def test_a_second_start_waits_for_no_code(direct, remote, contract):
     assert sum(waits(remote).values()) <= 1, waits(remote)  # On a slow machine, one asks how full the device is.
 
 
+def test_a_new_image_with_one_kernel_waits_only_to_load(remote, contract):
+    remote.check(contract, PROGRAM)  # So that what every contract loads is known.
+    remote.check(contract, "an_image_with_one_kernel_is_used_at_once")
+    assert all("Load" in name for name in waits(remote)), waits(remote)
+
+
 def test_contracts_hold_on_what_is_remembered(remote, contract):
     for name in (
         "a_refusal_comes_at_its_call_however_often_a_program_runs",
+        "a_kernel_that_demands_its_block_refuses_another_at_the_call",
         "a_kernel_has_one_handle_however_it_is_found",
         "finding_a_kernel_does_not_wait_for_the_device",
     ) * 2:
@@ -70,10 +77,10 @@ def test_a_description_that_no_longer_holds_stops_the_run_and_is_forgotten(remot
     wanted = remote.check(contract, PROGRAM)
     (path,) = answer_files(remote.folder)
     records, at = bytearray(path.read_bytes()), 0
-    while (size := struct.unpack_from("<Q", records, at + 8)[0]) < 160:  # Only a description is so long.
+    while (size := struct.unpack_from("<Q", records, at + 8)[0]) < 168:  # Only a description is so long.
         at += 24 + size + -size % 8
     end = at + 16 + size + -size % 8
-    records[at + 16 + 160] ^= 8  # Its first parameter's offset.
+    records[at + 16 + 168] ^= 8  # Its first parameter's offset.
     records[end : end + 8] = check_word(int(path.name.removeprefix("v1-"), 16), records[at:end])
     path.write_bytes(records)
     done = remote.run(contract, PROGRAM)

@@ -1,6 +1,8 @@
 /* Modules and libraries. An image is opaque: its kernels and variables are found by name among those built in. */
-#include "module.h"
+#include <stdio.h>
+
 #include "allocation.h"
+#include "module.h"
 #include "stream.h"
 
 enum { UNKNOWN_VARIABLE_SIZE = 64 << 10 };
@@ -23,6 +25,15 @@ static CUresult check_image(const char *image)
         if (strncmp(image, magics[i], 4) == 0)
             return CUDA_SUCCESS;
     return strstr(image, ".version") != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
+}
+
+static void read_sole_entry(const char *image, td_sole_entry *sole)
+{
+    const char *entry = strncmp(image, ".version", 8) == 0 ? strstr(image, ".entry") : NULL;
+    if (entry == NULL || strstr(entry + 1, ".entry") != NULL || sscanf(entry, ".entry %63[^( ]", sole->name) != 1)
+        return;
+    const char *required = strstr(entry, ".reqntid");
+    sole->threads = required != NULL ? (unsigned)strtoul(required + strlen(".reqntid"), NULL, 10) : 0;
 }
 
 static CUresult find_code(const char *name, const td_code **code)
@@ -49,6 +60,8 @@ static CUmodule create_module(CUcontext context, CUlibrary library)
     module->context = context;
     module->context_id = context->id;
     module->library = library;
+    if (library != NULL)
+        module->sole = library->sole;
     return module;
 }
 
@@ -171,6 +184,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     TD_TRY(check_image(image));
     TD_TRY(td_context_drain(context));
     *module = create_module(context, NULL);
+    read_sole_entry(image, &(*module)->sole);
     add_managed_variables(*module, image);
     return CUDA_SUCCESS;
 }
@@ -234,6 +248,7 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
     TD_VALID(count == 0 || (options != NULL && values != NULL));
     TD_TRY(check_image(image));
     *library = td_object_create(&library_kind, sizeof **library, NULL);
+    read_sole_entry(image, &(*library)->sole);
     return CUDA_SUCCESS;
 }
 
@@ -253,6 +268,40 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
     TD_VALID(kernel != NULL && name != NULL);
     TD_REQUIRE(td_object_is(library, &library_kind), CUDA_ERROR_INVALID_HANDLE);
     return kernel_named(library, name, kernel);
+}
+
+static CUresult count_kernels(const td_sole_entry *sole, unsigned *count)
+{
+    TD_VALID(count != NULL);
+    TD_REQUIRE(sole->name[0] != '\0', CUDA_ERROR_NOT_SUPPORTED);
+    *count = 1;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryGetKernelCount(unsigned *count, CUlibrary library)
+{
+    TD_ENTER();
+    TD_REQUIRE(td_object_is(library, &library_kind), CUDA_ERROR_INVALID_HANDLE);
+    return count_kernels(&library->sole, count);
+}
+
+CUresult cuModuleGetFunctionCount(unsigned *count, CUmodule module)
+{
+    TD_ENTER();
+    TD_REQUIRE(td_object_is(module, &module_kind), CUDA_ERROR_INVALID_HANDLE);
+    return count_kernels(&module->sole, count);
+}
+
+CUresult cuLibraryEnumerateKernels(CUkernel *kernels, unsigned most, CUlibrary library)
+{
+    TD_TRY(cuLibraryGetKernelCount(&(unsigned){0}, library));
+    return most > 0 ? cuLibraryGetKernel(kernels, library, library->sole.name) : CUDA_SUCCESS;
+}
+
+CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned most, CUmodule module)
+{
+    TD_TRY(cuModuleGetFunctionCount(&(unsigned){0}, module));
+    return most > 0 ? cuModuleGetFunction(functions, module, module->sole.name) : CUDA_SUCCESS;
 }
 
 CUresult cuLibraryGetModule(CUmodule *module, CUlibrary library)

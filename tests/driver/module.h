@@ -9,8 +9,15 @@ typedef struct td_attributes {
     bool set[CU_FUNC_ATTRIBUTE_MAX];
 } td_attributes;
 
+/* Read from PTX text that has exactly one kernel. */
+typedef struct td_sole_entry {
+    char name[64];    /* empty for any other image */
+    unsigned threads; /* its `.reqntid`, or zero */
+} td_sole_entry;
+
 struct CUlib_st {
     td_object object; /* owns its kernels, and a module for each context */
+    td_sole_entry sole;
 };
 
 struct CUmod_st {
@@ -18,6 +25,7 @@ struct CUmod_st {
     CUcontext context;
     uint64_t context_id;
     CUlibrary library;
+    td_sole_entry sole;
 };
 
 struct CUkern_st {

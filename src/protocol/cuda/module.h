@@ -8,7 +8,8 @@ enum { OB_MAX_PARAMETER_BYTES = 32768, OB_MAX_JIT_OPTIONS = 64, OB_MAX_JIT_LOG =
 
 typedef struct ob_attributes {
     int values[CU_FUNC_ATTRIBUTE_MAX];
-    uint32_t known; /* a bit for each attribute */
+    uint32_t known;           /* a bit for each attribute */
+    uint32_t takes_any_block; /* of a function: it is known to demand no exact block, as `.reqntid` does */
 } ob_attributes;
 
 typedef struct ob_parameter {
@@ -70,21 +71,6 @@ static inline uint32_t ob_jit_list_length(const ob_jit_options *options, CUjit_o
     return (uint32_t)length;
 }
 
-/* `images` holds `count` images as wire blocks: the one to load, then any that were linked into it. A null block
- * is followed by the name of an image that came by obImageParcel. Exactly one of `module` and `library` is wanted. */
-CUresult obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, const void *symbols,
-                char *info_log, char *error_log, ob_handle *module, ob_handle *library);
-
-/* `handle` is a function, or a kernel, which stands for its function in the current context. */
-CUresult obDescribeFunction(ob_handle handle, ob_handle *function, ob_attributes *attributes, unsigned *count,
-                            ob_parameter *parameters);
-CUresult obDescribeKernel(CUkernel kernel, CUdevice device, ob_attributes *attributes);
-CUresult obFunctionName(CUfunction function, int is_kernel, char *name);
-
-/* obLoad, when the client remembers that it succeeds and has picked the handle. No option has an output. */
-CUresult obLoadAgain(const void *images, size_t size, unsigned count, const ob_jit_options *options, int is_module,
-                     ob_handle handle);
-
 /* It has no padding, so two can be compared as bytes. */
 typedef struct ob_found {
     ob_handle handle;   /* a library's kernel, or a module's function */
@@ -95,6 +81,29 @@ typedef struct ob_found {
 } ob_found;
 
 enum { OB_MAX_FOUND_PARAMETERS = 512 };
+
+/* The kernel of an image that has only one, as a look-up would describe it, but with no handles. */
+typedef struct ob_sole_kernel {
+    uint64_t name_hash; /* zero if there is none */
+    ob_found found;
+} ob_sole_kernel;
+
+/* `images` holds `count` images as wire blocks: the one to load, then any that were linked into it. A null block
+ * is followed by the name of an image that came by obImageParcel. Exactly one of `module` and `library` is wanted.
+ * With `sole` and `parameters`, the worker may load such a kernel at once. */
+CUresult obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, const void *symbols,
+                char *info_log, char *error_log, ob_handle *module, ob_handle *library, ob_sole_kernel *sole,
+                ob_parameter *parameters);
+
+/* `handle` is a function, or a kernel, which stands for its function in the current context. */
+CUresult obDescribeFunction(ob_handle handle, ob_handle *function, ob_attributes *attributes, unsigned *count,
+                            ob_parameter *parameters);
+CUresult obDescribeKernel(CUkernel kernel, CUdevice device, ob_attributes *attributes);
+CUresult obFunctionName(CUfunction function, int is_kernel, char *name);
+
+/* obLoad, when the client remembers that it succeeds and has picked the handle. No option has an output. */
+CUresult obLoadAgain(const void *images, size_t size, unsigned count, const ob_jit_options *options, int is_module,
+                     ob_handle handle);
 
 /* `code` is a library or a module. */
 CUresult obLookUp(ob_handle code, const char *name, int describe_it, ob_found *found, ob_parameter *parameters);
