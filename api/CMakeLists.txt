@@ -2,7 +2,8 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 set(outputs calls.h calls.c client_procedures.c client_calls.h client_calls.c client_entries.c server_calls.h
             server_calls.c)
 list(TRANSFORM outputs PREPEND ${generated}/)
-file(GLOB inputs CONFIGURE_DEPENDS cuda/*.api generator/*.py ${PROJECT_SOURCE_DIR}/src/protocol/cuda/*.h)
+set(src ${PROJECT_SOURCE_DIR}/src)
+file(GLOB inputs CONFIGURE_DEPENDS cuda/*.api generator/*.py ${src}/protocol/cuda/*.h ${src}/protocol/*.h ${src}/content/*.h)
 add_custom_command(
   OUTPUT ${generated}/cuda.stamp
   BYPRODUCTS ${outputs}

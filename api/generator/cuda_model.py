@@ -10,8 +10,16 @@ from .headers import Parameter, Prototype
 
 WIRE_KINDS = {"waited", "posted", "cached"}
 KINDS = WIRE_KINDS | {"local", "alias", "unsupported"}
-FLAGS = {"client", "server", "early", "unlocked", "syncs", "work", "always", "flat"}
+RUN_TIME_FLAGS = ("syncs", "express", "polls")  # these are fields of ob_op_facts
+FLAGS = {"client", "server", "early", "unlocked", "work", "always", "flat", *RUN_TIME_FLAGS}
 PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")
+
+# The headers in src/ that say what a CUDA session's bytes mean. Any edit to their code changes the build's digest.
+WIRE_HEADERS = (
+    "protocol/cuda/*.h",
+    *(f"protocol/{name}.h" for name in ("box", "diff", "messages", "window", "wire")),
+    *(f"content/{name}.h" for name in ("codec", "digest", "link_meter")),
+)
 
 # Exported by the driver, but declared in a header that the runtime's package does not carry.
 PROFILER_PROTOTYPES = """
@@ -104,6 +112,7 @@ class Api:
     internal_headers: list[str]
     extra_declarations: str  # of what the driver exports and cuda.h lacks
     text: str  # all the headers, preprocessed
+    wire_tokens: list[str]  # of WIRE_HEADERS
 
 
 def describe(parameter: Parameter, annotation: Annotation, handles: list[str], unsafe: set[str]) -> Argument:
@@ -161,4 +170,6 @@ def load(compiler: str, root: Path, cuda_include: str) -> Api:
         arguments = tuple(describe(parameter, annotation, handles, unsafe) for parameter in sent)
         twin = next((name + suffix for suffix in PER_THREAD_SUFFIXES if name + suffix in declared), "")
         calls[name] = Call(prototype, annotation, arguments, twin)
-    return Api(calls, handles, internal, extra, text)
+    wire_headers = sorted(path for pattern in WIRE_HEADERS for path in (root / "src").glob(pattern))
+    wire_tokens = [token for path in wire_headers for token in headers.tokens(path.read_text(encoding="utf-8"))]
+    return Api(calls, handles, internal, extra, text, wire_tokens)

@@ -5,16 +5,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from . import headers
-from .cuda_model import Api
+from . import cuda_server, headers
+from .cuda_model import RUN_TIME_FLAGS, Api
 
 PROFILER_VERSION = 4000
 
 
 def digest(api: Api) -> str:
-    """Differs between two builds whose commands differ."""
-    shapes = [(call.name, call.crosses_wire, call.arguments) for call in api.calls.values()]
-    return hashlib.sha256(repr(shapes).encode()).hexdigest()[:16]
+    """Differs between two builds that number, lay out or decode anything in a CUDA session differently."""
+    wire = [list(api.calls), api.handle_types, api.wire_tokens, list(cuda_server.decoders(api))]
+    return hashlib.sha256(repr(wire).encode()).hexdigest()[:16]
 
 
 def header(api: Api) -> Iterator[str]:
@@ -27,14 +27,16 @@ def header(api: Api) -> Iterator[str]:
     yield from ("    OB_OP_COUNT", "} ob_op;", "typedef enum ob_handle_kind {")
     yield from (f"    OB_HANDLE_{name}," for name in api.handle_types)
     yield "} ob_handle_kind;"
-    yield "typedef struct ob_op_facts { const char *name; bool syncs; } ob_op_facts;"
+    yield f"typedef struct ob_op_facts {{ const char *name; bool {', '.join(RUN_TIME_FLAGS)}; }} ob_op_facts;"
     yield "extern const ob_op_facts ob_ops[OB_OP_COUNT];"
     yield "const char *ob_result_name(CUresult result); /* null for an unknown code */"
 
 
 def source(api: Api) -> Iterator[str]:
     yield from ('#include "generated/calls.h"', "const ob_op_facts ob_ops[OB_OP_COUNT] = {")
-    yield from (f'    {{"{call.name}", {str(call.has("syncs")).lower()}}},' for call in api.calls.values())
+    for call in api.calls.values():
+        flags = ", ".join(str(call.has(flag)).lower() for flag in RUN_TIME_FLAGS)
+        yield f'    {{"{call.name}", {flags}}},'
     yield from ("};", "const char *ob_result_name(CUresult result)", "{", "    switch (result) {")
     yield from (f'    case {name}: return "{name}";' for name in headers.enum_values(api.text, "CUresult"))
     yield from ("    default: return NULL;", "    }", "}")

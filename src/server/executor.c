@@ -38,13 +38,6 @@ static bool is_busy(void *argument)
     return atomic_load_explicit(&self->busy, memory_order_acquire);
 }
 
-/* Their success says nothing of any stream, so the reply need not wait for downloads. */
-static bool implies_no_progress(unsigned op)
-{
-    return op == OB_OP_cuMemAlloc_v2 || op == OB_OP_obAllocate || op == OB_OP_cuMemAllocPitch_v2 ||
-           op == OB_OP_cuMemGetInfo_v2 || op == OB_OP_obPointerAttributes;
-}
-
 static void *run_calls(void *argument)
 {
     executor *self = argument;
@@ -79,7 +72,7 @@ static void *run_calls(void *argument)
         ob_notice reply = {.type = OB_NOTICE_REPLY, .code = result, .subject = selection.thread};
         reply.detail = (uint64_t)(ob_now() - arrival);
         reply.size = call.reply.size;
-        if (result == CUDA_SUCCESS && implies_no_progress(head.op))
+        if (result == CUDA_SUCCESS && ob_ops[head.op].express)
             ob_outbox_send_express(reply, call.reply.bytes);
         else
             ob_outbox_send(reply, call.reply.bytes);
