@@ -50,7 +50,7 @@ set(for_developers)
 if(OUTBOARD_DEVELOP)
   set(for_developers examples tests bench)
 endif()
-foreach(part src/link src/library src/protocol api api/nvml src/memwatch src/content src/store src/client
+foreach(part src/link src/library src/protocol api api/nvml src/memwatch src/content src/store src/cudart src/client
              src/client/nvml src/router src/server src/server/nvml src/cli python ${for_developers} packaging)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})

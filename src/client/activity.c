@@ -3,8 +3,6 @@
 #include "client/capture.h"
 #include "client/context.h"
 #include "client/session.h"
-#include "client/tickets.h"
-#include "generated/client_calls.h"
 
 static _Atomic unsigned unreached_marks;
 
@@ -18,14 +16,8 @@ static bool needs_mark(const ob_stream *stream)
 
 void ob_activity_follow(ob_thread *thread, ob_stream *stream)
 {
-    ob_ticket ticket;
-    ob_ticket_terms terms = {.context = stream->context, .pending = &unreached_marks};
-    if (!needs_mark(stream) || ob_capture_includes(stream) || ob_ticket_issue(&terms, &ticket) != CUDA_SUCCESS)
-        return;
-    stream->followed = stream->last_work;
-    thread->target = stream->context;
-    if (ob_submit_obStreamMark(thread, OB_POST, stream->handle, ticket) != CUDA_SUCCESS)
-        ob_ticket_close(ticket);
+    if (needs_mark(stream) && !ob_capture_includes(stream))
+        ob_stream_post_mark(thread, stream, &unreached_marks, &stream->followed);
 }
 
 static ob_stream *stream_that_needs_mark(void)

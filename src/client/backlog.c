@@ -50,18 +50,13 @@ static bool has_finished(const ob_stream *stream)
 /* Has the worker tell when the stream's work is done, where that adds no order between streams, and no wait. */
 static bool follow(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pending)
 {
-    ob_ticket ticket;
     if (ob_stream_implicit_work(stream) > stream->last_work || stream->context->fault != CUDA_SUCCESS ||
-        ob_capture_is_any_active() || !ob_commands_have_room() ||
-        ob_ticket_issue(&(ob_ticket_terms){.context = stream->context, .pending = pending}, &ticket) != CUDA_SUCCESS)
+        ob_capture_is_any_active() || !ob_commands_have_room())
         return false;
-    ob_context *target = thread->target;
-    thread->target = stream->context;
-    ob_submit_obStreamMark(thread, OB_POST, stream->handle, ticket);
-    thread->target = target;
-    stream->mark = ticket;
-    stream->marked = stream->last_work;
-    return true;
+    ob_ticket ticket = ob_stream_post_mark(thread, stream, pending, &stream->marked);
+    if (ticket != 0)
+        stream->mark = ticket;
+    return ticket != 0;
 }
 
 void ob_backlog_note_destroying(ob_thread *thread, ob_stream *stream)

@@ -86,15 +86,9 @@ CUresult ob_command_post(const uint8_t *end)
     return CUDA_SUCCESS;
 }
 
-CUresult ob_command_lend_bulk(const void *bytes, size_t size)
+CUresult ob_command_lend_bulk(const void *bytes, size_t size, const ob_context *landing)
 {
-    return ob_ring_lend(bytes, size, 0, SELECT_SIZE + SMALL_COMMAND) ? CUDA_SUCCESS : ob_the_session.ended;
-}
-
-CUresult ob_command_lend_upload(const ob_thread *thread, const void *bytes, size_t size)
-{
-    const ob_context *context = ob_thread_call_context(thread);
-    bool is_queued = ob_ring_lend(bytes, size, context != NULL ? context->node.id : 0, SELECT_SIZE + SMALL_COMMAND);
+    bool is_queued = ob_ring_lend(bytes, size, landing != NULL ? landing->node.id : 0, SELECT_SIZE + SMALL_COMMAND);
     return is_queued ? CUDA_SUCCESS : ob_the_session.ended;
 }
 
@@ -149,7 +143,7 @@ static bool append_waited(ob_thread *thread)
 {
     const ob_buffer *command = &thread->command;
     bool in_bulk = command->size > OB_RING_MAX_ENTRY;
-    if (in_bulk && ob_command_lend_bulk(command->bytes, command->size) != CUDA_SUCCESS)
+    if (in_bulk && ob_command_lend_bulk(command->bytes, command->size, NULL) != CUDA_SUCCESS)
         return false;
     uint8_t *at = reserve(thread, in_bulk ? sizeof(ob_command_head) : command->size);
     if (at == NULL)
@@ -172,7 +166,7 @@ static bool is_answered(void *thread)
 CUresult ob_command_wait(ob_thread *thread, ob_reader *reply)
 {
     *reply = (ob_reader){0};
-    CUresult held = thread->entry != OB_OP_cuStreamQuery ? ob_host_function_hold_all(thread) : CUDA_SUCCESS;
+    CUresult held = ob_ops[thread->entry].polls ? CUDA_SUCCESS : ob_host_function_hold_all(thread);
     if (held != CUDA_SUCCESS)
         return held;
     do {

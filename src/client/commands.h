@@ -24,11 +24,9 @@ CUresult ob_command_post(const uint8_t *end);
 CUresult ob_command_wait(ob_thread *thread, ob_reader *reply);
 
 /* Queues `size` bytes as the bulk of the small command that the caller posts next, with no wait in between. They are
- * read when their turn comes to be sent, and so must stay as they are until that command has completed. */
-CUresult ob_command_lend_bulk(const void *bytes, size_t size);
-
-/* The same for an upload of at most OB_COPY_LARGEST_PIECE, which lands in the worker's pinned memory. */
-CUresult ob_command_lend_upload(const ob_thread *thread, const void *bytes, size_t size);
+ * read when their turn comes to be sent, and so must stay as they are until that command has completed. With a
+ * `landing` context, they are an upload of at most OB_COPY_LARGEST_PIECE, and land in its pinned memory. */
+CUresult ob_command_lend_bulk(const void *bytes, size_t size, const ob_context *landing);
 
 /* Whether a small command can be posted without letting go of the lock. */
 bool ob_commands_have_room(void);

@@ -108,7 +108,7 @@ static CUresult upload_piece(ob_thread *thread, ob_stream *stream, ob_how how, u
     CUresult result = marked ? ob_ticket_issue(&(ob_ticket_terms){.context = stream->context}, &ticket) : CUDA_SUCCESS;
     bool lent = may_lend && size > MAX_INLINE_PINNED;
     if (result == CUDA_SUCCESS && lent)
-        result = ob_command_lend_upload(thread, from, size);
+        result = ob_command_lend_bulk(from, size, ob_thread_call_context(thread));
     if (result == CUDA_SUCCESS)
         result = lent ? ob_submit_obUploadBulk(thread, how, to, size, stream->handle, ticket)
                       : ob_submit_obUpload(thread, how, to, from, size, stream->handle, ticket);

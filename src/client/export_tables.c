@@ -7,7 +7,7 @@
 #include "client/compile_cache.h"
 #include "client/context_storage.h"
 #include "client/entry.h"
-#include "client/runtime_handshake.h"
+#include "cudart/handshake.h"
 #include "generated/client_calls.h"
 
 enum { MAX_SLOTS = 100 };

@@ -262,6 +262,20 @@ CUresult ob_cuStreamSynchronize(ob_thread *thread, CUstream hStream)
     return result == CUDA_SUCCESS ? ob_session_after_wait(ob_stream_synchronize(thread, stream)) : result;
 }
 
+ob_ticket ob_stream_post_mark(ob_thread *thread, const ob_stream *stream, _Atomic unsigned *pending, uint64_t *covered)
+{
+    ob_ticket ticket;
+    if (ob_ticket_issue(&(ob_ticket_terms){.context = stream->context, .pending = pending}, &ticket) != CUDA_SUCCESS)
+        return 0;
+    *covered = stream->last_work; /* before posting, which may let go of the lock */
+    ob_context *target = thread->target;
+    thread->target = stream->context;
+    if (ob_submit_obStreamMark(thread, OB_POST, stream->handle, ticket) != CUDA_SUCCESS)
+        ob_ticket_close(ticket);
+    thread->target = target;
+    return ticket;
+}
+
 static void ask_for_mark(ob_thread *thread, ob_stream *stream)
 {
     ob_ticket ticket;

@@ -67,6 +67,10 @@ bool ob_stream_is_synced(const ob_stream *stream);
 /* Whether `*ticket` (perhaps zero) is done just when all is that work queued here now would wait for. */
 bool ob_stream_has_current_mark(const ob_stream *stream, ob_ticket *ticket);
 
+/* Posts a mark that does not count as work, and returns its ticket; zero if none is to be had. `*covered` becomes the
+ * work before it. `pending`, if not null, counts the ticket until it is done. */
+ob_ticket ob_stream_post_mark(ob_thread *thread, const ob_stream *stream, _Atomic unsigned *pending, uint64_t *covered);
+
 /* The number of the latest work, and the note that a wait in this stream, begun then, has succeeded. */
 uint64_t ob_stream_latest_work(void);
 void ob_stream_note_synced(ob_stream *stream, uint64_t until);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/runtime_handshake.h"
+#include "cudart/handshake.h"
 #include "router/route.h"
 
 enum { MAX_TABLES = 32, MAX_SLOTS = 100, CURRENT = -1 };

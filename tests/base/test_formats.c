@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "client/md2.h"
+#include "cudart/md2.h"
 #include "protocol/image.h"
 #include "protocol/wire.h"
 

@@ -1,11 +1,11 @@
-#include "client/runtime_handshake.h"
+#include "cudart/handshake.h"
 
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/compiler.h"
-#include "client/md2.h"
+#include "cudart/md2.h"
 
 static const uint8_t key[OB_MD2_SIZE] = {0x14, 0x6a, 0xdd, 0xae, 0x53, 0xa9, 0xa7, 0x52,
                                          0xaa, 0x08, 0x41, 0x36, 0x0b, 0xf5, 0x5a, 0x9f};

@@ -1,4 +1,4 @@
-#include "client/md2.h"
+#include "cudart/md2.h"
 
 #include <string.h>
 

@@ -1,0 +1,2 @@
+outboard_layer(ob_cudart cudart ob_cuda_calls)
+add_dependencies(ob_cudart cuda_generated)
