@@ -7,7 +7,7 @@ get_filename_component(_outboard_prefix "${_outboard_prefix}/../../.." ABSOLUTE)
 add_library(Outboard::outboard SHARED IMPORTED)
 add_library(Outboard::memory SHARED IMPORTED)
 set_target_properties(Outboard::outboard PROPERTIES IMPORTED_LOCATION "${_outboard_prefix}/lib/liboutboard.so.1")
-set_target_properties(Outboard::memory PROPERTIES IMPORTED_LOCATION "${_outboard_prefix}/lib/liboutboard_memory.so")
+set_target_properties(Outboard::memory PROPERTIES IMPORTED_LOCATION "${_outboard_prefix}/lib/liboutboard_memory.so.1")
 set_target_properties(Outboard::outboard Outboard::memory PROPERTIES
                       INTERFACE_INCLUDE_DIRECTORIES "${_outboard_prefix}/include")
 unset(_outboard_prefix)

@@ -18,6 +18,7 @@ typedef enum ob_memory_event_kind {
     OB_MEMORY_CUDA_RESET, /* a hooked call is about to destroy a context; the range is the whole address space */
 } ob_memory_event_kind;
 
+/* Later versions may add kinds and fields. */
 typedef struct ob_memory_event {
     ob_memory_event_kind kind;
     uintptr_t address;
@@ -48,8 +49,11 @@ bool ob_memory_settle(void);
 typedef struct ob_memory_cache ob_memory_cache;
 typedef struct ob_memory_region ob_memory_region;
 
+/* These two structs only ever grow at their end. Set `struct_size` to their sizeof, and zero what you do not use. */
+
 /* The two functions run on the threads that call the cache, with no lock held. */
 typedef struct ob_memory_cache_options {
+    size_t struct_size;
     void *(*register_pages)(void *context, void *address, size_t size); /* returns a handle, or null on failure */
     void (*deregister)(void *context, void *handle);
     void *context;
@@ -57,12 +61,13 @@ typedef struct ob_memory_cache_options {
 } ob_memory_cache_options;
 
 typedef struct ob_memory_cache_counts {
+    size_t struct_size;
     uint64_t hits, misses;
     uint64_t unwatched;   /* misses that could not be kept */
     uint64_t invalidated; /* regions whose memory went away */
 } ob_memory_cache_counts;
 
-/* Null if memory ran out or a function is missing. */
+/* Null if memory ran out, a function is missing, or `options` has a wrong size or sets a field of a later version. */
 ob_memory_cache *ob_memory_cache_create(const ob_memory_cache_options *options);
 /* Every region must have been released. */
 void ob_memory_cache_destroy(ob_memory_cache *cache);
@@ -71,7 +76,8 @@ void ob_memory_cache_destroy(ob_memory_cache *cache);
 ob_memory_region *ob_memory_cache_acquire(ob_memory_cache *cache, const void *address, size_t size);
 void ob_memory_cache_release(ob_memory_cache *cache, ob_memory_region *region);
 void *ob_memory_region_handle(const ob_memory_region *region);
-ob_memory_cache_counts ob_memory_cache_count(ob_memory_cache *cache);
+/* False if `counts` has a wrong size. */
+bool ob_memory_cache_count(ob_memory_cache *cache, ob_memory_cache_counts *counts);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

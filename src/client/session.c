@@ -19,6 +19,7 @@
 #include "client/window.h"
 #include "generated/client_calls.h"
 #include "link/fd.h"
+#include "protocol/release.h"
 #include "protocol/window.h"
 
 _Static_assert((int)OB_OP_COUNT <= (int)OB_JOB_MAX_FUNCTIONS, "every function needs a counter");
@@ -154,7 +155,7 @@ static CUresult open_session(ob_thread *thread)
     ob_timeline_start();
     ob_wait_note_connected(started);
     ob_open open = {OB_CALLS_DIGEST, session->window};
-    CUresult result = ob_session_send(OB_MESSAGE_OPEN, 0, &open, sizeof open);
+    CUresult result = ob_session_send(OB_MESSAGE_OPEN, ob_release_own(), &open, sizeof open);
     if (result != CUDA_SUCCESS)
         return result;
     if (!ob_commands_start() || !ob_inbox_start())

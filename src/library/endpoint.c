@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 
 #include "base/clock.h"
+#include "base/sized.h"
 #include "library/library.h"
 #include "link/fd.h"
 #include "link/state.h"
@@ -20,9 +21,9 @@ _Static_assert((int)OB_MAX_METADATA <= (int)OB_LINK_ALWAYS_COPIED, "metadata is 
 
 /* The structs' sizes in the first release, which callers may give for ever. A new field must be read or written only if
  * `struct_size` covers it. */
-#define FIRST_OUTGOING_SIZE (offsetof(ob_outgoing, flags) + sizeof(uint32_t))
-#define FIRST_INCOMING_SIZE (offsetof(ob_incoming, reserved) + sizeof(uint32_t))
-enum { LARGEST_STRUCT = 4096, OWN_PARTS = 2, FEW_PARTS = 16 };
+#define FIRST_OUTGOING_SIZE OB_SIZE_THROUGH(ob_outgoing, flags)
+#define FIRST_INCOMING_SIZE OB_SIZE_THROUGH(ob_incoming, reserved)
+enum { OWN_PARTS = 2, FEW_PARTS = 16 };
 
 static ob_result explain_closed(const ob_endpoint *endpoint)
 {
@@ -60,12 +61,10 @@ static bool add_up(const struct iovec *parts, size_t count, size_t most, size_t 
 
 static ob_result check_outgoing(const ob_outgoing *message, size_t *size)
 {
-    if (message->struct_size < FIRST_OUTGOING_SIZE || message->struct_size > LARGEST_STRUCT)
+    if (!ob_sized_is_valid(message, FIRST_OUTGOING_SIZE))
         return refuse_struct("ob_outgoing");
-    bool is_newer = (message->flags & ~(uint32_t)(OB_SEND_URGENT | OB_SEND_LEND)) != 0;
-    for (size_t i = sizeof *message; i < message->struct_size; i++)
-        is_newer |= ((const uint8_t *)message)[i] != 0;
-    if (is_newer)
+    if ((message->flags & ~(uint32_t)(OB_SEND_URGENT | OB_SEND_LEND)) != 0 ||
+        ob_sized_sets_more(message, sizeof *message))
         return ob_result_fail(OB_RESULT_INVALID, "the message sets a flag or field that this library lacks; zero it");
     if (message->channel > OB_MAX_CHANNEL)
         return ob_result_fail(OB_RESULT_INVALID, "the channel is %u; use 0 to %d", message->channel, OB_MAX_CHANNEL);
@@ -248,18 +247,14 @@ ob_result ob_endpoint_receive(ob_endpoint *endpoint, int timeout_ms, ob_incoming
 {
     if (endpoint == NULL || message == NULL)
         return ob_result_missing(__func__);
-    size_t size = message->struct_size;
-    if (size < FIRST_INCOMING_SIZE || size > LARGEST_STRUCT)
+    if (!ob_sized_is_valid(message, FIRST_INCOMING_SIZE))
         return refuse_struct("ob_incoming");
     if (endpoint->is_served)
         return refuse_served();
     ob_incoming whole;
     ob_result result = ob_endpoint_take(endpoint, timeout_ms, &whole);
-    if (result == OB_RESULT_OK) {
-        whole.struct_size = size;
-        memset(message, 0, size);
-        memcpy(message, &whole, ob_min(size, sizeof whole));
-    }
+    if (result == OB_RESULT_OK)
+        ob_sized_write(message, &whole, sizeof whole);
     return result;
 }
 

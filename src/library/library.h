@@ -65,6 +65,7 @@ struct ob_endpoint {
     ob_hub *hub;
     ob_link *link;
     ob_identity peer;
+    uint32_t peer_format;
     uint64_t sent_before, received_before; /* the link's messages that the meeting took */
     bool is_served;                        /* by a handler at this end */
     atomic_bool is_cut;

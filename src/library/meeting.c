@@ -17,7 +17,7 @@
 enum { FORMAT = 1 }; /* of introductions and envelopes */
 
 typedef struct introduction {
-    uint32_t format;
+    uint32_t format; /* first in every format */
     uint32_t has_handler;
     ob_identity identity;
 } introduction;
@@ -47,7 +47,8 @@ static ob_status hear(ob_endpoint *endpoint, void *bytes, size_t size, int64_t d
     if (status != OB_OK)
         return status;
     endpoint->received_before++;
-    return arrived == size ? ob_link_read(endpoint->link, bytes, size) : OB_VERSION;
+    status = ob_link_read(endpoint->link, bytes, ob_min(arrived, size));
+    return status == OB_OK && arrived != size ? OB_VERSION : status;
 }
 
 /* Not one that is cut, which the peer may have given up. The caller holds the hub's lock, here and below. */
@@ -80,9 +81,12 @@ static ob_endpoint *find_by_address(ob_hub *hub, const ob_address_text *address)
 ob_status ob_meeting_hold(ob_endpoint *endpoint, const ob_identity *own, int64_t deadline,
                           void (*keep)(ob_endpoint *endpoint))
 {
-    introduction ours = {FORMAT, endpoint->is_served, *own}, theirs;
+    introduction ours = {FORMAT, endpoint->is_served, *own}, theirs = {0};
     ob_status status = say(endpoint, &ours, sizeof ours);
-    if (status != OB_OK || (status = hear(endpoint, &theirs, sizeof theirs, deadline)) != OB_OK)
+    if (status == OB_OK)
+        status = hear(endpoint, &theirs, sizeof theirs, deadline);
+    endpoint->peer_format = theirs.format;
+    if (status != OB_OK)
         return status;
     int order = memcmp(own, &theirs.identity, sizeof *own);
     if (theirs.format != FORMAT || order == 0)
@@ -131,6 +135,7 @@ static ob_result meet(ob_hub *hub, ob_link *link, const ob_address_text *address
         return ob_result_exhausted();
     ob_status status = ob_meeting_hold(made, &hub->identity, deadline, keep_dialed);
     ob_identity peer = made->peer;
+    uint32_t format = made->peer_format;
     if (status == OB_TIMED_OUT)
         ob_link_abandon(link); /* a goodbye would wait for the same silent peer */
     if (status != OB_OK)
@@ -138,8 +143,10 @@ static ob_result meet(ob_hub *hub, ob_link *link, const ob_address_text *address
     if (status == OB_INVALID)
         return ob_result_fail(OB_RESULT_INVALID, "%s is this hub's own address; use a second hub", address->text);
     if (status == OB_VERSION)
-        return ob_result_fail(OB_RESULT_REFUSED, "the peer at %s speaks another version; upgrade the older end",
-                              address->text);
+        return ob_result_fail(
+            OB_RESULT_REFUSED,
+            "the peer at %s speaks version %u of the library's protocol and this end version %d; upgrade Outboard %s",
+            address->text, format, FORMAT, format < FORMAT ? "there" : "here");
 
     ob_result result = OB_RESULT_UNREACHABLE;
     pthread_mutex_lock(&hub->lock);

@@ -4,7 +4,7 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
-#include "base/compiler.h"
+#include "base/sized.h"
 #include "memwatch/events.h"
 #include "memwatch/watch.h"
 
@@ -100,12 +100,14 @@ static bool trim(ob_memory_cache *cache, size_t max_regions, size_t max_bytes)
 
 ob_memory_cache *ob_memory_cache_create(const ob_memory_cache_options *options)
 {
-    if (options == NULL || options->register_pages == NULL || options->deregister == NULL)
+    if (options == NULL || !ob_sized_is_valid(options, OB_SIZE_THROUGH(ob_memory_cache_options, max_bytes)) ||
+        ob_sized_sets_more(options, sizeof *options) || options->register_pages == NULL || options->deregister == NULL)
         return NULL;
     ob_memory_cache *cache = malloc(sizeof *cache);
     if (cache == NULL)
         return NULL;
-    *cache = (ob_memory_cache){.options = *options, .owner = getpid()};
+    *cache = (ob_memory_cache){.owner = getpid()};
+    ob_sized_read(&cache->options, sizeof cache->options, options);
     TAILQ_INIT(&cache->current);
     TAILQ_INIT(&cache->retired);
     if (ob_memory_subscribe(invalidate, cache))
@@ -205,10 +207,13 @@ void *ob_memory_region_handle(const ob_memory_region *region)
     return region->handle;
 }
 
-ob_memory_cache_counts ob_memory_cache_count(ob_memory_cache *cache)
+bool ob_memory_cache_count(ob_memory_cache *cache, ob_memory_cache_counts *counts)
 {
+    if (counts == NULL || !ob_sized_is_valid(counts, OB_SIZE_THROUGH(ob_memory_cache_counts, invalidated)))
+        return false;
     ob_events_lock();
-    ob_memory_cache_counts counts = cache->counts;
+    ob_memory_cache_counts now = cache->counts;
     ob_events_unlock();
-    return counts;
+    ob_sized_write(counts, &now, sizeof now);
+    return true;
 }

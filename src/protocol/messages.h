@@ -12,7 +12,7 @@ enum { OB_MAX_THREADS = 16384, OB_MAX_DEVICES = 64 };
 /* ---- To the worker: each link message is one head and its body. ---- */
 
 typedef enum ob_message_type {
-    OB_MESSAGE_OPEN = 1, /* ob_open; first, and only once */
+    OB_MESSAGE_OPEN = 1, /* first, and only once. subject: the client's release, in every version; body: ob_open */
     OB_MESSAGE_COMMANDS, /* whole commands */
     OB_MESSAGE_BULK,     /* bytes for the next command that asks for them; several in a row are joined */
     /* The rest pass the command queue by, so they arrive even while the driver blocks. */

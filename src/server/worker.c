@@ -7,6 +7,7 @@
 
 #include "base/bell.h"
 #include "link/engine.h"
+#include "protocol/release.h"
 #include "protocol/window.h"
 #include "server/cache.h"
 #include "server/dispatch.h"
@@ -59,6 +60,16 @@ static size_t receive_head(ob_link *link, ob_message_head *head)
     return next.size - sizeof *head;
 }
 
+static _Noreturn void refuse_build(uint32_t release)
+{
+    if (release == 0 || release == ob_release_own())
+        ob_outbox_give_up("the client is another build of Outboard than the server (" OB_VERSION_STRING
+                          "); install the same one on both");
+    ob_outbox_give_up("the client is Outboard %s and the server " OB_VERSION_STRING
+                      ", whose CUDA commands differ; upgrade Outboard on the %s",
+                      ob_release_format(release).text, release < ob_release_own() ? "client" : "server");
+}
+
 static uint64_t receive_open(ob_link *link)
 {
     ob_message_head head;
@@ -66,8 +77,7 @@ static uint64_t receive_open(ob_link *link)
     if (receive_head(link, &head) == sizeof open && head.type == OB_MESSAGE_OPEN)
         exit_unless_ok(ob_link_read(link, &open, sizeof open));
     if (open.calls_digest != OB_CALLS_DIGEST || !ob_window_is_valid(open.window))
-        ob_outbox_give_up("the client is another build of Outboard than the server (" OB_VERSION_STRING
-                          "); install the same one on both");
+        refuse_build(head.type == OB_MESSAGE_OPEN ? head.subject : 0);
     return open.window;
 }
 

@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "library/library.h"
 
 /* Snapshots depend on this and on `home_of`: neither may change. */
 enum { SPLIT_FROM = 1 << 20 };
-enum { LARGEST_STRUCT = 4096 };
 
 /* The length of the character at `text`; 0 if it is a control character, or not UTF-8. */
 static size_t character_length(const char *text)
@@ -63,14 +63,11 @@ bool ob_struct_import(void *own, size_t own_size, const void *given, const char 
     memset(own, 0, own_size);
     if (given == NULL)
         return true;
-    size_t size = *(const size_t *)given;
-    if (size < own_size || size > LARGEST_STRUCT) /* no struct has grown since the first release */
+    if (!ob_sized_is_valid(given, own_size)) /* no struct has grown since the first release */
         return ob_fail(failure, OB_STORE_INVALID, "struct_size is wrong; set it to sizeof(%s)", name);
-    for (size_t i = own_size; i < size; i++) {
-        if (((const uint8_t *)given)[i] != 0)
-            return ob_fail(failure, OB_STORE_INVALID, "the %s sets a field that this library lacks; zero it", name);
-    }
-    memcpy(own, given, own_size);
+    if (ob_sized_sets_more(given, own_size))
+        return ob_fail(failure, OB_STORE_INVALID, "the %s sets a field that this library lacks; zero it", name);
+    ob_sized_read(own, own_size, given);
     return true;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "counts.h"
 #include "memwatch/faults.h"
 #include "outboard/memory_events.h"
 #include "support.h"
@@ -36,7 +37,8 @@ static int open_cache(void **state)
 {
     (void)state;
     allowed = 100;
-    cache = ob_memory_cache_create(&(ob_memory_cache_options){register_pages, deregister, NULL, MAX_REGIONS, 1 << 30});
+    cache = ob_memory_cache_create(&(ob_memory_cache_options){sizeof(ob_memory_cache_options), register_pages,
+                                                              deregister, NULL, MAX_REGIONS, 1 << 30});
     return cache == NULL;
 }
 
@@ -86,7 +88,7 @@ static void a_buffer_is_registered_once(void **state)
     ob_memory_cache_release(cache, whole);
     ob_memory_cache_release(cache, part);
     assert_true(is_current(memory));
-    assert_int_equal(ob_memory_cache_count(cache).hits, 2);
+    assert_int_equal(counts_of(cache).hits, 2);
     assert_null(ob_memory_cache_acquire(cache, memory, 0));
     assert_null(ob_memory_cache_acquire(cache, memory, SIZE_MAX));
 }
@@ -105,15 +107,15 @@ static void every_release_invalidates(void **state)
     assert_true(is_current(stamp(map_at(memory, MAP_FIXED))));
     madvise(memory, PAGE, MADV_DONTNEED);
     assert_true(is_current(stamp(memory)));
-    assert_int_equal(ob_memory_cache_count(cache).invalidated, 4);
-    assert_int_equal(ob_memory_cache_count(cache).unwatched, 0);
+    assert_int_equal(counts_of(cache).invalidated, 4);
+    assert_int_equal(counts_of(cache).unwatched, 0);
 
 #ifndef __SANITIZE_ADDRESS__ /* Its free keeps the pages. */
     void *block = aligned_alloc(PAGE, 64 << 20);
     assert_true(is_current(stamp(block)));
     free(block);
     assert_true(ob_memory_settle());
-    assert_int_equal(ob_memory_cache_count(cache).invalidated, 5);
+    assert_int_equal(counts_of(cache).invalidated, 5);
 #endif
 }
 
@@ -140,7 +142,7 @@ static void what_cannot_be_watched_is_not_kept(void **state)
         assert_true(is_current(stamp(kinds[i / 2])));
         assert_int_equal(registered, 0);
     }
-    assert_int_equal(ob_memory_cache_count(cache).unwatched, 2 * OB_COUNT(kinds));
+    assert_int_equal(counts_of(cache).unwatched, 2 * OB_COUNT(kinds));
     close(other_watcher);
     close(file);
 }

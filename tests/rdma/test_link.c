@@ -1,5 +1,6 @@
 /* Whole links over rdma://, in the ways that differ from TCP. OUTBOARD_TEST_RDMA has the address. */
 #include "../link/pair.h"
+#include "../memwatch/counts.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -42,7 +43,7 @@ static void new_memory_at_a_freed_address_is_what_is_sent(void **state)
         assert_int_equal(munmap(buffer, BUFFER), 0);
     }
     /* Each of the buffer's two pieces was registered, used again and dropped, in each round. */
-    ob_memory_cache_counts counts = ob_memory_cache_count(connection_of(links.client)->out.cache);
+    ob_memory_cache_counts counts = counts_of(connection_of(links.client)->out.cache);
     assert_int_equal(counts.hits, 6);
     assert_int_equal(counts.invalidated, 6);
     close_pair(&links);

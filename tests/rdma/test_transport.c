@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../memwatch/counts.h"
 #include "../memwatch/support.h"
 #include "base/clock.h"
 #include "link/fd.h"
@@ -209,7 +210,7 @@ static void new_memory_at_a_freed_address_is_what_is_sent(void **state)
     uint8_t *buffer = map_zeros(LARGE, MAP_PRIVATE);
     assert_delivers(fill(buffer, LARGE, 1), LARGE);
     assert_delivers(fill(buffer, LARGE, 2), LARGE);
-    assert_int_equal(ob_memory_cache_count(sender(&client)->cache).hits, 1);
+    assert_int_equal(counts_of(sender(&client)->cache).hits, 1);
 
     assert_int_equal(munmap(buffer, LARGE), 0);
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
@@ -217,7 +218,7 @@ static void new_memory_at_a_freed_address_is_what_is_sent(void **state)
     assert_delivers(fill(buffer, LARGE, 3), LARGE);
     assert_int_equal(madvise(buffer, LARGE, MADV_DONTNEED), 0);
     assert_delivers(fill(buffer, LARGE, 4), LARGE);
-    assert_int_equal(ob_memory_cache_count(sender(&client)->cache).invalidated, 2);
+    assert_int_equal(counts_of(sender(&client)->cache).invalidated, 2);
     assert_int_equal(sender(&client)->counts.in_place, 4 * LARGE);
 }
 
@@ -247,7 +248,7 @@ static void memory_that_cannot_be_kept_or_pinned_still_arrives(void **state)
 {
     (void)state;
     assert_delivers(fill(map_zeros(OB_RDMA_RING, MAP_SHARED), OB_RDMA_RING, 1), OB_RDMA_RING);
-    assert_int_equal(ob_memory_cache_count(sender(&client)->cache).unwatched, 1);
+    assert_int_equal(counts_of(sender(&client)->cache).unwatched, 1);
 
     struct ob_rdma_library real = ob_rdma;
     ob_rdma.ibv_reg_mr = refuse_to_register;

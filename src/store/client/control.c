@@ -1,6 +1,7 @@
 /* Calls that move no tensors: pins, waits, snapshots, rounds, sharing and usage. */
 #include <stdlib.h>
 
+#include "base/sized.h"
 #include "store/client/client.h"
 
 /* Sends the operation's own request to each server. The caller settles and frees them. */
@@ -186,15 +187,15 @@ ob_store_result ob_store_share(ob_store *store, const char *key_name, ob_store_a
 
 static void measure(ob_operation *operation)
 {
-    ob_store_usage *usage = operation->subject;
     ob_exchange one, *exchanges = ask_all(operation, OB_VERB_MEASURE, NULL, &one);
     ob_operation_pass_turn(operation);
     if (exchanges != NULL && ob_exchanges_settle(exchanges)) {
-        *usage = (ob_store_usage){usage->struct_size, operation->version, .tensors = exchanges->reply.usage.tensors};
+        ob_store_usage usage = {.version = operation->version, .tensors = exchanges->reply.usage.tensors};
         for (uint32_t i = 0; i < operation->store->server_count; i++) {
-            usage->bytes += exchanges[i].reply.usage.bytes;
-            usage->limit += exchanges[i].reply.usage.limit;
+            usage.bytes += exchanges[i].reply.usage.bytes;
+            usage.limit += exchanges[i].reply.usage.limit;
         }
+        ob_sized_write(operation->subject, &usage, sizeof usage);
     }
     ob_exchanges_free(exchanges, &one);
 }
@@ -202,7 +203,7 @@ static void measure(ob_operation *operation)
 ob_store_result ob_store_measure(ob_store *store, ob_store_usage *usage)
 {
     ob_operation operation = {store, measure, OB_VERB_MEASURE, .subject = usage};
-    if (usage == NULL || usage->struct_size < sizeof *usage)
+    if (usage == NULL || !ob_sized_is_valid(usage, OB_SIZE_THROUGH(ob_store_usage, limit)))
         ob_fail(&operation.failure, OB_STORE_INVALID, "struct_size is wrong; set it to sizeof(ob_store_usage)");
     else
         ob_operation_prepare(&operation, NULL, 0);

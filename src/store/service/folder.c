@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -108,6 +109,12 @@ static size_t stem_length(const char *name, const char *suffix)
     bool is_ours = length >= HASH_DIGITS && length < OB_MAX_STEM && strcmp(name + length, suffix) == 0 &&
                    strspn(name + length - HASH_DIGITS, "0123456789abcdef") == HASH_DIGITS;
     return is_ours ? length : 0;
+}
+
+bool ob_folder_refuse_later(uint64_t format, ob_failure *failure)
+{
+    return ob_fail(failure, OB_STORE_DISK,
+                   "a later Outboard wrote it, in format %" PRIu64 ", so this one needs an upgrade", format);
 }
 
 static void load_file(ob_store_service *service, int folder, const char *owner_id, const char *name)

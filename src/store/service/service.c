@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -216,7 +217,10 @@ void ob_serve_hello(ob_guest *guest)
     guest->answer.number = guest->service->id;
     guest->answer.usage.limit = guest->service->budget.limit;
     if (head->terms.number != OB_STORE_FORMAT) {
-        ob_fail(failure, OB_STORE_REFUSED, "the store speaks another version; upgrade the older end");
+        ob_fail(failure, OB_STORE_REFUSED,
+                "the server speaks version %d of the store's protocol and this client version %" PRIu64
+                "; upgrade Outboard on the %s",
+                OB_STORE_FORMAT, head->terms.number, head->terms.number < OB_STORE_FORMAT ? "client" : "server");
     } else if (head->count < 1 || head->count > 2 || guest->shard.index >= guest->shard.count ||
                guest->shard.count > OB_STORE_MAX_SERVERS ||
                !ob_name_check(head->items[0].name, OB_STORE_MAX_LABEL, "space", failure)) {

@@ -68,6 +68,9 @@ ob_space *ob_service_find_space(ob_store_service *service, const char *owner_id,
 /* Makes it if need be, and locks it until the descriptor is closed. -1 on failure. */
 int ob_folder_take(const char *directory, ob_failure *failure);
 void ob_folder_load(ob_store_service *service);
+
+/* For a file that is in a later format than this release reads. Returns false. */
+bool ob_folder_refuse_later(uint64_t format, ob_failure *failure);
 bool ob_folder_make_stem(const char *space_name, char stem[OB_MAX_STEM]);
 
 /* Fills the file, and sets errno or `failure` if it cannot. */

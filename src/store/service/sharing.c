@@ -10,7 +10,8 @@
 
 #include "store/service/guest.h"
 
-#define HEADING "outboard-store-shares 1"
+#define TITLE "outboard-store-shares "
+#define HEADING TITLE "1"
 #define EVERY_KEY "*"
 
 enum { MAX_SHARES = 1024, LONGEST_FILE = (MAX_SHARES + 2) * (OB_STORE_MAX_LABEL + 8) };
@@ -118,6 +119,8 @@ bool ob_shares_load(ob_space *space, int fd, ob_failure *failure)
     char *text = calloc(LONGEST_FILE + 1, 1), *rest = NULL;
     share_list list = {.shares = calloc(MAX_SHARES, sizeof(ob_share))};
     ptrdiff_t size = text != NULL && list.shares != NULL ? ob_fd_read(fd, text, LONGEST_FILE) : -1;
+    uint64_t format =
+        size > 0 && strncmp(text, TITLE, strlen(TITLE)) == 0 ? strtoull(text + strlen(TITLE), NULL, 10) : 0;
     /* A name that was cut off could be another key's. */
     const char *line = size > 0 && text[size - 1] == '\n' ? strtok_r(text, "\r\n", &rest) : NULL;
     bool is_valid = line != NULL && strcmp(line, HEADING) == 0;
@@ -126,5 +129,6 @@ bool ob_shares_load(ob_space *space, int fd, ob_failure *failure)
     free(text);
     space->shares = list.shares;
     space->share_count = is_valid ? list.count : 0;
-    return is_valid || ob_fail(failure, OB_STORE_DISK, "it is cut off, or not of this version");
+    return is_valid || (format > 1 ? ob_folder_refuse_later(format, failure)
+                                   : ob_fail(failure, OB_STORE_DISK, "it is cut off or damaged"));
 }

@@ -258,13 +258,14 @@ static bool load_tensors(ob_space *space, int fd, const ob_safetensors *header, 
     const char *facts = ob_safetensors_metadata(header, FACTS_NOTE),
                *note = ob_safetensors_metadata(header, TENSORS_NOTE);
     uint64_t format, version, index, count;
-    if (facts == NULL || note == NULL || !take_number(&facts, '\0', &format))
+    if (facts == NULL || !take_number(&facts, '\0', &format))
         return ob_fail(failure, OB_STORE_DISK, "it is no snapshot; `outboard store import` reads other files");
-    if (format != FORMAT)
-        return ob_fail(failure, OB_STORE_DISK, "a later Outboard wrote it, in format %" PRIu64, format);
-    if (!take_number(&facts, ' ', &version) || !take_number(&facts, ' ', &space->mark) ||
-        !take_number(&facts, ' ', &index) || !take_number(&facts, ' ', &count) || count > OB_STORE_MAX_SERVERS ||
-        version > INT64_MAX || (header->count > 0 && index >= count))
+    if (format > FORMAT)
+        return ob_folder_refuse_later(format, failure);
+    if (format != FORMAT || note == NULL || !take_number(&facts, ' ', &version) ||
+        !take_number(&facts, ' ', &space->mark) || !take_number(&facts, ' ', &index) ||
+        !take_number(&facts, ' ', &count) || count > OB_STORE_MAX_SERVERS || version > INT64_MAX ||
+        (header->count > 0 && index >= count))
         return refuse(failure, FACTS_NOTE);
     space->version = space->saved_version = version;
     space->is_saved = true;
