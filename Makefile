@@ -3,7 +3,7 @@
 PYTEST = .deps/venv/bin/python -m pytest -n $$((2 * $$(nproc))) --maxschedchunk=1 $(PYTEST_FLAGS)
 
 .PHONY: all docs sanitize demo test test-sanitized test-optimized test-gpu test-differential test-packages
-.PHONY: test-load bundle lint install wheel deb clean
+.PHONY: test-load pins bundle lint install wheel deb clean
 .NOTPARALLEL:
 
 all:
@@ -66,6 +66,10 @@ test-packages: all wheel deb
 
 docs:
 	cd api && python3 -B -m generator.cuda_docs ../docs/compatibility.md
+
+pins: all
+	@scripts/setup test
+	.deps/venv/bin/python -m pytest tests/compatibility -q --add-pins
 
 clean:
 	rm -rf build build-sanitize build-bundle build-wheel-* build-deb-* dist

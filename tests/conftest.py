@@ -1,10 +1,12 @@
 """Options and fixtures for every test. docs/testing.md describes them."""
 
 import fcntl
+import importlib
 import itertools
 import os
 import signal
 import site
+import sys
 from pathlib import Path
 
 import pytest
@@ -96,3 +98,12 @@ def plain_build(build_dir):
     if b"libasan.so" in (build_dir / "bin/outboard").read_bytes():
         pytest.skip("not repeated under sanitizers")
     return build_dir
+
+
+@pytest.fixture(scope="session")
+def outboard(request, build_dir):
+    """The package. Under sanitizers it loads only if pytest itself was started with ASan's runtime preloaded."""
+    if "libasan" not in os.environ.get("LD_PRELOAD", ""):
+        request.getfixturevalue("plain_build")
+    sys.path.insert(0, str(build_dir / "lib/python"))
+    return importlib.import_module("outboard")

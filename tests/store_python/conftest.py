@@ -1,18 +1,5 @@
-import importlib
-import os
-import sys
-
 import pytest
 from launchers import ThroughOutboard, clean_environment
-
-
-@pytest.fixture(scope="session")
-def outboard(request, build_dir):
-    """The package. Under sanitizers it loads only if pytest itself was started with ASan's runtime preloaded."""
-    if "libasan" not in os.environ.get("LD_PRELOAD", ""):
-        request.getfixturevalue("plain_build")
-    sys.path.insert(0, str(build_dir / "lib/python"))
-    return importlib.import_module("outboard")
 
 
 @pytest.fixture(scope="module")

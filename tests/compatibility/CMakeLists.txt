@@ -1,0 +1,7 @@
+foreach(subject struct_sizes other_formats)
+  add_executable(test_${subject} test_${subject}.c)
+  add_test(NAME compatibility.${subject} COMMAND test_${subject})
+endforeach()
+target_link_libraries(test_struct_sizes PRIVATE library_test_rig outboard_memory)
+target_link_libraries(test_other_formats PRIVATE link_test_rig ob_store)
+target_include_directories(test_other_formats PRIVATE ..)
