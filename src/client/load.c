@@ -66,7 +66,7 @@ CUresult ob_load(ob_thread *thread, const ob_buffer *images, unsigned count, con
                         is_module ? &context->node : NULL, identity))
         return CUDA_ERROR_OUT_OF_MEMORY;
     ob_remember_success(thread, key);
-    if (ahead && context->history == history)
+    if (ahead && context != NULL && context->history == history)
         ob_lookup_foresee(thread, identity, history, &sole, parameters);
     return CUDA_SUCCESS;
 }
