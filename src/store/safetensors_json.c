@@ -76,6 +76,37 @@ static int count_member(json_object *value, int flags, json_object *parent, cons
     return JSON_C_VISIT_RETURN_CONTINUE;
 }
 
+/* json-c 0.16 goes on when memory runs out: it leaves bytes out of what it reads or writes, or crashes on a null name.
+ * The linker sends its calls of these two functions here. */
+static _Thread_local bool ran_out;
+
+int real_add(json_object *object, const char *key, json_object *value) __asm__("__real_json_object_object_add");
+int checked_add(json_object *object, const char *key, json_object *value) __asm__("__wrap_json_object_object_add");
+int real_append(struct printbuf *to, const char *bytes, int size) __asm__("__real_printbuf_memappend");
+int checked_append(struct printbuf *to, const char *bytes, int size) __asm__("__wrap_printbuf_memappend");
+
+int checked_add(json_object *object, const char *key, json_object *value)
+{
+    int result = key != NULL ? real_add(object, key, value) : -1;
+    ran_out |= result < 0;
+    return result;
+}
+
+int checked_append(struct printbuf *to, const char *bytes, int size)
+{
+    int result = real_append(to, bytes, size);
+    ran_out |= result < 0;
+    return result;
+}
+
+const char *ob_safetensors_json_format(json_object *object, size_t *size)
+{
+    ran_out = false;
+    const char *text =
+        json_object_to_json_string_length(object, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, size);
+    return ran_out ? NULL : text;
+}
+
 ob_status ob_safetensors_json_parse(const char *text, size_t size, json_object **object, ob_error *error)
 {
     size_t written, kept = 0;
@@ -87,11 +118,16 @@ ob_status ob_safetensors_json_parse(const char *text, size_t size, json_object *
     if (tokener == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "out of memory");
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    ran_out = false;
     json_object *parsed = json_tokener_parse_ex(tokener, text, (int)size);
     enum json_tokener_error result = json_tokener_get_error(tokener);
     size_t end = json_tokener_get_parse_end(tokener);
     json_tokener_free(tokener);
 
+    if (ran_out) {
+        json_object_put(parsed);
+        return ob_error_set(error, OB_NO_MEMORY, "out of memory");
+    }
     if (result == json_tokener_continue)
         fault = "it ends early";
     else if (result != json_tokener_success)

@@ -222,7 +222,9 @@ static ob_status read_at(int fd, void *into, uint64_t size, uint64_t offset, ob_
 static ob_status read_header(int fd, ob_safetensors *header, ob_error *error)
 {
     struct stat file;
-    if (fstat(fd, &file) != 0 || !S_ISREG(file.st_mode))
+    if (fstat(fd, &file) != 0)
+        return ob_error_set(error, OB_SYSTEM, "%s", strerror(errno));
+    if (!S_ISREG(file.st_mode))
         return ob_error_set(error, OB_INVALID, "it is not a regular file");
     char first[LENGTH_SIZE];
     size_t size = ob_min(sizeof first, file.st_size);

@@ -124,8 +124,7 @@ static ob_status describe(const ob_safetensors *header, json_object *root, ob_er
 static ob_status append_json(json_object *root, ob_buffer *bytes, uint64_t *data_start, ob_error *error)
 {
     size_t size;
-    const char *text =
-        json_object_to_json_string_length(root, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, &size);
+    const char *text = ob_safetensors_json_format(root, &size);
     if (text == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "out of memory");
     *data_start = ob_align_up(sizeof(uint64_t) + size, WIDEST);
