@@ -140,11 +140,14 @@ def test_a_cut_off_snapshot_is_reported_and_left_alone(rig):
     assert (client("put w 1 8"), client("snapshot")) == (1, 1)
     served.process.kill()
     (snapshot,) = (rig.home / "store/owner").iterdir()
+    whole = snapshot.read_bytes()
     os.truncate(snapshot, 4096)
     served = rig.serve("--store-dir", rig.home / "store")
     assert_fails(Client(rig).opening, DISK, snapshot.name)
     wait_until(lambda: snapshot.name in served.log.read_text())
     assert Client(rig, "another")("put w 1 1") == 1 and snapshot.stat().st_size == 4096
+    snapshot.write_bytes(whole)
+    assert Client(rig)("get w") == 1, "once mended, with no restart"
 
 
 @pytest.mark.parametrize("flag", [["--store-limit", "lots"], ["--store-limit", "0"], ["--store-dir", "file/in"]])

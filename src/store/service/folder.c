@@ -117,37 +117,57 @@ bool ob_folder_refuse_later(uint64_t format, ob_failure *failure)
                    "a later Outboard wrote it, in format %" PRIu64 ", so this one needs an upgrade", format);
 }
 
+typedef bool file_reader(ob_space *space, int fd, ob_failure *failure);
+
+/* One that is not there counts as read. */
+static bool read_file(const ob_store_service *service, ob_space *space, const char *suffix, file_reader *read,
+                      ob_failure *damage)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s%s", space->owner_id, space->stem, suffix);
+    ob_failure failure = {0};
+    int fd = ob_fd_above_stdio(openat(service->folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (fd >= 0) {
+        read(space, fd, &failure);
+        close(fd);
+    } else if (errno != ENOENT && errno != ENOTDIR) {
+        ob_fail(&failure, OB_STORE_DISK, "%s", strerror(errno));
+    }
+    return failure.result == OB_STORE_OK ||
+           ob_fail(damage, failure.result == OB_STORE_FULL ? OB_STORE_FULL : OB_STORE_DISK,
+                   "the server cannot load %.120s/%.150s: %.200s. Mend that or move the file away, and try again",
+                   service->directory, path, failure.message);
+}
+
+bool ob_folder_read_space(ob_store_service *service, ob_space *space, ob_failure *failure)
+{
+    if (space->is_read || service->folder < 0)
+        return true;
+    space->is_being_read = true;
+    space->share_count = 0;
+    pthread_mutex_unlock(&service->lock);
+    bool succeeds = read_file(service, space, OB_SHARES_SUFFIX, ob_shares_load, failure) &&
+                    read_file(service, space, OB_SNAPSHOT_SUFFIX, ob_snapshot_load, failure);
+    pthread_mutex_lock(&service->lock);
+    space->is_being_read = false;
+    pthread_cond_broadcast(&service->changed);
+    return space->is_read = succeeds;
+}
+
 static void load_file(ob_store_service *service, int folder, const char *owner_id, const char *name)
 {
     if (stem_length(name, OB_SNAPSHOT_SUFFIX DRAFT_SUFFIX) + stem_length(name, OB_SHARES_SUFFIX DRAFT_SUFFIX) > 0)
         unlinkat(folder, name, 0);
-    size_t of_snapshot = stem_length(name, OB_SNAPSHOT_SUFFIX),
-           length = of_snapshot + stem_length(name, OB_SHARES_SUFFIX);
+    size_t length = stem_length(name, OB_SNAPSHOT_SUFFIX) + stem_length(name, OB_SHARES_SUFFIX);
     if (length == 0)
         return;
     char stem[OB_MAX_STEM];
     snprintf(stem, sizeof stem, "%.*s", (int)length, name);
-    ob_failure failure = {0}, damage = {0};
     pthread_mutex_lock(&service->lock);
-    ob_space *space = ob_service_find_space(service, owner_id, stem, &failure);
-    pthread_mutex_unlock(&service->lock);
-    int fd = space != NULL ? ob_fd_above_stdio(openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) : -1;
-    if (fd < 0) {
-        ob_fail(&failure, OB_STORE_DISK, "%s", strerror(errno));
-    } else {
-        (of_snapshot > 0 ? ob_snapshot_load : ob_shares_load)(space, fd, &failure);
-        close(fd);
-    }
-    if (failure.result == OB_STORE_OK)
-        return;
-    ob_fail(&damage, failure.result == OB_STORE_FULL ? OB_STORE_FULL : OB_STORE_DISK,
-            "the server cannot load %.120s/%s/%s: %.200s. Mend that or move the file away, and restart it",
-            service->directory, owner_id, name, failure.message);
-    pthread_mutex_lock(&service->lock);
-    if (space != NULL)
-        space->damage = damage;
-    if (service->damage.result == OB_STORE_OK)
-        service->damage = damage;
+    ob_space *space = ob_service_find_space(service, owner_id, stem, &service->damage);
+    ob_failure failure = {0};
+    if (space != NULL && !ob_folder_read_space(service, space, &failure) && service->damage.result == OB_STORE_OK)
+        service->damage = failure;
     pthread_mutex_unlock(&service->lock);
 }
 
@@ -166,15 +186,13 @@ static bool is_owner_id(const char *name)
            (strlen(name) <= OB_MAX_OWNER_ID && name[strspn(name, "0123456789abcdef")] == '\0');
 }
 
-/* Serving a key without its snapshots could end with an empty one in their place. */
 static void note_unreadable(ob_store_service *service, const char *name)
 {
     int cause = errno;
     pthread_mutex_lock(&service->lock);
-    service->damage.result = OB_STORE_OK;
-    ob_fail(&service->damage, OB_STORE_DISK, "the server cannot read %.300s/%s (%s). Mend that, and restart it",
+    ob_fail(&service->damage, OB_STORE_DISK,
+            "the server cannot read %.300s/%s (%s), so the spaces there are loaded only when their owner opens them",
             service->directory, name, strerror(cause));
-    service->is_unreadable = true;
     pthread_mutex_unlock(&service->lock);
 }
 

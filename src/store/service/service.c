@@ -165,7 +165,7 @@ ob_space *ob_service_find_space(ob_store_service *service, const char *owner_id,
 static ob_space *find_shared(ob_guest *guest, const char *owner_name, const char *stem)
 {
     for (ob_space *each = LIST_FIRST(&guest->service->spaces); each != NULL; each = LIST_NEXT(each, entry)) {
-        if (strcmp(each->owner_name, owner_name) == 0 && strcmp(each->stem, stem) == 0 &&
+        if (strcmp(each->stem, stem) == 0 && strcmp(each->owner_name, owner_name) == 0 &&
             ob_space_access(each, &guest->tenant) != OB_ACCESS_NONE)
             return each;
     }
@@ -174,25 +174,27 @@ static ob_space *find_shared(ob_guest *guest, const char *owner_name, const char
     return NULL;
 }
 
+/* Of any key: whose a shared space is, only its files say. */
+static bool is_being_read(const ob_store_service *service, const char *stem)
+{
+    const ob_space *each = LIST_FIRST(&service->spaces);
+    while (each != NULL && !(each->is_being_read && strcmp(each->stem, stem) == 0))
+        each = LIST_NEXT(each, entry);
+    return each != NULL;
+}
+
 static void enter_space(ob_guest *guest, const char *owner_name, const char *stem)
 {
     ob_store_service *service = guest->service;
     bool is_own = strcmp(owner_name, guest->tenant.name) == 0;
     pthread_mutex_lock(&service->lock);
-    while (!service->is_loaded)
+    while (!service->is_loaded || is_being_read(service, stem))
         pthread_cond_wait(&service->changed, &service->lock);
-    ob_space *space = NULL;
-    if (service->is_unreadable)
-        guest->failure = service->damage;
-    else if (is_own)
-        space = ob_service_find_space(service, guest->tenant.id, stem, &guest->failure);
-    else
-        space = find_shared(guest, owner_name, stem);
-    if (space != NULL && is_own)
-        memcpy(space->owner_name, guest->tenant.name, sizeof space->owner_name);
-    if (space != NULL && space->damage.result != OB_STORE_OK) {
-        guest->failure = space->damage;
-    } else if (space != NULL) {
+    ob_space *space = is_own ? ob_service_find_space(service, guest->tenant.id, stem, &guest->failure)
+                             : find_shared(guest, owner_name, stem);
+    if (space != NULL && ob_folder_read_space(service, space, &guest->failure)) {
+        if (is_own)
+            memcpy(space->owner_name, guest->tenant.name, sizeof space->owner_name);
         guest->space = space;
         space->visitors++;
     }

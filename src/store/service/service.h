@@ -37,7 +37,7 @@ struct ob_store_service {
     LIST_HEAD(, ob_space) spaces;
     LIST_HEAD(, ob_guest) guests;
     unsigned threads, on_duty[OB_DUTIES];
-    bool is_loaded, is_unreadable;
+    bool is_loaded;
     atomic_bool is_shut_down;
     ob_failure damage; /* the first among its files */
 };
@@ -68,6 +68,10 @@ ob_space *ob_service_find_space(ob_store_service *service, const char *owner_id,
 /* Makes it if need be, and locks it until the descriptor is closed. -1 on failure. */
 int ob_folder_take(const char *directory, ob_failure *failure);
 void ob_folder_load(ob_store_service *service);
+
+/* Reads its files, unless that has succeeded before. A space is served only then, or an empty snapshot could take their
+ * place. The caller holds the service's lock, which is let go meanwhile, and nobody else is reading them. */
+bool ob_folder_read_space(ob_store_service *service, ob_space *space, ob_failure *failure);
 
 /* For a file that is in a later format than this release reads. Returns false. */
 bool ob_folder_refuse_later(uint64_t format, ob_failure *failure);

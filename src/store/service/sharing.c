@@ -4,6 +4,7 @@
  *     owner NAME
  *     read NAME
  *     write NAME */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -119,6 +120,7 @@ bool ob_shares_load(ob_space *space, int fd, ob_failure *failure)
     char *text = calloc(LONGEST_FILE + 1, 1), *rest = NULL;
     share_list list = {.shares = calloc(MAX_SHARES, sizeof(ob_share))};
     ptrdiff_t size = text != NULL && list.shares != NULL ? ob_fd_read(fd, text, LONGEST_FILE) : -1;
+    int cause = errno;
     uint64_t format =
         size > 0 && strncmp(text, TITLE, strlen(TITLE)) == 0 ? strtoull(text + strlen(TITLE), NULL, 10) : 0;
     /* A name that was cut off could be another key's. */
@@ -127,8 +129,11 @@ bool ob_shares_load(ob_space *space, int fd, ob_failure *failure)
     while (is_valid && (line = strtok_r(NULL, "\r\n", &rest)) != NULL)
         is_valid = parse_line(space, &list, line);
     free(text);
+    free(space->shares);
     space->shares = list.shares;
     space->share_count = is_valid ? list.count : 0;
+    if (size < 0)
+        return ob_fail(failure, OB_STORE_DISK, "%s", strerror(cause));
     return is_valid || (format > 1 ? ob_folder_refuse_later(format, failure)
                                    : ob_fail(failure, OB_STORE_DISK, "it is cut off or damaged"));
 }

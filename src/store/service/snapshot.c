@@ -289,7 +289,10 @@ bool ob_snapshot_load(ob_space *space, int fd, ob_failure *failure)
                         ? load_tensors(space, fd, &header, failure)
                         : ob_fail(failure, OB_STORE_DISK, "%s", error.message);
     ob_safetensors_free(&header);
-    if (!succeeds)
-        ob_space_clear(space);
-    return succeeds;
+    if (succeeds)
+        return true;
+    ob_space_clear(space);
+    space->version = space->saved_version = space->mark = space->tensor_count = 0;
+    space->shard = (ob_shard){0};
+    return space->is_saved = false;
 }

@@ -34,12 +34,12 @@ typedef struct ob_share {
 } ob_share;
 
 typedef struct ob_space {
-    LIST_ENTRY(ob_space) entry; /* this and the next two are guarded by the service's lock */
+    LIST_ENTRY(ob_space) entry; /* this and the next three are guarded by the service's lock */
     size_t visitors;
+    bool is_read, is_being_read; /* from its files */
     char owner_name[OB_STORE_MAX_LABEL + 1];
     char owner_id[OB_MAX_OWNER_ID + 1];
     char stem[OB_MAX_STEM]; /* stands for its name, in the names of its files too */
-    ob_failure damage;      /* its files could not be read, so it is not served and they are left alone */
     ob_purse purse;
 
     pthread_rwlock_t lock; /* guards what follows */
