@@ -114,13 +114,15 @@ static ob_status read_located(ob_key *key, ob_error *error)
     return parsed ? OB_OK : refuse_text(key, error);
 }
 
-void ob_key_make_parent_folders(char *path)
+bool ob_key_make_parent_folders(char *path)
 {
-    for (char *slash = strchr(path + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
+    bool has_room = true;
+    for (char *slash = strchr(path + 1, '/'); has_room && slash != NULL; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        mkdir(path, S_IRWXU);
+        has_room = mkdir(path, S_IRWXU) == 0 || (errno != ENOSPC && errno != EDQUOT);
         *slash = '/';
     }
+    return has_room;
 }
 
 /* Gives the finished file its name, unless another server was first. Not every file system has hard links. */
@@ -135,8 +137,8 @@ static ob_status create(ob_key *key, ob_error *error)
 {
     char draft[PATH_MAX + sizeof ".XXXXXX"];
     snprintf(draft, sizeof draft, "%s.XXXXXX", key->path);
-    ob_key_make_parent_folders(draft);
-    int fd = getentropy(&key->secret, sizeof key->secret) == 0 ? mkostemp(draft, O_CLOEXEC) : -1;
+    bool is_ready = ob_key_make_parent_folders(draft) && getentropy(&key->secret, sizeof key->secret) == 0;
+    int fd = is_ready ? mkostemp(draft, O_CLOEXEC) : -1;
     key->is_new = fd >= 0 && fchmod(fd, S_IRUSR | S_IWUSR) == 0 &&
                   dprintf(fd, "%s\n", ob_key_format(&key->secret).text) > 0 && fsync(fd) == 0 &&
                   publish(draft, key->path);

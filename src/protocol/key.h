@@ -36,5 +36,6 @@ bool ob_key_parse(const char *text, size_t size, ob_secret *secret);
 /* Sets only `key->path`, to where `ob_key_load` would look. */
 ob_status ob_key_locate(const char *path, ob_key *key, ob_error *error);
 
-/* Makes them private to this user. `path` is changed meanwhile. */
-void ob_key_make_parent_folders(char *path);
+/* Makes them private to this user. `path` is changed meanwhile. False if the disk is full; any other failure
+ * shows when `path` is used. */
+bool ob_key_make_parent_folders(char *path);

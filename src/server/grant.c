@@ -28,10 +28,18 @@ bool ob_grant_receive(int channel)
            ob_ledger_join(ledger, grant.account);
 }
 
+/* Any other failure says that the path leads nowhere, for the workers either. */
+static bool is_passing(int cause)
+{
+    return cause == ENOMEM || cause == EIO;
+}
+
 static bool resolve(const char *path, char *real)
 {
     if (realpath(path, real) != NULL)
         return true;
+    if (is_passing(errno))
+        return false;
     char folder[PATH_MAX];
     const char *name = strrchr(path, '/') != NULL ? strrchr(path, '/') + 1 : path;
     snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
@@ -45,7 +53,8 @@ ob_status ob_path_list_add(ob_path_list *list, const char *path, ob_error *error
 {
     char real[PATH_MAX];
     if (!resolve(path, real))
-        return ob_error_set(error, OB_SYSTEM, "cannot find %.300s (%s)", path, strerror(errno));
+        return ob_error_set(error, is_passing(errno) ? OB_AGAIN : OB_SYSTEM, "cannot find %.300s (%s)", path,
+                            strerror(errno));
     size_t used = 0;
     for (; list->paths[used] != '\0'; used += strlen(list->paths + used) + 1) {
         if (strcmp(list->paths + used, real) == 0)
@@ -55,4 +64,10 @@ ob_status ob_path_list_add(ob_path_list *list, const char *path, ob_error *error
         return ob_error_set(error, OB_INVALID, "the server's paths are too long together; choose shorter ones");
     memcpy(list->paths + used, real, strlen(real) + 1);
     return OB_OK;
+}
+
+bool ob_grant_hide(ob_grant *to, const char *path, ob_error *error)
+{
+    ob_status status = ob_path_list_add(&to->hidden, path, error);
+    return status == OB_OK || status == OB_SYSTEM;
 }

@@ -71,3 +71,6 @@ bool ob_grant_receive(int channel);
 
 /* Adds a file or folder by its real path. At least the folder that holds it must exist. */
 ob_status ob_path_list_add(ob_path_list *list, const char *path, ob_error *error);
+
+/* False if the worker might reach what is there, so that no session may start. */
+bool ob_grant_hide(ob_grant *to, const char *path, ob_error *error);

@@ -75,9 +75,8 @@ ob_status ob_cache_folder_prepare(char path[PATH_MAX], ob_error *error)
 {
     char real[PATH_MAX];
     struct stat folder;
-    ob_key_make_parent_folders(path);
-    if ((mkdir(path, S_IRWXU) != 0 && errno != EEXIST) || realpath(path, real) == NULL || stat(real, &folder) != 0 ||
-        access(real, W_OK) != 0)
+    if (!ob_key_make_parent_folders(path) || (mkdir(path, S_IRWXU) != 0 && errno != EEXIST) ||
+        realpath(path, real) == NULL || stat(real, &folder) != 0 || access(real, W_OK) != 0)
         return ob_error_set(error, OB_SYSTEM, "cannot keep a cache in %.300s (%s); choose a place with --cache-dir",
                             path, strerror(errno));
     if (!S_ISDIR(folder.st_mode) || folder.st_uid != geteuid() || strlen(real) >= LONGEST)
@@ -88,12 +87,12 @@ ob_status ob_cache_folder_prepare(char path[PATH_MAX], ob_error *error)
     return OB_OK;
 }
 
-void ob_cache_folder_grant(ob_grant *grant)
+bool ob_cache_folder_grant(ob_grant *grant, ob_error *error)
 {
     char *path = grant->cache.folder;
     size_t length = strlen(path);
     if (length == 0)
-        return;
+        return true;
     char id[OB_DIGEST_TEXT];
     ob_digest digest;
     if (grant->is_owner && grant->cache.name[0] != '\0' &&
@@ -106,13 +105,16 @@ void ob_cache_folder_grant(ob_grant *grant)
     snprintf(path + length, PATH_MAX - length, "/%.*s", OB_KEY_ID_DIGITS, id);
     ob_key_make_parent_folders(path); /* someone may have removed it all */
     bool granted = (mkdir(path, S_IRWXU) == 0 || errno == EEXIST) && ob_path_list_add(&grant->own, path, NULL) == OB_OK;
+    int cause = errno;
     utimensat(AT_FDCWD, path, NULL, 0);
     path[length] = '\0';
-    granted = ob_path_list_add(&grant->hidden, path, NULL) == OB_OK && granted;
+    if (!ob_grant_hide(grant, path, error))
+        return false;
     if (granted) {
         path[length] = '/';
     } else {
-        ob_log("cannot make a folder in %s (%s); this session goes without a cache", path, strerror(errno));
+        ob_log("cannot make a folder in %s (%s); this session goes without a cache", path, strerror(cause));
         path[0] = '\0';
     }
+    return true;
 }

@@ -12,8 +12,8 @@ ob_status ob_cache_folder_locate(const char *chosen, char path[PATH_MAX], ob_err
 ob_status ob_cache_folder_prepare(char path[PATH_MAX], ob_error *error);
 
 /* Narrows a grant that has its key's id to that key's folder, which this makes. A session goes without if that fails.
- */
-void ob_cache_folder_grant(ob_grant *grant);
+ * False if the other keys' folders cannot be hidden. */
+bool ob_cache_folder_grant(ob_grant *grant, ob_error *error);
 
 /* The name of the next key's folder in a listing, or null. */
 const char *ob_cache_folder_next_key(DIR *listing);

@@ -37,31 +37,31 @@ static ob_status choose_gpus(const ob_gpu_list *served, const ob_key_terms *key,
 
 /* Compiled kernels are a program's own, and another key could plant its own among them. The owner's folder outlasts
  * the owner's key. If there is no place for one, the driver does without. */
-static void give_jit_cache(ob_grant *grant)
+static bool give_jit_cache(ob_grant *grant, ob_error *error)
 {
     const char *chosen = ob_environment_get("CUDA_CACHE_PATH"), *home = ob_environment_get("HOME");
     char all[PATH_MAX - OB_KEY_ID_DIGITS - 1];
     if (chosen == NULL && home == NULL)
-        return;
+        return true;
     snprintf(all, sizeof all, "%s%s/outboard", chosen != NULL ? chosen : home, chosen != NULL ? "" : "/.nv");
     snprintf(grant->jit_cache, sizeof grant->jit_cache, "%s/%s", all, grant->is_owner ? OB_OWNER_NAME : grant->key_id);
     ob_key_make_parent_folders(grant->jit_cache);
     mkdir(grant->jit_cache, S_IRWXU);
     *strrchr(all, '/') = '\0';
-    if (ob_path_list_add(&grant->own, grant->jit_cache, NULL) != OB_OK ||
-        ob_path_list_add(&grant->hidden, all, NULL) != OB_OK)
+    if (ob_path_list_add(&grant->own, grant->jit_cache, NULL) != OB_OK)
         grant->jit_cache[0] = '\0';
+    return ob_grant_hide(grant, all, error);
 }
 
 /* Afresh for each session, since either may be a link that has been pointed elsewhere. */
-static ob_status hide_keys(const ob_operation *operation, ob_grant *grant, ob_error *error)
+static bool hide_keys(const ob_operation *operation, ob_grant *grant, ob_error *error)
 {
     const char *files[] = {operation->key_file, operation->key_list};
     for (size_t i = 0; i < OB_COUNT(files); i++) {
-        if (files[i] != NULL && ob_path_list_add(&grant->hidden, files[i], error) == OB_INVALID)
-            return OB_INVALID;
+        if (files[i] != NULL && !ob_grant_hide(grant, files[i], error))
+            return false;
     }
-    return OB_OK;
+    return true;
 }
 
 bool ob_holder_make_id(const ob_holder *holder, char id[OB_KEY_ID_DIGITS + 1])
@@ -83,11 +83,8 @@ ob_status ob_grant_make(const ob_supervisor *supervisor, const ob_holder *holder
     grant->is_owner = holder->is_owner;
     grant->memory_limit = holder->terms.memory;
     if (choose_gpus(&supervisor->gpu_check.served, &holder->terms, &grant->gpus, error) != OB_OK ||
-        hide_keys(&supervisor->operation, grant, error) != OB_OK)
+        !hide_keys(&supervisor->operation, grant, error) || !give_jit_cache(grant, error) ||
+        !ob_cache_folder_grant(grant, error))
         return error->status;
-    give_jit_cache(grant);
-    ob_cache_folder_grant(grant);
-
-    /* What follows from the key goes here. */
     return OB_OK;
 }
