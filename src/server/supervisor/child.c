@@ -1,6 +1,7 @@
 #include "server/supervisor/child.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,6 +70,13 @@ static _Noreturn void give_up(const char *why)
     _exit(EXIT_FAILURE);
 }
 
+static _Noreturn void give_up_on_channel(void)
+{
+    if (errno == 0 || errno == EAGAIN) /* the server has closed it */
+        _exit(EXIT_SUCCESS);
+    give_up(errno == EBADF || errno == ENOTSOCK ? "only `outboard serve` can start one" : strerror(errno));
+}
+
 /* The driver is not started: `cuInit` reads the client's variables, and takes addresses that must be in its window. */
 void ob_child_warm_up(const char *driver_path)
 {
@@ -94,8 +102,9 @@ static bool set_drivers_variables(const ob_grant *grant)
 /* Before there is a second thread. */
 static void accept_grant(void)
 {
+    errno = 0;
     if (!ob_grant_receive(OB_CHILD_CHANNEL_FD))
-        give_up("only `outboard serve` can start one");
+        give_up_on_channel();
     prctl(PR_SET_NAME, "outboard-worker");
     const ob_grant *grant = ob_grant_get();
     if (grant->logs_json)
@@ -111,9 +120,10 @@ static ob_link *accept_link(void)
 {
     ob_handover first;
     ob_fd_poll(&(struct pollfd){.fd = OB_CHILD_CHANNEL_FD, .events = POLLIN}, 1, OB_NO_DEADLINE);
+    errno = 0;
     int socket = receive_socket(&first);
     if (socket < 0 || fcntl(OB_CHILD_CHANNEL_FD, F_SETFD, FD_CLOEXEC) != 0)
-        give_up("only `outboard serve` can start one");
+        give_up_on_channel();
 
     lost_fd = eventfd(0, EFD_CLOEXEC);
     ob_link *link = ob_link_accept(socket, first.scheme, &first.secret, &first.settings);

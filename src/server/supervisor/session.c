@@ -84,7 +84,8 @@ static bool start_worker(ob_supervisor *supervisor, ob_session *session, const o
         return true;
     if ((session->worker = ob_spawn(role_for(session->request), supervisor->driver_path, &session->channel)) < 0)
         return false;
-    ob_grant_send(session->channel, grant, ledger);
+    if (!ob_grant_send(session->channel, grant, ledger))
+        shutdown(session->channel, SHUT_RDWR); /* it leaves, and the client tries again */
     if (session->request == OB_REQUEST_STATUS)
         ob_status_send(supervisor, session->holder, session->channel);
     return true;
@@ -140,7 +141,8 @@ void ob_session_hand_over(ob_supervisor *supervisor, ob_session *session, int so
     if (supervisor->common.park_after > 0 && goes_with_parked &&
         supervisor->common.grace < supervisor->operation.keep_parked)
         handover.settings.grace = supervisor->operation.keep_parked;
-    ob_fd_send_note(session->channel, &handover, sizeof handover, socket);
+    if (!ob_fd_send_note(session->channel, &handover, sizeof handover, socket) && greeting->request != OB_REQUEST_JOIN)
+        shutdown(session->channel, SHUT_RDWR); /* or it would wait for ever for its first socket */
 }
 
 ob_session *ob_session_find(ob_supervisor *supervisor, const ob_session_id *id)

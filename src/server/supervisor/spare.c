@@ -1,5 +1,6 @@
 /* One worker is kept waiting with the driver loaded, and becomes the next CUDA session's. */
 #include <signal.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "server/supervisor/spawn.h"
@@ -23,15 +24,19 @@ void ob_spare_forget(ob_supervisor *supervisor)
 
 void ob_spare_stop(ob_supervisor *supervisor)
 {
-    if (supervisor->spare.worker > 0)
-        kill(supervisor->spare.worker, SIGKILL);
+    if (supervisor->spare.worker <= 0)
+        return;
+    kill(supervisor->spare.worker, SIGKILL);
+    shutdown(supervisor->spare.channel, SHUT_RDWR); /* so that no session is given to it as it dies */
 }
 
 bool ob_spare_take(ob_supervisor *supervisor, const ob_grant *grant, int ledger, pid_t *worker, int *channel)
 {
     supervisor->spare.is_wanted = true;
-    if (supervisor->spare.worker <= 0 || !ob_grant_send(supervisor->spare.channel, grant, ledger))
+    if (supervisor->spare.worker <= 0 || !ob_grant_send(supervisor->spare.channel, grant, ledger)) {
+        ob_spare_stop(supervisor); /* it may have half a grant */
         return false;
+    }
     *worker = supervisor->spare.worker;
     *channel = supervisor->spare.channel;
     supervisor->spare.worker = 0;

@@ -159,6 +159,11 @@ static bool add_events(ob_supervisor *supervisor)
            event_add(supervisor->tick, &(struct timeval){.tv_usec = TICK_MICROSECONDS}) == 0;
 }
 
+static void log_for_libevent(int severity, const char *message)
+{
+    ob_log("%s%s", severity == EVENT_LOG_ERR ? "" : "warning: ", message);
+}
+
 static void close_listeners(const ob_listeners *listeners)
 {
     for (size_t i = 0; i < listeners->count; i++)
@@ -180,6 +185,7 @@ ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_se
     LIST_INIT(&supervisor->sessions);
     TAILQ_INIT(&supervisor->holders);
     signal(SIGPIPE, SIG_IGN); /* whoever read our log may have gone */
+    event_set_log_callback(log_for_libevent);
     supervisor->loop = event_base_new();
     if (supervisor->loop == NULL || !add_events(supervisor) || !ob_holders_add_owner(supervisor, key)) {
         ob_supervisor_free(supervisor);
