@@ -75,7 +75,8 @@ def entry_body(api: Api, call: Call, per_thread: bool) -> Iterator[str]:
         callee, names = f"ob_call_{call.name}", ["thread", *names]
 
     yield f"{THREAD} = ob_enter{'_early' if call.has('early') else ''}({operation});"
-    yield "if (ob_unlikely(thread == NULL)) return ob_entry_refusal();"
+    refusal = "CUDA_ERROR_OUT_OF_MEMORY" if call.has("early") else "ob_entry_refusal()"
+    yield f"if (ob_unlikely(thread == NULL)) return {refusal};"
     if per_thread:
         yield "thread->per_thread_default = true;"
     if not call.has("unlocked"):

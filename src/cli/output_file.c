@@ -56,11 +56,20 @@ static bool is_own_output(const char *path)
     return false;
 }
 
+/* Writing in place would meet it too, after the old contents had gone. */
+static bool is_shortage(int cause)
+{
+    return cause == ENOSPC || cause == EDQUOT || cause == ENOMEM || cause == EIO;
+}
+
 ob_status ob_output_file_print(const char *path, bool (*print)(FILE *to, void *argument), void *argument,
                                ob_error *error)
 {
     struct stat file;
-    if (lstat(path, &file) != 0 || S_ISREG(file.st_mode)) {
+    bool exists = lstat(path, &file) == 0;
+    if (!exists && is_shortage(errno))
+        return refuse(path, errno, error);
+    if (!exists || S_ISREG(file.st_mode)) {
         char draft[PATH_MAX];
         snprintf(draft, sizeof draft, "%s.%d.tmp", path, getpid());
         bool written = print_to(draft, O_EXCL, print, argument);
@@ -69,7 +78,7 @@ ob_status ob_output_file_print(const char *path, bool (*print)(FILE *to, void *a
         int cause = errno;
         if (cause != EEXIST)
             unlink(draft);
-        if (cause == ENOSPC || cause == EDQUOT)
+        if (is_shortage(cause))
             return refuse(path, cause, error);
         /* The folder may be closed to us, or the file a mount point. */
     }

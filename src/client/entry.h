@@ -4,7 +4,7 @@
 #include "client/session.h"
 #include "client/thread.h"
 
-/* The calling thread's record, or null: the call then returns `ob_entry_refusal()`. */
+/* The calling thread's record, or null if there is no room for one. */
 OB_INLINE ob_thread *ob_enter_early(ob_op entry)
 {
     ob_thread *thread = ob_this_thread;
@@ -24,6 +24,7 @@ bool ob_entry_open(void);
 /* Locks or unlocks the process. */
 void ob_entry_hold(bool holds);
 
+/* After null, the call returns `ob_entry_refusal()`. */
 OB_INLINE ob_thread *ob_enter(ob_op entry)
 {
     bool is_open = ob_likely(atomic_load_explicit(&ob_entry_is_open, memory_order_acquire)) || ob_entry_open();
