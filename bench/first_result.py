@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import json
 import os
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
-from processes import Process, ProcessFailed, Testbed
-from subject import REPLY_TAG, load_workloads, read_counters
+import one_shot
+from one_shot import Runs
+from processes import Process, Testbed
+from subject import load_workloads, open_replies, read_counters
 
 HERE = Path(__file__).resolve().parent
 IMPORTS = "torch,torch._dynamo,transformers.models.llama.modeling_llama,transformers.models.auto.modeling_auto"
@@ -27,12 +27,7 @@ SETTLE_SECONDS = 1.5  # For the last worker to leave the GPU, and the next to ge
 
 
 def measure_this_process(options: argparse.Namespace) -> None:
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-
-    def reply(**fields: Any) -> None:
-        print(f"\n{REPLY_TAG}{json.dumps(fields)}", file=replies, flush=True)
-
+    reply = open_replies()
     for name in filter(None, options.imports.split(",")):
         importlib.import_module(name)
     build, steps = load_workloads(options.workloads_file)[options.workload]
@@ -50,10 +45,7 @@ def start_subjects(testbed: Testbed, scratch: Path, options: argparse.Namespace)
     native = dict(os.environ)
     if options.driver:
         native["LD_LIBRARY_PATH"] = str(options.driver.absolute().parent)
-    port = testbed.start_server("server", scratch / "keys" / "key", options.driver)
-    port = testbed.slow_port(port, options.rtt_ms, options.mbit)
-    through = [options.build_dir / "bin" / "outboard", "run", "--server", f"127.0.0.1:{port}"]
-    through += ["--key-file", scratch / "keys" / "key", "--stats", "--"]
+    through = [*one_shot.start_link(testbed, scratch / "keys" / "key", options), "--stats", "--"]
     subjects = {}
     for name in () if options.no_native else (WARM_UP, NATIVE_FIRST, NATIVE_AGAIN):
         compiled = scratch / ("warm-up" if name == WARM_UP else "native")
@@ -64,26 +56,18 @@ def start_subjects(testbed: Testbed, scratch: Path, options: argparse.Namespace)
     return subjects
 
 
-def measure(subjects: dict[str, Process], timeout: float) -> dict[str, dict[str, Any]]:
-    runs: dict[str, dict[str, Any]] = {}
-    try:
-        for name, process in subjects.items():
-            if (process.read_reply(time.monotonic() + timeout)["counters"] or {}).get("round_trips"):
-                print(f"{name}: the imports have used CUDA already, and that is not timed", file=sys.stderr)
-        for name, process in subjects.items():
-            time.sleep(SETTLE_SECONDS)
-            process.send("go")
-            runs[name] = process.read_reply(time.monotonic() + timeout)
-            process.await_exit(time.monotonic() + timeout)
-            if remarks := [line for line in process.stderr_tail().splitlines() if line.startswith("outboard:")]:
-                print(f"{name}:", *remarks, sep="\n  ", file=sys.stderr)
-    except ProcessFailed as failure:
-        raise ProcessFailed(f"the run '{name}' {failure}:\n{process.stderr_tail()}") from None
+def measure(subjects: dict[str, Process], timeout: float) -> Runs:
+    ready, runs = one_shot.take_turns(subjects, SETTLE_SECONDS, timeout)
+    for name, process in subjects.items():
+        if (ready[name]["counters"] or {}).get("round_trips"):
+            print(f"{name}: the imports have used CUDA already, and that is not timed", file=sys.stderr)
+        if remarks := [line for line in process.stderr_tail().splitlines() if line.startswith("outboard:")]:
+            print(f"{name}:", *remarks, sep="\n  ", file=sys.stderr)
     runs.pop(WARM_UP, None)  # It only brought the libraries into the page cache.
     return runs
 
 
-def print_tables(runs: dict[str, dict[str, Any]]) -> None:
+def print_tables(runs: Runs) -> None:
     print(
         "| run | seconds | over native, first | over native, again | round trips | seconds waited | MB sent | result |"
     )
@@ -107,16 +91,11 @@ def print_tables(runs: dict[str, dict[str, Any]]) -> None:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = one_shot.make_parser(__doc__, mbit=0)
     add = parser.add_argument
     add("workload", nargs="?", default="llm-decode", help="a name from the workloads file")
-    add("--build-dir", type=Path, default=HERE.parent / "build", metavar="DIR", help="where Outboard was built")
-    add("--rtt-ms", type=float, default=10, metavar="MS", help="the round-trip time to add")
-    add("--mbit", type=float, metavar="N", help="cap the link at N Mbit/s")
     add("--imports", default=IMPORTS, metavar="MODULE,...", help="import these before the clock starts")
-    add("--json", type=Path, metavar="FILE", help="save every figure here")
     add("--logs", type=Path, metavar="DIR", help="keep the stderr of every process here")
-    add("--timeout", type=float, default=120, metavar="S", help="give a process up after this long")
     add("--workloads-file", type=Path, default=HERE / "workloads.py", metavar="FILE", help="defines WORKLOADS")
     add("--driver", type=Path, metavar="PATH", help="a libcuda.so.1 for the server and the native runs")
     add("--no-native", action="store_true", help="leave the native runs out, as the test driver needs")
@@ -132,22 +111,17 @@ def main() -> int:
     if options.subject:
         measure_this_process(options)
         return 0
-    for folder in (options.logs, options.json and options.json.parent):
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
+    if options.logs:
+        options.logs.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="outboard-bench-") as folder_name:
         scratch = Path(folder_name)
         (scratch / "keys").mkdir()
         with Testbed(options.build_dir, options.logs or scratch) as testbed:
             runs = measure(start_subjects(testbed, scratch, options), options.timeout)
     print_tables(runs)
-    if options.json:
-        options.json.write_text(json.dumps({"command": sys.argv, "runs": runs}, indent=1) + "\n")
+    one_shot.save(runs, options.json)
     return 0
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (ProcessFailed, OSError) as error:
-        sys.exit(f"bench: {error}")
+    one_shot.exit_with(main)

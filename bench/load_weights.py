@@ -10,28 +10,25 @@ The clock starts once a context exists, and stops when a value of the last tenso
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-from processes import Process, ProcessFailed, Testbed
-from subject import REPLY_TAG, read_counters
+import one_shot
+from one_shot import Runs
+from processes import Process, Testbed
+from subject import open_replies, read_counters
 from workloads import random_weights, seeded_torch
 
-HERE = Path(__file__).resolve().parent
 NATIVE, FIRST, SECOND, IN_PLACE = "native", "first load", "second load", "second load, into allocated tensors"
 TARGETS = {FIRST: 1.0, SECOND: 0.05}  # as shares of the raw bytes' time on the link
 SETTLE_SECONDS = 1
 
 
 def measure_this_process(options: argparse.Namespace) -> None:
-    def reply(**fields: Any) -> None:
-        print(f"\n{REPLY_TAG}{json.dumps(fields)}", flush=True)
-
+    reply = open_replies()
     torch, weights = seeded_torch(), random_weights(options.tensors)
     reply()
     if not sys.stdin.readline():
@@ -57,10 +54,7 @@ def measure_this_process(options: argparse.Namespace) -> None:
 
 
 def start_subjects(testbed: Testbed, scratch: Path, options: argparse.Namespace) -> dict[str, Process]:
-    port = testbed.start_server("server", scratch / "key", options.driver)
-    port = testbed.slow_port(port, options.rtt_ms, options.mbit)
-    through = [options.build_dir / "bin" / "outboard", "run", "--server", f"127.0.0.1:{port}"]
-    through += ["--key-file", scratch / "key", "--"]
+    through = [*one_shot.start_link(testbed, scratch / "key", options), "--"]
     command = [sys.executable, __file__, "--tensors", options.tensors]
     command += ["--driver", options.driver] if options.driver else []
     names = [FIRST, SECOND, IN_PLACE] if options.driver else [NATIVE, FIRST, SECOND, IN_PLACE]
@@ -70,22 +64,7 @@ def start_subjects(testbed: Testbed, scratch: Path, options: argparse.Namespace)
     }
 
 
-def measure(subjects: dict[str, Process], timeout: float) -> dict[str, dict[str, Any]]:
-    runs = {}
-    try:
-        for name, process in subjects.items():  # noqa: B007 (the handler names it)
-            process.read_reply(time.monotonic() + timeout)
-        for name, process in subjects.items():
-            time.sleep(SETTLE_SECONDS)
-            process.send("go")
-            runs[name] = process.read_reply(time.monotonic() + timeout)
-            process.await_exit(time.monotonic() + timeout)
-    except ProcessFailed as failure:
-        raise ProcessFailed(f"the run '{name}' {failure}:\n{process.stderr_tail()}") from None
-    return runs
-
-
-def print_table(runs: dict[str, dict[str, Any]], mbit: float) -> None:
+def print_table(runs: Runs, mbit: float) -> None:
     raw = runs[FIRST]["bytes"] * 8 / (mbit * 1e6) if mbit else None
     print("| load-weights | seconds | of the raw time | target | MB sent | round trips | bytes |")
     print("|---|---:|---:|---:|---:|---|---|")
@@ -102,14 +81,9 @@ def print_table(runs: dict[str, dict[str, Any]], mbit: float) -> None:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = one_shot.make_parser(__doc__, mbit=1000)
     add = parser.add_argument
-    add("--build-dir", type=Path, default=HERE.parent / "build", metavar="DIR", help="where Outboard was built")
-    add("--rtt-ms", type=float, default=10, metavar="MS", help="the round-trip time to add")
-    add("--mbit", type=float, default=1000, metavar="N", help="cap the link at N Mbit/s; 0: no cap")
     add("--tensors", type=int, default=128, metavar="N", help="of 8 MiB each")
-    add("--json", type=Path, metavar="FILE", help="save every figure here")
-    add("--timeout", type=float, default=120, metavar="S", help="give a process up after this long")
     add("--driver", type=Path, metavar="PATH", help="the test driver, for the server; there is then no native run")
     add("--subject", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -126,18 +100,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="outboard-bench-") as folder_name:
         scratch = Path(folder_name)
         with Testbed(options.build_dir, scratch) as testbed:
-            runs = measure(start_subjects(testbed, scratch, options), options.timeout)
+            _, runs = one_shot.take_turns(start_subjects(testbed, scratch, options), SETTLE_SECONDS, options.timeout)
         remarks = [line for line in (scratch / "server.log").read_text().splitlines() if " cache" in line]
     print_table(runs, options.mbit)
     print(*remarks, sep="\n", file=sys.stderr)
-    if options.json:
-        options.json.parent.mkdir(parents=True, exist_ok=True)
-        options.json.write_text(json.dumps({"command": sys.argv, "runs": runs}, indent=1) + "\n")
+    one_shot.save(runs, options.json)
     return 0 if all(run["right"] for run in runs.values()) else 1
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (ProcessFailed, OSError) as error:
-        sys.exit(f"bench: {error}")
+    one_shot.exit_with(main)

@@ -28,6 +28,7 @@ def draw(axes: Any, summary: dict[str, Any]) -> None:
                 axes.plot(places, ratios, style, color=f"C{number}", label=label, markersize=4)
     axes.axhline(1, color="grey", linewidth=0.8, linestyle=":")
     axes.set(title=summary["workload"], yscale="log", xticks=range(len(times)), xticklabels=[f"{t:g}" for t in times])
+    axes.minorticks_off()  # they would be most of an SVG
 
 
 def main() -> None:

@@ -77,14 +77,21 @@ def stacks_after(seconds: float) -> Iterator[None]:
     faulthandler.cancel_dump_traceback_later()
 
 
-def main() -> None:
-    path, name, setup_timeout, round_timeout = sys.argv[1:]
+def open_replies() -> Callable[..., None]:
+    """Keeps stdout for the replies. All else that is printed goes to stderr from now on."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    faulthandler.enable()
 
     def reply(**fields: Any) -> None:
         print(f"\n{REPLY_TAG}{json.dumps(fields)}", file=replies, flush=True)
+
+    return reply
+
+
+def main() -> None:
+    path, name, setup_timeout, round_timeout = sys.argv[1:]
+    reply = open_replies()
+    faulthandler.enable()
 
     with stacks_after(float(setup_timeout)):
         build, steps = load_workloads(Path(path))[name]
