@@ -51,3 +51,12 @@ void ob_registry_remove(ob_registry *registry, ob_node *node)
     ob_registry_remove_owned(registry, node);
     remove_leaf(registry, node);
 }
+
+const ob_node *ob_registry_next_within(const ob_node *root, const ob_node *node)
+{
+    if (node->first_owned != NULL)
+        return node->first_owned;
+    while (node != root && node->next == NULL)
+        node = node->owner;
+    return node != root ? node->next : NULL;
+}

@@ -29,3 +29,6 @@ void ob_registry_remove(ob_registry *registry, ob_node *node);
 
 /* Removes what `node` owns and keeps `node`. */
 void ob_registry_remove_owned(ob_registry *registry, ob_node *node);
+
+/* Visits `root` and all that it owns, at any depth. Null after the last. */
+const ob_node *ob_registry_next_within(const ob_node *root, const ob_node *node);

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "client/activity.h"
 #include "client/entry.h"
+#include "client/records.h"
 #include "client/tickets.h"
 #include "generated/client_calls.h"
 #include "protocol/diff.h"
@@ -270,18 +271,6 @@ CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range)
                : result;
 }
 
-static bool is_owned(const ob_node *node, const ob_node *owner)
-{
-    while (node != NULL && node != owner)
-        node = node->owner;
-    return node != NULL;
-}
-
-static ob_range *next_range(const ob_range *range)
-{
-    return ob_range_from(range->base + range->size);
-}
-
 CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner)
 {
     if (ob_likely(mirror_count == 0))
@@ -291,8 +280,9 @@ CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner)
         return CUDA_ERROR_OUT_OF_MEMORY;
     size_t count = 0;
     ob_context *target = thread->target;
-    for (const ob_range *range = ob_range_from(0); range != NULL; range = next_range(range)) {
-        if (range->shared && is_owned(&range->node, owner)) {
+    for (const ob_node *node = owner; node != NULL; node = ob_registry_next_within(owner, node)) {
+        const ob_range *range = (const ob_range *)node;
+        if (node->kind == OB_RECORD_RANGE && range->shared) {
             ids[count++] = range->mirror;
             thread->target = range->context;
         }

@@ -2,41 +2,17 @@
 
 #include <stdlib.h>
 
-#include "base/buffer.h"
+#include "base/sorted.h"
 #include "client/records.h"
 #include "client/window.h"
 
-static ob_buffer sorted; /* of ob_range pointers */
+static ob_sorted by_end;
 static uint64_t last_serial;
 static ob_range *last_found; /* one call often asks for an address several times */
 
-static ob_range **all(void)
-{
-    return (ob_range **)sorted.bytes;
-}
-
-static size_t count(void)
-{
-    return sorted.size / sizeof(void *);
-}
-
-static size_t index_from(uint64_t address)
-{
-    size_t low = 0, high = count();
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (all()[middle]->base + all()[middle]->size <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 ob_range *ob_range_from(uint64_t address)
 {
-    size_t index = index_from(address);
-    return index < count() ? all()[index] : NULL;
+    return ob_sorted_above(&by_end, address);
 }
 
 ob_range *ob_range_at(uint64_t address)
@@ -50,9 +26,8 @@ ob_range *ob_range_at(uint64_t address)
 static void release_range(ob_node *node)
 {
     ob_range *range = (ob_range *)node;
-    size_t index = index_from(range->base);
-    memmove(all() + index, all() + index + 1, (count() - index - 1) * sizeof(void *));
-    sorted.size -= sizeof(void *);
+    if (range->size > 0) /* else it was never listed */
+        ob_sorted_remove(&by_end, range->base + range->size);
     last_found = NULL;
     if (range->let_go != NULL)
         range->let_go(range);
@@ -68,16 +43,15 @@ ob_range *ob_range_add(uint64_t base, size_t size, ob_range_kind kind, ob_contex
 {
     for (ob_range *stale; (stale = ob_range_from(base)) != NULL && stale->base < base + size;)
         ob_range_remove(stale);
-    size_t index = index_from(base), later = count() - index;
-    if (size == 0 || ob_buffer_extend(&sorted, sizeof(void *)) == NULL)
+    if (base + size <= base)
         return NULL;
     ob_range *range = ob_record_ensure(OB_RECORD_RANGE, base, sizeof *range, owner, release_range);
-    if (range == NULL) {
-        sorted.size -= sizeof(void *);
+    if (range == NULL)
+        return NULL;
+    if (!ob_sorted_add(&by_end, base + size, range)) {
+        ob_range_remove(range);
         return NULL;
     }
-    memmove(all() + index + 1, all() + index, later * sizeof(void *));
-    all()[index] = range;
     range->base = base;
     range->size = size;
     range->kind = kind;

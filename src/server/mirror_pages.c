@@ -6,36 +6,39 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/sorted.h"
+#include "base/table.h"
 #include "memwatch/watch.h"
 #include "server/mirror.h"
 #include "server/window.h"
-
-typedef struct entry {
-    struct entry *next;
-    ob_mirror_span span;
-} entry;
 
 typedef struct pages {
     uint64_t start, end;
 } pages;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static entry *entries;
+static ob_sorted by_end;
+static ob_table by_id;
 
 static const ob_mirror_span *overlapping(uint64_t start, size_t size)
 {
-    for (const entry *each = entries; each != NULL; each = each->next)
-        if (each->span.start < start + size && start < each->span.start + each->span.size)
-            return &each->span;
-    return NULL;
+    const ob_mirror_span *next = ob_sorted_above(&by_end, start);
+    return next != NULL && next->start < start + size ? next : NULL;
 }
 
-static entry **link_to(uint32_t id)
+static uint64_t key_for(uint32_t id)
 {
-    entry **at = &entries;
-    while (*at != NULL && (*at)->span.id != id)
-        at = &(*at)->next;
-    return at;
+    return (uint64_t)id + 1;
+}
+
+static bool enlist(ob_mirror_span *span)
+{
+    if (!ob_table_put(&by_id, key_for(span->id), span))
+        return false;
+    if (ob_sorted_add(&by_end, span->start + span->size, span))
+        return true;
+    ob_table_remove(&by_id, key_for(span->id));
+    return false;
 }
 
 /* The pages of a span that is not in the list, less those that a neighbour in the list uses too. */
@@ -68,8 +71,11 @@ static CUresult map_pages(pages own)
     return CUDA_SUCCESS;
 }
 
-static void unmap_pages(pages own)
+static void release_pages(ob_mirror_span span)
 {
+    if (span.is_drivers)
+        return;
+    pages own = own_pages(span);
     size_t size = own.end - own.start;
     if (size > 0 && !(ob_window_is_plugged(own.start, size) && ob_window_plug(own.start, size)))
         munmap(ob_pointer_to(own.start), size);
@@ -94,19 +100,20 @@ CUresult ob_mirror_pages_add(ob_mirror_span span)
 {
     if (span.size == 0 || span.start < ob_page_size() || span.start > INTPTR_MAX / 2 || span.size > INTPTR_MAX / 2)
         return CUDA_ERROR_INVALID_VALUE;
-    entry *added = malloc(sizeof *added);
+    ob_mirror_span *added = malloc(sizeof *added);
     if (added == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    *added = span;
     pthread_mutex_lock(&lock);
     CUresult result = CUDA_ERROR_ALREADY_MAPPED;
-    if (*link_to(span.id) == NULL && overlapping(span.start, span.size) == NULL)
+    if (ob_table_get(&by_id, key_for(span.id)) == NULL && overlapping(span.start, span.size) == NULL)
         result = span.is_drivers ? CUDA_SUCCESS : map_zeros(span);
-    if (result == CUDA_SUCCESS) {
-        *added = (entry){entries, span};
-        entries = added;
-    } else {
-        free(added);
+    if (result == CUDA_SUCCESS && !enlist(added)) {
+        release_pages(span);
+        result = CUDA_ERROR_OUT_OF_MEMORY;
     }
+    if (result != CUDA_SUCCESS)
+        free(added);
     pthread_mutex_unlock(&lock);
     return result;
 }
@@ -114,9 +121,9 @@ CUresult ob_mirror_pages_add(ob_mirror_span span)
 bool ob_mirror_pages_find(uint32_t id, ob_mirror_span *span)
 {
     pthread_mutex_lock(&lock);
-    const entry *found = *link_to(id);
+    const ob_mirror_span *found = ob_table_get(&by_id, key_for(id));
     if (found != NULL)
-        *span = found->span;
+        *span = *found;
     pthread_mutex_unlock(&lock);
     return found != NULL;
 }
@@ -132,11 +139,11 @@ bool ob_mirror_pages_overlap(uint64_t start, size_t size)
 void ob_mirror_pages_remove(uint32_t id)
 {
     pthread_mutex_lock(&lock);
-    entry **at = link_to(id), *removed = *at;
+    ob_mirror_span *removed = ob_table_get(&by_id, key_for(id));
     if (removed != NULL) {
-        *at = removed->next;
-        if (!removed->span.is_drivers)
-            unmap_pages(own_pages(removed->span));
+        ob_table_remove(&by_id, key_for(id));
+        ob_sorted_remove(&by_end, removed->start + removed->size);
+        release_pages(*removed);
         free(removed);
     }
     pthread_mutex_unlock(&lock);

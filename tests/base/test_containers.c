@@ -1,4 +1,4 @@
-/* Tables, registries and bells. */
+/* Tables, sorted maps, registries and bells. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -9,6 +9,7 @@
 #include "base/bell.h"
 #include "base/clock.h"
 #include "base/registry.h"
+#include "base/sorted.h"
 #include "base/thread.h"
 
 static void a_table_agrees_with_an_array(void **state)
@@ -35,6 +36,48 @@ static void a_table_agrees_with_an_array(void **state)
     }
     assert_null(ob_table_get(&table, 0));
     ob_table_clear(&table, NULL);
+}
+
+static void a_sorted_map_agrees_with_an_array(void **state)
+{
+    (void)state;
+    enum { KEYS = 3000, STEPS = 20000, TIDES = 4 };
+    static bool has[KEYS];
+    ob_sorted map = {0};
+    unsigned seed = 1;
+    for (int step = 0; step < TIDES * STEPS; step++) {
+        size_t key = 1 + (size_t)rand_r(&seed) % (KEYS - 1), asked = (size_t)rand_r(&seed) % KEYS, above = asked + 1;
+        bool is_rising = step / STEPS % 2 == 0;
+        if (is_rising && !has[key])
+            assert_true(ob_sorted_add(&map, key, &has[key]));
+        else if (!is_rising && has[key])
+            ob_sorted_remove(&map, key);
+        has[key] = is_rising;
+        while (above < KEYS && !has[above])
+            above++;
+        assert_ptr_equal(ob_sorted_above(&map, asked), above < KEYS ? &has[above] : NULL);
+    }
+    for (bool *left; (left = ob_sorted_above(&map, 0)) != NULL;)
+        ob_sorted_remove(&map, (uint64_t)(left - has));
+    assert_int_equal(map.index.size, 0);
+    ob_buffer_free(&map.index);
+}
+
+static void a_walk_visits_what_a_node_owns_and_nothing_else(void **state)
+{
+    (void)state;
+    enum { NODES = 15 }; /* a binary tree, in which n owns 2n and 2n + 1 */
+    ob_node nodes[NODES + 1];
+    ob_registry registry = {0};
+    for (size_t id = 1; id <= NODES; id++) {
+        nodes[id] = (ob_node){.id = id};
+        assert_true(ob_registry_add(&registry, &nodes[id], id > 1 ? &nodes[id / 2] : NULL));
+    }
+    unsigned visited = 0;
+    for (const ob_node *node = &nodes[3]; node != NULL; node = ob_registry_next_within(&nodes[3], node))
+        visited += 1U << node->id;
+    assert_int_equal(visited, 1U << 3 | 3U << 6 | 15U << 12);
+    ob_table_clear(&registry.nodes, NULL);
 }
 
 static uint64_t last_released;
@@ -105,6 +148,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_agrees_with_an_array),
+        cmocka_unit_test(a_sorted_map_agrees_with_an_array),
+        cmocka_unit_test(a_walk_visits_what_a_node_owns_and_nothing_else),
         cmocka_unit_test(removing_an_owner_removes_a_chain_of_any_depth),
         cmocka_unit_test(a_bell_loses_no_wake_up),
     };
