@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "link/admit.h"
+#include "link/crowd.h"
 #include "link/fd.h"
 #include "link/state.h"
 
@@ -20,6 +21,7 @@ enum { MAX_CALLERS = 256 };
 /* A connection that has not yet become a link's. */
 typedef struct caller {
     int socket;
+    unsigned group; /* in the crowd */
     int64_t deadline;
     bool is_refused; /* we let it close first, since closing over unread bytes could lose our answer */
     size_t received; /* of its greeting, then its proof */
@@ -46,6 +48,7 @@ struct ob_link_acceptor {
     pthread_cond_t stopped;
     bool has_stopped;
     LIST_HEAD(, session) sessions;
+    ob_crowd crowd;
     size_t caller_count;
     caller callers[MAX_CALLERS]; /* oldest first */
 };
@@ -164,9 +167,18 @@ static bool hear(ob_link_acceptor *acceptor, caller *from)
 static void dismiss(ob_link_acceptor *acceptor, size_t index)
 {
     caller *gone = &acceptor->callers[index];
+    ob_crowd_leave(&acceptor->crowd, gone->group);
     if (gone->socket >= 0)
         close(gone->socket);
     memmove(gone, gone + 1, (--acceptor->caller_count - index) * sizeof *gone);
+}
+
+static void make_room(ob_link_acceptor *acceptor)
+{
+    size_t oldest = 0;
+    for (unsigned largest = ob_crowd_largest_group(&acceptor->crowd); acceptor->callers[oldest].group != largest;)
+        oldest++;
+    dismiss(acceptor, oldest);
 }
 
 static void accept_caller(ob_link_acceptor *acceptor)
@@ -178,8 +190,9 @@ static void accept_caller(ob_link_acceptor *acceptor)
         return;
     }
     if (acceptor->caller_count == MAX_CALLERS)
-        dismiss(acceptor, 0);
-    acceptor->callers[acceptor->caller_count++] = (caller){.socket = socket, .deadline = ob_now() + CALLER_PATIENCE};
+        make_room(acceptor);
+    acceptor->callers[acceptor->caller_count++] = (caller){
+        .socket = socket, .group = ob_crowd_join(&acceptor->crowd, socket), .deadline = ob_now() + CALLER_PATIENCE};
 }
 
 static void *run(void *argument)
@@ -198,6 +211,9 @@ static void *run(void *argument)
             caller *each = &acceptor->callers[count];
             if ((waits[CALLERS + count].revents != 0 && !hear(acceptor, each)) || ob_now() > each->deadline)
                 dismiss(acceptor, count);
+            else
+                ob_crowd_regroup(&acceptor->crowd, &each->group,
+                                 each->received >= sizeof(ob_greeting) && !each->is_refused);
         }
         if (waits[LISTENER].revents != 0)
             accept_caller(acceptor);

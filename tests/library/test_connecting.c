@@ -1,10 +1,12 @@
 /* Hubs and listeners: finding, dialing and accepting endpoints, and one loop for many. */
 #include <netinet/in.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "link/greeting.h"
 #include "peers.h"
 
 typedef struct call {
@@ -187,6 +189,39 @@ static void one_loop_serves_many_endpoints(void **state)
     ob_hub_destroy(server);
 }
 
+static int open_socket_to(const ob_listener *listener)
+{
+    uint16_t port = (uint16_t)strtoul(strrchr(ob_listener_address(listener), ':') + 1, NULL, 10);
+    struct sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int made = socket(AF_INET, SOCK_STREAM, 0);
+    assert_int_equal(connect(made, (struct sockaddr *)&to, sizeof to), 0);
+    return made;
+}
+
+static void silent_strangers_displace_only_each_other(void **state)
+{
+    (void)state;
+    enum { PLACES = 256, STRANGERS = PLACES + 50 };
+    ob_hub *server = new_hub(), *client = new_hub();
+    ob_listener *listener = listen_on(server);
+    int slow = open_socket_to(listener), strangers[STRANGERS];
+    ob_greeting greeting;
+    assert_true(ob_greeting_make(OB_REQUEST_LINK, &greeting));
+    assert_int_equal(send(slow, &greeting, sizeof greeting, 0), sizeof greeting);
+    assert_int_equal(recv(slow, &greeting, sizeof greeting, MSG_WAITALL), sizeof greeting);
+    for (int i = 0; i < STRANGERS; i++)
+        strangers[i] = open_socket_to(listener);
+    connect_to(client, listener);
+    assert_true(is_readable(strangers[STRANGERS - PLACES], PATIENCE_MS));
+    assert_false(is_readable(strangers[STRANGERS - 1], 0));
+    assert_false(is_readable(slow, 0));
+    for (int i = 0; i < STRANGERS; i++)
+        close(strangers[i]);
+    close(slow);
+    ob_hub_destroy(client);
+    ob_hub_destroy(server);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -196,6 +231,7 @@ int main(void)
         cmocka_unit_test(hopeless_calls_are_not_retried),
         cmocka_unit_test(a_closed_listener_ends_only_what_it_still_holds),
         cmocka_unit_test(one_loop_serves_many_endpoints),
+        cmocka_unit_test(silent_strangers_displace_only_each_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "server/supervisor/http_gate.h"
 #include "server/supervisor/state.h"
 
 enum { MAX_HEADERS = 8192, PATIENCE_SECONDS = 10 };
@@ -116,7 +117,8 @@ static void answer_health(struct evhttp_request *request, void *argument)
 bool ob_supervisor_serve_metrics(ob_supervisor *supervisor, int listener)
 {
     struct evhttp *http = supervisor->http = evhttp_new(supervisor->loop);
-    if (http == NULL || evhttp_accept_socket(http, listener) != 0) {
+    struct evhttp_bound_socket *bound = http != NULL ? evhttp_accept_socket_with_handle(http, listener) : NULL;
+    if (bound == NULL) {
         close(listener);
         return false;
     }
@@ -124,6 +126,7 @@ bool ob_supervisor_serve_metrics(ob_supervisor *supervisor, int listener)
     evhttp_set_max_headers_size(http, MAX_HEADERS);
     evhttp_set_max_body_size(http, 0);
     evhttp_set_timeout(http, PATIENCE_SECONDS);
-    return evhttp_set_cb(http, "/metrics", answer_metrics, supervisor) == 0 &&
+    supervisor->http_gate = ob_http_gate_new(http, bound, (size_t)2 * MAX_HEADERS);
+    return supervisor->http_gate != NULL && evhttp_set_cb(http, "/metrics", answer_metrics, supervisor) == 0 &&
            evhttp_set_cb(http, "/healthz", answer_health, supervisor) == 0;
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
+#include "link/crowd.h"
 #include "link/greeting.h"
 #include "server/supervisor/supervisor.h"
 
@@ -55,6 +56,7 @@ struct ob_supervisor {
     ob_operation operation;
     struct event *tick;
     struct evhttp *http;
+    struct ob_http_gate *http_gate;
     bool is_draining;
     int64_t drain_deadline;
     uint64_t sessions_started, refusals, crashes;
@@ -74,6 +76,7 @@ struct ob_supervisor {
 
     TAILQ_HEAD(, ob_visitor) visitors; /* oldest first */
     size_t visitor_count, max_visitors;
+    ob_crowd crowd;
     int64_t last_complaint;
 
     struct ob_store_host *store;

@@ -269,6 +269,7 @@ void ob_supervisor_free(ob_supervisor *supervisor)
     free_event(supervisor->tick);
     if (supervisor->http != NULL)
         evhttp_free(supervisor->http);
+    free(supervisor->http_gate);
     close_listeners(&supervisor->listeners);
     ob_visitors_dismiss(supervisor);
     stop_children(supervisor);

@@ -26,6 +26,7 @@ struct ob_visitor {
     struct event *readable, *too_slow;
     int socket;
     unsigned scheme; /* of its listener */
+    unsigned group;  /* in the crowd */
     stage stage;
     size_t received;     /* of what the stage awaits */
     int64_t waits_until; /* for room */
@@ -38,6 +39,7 @@ static void dismiss(ob_visitor *visitor)
 {
     TAILQ_REMOVE(&visitor->supervisor->visitors, visitor, entry);
     visitor->supervisor->visitor_count--;
+    ob_crowd_leave(&visitor->supervisor->crowd, visitor->group);
     if (visitor->readable != NULL)
         event_free(visitor->readable);
     if (visitor->too_slow != NULL)
@@ -81,6 +83,7 @@ static void see_out(ob_visitor *visitor)
 {
     shutdown(visitor->socket, SHUT_WR);
     event_add(visitor->readable, NULL);
+    ob_crowd_regroup(&visitor->supervisor->crowd, &visitor->group, false);
     visitor->stage = LEAVING;
     visitor->received = 0;
 }
@@ -106,6 +109,7 @@ static void answer_greeting(ob_visitor *visitor)
         return;
     }
     say(visitor, answer, sizeof *answer);
+    ob_crowd_regroup(&visitor->supervisor->crowd, &visitor->group, true);
     visitor->stage = AWAITING_PROOF;
     visitor->received = 0;
     if (visitor->transcript.client.version != OB_PROTOCOL_VERSION) {
@@ -299,13 +303,20 @@ static void give_up_on(evutil_socket_t socket, short events, void *visitor)
     dismiss(visitor);
 }
 
-/* The oldest visitor that has not proved anything makes room: a real client is through in two round trips. */
+/* Those who have proved a key go last. */
 static void make_room(ob_supervisor *supervisor)
 {
-    ob_visitor *oldest = TAILQ_FIRST(&supervisor->visitors);
-    while ((oldest->stage == AWAITING_GPU_CHECK || oldest->stage == AWAITING_ROOM) && TAILQ_NEXT(oldest, entry) != NULL)
-        oldest = TAILQ_NEXT(oldest, entry);
-    dismiss(oldest);
+    unsigned largest = ob_crowd_largest_group(&supervisor->crowd);
+    ob_visitor *each, *oldest_unproved = NULL;
+    TAILQ_FOREACH (each, &supervisor->visitors, entry) {
+        if (each->stage == AWAITING_GPU_CHECK || each->stage == AWAITING_ROOM)
+            continue;
+        if (each->group == largest)
+            break;
+        if (oldest_unproved == NULL)
+            oldest_unproved = each;
+    }
+    dismiss(each != NULL ? each : oldest_unproved != NULL ? oldest_unproved : TAILQ_FIRST(&supervisor->visitors));
 }
 
 void ob_visitor_arrive(ob_supervisor *supervisor, int socket, unsigned scheme)
@@ -318,6 +329,7 @@ void ob_visitor_arrive(ob_supervisor *supervisor, int socket, unsigned scheme)
         return;
     }
     *visitor = (ob_visitor){.supervisor = supervisor, .socket = socket, .scheme = scheme};
+    visitor->group = ob_crowd_join(&supervisor->crowd, socket);
     TAILQ_INSERT_TAIL(&supervisor->visitors, visitor, entry);
     supervisor->visitor_count++;
     visitor->readable = event_new(supervisor->loop, socket, EV_READ | EV_PERSIST, read_from, visitor);

@@ -1,0 +1,10 @@
+/* Bounds an HTTP server's connections and their buffers, which libevent 2.1 does not. Whoever can reach the metrics
+ * could otherwise take every descriptor from the clients. */
+#pragma once
+
+#include <event2/http.h>
+
+typedef struct ob_http_gate ob_http_gate;
+
+/* Null without memory. Free it with free(), after `http`. */
+ob_http_gate *ob_http_gate_new(struct evhttp *http, struct evhttp_bound_socket *listener, size_t most_unread);
