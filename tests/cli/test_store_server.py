@@ -166,3 +166,22 @@ def test_memory_follows_the_live_data(rig):
     assert live < client("bytes") < live + 4096
     (process,) = store_process(served)
     wait_until(lambda: resident_bytes(process) < 1.1 * live)
+
+
+@pytest.mark.parametrize("is_confined", [True, False])
+def test_its_process_is_confined_as_a_worker_is(rig, is_confined):
+    """A link leads its snapshot to a folder that a worker alone may use."""
+    folder, workers_own = rig.home / "store", rig.home / ".nv/outboard/owner"
+    folder.mkdir()
+    served = rig.serve("--store-dir", folder, *([] if is_confined else ["--unconfined"]))
+    client = Client(rig)
+    if "Without Landlock" in served.log.read_text():
+        pytest.skip("this kernel has no Landlock")
+    (folder / "owner").symlink_to(workers_own)
+    assert client("put a 5 1") == 1
+    if is_confined:
+        assert_fails(client("snapshot"), DISK, "Permission denied")
+        assert "Seccomp:\t2" in Path(f"/proc/{store_process(served)[0]}/status").read_text()
+    else:
+        assert client("snapshot") == 1
+    assert any(workers_own.iterdir()) != is_confined

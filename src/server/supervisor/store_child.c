@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "link/admit.h"
 #include "link/fd.h"
+#include "server/supervisor/confine.h"
 #include "server/supervisor/spawn.h"
 #include "server/supervisor/store_host.h"
 #include "store/service/service.h"
@@ -122,8 +123,13 @@ static ob_store_service *start_service(void)
         ob_log("only `outboard serve` can start the tensor store");
         return NULL;
     }
-    if (setup.logs_json)
+    if (setup.grant.logs_json)
         ob_log_as_json((ob_log_fields){0});
+    ob_error error;
+    if (!setup.grant.is_unconfined && ob_confine(&setup.grant, &error) != OB_OK) {
+        ob_log("the tensor store could not start: %s", error.message);
+        return NULL;
+    }
     ob_failure failure = {0};
     ob_store_service_options options = {.directory = setup.directory[0] != '\0' ? setup.directory : NULL,
                                         .limit = setup.limit};

@@ -67,14 +67,28 @@ static void note_process_ended(evutil_socket_t fd, short events, void *host)
     forget_process(host);
 }
 
+/* All is hidden that is hidden from a worker, but for the snapshots. */
+static bool make_grant(const ob_supervisor *supervisor, ob_store_setup *setup)
+{
+    ob_error error;
+    if (ob_grant_make(supervisor, TAILQ_FIRST(&supervisor->holders), &setup->grant, &error) == OB_OK) {
+        setup->grant.own = (ob_path_list){0};
+        if (setup->directory[0] == '\0' || ob_path_list_add(&setup->grant.own, setup->directory, &error) == OB_OK)
+            return true;
+    }
+    ob_log("the tensor store could not start: %s", error.message);
+    return false;
+}
+
 static bool start_process(ob_supervisor *supervisor)
 {
     ob_store_host *host = supervisor->store;
+    if (!make_grant(supervisor, &host->setup))
+        return false;
     pid_t process = ob_spawn(OB_ROLE_STORE, supervisor->driver_path, &host->channel);
     if (process < 0)
         return false;
     host->process = process;
-    host->setup.logs_json = supervisor->operation.logs_json;
     host->ended = event_new(supervisor->loop, host->channel, EV_READ, note_process_ended, host);
     if (host->ended != NULL && event_add(host->ended, NULL) == 0 &&
         ob_fd_send_note(host->channel, &host->setup, sizeof host->setup, host->folder))

@@ -9,7 +9,7 @@
 /* The first note to the process. The locked directory comes with it, if there is one. */
 typedef struct ob_store_setup {
     uint64_t limit;
-    bool logs_json;
+    ob_grant grant; /* its own folder is the directory alone */
     char directory[PATH_MAX];
 } ob_store_setup;
 
