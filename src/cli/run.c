@@ -71,6 +71,9 @@ static ob_status prepare_environment(const char *prefix, const ob_servers *serve
 static ob_status check_servers(const ob_servers *servers, const ob_summary *summary, ob_error *error)
 {
     ob_status status = OB_OK;
+    for (size_t i = 0; i < servers->count; i++)
+        if (i == 0 || strcmp(servers->keys[i].path, servers->keys[i - 1].path) != 0)
+            ob_key_warn_if_exposed(servers->keys[i].path);
     for (size_t i = 0; status == OB_OK && i < servers->count; i++)
         status = ob_summary_check(summary, &servers->keys[i], error);
     for (size_t i = 0; status == OB_OK && i < servers->count; i++)

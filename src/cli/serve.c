@@ -89,9 +89,7 @@ static void print_client_command(ob_address address, const ob_key *key)
 
 static void announce(const ob_address *address, const ob_key *key)
 {
-    struct stat file;
-    if (stat(key->path, &file) == 0 && S_ISREG(file.st_mode) && (file.st_mode & S_IROTH) != 0)
-        ob_log("warning: every user can read %s, and so run code as you; `chmod 600` it", key->path);
+    ob_key_warn_if_exposed(key->path);
     ob_log("listening on %s%s, with the %skey in %s", address->host[0] == '\0' ? "*" : "",
            ob_address_format(address).text, key->is_new ? "new " : "", ob_key_origin(key));
     print_client_command(*address, key);

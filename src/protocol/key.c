@@ -8,8 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "link/fd.h"
 #include "protocol/environment.h"
 
@@ -112,6 +114,35 @@ static ob_status read_located(ob_key *key, ob_error *error)
     bool parsed = size <= MAX_KEY_FILE && ob_key_parse(text, (size_t)size, &key->secret);
     explicit_bzero(text, sizeof text);
     return parsed ? OB_OK : refuse_text(key, error);
+}
+
+static bool lies_in_private_folder(const char *path)
+{
+    char real[PATH_MAX];
+    if (realpath(path, real) == NULL)
+        return false;
+    struct stat folder;
+    for (char *slash; (slash = strrchr(real, '/')) != real;) {
+        *slash = '\0';
+        if (stat(real, &folder) == 0 && (folder.st_mode & (S_IXGRP | S_IXOTH)) == 0)
+            return true;
+    }
+    return false;
+}
+
+void ob_key_warn_if_exposed(const char *path)
+{
+    struct stat file;
+    struct statvfs mount;
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode))
+        return;
+    /* Another's file that our group may read is how a service is given its key. */
+    mode_t exposed = file.st_mode & (S_IROTH | S_IWOTH | (file.st_uid == geteuid() ? S_IRGRP | S_IWGRP : 0));
+    /* A container's secrets are mounted read-only, so nobody there could follow the advice. */
+    if (exposed == 0 || lies_in_private_folder(path) || (statvfs(path, &mount) == 0 && (mount.f_flag & ST_RDONLY)))
+        return;
+    ob_log("warning: other users can %s %s, and so run code on the server; `chmod 600` it",
+           exposed & (S_IROTH | S_IRGRP) ? "read" : "change", path);
 }
 
 bool ob_key_make_parent_folders(char *path)

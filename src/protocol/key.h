@@ -33,6 +33,9 @@ const char *ob_key_origin(const ob_key *key);
 ob_key_text ob_key_format(const ob_secret *secret);
 bool ob_key_parse(const char *text, size_t size, ob_secret *secret);
 
+/* Logs a warning if other users can read or change this file of keys. */
+void ob_key_warn_if_exposed(const char *path);
+
 /* Sets only `key->path`, to where `ob_key_load` would look. */
 ob_status ob_key_locate(const char *path, ob_key *key, ob_error *error);
 

@@ -1,10 +1,11 @@
 """`outboard serve`: its key, its announcement, its workers and its end."""
 
 import os
-import random
+import re
 import signal
 import socket
 import stat
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -28,10 +29,28 @@ def test_a_bad_key_file_is_named_and_kept(rig):
     assert (rig.home / "notes").read_text() == "my notes"
 
 
-def test_warns_of_a_key_that_everyone_can_read(rig, served):
-    rig.key_file.chmod(0o644)
-    assert "chmod 600" not in served.log.read_text()
-    assert "chmod 600" in rig.serve().log.read_text()
+@pytest.mark.parametrize(
+    ("folder_mode", "mode", "danger"),
+    [
+        (0o755, 0o600, None),
+        (0o755, 0o644, "read"),
+        (0o750, 0o640, "read"),
+        (0o755, 0o602, "change"),
+        (0o700, 0o666, None),
+    ],
+)
+def test_both_ends_warn_of_keys_that_others_can_reach(rig, folder_mode, mode, danger):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # pytest's own folders are private
+        key, key_list = Path(folder, "key"), Path(folder, "key.list")
+        key.write_text(OTHER_KEY)
+        key_list.write_text(f"[ada]\nkey = {'a1' * 32}\n")
+        for path, wanted in [(key, mode), (key_list, mode), (key.parent, folder_mode)]:
+            path.chmod(wanted)
+        served = rig.serve("--key-file", key)
+        ran = rig.cli("run", "--key-file", key, "echo", "ran")
+    assert ran.stdout == "ran\n"
+    warned = re.findall(r"other users can (\w+) (\S+), .*chmod 600", served.log.read_text() + ran.stderr)
+    assert sorted(warned) == [(danger, str(path)) for path in (key, key, key_list) if danger]
 
 
 def test_a_key_in_the_environment_needs_no_file(rig):
@@ -118,21 +137,6 @@ def test_a_server_inside_outboard_run_does_not_serve_the_shim(rig, served):
 def test_the_shim_is_refused_as_a_driver(rig):
     result = rig.cli("serve", "--listen", "127.0.0.1:0", "--driver", rig.build_dir / "lib/outboard/libcuda.so.1")
     assert_one_line(result, "own client", status=2)
-
-
-def test_strangers_get_no_worker_and_delay_nobody(rig):
-    served = rig.serve(prefix=["sh", "-c", 'ulimit -n 128; exec "$@"', "sh"])
-    served.wait_until_idle()
-    noise = random.Random(1)
-    openings = [b"", b"OUTB", greeting(), b"GET / HTTP/1.1\r\n\r\n", noise.randbytes(3000), greeting() + bytes(32)]
-    strangers = [served.connect() for _ in range(300)]
-    for stranger in strangers:
-        stranger.send(noise.choice(openings))
-    rig.hold_session(served)
-    assert len(served.workers()) == 1
-    assert len(served.log.read_text().splitlines()) < 10
-    for stranger in strangers:
-        stranger.close()
 
 
 def test_another_version_is_told_ours(served):

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "protocol/key.h"
 #include "server/supervisor/state.h"
 
 /* An editor may empty a file, or move it away, just before it writes the new text. */
@@ -102,10 +103,10 @@ ob_status ob_holders_read(ob_supervisor *supervisor, ob_error *error)
     ob_status status = supervisor->operation.read_key_list(path, &list, error);
     supervisor->key_list.file = file;
     supervisor->key_list.is_broken = status != OB_OK;
-    if (status == OB_OK && (file.st_mode & S_IROTH) != 0)
-        ob_log("warning: every user can read %s, and so run code as you; `chmod 600` it", path);
-    if (status == OB_OK)
+    if (status == OB_OK) {
+        ob_key_warn_if_exposed(path);
         adopt(supervisor, &list);
+    }
     explicit_bzero(&list, sizeof list);
     return status;
 }
