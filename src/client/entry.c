@@ -49,9 +49,9 @@ void ob_entry_trace(const ob_thread *thread, CUresult result)
         ob_log("thread %u: %s returned %d", thread->id, ob_ops[thread->entry].name, result);
 }
 
-CUresult ob_unsupported(const char *what)
+/* Without a lock, so that it is safe in the child of a fork. A full set only repeats a line. */
+static bool is_first_mention(const char *what)
 {
-    /* Without a lock, so that it is safe in the child of a fork. A full set only repeats a line. */
     static _Atomic uint64_t said[1024];
     uint64_t key = ob_hash(0, what, strlen(what));
     for (size_t i = 0; i < OB_COUNT(said); i++) {
@@ -59,8 +59,21 @@ CUresult ob_unsupported(const char *what)
         if (atomic_compare_exchange_strong(&said[i], &found, key))
             break;
         if (found == key)
-            return CUDA_ERROR_NOT_SUPPORTED;
+            return false;
     }
-    ob_log("%s is not supported on a remote GPU", what);
+    return true;
+}
+
+CUresult ob_unsupported(const char *what)
+{
+    if (is_first_mention(what))
+        ob_log("%s is not supported on a remote GPU", what);
     return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult ob_past_limit(size_t limit, const char *what)
+{
+    if (is_first_mention(what))
+        ob_log("a call was refused: the limit is %zu %s", limit, what);
+    return CUDA_ERROR_OUT_OF_MEMORY;
 }

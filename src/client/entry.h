@@ -44,3 +44,6 @@ OB_INLINE CUresult ob_leave(ob_thread *thread, CUresult result)
 
 /* Says once, for each `what`, that it is not supported. */
 CUresult ob_unsupported(const char *what);
+
+/* Says once, for each `what`, that a call would pass `limit` of it. Returns CUDA_ERROR_OUT_OF_MEMORY. */
+CUresult ob_past_limit(size_t limit, const char *what);

@@ -38,6 +38,8 @@ CUresult ob_cuEventCreate(ob_thread *thread, CUevent *phEvent, unsigned int Flag
     CUresult result = ob_context_usable(thread, &context);
     if (result != CUDA_SUCCESS || phEvent == NULL)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
+    if ((result = ob_records_check_room()) != CUDA_SUCCESS)
+        return result;
     ob_handle handle = ob_session_pick_handle();
     bool plain = (Flags & ~(unsigned)(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0;
     result = ob_submit_obEventCreate(thread, ob_post_if(plain), handle, Flags);

@@ -1,6 +1,9 @@
 #include "client/file.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
+
+#include "client/entry.h"
 
 enum { READ_SIZE = 1 << 20 };
 
@@ -11,11 +14,14 @@ CUresult ob_file_read(const char *path, ob_buffer *contents)
     FILE *file = fopen(path, "rbe");
     if (file == NULL)
         return CUDA_ERROR_FILE_NOT_FOUND;
+    struct stat known;
+    size_t known_size = fstat(fileno(file), &known) == 0 ? (size_t)known.st_size : 0;
     CUresult result = CUDA_SUCCESS;
     for (size_t got = READ_SIZE; got == READ_SIZE;) {
-        uint8_t *to = contents->size < OB_MAX_COMMAND ? ob_buffer_extend(contents, READ_SIZE + 1) : NULL;
+        bool fits = ob_max(contents->size, known_size) < OB_MAX_COMMAND;
+        uint8_t *to = fits ? ob_buffer_extend(contents, READ_SIZE + 1) : NULL;
         if (to == NULL) {
-            result = CUDA_ERROR_OUT_OF_MEMORY;
+            result = fits ? CUDA_ERROR_OUT_OF_MEMORY : ob_past_limit(OB_MAX_COMMAND >> 30, "GiB in a module's file");
             break;
         }
         got = fread(to, 1, READ_SIZE, file);

@@ -3,15 +3,17 @@
 
 #include "client/capture.h"
 #include "client/graph_record.h"
+#include "client/records.h"
 #include "client/session.h"
 #include "generated/client_calls.h"
 
 CUresult ob_cuGraphCreate(ob_thread *thread, CUgraph *phGraph, unsigned int flags)
 {
-    if (phGraph == NULL)
-        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = phGraph != NULL ? ob_records_check_room() : CUDA_ERROR_INVALID_VALUE;
+    if (result != CUDA_SUCCESS)
+        return result;
     ob_handle handle = ob_session_pick_handle();
-    CUresult result = ob_submit_obGraphCreate(thread, ob_post_if(flags == 0), handle, flags);
+    result = ob_submit_obGraphCreate(thread, ob_post_if(flags == 0), handle, flags);
     ob_graph *graph = result == CUDA_SUCCESS ? ob_graph_record(ob_pointer_to(handle), NULL) : NULL;
     if (graph == NULL)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_OUT_OF_MEMORY;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "client/entry.h"
 #include "client/mirror.h"
 #include "client/session.h"
 #include "client/tickets.h"
@@ -128,7 +129,7 @@ CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind k
 {
     size_t mapped = size < OB_WINDOW_SIZE ? whole_pages(size) : OB_WINDOW_SIZE;
     if ((*base = find_addresses(mapped)) == 0)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return ob_past_limit((OB_WORKER_ZONE - OB_HOST_ZONE) >> 30, "GiB of pinned and managed memory");
     void *memory =
         mmap(ob_pointer_to(*base), mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     ob_context *context = thread->context;

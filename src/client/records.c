@@ -2,11 +2,22 @@
 
 #include <stdlib.h>
 
+#include "client/entry.h"
+#include "protocol/messages.h"
+
 ob_registry ob_records;
 
 static void free_node(ob_node *node)
 {
     free(node);
+}
+
+CUresult ob_records_check_room(void)
+{
+    return ob_likely(ob_records.nodes.count < OB_MAX_HANDLES)
+               ? CUDA_SUCCESS
+               : ob_past_limit(OB_MAX_HANDLES,
+                               "handles and allocations at once; destroy those that are no longer used");
 }
 
 void *ob_record_ensure(int kind, ob_handle handle, size_t size, ob_node *owner, void (*release)(ob_node *))

@@ -16,6 +16,9 @@ static inline void *ob_record_find(int kind, const void *handle)
     return node != NULL && node->kind == kind ? node : NULL;
 }
 
+/* For the calls that make a handle without asking the worker. */
+CUresult ob_records_check_room(void);
+
 /* The record of `handle`, made of `size` zeroed bytes if there is none; null when out of memory. It dies with `owner`,
  * if that is not null, and is then passed to `release`, or to free() if that is null. */
 void *ob_record_ensure(int kind, ob_handle handle, size_t size, ob_node *owner, void (*release)(ob_node *));

@@ -50,6 +50,8 @@ CUresult ob_cuStreamCreateWithPriority(ob_thread *thread, CUstream *phStream, un
     CUresult result = ob_context_usable(thread, &context);
     if (result != CUDA_SUCCESS || phStream == NULL)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
+    if ((result = ob_records_check_room()) != CUDA_SUCCESS)
+        return result;
     ob_handle handle = ob_session_pick_handle();
     result = ob_submit_obStreamCreate(thread, ob_post_if(flags <= CU_STREAM_NON_BLOCKING), handle, flags, priority);
     if (result != CUDA_SUCCESS)

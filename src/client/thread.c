@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/entry.h"
 #include "client/session.h"
 #include "client/stream.h"
 
@@ -67,6 +68,8 @@ ob_thread *ob_thread_adopt(void)
         pthread_setspecific(exit_key, thread);
     }
     pthread_mutex_unlock(&lock);
+    if (id == OB_MAX_THREADS)
+        ob_past_limit(OB_MAX_THREADS, "threads that use CUDA at once");
     return ob_this_thread = thread;
 }
 

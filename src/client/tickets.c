@@ -4,6 +4,7 @@
 
 #include "client/commands.h"
 #include "client/context.h"
+#include "client/entry.h"
 #include "client/packed_download.h"
 #include "client/session.h"
 #include "client/transfer_progress.h"
@@ -53,7 +54,8 @@ CUresult ob_ticket_issue(const ob_ticket_terms *terms, ob_ticket *ticket)
     bool taken = take_slot(&number);
     pthread_mutex_unlock(&lock);
     if (!taken)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return number == MAX_SLOTS ? ob_past_limit(MAX_SLOTS, "events, downloads and host functions pending at once")
+                                   : CUDA_ERROR_OUT_OF_MEMORY;
     slot_at(number)->terms = *terms;
     atomic_store_explicit(&slot_at(number)->is_placed, false, memory_order_relaxed);
     if (terms->size >= OB_TRANSFER_MIN)

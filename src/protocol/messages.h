@@ -7,7 +7,7 @@
 #define OB_MAX_MESSAGE_BODY ((size_t)32 << 20) /* and of one reply */
 #define OB_MAX_COMMAND ((size_t)2 << 30)       /* a module image is the only thing that comes near */
 #define OB_COMMAND_WINDOW ((size_t)64 << 20)   /* bytes sent and not yet credited */
-enum { OB_MAX_THREADS = 16384, OB_MAX_DEVICES = 64 };
+enum { OB_MAX_THREADS = 16384, OB_MAX_DEVICES = 64, OB_MAX_HANDLES = 1 << 22 };
 
 /* ---- To the worker: each link message is one head and its body. ---- */
 

@@ -5,6 +5,11 @@
 
 #include "base/registry.h"
 #include "protocol/window.h"
+#include "server/outbox.h"
+
+/* Well above the client's limit, which gives the program an error that it can survive. Here the driver has already made
+ * the object, so only the end of the session bounds the memory. */
+enum { MAX_ENTRIES = 2 * OB_MAX_HANDLES };
 
 typedef struct entry {
     ob_node node;
@@ -52,6 +57,9 @@ static entry *find_of_kind(ob_handle_kind kind, ob_handle handle)
 
 static entry *add(ob_handle_kind kind, ob_handle handle, void *real, ob_handle owner)
 {
+    if (by_handle.nodes.count >= MAX_ENTRIES)
+        ob_outbox_give_up("the program holds %d handles, which is the limit; destroy those that are no longer used",
+                          MAX_ENTRIES);
     entry *added = calloc(1, sizeof *added);
     if (added == NULL)
         return NULL;

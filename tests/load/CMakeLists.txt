@@ -1,1 +1,1 @@
-target_sources(contract PRIVATE calls.c growth.c sessions.c)
+target_sources(contract PRIVATE calls.c growth.c limits.c sessions.c)

@@ -4,7 +4,7 @@
 
 #include "load.h"
 
-enum { SMALL = 512, THREAD_STACK = 256 << 10 };
+enum { SMALL = 512 };
 
 typedef struct thing {
     union {
@@ -234,13 +234,8 @@ static void *take_turns(void *turn)
 
 static void make_thread(thing *it)
 {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK);
     sem_init(&it->turn, 0, 0);
-    if (!EQUAL(pthread_create(&it->thread, &attributes, take_turns, &it->turn), 0))
-        exit(EXIT_FAILURE);
-    pthread_attr_destroy(&attributes);
+    it->thread = start_small_thread(take_turns, &it->turn);
 }
 
 static void use_thread(thing *it)

@@ -9,8 +9,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from cli_rig import children, process_name, wait_until
 from launchers import clean_environment
+
+IS_FULL = os.environ.get("LOAD") == "full"
+full_only = pytest.mark.skipif(not IS_FULL, reason="large or timed: run make test-load")
 
 
 class Usage(NamedTuple):

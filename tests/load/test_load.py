@@ -1,16 +1,13 @@
-"""Many sessions, many calls and many handles. `make test-load` runs the full sizes."""
+"""Many sessions, many calls and many handles. `make test-load` runs the full sizes; docs/limits.md has the figures."""
 
-import os
 import time
 
 import pytest
 from cli_rig import wait_until
 from launchers import ThroughOutboard
-from load_rig import Subject, await_idle, usage, watcher, workers
+from load_rig import IS_FULL, Subject, await_idle, full_only, usage, watcher, workers
 
-IS_FULL = os.environ.get("LOAD") == "full"
 pytestmark = [pytest.mark.timeout(7200)] if IS_FULL else []
-full_only = pytest.mark.skipif(not IS_FULL, reason="measures time: run make test-load")
 
 PARTS = 10  # of a long run
 WARM_UP_CALLS = 500_000  # go once round the command ring, and use every slot for a module's pieces
@@ -25,12 +22,6 @@ USUAL = {
     "managed_allocations": 300,
     "threads": 300,
 }
-
-
-@pytest.fixture
-def test_driver_only(plain_build, on_gpu):
-    if on_gpu:
-        pytest.skip("uses the test driver: run make test-load")
 
 
 def assert_flat(histories, slack_kib):

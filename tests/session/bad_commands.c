@@ -9,6 +9,7 @@
 #include "protocol/wire.h"
 
 static ob_link *worker;
+static uint8_t too_much[OB_MAX_MESSAGE_BODY + 1];
 
 static void send_message(uint32_t type, const void *body, size_t size)
 {
@@ -84,6 +85,27 @@ static void start_with_a_context(void)
     SEND(OB_COMMAND_SELECT, 0, CONTEXT);
 }
 
+static void post_events_without_end(void)
+{
+    enum { BATCH = 1024, WORDS = 3 };
+    const ob_command_head head = {OB_OP_obEventCreate, false, (WORDS - 1) * OB_WORD};
+    uint64_t commands[BATCH][WORDS] = {0}, handle = CONTEXT;
+    char reason[512];
+    for (size_t made = 0; made < (size_t)3 * OB_MAX_HANDLES; made += BATCH) {
+        for (size_t i = 0; i < BATCH; i++) {
+            memcpy(commands[i], &head, sizeof head);
+            commands[i][1] = handle += OB_HANDLE_STEP;
+        }
+        send_message(OB_MESSAGE_COMMANDS, commands, sizeof commands);
+        SEND(OB_OP_cuMemFree_v2, 0);
+        if (await_answer(reason) < 0) {
+            puts(reason);
+            exit(EXIT_SUCCESS);
+        }
+    }
+    exit(EXIT_FAILURE);
+}
+
 static void make_mistake(const char *name)
 {
     uint64_t stack_address = UINT64_C(0x7ffffffde000);
@@ -94,6 +116,10 @@ static void make_mistake(const char *name)
     start_with_a_context();
     if (strcmp(name, "unknown-message") == 0)
         send_message(99, "", 0);
+    else if (strcmp(name, "huge-message") == 0)
+        send_message(OB_MESSAGE_COMMANDS, too_much, sizeof too_much);
+    else if (strcmp(name, "endless-handles") == 0)
+        post_events_without_end();
     else if (strcmp(name, "unknown-command") == 0)
         SEND(OB_OP_COUNT, 0);
     else if (strcmp(name, "local-command") == 0)

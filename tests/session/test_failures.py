@@ -98,6 +98,7 @@ def test_an_unsupported_call_names_itself_once(remote, build_dir):
     [
         ("other-build", "another build of Outboard"),
         ("unknown-message", "unknown message 99"),
+        ("huge-message", "a message of 33554441 bytes"),
         ("unknown-command", "unknown command"),
         ("local-command", "unknown command"),
         ("command-past-batch", "malformed batch"),
