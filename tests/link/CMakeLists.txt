@@ -2,7 +2,7 @@ add_library(link_test_rig STATIC pair.c relay.c rdma_faults.c)
 target_link_libraries(link_test_rig PUBLIC ob_link cmocka)
 target_link_options(link_test_rig INTERFACE LINKER:--wrap=ob_transport_for,--undefined=__wrap_ob_transport_for)
 
-foreach(subject address messages failures resume lanes loans cuts unix)
+foreach(subject address messages failures resume lanes loans cuts unix tls)
   add_executable(test_link_${subject} test_${subject}.c)
   target_link_libraries(test_link_${subject} PRIVATE link_test_rig)
   add_test(NAME link.${subject} COMMAND test_link_${subject})
