@@ -49,6 +49,10 @@ bool ob_memory_settle(void);
 typedef struct ob_memory_cache ob_memory_cache;
 typedef struct ob_memory_region ob_memory_region;
 
+/* A promise that the program puts no guard (MADV_GUARD_INSTALL, Linux 6.13) on a registered buffer, unless through the
+ * hooks. Without it, a kernel that has guards lets only a process with CAP_SYS_ADMIN keep registrations. */
+enum { OB_MEMORY_CACHE_NO_GUARDS = 1 };
+
 /* These two structs only ever grow at their end. Set `struct_size` to their sizeof, and zero what you do not use. */
 
 /* The two functions run on the threads that call the cache, with no lock held. */
@@ -58,6 +62,7 @@ typedef struct ob_memory_cache_options {
     void (*deregister)(void *context, void *handle);
     void *context;
     size_t max_regions, max_bytes; /* past either, the idle regions that were used longest ago are deregistered */
+    uint64_t flags;
 } ob_memory_cache_options;
 
 typedef struct ob_memory_cache_counts {
@@ -67,7 +72,7 @@ typedef struct ob_memory_cache_counts {
     uint64_t invalidated; /* regions whose memory went away */
 } ob_memory_cache_counts;
 
-/* Null if memory ran out, a function is missing, or `options` has a wrong size or sets a field of a later version. */
+/* Null if memory ran out, a function is missing, or `options` has a wrong size or sets what a later version added. */
 ob_memory_cache *ob_memory_cache_create(const ob_memory_cache_options *options);
 /* Every region must have been released. */
 void ob_memory_cache_destroy(ob_memory_cache *cache);

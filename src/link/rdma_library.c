@@ -5,8 +5,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "outboard/memory_events.h"
-
 struct ob_rdma_library ob_rdma;
 
 static char load_failure[256];
@@ -20,12 +18,6 @@ static void load(void)
     OB_RDMA_FUNCTIONS(FIND)
     if (!complete)
         snprintf(load_failure, sizeof load_failure, "%s", dlerror());
-}
-
-/* For the few releases that the kernel does not report to the registration cache. */
-static void install_hooks(void)
-{
-    ob_memory_install_hooks();
 }
 
 ob_status ob_rdma_load(ob_error *error)
@@ -44,7 +36,5 @@ ob_status ob_rdma_load(ob_error *error)
         return ob_error_set(error, OB_SYSTEM,
                             "this machine has no RDMA device; check `rdma link` (a container also needs "
                             "/dev/infiniband), or use tcp://");
-    static pthread_once_t hooked = PTHREAD_ONCE_INIT;
-    pthread_once(&hooked, install_hooks);
     return OB_OK;
 }

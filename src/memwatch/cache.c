@@ -1,4 +1,4 @@
-/* The registration cache. A region is kept only while the kernel watches its pages.
+/* The registration cache. A region is kept only while every change of its pages would be seen.
  * The events lock guards every cache, so nothing is allocated, freed, registered or deregistered under it. */
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -6,12 +6,14 @@
 
 #include "base/sized.h"
 #include "memwatch/events.h"
+#include "memwatch/frames.h"
 #include "memwatch/watch.h"
 
 struct ob_memory_region {
     TAILQ_ENTRY(ob_memory_region) place;
     uintptr_t start, end;
     void *handle; /* null while it is being registered */
+    uint64_t *frames; /* as they were then, if the cache checks them */
     size_t users;
     bool current; /* in the cache's `current` list; else in `retired` once it has no users */
 };
@@ -21,6 +23,8 @@ TAILQ_HEAD(region_list, ob_memory_region);
 struct ob_memory_cache {
     ob_memory_cache_options options;
     pid_t owner;                /* a forked child has other pages, and no watches */
+    bool fears_guards;
+    int pagemap; /* -1 unless it fears guards and is shown frames */
     struct region_list current; /* latest use first */
     struct region_list retired; /* waiting for a thread that may deregister them */
     size_t regions, bytes;      /* of `current` */
@@ -93,6 +97,7 @@ static bool trim(ob_memory_cache *cache, size_t max_regions, size_t max_bytes)
         next = TAILQ_NEXT(region, place);
         if (region->handle != NULL)
             cache->options.deregister(cache->options.context, region->handle);
+        free(region->frames);
         free(region);
     }
     return any;
@@ -106,14 +111,18 @@ ob_memory_cache *ob_memory_cache_create(const ob_memory_cache_options *options)
     ob_memory_cache *cache = malloc(sizeof *cache);
     if (cache == NULL)
         return NULL;
-    *cache = (ob_memory_cache){.owner = getpid()};
+    *cache = (ob_memory_cache){.owner = getpid(), .pagemap = -1};
     ob_sized_read(&cache->options, sizeof cache->options, options);
     TAILQ_INIT(&cache->current);
     TAILQ_INIT(&cache->retired);
-    if (ob_memory_subscribe(invalidate, cache))
-        return cache;
-    free(cache);
-    return NULL;
+    if ((cache->options.flags & ~(uint64_t)OB_MEMORY_CACHE_NO_GUARDS) != 0 || !ob_memory_subscribe(invalidate, cache)) {
+        free(cache);
+        return NULL;
+    }
+    cache->fears_guards = !(cache->options.flags & OB_MEMORY_CACHE_NO_GUARDS) && ob_guards_exist();
+    if (cache->fears_guards)
+        cache->pagemap = ob_frames_open();
+    return cache;
 }
 
 void ob_memory_cache_destroy(ob_memory_cache *cache)
@@ -122,6 +131,8 @@ void ob_memory_cache_destroy(ob_memory_cache *cache)
         return;
     ob_memory_unsubscribe(invalidate, cache);
     trim(cache, 0, 0);
+    if (cache->pagemap >= 0)
+        close(cache->pagemap);
     free(cache);
 }
 
@@ -161,6 +172,8 @@ static ob_memory_region *add(ob_memory_cache *cache, uintptr_t start, uintptr_t 
     void *handle = options->register_pages(options->context, (void *)start, end - start);
     if (handle == NULL && trim(cache, 0, 0)) /* Idle regions may be using up the limit on locked memory. */
         handle = options->register_pages(options->context, (void *)start, end - start);
+    if (watched && cache->fears_guards)
+        watched = (region->frames = ob_frames_list(cache->pagemap, start, end)) != NULL;
 
     ob_events_lock();
     region->handle = handle;
@@ -175,20 +188,28 @@ static ob_memory_region *add(ob_memory_cache *cache, uintptr_t start, uintptr_t 
     return NULL;
 }
 
+/* Against the two calls that send no event. A registration pins its frames, so no new page can have one of them. */
+static bool is_unchanged(const ob_memory_cache *cache, const ob_memory_region *region, uintptr_t start, uintptr_t end)
+{
+    return ob_events_are_watched(start, end) &&
+           (!cache->fears_guards ||
+            ob_frames_match(cache->pagemap, start, end, region->frames + (start - region->start) / ob_page_size()));
+}
+
 ob_memory_region *ob_memory_cache_acquire(ob_memory_cache *cache, const void *address, size_t size)
 {
     uintptr_t first = (uintptr_t)address, start = first & ~(ob_page_size() - 1);
     uintptr_t end = ob_align_up(first + size, ob_page_size());
     if (first + size <= first || end <= start)
         return NULL;
-    bool ours = cache->owner == getpid();
-    ob_memory_region *region = ours && ob_memory_settle() ? find(cache, start, end) : NULL;
-    if (region != NULL && !ob_events_are_watched(start, end)) {
+    bool may_keep = cache->owner == getpid() && (!cache->fears_guards || cache->pagemap >= 0);
+    ob_memory_region *region = may_keep && ob_memory_settle() ? find(cache, start, end) : NULL;
+    if (region != NULL && !is_unchanged(cache, region, start, end)) {
         ob_caches_forget(start, end);
         ob_memory_cache_release(cache, region);
         region = NULL;
     }
-    return region != NULL ? region : add(cache, start, end, ours);
+    return region != NULL ? region : add(cache, start, end, may_keep);
 }
 
 void ob_memory_cache_release(ob_memory_cache *cache, ob_memory_region *region)

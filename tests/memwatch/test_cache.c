@@ -1,4 +1,6 @@
 /* A registration here remembers the first word of its pages, so a stale one shows as an old word. */
+#include <fcntl.h>
+#include <linux/capability.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/shm.h>
@@ -12,6 +14,7 @@
 #include "support.h"
 
 enum { PAGE = 4096, SIZE = 4 * PAGE, MAX_REGIONS = 4, ROUNDS = 3000 };
+enum { GUARD_INSTALL = 102, GUARD_REMOVE = 103 };
 
 static atomic_int registered, allowed;
 static atomic_ulong stamps;
@@ -33,13 +36,19 @@ static void deregister(void *context, void *handle)
     free(handle);
 }
 
+static int open_cache_with(uint64_t flags)
+{
+    allowed = 100;
+    cache = ob_memory_cache_create(&(ob_memory_cache_options){sizeof(ob_memory_cache_options), register_pages,
+                                                              deregister, NULL, MAX_REGIONS, 1 << 30, flags});
+    return cache == NULL;
+}
+
+/* So that it keeps registrations whoever runs the tests. */
 static int open_cache(void **state)
 {
     (void)state;
-    allowed = 100;
-    cache = ob_memory_cache_create(&(ob_memory_cache_options){sizeof(ob_memory_cache_options), register_pages,
-                                                              deregister, NULL, MAX_REGIONS, 1 << 30});
-    return cache == NULL;
+    return open_cache_with(OB_MEMORY_CACHE_NO_GUARDS);
 }
 
 static int close_cache(void **state)
@@ -199,11 +208,66 @@ static void pages_that_shmat_replaced_are_not_taken_for_the_old(void **state)
     }
 }
 
+/* Sets whether this thread uses CAP_SYS_ADMIN. False if it does not have it. */
+static bool use_privilege(bool uses)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2];
+    uint32_t admin = 1U << CAP_SYS_ADMIN;
+    assert_int_equal(syscall(SYS_capget, &header, sets), 0);
+    sets[0].effective = uses ? sets[0].effective | admin : sets[0].effective & ~admin;
+    return syscall(SYS_capset, &header, sets) == 0;
+}
+
+/* No hooks are installed yet. Gives the counts of three uses of a buffer, with a guard before the last. */
+static ob_memory_cache_counts use_around_an_unseen_guard(void)
+{
+    need_kernel_events();
+    if (madvise(NULL, 0, GUARD_REMOVE) != 0)
+        skip();
+    ob_memory_cache_destroy(cache);
+    assert_int_equal(open_cache_with(0), 0);
+    uint8_t *memory = map_zeros(SIZE, MAP_PRIVATE);
+    for (size_t i = 0; i < SIZE; i += PAGE)
+        stamp(memory + i);
+    uint8_t *last = memory + SIZE - PAGE;
+    int pin[2]; /* holds the old page, as a device would */
+    assert_int_equal(pipe(pin), 0);
+    assert_int_equal(vmsplice(pin[1], &(struct iovec){last, PAGE}, 1, 0), PAGE);
+    ob_memory_cache_release(cache, ob_memory_cache_acquire(cache, memory, SIZE));
+    ob_memory_cache_release(cache, ob_memory_cache_acquire(cache, stamp(last), PAGE));
+
+    assert_int_equal(madvise(last, PAGE, GUARD_INSTALL), 0);
+    assert_int_equal(madvise(last, PAGE, GUARD_REMOVE), 0);
+    assert_true(is_current(stamp(last)));
+    close(pin[0]);
+    close(pin[1]);
+    return counts_of(cache);
+}
+
+static void frame_numbers_show_an_unseen_guard(void **state)
+{
+    (void)state;
+    if (!use_privilege(true))
+        skip();
+    ob_memory_cache_counts counts = use_around_an_unseen_guard();
+    if (counts.unwatched == 3)
+        skip(); /* the privilege is only a user namespace's */
+    assert_int_equal(counts.hits, 2); /* the second was then found out */
+    assert_int_equal(counts.invalidated, 1);
+}
+
+static void nothing_is_kept_where_a_guard_could_go_unseen(void **state)
+{
+    (void)state;
+    assert_true(use_privilege(false));
+    assert_int_equal(use_around_an_unseen_guard().unwatched, 3);
+}
+
 /* Last, because the hooks stay. */
 static void pages_that_a_guard_replaced_are_not_taken_for_the_old(void **state)
 {
     (void)state;
-    enum { GUARD_INSTALL = 102, GUARD_REMOVE = 103 };
     need_kernel_events();
     if (!ob_memory_install_hooks())
         skip();
@@ -252,6 +316,8 @@ int main(void)
         CACHE_TEST(a_forked_child_gets_none_of_the_parents),
         CACHE_TEST(threads_that_reuse_addresses_get_nothing_stale),
         CACHE_TEST(pages_that_shmat_replaced_are_not_taken_for_the_old),
+        CACHE_TEST(frame_numbers_show_an_unseen_guard),
+        CACHE_TEST(nothing_is_kept_where_a_guard_could_go_unseen),
         CACHE_TEST(pages_that_a_guard_replaced_are_not_taken_for_the_old),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
