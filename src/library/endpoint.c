@@ -187,13 +187,14 @@ static void await_arrival(arrival *next, int timeout_ms)
     int64_t deadline = ob_deadline_after(timeout_ms);
     if (timeout_ms != OB_NO_WAIT && ob_spin_until(has_news, next))
         return;
-    struct pollfd wait = {.fd = ob_link_descriptor(next->link), .events = POLLIN};
     do {
         if (!ob_link_arm(next->link))
             continue;
         if (deadline == 0 || ob_now() >= deadline)
             return;
-        ob_fd_poll(&wait, 1, deadline);
+        struct pollfd waits[OB_LINK_WAITS];
+        ob_link_list_waits(next->link, waits);
+        ob_fd_poll(waits, OB_LINK_WAITS, deadline);
     } while (!has_news(next));
 }
 
@@ -288,7 +289,7 @@ bool ob_endpoint_watch(ob_endpoint *endpoint, int set)
 
 void ob_endpoint_unwatch(ob_endpoint *endpoint, int set)
 {
-    epoll_ctl(set, EPOLL_CTL_DEL, ob_link_descriptor(endpoint->link), NULL);
+    epoll_ctl(set, EPOLL_CTL_DEL, endpoint->link->descriptor, NULL);
 }
 
 void ob_endpoint_rearm(ob_endpoint *endpoint)

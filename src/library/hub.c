@@ -140,9 +140,15 @@ void ob_hub_remove(ob_endpoint *endpoint)
     destroy_endpoint(endpoint);
 }
 
+bool ob_hub_show(ob_endpoint *endpoint)
+{
+    endpoint->awaits_set = !endpoint->hub->is_waited_on;
+    return endpoint->awaits_set || ob_endpoint_watch(endpoint, endpoint->hub->ready);
+}
+
 ob_result ob_hub_give(ob_endpoint *endpoint, ob_endpoint **given)
 {
-    if (endpoint->holders == 0 && !ob_endpoint_watch(endpoint, endpoint->hub->ready))
+    if (endpoint->holders == 0 && !ob_hub_show(endpoint))
         return ob_result_exhausted();
     if (endpoint->listener != NULL)
         ob_listener_let_go(endpoint);
@@ -164,6 +170,21 @@ void ob_endpoint_close(ob_endpoint *endpoint)
         destroy_endpoint(endpoint);
 }
 
+static bool fill_set(ob_hub *hub)
+{
+    pthread_mutex_lock(&hub->lock);
+    if (!hub->is_waited_on) {
+        hub->is_waited_on = true;
+        for (ob_endpoint *each = LIST_FIRST(&hub->endpoints); each != NULL; each = LIST_NEXT(each, entry)) {
+            each->awaits_set = each->awaits_set && !ob_endpoint_watch(each, hub->ready);
+            hub->is_waited_on &= !each->awaits_set;
+        }
+    }
+    bool is_full = hub->is_waited_on;
+    pthread_mutex_unlock(&hub->lock);
+    return is_full;
+}
+
 /* Under the lock, so that what the set names has not been freed. */
 static bool take_ready(ob_hub *hub, ob_source *source)
 {
@@ -182,6 +203,8 @@ ob_result ob_hub_wait(ob_hub *hub, int timeout_ms, ob_endpoint **endpoint, ob_li
 {
     if (hub == NULL || endpoint == NULL || listener == NULL)
         return ob_result_missing(__func__);
+    if (!fill_set(hub))
+        return ob_result_exhausted();
     int64_t deadline = ob_deadline_after(timeout_ms);
     ob_source source;
     while (!take_ready(hub, &source)) {
@@ -195,5 +218,6 @@ ob_result ob_hub_wait(ob_hub *hub, int timeout_ms, ob_endpoint **endpoint, ob_li
 
 int ob_hub_descriptor(const ob_hub *hub)
 {
+    fill_set((ob_hub *)hub); /* `ob_hub_wait` tries again, and reports a failure */
     return hub->ready;
 }

@@ -40,6 +40,7 @@ struct ob_hub {
     LIST_HEAD(, ob_endpoint) endpoints; /* newest first */
     LIST_HEAD(, ob_listener) listeners;
     ob_endpoint *last_ready;
+    bool is_waited_on; /* until then `ready` has no endpoints, since a set slows each of their messages */
 };
 
 struct ob_listener {
@@ -79,6 +80,7 @@ struct ob_endpoint {
     ob_listener *listener; /* that holds it, until the program does */
     unsigned holders;      /* in the program */
     bool is_met;
+    bool awaits_set; /* belongs in the hub's `ready` */
     ob_alias *aliases;
 
     /* Belongs to the thread that is receiving. */
@@ -120,6 +122,9 @@ ob_endpoint *ob_hub_add(ob_hub *hub, ob_link *link, ob_listener *listener);
 
 /* Closes and frees it. */
 void ob_hub_remove(ob_endpoint *endpoint);
+
+/* Lets `ob_hub_wait` report it. The caller holds the hub's lock. */
+bool ob_hub_show(ob_endpoint *endpoint);
 
 /* Makes the program a holder. The caller holds the hub's lock. */
 ob_result ob_hub_give(ob_endpoint *endpoint, ob_endpoint **given);

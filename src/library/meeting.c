@@ -151,7 +151,7 @@ static ob_result meet(ob_hub *hub, ob_link *link, const ob_address_text *address
     ob_result result = OB_RESULT_UNREACHABLE;
     pthread_mutex_lock(&hub->lock);
     ob_endpoint *found = status == OB_OK ? made : status == OB_AGAIN ? find_by_identity(hub, &peer) : NULL;
-    if (status == OB_OK && !ob_endpoint_watch(made, hub->ready))
+    if (status == OB_OK && !ob_hub_show(made))
         result = ob_result_exhausted();
     else if (found != NULL)
         result = give_as(found, address, endpoint);

@@ -1,6 +1,8 @@
 /* Links within one process, with no supervisor: dialing, accepting, and calls that do not block. */
 #pragma once
 
+#include <poll.h>
+
 #include "link/address.h"
 #include "link/crypto.h"
 #include "link/link.h"
@@ -107,7 +109,11 @@ uint64_t ob_link_current_number(const ob_link *link);
 /* The same for the link's whole life. After `ob_link_poll` has said OB_AGAIN and `ob_link_arm` true, it becomes
  * readable when a message may have arrived, the link has died, or there may be room after an OB_AGAIN from
  * `ob_link_submit`. Only `ob_link_poll` clears it. */
-int ob_link_descriptor(const ob_link *link);
+int ob_link_descriptor(ob_link *link);
+
+/* Stands in for the descriptor during one `poll`, and costs less. */
+enum { OB_LINK_WAITS = 2 };
+void ob_link_list_waits(const ob_link *link, struct pollfd waits[OB_LINK_WAITS]);
 
 /* Call before each sleep on the descriptor. False: poll again instead. */
 bool ob_link_arm(ob_link *link);

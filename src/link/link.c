@@ -41,6 +41,7 @@ ob_link *ob_link_new(const ob_transport *transport, const ob_link_settings *sett
                       .has_own_grace = settings->grace > 0,
                       .process = getpid(),
                       .holders = 1,
+                      .input_fd = -1,
                       .lock = PTHREAD_MUTEX_INITIALIZER,
                       .pool.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                       .inbox.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};

@@ -1,5 +1,6 @@
 /* The receiver's calls. It reads the main lane itself, so a small message passes through no other thread. */
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include "link/state.h"
@@ -108,9 +109,41 @@ ob_link_place ob_link_current_place(const ob_link *link)
     return link->current != NULL ? link->current->place : (ob_link_place){0};
 }
 
-int ob_link_descriptor(const ob_link *link)
+/* The caller holds the main lane's `in.lock`. */
+static void change_descriptor(ob_link *link, int operation)
 {
+    if (atomic_load(&link->is_watched) && atomic_load(&link->input_fd) >= 0)
+        epoll_ctl(link->descriptor, operation, atomic_load(&link->input_fd), &(struct epoll_event){.events = EPOLLIN});
+}
+
+void ob_link_follow_wire(ob_link *link, ob_wire *wire)
+{
+    struct pollfd wait = {.fd = -1};
+    if (wire != NULL)
+        ob_wire_watch(wire, POLLIN, &wait);
+    change_descriptor(link, EPOLL_CTL_DEL);
+    atomic_store(&link->input_fd, wait.fd);
+    change_descriptor(link, EPOLL_CTL_ADD);
+    ob_link_signal(link); /* for those who sleep on the old one */
+}
+
+/* A socket in an epoll set costs each message that arrives about 0.2 µs, so it joins only when someone needs that. */
+int ob_link_descriptor(ob_link *link)
+{
+    /* In the child of a fork the link is stopped, and its lock may be held by a thread that no longer exists. */
+    if (ob_unlikely(!atomic_load(&link->is_watched) && !atomic_load(&link->is_stopped))) {
+        pthread_mutex_lock(&ob_link_main_lane(link)->in.lock);
+        if (!atomic_exchange(&link->is_watched, true))
+            change_descriptor(link, EPOLL_CTL_ADD);
+        pthread_mutex_unlock(&ob_link_main_lane(link)->in.lock);
+    }
     return link->descriptor;
+}
+
+void ob_link_list_waits(const ob_link *link, struct pollfd waits[OB_LINK_WAITS])
+{
+    waits[0] = (struct pollfd){.fd = link->signal_fd, .events = POLLIN};
+    waits[1] = (struct pollfd){.fd = atomic_load(&link->input_fd), .events = POLLIN};
 }
 
 bool ob_link_arm(ob_link *link)
@@ -148,7 +181,9 @@ void ob_link_spin(ob_link *link, bool begins)
 
 void ob_link_wait(ob_link *link, int timeout_ms)
 {
-    /* Not `epoll_wait`, which wakes only one of several sleepers. */
-    if (ob_link_arm(link))
-        poll(&(struct pollfd){.fd = link->descriptor, .events = POLLIN}, 1, timeout_ms);
+    struct pollfd waits[OB_LINK_WAITS];
+    if (!ob_link_arm(link))
+        return;
+    ob_link_list_waits(link, waits);
+    poll(waits, OB_LINK_WAITS, timeout_ms);
 }

@@ -2,7 +2,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -43,16 +42,6 @@ void ob_link_open_bulk_lanes(ob_link *link, const ob_hello *server)
         ob_lane_start(&link->lanes[i]);
 }
 
-/* The caller holds `in.lock`. */
-static void change_descriptor(ob_lane *lane, ob_wire *wire, int operation)
-{
-    if (lane->index != 0 || wire == NULL)
-        return;
-    struct pollfd wait;
-    ob_wire_watch(wire, POLLIN, &wait);
-    epoll_ctl(lane->link->descriptor, operation, wait.fd, &(struct epoll_event){.events = (uint16_t)wait.events});
-}
-
 static void replace_wire(ob_lane *lane, ob_wire *wire, bool orderly)
 {
     ob_link *link = lane->link;
@@ -61,8 +50,8 @@ static void replace_wire(ob_lane *lane, ob_wire *wire, bool orderly)
     pthread_mutex_lock(&lane->in.lock);
     pthread_mutex_lock(&lane->out.lock);
     ob_wire *old = atomic_exchange(&lane->wire, wire);
-    change_descriptor(lane, old, EPOLL_CTL_DEL);
-    change_descriptor(lane, wire, EPOLL_CTL_ADD);
+    if (lane->index == 0)
+        ob_link_follow_wire(link, wire);
     ob_inbox_withdraw(link, lane->in.frame);
     lane->in.frame = NULL;
     lane->in.done = 0;

@@ -101,7 +101,9 @@ struct ob_link {
     atomic_bool is_exiting, peer_is_exiting;
     _Atomic uint64_t goodbye_number;
 
-    int descriptor, signal_fd; /* an epoll set of the main wire and this event counter */
+    int descriptor, signal_fd; /* an epoll set of this event counter and, once `is_watched`, of the main wire */
+    atomic_int input_fd;       /* the main wire's, or -1 */
+    atomic_bool is_watched;    /* set under the main lane's `in.lock` */
     atomic_bool is_signalled, wants_room;
 
     pthread_mutex_t lock; /* guards the observer, and the lanes' starts and offers */
@@ -186,6 +188,11 @@ bool ob_link_await_peer(ob_link *link, unsigned seen, int64_t deadline);
 
 /* Counts a large message in either direction; enough of them open the bulk lanes. */
 void ob_link_note_large(ob_link *link, size_t size);
+
+/* ---- receive.c ---- */
+
+/* The main lane has this wire now, which may be null. The caller holds its `in.lock`. */
+void ob_link_follow_wire(ob_link *link, ob_wire *wire);
 
 /* ---- lane.c ---- */
 

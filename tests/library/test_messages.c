@@ -106,6 +106,18 @@ static void calls_wait_as_long_as_they_are_told(void **state)
     expect_payload(both->server, "x", 1);
 }
 
+static void a_hubs_first_wait_covers_older_endpoints(void **state)
+{
+    const peers *both = *state;
+    ob_endpoint *ready;
+    ob_listener *listener;
+    EVENTUALLY(ob_endpoint_receive(both->client, OB_NO_WAIT, INCOMING) == OB_RESULT_AGAIN &&
+               ob_hub_wait(both->client_hub, OB_NO_WAIT, &ready, &listener) == OB_RESULT_AGAIN);
+    OK(send_payload(both->server, "x", 1, OB_FOREVER));
+    OK(ob_hub_wait(both->client_hub, PATIENCE_MS, &ready, &listener));
+    assert_ptr_equal(ready, both->client);
+}
+
 static void only_what_arrived_is_acknowledged(void **state)
 {
     (void)state;
@@ -257,6 +269,7 @@ int main(void)
         WITH_PEERS(a_lent_payload_lands_where_the_placer_says),
         WITH_PEERS(an_unread_payload_is_dropped),
         WITH_PEERS(calls_wait_as_long_as_they_are_told),
+        WITH_PEERS(a_hubs_first_wait_covers_older_endpoints),
         cmocka_unit_test(only_what_arrived_is_acknowledged),
         WITH_PEERS(a_slow_receiver_holds_the_sender_back),
         cmocka_unit_test(only_another_channel_overtakes_a_large_message),

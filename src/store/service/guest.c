@@ -140,7 +140,8 @@ static void await_request(ob_guest *guest)
         int64_t deadline = guest->wait_count > 0 ? ob_waits_attend(guest) : OB_NO_DEADLINE;
         if (ob_channel_is_ready(&guest->channel, spins && guest->wait_count == 0))
             return;
-        struct pollfd waits[] = {{guest->wake_fd, POLLIN, 0}, {ob_link_descriptor(link), POLLIN, 0}};
+        struct pollfd waits[1 + OB_LINK_WAITS] = {{guest->wake_fd, POLLIN, 0}};
+        ob_link_list_waits(link, &waits[1]);
         if (ob_link_arm(link) && ob_fd_poll(waits, OB_COUNT(waits), deadline) > 0 && waits[0].revents != 0)
             eventfd_read(guest->wake_fd, &(eventfd_t){0});
     }
