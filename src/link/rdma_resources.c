@@ -49,8 +49,8 @@ static bool make_memory(ob_rdma_connection *c, struct ibv_context *device)
 {
     if ((c->domain = ob_rdma.ibv_alloc_pd(device)) == NULL)
         return false;
-    ob_memory_cache_options options = {sizeof options, register_pages, deregister,
-                                       c->domain,      CACHED_REGIONS, CACHED_BYTES, 0};
+    ob_memory_cache_options options = {sizeof options, register_pages, deregister, c->domain,
+                                       CACHED_REGIONS, CACHED_BYTES,   0};
     return (c->out.cache = ob_memory_cache_create(&options)) != NULL &&
            (c->out.staging = make_ring(c->domain, 0)) != NULL &&
            (c->in.ring = make_ring(c->domain, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)) != NULL;

@@ -12,7 +12,7 @@
 struct ob_memory_region {
     TAILQ_ENTRY(ob_memory_region) place;
     uintptr_t start, end;
-    void *handle; /* null while it is being registered */
+    void *handle;     /* null while it is being registered */
     uint64_t *frames; /* as they were then, if the cache checks them */
     size_t users;
     bool current; /* in the cache's `current` list; else in `retired` once it has no users */
@@ -22,9 +22,9 @@ TAILQ_HEAD(region_list, ob_memory_region);
 
 struct ob_memory_cache {
     ob_memory_cache_options options;
-    pid_t owner;                /* a forked child has other pages, and no watches */
+    pid_t owner; /* a forked child has other pages, and no watches */
     bool fears_guards;
-    int pagemap; /* -1 unless it fears guards and is shown frames */
+    int pagemap;                /* -1 unless it fears guards and is shown frames */
     struct region_list current; /* latest use first */
     struct region_list retired; /* waiting for a thread that may deregister them */
     size_t regions, bytes;      /* of `current` */

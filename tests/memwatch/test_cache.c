@@ -252,7 +252,7 @@ static void frame_numbers_show_an_unseen_guard(void **state)
         skip();
     ob_memory_cache_counts counts = use_around_an_unseen_guard();
     if (counts.unwatched == 3)
-        skip(); /* the privilege is only a user namespace's */
+        skip();                       /* the privilege is only a user namespace's */
     assert_int_equal(counts.hits, 2); /* the second was then found out */
     assert_int_equal(counts.invalidated, 1);
 }
