@@ -137,17 +137,13 @@ static bool is_one_run(const ob_box *box, const ob_box_end *end, const ob_place 
     return end->type != CU_MEMORYTYPE_ARRAY && place->sure && ob_box_span(box, end) == ob_box_size(box);
 }
 
-/* A node names no contexts, and needs none: an address or an array tells its own. */
 static CUresult capture_pageable(ob_thread *thread, const ob_box_copy *copy)
 {
-    ob_box box = copy->box;
-    if (copy->kind == OB_BOX_PEER) {
-        if ((!ob_place_is_host(&copy->to) && !has_fit_context(copy, &box.to)) ||
-            (!ob_place_is_host(&copy->from) && !has_fit_context(copy, &box.from)))
-            return CUDA_ERROR_INVALID_CONTEXT;
-        box.to.context = box.from.context = NULL;
-    }
-    return ob_graph_capture_copy(thread, copy->stream, &box.plain);
+    /* The driver captures no peer copy, and cannot be shown this one's address. A synchronize is refused in the same
+     * way. */
+    if (copy->kind == OB_BOX_PEER)
+        return ob_call_cuStreamSynchronize(thread, copy->stream->handle);
+    return ob_graph_capture_copy(thread, copy->stream, &copy->box.plain);
 }
 
 CUresult ob_box_copy_run(ob_thread *thread, ob_box_copy *copy, bool blocking)

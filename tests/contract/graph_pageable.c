@@ -55,7 +55,8 @@ CONTRACT(a_copy_node_changes_to_and_from_pageable_memory)
     RETURNS(cuGraphMemcpyNodeSetParams(first, &copy), CUDA_ERROR_INVALID_VALUE);
 }
 
-SUBJECT(describe_a_change_of_memory_in_an_exec)
+/* cuda.h refuses this. Driver 580 accepts it all the same. */
+CONTRACT_OF_OUTBOARD(an_exec_is_unharmed_by_a_refused_change_between_pageable_and_pinned)
 {
     CUdeviceptr device = device_words(1);
     uint32_t pageable = 1, *sources[] = {&pageable, pinned_words(1)};
@@ -65,8 +66,8 @@ SUBJECT(describe_a_change_of_memory_in_an_exec)
         CUgraphNode node = add_copy(graph, NULL, upload_of(device, sources[from]));
         CUgraphExec exec = instantiate(graph);
         CUDA_MEMCPY3D copy = upload_of(device, sources[!from]);
-        CUresult result = cuGraphExecMemcpyNodeSetParams(exec, node, &copy, primary);
-        printf("to %s: %d, and it copies %u\n", from == 0 ? "pinned" : "pageable", result, replay(exec, device));
+        RETURNS(cuGraphExecMemcpyNodeSetParams(exec, node, &copy, primary), CUDA_ERROR_INVALID_VALUE);
+        EQUAL(replay(exec, device), *sources[from]);
     }
 }
 
@@ -114,7 +115,7 @@ CONTRACT(copies_of_pageable_memory_can_be_disabled)
     EQUAL(out, 6);
 }
 
-SUBJECT(describe_a_captured_peer_copy_of_pageable_memory)
+CONTRACT(a_peer_copy_of_pageable_memory_cannot_be_captured)
 {
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
     CUdeviceptr device = device_words(1);
@@ -125,8 +126,6 @@ SUBJECT(describe_a_captured_peer_copy_of_pageable_memory)
     memcpy(&copy, &plain, sizeof copy);
     copy.srcContext = copy.dstContext = primary;
     MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    printf("copy: %d\n", cuMemcpy3DPeerAsync(&copy, stream));
-    printf("end: %d\n", cuStreamEndCapture(stream, &graph));
-    for (CUgraphExec exec = graph != NULL ? instantiate(graph) : NULL; exec != NULL && word < 3; word++)
-        printf("replay: %u\n", replay(exec, device));
+    RETURNS(cuMemcpy3DPeerAsync(&copy, stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    RETURNS(cuStreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }

@@ -42,7 +42,9 @@ CONTRACT(an_image_may_be_larger_than_any_message)
     const char *ptx = "\n.version 8.0\n.target sm_75\n.address_size 64\n.visible .entry fold()\n{\nret;\n}\n";
     size_t padding = 70 << 20;
     char *image = malloc(padding + strlen(ptx) + 1);
-    memset(image, ' ', padding);
+    memset(image, '/', padding); /* in short comments: NVIDIA's assembler takes minutes over one long token */
+    for (size_t at = 0; at < padding; at += 256)
+        image[at] = '\n';
     memcpy(image + padding, ptx, strlen(ptx) + 1);
     CUmodule large;
     CUfunction function;

@@ -12,8 +12,6 @@ from launchers import ThroughOutboard
         "describe_a_launch_on_several_devices",
         "describe_the_log",
         "describe_tool_settings",
-        "describe_a_change_of_memory_in_an_exec",
-        "describe_a_captured_peer_copy_of_pageable_memory",
         "describe_host_pools_in_graphs",
         "describe_checkpoints_of_no_cuda_process",
     ],

@@ -209,6 +209,9 @@ CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *description, CUstream handle)
 CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *description, CUstream handle)
 {
     TD_VALID(description != NULL);
-    CUDA_MEMCPY3D plain; /* the same, but for the contexts, which it has room for */
+    CUstreamCaptureStatus status;
+    if (cuStreamIsCapturing(handle, &status) == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE)
+        return cuStreamQuery(handle); /* which is refused, as this is */
+    CUDA_MEMCPY3D plain;              /* the same, but for the contexts, which it has room for */
     return copy_3d(memcpy(&plain, description, sizeof plain), handle, ASYNC);
 }
