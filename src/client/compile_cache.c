@@ -32,10 +32,11 @@ static bool open_shelf(bool create, ob_shelf *shelf)
 }
 
 /* Not ob_digest_add, whose threads a forked child lacks: pools of such children compile. */
-static bool fold(ob_digest *digest, const void *bytes, size_t size)
+static void fold(ob_digest *digest, const void *bytes, size_t size)
 {
     ob_digest both[2] = {*digest};
-    return ob_digest_piece(bytes, size, &both[1]) && ob_digest_piece(both, sizeof both, digest);
+    ob_digest_piece(bytes, size, &both[1]);
+    ob_digest_piece(both, sizeof both, digest);
 }
 
 /* Another release of a compiler gives other code for the same input. */
@@ -48,7 +49,8 @@ static bool add_compiler(ob_digest *key, const void *code)
         stat(library->l_name[0] != '\0' ? library->l_name : "/proc/self/exe", &file) != 0)
         return false;
     int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
-    return fold(key, facts, sizeof facts);
+    fold(key, facts, sizeof facts);
+    return true;
 }
 
 /* NVRTC names a cubin by the bitcode that it started from and the assembler's options alone, which leaves out options
@@ -62,7 +64,8 @@ static bool add_earlier_stage(ob_digest *key, unsigned stage, const ob_digest *i
     }
     if (stage == STAGE_OPTIMIZE || !is_bitcode)
         return true;
-    return ob_digest_equal(input, &last_input) && fold(key, &last_key, sizeof last_key);
+    fold(key, &last_key, sizeof last_key);
+    return ob_digest_equal(input, &last_input);
 }
 
 CUresult ob_compile_cache_make_key(ob_digest **key, unsigned stage, const void *input, unsigned size,
@@ -74,12 +77,12 @@ CUresult ob_compile_cache_make_key(ob_digest **key, unsigned stage, const void *
     if (key == NULL || input == NULL || options == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     ob_digest of_input = {0};
-    if (!fold(&of_input, input, size))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    fold(&of_input, input, size);
     ob_digest made = of_input;
     bool is_bitcode = size >= sizeof bitcode && memcmp(input, bitcode, sizeof bitcode) == 0;
-    if (!fold(&made, &stage, sizeof stage) || !fold(&made, options, strlen(options)) ||
-        !add_compiler(&made, __builtin_return_address(0)) || !add_earlier_stage(&made, stage, &of_input, is_bitcode))
+    fold(&made, &stage, sizeof stage);
+    fold(&made, options, strlen(options));
+    if (!add_compiler(&made, __builtin_return_address(0)) || !add_earlier_stage(&made, stage, &of_input, is_bitcode))
         return CUDA_ERROR_NOT_SUPPORTED;
     if ((*key = malloc(sizeof made)) == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -94,10 +97,11 @@ CUresult ob_compile_cache_free_key(ob_digest *key)
 }
 
 /* An entry is the output, and then this. */
-static bool seal(const ob_digest *key, const void *output, size_t size, ob_digest *check)
+static ob_digest seal(const ob_digest *key, const void *output, size_t size)
 {
-    *check = *key;
-    return fold(check, output, size);
+    ob_digest check = *key;
+    fold(&check, output, size);
+    return check;
 }
 
 CUresult ob_compile_cache_get(const ob_digest *key, unsigned flags, void **output, unsigned *size)
@@ -113,7 +117,9 @@ CUresult ob_compile_cache_get(const ob_digest *key, unsigned flags, void **outpu
         ob_shelf_read(&shelf, key, UINT_MAX, &entry, ob_read_clock(CLOCK_REALTIME)) && entry.size > sizeof check;
     ob_shelf_close(&shelf);
     size_t length = entry.size - sizeof check;
-    if (!found || !seal(key, entry.bytes, length, &check) || memcmp(&check, entry.bytes + length, sizeof check) != 0) {
+    if (found)
+        check = seal(key, entry.bytes, length);
+    if (!found || memcmp(&check, entry.bytes + length, sizeof check) != 0) {
         ob_buffer_free(&entry);
         return CUDA_ERROR_NOT_FOUND;
     }
@@ -140,9 +146,9 @@ CUresult ob_compile_cache_put(const ob_digest *key, unsigned flags, const void *
     ob_shelf shelf;
     if (!open_shelf(true, &shelf))
         return CUDA_ERROR_OPERATING_SYSTEM;
-    ob_digest check;
+    ob_digest check = seal(key, output, size);
     uint8_t *entry = malloc(size + sizeof check);
-    bool stored = entry != NULL && seal(key, output, size, &check);
+    bool stored = entry != NULL;
     if (stored) {
         memcpy(mempcpy(entry, output, size), &check, sizeof check);
         stored = ob_shelf_put(&shelf, &terms, key, entry, size + sizeof check);

@@ -129,7 +129,8 @@ static void prepare(ob_task *task)
     parcel *own = (parcel *)task;
     if (own->plan.cached && await(is_set, &has_holdings, INT64_MAX) && !server_lacks_cache) {
         int64_t started = ob_now();
-        own->label.keep = ob_digest_piece(own->bytes, own->label.size, &own->label.digest);
+        ob_digest_piece(own->bytes, own->label.size, &own->label.digest);
+        own->label.keep = true;
         ob_pace_note_hashed(own->label.size, ob_now() - started);
     }
     send_parcel(own, own->label.keep);

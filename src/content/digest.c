@@ -8,10 +8,9 @@
 
 static const char hex_digits[] = "0123456789abcdef";
 
-bool ob_digest_piece(const void *bytes, size_t size, ob_digest *digest)
+void ob_digest_piece(const void *bytes, size_t size, ob_digest *digest)
 {
     ob_sha256(bytes, size, digest->bytes);
-    return true;
 }
 
 typedef struct pieces {

@@ -15,11 +15,11 @@ typedef struct ob_digest {
 
 enum { OB_DIGEST_TEXT = 2 * sizeof(ob_digest) + 1 };
 
-/* SHA-256, on the calling thread. False, as below, only when out of memory. */
-bool ob_digest_piece(const void *bytes, size_t size, ob_digest *digest);
+/* SHA-256, on the calling thread. */
+void ob_digest_piece(const void *bytes, size_t size, ob_digest *digest);
 
 /* Folds `size` bytes into `*digest`, which starts as all zeroes: call it once for each image of a module. The pieces
- * are hashed in parallel, at 1 to 2 GB/s a core. */
+ * are hashed in parallel, at 1 to 2 GB/s a core. False only when out of memory. */
 bool ob_digest_add(ob_digest *digest, const void *bytes, size_t size);
 
 static inline bool ob_digest_equal(const ob_digest *a, const ob_digest *b)

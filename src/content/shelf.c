@@ -112,7 +112,10 @@ ob_shelf_finding ob_shelf_get(const ob_shelf *shelf, const ob_digest *digest, vo
     if (fd < 0)
         return OB_SHELF_ABSENT;
     ob_digest found;
-    bool sound = read_whole(fd, to, size) && ob_digest_piece(to, size, &found) && ob_digest_equal(&found, digest);
+    bool is_whole = read_whole(fd, to, size);
+    if (is_whole)
+        ob_digest_piece(to, size, &found);
+    bool sound = is_whole && ob_digest_equal(&found, digest);
     if (sound)
         set_used(shelf, name, used);
     else

@@ -169,7 +169,8 @@ bool ob_cache_admit(ob_piece *piece)
 void ob_cache_check(ob_piece *piece)
 {
     ob_digest actual;
-    if (!ob_digest_piece(piece->bytes, piece->size, &actual) || !ob_digest_equal(&actual, &piece->digest)) {
+    ob_digest_piece(piece->bytes, piece->size, &actual);
+    if (!ob_digest_equal(&actual, &piece->digest)) {
         piece->verdict = FALSE_CLAIM;
         forget(piece);
         return;

@@ -95,8 +95,8 @@ bool ob_cache_folder_grant(ob_grant *grant, ob_error *error)
         return true;
     char id[OB_DIGEST_TEXT];
     ob_digest digest;
-    if (grant->is_owner && grant->cache.name[0] != '\0' &&
-        ob_digest_piece(grant->cache.name, strlen(grant->cache.name), &digest)) {
+    if (grant->is_owner && grant->cache.name[0] != '\0') {
+        ob_digest_piece(grant->cache.name, strlen(grant->cache.name), &digest);
         ob_digest_format(&digest, id);
     } else {
         memcpy(id, grant->key_id, sizeof grant->key_id);
