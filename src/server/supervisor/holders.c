@@ -63,6 +63,7 @@ static void adopt(ob_supervisor *supervisor, const ob_key_list *list)
     for (const ob_key_terms *key = list->keys; key < list->keys + list->count; key++) {
         if ((holder = find_by_secret(supervisor, &key->secret)) == NULL)
             holder = add(supervisor, key);
+        supervisor->key_list.is_unfinished |= holder == NULL;
         if (holder == NULL || holder->is_owner) {
             ob_log("warning: the key %s is ignored: %s", key->name,
                    holder == NULL ? "out of memory" : "it is the owner's, which has no limits");
@@ -95,7 +96,8 @@ ob_status ob_holders_read(ob_supervisor *supervisor, ob_error *error)
         supervisor->key_list.vanished_at = 0;
     else if (supervisor->key_list.vanished_at == 0)
         supervisor->key_list.vanished_at = ob_now();
-    if (is_same_file(&file, &supervisor->key_list.file) ||
+    bool is_known = is_same_file(&file, &supervisor->key_list.file);
+    if ((is_known && !supervisor->key_list.is_unfinished) ||
         (supervisor->key_list.vanished_at != 0 && ob_now() - supervisor->key_list.vanished_at < VANISHING_PATIENCE))
         return OB_OK;
 
@@ -103,12 +105,13 @@ ob_status ob_holders_read(ob_supervisor *supervisor, ob_error *error)
     ob_status status = supervisor->operation.read_key_list(path, &list, error);
     supervisor->key_list.file = file;
     supervisor->key_list.is_broken = status != OB_OK;
+    supervisor->key_list.is_unfinished = status != OB_OK && status != OB_INVALID;
     if (status == OB_OK) {
         ob_key_warn_if_exposed(path);
         adopt(supervisor, &list);
     }
     explicit_bzero(&list, sizeof list);
-    return status;
+    return is_known ? OB_OK : status; /* it has been reported */
 }
 
 void ob_holders_review(ob_supervisor *supervisor)

@@ -66,6 +66,7 @@ struct ob_supervisor {
         struct stat file; /* when it was last read */
         int64_t vanished_at;
         bool is_broken;
+        bool is_unfinished; /* for a cause that may pass, so it is read again: it may revoke a key */
     } key_list;
 
     struct {
