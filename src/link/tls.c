@@ -1,5 +1,6 @@
 #include "link/tls.h"
 
+#include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -89,8 +90,18 @@ static bool require_secret(SSL *ssl, const ob_secret *secret)
     return is_added;
 }
 
+/* BoringSSL's random generator frees its state twice if it is the first to need the thread's table and there is no
+ * memory for that. The error queue makes the same table safely. */
+static bool make_thread_table(void)
+{
+    ERR_put_error(ERR_LIB_USER, 0, ERR_R_MALLOC_FAILURE, NULL, 0);
+    return ERR_get_error() != 0;
+}
+
 static SSL *make_ssl(ob_tls *tls, const ob_secret *secret)
 {
+    if (!make_thread_table())
+        return NULL;
     if (context == NULL)
         context = make_context();
     if (buffer_method == NULL)
