@@ -118,9 +118,10 @@ static ob_status store(const char *path, const char *folder, const document *cha
         close(fd);
     if (fd >= 0 && !stored)
         unlink(draft);
-    return stored ? OB_OK
-                  : ob_error_set(error, OB_SYSTEM, "cannot write %.300s (%s); run this as the server's user", path,
-                                 strerror(cause));
+    return stored
+               ? OB_OK
+               : ob_error_set(error, OB_SYSTEM, "cannot write %.300s (%s); %s", path, strerror(cause),
+                              cause == ENOSPC || cause == EDQUOT ? "make room there" : "run this as the server's user");
 }
 
 /* Writes the decoded `text` without the section `name`. Comments that follow its last setting are the next one's. */

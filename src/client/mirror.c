@@ -112,7 +112,7 @@ static void *poll_while_busy(void *unused)
     prctl(PR_SET_TIMERSLACK, (unsigned long)OB_MICROSECOND);
     ob_thread *thread = ob_enter_early(OB_OP_obStreamMark);
     if (thread == NULL)
-        ob_session_end("too many threads use CUDA at once");
+        ob_session_end("out of memory, or too many threads use CUDA at once");
     for (int64_t settled = 0; ob_the_session.ended == CUDA_SUCCESS;) {
         ob_bell_sleep(&stirred, has_sent_since, &settled, -1);
         ob_session_send(OB_MESSAGE_MIRROR, OB_MIRROR_BUSY, NULL, 0);

@@ -35,7 +35,13 @@ ob_codec *ob_codec_borrow(void)
     if (codec != NULL)
         spares = codec->next;
     pthread_mutex_unlock(&lock);
-    return codec != NULL ? codec : calloc(1, sizeof *codec);
+    if (codec != NULL || (codec = calloc(1, sizeof *codec)) == NULL)
+        return codec;
+    /* Here, so that unpacking fails only for bad bytes. */
+    if ((codec->unpacker = ZSTD_createDCtx()) != NULL)
+        return codec;
+    free(codec);
+    return NULL;
 }
 
 void ob_codec_return(ob_codec *codec)
@@ -125,8 +131,7 @@ ob_packing ob_codec_choose(ob_codec *codec, const uint8_t *bytes, size_t size, d
 bool ob_codec_unpack(ob_codec *codec, ob_packing packing, const uint8_t *packed, size_t packed_size, uint8_t *to,
                      size_t size)
 {
-    if ((packing != OB_PACKING_WHOLE && packing != OB_PACKING_PLANES) || size > OB_CONTENT_PIECE ||
-        (codec->unpacker == NULL && (codec->unpacker = ZSTD_createDCtx()) == NULL))
+    if ((packing != OB_PACKING_WHOLE && packing != OB_PACKING_PLANES) || size > OB_CONTENT_PIECE)
         return false;
     uint8_t *first = packing == OB_PACKING_PLANES ? codec->planes : to;
     if (ZSTD_decompressDCtx(codec->unpacker, first, size, packed, packed_size) != size)

@@ -88,7 +88,9 @@ static int collect(struct pollfd *attempts, size_t *count, int *cause)
             continue;
         int fd = attempts[i].fd;
         attempts[i] = attempts[--*count];
-        if (getsockopt(fd, SOL_SOCKET, SO_ERROR, cause, &(socklen_t){sizeof *cause}) == 0 && *cause == 0)
+        if (getsockopt(fd, SOL_SOCKET, SO_ERROR, cause, &(socklen_t){sizeof *cause}) != 0)
+            *cause = errno;
+        if (*cause == 0)
             return fd;
         close(fd);
     }
