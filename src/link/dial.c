@@ -1,7 +1,6 @@
 #include "link/dial.h"
 
 #include <errno.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -51,22 +50,16 @@ static ob_status receive_greeting(ob_dialing *c)
     return OB_OK;
 }
 
-/* A failure shows in the receive that follows. Without the shutdown, later bytes could be taken for a wrong proof. */
-static void send_part(const ob_dialing *c, const void *bytes, size_t size)
-{
-    if (ob_fd_send(c->socket, bytes, size, c->deadline) != OB_OK)
-        shutdown(c->socket, SHUT_WR);
-}
-
 static ob_status exchange_greetings(ob_dialing *c)
 {
-    send_part(c, &c->transcript.client, sizeof c->transcript.client);
+    /* A failed send shows in the receive that follows it. */
+    ob_fd_send(c->socket, &c->transcript.client, sizeof c->transcript.client, c->deadline);
     ob_status status = receive_greeting(c);
     if (status != OB_OK)
         return status;
     if (!ob_greeting_derive(&c->transcript, c->key, &c->secrets))
         return explain_exhausted(c);
-    send_part(c, &c->secrets.client_proof, sizeof c->secrets.client_proof);
+    ob_fd_send(c->socket, &c->secrets.client_proof, sizeof c->secrets.client_proof, c->deadline);
     return OB_OK;
 }
 

@@ -27,8 +27,10 @@ int ob_fd_poll(struct pollfd *fds, size_t count, int64_t deadline)
         left = left > 0 ? left : 0;
         struct timespec timeout = {.tv_sec = left / OB_SECOND, .tv_nsec = left % OB_SECOND};
         int ready = ppoll(fds, count, deadline == OB_NO_DEADLINE ? NULL : &timeout, NULL);
-        if (ready >= 0 || errno != EINTR)
+        if (ready >= 0 || (errno != EINTR && errno != ENOMEM))
             return ready;
+        if (errno == ENOMEM) /* callers would take it for a timeout, or act on the last call's events */
+            nanosleep(&(struct timespec){.tv_nsec = OB_MILLISECOND}, NULL);
     }
 }
 
@@ -56,7 +58,12 @@ static ob_status transfer(int socket, short direction, char *bytes, size_t size,
 
 ob_status ob_fd_send(int socket, const void *bytes, size_t size, int64_t deadline)
 {
-    return transfer(socket, POLLOUT, (char *)bytes, size, deadline);
+    ob_status status = transfer(socket, POLLOUT, (char *)bytes, size, deadline);
+    int cause = errno;
+    if (status == OB_CLOSED)
+        shutdown(socket, SHUT_WR);
+    errno = cause;
+    return status;
 }
 
 ob_status ob_fd_receive(int socket, void *bytes, size_t size, int64_t deadline)

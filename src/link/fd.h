@@ -15,7 +15,8 @@ int ob_fd_above_stdio(int fd);
 /* As `poll`; 0 once the deadline has passed. */
 int ob_fd_poll(struct pollfd *fds, size_t count, int64_t deadline);
 
-/* All of `size` bytes through a socket. OB_OK, OB_CLOSED or OB_TIMED_OUT. */
+/* All of `size` bytes through a socket. OB_OK, OB_CLOSED or OB_TIMED_OUT. After a send says OB_CLOSED the peer reads
+ * the end, so that it does not wait for those bytes or take later ones for them. */
 ob_status ob_fd_send(int socket, const void *bytes, size_t size, int64_t deadline);
 ob_status ob_fd_receive(int socket, void *bytes, size_t size, int64_t deadline);
 

@@ -181,6 +181,11 @@ const char *ob_link_failure(const ob_link *link)
     return why != NULL ? why : "no failure";
 }
 
+bool ob_link_ran_out(const ob_link *link)
+{
+    return strcmp(ob_link_failure(link), OB_NO_MEMORY_FOR_MESSAGE) == 0;
+}
+
 const ob_address *ob_link_peer(const ob_link *link)
 {
     return &link->pass.server;

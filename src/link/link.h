@@ -39,6 +39,9 @@ void ob_link_spin(ob_link *link, bool begins);
 /* Why the link died, as a phrase such as "connection reset by peer". */
 const char *ob_link_failure(const ob_link *link);
 
+/* Whether it died for lack of memory at this end, which the peer cannot be told. */
+bool ob_link_ran_out(const ob_link *link);
+
 /* Ends the link and wakes every thread that is blocked in it. What was sent before still arrives. */
 void ob_link_shutdown(ob_link *link);
 

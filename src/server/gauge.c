@@ -76,9 +76,9 @@ void ob_gauge_serve(const char *driver_path)
 {
     ob_fd_close_from(STDERR_FILENO + 1); /* one of the driver's would keep the parent's GPU memory */
     library = ob_gauge_open_library(driver_path);
-    bool works = library != NULL && ASK(nvmlInit_v2);
-    for (question asked; works && ob_fd_receive(STDIN_FILENO, &asked, sizeof asked, OB_NO_DEADLINE) == OB_OK;)
-        works = ob_fd_send(STDIN_FILENO, &(uint64_t){answer(&asked)}, sizeof(uint64_t), OB_NO_DEADLINE) == OB_OK;
+    bool has_started = library != NULL && ASK(nvmlInit_v2);
+    for (question asked; has_started && ob_fd_receive(STDIN_FILENO, &asked, sizeof asked, OB_NO_DEADLINE) == OB_OK;)
+        ob_fd_send(STDIN_FILENO, &(uint64_t){answer(&asked)}, sizeof(uint64_t), OB_NO_DEADLINE);
     _exit(EXIT_SUCCESS);
 }
 

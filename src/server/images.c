@@ -52,11 +52,11 @@ CUresult ob_serve_obImageParcel(ob_handle name, size_t image_size, size_t size)
 static const void *take_named(ob_images *images, ob_handle name, size_t *size)
 {
     void *taken = take_image(name);
-    uint8_t *note = taken != NULL ? ob_buffer_extend(&images->taken, sizeof taken) : NULL;
-    if (note == NULL) {
-        free(taken);
+    if (taken == NULL)
         return NULL;
-    }
+    uint8_t *note = ob_buffer_extend(&images->taken, sizeof taken);
+    if (note == NULL)
+        ob_outbox_give_up("the server is out of memory");
     memcpy(note, &taken, sizeof taken);
     *size = ((image *)taken)->filled;
     return ((image *)taken)->bytes;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/bell.h"
+#include "base/log.h"
 #include "link/engine.h"
 #include "protocol/release.h"
 #include "protocol/window.h"
@@ -29,10 +30,12 @@ typedef struct arrival {
 } arrival;
 
 /* Exiting is the quickest way to give the GPU back, and works even while other threads are stuck in the driver. */
-static void exit_unless_ok(ob_status status)
+static void exit_unless_ok(const ob_link *link, ob_status status)
 {
     if (status == OB_OK)
         return;
+    if (ob_link_ran_out(link))
+        ob_log("ending a session: the server is out of memory");
     ob_cache_finish();
     _exit(EXIT_SUCCESS);
 }
@@ -53,10 +56,10 @@ static size_t receive_head(ob_link *link, ob_message_head *head)
             ob_link_wait(link, -1);
         while (!has_arrived(&next));
     }
-    exit_unless_ok(next.status);
+    exit_unless_ok(link, next.status);
     if (next.size < sizeof *head || next.size - sizeof *head > OB_MAX_MESSAGE_BODY)
         ob_outbox_give_up("the client sent a message of %zu bytes", next.size);
-    exit_unless_ok(ob_link_read(link, head, sizeof *head));
+    exit_unless_ok(link, ob_link_read(link, head, sizeof *head));
     return next.size - sizeof *head;
 }
 
@@ -75,7 +78,7 @@ static uint64_t receive_open(ob_link *link)
     ob_message_head head;
     ob_open open = {0};
     if (receive_head(link, &head) == sizeof open && head.type == OB_MESSAGE_OPEN)
-        exit_unless_ok(ob_link_read(link, &open, sizeof open));
+        exit_unless_ok(link, ob_link_read(link, &open, sizeof open));
     if (open.calls_digest != OB_CALLS_DIGEST || !ob_window_is_valid(open.window))
         refuse_build(head.type == OB_MESSAGE_OPEN ? head.subject : 0);
     return open.window;
@@ -97,7 +100,7 @@ static void receive_batch(ob_link *link, ob_message_type type, size_t size)
     uint8_t *bytes = landed != NULL ? landed : malloc(ob_max(size, 1));
     if (batch == NULL || bytes == NULL)
         ob_outbox_give_up("the server is out of memory");
-    exit_unless_ok(ob_link_read(link, bytes, size));
+    exit_unless_ok(link, ob_link_read(link, bytes, size));
     *batch = (ob_batch){.type = type, .size = size, .bytes = bytes, .has_landed = landed != NULL};
     if (!ob_dispatch_enqueue(batch))
         ob_outbox_give_up("the client sent more commands than it had credit for");
@@ -114,13 +117,13 @@ static void receive_message(ob_link *link)
         receive_batch(link, head.type, size);
         break;
     case OB_MESSAGE_HOST_DONE:
-        exit_unless_ok(ob_host_call_receive(link, head.subject, size));
+        exit_unless_ok(link, ob_host_call_receive(link, head.subject, size));
         break;
     case OB_MESSAGE_MIRROR:
-        exit_unless_ok(ob_mirror_receive(link, head.subject, size));
+        exit_unless_ok(link, ob_mirror_receive(link, head.subject, size));
         break;
     case OB_MESSAGE_PARCEL:
-        exit_unless_ok(ob_parcel_receive(link, head.subject, size));
+        exit_unless_ok(link, ob_parcel_receive(link, head.subject, size));
         break;
     default:
         ob_outbox_give_up("the client sent unknown message %u", head.type);

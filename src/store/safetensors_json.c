@@ -1,5 +1,6 @@
 #include "store/safetensors_json.h"
 
+#include <errno.h>
 #include <json-c/json_visit.h>
 #include <string.h>
 
@@ -119,7 +120,9 @@ ob_status ob_safetensors_json_parse(const char *text, size_t size, json_object *
         return ob_error_set(error, OB_NO_MEMORY, "out of memory");
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
     ran_out = false;
+    errno = 0;
     json_object *parsed = json_tokener_parse_ex(tokener, text, (int)size);
+    ran_out |= parsed == NULL && errno == ENOMEM;
     enum json_tokener_error result = json_tokener_get_error(tokener);
     size_t end = json_tokener_get_parse_end(tokener);
     json_tokener_free(tokener);

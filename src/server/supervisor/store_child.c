@@ -1,4 +1,5 @@
 /* The tensor store's process. This thread turns the supervisor's sockets into links, and the service does the rest. */
+#include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdlib.h>
@@ -42,11 +43,17 @@ static client *client_at(size_t index)
     return (client *)clients.bytes + index;
 }
 
+static void report_shortage(void)
+{
+    ob_log("the tensor store dropped a client for lack of memory, threads or descriptors; raise the server's limits");
+}
+
 static void add_client(int channel, const ob_tenant *tenant)
 {
     size_t index = count_clients();
     clients.size = index * sizeof(client);
     if (ob_buffer_extend(&clients, sizeof(client)) == NULL || ob_buffer_extend(&waits, sizeof(struct pollfd)) == NULL) {
+        report_shortage();
         close(channel);
         return;
     }
@@ -57,6 +64,8 @@ static void add_client(int channel, const ob_tenant *tenant)
 static void remove_client(size_t index)
 {
     if (client_at(index)->link != NULL) {
+        if (ob_link_ran_out(client_at(index)->link))
+            report_shortage();
         ob_link_shutdown(client_at(index)->link);
         ob_link_release(client_at(index)->link);
     }
@@ -81,21 +90,25 @@ static bool take_socket(ob_store_service *service, client *to, const struct poll
             close(socket);
         else if ((to->link = ob_link_accept(socket, handover.scheme, &handover.secret, &handover.settings)) == NULL)
             close(notice);
+        bool is_admitted = false;
         if (to->link != NULL) {
             ob_link_hold(to->link);
-            ob_service_admit(service, to->link, &to->tenant, notice);
+            is_admitted = ob_service_admit(service, to->link, &to->tenant, notice);
         }
+        if (!is_admitted)
+            report_shortage();
     }
     explicit_bzero(&handover, sizeof handover);
     return to->link != NULL;
 }
 
+/* False only once the supervisor has gone, because leaving loses all that is in no snapshot. */
 static bool take_client(void)
 {
     ob_tenant tenant;
     int channel;
     if (!ob_fd_receive_note(OB_CHILD_CHANNEL_FD, &tenant, sizeof tenant, &channel))
-        return false;
+        return wait_at(0)->revents == POLLIN;
     if (channel >= 0)
         add_client(channel, &tenant);
     return true;
@@ -120,7 +133,8 @@ static ob_store_service *start_service(void)
     int folder;
     ob_fd_poll(&(struct pollfd){.fd = OB_CHILD_CHANNEL_FD, .events = POLLIN}, 1, OB_NO_DEADLINE);
     if (!ob_fd_receive_note(OB_CHILD_CHANNEL_FD, &setup, sizeof setup, &folder)) {
-        ob_log("only `outboard serve` can start the tensor store");
+        if (errno == EBADF || errno == ENOTSOCK) /* else the supervisor reports it */
+            ob_log("only `outboard serve` can start the tensor store");
         return NULL;
     }
     if (setup.grant.logs_json)

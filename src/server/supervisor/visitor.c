@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "link/fd.h"
 #include "server/supervisor/state.h"
 #include "server/supervisor/store_host.h"
 
@@ -75,7 +76,7 @@ static void complain(const ob_visitor *visitor, const char *what)
 /* A new socket's buffer has room for all that we ever say. If the peer has gone, the next read shows it. */
 static void say(const ob_visitor *visitor, const void *bytes, size_t size)
 {
-    send(visitor->socket, bytes, size, MSG_NOSIGNAL);
+    ob_fd_send(visitor->socket, bytes, size, 0);
 }
 
 /* Lets the peer close first: closing over unread bytes resets the connection, and could lose our answer. */

@@ -308,14 +308,14 @@ static void *run_guest(void *argument)
     return NULL;
 }
 
-void ob_service_admit(ob_store_service *service, ob_link *link, const ob_tenant *tenant, int notice)
+bool ob_service_admit(ob_store_service *service, ob_link *link, const ob_tenant *tenant, int notice)
 {
     ob_guest *guest = new_guest(service, tenant);
     if (guest == NULL) {
         ob_link_abandon(link); /* so that closing does not wait */
         ob_link_close(link);
         give_notice(notice);
-        return;
+        return false;
     }
     ob_channel_attach(&guest->channel, link);
     guest->notice = notice;
@@ -323,10 +323,11 @@ void ob_service_admit(ob_store_service *service, ob_link *link, const ob_tenant 
     pthread_mutex_lock(&service->lock);
     LIST_INSERT_HEAD(&service->guests, guest, entry);
     pthread_mutex_unlock(&service->lock);
-    if (!ob_service_start_thread(service, "ob-store", run_guest, guest)) {
-        ob_link_abandon(link);
-        free_guest(guest);
-    }
+    if (ob_service_start_thread(service, "ob-store", run_guest, guest))
+        return true;
+    ob_link_abandon(link);
+    free_guest(guest);
+    return false;
 }
 
 void ob_service_feed(ob_store_service *service, const ob_tenant *tenant, const void *bytes, size_t size)

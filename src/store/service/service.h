@@ -46,8 +46,9 @@ struct ob_store_service {
  * `folder` is what `ob_folder_take` gave for that directory, or -1. */
 ob_store_service *ob_service_new(const ob_store_service_options *options, int folder, ob_failure *failure);
 
-/* Takes over `link`, even on failure. Shuts down the socket `notice`, unless that is -1, once the guest has left. */
-void ob_service_admit(ob_store_service *service, ob_link *link, const ob_tenant *tenant, int notice);
+/* Takes over `link`, even on failure. Shuts down the socket `notice`, unless that is -1, once the guest has left.
+ * False for lack of memory, threads or descriptors, or after a shutdown. */
+bool ob_service_admit(ob_store_service *service, ob_link *link, const ob_tenant *tenant, int notice);
 
 /* Serves any bytes as one client's whole stream of requests, and drops the replies. Fuzzers start here. */
 void ob_service_feed(ob_store_service *service, const ob_tenant *tenant, const void *bytes, size_t size);
