@@ -150,7 +150,7 @@ static bool hear(ob_link_acceptor *acceptor, caller *from)
     if (from->received < GREETING)
         awaited = (struct iovec){(uint8_t *)&from->transcript.client + from->received, GREETING - from->received};
     else if (!from->is_refused)
-        awaited = (struct iovec){from->proof.bytes + from->received - GREETING, WHOLE - from->received};
+        awaited = (struct iovec){from->proof.bytes + (from->received - GREETING), WHOLE - from->received};
     ssize_t got = recv(from->socket, awaited.iov_base, awaited.iov_len, 0);
     if (got <= 0 || from->is_refused)
         return got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR));
