@@ -14,6 +14,7 @@
 static struct primary {
     pthread_mutex_t lock;
     unsigned retains;
+    _Atomic ob_handle handle; /* from the first retain on. Its staging memory is kept under this name alone */
 } primaries[OB_MAX_DEVICES] = {[0 ... OB_MAX_DEVICES - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER}};
 
 static CUresult describe(CUcontext context, ob_context_facts *facts)
@@ -54,9 +55,23 @@ void ob_context_wind_up(ob_handle handle, CUcontext context)
     ob_handles_remove_owned(handle);
 }
 
+static bool may_name_primary(CUdevice device, ob_handle handle)
+{
+    return device >= 0 && device < OB_MAX_DEVICES &&
+           (primaries[device].handle == 0 || primaries[device].handle == handle);
+}
+
+static bool is_primary(ob_handle handle)
+{
+    for (size_t device = 0; device < OB_MAX_DEVICES; device++)
+        if (primaries[device].handle == handle)
+            return true;
+    return false;
+}
+
 CUresult ob_serve_obPrimaryRetain(CUdevice device, ob_handle handle, ob_context_facts *facts)
 {
-    if (device < 0 || device >= OB_MAX_DEVICES || facts == NULL)
+    if (!may_name_primary(device, handle) || facts == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     struct primary *primary = &primaries[device];
     pthread_mutex_lock(&primary->lock);
@@ -64,10 +79,12 @@ CUresult ob_serve_obPrimaryRetain(CUdevice device, ob_handle handle, ob_context_
     CUresult result = ob_driver.cuDevicePrimaryCtxRetain(&context, device);
     if (result == CUDA_SUCCESS) {
         result = ob_context_adopt(handle, context, facts);
-        if (result == CUDA_SUCCESS)
+        if (result == CUDA_SUCCESS) {
+            primary->handle = handle;
             primary->retains++;
-        else
+        } else {
             ob_driver.cuDevicePrimaryCtxRelease_v2(device);
+        }
     }
     pthread_mutex_unlock(&primary->lock);
     return result;
@@ -75,7 +92,7 @@ CUresult ob_serve_obPrimaryRetain(CUdevice device, ob_handle handle, ob_context_
 
 CUresult ob_serve_obPrimaryRelease(CUdevice device, ob_handle handle, int reset)
 {
-    if (device < 0 || device >= OB_MAX_DEVICES)
+    if (!may_name_primary(device, handle))
         return CUDA_ERROR_INVALID_VALUE;
     struct primary *primary = &primaries[device];
     pthread_mutex_lock(&primary->lock);
@@ -116,7 +133,7 @@ CUresult ob_serve_obContextCreate(ob_handle handle, const CUexecAffinityParam *a
 CUresult ob_serve_obContextDestroy(ob_handle handle)
 {
     CUcontext context = ob_call_import(ob_call_current(), OB_HANDLE_CUcontext, handle);
-    if (context == NULL)
+    if (context == NULL || is_primary(handle))
         return CUDA_ERROR_INVALID_CONTEXT;
     ob_fault_pause();
     ob_context_wind_up(handle, context);

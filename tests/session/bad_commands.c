@@ -106,6 +106,14 @@ static void post_events_without_end(void)
     exit(EXIT_FAILURE);
 }
 
+/* The driver refuses too, but by then the worker must not have let go of the context. */
+static void destroy_primary(void)
+{
+    SEND(OB_OP_obContextDestroy, CONTEXT);
+    await_answer((char[512]){0});
+    send_command(OB_OP_cuCtxSynchronize, 0, (uint64_t[]){0}, 0);
+}
+
 static void make_mistake(const char *name)
 {
     uint64_t stack_address = UINT64_C(0x7ffffffde000);
@@ -140,6 +148,12 @@ static void make_mistake(const char *name)
         SEND(OB_OP_cuStreamSynchronize, stack_address);
     else if (strcmp(name, "handle-of-another-kind") == 0)
         SEND(OB_OP_cuEventQuery, CONTEXT);
+    else if (strcmp(name, "primary-released-by-another-name") == 0)
+        SEND(OB_OP_obPrimaryRelease, 0, CONTEXT + OB_HANDLE_STEP, false);
+    else if (strcmp(name, "primary-retained-by-another-name") == 0)
+        SEND(OB_OP_obPrimaryRetain, 0, CONTEXT + OB_HANDLE_STEP, true);
+    else if (strcmp(name, "primary-destroyed") == 0)
+        destroy_primary();
     else if (strcmp(name, "huge-output") == 0)
         SEND(OB_OP_obDownloadNow, true, 0, UINT64_C(1) << 40, 0);
     else if (strcmp(name, "workers-own-memory") == 0)
