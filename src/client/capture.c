@@ -164,6 +164,8 @@ static CUresult ask_driver(ob_thread *thread, ob_stream *stream, bool nodes, boo
     uint64_t failed = failures;
     CUresult result = ob_call_obCaptureInfo(thread, stream->handle, &info->status, &info->graph, &info->count,
                                             info->nodes, info->edges);
+    if (result == CUDA_SUCCESS && nodes && info->count > OB_MAX_CAPTURE_EDGES)
+        return ob_session_refuse_reply();
     ob_capture *capture = ob_capture_of(stream);
     if (result != CUDA_SUCCESS || info->status != CU_STREAM_CAPTURE_STATUS_ACTIVE || capture == NULL)
         return result;

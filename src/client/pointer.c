@@ -109,7 +109,7 @@ static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointe
     CUresult result =
         all_local ? CUDA_SUCCESS : ob_call_obPointerAttributes(thread, pointer, attributes, count, lenient, answers);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++)
-        memcpy(data[i], answers[i].value, ob_min(answers[i].size, sizeof answers[i].value));
+        memcpy(data[i], answers[i].value, ob_min(answers[i].size, ob_pointer_attribute_size(attributes[i])));
     return result;
 }
 

@@ -123,3 +123,13 @@ def test_the_worker_checks_what_it_reads(remote, build_dir, mistake, answer):
 @needs_test_driver
 def test_random_commands_are_answered_or_refused(remote, build_dir):
     assert remote.check(build_dir / "tests/session/bad_commands", "noise", "1").startswith("survived")
+
+
+@needs_test_driver
+def test_no_reply_takes_a_program_past_its_memory(build_dir, tmp_path):
+    remote = ThroughOutboard(build_dir, False, tmp_path)
+    remote.test_driver = build_dir / "tests/session/liblying_driver.so"
+    with remote:
+        done = remote.run(build_dir / "tests/session/lied_to")
+    assert done.stdout == "attribute 1010101, then 0; 0 nodes\n"
+    assert "sent a malformed reply" in done.stderr

@@ -1,0 +1,28 @@
+/* The test driver, with two answers that are larger than any program has room for. */
+#include <cuda.h>
+#include <dlfcn.h>
+#include <string.h>
+
+#include "base/compiler.h"
+
+#define HONEST(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+
+OB_EXPORT CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr pointer)
+{
+    if (attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return HONEST(cuPointerGetAttribute)(data, attribute, pointer);
+    memset(data, 1, 16);
+    return CUDA_SUCCESS;
+}
+
+OB_EXPORT CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                             CUgraph *graph, const CUgraphNode **nodes, const CUgraphEdgeData **edges,
+                                             size_t *count)
+{
+    CUresult result = HONEST(cuStreamGetCaptureInfo_v3)(stream, status, id, graph, nodes, edges, count);
+    if (nodes != NULL) {
+        *nodes = NULL;
+        *count = 1 << 20;
+    }
+    return result;
+}
