@@ -19,6 +19,10 @@ if(OUTBOARD_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
 endif()
+option(OUTBOARD_FUZZ "Build the fuzzers in place of the tests; needs Clang" OFF)
+if(OUTBOARD_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link -fsanitize-recover=pointer-overflow) # tests/fuzz/fuzz.c stops at those
+endif()
 
 find_package(Threads REQUIRED)
 if(SKBUILD)
@@ -47,7 +51,9 @@ outboard_layer(ob_base base Threads::Threads)
 
 enable_testing()
 set(for_developers)
-if(OUTBOARD_DEVELOP)
+if(OUTBOARD_FUZZ)
+  set(for_developers tests/fuzz)
+elseif(OUTBOARD_DEVELOP)
   set(for_developers examples tests bench)
 endif()
 foreach(part src/link src/library src/protocol api api/nvml src/memwatch src/content src/store src/cudart src/client

@@ -3,7 +3,7 @@
 PYTEST = .deps/venv/bin/python -m pytest -n $$((2 * $$(nproc))) --maxschedchunk=1 $(PYTEST_FLAGS)
 
 .PHONY: all docs sanitize demo test test-sanitized test-optimized test-gpu test-differential test-packages
-.PHONY: test-load pins bundle lint install wheel deb clean
+.PHONY: fuzzers fuzz test-load pins bundle lint install wheel deb clean
 .NOTPARALLEL:
 
 all:
@@ -16,10 +16,18 @@ sanitize:
 	@test -f build-sanitize/build.ninja || cmake --preset sanitize
 	@cmake --build build-sanitize
 
+fuzzers:
+	@scripts/setup fuzz
+	@test -f build-fuzz/build.ninja || cmake --preset fuzz
+	@cmake --build build-fuzz --target fuzzers
+
+fuzz: all fuzzers
+	@python3 -B tests/fuzz/fuzzers.py build-fuzz/tests/fuzz build $(or $(FUZZ_SECONDS),600) $(FUZZERS)
+
 demo: all
 	@scripts/demo build
 
-test: all sanitize
+test: all sanitize fuzzers
 	@scripts/setup test
 	$(PYTEST) --build-dir=build-sanitize; sanitized=$$?; $(PYTEST) --build-dir=build && exit $$sanitized
 
@@ -27,7 +35,7 @@ test-sanitized: sanitize
 	@scripts/setup test
 	$(PYTEST) --build-dir=build-sanitize
 
-test-optimized: all
+test-optimized: all fuzzers
 	@scripts/setup test
 	$(PYTEST) --build-dir=build
 
@@ -72,4 +80,4 @@ pins: all
 	.deps/venv/bin/python -m pytest tests/compatibility -q --add-pins
 
 clean:
-	rm -rf build build-sanitize build-bundle build-wheel-* build-deb-* dist
+	rm -rf build build-sanitize build-fuzz build-bundle build-wheel-* build-deb-* dist

@@ -126,6 +126,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *access, size_t count)
 {
     TD_ENTER_POOL(pool);
+    TD_VALID(access != NULL || count == 0);
     for (size_t i = 0; i < count; i++) {
         td_device *device;
         TD_TRY(td_device_find(access[i].location.id, &device));

@@ -1,0 +1,146 @@
+/* Module images, compressed pieces, changes to mirrored memory, and the cache's files. */
+#include <elf.h>
+#include <stdlib.h>
+
+#include "content/codec.h"
+#include "content/shelf.h"
+#include "fuzz.h"
+#include "protocol/diff.h"
+#include "protocol/image.h"
+/* For its reader alone: the way in from outside opens one file in a process's life. */
+#include "server/remembered.c" // NOLINT(bugprone-suspicious-include)
+
+/* The server measures what the client has cut to its measure, and the two must agree. */
+static bool parse_image(fuzz_input input)
+{
+    size_t size = ob_image_size(input.bytes, input.size);
+    CHECK(size <= input.size && (size == 0 || ob_image_size(input.bytes, size) == size));
+    return size > 0;
+}
+
+typedef struct piece_head {
+    uint16_t size, packing;
+} piece_head;
+
+static bool parse_piece(fuzz_input input)
+{
+    piece_head head;
+    fuzz_take(&input, &head, sizeof head);
+    ob_codec *codec = ob_codec_borrow();
+    uint8_t *unpacked = malloc(ob_max(head.size, 1));
+    bool is_good = ob_codec_unpack(codec, head.packing, input.bytes, input.size, unpacked, head.size);
+    free(unpacked);
+    ob_codec_return(codec);
+    return is_good;
+}
+
+static bool parse_diff(fuzz_input input)
+{
+    ob_diff_reader reader;
+    if (!ob_diff_open(&reader, input.bytes, input.size, &(ob_diff_header){0}))
+        return false;
+    for (size_t lines = 0; ob_diff_next(&reader, &(ob_diff_line){0}); lines++)
+        CHECK(lines < input.size);
+    return !reader.malformed;
+}
+
+/* The same bytes as a shelf's label, as its count of bytes, and as an entry that they do not match. */
+static bool parse_shelf(fuzz_input input)
+{
+    char label[OB_SHELF_MAX_LABEL + 1], entry[sizeof "v1/" + OB_DIGEST_TEXT] = "v1/", bytes[8] = "content";
+    ob_shelf shelf;
+    ob_digest digest;
+    CHECK(ob_shelf_open(AT_FDCWD, fuzz_scratch(""), true, &shelf));
+    ob_digest_piece(bytes, sizeof bytes, &digest);
+    ob_digest_format(&digest, entry + strlen(entry));
+    fuzz_scratch_file("v1/label", input.bytes, input.size);
+    fuzz_scratch_file("v1/usage", input.bytes, input.size);
+    fuzz_scratch_file(entry, input.bytes, input.size);
+    ob_shelf_read_label(&shelf, label);
+    CHECK(strpbrk(label, "\"\\\n\x1b") == NULL);
+    if (ob_shelf_get(&shelf, &digest, bytes, sizeof bytes, 0) == OB_SHELF_FOUND)
+        CHECK(strcmp(bytes, "content") == 0);
+    CHECK(ob_shelf_put(&shelf, &(ob_shelf_terms){.limit = 1 << 20}, &digest, "content", sizeof bytes) ||
+          errno == ENOSPC);
+    ob_shelf_close(&shelf);
+    return true;
+}
+
+static bool parse_entry_name(fuzz_input input)
+{
+    char again[OB_DIGEST_TEXT];
+    const char *text = fuzz_text(input);
+    ob_digest digest;
+    if (!ob_digest_parse(text, &digest))
+        return false;
+    ob_digest_format(&digest, again);
+    CHECK(strcmp(text, again) == 0);
+    return true;
+}
+
+/* With no folder, a damaged file is not replaced. */
+static bool parse_answers(fuzz_input input)
+{
+    static uint8_t answers[OB_MAX_REMEMBERED];
+    file = fuzz_memory_file(input.bytes, input.size);
+    size_t size = read_answers(answers);
+    CHECK(size <= input.size);
+    return file >= 0 && close(file) == 0;
+}
+
+fuzz_parser *const fuzz_parsers[] = {parse_image,      parse_piece,   parse_diff, parse_shelf,
+                                     parse_entry_name, parse_answers, NULL};
+
+static void seed_images(void)
+{
+    enum { SECTIONS = 3, END = sizeof(Elf64_Ehdr) + SECTIONS * sizeof(Elf64_Shdr) };
+    fuzz_seed(parse_image, ".version 9.0\n", sizeof ".version 9.0\n");
+    fuzz_seed(parse_image, "\x50\xed\x55\xba\1\0\x10\0\4\0\0\0\0\0\0\0abc", 20);
+    for (int stated = 0; stated <= SECTIONS; stated += SECTIONS) {
+        ob_buffer cubin = {0};
+        FUZZ_APPEND(&cubin, Elf64_Ehdr, ELFMAG, .e_shoff = sizeof(Elf64_Ehdr), .e_shnum = stated);
+        FUZZ_APPEND(&cubin, Elf64_Shdr, .sh_size = SECTIONS);
+        FUZZ_APPEND(&cubin, Elf64_Shdr, .sh_type = SHT_PROGBITS, .sh_offset = END, .sh_size = 4);
+        FUZZ_APPEND(&cubin, Elf64_Shdr, .sh_type = SHT_LOPROC, .sh_size = 4096);
+        fuzz_append(&cubin, "code", 4);
+        fuzz_seed_buffer(parse_image, &cubin);
+    }
+}
+
+static void seed_pieces(void)
+{
+    uint8_t plain[1001], packed[sizeof plain];
+    for (size_t i = 0; i < sizeof plain; i++)
+        plain[i] = (uint8_t)(i * i % 7 % 3);
+    ob_codec *codec = ob_codec_borrow();
+    for (ob_packing packing = OB_PACKING_WHOLE; packing < OB_PACKING_COUNT; packing++) {
+        ob_buffer piece = {0};
+        FUZZ_APPEND(&piece, piece_head, sizeof plain, packing);
+        fuzz_append(&piece, packed, ob_codec_pack(codec, packing, plain, sizeof plain, packed));
+        fuzz_seed_buffer(parse_piece, &piece);
+    }
+    ob_codec_return(codec);
+}
+
+static void seed_answers(void)
+{
+    file = fuzz_memory_file(NULL, 0);
+    ob_serve_obRemember(1, "one", 3);
+    ob_serve_obRemember(2, "a longer answer", 15);
+    ob_buffer records = fuzz_read_back(file);
+    fuzz_seed_buffer(parse_answers, &records);
+}
+
+void fuzz_make_seeds(void)
+{
+    seed_images();
+    seed_pieces();
+    seed_answers();
+    fuzz_seed_text(parse_shelf, "00000000000000004096\n");
+    fuzz_seed_text(parse_entry_name, "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff");
+    ob_diff_writer writer = {0};
+    CHECK(ob_diff_begin(&writer) && ob_diff_append(&writer, &(ob_diff_line){1, false, 0, 0xff01}) &&
+          ob_diff_append(&writer, &(ob_diff_line){2, true, 9, UINT64_MAX}));
+    fuzz_seed(parse_diff, writer.first->bytes, writer.first->size);
+    ob_diff_free_list(writer.first);
+}
