@@ -119,23 +119,24 @@ static bool returns_a_node(const launch *l)
     return false;
 }
 
-static uint64_t hash_home(const ob_function *function, const ob_context *context)
+static uint64_t hash_home(const ob_function *function, uint64_t life)
 {
-    return ob_hash(context->life, &function->node.id, sizeof function->node.id);
+    return ob_hash(life, &function->node.id, sizeof function->node.id);
 }
 
 static bool has_launched_in(const ob_function *function, const ob_context *context)
 {
     return function->launched_in != 0 &&
-           (function->launched_in == context->life || ob_memo_is_proven(hash_home(function, context)));
+           (function->launched_in == context->life || ob_memo_is_proven(hash_home(function, context->life)));
 }
 
 static void note_success(const launch *l, ob_function *function, ob_context *context, uint64_t special)
 {
     context->stack_changes +=
         function->launched_in == 0 && function->attributes.values[CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] > 0;
+    if (function->launched_in != 0 && function->launched_in != context->life) /* a proof outlives its function */
+        ob_memo_prove(hash_home(function, function->launched_in));
     function->launched_in = context->life;
-    ob_memo_prove(hash_home(function, context));
     if (l->shape.packed)
         function->packed_size = l->size + 1;
     if (special != 0)
