@@ -50,7 +50,7 @@ test-differential: all
 
 test-load: all
 	@scripts/setup test
-	LOAD=full .deps/venv/bin/python -m pytest tests/load -s --build-dir=build $(PYTEST_FLAGS)
+	LOAD=full .deps/venv/bin/python -m pytest tests/load -s --timeout=7200 --build-dir=build $(PYTEST_FLAGS)
 
 bundle: all
 	@rm -rf build-bundle

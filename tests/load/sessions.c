@@ -5,6 +5,7 @@
 #include "load.h"
 
 enum { WORDS = 1024, KILLED_ONE_IN = 10 };
+enum { BURST = 32 }; /* a busy machine must start these within the 5 seconds that a client waits */
 
 static CUdeviceptr begin_session(uint32_t seed)
 {
@@ -34,14 +35,13 @@ static void await_end_of(int pipe_end)
     EQUAL(read(pipe_end, &(char){0}, 1), 0);
 }
 
-/* Each holds words of its own on the device until all have begun. */
-SUBJECT_BEFORE_INIT(sessions_at_once)
+/* Returns once they have begun. Each holds words of its own on the device until `holding` closes. */
+static void begin_sessions(uint32_t first_seed, size_t count, const int holding[2])
 {
-    size_t count = next_count();
-    int beginning[2], holding[2];
-    if (pipe(beginning) != 0 || pipe(holding) != 0)
+    int beginning[2];
+    if (pipe(beginning) != 0)
         abort();
-    for (uint32_t seed = 0; seed < count; seed++) {
+    for (uint32_t seed = first_seed; seed < first_seed + count; seed++) {
         if (fork() != 0)
             continue;
         close(holding[1]);
@@ -53,6 +53,17 @@ SUBJECT_BEFORE_INIT(sessions_at_once)
     }
     close(beginning[1]);
     await_end_of(beginning[0]);
+    close(beginning[0]);
+}
+
+SUBJECT_BEFORE_INIT(sessions_at_once)
+{
+    size_t count = next_count();
+    int holding[2];
+    if (pipe(holding) != 0)
+        abort();
+    for (uint32_t begun = 0; begun < count; begun += BURST)
+        begin_sessions(begun, ob_min(count - begun, BURST), holding);
     next_count();
     close(holding[1]);
     while (count-- > 0)

@@ -1,11 +1,11 @@
 """The store's limits on counts. tests/store/ has those on sizes."""
 
 import contextlib
-import resource
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
+from launchers import ThroughOutboard
 from load_rig import full_only
 
 pytestmark = pytest.mark.usefixtures("test_driver_only")
@@ -49,8 +49,8 @@ def test_waits_past_the_limit_are_refused_while_the_others_go_on(open_store):
 
 
 @full_only
+@pytest.mark.usefixtures("all_descriptors")
 def test_the_spaces_and_handles_of_a_key(open_store):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with contextlib.ExitStack() as handles:
         for number in range(1024):
             handles.enter_context(open_store(space=str(number))).put("ones", np.ones(1))
@@ -61,3 +61,19 @@ def test_the_spaces_and_handles_of_a_key(open_store):
         with refused("2048 for one key"):
             open_store(space="0")
         assert last.get("ones") == 1
+
+
+@full_only
+def test_the_names_of_a_call_and_the_tensors_of_a_snapshot(outboard, build_dir, tmp_path):
+    with (
+        ThroughOutboard(build_dir, False, tmp_path, {"OUTBOARD_STORE_DIR": str(tmp_path / "store")}) as server,
+        outboard.Store(server.address, key_file=tmp_path / "key") as store,
+    ):
+        with refused("limit of 64 MiB"):
+            store.remove(*(f"{number:01000}" for number in range(70_000)))
+        one = np.ones(1)
+        for half in "ab":
+            store.put({f"{half}{number}": one for number in range(250_001)})
+        with refused("at most 500000 tensors"):
+            store.snapshot()
+        assert store.usage().tensors == 500_002
