@@ -3,7 +3,7 @@
 PYTEST = .deps/venv/bin/python -m pytest -n $$((2 * $$(nproc))) --maxschedchunk=1 $(PYTEST_FLAGS)
 
 .PHONY: all docs sanitize demo test test-sanitized test-optimized test-gpu test-differential test-packages
-.PHONY: fuzzers fuzz test-load pins bundle lint install wheel deb clean
+.PHONY: fuzzers fuzz test-load test-faults pins bundle lint install wheel deb clean
 .NOTPARALLEL:
 
 all:
@@ -51,6 +51,11 @@ test-differential: all
 test-load: all
 	@scripts/setup test
 	LOAD=full .deps/venv/bin/python -m pytest tests/load -s --timeout=7200 --build-dir=build $(PYTEST_FLAGS)
+
+test-faults: all
+	@scripts/setup test
+	FAULT_SHARE=$(or $(FAULT_SHARE),1) FAULT_KILLS=$(or $(FAULT_KILLS),50) FAULT_JOBS=$$((2 * $$(nproc))) \
+	    .deps/venv/bin/python -m pytest tests/faults -s --build-dir=build $(PYTEST_FLAGS)
 
 bundle: all
 	@rm -rf build-bundle
