@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from launchers import Direct, ThroughOutboard
 
-LONGEST = ("TestOnSoftRoce", "test_kubernetes.py", "test_slurm.py", "test_unit[link.", "tests/differential/")
+LONGEST = ("test_on_soft_roce", "test_kubernetes.py", "test_slurm.py", "test_unit[link.", "tests/differential/")
 
 
 def pytest_addoption(parser):

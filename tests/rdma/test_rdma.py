@@ -10,7 +10,7 @@ from launchers import clean_environment, run_to_end
 
 ROOT = Path(__file__).parents[2]
 HOST = "10.77.0.1"
-VM_SECONDS = 500
+VM_SECONDS = 1000
 
 
 @pytest.fixture(autouse=True)
@@ -40,33 +40,26 @@ def in_vm():
     return check
 
 
-@pytest.fixture
-def _optimized(build_dir):
-    if "OUTBOARD_SANITIZE:BOOL=ON" in (build_dir / "CMakeCache.txt").read_text():
-        pytest.skip("too slow with sanitizers on an emulated CPU")
-
-
 def passes(output):
     return len(re.findall(r"^\[ +OK \]", output, re.MULTILINE))
 
 
 @pytest.mark.timeout(VM_SECONDS + 60)
-class TestOnSoftRoce:
-    def test_the_transport(self, in_vm, build_dir):
-        both = f'cd "$0" && ./test_rdma_transport {HOST} && ./test_rdma_link'
-        assert "SKIPPED" not in in_vm("sh", "-c", both, build_dir / "tests/rdma")
-
-    @pytest.mark.usefixtures("_optimized")
-    @pytest.mark.parametrize(("subjects", "fewest"), [("messages", 6), ("failures resume cuts", 11)])
-    def test_the_links_own_tests(self, in_vm, build_dir, subjects, fewest):
-        each = f'for subject in {subjects}; do "$0/test_link_$subject" || exit; done'
-        assert passes(in_vm("sh", "-c", each, build_dir / "tests/link")) >= fewest
-
-    @pytest.mark.usefixtures("_optimized")
-    def test_the_demo(self, in_vm, build_dir):
-        output = in_vm(ROOT / "scripts/demo", build_dir, f"rdma://{HOST}")
-        assert f"--server rdma://{HOST}:" in output
-        assert re.search(r"(\d+) of \1 results are right", output)
+def test_on_soft_roce(in_vm, build_dir):
+    """One machine for all, since starting it takes as long as most of them."""
+    parts = {"transport": f"rdma/test_rdma_transport {HOST} && rdma/test_rdma_link"}
+    is_optimized = "OUTBOARD_SANITIZE:BOOL=ON" not in (build_dir / "CMakeCache.txt").read_text()
+    if is_optimized:  # the rest is too slow with sanitizers on an emulated CPU
+        parts["link"] = " && ".join(f"link/test_link_{each}" for each in ("messages", "failures", "resume", "cuts"))
+        parts["demo"] = f'"$1" "$0" rdma://{HOST}'
+    script = 'cd "$0/tests" && ' + " && echo '<next part>' && ".join(parts.values())
+    whole = in_vm("sh", "-c", script, build_dir, ROOT / "scripts/demo")
+    outputs = dict(zip(parts, whole.split("<next part>"), strict=True))
+    assert "SKIPPED" not in outputs["transport"]
+    if is_optimized:
+        assert passes(outputs["link"]) >= 17
+        assert f"--server rdma://{HOST}:" in outputs["demo"]
+        assert re.search(r"(\d+) of \1 results are right", outputs["demo"])
 
 
 def refusal(command):
