@@ -107,3 +107,11 @@ def outboard(request, build_dir):
         request.getfixturevalue("plain_build")
     sys.path.insert(0, str(build_dir / "lib/python"))
     return importlib.import_module("outboard")
+
+
+@pytest.fixture(scope="session")
+def plain_test_driver(plain_build, on_gpu):
+    """`plain_build`, for a test that is skipped on a GPU too."""
+    if on_gpu:
+        pytest.skip("uses the test driver: run make test")
+    return plain_build

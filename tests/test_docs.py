@@ -10,7 +10,7 @@ import doc_pages
 import pytest
 from doc_pages import FOLDERS, PAGES, ROOT, name_of
 
-pytestmark = pytest.mark.usefixtures("plain_build")
+pytestmark = pytest.mark.usefixtures("plain_test_driver")
 PATH = re.compile(rf"({'|'.join(FOLDERS)}|build|\.ci)/[\w./*-]*")
 NAME = re.compile(r"--[a-z][a-z0-9-]*[a-z0-9](?![\w*-])|\b(?:OUTBOARD|OB|ob)_[A-Za-z0-9_]*[A-Za-z0-9](?![\w*.])")
 PLACEHOLDER = re.compile(r".*NAME|OUTBOARD_LAINES")

@@ -76,10 +76,8 @@ class Reader(Lab):
 
 
 @pytest.fixture
-def reader(plain_build, on_gpu, tmp_path):
-    if on_gpu:
-        pytest.skip("uses the test driver: run make test")
-    with contextlib.closing(Reader(plain_build, tmp_path.resolve())) as made:
+def reader(plain_test_driver, tmp_path):
+    with contextlib.closing(Reader(plain_test_driver, tmp_path.resolve())) as made:
         yield made
 
 

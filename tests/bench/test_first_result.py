@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-import pytest
 from launchers import clean_environment, run_to_end
 
 WORKLOADS = """
@@ -13,12 +12,10 @@ WORKLOADS = {"start": (lambda: lambda steps: steps + ctypes.CDLL("libcuda.so.1")
 """
 
 
-def test_each_run_is_timed_with_its_round_trips(plain_build, on_gpu, tmp_path):
-    if on_gpu:
-        pytest.skip("uses the test driver: run make test")
+def test_each_run_is_timed_with_its_round_trips(plain_test_driver, build_dir, tmp_path):
     (tmp_path / "workloads.py").write_text(WORKLOADS)
     command = [sys.executable, Path(__file__).parents[2] / "bench/first_result.py", "start", "--imports", ""]
-    command += ["--build-dir", plain_build, "--driver", plain_build / "test-driver/libcuda.so.1", "--rtt-ms", "20"]
+    command += ["--build-dir", build_dir, "--driver", build_dir / "test-driver/libcuda.so.1", "--rtt-ms", "20"]
     command += ["--workloads-file", tmp_path / "workloads.py", "--json", tmp_path / "new/runs.json", "--no-native"]
     done = run_to_end(command, clean_environment())
     assert done.returncode == 0, done.stderr

@@ -12,10 +12,8 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _once(plain_build, on_gpu):
+def _once(plain_test_driver):
     """What is pinned is the same in every build and on every driver."""
-    if on_gpu:
-        pytest.skip("uses the compiler and the test driver: run make test")
 
 
 @pytest.fixture
