@@ -14,6 +14,7 @@ KILLS = int(os.environ.get("FAULT_KILLS", "2"))
 SEED = os.environ.get("FAULT_SEED", "1")
 GPU_LOOP = "small launches events host graph shared pieces large"
 STORE_LOOP = "put snapshot send pin snapshot bulk"
+NVML_MEMORY_V2 = 2 << 24 | 40  # the version and size of nvmlMemory_v2_t
 HELD, SLACK = 256 << 20, 64 << 20  # what the step `hold` takes; what the driver may keep for itself
 
 
@@ -55,9 +56,9 @@ class GpuMeter:
             assert self.nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device)) == 0
 
     def used(self):
-        figures = [(ctypes.c_uint64 * 3)() for _ in self.devices]
-        assert not any(map(self.nvml.nvmlDeviceGetMemoryInfo, self.devices, figures))
-        return sum(used for _total, _free, used in figures)
+        figures = [(ctypes.c_uint64 * 5)(NVML_MEMORY_V2) for _ in self.devices]
+        assert not any(map(self.nvml.nvmlDeviceGetMemoryInfo_v2, self.devices, figures))
+        return sum(used for _version, _total, _reserved, _free, used in figures)
 
     def used_by(self, pid):
         total = 0
