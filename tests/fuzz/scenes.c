@@ -146,8 +146,8 @@ static bool capture(void)
     CUgraph graph;
     CUgraphExec exec;
     CUgraphNode nodes[2];
-    const CUgraphNode *last;
-    size_t count;
+    const CUgraphNode *last = NULL; /* both stay as they are unless the capture is active */
+    size_t count = 0;
     CUDA_KERNEL_NODE_PARAMS kernel;
     CUfunction fold;
     TRY(find("fold", &fold));
