@@ -10,7 +10,7 @@ from .headers import Parameter, Prototype
 
 WIRE_KINDS = {"waited", "posted", "cached"}
 KINDS = WIRE_KINDS | {"local", "alias", "unsupported"}
-RUN_TIME_FLAGS = ("syncs", "express", "polls")  # these are fields of ob_op_facts
+RUN_TIME_FLAGS = ("syncs", "express", "polls", "blind")  # these are fields of ob_op_facts
 FLAGS = {"client", "server", "early", "unlocked", "work", "always", "flat", *RUN_TIME_FLAGS}
 PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")
 

@@ -20,10 +20,23 @@ void ob_activity_follow(ob_thread *thread, ob_stream *stream)
         ob_stream_post_mark(thread, stream, &unreached_marks, &stream->followed);
 }
 
+static bool is_synced(const ob_context *context)
+{
+    return !context->active || context->synced >= context->last_work;
+}
+
+bool ob_activity_is_all_synced(void)
+{
+    const ob_context *context = ob_context_newest();
+    while (context != NULL && is_synced(context))
+        context = context->older;
+    return context == NULL && ob_the_session.waiting_threads == 0;
+}
+
 static ob_stream *stream_that_needs_mark(void)
 {
     for (ob_context *context = ob_context_newest(); context != NULL; context = context->older) {
-        if (!context->active || context->synced >= context->last_work)
+        if (is_synced(context))
             continue;
         if (needs_mark(&context->legacy))
             return &context->legacy;

@@ -174,7 +174,7 @@ static CUresult retire(ob_thread *thread, ob_range *range)
     if (result == CUDA_SUCCESS)
         result = ob_ticket_await_all(thread, &range->pending_downloads);
     if (result == CUDA_SUCCESS && range->shared)
-        result = ob_mirror_close_owned(thread, &range->node);
+        result = ob_mirror_close_opened(thread, range);
     if (result == CUDA_SUCCESS)
         ob_range_remove(range);
     return result;

@@ -293,6 +293,17 @@ CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner)
     return result;
 }
 
+CUresult ob_mirror_close_opened(ob_thread *thread, const ob_range *range)
+{
+    if (!ob_activity_is_all_synced())
+        return ob_mirror_close_owned(thread, &range->node);
+    ob_context *target = thread->target;
+    thread->target = range->context;
+    CUresult result = ob_call_obMirrorDrop(thread, range->mirror);
+    thread->target = target;
+    return result;
+}
+
 void ob_mirror_explain_fault(CUresult fault)
 {
     if (fault == CUDA_ERROR_ILLEGAL_ADDRESS && ob_unshared_host_ranges > 0)

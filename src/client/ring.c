@@ -142,12 +142,22 @@ static uint64_t ship_next(uint64_t tail, uint64_t head)
     return end;
 }
 
+static bool may_read_host_memory(uint64_t tail, uint64_t head)
+{
+    for (ob_command_head next; tail != head; tail += sizeof next + next.size) {
+        next = head_at(tail);
+        if (next.op != OB_COMMAND_SELECT && (next.op >= OB_OP_COUNT || !ob_ops[next.op].blind))
+            return true;
+    }
+    return false;
+}
+
 /* The caller holds `shipping`. */
 static void ship(void)
 {
     uint64_t head = atomic_load_explicit(&ring->head, memory_order_acquire);
     uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
-    if (tail != head)
+    if (may_read_host_memory(tail, head))
         ob_mirror_publish(); /* after reading `head`: it then sees all that was written before those calls */
     while (tail != head) {
         tail = ship_next(tail, head);

@@ -200,18 +200,33 @@ CUresult ob_serve_obMirrorAdopt(uint32_t id, uint64_t start, size_t size)
 }
 
 /* Only a context that has faulted refuses to unregister, and that one runs no more kernels. */
+static void unregister(uint32_t id)
+{
+    ob_mirror_span span;
+    if (!ob_mirror_pages_find(id, &span) || span.is_drivers)
+        return;
+    CUstreamCaptureMode mode = ob_driver_relax_mode();
+    ob_driver.cuMemHostUnregister(ob_pointer_to(span.start));
+    ob_driver_restore_mode(mode);
+}
+
 CUresult ob_serve_obMirrorClose(const uint32_t *ids, size_t count)
 {
     if (ids == NULL || replica == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    CUstreamCaptureMode mode = ob_driver_relax_mode();
-    ob_mirror_span span;
     for (size_t i = 0; i < count; i++)
-        if (ob_mirror_pages_find(ids[i], &span) && !span.is_drivers)
-            ob_driver.cuMemHostUnregister(ob_pointer_to(span.start));
-    ob_driver_restore_mode(mode);
+        unregister(ids[i]);
     ob_mirror_collect();
     for (size_t i = 0; i < count; i++)
         remove_mirror(ids[i]);
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_serve_obMirrorDrop(uint32_t id)
+{
+    if (replica == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    unregister(id);
+    remove_mirror(id);
     return CUDA_SUCCESS;
 }

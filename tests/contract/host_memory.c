@@ -164,6 +164,22 @@ CONTRACT(copies_and_memsets_reach_managed_memory)
     RETURNS(cuMemFree((CUdeviceptr)first), CUDA_ERROR_INVALID_VALUE);
 }
 
+/* Making and freeing managed memory exchanges no bytes when the device is idle, and must lose none. */
+CONTRACT(writes_survive_the_coming_and_going_of_other_memory)
+{
+    uint32_t *kept = managed_words(WORDS), *registered = map_pages(WORDS * 4, MAP_PRIVATE);
+    CUdeviceptr mapped;
+    MUST(cuMemHostRegister(registered, WORDS * 4, CU_MEMHOSTREGISTER_DEVICEMAP));
+    MUST(cuMemHostGetDevicePointer(&mapped, registered, 0));
+    MUST(cuCtxSynchronize());
+    host_fill(kept, WORDS, 7);
+    OK(cuMemFree((CUdeviceptr)managed_words(1)));
+    OK(launch_add(NULL, mapped, (CUdeviceptr)kept, WORDS, 3));
+    OK(cuCtxSynchronize());
+    OK(cuMemHostUnregister(registered));
+    PATTERN(registered, WORDS, 7, 3);
+}
+
 CONTRACT(a_page_is_registered_in_parts_again_and_again)
 {
     uint32_t *page = map_pages(PAGE, MAP_PRIVATE), *left = page + 3, *right = page + 13;

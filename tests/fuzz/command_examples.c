@@ -113,6 +113,8 @@ size_t fuzz_example(size_t index, fuzz_sender *send)
     COMMAND(cuGraphLaunch, USUAL);
     COMMAND(cuStreamSynchronize, USUAL);
     COMMAND(obMirrorClose, BYTES(uint32_t, 1), {1});
+    COMMAND(obMirrorOpen, {2}, {MIRROR}, {8192});
+    COMMAND(obMirrorDrop, {2});
 
     COMMAND(obCaptureBegin, USUAL, {CU_STREAM_CAPTURE_MODE_RELAXED}, NONE, NONE, NONE, USUAL, {fuzz_new_name()});
     COMMAND(cuMemsetD8Async, USUAL);

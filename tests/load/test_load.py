@@ -106,6 +106,4 @@ def test_ten_times_as_many(direct, remote, kind):
             end="",
         )
     assert more_kib <= 20 * kib
-    if kind == "managed_allocations" and more_seconds > 20 * seconds:
-        pytest.xfail("every round trip compares all mirrors: see docs/limits.md")
     assert more_seconds <= 20 * seconds

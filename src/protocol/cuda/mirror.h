@@ -18,3 +18,6 @@ CUresult obMirrorAdopt(uint32_t id, uint64_t start, size_t size);
 
 /* The last changes arrive before the answer. */
 CUresult obMirrorClose(const uint32_t *ids, size_t count);
+
+/* Closes one of obMirrorOpen's when the client has all its changes. */
+CUresult obMirrorDrop(uint32_t id);
