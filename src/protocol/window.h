@@ -20,7 +20,6 @@ enum { OB_HANDLE_STEP = 16, OB_HANDLE_PICKED_BY_CLIENT = 8 };
 #define OB_DRIVER_ZONE_START (UINT64_C(8) << 30)
 #define OB_DRIVER_ZONE_END (UINT64_C(1) << 40)
 
-/* The worker keeps nothing of its own there. */
 static inline bool ob_window_is_drivers(uint64_t address, uint64_t size)
 {
     return address >= OB_DRIVER_ZONE_START && address < OB_DRIVER_ZONE_END && size <= OB_DRIVER_ZONE_END - address;

@@ -5,15 +5,13 @@
 #include <stdlib.h>
 
 #include "base/compiler.h"
-#include "protocol/window.h"
 
 typedef struct span {
     uint64_t start, end;
 } span;
 
-/* What the driver placed among the worker's own mappings, as it does when its zone, or this worker's share of that, is
- * too small for a large GPU. A driver keeps these addresses for later graphs, so they are never forgotten. */
-static void *strays;
+/* A driver keeps these addresses for later graphs, so they are never forgotten. */
+static void *spans;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Spans that overlap or touch are equal. */
@@ -25,17 +23,17 @@ static int compare(const void *left, const void *right)
 
 bool ob_graph_memory_note(uint64_t address, uint64_t size)
 {
-    if (size == 0 || ob_window_is_drivers(address, size))
+    if (size == 0)
         return true;
     span *added = malloc(sizeof *added), **found;
     if (added == NULL)
         return false;
     *added = (span){address, address + size};
     pthread_mutex_lock(&lock);
-    while ((found = tsearch(added, &strays, compare)) != NULL && *found != added) {
+    while ((found = tsearch(added, &spans, compare)) != NULL && *found != added) {
         span *neighbour = *found;
         *added = (span){ob_min(added->start, neighbour->start), ob_max(added->end, neighbour->end)};
-        tdelete(neighbour, &strays, compare);
+        tdelete(neighbour, &spans, compare);
         free(neighbour);
     }
     pthread_mutex_unlock(&lock);
@@ -46,10 +44,8 @@ bool ob_graph_memory_note(uint64_t address, uint64_t size)
 
 bool ob_graph_memory_covers(uint64_t address, uint64_t size)
 {
-    if (ob_window_is_drivers(address, size))
-        return true;
     pthread_mutex_lock(&lock);
-    span **found = tfind(&(span){address, address}, &strays, compare);
+    span **found = tfind(&(span){address, address}, &spans, compare);
     bool covers = found != NULL && size <= (*found)->end - address;
     pthread_mutex_unlock(&lock);
     return covers;

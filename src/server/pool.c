@@ -28,8 +28,8 @@ CUresult ob_serve_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute a
 static bool note_if_captured(CUdeviceptr address, size_t size, CUstream stream)
 {
     CUstreamCaptureStatus status;
-    return ob_graph_memory_covers(address, size) || ob_driver.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS ||
-           status == CU_STREAM_CAPTURE_STATUS_NONE || ob_graph_memory_note(address, size);
+    return ob_driver.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status == CU_STREAM_CAPTURE_STATUS_NONE ||
+           ob_graph_memory_note(address, size);
 }
 
 CUresult ob_serve_obPoolAllocate(ob_memory_facts *facts, size_t size, CUmemoryPool pool, CUstream stream)

@@ -38,8 +38,25 @@ static void copy_counters(void *to, const void *from)
     memcpy(to, from, (size_t)(counters_end - counters));
 }
 
+/* A report takes a while to print, and another thread must not call the session good meanwhile. */
+static _Atomic bool is_reporting;
+
+OB_EXPORT void note_asan_report(void) __asm__("__asan_on_error");
+void note_asan_report(void)
+{
+    is_reporting = true;
+}
+
+OB_EXPORT void note_ubsan_report(void) __asm__("__ubsan_on_report");
+void note_ubsan_report(void)
+{
+    is_reporting = true;
+}
+
 void fuzz_leave(bool is_good)
 {
+    while (is_reporting)
+        pause();
     copy_counters(childs_counters, counters);
     _exit(is_good ? EXIT_GOOD : EXIT_REFUSED);
 }

@@ -158,6 +158,8 @@ static void make_mistake(const char *name)
         SEND(OB_OP_obDownloadNow, true, 0, UINT64_C(1) << 40, 0);
     else if (strcmp(name, "workers-own-memory") == 0)
         SEND(OB_OP_cuMemcpyAsync, stack_address, stack_address + 8, 8, 0);
+    else if (strcmp(name, "unallocated-graph-memory") == 0)
+        SEND(OB_OP_cuMemcpyAsync, OB_DRIVER_ZONE_END - 8, OB_DRIVER_ZONE_END - 16, 8, 0);
 }
 
 /* Commands of plausible words. Each one that is malformed costs a session, so few get far. */

@@ -114,6 +114,7 @@ def test_an_unsupported_call_names_itself_once(remote, build_dir):
         ("primary-destroyed", "CUDA_SUCCESS"),
         ("huge-output", "CUDA_ERROR_INVALID_VALUE"),
         ("workers-own-memory", "CUDA_ERROR_INVALID_VALUE"),
+        ("unallocated-graph-memory", "CUDA_ERROR_INVALID_VALUE"),
     ],
 )
 def test_the_worker_checks_what_it_reads(remote, build_dir, mistake, answer):
