@@ -32,6 +32,9 @@ td_allocation *td_allocation_overlapping(CUdeviceptr start, size_t size);
 void td_allocations_visit(void (*visit)(td_allocation *));
 CUresult td_allocation_map(CUcontext context, td_origin origin, size_t size, td_allocation **allocation);
 
+/* For work that runs, perhaps from a graph, after its memory may have been freed. Takes the lock. */
+CUresult td_allocation_fault_if_gone(CUdeviceptr address);
+
 /* ipc.c: what another process needs to map an allocation, in CU_IPC_HANDLE_SIZE bytes. */
 CUresult td_allocation_export(td_allocation *allocation, void *handle);
 CUresult td_allocation_import(CUcontext context, const void *handle, td_allocation **allocation);

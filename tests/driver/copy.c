@@ -17,6 +17,10 @@ static CUresult run_copy(const td_work *work, CUstream stream)
 {
     (void)stream;
     const td_box *to = &work->copy.to, *from = &work->copy.from;
+    if (to->was_allocated)
+        TD_TRY(td_allocation_fault_if_gone((CUdeviceptr)to->start));
+    if (from->was_allocated)
+        TD_TRY(td_allocation_fault_if_gone((CUdeviceptr)from->start));
     const char *source = from->start != NULL ? from->start : (const char *)work->payload;
     for (size_t z = 0; z < work->copy.depth; z++)
         for (size_t y = 0; y < work->copy.height; y++)
@@ -31,6 +35,7 @@ static CUresult classify(side *end, size_t width, size_t height, size_t depth)
     const td_allocation *allocation = td_allocation_at(start);
     TD_VALID(start != 0 && (height == 1 || end->box.row_pitch >= width));
     end->pageable = allocation == NULL;
+    end->box.was_allocated = !end->pageable;
     end->host = allocation == NULL || td_allocation_on_host(allocation);
     end->sync_memops = allocation != NULL && allocation->sync_memops;
     size_t span = (depth - 1) * end->box.slice_pitch + (height - 1) * end->box.row_pitch + width;
@@ -139,7 +144,7 @@ static CUresult locate(CUmemorytype type, const void *host, CUdeviceptr address,
 
 static td_box box_at(const char *origin, size_t pitch, size_t rows, size_t x, size_t y, size_t z)
 {
-    return (td_box){(char *)((uintptr_t)origin + (z * rows + y) * pitch + x), pitch, pitch * rows};
+    return (td_box){(char *)((uintptr_t)origin + (z * rows + y) * pitch + x), pitch, pitch * rows, false};
 }
 
 /* A pitch or a height of 0 stands for the least that would do. */

@@ -6,6 +6,7 @@ static CUresult run_fill(const td_work *work, CUstream stream)
 {
     (void)stream;
     const CUDA_MEMSET_NODE_PARAMS *fill = &work->fill;
+    TD_TRY(td_allocation_fault_if_gone(fill->dst));
     size_t row_size = fill->width * fill->elementSize;
     for (size_t y = 0; y < fill->height; y++) {
         char *row = (char *)(fill->dst + y * fill->pitch);

@@ -52,6 +52,7 @@ CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback function, void *d
 static CUresult run_write(const td_work *work, CUstream stream)
 {
     (void)stream;
+    TD_TRY(td_allocation_fault_if_gone((CUdeviceptr)work->word.address));
     if (work->word.size == 4)
         __atomic_store_n((uint32_t *)work->word.address, (uint32_t)work->word.value, __ATOMIC_RELEASE);
     else
@@ -79,6 +80,7 @@ static bool word_satisfies(const td_work *work)
 
 static CUresult run_wait(const td_work *work, CUstream stream)
 {
+    TD_TRY(td_allocation_fault_if_gone((CUdeviceptr)work->word.address));
     while (!word_satisfies(work) && fault_of(stream) == CUDA_SUCCESS)
         usleep(50);
     return CUDA_SUCCESS;

@@ -105,6 +105,11 @@ bool td_memory_reach(uintptr_t address, td_span *span)
     return true;
 }
 
+CUresult td_allocation_fault_if_gone(CUdeviceptr address)
+{
+    return td_memory_reach(address, &(td_span){0}) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
 static CUresult allocate(void *address, size_t size, td_origin origin, unsigned flags)
 {
     TD_ENTER_CONTEXT(context);
