@@ -23,7 +23,10 @@
 #include "link/settings.h"
 
 enum { SMALL = 64, MEDIUM = 256 << 10, COPY_PIECE = 1 << 20, LARGE = 16 << 20, BURST_BYTES = 256 << 20 };
-enum { MAX_ROUNDS = 20000, PASSES = 3, WARMING_SHARE = 4 };
+enum { MAX_ROUNDS = 20000, WARMING_SHARE = 4 };
+
+/* A round trip depends on which two cores its threads land on, by more than the columns differ. */
+enum { PASSES = 3, SMALL_PASSES = 21 };
 #define TRIAL_TIME (100 * OB_MILLISECOND)
 
 /* A round is one message of `size` bytes, or a burst of them, and then a small one back. */
@@ -167,8 +170,8 @@ static double measure(const row *row, const struct column *column)
 /* The columns take turns, so that a change in the machine's load falls on them alike. */
 static void print_row(row row)
 {
-    double times[OB_COUNT(columns)][PASSES];
-    size_t passes = row.is_distant ? 1 : PASSES;
+    double times[OB_COUNT(columns)][SMALL_PASSES];
+    size_t passes = row.is_distant ? 1 : row.size == SMALL ? SMALL_PASSES : PASSES;
     for (size_t pass = 0; pass < passes; pass++) {
         for (size_t i = 0; i < OB_COUNT(columns); i++)
             times[i][pass] = measure(&row, &columns[i]);

@@ -2,9 +2,10 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/quick_lock.h"
 
 /* RFC 8446 section 5.5 allows AES-GCM 2^24.5 records under one key, and BoringSSL leaves the counting to us. */
 #define DEFAULT_KEY_LIFETIME (UINT64_C(1) << 23)
@@ -12,7 +13,7 @@
 static const uint8_t identity[] = "outboard";
 
 struct ob_tls {
-    pthread_mutex_t lock; /* guards everything here: an SSL object serves one thread at a time */
+    ob_quick_lock lock; /* guards everything here: an SSL object serves one thread at a time */
     SSL *ssl;
     ob_tls_buffer *incoming, *outgoing;
     bool unsealing; /* `outgoing` belongs to another thread */
@@ -126,10 +127,7 @@ ob_tls *ob_tls_new(bool is_client, const ob_secret *secret, ob_tls_buffer *incom
     ob_tls *tls = malloc(sizeof *tls);
     if (tls == NULL)
         return NULL;
-    *tls = (ob_tls){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
-                    .incoming = incoming,
-                    .outgoing = outgoing,
-                    .key_lifetime = DEFAULT_KEY_LIFETIME};
+    *tls = (ob_tls){.incoming = incoming, .outgoing = outgoing, .key_lifetime = DEFAULT_KEY_LIFETIME};
     ob_crypto_enter();
     tls->ssl = make_ssl(tls, secret);
     ob_crypto_leave();
@@ -165,20 +163,20 @@ ob_status ob_tls_handshake(ob_tls *tls)
 
 bool ob_tls_seal(ob_tls *tls, const void *plain, size_t size)
 {
-    pthread_mutex_lock(&tls->lock);
+    ob_quick_lock_take(&tls->lock);
     bool sealed = true;
     if (ob_unlikely(++tls->key_age > tls->key_lifetime)) {
         tls->key_age = 1;
         sealed = SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED) == 1;
     }
     sealed = sealed && SSL_write(tls->ssl, plain, (int)size) == (int)size;
-    pthread_mutex_unlock(&tls->lock);
+    ob_quick_lock_release(&tls->lock);
     return sealed;
 }
 
 ob_status ob_tls_unseal(ob_tls *tls, void *plain, size_t *size)
 {
-    pthread_mutex_lock(&tls->lock);
+    ob_quick_lock_take(&tls->lock);
     tls->unsealing = true;
     tls->ran_dry = false;
     int got = SSL_read(tls->ssl, plain, OB_TLS_RECORD);
@@ -186,7 +184,7 @@ ob_status ob_tls_unseal(ob_tls *tls, void *plain, size_t *size)
     if (got > 0)
         *size = (size_t)got;
     tls->unsealing = false;
-    pthread_mutex_unlock(&tls->lock);
+    ob_quick_lock_release(&tls->lock);
     return status;
 }
 
