@@ -161,9 +161,8 @@ static CUresult describe(ob_thread *thread, CUfunction handle, const ob_context 
     return result;
 }
 
-CUresult ob_function_resolve(ob_thread *thread, CUfunction handle, ob_function **function)
+CUresult ob_function_resolve_record(ob_thread *thread, CUfunction handle, ob_node *node, ob_function **function)
 {
-    ob_node *node = ob_registry_find(&ob_records, ob_handle_of(handle));
     const ob_context *context = ob_context_root(ob_thread_call_context(thread));
     if (node != NULL && node->kind == OB_HANDLE_CUkernel) {
         if (ob_unlikely(context == NULL || !context->active))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/context.h"
+#include "client/records.h"
 
 typedef struct ob_occupancy {
     uint64_t life, settings;
@@ -56,8 +57,16 @@ bool ob_module_record(CUmodule module, ob_node *owner); /* of one that was found
 CUresult ob_function_record_all(const CUfunction *functions, size_t count, ob_node *module);
 CUresult ob_kernel_record_all(const CUkernel *kernels, size_t count, ob_node *library);
 
+CUresult ob_function_resolve_record(ob_thread *thread, CUfunction handle, ob_node *node, ob_function **function);
+
 /* The described function that `handle` names. For a kernel, its function in the context of this call. */
-CUresult ob_function_resolve(ob_thread *thread, CUfunction handle, ob_function **function);
+OB_INLINE CUresult ob_function_resolve(ob_thread *thread, CUfunction handle, ob_function **function)
+{
+    ob_node *node = ob_registry_find(&ob_records, ob_handle_of(handle));
+    *function = (ob_function *)node;
+    bool is_ready = node != NULL && node->kind == OB_HANDLE_CUfunction && (*function)->described;
+    return is_ready ? CUDA_SUCCESS : ob_function_resolve_record(thread, handle, node, function);
+}
 
 /* Lays out a launch's `kernelParams` in the thread's scratch buffer, or finds the buffer in `extra`. */
 CUresult ob_function_pack(ob_thread *thread, const ob_function *function, void *const *parameters, void *const *extra,
