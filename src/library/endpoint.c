@@ -231,8 +231,10 @@ ob_result ob_endpoint_take(ob_endpoint *endpoint, int timeout_ms, ob_incoming *m
     drop_unread(endpoint);
     arrival next = {.link = endpoint->link};
     await_arrival(&next, timeout_ms);
+    if (next.status != OB_OK)
+        return explain(endpoint, next.status, timeout_ms);
     envelope head = {0};
-    ob_status status = next.status == OB_OK ? open_envelope(endpoint, next.size, &head) : next.status;
+    ob_status status = open_envelope(endpoint, next.size, &head);
     *message = (ob_incoming){.struct_size = sizeof *message,
                              .id = ob_link_current_number(endpoint->link) - endpoint->received_before,
                              .reply_to = head.reply_to,
