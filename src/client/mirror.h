@@ -19,8 +19,8 @@ CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range);
  * worker destroys it. */
 CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner);
 
-/* The same for a range that `ob_mirror_share` gave its mirror. With no work outstanding, neither end compares memory, so
- * the cost does not depend on how many other mirrors there are. */
+/* The same for a range that `ob_mirror_share` gave its mirror. With no work outstanding, neither end compares memory,
+ * so the cost does not depend on how many other mirrors there are. */
 CUresult ob_mirror_close_opened(ob_thread *thread, const ob_range *range);
 
 /* For `range->let_go`: the memory is not touched again. */
