@@ -304,7 +304,7 @@ static void export_pool(void)
     OK(cuMemFreeAsync(words, NULL));
 }
 
-static void import_pool(void)
+static CUdeviceptr receive_pool_memory(void)
 {
     CUmemoryPool pool;
     CUmemPoolPtrExportData data;
@@ -314,6 +314,12 @@ static void import_pool(void)
     MUST(cuMemPoolImportFromShareableHandle(&pool, (void *)(intptr_t)file, DESCRIPTOR, 0));
     let_the_device_reach(pool);
     MUST(cuMemPoolImportPointer(&words, pool, &data));
+    return words;
+}
+
+static void import_pool(void)
+{
+    CUdeviceptr words = receive_pool_memory();
     OK(launch_add(NULL, words, words, WORDS, 3));
     expect_filled(words, WORDS, 11, 3, NULL);
     OK(cuMemFreeAsync(words, NULL));
@@ -359,14 +365,7 @@ static void export_host_pool(void)
 
 static void import_host_pool(void)
 {
-    CUmemoryPool pool;
-    CUmemPoolPtrExportData data;
-    CUdeviceptr words;
-    int file = -1;
-    RECEIVE(data, &file);
-    MUST(cuMemPoolImportFromShareableHandle(&pool, (void *)(intptr_t)file, DESCRIPTOR, 0));
-    let_the_device_reach(pool);
-    MUST(cuMemPoolImportPointer(&words, pool, &data));
+    CUdeviceptr words = receive_pool_memory();
     PATTERN((uint32_t *)words, WORDS, 16, 0);
     OK(launch_add(NULL, words, words, WORDS, 3));
     OK(cuMemFreeAsync(words, NULL));
