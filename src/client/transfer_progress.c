@@ -11,6 +11,8 @@
 /* Copies make one transfer, as a model's tensors do, while the pauses between them stay this small a part of it. */
 enum { PAUSE_SHARE = 10 };
 
+#define FIRST_PIECE_QUIET (300 * OB_MILLISECOND)
+
 static struct transfer {
     ob_progress_bar bar;
     uint64_t done, total;
@@ -43,14 +45,23 @@ void ob_transfer_expect(ob_direction direction, size_t size)
     pthread_mutex_unlock(&lock);
 }
 
+/* Until its first piece a download may have waited for kernels, so its rate counts from here. But that piece may also
+ * have been slow, behind those on other lanes, so the quiet time does not start over. */
+static void note_first_piece(ob_progress_bar *bar)
+{
+    bar->started = ob_now();
+    if (bar->next_draw < bar->started + FIRST_PIECE_QUIET)
+        bar->next_draw = bar->started + FIRST_PIECE_QUIET;
+}
+
 void ob_transfer_advance(ob_direction direction, size_t size)
 {
     if (!is_shown)
         return;
     pthread_mutex_lock(&lock);
     struct transfer *t = &transfers[direction];
-    if (direction == OB_DOWN && t->done == 0) /* until now it may have waited for kernels */
-        ob_progress_bar_start(&t->bar, t->bar.label);
+    if (direction == OB_DOWN && t->done == 0)
+        note_first_piece(&t->bar);
     t->done += ob_min(size, t->total - t->done);
     if (t->total > 0)
         ob_progress_bar_update(&t->bar, t->done, t->done < t->total ? t->total : 0);
