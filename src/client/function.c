@@ -171,7 +171,7 @@ CUresult ob_function_resolve_record(ob_thread *thread, CUfunction handle, ob_nod
             node = node->next;
     }
     *function = (ob_function *)node;
-    if (ob_likely(node != NULL && node->kind == OB_HANDLE_CUfunction && (*function)->described))
+    if (ob_likely(ob_function_is_described(node)))
         return CUDA_SUCCESS;
     /* Without a record it may still be good: a graph's node can return a function that was never looked up. */
     return handle != NULL ? describe(thread, handle, context, function) : CUDA_ERROR_INVALID_HANDLE;

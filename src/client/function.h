@@ -57,6 +57,12 @@ bool ob_module_record(CUmodule module, ob_node *owner); /* of one that was found
 CUresult ob_function_record_all(const CUfunction *functions, size_t count, ob_node *module);
 CUresult ob_kernel_record_all(const CUkernel *kernels, size_t count, ob_node *library);
 
+OB_INLINE bool ob_function_is_described(const ob_node *node)
+{
+    return node != NULL && node->kind == OB_HANDLE_CUfunction && ((const ob_function *)node)->described;
+}
+
+/* The slow part of `ob_function_resolve`. `node` is the handle's record, or null. */
 CUresult ob_function_resolve_record(ob_thread *thread, CUfunction handle, ob_node *node, ob_function **function);
 
 /* The described function that `handle` names. For a kernel, its function in the context of this call. */
@@ -64,8 +70,7 @@ OB_INLINE CUresult ob_function_resolve(ob_thread *thread, CUfunction handle, ob_
 {
     ob_node *node = ob_registry_find(&ob_records, ob_handle_of(handle));
     *function = (ob_function *)node;
-    bool is_ready = node != NULL && node->kind == OB_HANDLE_CUfunction && (*function)->described;
-    return is_ready ? CUDA_SUCCESS : ob_function_resolve_record(thread, handle, node, function);
+    return ob_function_is_described(node) ? CUDA_SUCCESS : ob_function_resolve_record(thread, handle, node, function);
 }
 
 /* Lays out a launch's `kernelParams` in the thread's scratch buffer, or finds the buffer in `extra`. */

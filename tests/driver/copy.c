@@ -10,16 +10,16 @@ typedef enum waiting { ASYNC, SYNC } waiting;
 typedef struct side {
     td_box box;
     bool must_be_known; /* the caller called it a device address */
-    bool pageable, host, sync_memops;
+    bool host, sync_memops;
 } side;
 
 static CUresult run_copy(const td_work *work, CUstream stream)
 {
     (void)stream;
     const td_box *to = &work->copy.to, *from = &work->copy.from;
-    if (to->was_allocated)
+    if (!to->pageable)
         TD_TRY(td_allocation_fault_if_gone((CUdeviceptr)to->start));
-    if (from->was_allocated)
+    if (from->start != NULL && !from->pageable)
         TD_TRY(td_allocation_fault_if_gone((CUdeviceptr)from->start));
     const char *source = from->start != NULL ? from->start : (const char *)work->payload;
     for (size_t z = 0; z < work->copy.depth; z++)
@@ -34,8 +34,7 @@ static CUresult classify(side *end, size_t width, size_t height, size_t depth)
     CUdeviceptr start = (CUdeviceptr)end->box.start;
     const td_allocation *allocation = td_allocation_at(start);
     TD_VALID(start != 0 && (height == 1 || end->box.row_pitch >= width));
-    end->pageable = allocation == NULL;
-    end->box.was_allocated = !end->pageable;
+    end->box.pageable = allocation == NULL;
     end->host = allocation == NULL || td_allocation_on_host(allocation);
     end->sync_memops = allocation != NULL && allocation->sync_memops;
     size_t span = (depth - 1) * end->box.slice_pitch + (height - 1) * end->box.row_pitch + width;
@@ -45,7 +44,7 @@ static CUresult classify(side *end, size_t width, size_t height, size_t depth)
 
 static bool must_finish(const side *to, const side *from, waiting mode)
 {
-    if ((to->host && from->host) || to->pageable || from->pageable)
+    if ((to->host && from->host) || to->box.pageable || from->box.pageable)
         return true;
     return mode == SYNC && (to->host || from->host || to->sync_memops || from->sync_memops);
 }
@@ -61,7 +60,7 @@ static CUresult copy_box(side to, side from, size_t width, size_t height, size_t
         TD_TRY(td_capture_refuse(stream));
     bool captured = stream->capture != NULL;
     bool is_small_upload = !captured && !to.host && height == 1 && depth == 1 && width <= STAGING_BYTES;
-    bool staged = is_small_upload && from.pageable;
+    bool staged = is_small_upload && from.box.pageable;
     if (staged && mode == SYNC)
         TD_TRY(td_stream_drain(stream));
     /* As NVIDIA's driver does, though work in a stream that this one follows implicitly may yet write the source. */

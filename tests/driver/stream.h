@@ -16,7 +16,7 @@ enum { TD_GREATEST_PRIORITY = -5 };
 typedef struct td_box {
     char *start;
     size_t row_pitch, slice_pitch;
-    bool was_allocated; /* when the work was made */
+    bool pageable; /* when the work was made */
 } td_box;
 
 /* One step of a stream or node of a graph. It owns nothing, so it is copied as bytes and freed with free. */
