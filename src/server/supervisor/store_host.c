@@ -186,11 +186,17 @@ void ob_store_host_evict(ob_supervisor *supervisor, const ob_holder *holder)
     }
 }
 
-void ob_store_host_stop(ob_supervisor *supervisor)
+ob_store_holding ob_store_host_measure(const ob_supervisor *supervisor, const ob_holder *holder)
+{
+    (void)holder;
+    return (ob_store_holding){.limit = supervisor->store->setup.limit};
+}
+
+bool ob_store_host_stop(ob_supervisor *supervisor)
 {
     ob_store_host *host = supervisor->store;
     if (host == NULL)
-        return;
+        return true;
     ob_store_host_evict(supervisor, NULL);
     pid_t process = host->process;
     if (process != 0)
@@ -205,4 +211,5 @@ void ob_store_host_stop(ob_supervisor *supervisor)
         close(host->folder);
     free(host);
     supervisor->store = NULL;
+    return true;
 }

@@ -21,7 +21,16 @@ ob_session *ob_store_host_admit(ob_supervisor *supervisor, ob_holder *holder, co
                                 const ob_secret *secret, ob_error *error);
 ob_session *ob_store_host_find(ob_supervisor *supervisor, const ob_session_id *id);
 void ob_store_host_evict(ob_supervisor *supervisor, const ob_holder *holder);
-void ob_store_host_stop(ob_supervisor *supervisor);
+
+/* Waits for the store to save. False if something that it had acknowledged could not be saved. */
+bool ob_store_host_stop(ob_supervisor *supervisor);
+
+/* The bytes of the store's memory that a key's spaces take, and the most that they may. */
+typedef struct ob_store_holding {
+    uint64_t bytes, limit;
+} ob_store_holding;
+
+ob_store_holding ob_store_host_measure(const ob_supervisor *supervisor, const ob_holder *holder);
 
 /* The process itself. */
 _Noreturn void ob_child_serve_store(void);

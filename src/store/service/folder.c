@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -109,6 +110,31 @@ static size_t stem_length(const char *name, const char *suffix)
     bool is_ours = length >= HASH_DIGITS && length < OB_MAX_STEM && strcmp(name + length, suffix) == 0 &&
                    strspn(name + length - HASH_DIGITS, "0123456789abcdef") == HASH_DIGITS;
     return is_ours ? length : 0;
+}
+
+static int compare_names(const FTSENT **a, const FTSENT **b)
+{
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+bool ob_folder_find_key(const char *directory, const char *key_id, char path[PATH_MAX], size_t *spaces, uint64_t *bytes)
+{
+    *spaces = *bytes = 0;
+    snprintf(path, PATH_MAX, "%s/%s", directory, key_id);
+    FTS *walk = fts_open((char *[]){path, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, compare_names);
+    if (walk == NULL)
+        return false;
+    char last[OB_MAX_STEM] = "";
+    for (const FTSENT *each; (each = fts_read(walk)) != NULL;) {
+        *bytes += each->fts_info == FTS_F ? (uint64_t)each->fts_statp->st_size : 0;
+        size_t length = each->fts_level == 1 ? stem_length(each->fts_name, strchrnul(each->fts_name, '.')) : 0;
+        if (length > 0 && (strlen(last) != length || strncmp(last, each->fts_name, length) != 0)) {
+            snprintf(last, sizeof last, "%.*s", (int)length, each->fts_name);
+            ++*spaces;
+        }
+    }
+    fts_close(walk);
+    return *spaces > 0;
 }
 
 bool ob_folder_refuse_later(uint64_t format, ob_failure *failure)

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "link/engine.h"
+#include "store/service/folder.h"
 #include "store/service/space.h"
 
 #define OB_STORE_OWNER "owner" /* as an id: the server's own key, whose tensors outlast a change of it */
@@ -66,8 +67,6 @@ ob_space *ob_service_find_space(ob_store_service *service, const char *owner_id,
 
 /* ---- folder.c ---- */
 
-/* Makes it if need be, and locks it until the descriptor is closed. -1 on failure. */
-int ob_folder_take(const char *directory, ob_failure *failure);
 void ob_folder_load(ob_store_service *service);
 
 /* Reads its files, unless that has succeeded before. A space is served only then, or an empty snapshot could take their
