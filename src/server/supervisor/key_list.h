@@ -8,7 +8,9 @@
 
 enum { OB_MAX_KEYS = 100, OB_MAX_TYPED_GPUS = 256 };
 
-/* Zero means no limit. */
+#define OB_UNLIMITED UINT64_MAX
+
+/* Zero means no limit, except where there is a default. */
 typedef struct ob_key_terms {
     char name[OB_MAX_KEY_NAME + 1];
     ob_secret secret;
@@ -16,6 +18,7 @@ typedef struct ob_key_terms {
     char gpus[OB_MAX_TYPED_GPUS]; /* numbers as in nvidia-smi, or the starts of UUIDs, with commas between */
     uint64_t memory;
     unsigned sessions;
+    uint64_t host_memory, store; /* bytes; zero for the default, or OB_UNLIMITED */
 } ob_key_terms;
 
 typedef struct ob_key_list {
