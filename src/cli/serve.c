@@ -152,7 +152,8 @@ static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings
         if (port_file != NULL)
             ob_output_file_remove(port_file);
     }
-    ob_supervisor_free(supervisor);
+    if (!ob_supervisor_free(supervisor) && status == OB_OK)
+        status = ob_error_set(error, OB_SYSTEM, "stopped without saving all of the tensor store; see the lines above");
     for (size_t i = 0; i < listeners->count; i++)
         ob_transport_clean_up(&address[i]);
     return status;
@@ -186,7 +187,10 @@ int ob_command_serve(char **arguments)
          &operation.drain_timeout},
         {"--metrics", "HOST:PORT", "serve /metrics and /healthz there, without a key", &operation.metrics},
         {"--log-format", "FORMAT", "text or json; default: text", &operation.log_format},
-        {"--store-dir", "DIR", "keep the tensor store's snapshots there; default: none", &operation.store_dir},
+        {"--store-dir", "DIR", "save the tensor store there; default: none, so its tensors end with the server",
+         &operation.store_dir},
+        {"--store-save-within", "TIME", "with --store-dir, the most that a crash loses; default: 5s",
+         &operation.store_save_within},
         {"--store-limit", "SIZE", "the tensor store's memory, as in 64G; default: half of the machine's",
          &operation.store_limit},
         {"--unconfined", NULL, "let workers read all that this user can", &operation.unconfined},

@@ -28,6 +28,7 @@ ob_status ob_serve_operation_parse(ob_serve_operation *operation, ob_error *erro
                              .keep_parked = OB_SECOND * 24 * 3600,
                              .store_dir = operation->store_dir,
                              .store_limit = operation->store_limit,
+                             .store_save_within = 5 * OB_SECOND,
                              .is_unconfined = operation->unconfined != NULL,
                              .logs_json = strcasecmp(format, "json") == 0};
     if (parsed->logs_json)
@@ -42,6 +43,7 @@ ob_status ob_serve_operation_parse(ob_serve_operation *operation, ob_error *erro
     bool never_parks = operation->park_after == NULL || strcasecmp(operation->park_after, "never") == 0;
     if (parse_time("--park-after", never_parks ? NULL : operation->park_after, &parsed->park_after, error) != OB_OK ||
         parse_time("--keep-parked", operation->keep_parked, &parsed->keep_parked, error) != OB_OK ||
+        parse_time("--store-save-within", operation->store_save_within, &parsed->store_save_within, error) != OB_OK ||
         parse_time("--drain-timeout", operation->drain_timeout, &parsed->drain_timeout, error) != OB_OK)
         return OB_INVALID;
     return OB_OK;

@@ -9,7 +9,7 @@ typedef struct ob_serve_operation {
     /* As given, or null. */
     const char *key_list, *park_after, *keep_parked, *drain_timeout, *metrics, *log_format, *unconfined;
     ob_cache_options cache;
-    const char *store_dir, *store_limit;
+    const char *store_dir, *store_limit, *store_save_within;
 
     ob_operation parsed;
     ob_address metrics_address;

@@ -54,6 +54,7 @@ typedef struct ob_grant {
     /* The server's. */
     ob_path_list hidden; /* files and folders that a confined worker cannot open */
     ob_cache_terms cache;
+    char driver[PATH_MAX]; /* as --driver gave it, for confinement */
 
     bool is_unconfined, logs_json;
     int64_t park_after; /* nanoseconds; 0: never */

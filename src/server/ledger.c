@@ -52,6 +52,11 @@ bool ob_ledger_join(int fd, unsigned index)
     return own_ledger != NULL;
 }
 
+const ob_ledger *ob_ledger_own(void)
+{
+    return own_ledger;
+}
+
 uint64_t ob_ledger_limit(void)
 {
     return own_ledger->memory_limit;

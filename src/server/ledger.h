@@ -24,7 +24,9 @@ typedef struct OB_CACHE_ALIGNED ob_account {
     _Atomic uint32_t rest;
     _Atomic uint64_t devices; /* a bit for each of `device_names` that holds something */
     char device_names[OB_MAX_GPUS][OB_GPU_NAME_SIZE];
-    char farewell[160]; /* from the supervisor: why it is ending the session */
+    _Atomic uint32_t worker_pid, client_pid; /* of a CUDA session; `worker_pid` is written last */
+    _Atomic uint64_t client_pid_space;       /* where `client_pid` means something */
+    char farewell[160];                      /* from the supervisor: why it is ending the session */
 } ob_account;
 
 typedef struct ob_ledger {
@@ -44,6 +46,7 @@ uint64_t ob_ledger_total(const ob_ledger *ledger);
 bool ob_ledger_join(int fd, unsigned index);
 
 extern ob_account *ob_own_account;
+const ob_ledger *ob_ledger_own(void);
 
 /* The key's limit, as it is now, and what its sessions hold. */
 uint64_t ob_ledger_limit(void);

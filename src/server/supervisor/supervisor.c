@@ -261,7 +261,7 @@ static void stop_children(ob_supervisor *supervisor)
     }
 }
 
-void ob_supervisor_free(ob_supervisor *supervisor)
+bool ob_supervisor_free(ob_supervisor *supervisor)
 {
     for (size_t i = 0; i < OB_MAX_LISTENERS; i++)
         free_event(supervisor->listening[i]);
@@ -273,11 +273,12 @@ void ob_supervisor_free(ob_supervisor *supervisor)
     close_listeners(&supervisor->listeners);
     ob_visitors_dismiss(supervisor);
     stop_children(supervisor);
-    ob_store_host_stop(supervisor);
+    bool is_saved = ob_store_host_stop(supervisor);
     ob_holders_free(supervisor);
     for (size_t i = 0; i < OB_HANDLED_SIGNALS; i++)
         free_event(supervisor->signals[i]);
     if (supervisor->loop != NULL)
         event_base_free(supervisor->loop);
     free(supervisor);
+    return is_saved;
 }

@@ -29,7 +29,7 @@ typedef struct ob_operation {
     const char *key_file, *key_list;     /* either may be null */
     const char *store_dir, *store_limit; /* as the flags gave them, or null */
     ob_key_list_reader read_key_list;
-    int64_t drain_timeout, park_after, keep_parked; /* nanoseconds */
+    int64_t drain_timeout, park_after, keep_parked, store_save_within; /* nanoseconds */
     bool is_unconfined, logs_json;
 } ob_operation;
 
@@ -42,5 +42,5 @@ bool ob_supervisor_serve_metrics(ob_supervisor *supervisor, int listener);
 /* Serves until SIGINT, or until SIGTERM and the drain that it starts. */
 void ob_supervisor_run(ob_supervisor *supervisor);
 
-/* Ends every session and waits for its worker. */
-void ob_supervisor_free(ob_supervisor *supervisor);
+/* Ends every session and waits for its worker. False if the store could not save all that it had acknowledged. */
+bool ob_supervisor_free(ob_supervisor *supervisor);
