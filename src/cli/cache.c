@@ -13,11 +13,19 @@
 #include "base/quantity.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "content/shelf.h"
+#include "content/sealed.h"
 #include "server/supervisor/cache_folder.h"
+#include "server/supervisor/jit_cache.h"
 
 #define DEFAULT_LIMIT ((uint64_t)32 << 30)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.@"
+
+static void tidy(const char *chosen)
+{
+    char path[PATH_MAX];
+    if (ob_cache_folder_locate(chosen, path, NULL) == OB_OK)
+        ob_cache_folder_tidy(path);
+}
 
 ob_status ob_cache_set_up(const ob_cache_options *options, ob_cache_terms *terms, ob_error *error)
 {
@@ -33,6 +41,10 @@ ob_status ob_cache_set_up(const ob_cache_options *options, ob_cache_terms *terms
                             name);
     for (size_t i = 0; name[i] != '\0'; i++)
         terms->name[i] = (char)tolower(name[i]);
+    tidy(NULL); /* whatever the options, since `--via` fills this one */
+    if (options->folder != NULL)
+        tidy(options->folder);
+    ob_jit_caches_set_up();
     if (options->off != NULL || terms->limit == 0 ||
         (ob_cache_folder_locate(options->folder, terms->folder, error) == OB_OK &&
          ob_cache_folder_prepare(terms->folder, error) == OB_OK))
@@ -42,6 +54,17 @@ ob_status ob_cache_set_up(const ob_cache_options *options, ob_cache_terms *terms
     ob_log("warning: serving without a content cache: %s", error->message);
     terms->folder[0] = '\0';
     return OB_OK;
+}
+
+ob_status ob_cache_forget_key(const char *folder, const char *key_id, ob_error *error)
+{
+    char path[PATH_MAX];
+    ob_status status = ob_cache_folder_locate(folder, path, error);
+    if (status != OB_OK || ob_cache_folder_remove_key(path, key_id) || errno == ENOTDIR)
+        return status;
+    return ob_error_set(error, OB_SYSTEM,
+                        "cannot remove the key's cache, %.300s/%s (%s); remove it as the server's user", path, key_id,
+                        strerror(errno));
 }
 
 typedef struct holding {
@@ -60,7 +83,7 @@ static ob_status visit(request *asked, int folder, const char *id, ob_error *err
 {
     ob_shelf shelf;
     holding found = {0};
-    bool done = ob_shelf_open(folder, id, false, &shelf);
+    bool done = ob_shelf_open(folder, id, OB_SEALED_FORMAT, false, &shelf);
     if (!done && errno == ENOENT)
         return OB_OK;
     if (done) {
@@ -73,7 +96,7 @@ static ob_status visit(request *asked, int folder, const char *id, ob_error *err
         if (done)
             memcpy(to, &found, sizeof found);
         if (done && asked->clears)
-            ob_cache_folder_remove_answers(folder, id);
+            ob_cache_folder_clear_rest(asked->folder, id);
     }
     ob_shelf_close(&shelf);
     return done ? OB_OK
@@ -83,6 +106,8 @@ static ob_status visit(request *asked, int folder, const char *id, ob_error *err
 
 static ob_status visit_all(request *asked, ob_error *error)
 {
+    if (asked->clears)
+        ob_cache_folder_tidy(asked->folder);
     DIR *listing = opendir(asked->folder);
     if (listing == NULL && errno != ENOENT)
         return ob_error_set(error, OB_SYSTEM, "cannot read %.300s (%s); give the server's --cache-dir, as its user",

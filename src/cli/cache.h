@@ -20,3 +20,6 @@ typedef struct ob_cache_options {
 
 /* Makes the folder. A server can do without the default one. */
 ob_status ob_cache_set_up(const ob_cache_options *options, ob_cache_terms *terms, ob_error *error);
+
+/* Removes all that a key has cached. `folder` is what --cache-dir gave, or null. */
+ob_status ob_cache_forget_key(const char *folder, const char *key_id, ob_error *error);

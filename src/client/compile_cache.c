@@ -28,7 +28,7 @@ static bool open_shelf(bool create, ob_shelf *shelf)
         return false;
     if (create)
         ob_key_make_parent_folders(path);
-    return ob_shelf_open(AT_FDCWD, path, create, shelf);
+    return ob_shelf_open(AT_FDCWD, path, "v1", create, shelf);
 }
 
 /* Not ob_digest_add, whose threads a forked child lacks: pools of such children compile. */

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/table.h"
+#include "content/sealed.h"
 #include "protocol/cuda/parcel.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,22 +35,28 @@ ob_status ob_holdings_receive(ob_link *link, const ob_notice *notice)
     return OB_OK;
 }
 
+static uint64_t key_of(const ob_digest *digest)
+{
+    ob_digest name = ob_sealed_name(digest);
+    return ob_digest_key(&name);
+}
+
 bool ob_holdings_include(const ob_digest *digest)
 {
     pthread_mutex_lock(&lock);
-    bool included = ob_table_get(&held, ob_digest_key(digest)) != NULL;
+    bool included = ob_table_get(&held, key_of(digest)) != NULL;
     pthread_mutex_unlock(&lock);
     return included;
 }
 
 void ob_holdings_add(const ob_digest *digest)
 {
-    add(ob_digest_key(digest));
+    add(key_of(digest));
 }
 
 void ob_holdings_remove(const ob_digest *digest)
 {
     pthread_mutex_lock(&lock);
-    ob_table_remove(&held, ob_digest_key(digest));
+    ob_table_remove(&held, key_of(digest));
     pthread_mutex_unlock(&lock);
 }

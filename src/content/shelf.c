@@ -14,19 +14,20 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 
-#define FOLDER "v1"
 #define LABEL "label"
 #define USAGE "usage" /* the entries' bytes, so that adding one need not look at the rest; its lock guards adding */
 #define DRAFT "draft" /* the entry that the holder of that lock is writing */
+#define PAUSE "pause" /* its time is when the shelf last gave way */
 #define UNKNOWN UINT64_MAX
 #define MOST_LEFT_FREE ((uint64_t)1 << 30)
 
-enum { BLOCK = 4096, USAGE_DIGITS = 20, SAFELY = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK };
+enum { BLOCK = 4096, USAGE_DIGITS = 20, PAUSE_SECONDS = 60, SAFELY = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK };
 
 typedef struct entry {
     ob_digest digest;
     uint64_t bytes;
     int64_t used;
+    const ob_shelf *shelf;
 } entry;
 
 static bool close_after(int fd, bool result)
@@ -38,12 +39,12 @@ static bool close_after(int fd, bool result)
     return result;
 }
 
-bool ob_shelf_open(int at, const char *path, bool create, ob_shelf *shelf)
+bool ob_shelf_open(int at, const char *path, const char *format, bool create, ob_shelf *shelf)
 {
     int key = openat(at, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (key >= 0 && create)
-        mkdirat(key, FOLDER, S_IRWXU);
-    shelf->folder = key >= 0 ? openat(key, FOLDER, O_RDONLY | O_DIRECTORY | SAFELY) : -1;
+        mkdirat(key, format, S_IRWXU);
+    shelf->folder = key >= 0 ? openat(key, format, O_RDONLY | O_DIRECTORY | SAFELY) : -1;
     return close_after(key, shelf->folder >= 0);
 }
 
@@ -104,24 +105,22 @@ bool ob_shelf_read(const ob_shelf *shelf, const ob_digest *name, size_t most, ob
     return close_after(fd, room != NULL && read_whole(fd, room, (size_t)file.st_size));
 }
 
-ob_shelf_finding ob_shelf_get(const ob_shelf *shelf, const ob_digest *digest, void *to, size_t size, int64_t used)
+ob_shelf_finding ob_shelf_get(const ob_shelf *shelf, const ob_digest *name, void *to, size_t size, int64_t used)
 {
-    char name[OB_DIGEST_TEXT];
-    ob_digest_format(digest, name);
-    int fd = openat(shelf->folder, name, O_RDONLY | SAFELY);
+    char text[OB_DIGEST_TEXT];
+    ob_digest_format(name, text);
+    int fd = openat(shelf->folder, text, O_RDONLY | SAFELY);
     if (fd < 0)
         return OB_SHELF_ABSENT;
-    ob_digest found;
-    bool is_whole = read_whole(fd, to, size);
-    if (is_whole)
-        ob_digest_piece(to, size, &found);
-    bool sound = is_whole && ob_digest_equal(&found, digest);
-    if (sound)
-        set_used(shelf, name, used);
-    else
-        unlinkat(shelf->folder, name, 0);
-    close(fd);
-    return sound ? OB_SHELF_FOUND : OB_SHELF_DAMAGED;
+    set_used(shelf, text, used);
+    return close_after(fd, read_whole(fd, to, size)) ? OB_SHELF_FOUND : OB_SHELF_DAMAGED;
+}
+
+bool ob_shelf_discard(const ob_shelf *shelf, const ob_digest *name)
+{
+    char text[OB_DIGEST_TEXT];
+    ob_digest_format(name, text);
+    return unlinkat(shelf->folder, text, 0) == 0 || errno == ENOENT;
 }
 
 /* Appends an `entry` for each file with an entry's name; with its size and time if `in_full`. */
@@ -133,7 +132,7 @@ static bool scan(const ob_shelf *shelf, bool in_full, ob_buffer *entries)
         return close_after(fd, false);
     bool complete = true;
     for (struct dirent *each; complete && (each = readdir(folder)) != NULL;) {
-        entry found;
+        entry found = {.shelf = shelf};
         struct stat file = {0};
         if (!ob_digest_parse(each->d_name, &found.digest) ||
             (in_full && (fstatat(fd, each->d_name, &file, AT_SYMLINK_NOFOLLOW) != 0 || S_ISDIR(file.st_mode))))
@@ -210,6 +209,21 @@ static int least_recent_first(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+/* Returns the bytes that went. */
+static uint64_t remove_oldest(ob_buffer *entries, uint64_t wanted, int64_t spared_since)
+{
+    entry *all = (entry *)entries->bytes;
+    size_t count = entries->size / sizeof *all;
+    uint64_t removed = 0;
+    if (count > 0)
+        qsort(all, count, sizeof *all, least_recent_first);
+    for (size_t i = 0; i < count && removed < wanted && all[i].used < spared_since; i++) {
+        if (ob_shelf_discard(all[i].shelf, &all[i].digest))
+            removed += all[i].bytes;
+    }
+    return removed;
+}
+
 /* Counts afresh. If more than `limit` bytes are there, evicts down to nine tenths of that, so that it need not look
  * again soon. Returns what is left. The caller holds the lock. */
 static uint64_t evict(const ob_shelf *shelf, uint64_t limit, int64_t spared_since)
@@ -218,16 +232,8 @@ static uint64_t evict(const ob_shelf *shelf, uint64_t limit, int64_t spared_sinc
     uint64_t usage = UNKNOWN;
     if (scan(shelf, true, &entries))
         usage = sum_up(&entries).bytes;
-    if (usage != UNKNOWN && usage > limit && entries.bytes != NULL) {
-        entry *each = (entry *)entries.bytes, *end = each + entries.size / sizeof *each;
-        qsort(each, (size_t)(end - each), sizeof *each, least_recent_first);
-        for (; each < end && usage > limit - limit / 10 && each->used < spared_since; each++) {
-            char name[OB_DIGEST_TEXT];
-            ob_digest_format(&each->digest, name);
-            if (unlinkat(shelf->folder, name, 0) == 0 || errno == ENOENT)
-                usage -= each->bytes;
-        }
-    }
+    if (usage != UNKNOWN && usage > limit)
+        usage -= remove_oldest(&entries, usage - (limit - limit / 10), spared_since);
     ob_buffer_free(&entries);
     return usage;
 }
@@ -242,9 +248,20 @@ static uint64_t room_on_disk(const ob_shelf *shelf)
     return available - ob_min(available, ob_min(disk.f_blocks * disk.f_frsize / 20, MOST_LEFT_FREE));
 }
 
+static bool is_paused(const ob_shelf *shelf)
+{
+    struct stat file;
+    return fstatat(shelf->folder, PAUSE, &file, AT_SYMLINK_NOFOLLOW) == 0 &&
+           llabs(time(NULL) - file.st_mtime) < PAUSE_SECONDS;
+}
+
 /* Sets errno if it fails. */
 static bool make_room(const ob_shelf *shelf, const ob_shelf_terms *terms, uint64_t needed, uint64_t *usage)
 {
+    if (is_paused(shelf)) {
+        errno = ENOSPC;
+        return false;
+    }
     errno = EDQUOT;
     if (needed > terms->limit)
         return false;
@@ -261,11 +278,11 @@ static bool make_room(const ob_shelf *shelf, const ob_shelf_terms *terms, uint64
     return fits;
 }
 
-bool ob_shelf_put(const ob_shelf *shelf, const ob_shelf_terms *terms, const ob_digest *digest, const void *bytes,
+bool ob_shelf_put(const ob_shelf *shelf, const ob_shelf_terms *terms, const ob_digest *name, const void *bytes,
                   size_t size)
 {
-    char name[OB_DIGEST_TEXT];
-    ob_digest_format(digest, name);
+    char text[OB_DIGEST_TEXT];
+    ob_digest_format(name, text);
     uint64_t usage, needed = ob_align_up(size, BLOCK);
     int lock = lock_usage(shelf, &usage);
     if (lock < 0)
@@ -278,10 +295,10 @@ bool ob_shelf_put(const ob_shelf *shelf, const ob_shelf_terms *terms, const ob_d
     }
     /* Counted first, since a count that is too high mends itself. No fsync: a torn entry fails its check. */
     bool stored = write_usage(lock, usage + needed) && write_file(shelf, DRAFT, bytes, size) &&
-                  renameat(shelf->folder, DRAFT, shelf->folder, name) == 0;
+                  renameat(shelf->folder, DRAFT, shelf->folder, text) == 0;
     int cause = errno;
     if (stored)
-        set_used(shelf, name, terms->used);
+        set_used(shelf, text, terms->used);
     else
         unlinkat(shelf->folder, DRAFT, 0);
     errno = cause;
@@ -310,17 +327,15 @@ bool ob_shelf_clear(const ob_shelf *shelf)
     return close_after(lock, usage == 0);
 }
 
-void ob_shelf_remove(int at, const char *path)
+/* The counts of usage are left too high, which mends itself. */
+uint64_t ob_shelves_give_way(const ob_shelf *shelves, size_t count, uint64_t bytes)
 {
-    ob_shelf shelf;
-    if (ob_shelf_open(at, path, false, &shelf) && ob_shelf_clear(&shelf)) {
-        unlinkat(shelf.folder, LABEL, 0);
-        unlinkat(shelf.folder, USAGE, 0);
-    }
-    ob_shelf_close(&shelf);
-    int key = openat(at, path, O_RDONLY | O_DIRECTORY | SAFELY);
-    if (key >= 0)
-        unlinkat(key, FOLDER, AT_REMOVEDIR);
-    close_after(key, true);
-    unlinkat(at, path, AT_REMOVEDIR);
+    ob_buffer entries = {0};
+    for (size_t i = 0; i < count; i++)
+        scan(&shelves[i], true, &entries);
+    uint64_t freed = remove_oldest(&entries, bytes, INT64_MAX);
+    ob_buffer_free(&entries);
+    for (size_t i = 0; freed > 0 && i < count; i++)
+        write_file(&shelves[i], PAUSE, NULL, 0);
+    return freed;
 }

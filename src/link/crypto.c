@@ -1,5 +1,7 @@
 #include "link/crypto.h"
 
+#include <limits.h>
+#include <openssl/evp.h>
 #include <openssl/hmac.h>
 #include <openssl/mem.h>
 #include <openssl/sha2.h>
@@ -26,6 +28,17 @@ __attribute__((constructor(101))) static void register_fork_guard(void)
 void ob_sha256(const void *bytes, size_t size, uint8_t digest[32])
 {
     SHA256(bytes, size, digest);
+}
+
+bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t size)
+{
+    static const uint8_t counter[16];
+    EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
+    bool done = cipher != NULL && size <= INT_MAX &&
+                EVP_EncryptInit_ex(cipher, EVP_aes_256_ctr(), NULL, key, counter) &&
+                EVP_EncryptUpdate(cipher, to, &(int){0}, from, (int)size);
+    EVP_CIPHER_CTX_free(cipher);
+    return done;
 }
 
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived)

@@ -15,6 +15,10 @@ void ob_crypto_leave(void);
 
 void ob_sha256(const void *bytes, size_t size, uint8_t digest[32]);
 
+/* Encrypts or decrypts, in place or not. The counter starts at zero, so a key must never meet two different texts.
+ * False when out of memory. */
+bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t size);
+
 /* HMAC-SHA-256. */
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived);
 

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/table.h"
 #include "base/thread.h"
-#include "content/shelf.h"
+#include "content/sealed.h"
 #include "protocol/cuda/parcel.h"
 #include "server/grant.h"
 #include "server/outbox.h"
@@ -90,9 +90,10 @@ bool ob_cache_takes_more(void)
 static void store(const ob_piece *piece)
 {
     static bool has_warned;
+    static uint8_t scratch[OB_CONTENT_PIECE];
     const ob_grant *grant = ob_grant_get();
     ob_shelf_terms terms = next_terms();
-    if (!ob_cache_takes_more() || ob_shelf_put(&shelf, &terms, &piece->digest, piece->bytes, piece->size))
+    if (!ob_cache_takes_more() || ob_sealed_put(&shelf, &terms, &piece->digest, piece->bytes, piece->size, scratch))
         return;
     full_until = ob_now() + PAUSE_WHEN_FULL;
     if (!has_warned && errno == EDQUOT)
@@ -134,7 +135,7 @@ static void *keep_writing(void *unused)
     (void)unused;
     const ob_grant *grant = ob_grant_get();
     ob_buffer keys = {0};
-    if (ob_shelf_open(AT_FDCWD, grant->cache.folder, true, &shelf)) {
+    if (ob_shelf_open(AT_FDCWD, grant->cache.folder, OB_SEALED_FORMAT, true, &shelf)) {
         ob_shelf_write_label(&shelf, grant->cache.name);
         ob_shelf_trim(&shelf, grant->cache.limit);
         ob_shelf_list(&shelf, OB_MAX_HOLDINGS, &keys);
@@ -212,7 +213,7 @@ ob_piece *ob_cache_find(ob_piece *unwritten_piece, const ob_digest *digest, size
     if (!is_open)
         return NULL;
     piece = ob_piece_new(size);
-    ob_shelf_finding finding = ob_shelf_get(&shelf, digest, piece->bytes, size, next_terms().used);
+    ob_shelf_finding finding = ob_sealed_get(&shelf, digest, piece->bytes, size, next_terms().used);
     if (finding == OB_SHELF_FOUND)
         return piece;
     if (finding == OB_SHELF_DAMAGED && !atomic_exchange(&has_warned, true))

@@ -24,7 +24,7 @@ def test_a_worker_reaches_its_own_files_and_no_secret(lab, is_confined):
     backup.write_text("old keys")
     other_worker = lab.sessions()[0]["worker_pid"]
     (owners_cache,) = (lab.home / ".cache/outboard/content").glob("[0-9a-f]" * 32)
-    secrets = [lab.key_file, lab.key_list, backup, store, owners_cache, lab.home / ".nv/outboard/owner"]
+    secrets = [lab.key_file, lab.key_list, backup, store, owners_cache, owners_cache / "jit"]
     secrets += [f"/proc/{pid}/{part}" for pid in (served.process.pid, other_worker) for part in ("environ", "maps")]
     denied = [f"read {path}" for path in secrets] + [f"write {lab.home}/.profile", "peek memory"]
     allowed = ["read /proc/self/maps", "read /sys/devices", "write /dev/null", f"read {lab.driver}"]
@@ -32,7 +32,6 @@ def test_a_worker_reaches_its_own_files_and_no_secret(lab, is_confined):
     lab.puppet("ada")
     for errand in denied + allowed:
         assert lab.logged(f"{'could not' if is_confined and errand in denied else 'could'} {errand}\n"), errand
-    assert len(list((lab.home / ".nv/outboard").iterdir())) == 2
     assert owners("hold(plain, MIB)") is None
 
 

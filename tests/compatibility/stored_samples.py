@@ -72,7 +72,7 @@ def store_tensors(lab, outboard, address):
 def fill_cache(lab, address):
     mover = [lab.build_dir / "tests/content/mover", UPLOAD, "module:1:1000", "pause"]
     program = lab.start(lab.outboard, "run", "--server", address, *mover, env=SLOW_LINK)
-    wait_until(lambda: list(lab.home.glob("cache/content/*/v1/" + "[0-9a-f]" * 64)))
+    wait_until(lambda: list(lab.home.glob("cache/content/*/v2/" + "[0-9a-f]" * 64)))
     wait_until(lambda: any(each.stat().st_size for each in lab.home.glob("cache/content/*/answers/*")))
     assert program.communicate("\n")[0] == "paused\nok\n"
 
@@ -86,6 +86,8 @@ def write(lab, outboard, folder):
     fill_cache(lab, address)
     for name in ("key", "key.list", "settings", "exported.safetensors", "store", "split-0", "split-1", "cache"):
         for path in filter(Path.is_file, [lab.home / name, *(lab.home / name).rglob("*")]):
+            if path.name in ("origin", "jit"):  # paths on this machine
+                continue
             copy, content = folder / path.relative_to(lab.home), path.read_bytes()
             copy.parent.mkdir(parents=True, exist_ok=True)
             if len(content) >= PACKED_FROM:

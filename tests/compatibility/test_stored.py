@@ -112,9 +112,13 @@ def test_the_cache_is_read_and_its_answers_do_no_harm(stocked):
         _, length = struct.unpack_from("<QQ", rest)
         struct.unpack_from(f"<QQ{length + -length % 8}xQ", rest)
         rest = rest[24 + length + -length % 8 :]
-    (key,) = json.loads(stocked.cli("cache", "--json").stdout)["keys"]
-    assert (key["name"], key["entries"]) == ("owner", 1)
-    assert upload(stocked) < 100_000
+    if plain := list(stocked.home.glob("cache/content/*/v1")):  # unencrypted, so it is deleted and filled again
+        assert upload(stocked) > 1 << 20
+        assert not plain[0].exists()
+    else:
+        (key,) = json.loads(stocked.cli("cache", "--json").stdout)["keys"]
+        assert (key["name"], key["entries"]) == ("owner", 1)
+        assert upload(stocked) < 100_000
     assert answers.read_bytes().startswith(before)
 
 
@@ -160,7 +164,7 @@ def test_a_later_space_stays_shut_and_the_others_open(stocked, outboard, suffix,
 def test_a_later_cache_is_neither_read_nor_changed(stocked):
     (folder,) = stocked.home.glob("cache/content/*")
     (answers,) = folder.glob("answers/*")
-    entries, answers = (folder / "v1").rename(folder / "v2"), answers.rename(answers.with_name(f"v2{answers.name[2:]}"))
+    entries, answers = (folder / "v2").rename(folder / "v3"), answers.rename(answers.with_name(f"v2{answers.name[2:]}"))
     before = contents(entries), answers.read_bytes()
     assert upload(stocked) > 1 << 20
     assert (contents(entries), answers.read_bytes()) == before

@@ -20,10 +20,18 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def is_sound(entry):
-    with contextlib.suppress(FileNotFoundError):  # the worker removes one that is not
-        return hashlib.sha256(entry.read_bytes()).hexdigest() == entry.name
-    return False
+def sealed(piece):
+    """The name and bytes that docs/cache.md gives a piece, by another library's cipher."""
+    digest = hashlib.sha256(piece).digest()
+    cipher = ["openssl", "enc", "-aes-256-ctr", "-K", digest.hex(), "-iv", "00" * 16]
+    encrypted = subprocess.run(cipher, input=piece, capture_output=True, check=True).stdout
+    return hashlib.sha256(b"outboard cache name" + digest).hexdigest(), encrypted
+
+
+def content_of(entry):
+    with contextlib.suppress(FileNotFoundError):  # the worker removes one that is damaged
+        return entry.read_bytes()
+    return None
 
 
 class CachingServer(ThroughOutboard):
@@ -49,7 +57,7 @@ class CachingServer(ThroughOutboard):
         return super().command("env", *(f"{name}={value}" for name, value in self.pace.items()), *command)
 
     def entries(self):
-        return sorted(self.cache.glob("content/*/v1/" + "[0-9a-f]" * 64))
+        return sorted(self.cache.glob("content/*/v2/" + "[0-9a-f]" * 64))
 
     def move(self, *steps, env=None):
         """Runs mover.c, which checks every byte. Returns how many it sent."""

@@ -1,5 +1,6 @@
 """The content cache, judged by the bytes that cross the link. mover.c checks those that reach the device."""
 
+import hashlib
 import os
 import shutil
 import signal
@@ -7,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from content_rig import MIB, OVERHEAD, is_sound, wait_until
+from content_rig import MIB, OVERHEAD, content_of, wait_until
 from launchers import ThroughOutboard, clean_environment, run_to_end
 
 WEIGHTS = f"noise:1:{3 * MIB + 70001}"
@@ -18,7 +19,6 @@ def test_uploads_and_modules_cross_once_even_after_a_restart(serve):
     server = serve()
     assert server.fill(*steps, until=8) > 4 * MIB
     first_round_trips = server.report["round_trips"]
-    assert all(map(is_sound, server.entries()))
     assert {entry.stat().st_mode & 0o777 for entry in server.entries()} == {0o600}
 
     server = serve()
@@ -46,6 +46,7 @@ def test_damage_that_the_client_cannot_know_of_costs_a_resend(server):
     with server.pausing("module:1:20000", "pause", f"noise:1:{6 * MIB}", "pause") as program:
         wait_until(lambda: len(server.entries()) == 7)
         entries = [entry for entry in server.entries() if entry.stat().st_size == MIB]
+        sound = list(map(content_of, entries))
         flip_a_bit(entries[0])
         os.truncate(entries[1], 1000)
         entries[2].unlink()
@@ -55,14 +56,16 @@ def test_damage_that_the_client_cannot_know_of_costs_a_resend(server):
         assert program.stdout.readline() == "paused\n"
         wait_until(lambda: all(entry.is_file() for entry in entries))
     assert 5 * MIB < server.report["bytes_sent"] < 5 * MIB + OVERHEAD
-    assert all(map(is_sound, server.entries()))
+    assert list(map(content_of, entries)) == sound
     assert server.server_log().count("was damaged") == 1
 
 
 def test_a_damaged_module_costs_a_resend(server):
     sent = server.fill(f"module:1:{MIB}", until=1)
-    flip_a_bit(server.entries()[0])
-    resent = server.fill(f"module:1:{MIB}", until=lambda: any(map(is_sound, server.entries())))
+    (entry,) = server.entries()
+    sound = content_of(entry)
+    flip_a_bit(entry)
+    resent = server.fill(f"module:1:{MIB}", until=lambda: content_of(entry) == sound)
     assert resent > sent - OVERHEAD
 
 
@@ -181,7 +184,8 @@ MALFORMED = ["past-the-window", "too-large", "twice", "no-label", "short-body", 
 )
 def test_a_faulty_client_is_not_believed(server, build_dir, mistake, answer):
     assert answer in server.check(build_dir / "tests/content/bad_parcels", mistake)
-    assert all(map(is_sound, server.entries()))
+    false_name = hashlib.sha256(b"outboard cache name" + hashlib.sha256(b"but this").digest()).hexdigest()
+    assert false_name not in [entry.name for entry in server.entries()]
 
 
 def test_the_command_lists_and_clears(server):

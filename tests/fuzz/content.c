@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "content/codec.h"
-#include "content/shelf.h"
+#include "content/sealed.h"
 #include "fuzz.h"
 #include "protocol/diff.h"
 #include "protocol/image.h"
@@ -47,20 +47,21 @@ static bool parse_diff(fuzz_input input)
 /* The same bytes as a shelf's label, as its count of bytes, and as an entry that they do not match. */
 static bool parse_shelf(fuzz_input input)
 {
-    char label[OB_SHELF_MAX_LABEL + 1], entry[sizeof "v1/" + OB_DIGEST_TEXT] = "v1/", bytes[8] = "content";
+    char label[OB_SHELF_MAX_LABEL + 1], entry[sizeof "v2/" + OB_DIGEST_TEXT] = "v2/", bytes[8] = "content";
     ob_shelf shelf;
     ob_digest digest;
-    CHECK(ob_shelf_open(AT_FDCWD, fuzz_scratch(""), true, &shelf));
+    CHECK(ob_shelf_open(AT_FDCWD, fuzz_scratch(""), "v2", true, &shelf));
     ob_digest_piece(bytes, sizeof bytes, &digest);
-    ob_digest_format(&digest, entry + strlen(entry));
-    fuzz_scratch_file("v1/label", input.bytes, input.size);
-    fuzz_scratch_file("v1/usage", input.bytes, input.size);
+    ob_digest name = ob_sealed_name(&digest);
+    ob_digest_format(&name, entry + strlen(entry));
+    fuzz_scratch_file("v2/label", input.bytes, input.size);
+    fuzz_scratch_file("v2/usage", input.bytes, input.size);
     fuzz_scratch_file(entry, input.bytes, input.size);
     ob_shelf_read_label(&shelf, label);
     CHECK(strpbrk(label, "\"\\\n\x1b") == NULL);
-    if (ob_shelf_get(&shelf, &digest, bytes, sizeof bytes, 0) == OB_SHELF_FOUND)
+    if (ob_sealed_get(&shelf, &digest, bytes, sizeof bytes, 0) == OB_SHELF_FOUND)
         CHECK(strcmp(bytes, "content") == 0);
-    CHECK(ob_shelf_put(&shelf, &(ob_shelf_terms){.limit = 1 << 20}, &digest, "content", sizeof bytes) ||
+    CHECK(ob_sealed_put(&shelf, &(ob_shelf_terms){.limit = 1 << 20}, &digest, "content", sizeof bytes, bytes) ||
           errno == ENOSPC);
     ob_shelf_close(&shelf);
     return true;

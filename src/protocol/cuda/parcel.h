@@ -38,7 +38,7 @@ typedef struct ob_parcel_label {
 
 /* The `code` of an OB_NOTICE_PARCEL. */
 typedef enum ob_parcel_notice {
-    OB_PARCEL_HOLDINGS = 1, /* subject: whether there is a cache; detail: helpers; body: ob_digest_key of each entry */
+    OB_PARCEL_HOLDINGS = 1, /* subject: whether there is a cache; detail: helpers; body: 64 bits of each entry's name */
     OB_PARCEL_MISSING,      /* subject: the serial of a reference, whose bytes must follow */
     OB_PARCEL_TAKEN,        /* subject: serial; detail: whether the cache takes more; body: ob_link_meter */
     OB_PARCEL_CLOCK_START,

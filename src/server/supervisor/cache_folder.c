@@ -10,9 +10,12 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "content/shelf.h"
+#include "content/sealed.h"
 #include "protocol/environment.h"
 #include "protocol/key.h"
+#include "server/supervisor/jit_cache.h"
+
+#define PLAIN_FORMAT "v1" /* of release 0.1 */
 
 enum { SECONDS_KEPT_UNUSED = 30 * 24 * 3600, LONGEST = PATH_MAX - OB_KEY_ID_DIGITS - 2 };
 
@@ -40,35 +43,51 @@ const char *ob_cache_folder_next_key(DIR *listing)
     return NULL;
 }
 
-void ob_cache_folder_remove_answers(int folder, const char *key)
+void ob_cache_folder_clear_rest(const char *path, const char *key)
 {
-    char path[OB_KEY_ID_DIGITS + sizeof "/" OB_ANSWERS_FOLDER];
-    snprintf(path, sizeof path, "%s/" OB_ANSWERS_FOLDER, key);
-    int answers = openat(folder, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    DIR *listing = answers >= 0 ? fdopendir(answers) : NULL;
-    for (const struct dirent *each; listing != NULL && (each = readdir(listing)) != NULL;)
-        unlinkat(answers, each->d_name, 0);
-    if (listing != NULL)
-        closedir(listing);
-    else if (answers >= 0)
-        close(answers);
-    unlinkat(folder, path, AT_REMOVEDIR);
+    ob_path folder = ob_path_join(path, key);
+    ob_jit_cache_remove(folder.text);
+    ob_remove_tree(ob_path_join(folder.text, OB_ANSWERS_FOLDER).text);
+}
+
+bool ob_cache_folder_remove_key(const char *path, const char *key)
+{
+    enum { TRIES = 5 }; /* a worker that is being ended may still add a file */
+    ob_path folder = ob_path_join(path, key);
+    for (int i = 0; i < TRIES; i++) {
+        if (ob_jit_cache_remove(folder.text) && ob_remove_tree(folder.text))
+            return true;
+    }
+    return false;
+}
+
+static void remove_plain(const char *key_folder)
+{
+    ob_path plain = ob_path_join(key_folder, PLAIN_FORMAT);
+    if (lstat(plain.text, &(struct stat){0}) != 0)
+        return;
+    if (ob_remove_tree(plain.text))
+        ob_log("removed %s, where an earlier release kept uploads unencrypted", plain.text);
+    else
+        ob_log("warning: cannot remove %s, where an earlier release kept uploads unencrypted (%s); remove it yourself",
+               plain.text, strerror(errno));
 }
 
 /* Nobody else would: only a key's own workers evict from its folder. */
-static void remove_unused(const char *path)
+void ob_cache_folder_tidy(const char *path)
 {
     DIR *listing = opendir(path);
-    for (const char *key; listing != NULL && (key = ob_cache_folder_next_key(listing)) != NULL;) {
+    if (listing == NULL)
+        return;
+    for (const char *key; (key = ob_cache_folder_next_key(listing)) != NULL;) {
         struct stat folder;
-        if (fstatat(dirfd(listing), key, &folder, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(folder.st_mode) &&
-            time(NULL) - folder.st_mtime > SECONDS_KEPT_UNUSED) {
-            ob_cache_folder_remove_answers(dirfd(listing), key);
-            ob_shelf_remove(dirfd(listing), key);
-        }
+        if (fstatat(dirfd(listing), key, &folder, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+        remove_plain(ob_path_join(path, key).text);
+        if (S_ISDIR(folder.st_mode) && time(NULL) - folder.st_mtime > SECONDS_KEPT_UNUSED)
+            ob_cache_folder_remove_key(path, key);
     }
-    if (listing != NULL)
-        closedir(listing);
+    closedir(listing);
 }
 
 ob_status ob_cache_folder_prepare(char path[PATH_MAX], ob_error *error)
@@ -83,38 +102,36 @@ ob_status ob_cache_folder_prepare(char path[PATH_MAX], ob_error *error)
         return ob_error_set(error, OB_SYSTEM, "%.300s is not a folder of this user's; choose a place with --cache-dir",
                             path);
     memcpy(path, real, strlen(real) + 1);
-    remove_unused(path);
     return OB_OK;
 }
 
-bool ob_cache_folder_grant(ob_grant *grant, ob_error *error)
+static bool is_on_same_disk(int a, int b)
 {
-    char *path = grant->cache.folder;
-    size_t length = strlen(path);
-    if (length == 0)
-        return true;
-    char id[OB_DIGEST_TEXT];
-    ob_digest digest;
-    if (grant->is_owner && grant->cache.name[0] != '\0') {
-        ob_digest_piece(grant->cache.name, strlen(grant->cache.name), &digest);
-        ob_digest_format(&digest, id);
-    } else {
-        memcpy(id, grant->key_id, sizeof grant->key_id);
-        memcpy(grant->cache.name, grant->key_name, sizeof grant->key_name);
+    struct stat first, second;
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev;
+}
+
+uint64_t ob_cache_folder_give_way(const ob_cache_terms *cache, int needy, uint64_t bytes)
+{
+    DIR *listing = opendir(cache->folder);
+    if (listing == NULL)
+        return 0;
+    ob_buffer opened = {0};
+    for (const char *key; (key = ob_cache_folder_next_key(listing)) != NULL;) {
+        ob_shelf shelf;
+        uint8_t *to;
+        if (ob_shelf_open(dirfd(listing), key, OB_SEALED_FORMAT, false, &shelf) &&
+            is_on_same_disk(shelf.folder, needy) && (to = ob_buffer_extend(&opened, sizeof shelf)) != NULL)
+            memcpy(to, &shelf, sizeof shelf);
+        else
+            ob_shelf_close(&shelf);
     }
-    snprintf(path + length, PATH_MAX - length, "/%.*s", OB_KEY_ID_DIGITS, id);
-    ob_key_make_parent_folders(path); /* someone may have removed it all */
-    bool granted = (mkdir(path, S_IRWXU) == 0 || errno == EEXIST) && ob_path_list_add(&grant->own, path, NULL) == OB_OK;
-    int cause = errno;
-    utimensat(AT_FDCWD, path, NULL, 0);
-    path[length] = '\0';
-    if (!ob_grant_hide(grant, path, error))
-        return false;
-    if (granted) {
-        path[length] = '/';
-    } else {
-        ob_log("cannot make a folder in %s (%s); this session goes without a cache", path, strerror(cause));
-        path[0] = '\0';
-    }
-    return true;
+    closedir(listing);
+    ob_shelf *shelves = (ob_shelf *)opened.bytes;
+    size_t count = opened.size / sizeof *shelves;
+    uint64_t freed = ob_shelves_give_way(shelves, count, bytes);
+    for (size_t i = 0; i < count; i++)
+        ob_shelf_close(&shelves[i]);
+    ob_buffer_free(&opened);
+    return freed;
 }

@@ -7,7 +7,7 @@
 
 #include "protocol/environment.h"
 #include "protocol/key.h"
-#include "server/supervisor/cache_folder.h"
+#include "server/supervisor/key_caches.h"
 #include "server/supervisor/state.h"
 
 static bool is_listed(const ob_gpu *gpu, const char *list)
@@ -33,24 +33,6 @@ static ob_status choose_gpus(const ob_gpu_list *served, const ob_key_terms *key,
                             "it serves none of the GPUs that the key %s may use (%.100s); ask its owner", key->name,
                             key->gpus);
     return OB_OK;
-}
-
-/* Compiled kernels are a program's own, and another key could plant its own among them. The owner's folder outlasts
- * the owner's key. If there is no place for one, the driver does without. */
-static bool give_jit_cache(ob_grant *grant, ob_error *error)
-{
-    const char *chosen = ob_environment_get("CUDA_CACHE_PATH"), *home = ob_environment_get("HOME");
-    char all[PATH_MAX - OB_KEY_ID_DIGITS - 1];
-    if (chosen == NULL && home == NULL)
-        return true;
-    snprintf(all, sizeof all, "%s%s/outboard", chosen != NULL ? chosen : home, chosen != NULL ? "" : "/.nv");
-    snprintf(grant->jit_cache, sizeof grant->jit_cache, "%s/%s", all, grant->is_owner ? OB_OWNER_NAME : grant->key_id);
-    ob_key_make_parent_folders(grant->jit_cache);
-    mkdir(grant->jit_cache, S_IRWXU);
-    *strrchr(all, '/') = '\0';
-    if (ob_path_list_add(&grant->own, grant->jit_cache, NULL) != OB_OK)
-        grant->jit_cache[0] = '\0';
-    return ob_grant_hide(grant, all, error);
 }
 
 /* Afresh for each session, since either may be a link that has been pointed elsewhere. */
@@ -83,8 +65,7 @@ ob_status ob_grant_make(const ob_supervisor *supervisor, const ob_holder *holder
     grant->is_owner = holder->is_owner;
     grant->memory_limit = holder->terms.memory;
     if (choose_gpus(&supervisor->gpu_check.served, &holder->terms, &grant->gpus, error) != OB_OK ||
-        !hide_keys(&supervisor->operation, grant, error) || !give_jit_cache(grant, error) ||
-        !ob_cache_folder_grant(grant, error))
+        !hide_keys(&supervisor->operation, grant, error) || !ob_key_caches_grant(supervisor, grant, error))
         return error->status;
     return OB_OK;
 }

@@ -1,0 +1,19 @@
+/* Files and folders of the caches. Workers can write there, so no link is followed and no pipe waited for. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+/* "FOLDER/NAME"; empty if that is too long. */
+typedef struct ob_path {
+    char text[PATH_MAX];
+} ob_path;
+
+ob_path ob_path_join(const char *folder, const char *name);
+
+/* True if nothing is at `path` afterwards; else errno says why. */
+bool ob_remove_tree(const char *path);
+
+/* A note is a file that holds one path. Reading gives an empty one if there is none. */
+ob_path ob_note_read(const char *folder, const char *name);
+bool ob_note_write(const char *folder, const char *name, const char *text);
