@@ -7,10 +7,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/quantity.h"
+#include "cli/cache.h"
 #include "cli/commands.h"
 #include "cli/key_list.h"
 #include "cli/key_terms.h"
 #include "cli/options.h"
+#include "server/supervisor/leftovers.h"
 
 static const char *key_file, *key_list;
 
@@ -46,7 +48,7 @@ static ob_status take_term(ob_key_terms *key, const ob_option *option, ob_error 
 
 static ob_status add(char **arguments, ob_error *error)
 {
-    enum { TERMS = 4 }; /* they come first */
+    enum { TERMS = OB_KEY_TERMS - 1 }; /* they come first */
     const char *values[TERMS] = {0};
     const ob_option options[] = {
         {"--expires", "WHEN", "as in 30d or 2030-01-31; default: never", &values[0]},
@@ -54,6 +56,9 @@ static ob_status add(char **arguments, ob_error *error)
         {"--memory", "SIZE", "GPU memory for all of its sessions together, as in 20GiB; default: unlimited",
          &values[2]},
         {"--sessions", "COUNT", "processes that use CUDA at once; default: unlimited", &values[3]},
+        {"--host-memory", "SIZE", "the server's own memory that its sessions take; default: a quarter of it",
+         &values[4]},
+        {"--store-memory", "SIZE", "the tensor store's memory; default: a quarter of --store-limit", &values[5]},
         PLACE_OPTIONS,
     };
     const char *name = ob_options_parse_with_operand(
@@ -77,18 +82,59 @@ static ob_status add(char **arguments, ob_error *error)
     return OB_OK;
 }
 
+static ob_status clear_away(const ob_key_terms *key, const char *cache_dir, const char *store_dir, ob_error *error)
+{
+    char id[OB_KEY_ID_DIGITS + 1];
+    if (!ob_holder_make_id(&(ob_holder){.terms = *key}, id))
+        return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+    if (store_dir == NULL)
+        ob_log("if the server has a --store-dir, the snapshots of %s remain in it; to remove them: rm -r STORE_DIR/%s",
+               key->name, id);
+    else if (!ob_leftovers_report(store_dir, id, key->name))
+        ob_log("%s leaves no snapshots in %s", key->name, store_dir);
+    return ob_cache_forget_key(cache_dir, id, error);
+}
+
 static ob_status revoke_key(char **arguments, ob_error *error)
 {
-    const ob_option options[] = {PLACE_OPTIONS};
-    const char *name = ob_options_parse_with_operand(&(ob_usage){"key revoke", "NAME",
-                                                                 "Removes a key. A running server ends its sessions.",
-                                                                 options, OB_COUNT(options)},
-                                                     arguments);
-    ob_key_terms key;
+    const char *cache_dir = NULL, *store_dir = NULL;
+    const ob_option options[] = {
+        PLACE_OPTIONS,
+        OB_CACHE_DIR_OPTION(cache_dir),
+        {"--store-dir", "DIR", "the server's, to say which snapshots remain there", &store_dir},
+    };
+    const char *name = ob_options_parse_with_operand(
+        &(ob_usage){"key revoke", "NAME",
+                    "Removes a key and deletes its caches. A running server ends its sessions and frees its tensors.",
+                    options, OB_COUNT(options)},
+        arguments);
+    ob_key_terms key = {0};
+    ob_key_revocation done;
     char path[PATH_MAX];
-    if (ob_key_terms_set_name(&key, name, error) != OB_OK || locate(path, error) != OB_OK)
+    if (ob_key_terms_set_name(&key, name, error) != OB_OK || locate(path, error) != OB_OK ||
+        ob_key_list_remove(path, key.name, &done, error) != OB_OK)
         return error->status;
-    return ob_key_list_remove(path, key.name, error);
+    if (done.trace <= OB_KEY_BESIDE_MISTAKE)
+        return ob_error_set(
+            error, OB_INVALID,
+            "removed %s, but another entry of %.300s has the same key, which still works; revoke that too", key.name,
+            path);
+    ob_log("revoked %s", key.name);
+    if (done.mistake.status != OB_OK)
+        ob_log("warning: the list still has a mistake: %s", done.mistake.message);
+    if (done.removal.has_left_other_keys)
+        ob_log("warning: its entry had more than one key; the others are now comments in %s", path);
+    if (done.trace != OB_KEY_ABSENT)
+        ob_log("warning: a running server keeps its tensors until the other copy of its key is removed from %s", path);
+    key.secret = done.removal.secret;
+    return done.removal.has_secret ? clear_away(&key, cache_dir, store_dir, error) : OB_OK;
+}
+
+static ob_quantity_text format_limit(uint64_t bytes)
+{
+    return bytes == 0              ? (ob_quantity_text){"default"}
+           : bytes == OB_UNLIMITED ? (ob_quantity_text){"unlimited"}
+                                   : ob_format_size(bytes);
 }
 
 static void print_table(const ob_key_list *keys)
@@ -96,19 +142,29 @@ static void print_table(const ob_key_list *keys)
     int width = (int)strlen("NAME");
     for (size_t i = 0; i < keys->count; i++)
         width = (int)ob_max((size_t)width, strlen(keys->keys[i].name));
-    printf("%-*s  %-20s  %-9s  %-9s  %s\n", width, "NAME", "EXPIRES", "MEMORY", "SESSIONS", "GPUS");
+    printf("%-*s  %-20s  %-9s  %-9s  %-11s  %-12s  %s\n", width, "NAME", "EXPIRES", "MEMORY", "SESSIONS", "HOST MEMORY",
+           "STORE MEMORY", "GPUS");
     for (const ob_key_terms *key = keys->keys; key < keys->keys + keys->count; key++) {
         char sessions[16];
         snprintf(sessions, sizeof sessions, "%u", key->sessions);
         ob_time_text expiry = ob_time_format(key->expires);
         ob_quantity_text memory = ob_format_size(key->memory);
-        printf("%-*s  %-20s  %-9s  %-9s  %s\n", width, key->name,
+        printf("%-*s  %-20s  %-9s  %-9s  %-11s  %-12s  %s\n", width, key->name,
                ob_key_has_expired(key) ? "expired"
                : key->expires != 0     ? expiry.text
                                        : "never",
                key->memory != 0 ? memory.text : "unlimited", key->sessions != 0 ? sessions : "unlimited",
+               format_limit(key->host_memory).text, format_limit(key->store).text,
                key->gpus[0] != '\0' ? key->gpus : "all");
     }
+}
+
+/* Only the server knows what a default comes to. */
+static void put_limit(json_object *to, const char *bytes_name, const char *default_name, uint64_t bytes)
+{
+    json_object_object_add(to, bytes_name,
+                           bytes != 0 && bytes != OB_UNLIMITED ? json_object_new_int64((int64_t)bytes) : NULL);
+    json_object_object_add(to, default_name, json_object_new_boolean(bytes == 0));
 }
 
 static void print_json(const ob_key_list *keys)
@@ -124,6 +180,8 @@ static void print_json(const ob_key_list *keys)
         json_object_object_add(one, "memory_limit_bytes",
                                key->memory != 0 ? json_object_new_int64((int64_t)key->memory) : NULL);
         json_object_object_add(one, "session_limit", key->sessions != 0 ? json_object_new_int64(key->sessions) : NULL);
+        put_limit(one, "host_memory_limit_bytes", "host_memory_limit_is_default", key->host_memory);
+        put_limit(one, "store_limit_bytes", "store_limit_is_default", key->store);
         json_object_array_add(all, one);
     }
     puts(json_object_to_json_string_ext(all, JSON_C_TO_STRING_PLAIN));

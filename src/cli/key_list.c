@@ -20,8 +20,7 @@
 typedef struct document {
     size_t size;
     char bytes[OB_MAX_SETTINGS_FILE + 1];
-    ob_settings_file parsed;
-    ob_key_list list;
+    ob_settings_file decoded;
 } document;
 
 ob_status ob_key_list_locate(const char *flag, const ob_key *owner, char *path, ob_error *error)
@@ -34,73 +33,41 @@ ob_status ob_key_list_locate(const char *flag, const ob_key *owner, char *path, 
     return OB_OK;
 }
 
-static ob_key_terms *find(ob_key_list *list, const char *name)
+static ob_status interpret(const char *path, document *read, ob_key_list *list, ob_error *error)
 {
-    for (ob_key_terms *each = list->keys; each < list->keys + list->count; each++) {
-        if (strcmp(each->name, name) == 0)
-            return each;
-    }
-    return NULL;
-}
-
-static ob_status take_setting(ob_key_list *list, const ob_setting *setting, ob_error *error)
-{
-    if (setting->section[0] == '\0')
-        return ob_error_set(error, OB_INVALID, "put a key's [NAME] above this line");
-    ob_key_terms *key = find(list, setting->section);
-    if (key == NULL && list->count == OB_MAX_KEYS)
-        return ob_error_set(error, OB_INVALID, "there are more than %d keys; revoke some", OB_MAX_KEYS);
-    if (key == NULL && ob_key_terms_set_name(key = &list->keys[list->count++], setting->section, error) != OB_OK)
+    list->is_text = false;
+    if (ob_settings_file_decode(read->bytes, read->size, path, &read->decoded, error) != OB_OK)
         return OB_INVALID;
-    return ob_key_terms_set(key, setting->name, setting->value != NULL ? setting->value : "", error);
+    return ob_key_list_parse(read->decoded.text, path, list, error);
 }
 
-static ob_status interpret(const char *path, document *read, ob_error *error)
-{
-    ob_key_list *list = &read->list;
-    memset(list, 0, sizeof *list);
-    if (ob_settings_file_parse(read->bytes, read->size, path, &read->parsed, error) != OB_OK)
-        return OB_INVALID;
-    ob_error cause;
-    for (const ob_setting *each = read->parsed.settings; each < read->parsed.settings + read->parsed.count; each++) {
-        if (take_setting(list, each, &cause) != OB_OK)
-            return ob_error_set(error, OB_INVALID, "%.250s, line %u: %.200s", path, each->line, cause.message);
-    }
-    for (const ob_key_terms *key = list->keys; key < list->keys + list->count; key++) {
-        if (ob_secret_equal(&key->secret, &(ob_secret){0}))
-            return ob_error_set(error, OB_INVALID, "%.300s: [%s] has no key; remove it, and use `outboard key add`",
-                                path, key->name);
-        for (const ob_key_terms *other = list->keys; other < key; other++) {
-            if (ob_secret_equal(&key->secret, &other->secret))
-                return ob_error_set(error, OB_INVALID, "%.250s: [%s] and [%s] have the same key; keep one", path,
-                                    other->name, key->name);
-        }
-    }
-    return OB_OK;
-}
-
-static ob_status load(const char *path, document *read, ob_error *error)
+static ob_status load(const char *path, document *read, ob_key_list *list, ob_error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     ptrdiff_t size = fd >= 0 ? ob_fd_read(fd, read->bytes, sizeof read->bytes) : errno == ENOENT ? 0 : -1;
     int cause = errno;
     if (fd >= 0)
         close(fd);
+    list->is_text = false;
     if (size < 0)
         return ob_error_set(error, OB_SYSTEM, "cannot read the list of keys %.300s (%s); name another with --key-list",
                             path, strerror(cause));
     read->size = (size_t)size;
-    return interpret(path, read, error);
+    return interpret(path, read, list, error);
+}
+
+/* A list of a later version is bad input like any other. */
+static ob_status as_mistake(ob_status status, ob_error *error)
+{
+    return status == OB_VERSION ? error->status = OB_INVALID : status;
 }
 
 ob_status ob_key_list_read(const char *path, ob_key_list *list, ob_error *error)
 {
     static document read;
-    ob_status status = load(path, &read, error);
-    if (status == OB_OK)
-        *list = read.list;
+    ob_status status = load(path, &read, list, error);
     explicit_bzero(&read, sizeof read);
-    return status;
+    return as_mistake(status, error);
 }
 
 /* The owner is kept, for root's changes to the list of a service's user. */
@@ -124,42 +91,16 @@ static ob_status store(const char *path, const char *folder, const document *cha
                               cause == ENOSPC || cause == EDQUOT ? "make room there" : "run this as the server's user");
 }
 
-/* Writes the decoded `text` without the section `name`. Comments that follow its last setting are the next one's. */
-static void copy_without(char *text, const ob_settings_file *parsed, const char *name, FILE *to)
-{
-    const ob_setting *next = parsed->settings, *end = next + parsed->count;
-    bool is_inside = false;
-    for (unsigned number = 1; *text != '\0'; number++) {
-        size_t length = strcspn(text, "\n");
-        while (next < end && next->line < number)
-            next++;
-        bool leads_to_it = next < end && strcmp(next->section, name) == 0;
-        is_inside = leads_to_it && (is_inside || text[strspn(text, " ")] == '[');
-        if (!is_inside)
-            fprintf(to, "%.*s\n", (int)length, text);
-        text += length + (text[length] == '\n');
-    }
-}
-
+/* Leaves `removal` with what there was of `name`. */
 static ob_status rewrite(const char *path, document *edited, const char *name, const ob_key_terms *added,
-                         ob_error *error)
+                         ob_key_removal *removal, ob_error *error)
 {
-    static ob_settings_file plain;
-    bool exists = find(&edited->list, name) != NULL;
-    if (exists && added != NULL)
-        return ob_error_set(error, OB_INVALID, "there is a key named %s already; revoke it, or edit %.300s", name,
-                            path);
-    if (!exists && added == NULL)
-        return ob_error_set(error, OB_INVALID, "%.300s has no key named %s; see `outboard key list`", path, name);
-    if (added != NULL && edited->list.count == OB_MAX_KEYS)
-        return ob_error_set(error, OB_INVALID, "%.300s is full with %d keys; revoke some", path, OB_MAX_KEYS);
-    ob_settings_file_decode(edited->bytes, edited->size, path, &plain, NULL);
     FILE *to = fmemopen(edited->bytes, sizeof edited->bytes, "w");
     if (to == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
     if (edited->size == 0)
         fputs(HEADING, to);
-    copy_without(plain.text, &edited->parsed, name, to);
+    *removal = ob_key_list_copy_without(edited->decoded.text, name, to);
     if (added != NULL) {
         fputc('\n', to);
         ob_key_terms_write(added, to);
@@ -167,10 +108,40 @@ static ob_status rewrite(const char *path, document *edited, const char *name, c
     edited->size = (size_t)ftell(to);
     if (fclose(to) != 0 || edited->size >= OB_MAX_SETTINGS_FILE)
         return ob_error_set(error, OB_INVALID, "%.300s is full; remove some of its comments", path);
-    return interpret(path, edited, error);
+    return OB_OK;
 }
 
-static ob_status change(const char *named, const char *name, const ob_key_terms *added, ob_error *error)
+static ob_status add_entry(const char *path, document *edited, const ob_key_terms *key, ob_error *error)
+{
+    static ob_key_list list;
+    ob_key_removal removal = {0};
+    if (load(path, edited, &list, error) != OB_OK || rewrite(path, edited, key->name, key, &removal, error) != OB_OK)
+        return error->status;
+    if (removal.has_secret)
+        return ob_error_set(error, OB_INVALID, "there is a key named %s already; revoke it, or edit %.300s", key->name,
+                            path);
+    if (list.count == OB_MAX_KEYS)
+        return ob_error_set(error, OB_INVALID, "%.300s is full with %d keys; revoke some", path, OB_MAX_KEYS);
+    return interpret(path, edited, &list, error);
+}
+
+static ob_status remove_entry(const char *path, document *edited, const char *name, ob_key_revocation *done,
+                              ob_error *error)
+{
+    static ob_key_list list;
+    if (load(path, edited, &list, error) == OB_VERSION || !list.is_text ||
+        rewrite(path, edited, name, NULL, &done->removal, error) != OB_OK)
+        return error->status;
+    if (!done->removal.was_found)
+        return ob_error_set(error, OB_INVALID, "%.300s has no key named %s; see `outboard key list`", path, name);
+    interpret(path, edited, &list, &done->mistake);
+    done->trace = done->removal.has_secret ? ob_key_list_trace(&list, &done->removal.secret) : OB_KEY_ABSENT;
+    return OB_OK;
+}
+
+/* Adds `added` or, if that is null, removes `name`. */
+static ob_status change(const char *named, const ob_key_terms *added, const char *name, ob_key_revocation *done,
+                        ob_error *error)
 {
     static document edited;
     char path[PATH_MAX], copy[PATH_MAX];
@@ -181,22 +152,22 @@ static ob_status change(const char *named, const char *name, const ob_key_terms 
     const char *folder = dirname(memcpy(copy, path, sizeof copy));
     int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(lock, LOCK_EX);
-    ob_status status = load(path, &edited, error);
-    if (status == OB_OK)
-        status = rewrite(path, &edited, name, added, error);
+    ob_status status =
+        added != NULL ? add_entry(path, &edited, added, error) : remove_entry(path, &edited, name, done, error);
     if (status == OB_OK)
         status = store(path, folder, &edited, error);
     if (lock >= 0)
         close(lock);
-    return status;
+    return as_mistake(status, error);
 }
 
 ob_status ob_key_list_add(const char *path, const ob_key_terms *key, ob_error *error)
 {
-    return change(path, key->name, key, error);
+    return change(path, key, NULL, NULL, error);
 }
 
-ob_status ob_key_list_remove(const char *path, const char *name, ob_error *error)
+ob_status ob_key_list_remove(const char *path, const char *name, ob_key_revocation *done, ob_error *error)
 {
-    return change(path, name, NULL, error);
+    *done = (ob_key_revocation){0};
+    return change(path, NULL, name, done, error);
 }

@@ -83,9 +83,30 @@ static bool set_gpus(ob_key_terms *key, const char *text)
 }
 
 /* Whoever writes 8 does not mean bytes. */
+static bool parse_limit(const char *text, uint64_t *bytes)
+{
+    return ob_parse_size(text, bytes) && *bytes >= MIB;
+}
+
 static bool set_memory(ob_key_terms *key, const char *text)
 {
-    return ob_parse_size(text, &key->memory) && key->memory >= MIB;
+    return parse_limit(text, &key->memory);
+}
+
+static bool parse_limit_or_none(const char *text, uint64_t *bytes)
+{
+    *bytes = OB_UNLIMITED;
+    return strcasecmp(text, "unlimited") == 0 || parse_limit(text, bytes);
+}
+
+static bool set_host_memory(ob_key_terms *key, const char *text)
+{
+    return parse_limit_or_none(text, &key->host_memory);
+}
+
+static bool set_store(ob_key_terms *key, const char *text)
+{
+    return parse_limit_or_none(text, &key->store);
 }
 
 static bool set_sessions(ob_key_terms *key, const char *text)
@@ -99,22 +120,24 @@ static bool set_sessions(ob_key_terms *key, const char *text)
 ob_status ob_key_terms_set(ob_key_terms *key, const char *term, const char *value, ob_error *error)
 {
     static const struct {
-        const char *name, *no_limit;
+        const char *name, *usual;
         bool (*set)(ob_key_terms *key, const char *text);
         const char *expected;
-    } terms[] = {
+    } terms[OB_KEY_TERMS] = {
         {"key", NULL, set_secret, "64 hexadecimal digits"},
         {"expires", "never", set_expiry, "a day such as 2030-01-31, a time such as 2030-01-31T12:00Z, or never"},
         {"gpus", "all", set_gpus, "numbers or UUIDs from `nvidia-smi -L` with commas between, or all"},
         {"memory", "unlimited", set_memory, "a size such as 512MiB or 20GiB, or unlimited"},
         {"sessions", "unlimited", set_sessions, "a number from 1 to 1024, or unlimited"},
+        {"host-memory", "default", set_host_memory, "a size such as 512MiB or 20GiB, unlimited, or default"},
+        {"store-memory", "default", set_store, "a size such as 512MiB or 20GiB, unlimited, or default"},
     };
     ob_nearest nearest = {.typed = term};
     for (size_t i = 0; i < OB_COUNT(terms); i++) {
         ob_nearest_offer(&nearest, terms[i].name);
         if (strcmp(term, terms[i].name) != 0)
             continue;
-        if ((terms[i].no_limit != NULL && strcasecmp(value, terms[i].no_limit) == 0) || terms[i].set(key, value))
+        if ((terms[i].usual != NULL && strcasecmp(value, terms[i].usual) == 0) || terms[i].set(key, value))
             return OB_OK;
         return ob_error_set(error, OB_INVALID, "%s must be %s", term, terms[i].expected);
     }
@@ -129,6 +152,17 @@ ob_time_text ob_time_format(time_t when)
     return result;
 }
 
+static void write_limit(const char *term, uint64_t bytes, FILE *to)
+{
+    uint64_t rounded = 0;
+    if (bytes == OB_UNLIMITED)
+        fprintf(to, "%s = unlimited\n", term);
+    else if (bytes != 0 && ob_parse_size(ob_format_size(bytes).text, &rounded) && rounded == bytes)
+        fprintf(to, "%s = %s\n", term, ob_format_size(bytes).text);
+    else if (bytes != 0)
+        fprintf(to, "%s = %" PRIu64 "\n", term, bytes);
+}
+
 void ob_key_terms_write(const ob_key_terms *key, FILE *to)
 {
     fprintf(to, "[%s]\nkey = %s\n", key->name, ob_key_format(&key->secret).text);
@@ -136,11 +170,9 @@ void ob_key_terms_write(const ob_key_terms *key, FILE *to)
         fprintf(to, "expires = %s\n", ob_time_format(key->expires).text);
     if (key->gpus[0] != '\0')
         fprintf(to, "gpus = %s\n", key->gpus);
-    uint64_t rounded = 0;
-    if (key->memory != 0 && ob_parse_size(ob_format_size(key->memory).text, &rounded) && rounded == key->memory)
-        fprintf(to, "memory = %s\n", ob_format_size(key->memory).text);
-    else if (key->memory != 0)
-        fprintf(to, "memory = %" PRIu64 "\n", key->memory);
+    write_limit("memory", key->memory, to);
     if (key->sessions != 0)
         fprintf(to, "sessions = %u\n", key->sessions);
+    write_limit("host-memory", key->host_memory, to);
+    write_limit("store-memory", key->store, to);
 }

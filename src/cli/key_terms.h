@@ -8,7 +8,9 @@
 /* Also makes it lower case, and its underscores dashes. */
 ob_status ob_key_terms_set_name(ob_key_terms *key, const char *name, ob_error *error);
 
-/* `term` is key, expires, gpus, memory or sessions. The error's message starts with `term` or "unknown". */
+enum { OB_KEY_TERMS = 7 }; /* key, expires, gpus, memory, sessions, host-memory and store-memory */
+
+/* The error's message starts with `term` or "unknown". */
 ob_status ob_key_terms_set(ob_key_terms *key, const char *term, const char *value, ob_error *error);
 
 /* As a section of the list. */

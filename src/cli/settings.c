@@ -141,12 +141,19 @@ static ob_status load(const char *path, ob_settings_file *file, ob_error *error)
     return size < 0 ? OB_INVALID : ob_settings_file_parse(bytes, (size_t)size, path, file, error);
 }
 
+/* `key revoke` must know where the server keeps what a key has stored. */
+static bool is_borrowed(const ob_setting *setting, const char *command)
+{
+    return strcmp(setting->section, "serve") == 0 && strcmp(command, "key revoke") == 0 &&
+           (strcmp(setting->name, "cache-dir") == 0 || strcmp(setting->name, "store-dir") == 0);
+}
+
 /* The line in the narrowest section that applies. */
 static const ob_setting *find_line(const ob_settings_file *file, const char *command, const char *name)
 {
     const ob_setting *best = NULL;
     for (const ob_setting *each = file->settings; each < file->settings + file->count; each++) {
-        if (strcmp(each->name, name) == 0 && is_for(each->section, command) &&
+        if (strcmp(each->name, name) == 0 && (is_for(each->section, command) || is_borrowed(each, command)) &&
             (best == NULL || strlen(each->section) > strlen(best->section)))
             best = each;
     }

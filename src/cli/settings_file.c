@@ -121,16 +121,39 @@ static bool read_setting(char *line, ob_setting *setting)
     return true;
 }
 
+ob_settings_line ob_settings_file_read_line(char *line, ob_setting *setting)
+{
+    setting->line++;
+    line = skip_spaces(line);
+    if (is_at_end(line))
+        return OB_SETTINGS_NOTHING;
+    if (*line != '[' && read_setting(line, setting))
+        return OB_SETTINGS_SETTING;
+    char *end = line + strcspn(line, "]");
+    if (*line != '[' && *end != ']')
+        return OB_SETTINGS_BAD_LINE;
+    bool is_whole = *line == '[' && *end == ']' && is_at_end(end + 1);
+    *end = '\0';
+    setting->section = normalize(line + (*line == '['));
+    return is_whole ? OB_SETTINGS_SECTION : OB_SETTINGS_BAD_SECTION;
+}
+
+ob_status ob_settings_file_check_version(const ob_setting *setting, const char *path, ob_error *error)
+{
+    const char *value = setting->value != NULL ? setting->value : "";
+    if (strcmp(value, FORMAT_VERSION) == 0)
+        return OB_OK;
+    return ob_error_set(error, OB_INVALID,
+                        "%.300s, line %u: this Outboard reads version " FORMAT_VERSION
+                        " of the format, not \"%.20s\"; upgrade it",
+                        path, setting->line, value);
+}
+
 static ob_status add(ob_settings_file *file, const ob_setting *setting, const char *path, ob_error *error)
 {
     const char *value = setting->value != NULL ? setting->value : "";
     if (strcmp(setting->name, "version") == 0)
-        return strcmp(value, FORMAT_VERSION) == 0
-                   ? OB_OK
-                   : ob_error_set(error, OB_INVALID,
-                                  "%.300s, line %u: this Outboard reads version " FORMAT_VERSION
-                                  " of the format, not \"%.20s\"; upgrade it",
-                                  path, setting->line, value);
+        return ob_settings_file_check_version(setting, path, error);
     for (const ob_setting *other = file->settings; other < file->settings + file->count; other++) {
         if (strcmp(other->name, setting->name) == 0 && strcmp(other->section, setting->section) == 0 &&
             strcmp(other->value != NULL ? other->value : "", value) != 0)
@@ -165,20 +188,12 @@ ob_status ob_settings_file_parse(const void *bytes, size_t size, const char *pat
         return OB_INVALID;
     ob_setting setting = {.section = ""};
     for (char *rest = file->text, *line; (line = strsep(&rest, "\n")) != NULL;) {
-        setting.line++;
-        line = skip_spaces(line);
-        char *bracket = *line == '[' ? strchr(line, ']') : NULL;
-        if (is_at_end(line))
-            continue;
-        if (bracket != NULL && is_at_end(bracket + 1)) {
-            *bracket = '\0';
-            setting.section = normalize(line + 1);
-        } else if (!read_setting(line, &setting)) {
+        ob_settings_line kind = ob_settings_file_read_line(line, &setting);
+        if (kind == OB_SETTINGS_BAD_SECTION || kind == OB_SETTINGS_BAD_LINE)
             return ob_error_set(error, OB_INVALID, "%.300s, line %u: write NAME = VALUE, [COMMAND] or a # comment",
                                 path, setting.line);
-        } else if (add(file, &setting, path, error) != OB_OK) {
+        if (kind == OB_SETTINGS_SETTING && add(file, &setting, path, error) != OB_OK)
             return OB_INVALID;
-        }
     }
     return OB_OK;
 }

@@ -22,6 +22,20 @@ typedef struct ob_settings_file {
 ob_status ob_settings_file_decode(const void *bytes, size_t size, const char *path, ob_settings_file *file,
                                   ob_error *error);
 
+typedef enum ob_settings_line {
+    OB_SETTINGS_NOTHING, /* blank, or a comment */
+    OB_SETTINGS_SECTION,
+    OB_SETTINGS_SETTING,
+    OB_SETTINGS_BAD_SECTION, /* a mistake that was meant to start the section which it seems to name */
+    OB_SETTINGS_BAD_LINE,
+} ob_settings_line;
+
+/* Cuts the next decoded line into the strings of `setting`, which keeps the section and counts the lines. */
+ob_settings_line ob_settings_file_read_line(char *line, ob_setting *setting);
+
+/* For a setting named "version". */
+ob_status ob_settings_file_check_version(const ob_setting *setting, const char *path, ob_error *error);
+
 /* `path` is only for messages. */
 ob_status ob_settings_file_parse(const void *bytes, size_t size, const char *path, ob_settings_file *file,
                                  ob_error *error);

@@ -20,6 +20,8 @@ sessions = 2
 """
 ADA = {"name": "ada", "expires": "2999-01-31T23:59:59Z", "expired": False, "gpus": "0,2"}
 ADA |= {"memory_limit_bytes": 3 * GIB // 2, "session_limit": 2}
+ADA |= {"host_memory_limit_bytes": None, "host_memory_limit_is_default": True}
+ADA |= {"store_limit_bytes": None, "store_limit_is_default": True}
 UUIDS = [f"3{n}6f7574626f6172642d746573742d3{n}" for n in range(3)]
 
 
@@ -61,6 +63,8 @@ def test_bad_terms_are_named_and_change_nothing(lab):
         (["owner"], "key file"),
         ([], "missing NAME"),
         (["a", "--memory", "8"], "--memory must be"),
+        (["a", "--host-memory", "8"], "--host-memory must be"),
+        (["a", "--store-memory", "0"], "--store-memory must be"),
         (["a", "--gpus", "0,,1"], "--gpus must be"),
         (["a", "--sessions", "0"], "--sessions must be"),
         (["a", "--expires", "2999-02-30"], "--expires must be"),
@@ -120,15 +124,14 @@ def test_a_key_that_ends_takes_its_sessions_with_it_and_no_others(lab, ending):
     assert_one_line(lab.cli("run", "true", env=lab.using("ada")), refusal)
 
 
-def test_a_list_that_breaks_leaves_the_keys_as_they_were(lab):
-    lab.add_key("ada")
-    lab.open()
-    write_list(lab, "[ada]\n!!!\n")
-    assert lab.cli("run", "true", env=lab.using("ada")).returncode == 0
-    assert lab.logged("the keys stay as they were") == 1
-    lab.key_list.unlink()
-    wait_until(lambda: lab.logged("0 more keys"))
-    assert_one_line(lab.cli("run", "true", env=lab.using("ada")), "wrong key")
+def test_limits_on_host_memory_and_the_store_are_kept_and_listed(lab):
+    lab.add_key("ada", "--host-memory", "1.5g", "--store-memory", "Unlimited")
+    lab.add_key("bob", "--host-memory", "default", "--store-memory", str(GIB + 1))
+    names = [f"{what}_limit_{part}" for what in ("host_memory", "store") for part in ("bytes", "is_default")]
+    limits = [[key[name] for name in names] for key in listed(lab)]
+    assert limits == [[3 * GIB // 2, False, None, False], [None, True, GIB + 1, False]]
+    heading, ada, bob = lab.cli("key", "list").stdout.splitlines()
+    assert "HOST MEMORY  STORE MEMORY" in heading and "1.5 GiB      unlimited" in ada and "default      1 GiB" in bob
 
 
 def test_a_key_has_only_so_many_sessions(lab):

@@ -42,18 +42,24 @@ static bool read_key_list(const void *bytes, size_t size, ob_key_list *list)
 static bool parse_key_list(fuzz_input input)
 {
     static ob_key_list list, again;
-    if (!read_key_list(input.bytes, input.size, &list))
-        return false;
     char *text;
     size_t size;
     FILE *written = open_memstream(&text, &size);
+    if (input.size <= OB_MAX_SETTINGS_FILE)
+        ob_key_list_copy_without(fuzz_text(input), "a", written);
+    fclose(written);
+    free(text);
+    if (!read_key_list(input.bytes, input.size, &list))
+        return false;
+    written = open_memstream(&text, &size);
     for (size_t i = 0; i < list.count; i++)
         ob_key_terms_write(&list.keys[i], written);
     fclose(written);
     CHECK(read_key_list(text, size, &again) && again.count == list.count);
     for (const ob_key_terms *a = list.keys, *b = again.keys; a < list.keys + list.count; a++, b++)
         CHECK(strcmp(a->name, b->name) == 0 && ob_secret_equal(&a->secret, &b->secret) && a->expires == b->expires &&
-              strcmp(a->gpus, b->gpus) == 0 && a->memory == b->memory && a->sessions == b->sessions);
+              strcmp(a->gpus, b->gpus) == 0 && a->memory == b->memory && a->sessions == b->sessions &&
+              a->host_memory == b->host_memory && a->store == b->store);
     free(text);
     return true;
 }
@@ -121,7 +127,7 @@ void fuzz_make_seeds(void)
     fuzz_seed_text(parse_settings, "\xef\xbb\xbfversion = 1\r\n# a\nexport OUTBOARD_SERVER='a:1' ; b\n[key  Add]\n"
                                    "--no-cache\nlanes: 4 # c\n");
     fuzz_seed_text(parse_key_list, "[a]\nkey = " DIGITS "0\nexpires = 2030-01-31\ngpus = 0, GPU-12345678\n"
-                                   "memory = 1.5G\nsessions = 3\n");
+                                   "memory = 1.5G\nsessions = 3\nhost-memory = unlimited\nstore-memory = 2G\n");
     fuzz_seed_text(parse_key_list, "[a]\nkey = " DIGITS "0\nexpires = 9998-12-31 12:00:00 -02:00\nmemory = unlimited\n"
                                    "[b@c]\nkey = " DIGITS "1\nexpires = never\ngpus = all\n");
     fuzz_seed_text(parse_key, "# a\n\"" DIGITS "0\"\r\n");

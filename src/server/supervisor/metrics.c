@@ -70,7 +70,7 @@ static void put_keys(const ob_supervisor *supervisor, struct evbuffer *to)
     size_t count = 0;
     const ob_holder *holder;
     TAILQ_FOREACH (holder, &supervisor->holders, entry) {
-        if (!holder->is_revoked) {
+        if (!holder->is_refused && count < OB_COUNT(names)) {
             names[count] = holder->terms.name;
             measure(supervisor, holder, figures[count++]);
         }

@@ -13,11 +13,18 @@
 /* A connection that has not been given to a worker. */
 typedef struct ob_visitor ob_visitor;
 
-/* A key that the server takes, or that was revoked and still has workers. */
+/* A key that the server takes, or took and has not forgotten yet. */
 typedef struct ob_holder {
     TAILQ_ENTRY(ob_holder) entry;
     ob_key_terms terms;
-    bool is_owner, is_revoked;
+    bool is_owner;
+
+    /* A key that has left the list ends in three steps, so that a slip can be undone. A time of 0 is never. */
+    bool is_refused;   /* it starts nothing new */
+    int64_t evict_at;  /* from then on it has no sessions */
+    int64_t revoke_at; /* then `is_revoked` is set, and what it has stored goes */
+    bool is_revoked;
+
     ob_ledger *ledger; /* null until its first session */
     int ledger_fd;
     bool has_account[OB_MAX_SESSIONS];
@@ -107,10 +114,13 @@ void ob_visitors_dismiss(ob_supervisor *supervisor);
 bool ob_holders_add_owner(ob_supervisor *supervisor, const ob_secret *key);
 void ob_holders_free(ob_supervisor *supervisor);
 
-/* Reads the list of keys if it has changed. On failure the keys stay as they were. */
+/* Reads the list of keys if it has changed. A key whose own entry has a mistake stays as it was. */
 ob_status ob_holders_read(ob_supervisor *supervisor, ob_error *error);
 
-/* The same, and then ends the sessions of keys that are revoked or have expired. */
+/* For a server that starts: deletes the caches of keys that were removed while none ran. */
+void ob_holders_clear_away(const ob_supervisor *supervisor);
+
+/* The same as reading, and then ends the sessions of keys that are revoked or have expired. */
 void ob_holders_review(ob_supervisor *supervisor);
 
 /* Whose key made `proof`; null if nobody's. The key may have expired. */

@@ -95,7 +95,7 @@ static bool describe(const ob_supervisor *supervisor, const ob_holder *asker, js
         return false;
     const ob_holder *holder;
     TAILQ_FOREACH (holder, &supervisor->holders, entry) {
-        if (!holder->is_revoked && ob_holder_may_see(asker, holder))
+        if (!holder->is_refused && ob_holder_may_see(asker, holder))
             json_object_array_add(keys, describe_key(holder));
     }
     const ob_session *session, *shown[OB_MAX_SESSIONS];

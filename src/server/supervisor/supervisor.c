@@ -216,6 +216,7 @@ void ob_supervisor_run(ob_supervisor *supervisor)
         ob_log("warning: workers are not confined, so a worker can read this user's files, keys included");
     else
         ob_confine_announce();
+    ob_holders_clear_away(supervisor);
     ob_gpu_check_start(supervisor);
     event_base_dispatch(supervisor->loop);
 }
