@@ -29,7 +29,7 @@ enum {
 };
 
 /* Those below 16 mean what they do in `ob_result`. Later versions may add failures. A write that fails with anything
- * but CLOSED or CONFLICT has changed nothing. */
+ * but CLOSED, CONFLICT or UNSAVED has changed nothing. */
 typedef enum ob_store_result {
     OB_STORE_OK = 0,
     OB_STORE_AGAIN = 1,
@@ -42,13 +42,14 @@ typedef enum ob_store_result {
     OB_STORE_NOT_FOUND = 16,    /* no tensor has that name */
     OB_STORE_MISMATCH = 17,     /* a wrong shape or type */
     OB_STORE_OUT_OF_RANGE = 18, /* a row that the tensor does not have */
-    OB_STORE_FULL = 19,         /* over the store's limit, or the server's memory */
-    OB_STORE_DISK = 20,         /* a snapshot could not be written or read */
+    OB_STORE_FULL = 19,         /* over the key's limit, the store's, or the server's memory */
+    OB_STORE_DISK = 20,         /* the space could not be saved or loaded */
     OB_STORE_DENIED = 21,       /* the space is not shared with this key for that */
     OB_STORE_TRAINER = 22,      /* a trainer died or was late, so the round was dropped */
     OB_STORE_UNSUPPORTED = 23,
     OB_STORE_DEVICE = 24,   /* CUDA refused a copy */
     OB_STORE_CONFLICT = 25, /* several servers do not agree on what they hold */
+    OB_STORE_UNSAVED = 26,  /* the write was applied, but the server could not save it, and goes on trying */
     OB_STORE_PASS = 64,     /* only from a handler: the store is to serve the request itself */
 } ob_store_result;
 
@@ -126,11 +127,18 @@ typedef struct ob_store_options {
     const char *owner;    /* the name of the key that has shared `space`. Null: it is this key's own */
     int32_t timeout_ms;   /* for how long to keep dialing. 0: one attempt, of 5 seconds at most */
     uint32_t reserved;
+    uint64_t flags;
 } ob_store_options;
+
+enum { OB_OPEN_QUIETLY = 1 }; /* do not print `ob_store_loss` on stderr */
 
 /* `options` may be null. The link's settings come from the environment, as for `outboard run`. The child of a fork
  * must open its own handle; its parent's says OB_STORE_CLOSED there. */
 ob_store_result ob_store_open(const ob_store_options *options, ob_store **store);
+
+/* Null, unless the space had lost acknowledged writes in a crash when it was opened: then a sentence that says so,
+ * which `ob_store_open` has also printed. Valid until the handle is closed. */
+const char *ob_store_loss(const ob_store *store);
 
 /* Ends its connections, so that every call and operation on it says OB_STORE_CLOSED. It must still be closed. */
 void ob_store_shutdown(ob_store *store);
@@ -204,8 +212,8 @@ void ob_store_free(void *memory);
 
 /* ---- Operations ---- */
 
-/* Put, get, prefetch, send, wait, barrier and snapshot take OB_CALL_ASYNCHRONOUS. All that the call was given, `call`
- * included, must stay in place until the operation is finished. A call with CUDA tensors does its work before it
+/* Put, get, prefetch, send, wait, barrier, sync and snapshot take OB_CALL_ASYNCHRONOUS. All that the call was given,
+ * `call` included, must stay in place until the operation is finished. A call with CUDA tensors does its work before it
  * returns, to keep its place in the stream. */
 
 /* OB_STORE_OK once it has ended, well or not; else AGAIN or TIMED_OUT. */
@@ -219,7 +227,8 @@ ob_store_result ob_store_operation_finish(ob_store_operation *operation);
 
 /* ---- Versions ---- */
 
-/* A space is at version 0 until its first write, and each write adds one. */
+/* A space is at version 0 until its first write. The first write after the store has started takes its number from the
+ * clock, and each later one adds one, so no number comes twice. */
 
 /* Keeps the newest version readable, through `ob_store_call.pin`, until it is released. */
 ob_store_result ob_store_pin_newest(ob_store *store, ob_store_pin **pin);
@@ -229,7 +238,13 @@ void ob_store_pin_release(ob_store_pin *pin);
 /* Waits for a version later than `after`, and sets `call->version` to the newest. */
 ob_store_result ob_store_wait(ob_store *store, uint64_t after, int timeout_ms, ob_store_call *call);
 
-/* Returns once the newest version, with its optimiser state, is safe on the server's disk. */
+/* A server with a directory saves every write within seconds by itself. One without keeps tensors only until it stops,
+ * and answers these two with OB_STORE_UNSUPPORTED. */
+
+/* Returns once the newest version, with its optimiser state, is safe on the server's disk. Writes only what changed. */
+ob_store_result ob_store_sync(ob_store *store, ob_store_call *call);
+
+/* The same, but as one safetensors file. Later handles are no longer told of a loss. */
 ob_store_result ob_store_snapshot(ob_store *store, ob_store_call *call);
 
 /* ---- Synchronous training ---- */
@@ -256,7 +271,7 @@ typedef struct ob_store_usage {
     uint64_t version;
     uint64_t tensors; /* in the newest version of this space */
     uint64_t bytes;   /* held for this space: tensors, optimiser state, pinned versions and open batches */
-    uint64_t limit;   /* on the bytes of all spaces together */
+    uint64_t limit;   /* on the bytes of all spaces of this one's key together */
 } ob_store_usage;
 
 ob_store_result ob_store_measure(ob_store *store, ob_store_usage *usage);
@@ -288,7 +303,7 @@ typedef struct ob_store_service_options {
     const char *address;   /* port 0 takes a free one. Null: "127.0.0.1:0" */
     const char *key;       /* as in `ob_store_options` */
     const char *key_file;  /* likewise */
-    const char *directory; /* for snapshots. Null: none */
+    const char *directory; /* where the spaces are saved. Null: the tensors end with the service */
     uint64_t limit;        /* bytes. 0: half of the machine's memory */
     /* How many threads may serve sends, gets and prefetches at once. 0: one for each client */
     uint32_t send_threads, get_threads, prefetch_threads;
@@ -296,9 +311,10 @@ typedef struct ob_store_service_options {
     ob_store_send_handler *on_send; /* each may be null */
     ob_store_get_handler *on_get, *on_prefetch;
     void *context;
+    int64_t save_within_ms; /* with a directory, the most that a crash loses. 0: 5,000 */
 } ob_store_service_options;
 
-/* Listens at once, and loads the snapshots on a thread of its own. Clients that come meanwhile wait. */
+/* Listens at once, and loads the saved spaces on a thread of its own. Clients that come meanwhile wait. */
 ob_store_result ob_store_service_start(const ob_store_service_options *options, ob_store_service **service);
 
 /* OB_STORE_OK once it serves. OB_STORE_CLOSED after a shutdown; or why it could not start. */
@@ -314,7 +330,7 @@ ob_store_result ob_store_service_wait(ob_store_service *service, int timeout_ms)
 /* Wakes every waiter, here and in the clients, whose calls say OB_STORE_CLOSED. A handler may call it. */
 void ob_store_service_shutdown(ob_store_service *service);
 
-/* Shuts it down, waits for its handlers, and frees it. Not for a handler. */
+/* Shuts it down, waits for its handlers and for what is unsaved to be saved, and frees it. Not for a handler. */
 void ob_store_service_destroy(ob_store_service *service);
 
 #pragma GCC visibility pop

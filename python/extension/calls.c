@@ -4,7 +4,7 @@
 #define CALL_CAPSULE "outboard.call"
 
 /* As in _calls.py. */
-enum { PUT, GET, PREFETCH, SEND, WAIT, BARRIER, SNAPSHOT };
+enum { PUT, GET, PREFETCH, SEND, WAIT, BARRIER, SNAPSHOT, SYNC };
 
 enum {
     OR_INTERRUPTIBLE = 1 << 16, /* a flag of ours: asynchronous if the call looks long */
@@ -133,6 +133,8 @@ static ob_store_result begin(call *made)
         return ob_store_wait(made->store, made->after, made->timeout_ms, &made->terms);
     case BARRIER:
         return ob_store_barrier(made->store, made->timeout_ms, &made->terms);
+    case SYNC:
+        return ob_store_sync(made->store, &made->terms);
     default:
         return ob_store_snapshot(made->store, &made->terms);
     }

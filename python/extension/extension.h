@@ -38,6 +38,9 @@ PyObject *ob_py_tensor_form(const ob_tensor *tensor);
 /* (DLPack capsule, address, form). Takes the data, which the store allocated, even on failure. */
 PyObject *ob_py_tensor_adopt(ob_tensor *tensor);
 
+/* Makes the single FP4 values in such a capsule into PyTorch's pairs, and returns it. Leaves other types alone. */
+PyObject *ob_py_pair_fp4(PyObject *module, PyObject *capsule);
+
 /* ---- calls.c ---- */
 
 PyObject *ob_py_call(PyObject *module, PyObject *arguments);

@@ -50,7 +50,7 @@ static void close_store(PyObject *capsule)
 static PyObject *open_store(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    ob_store_options options = {.struct_size = sizeof options};
+    ob_store_options options = {.struct_size = sizeof options, .flags = OB_OPEN_QUIETLY};
     if (!PyArg_ParseTuple(arguments, "zzzzzi", &options.servers, &options.key, &options.key_file, &options.space,
                           &options.owner, &options.timeout_ms))
         return NULL;
@@ -68,6 +68,13 @@ static PyObject *shut_down(PyObject *module, PyObject *capsule)
         return NULL;
     OB_PY_UNLOCKED(ob_store_shutdown(store));
     return Py_NewRef(Py_None);
+}
+
+static PyObject *loss(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    ob_store *store;
+    return to_store(capsule, &store) ? Py_BuildValue("z", ob_store_loss(store)) : NULL;
 }
 
 static void release_pin(PyObject *capsule)
@@ -229,7 +236,8 @@ static PyMethodDef functions[] = {
     {"describe", describe, METH_VARARGS, NULL},     {"describe_all", list, METH_VARARGS, NULL},
     {"remove", remove_tensors, METH_VARARGS, NULL}, {"join", join, METH_VARARGS, NULL},
     {"share", share, METH_VARARGS, NULL},           {"measure", measure, METH_O, NULL},
-    {"type_name", type_name, METH_VARARGS, NULL},   {0},
+    {"type_name", type_name, METH_VARARGS, NULL},   {"loss", loss, METH_O, NULL},
+    {"pair_fp4", ob_py_pair_fp4, METH_O, NULL},     {0},
 };
 
 PyMODINIT_FUNC PyInit__native(void)

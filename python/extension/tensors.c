@@ -133,3 +133,18 @@ PyObject *ob_py_tensor_adopt(ob_tensor *tensor)
                                  .deleter = free_adopted};
     return Py_BuildValue("NKN", capsule, (unsigned long long)(uintptr_t)data, ob_py_tensor_form(tensor));
 }
+
+PyObject *ob_py_pair_fp4(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    dl_tensor *tensor = PyCapsule_GetPointer(capsule, DLPACK_CAPSULE);
+    if (tensor == NULL)
+        return NULL;
+    if (tensor->type.code == OB_TYPE_FLOAT4_E2M1FN && tensor->type.lanes == 1) {
+        if (tensor->rank == 0 || tensor->shape[tensor->rank - 1] % 2 != 0)
+            return PyErr_Format(PyExc_TypeError, "PyTorch holds FP4 in pairs, but this tensor's last dimension is odd");
+        tensor->shape[tensor->rank - 1] /= 2;
+        tensor->type.lanes = 2;
+    }
+    return Py_NewRef(capsule);
+}

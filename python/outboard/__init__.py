@@ -8,6 +8,7 @@ from ._errors import (
     DiskError,
     FullError,
     InvalidError,
+    LostWritesWarning,
     MismatchError,
     NotFoundError,
     OutOfRangeError,
@@ -15,6 +16,7 @@ from ._errors import (
     TimedOutError,
     TrainerError,
     UnreachableError,
+    UnsavedError,
 )
 from ._store import Store
 
@@ -26,6 +28,7 @@ __all__ = [
     "FullError",
     "Future",
     "InvalidError",
+    "LostWritesWarning",
     "MismatchError",
     "NotFoundError",
     "OutOfRangeError",
@@ -38,6 +41,7 @@ __all__ = [
     "TimedOutError",
     "TrainerError",
     "UnreachableError",
+    "UnsavedError",
     "Update",
     "Usage",
     "connect",

@@ -167,7 +167,7 @@ def _to_numpy(allocated: Allocated) -> Array:
 def _to_torch(allocated: Allocated) -> Array:
     import torch.utils.dlpack
 
-    return torch.utils.dlpack.from_dlpack(allocated[0])
+    return torch.utils.dlpack.from_dlpack(_native.pair_fp4(allocated[0]))
 
 
 def _to_jax(allocated: Allocated) -> Array:

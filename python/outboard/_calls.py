@@ -16,7 +16,7 @@ from ._errors import TimedOutError
 if TYPE_CHECKING:
     from ._native import Outcome
 
-PUT, GET, PREFETCH, SEND, WAIT, BARRIER, SNAPSHOT = range(7)
+PUT, GET, PREFETCH, SEND, WAIT, BARRIER, SNAPSHOT, SYNC = range(8)
 ASYNCHRONOUS, IN_ROUND, BLOCKING = 1, 2, 1 << 16
 Items = tuple[tuple[str, object, object], ...]
 Result = TypeVar("Result")
@@ -75,7 +75,7 @@ class Usage(NamedTuple):
     version: int
     tensors: int
     nbytes: int  # with optimiser state, pinned versions and open batches
-    limit: int
+    limit: int  # on all spaces of this one's key together
 
 
 class Tensors(dict[str, Array]):

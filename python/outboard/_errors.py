@@ -2,7 +2,7 @@
 
 
 class StoreError(Exception):
-    """A call on the store failed. Unless it is a `ClosedError`, a write has changed nothing."""
+    """A call on the store failed. docs/store-python.md says when a write may have been applied all the same."""
 
     def __str__(self) -> str:
         return Exception.__str__(self)  # a KeyError would add quotes
@@ -41,11 +41,19 @@ class OutOfRangeError(StoreError, IndexError):
 
 
 class FullError(StoreError):
-    """Over the store's limit, or the server's memory."""
+    """Over the key's limit, the store's, or the server's memory."""
 
 
 class DiskError(StoreError):
-    """A snapshot could not be written."""
+    """The space could not be saved or loaded."""
+
+
+class UnsavedError(StoreError):
+    """The write was applied, but the server could not save it, and goes on trying."""
+
+
+class LostWritesWarning(RuntimeWarning):
+    """The space that was opened has lost acknowledged writes in a crash."""
 
 
 class TrainerError(StoreError):
@@ -65,6 +73,7 @@ _BY_RESULT: dict[int, type[StoreError]] = {
     20: DiskError,
     21: DeniedError,
     22: TrainerError,
+    26: UnsavedError,
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -21,6 +22,7 @@ from ._calls import (
     PUT,
     SEND,
     SNAPSHOT,
+    SYNC,
     WAIT,
     Future,
     Pin,
@@ -34,7 +36,7 @@ from ._calls import (
     lend_all,
     milliseconds,
 )
-from ._errors import NotFoundError, TimedOutError
+from ._errors import LostWritesWarning, NotFoundError, TimedOutError
 
 if TYPE_CHECKING:
     from ._native import Described, Outcome
@@ -91,6 +93,13 @@ class Store:
         self._handle = _native.open(joined, key, path, space, owner, milliseconds(timeout))
         self._pending: collections.deque[Future[Any]] = collections.deque()
         self._close = weakref.finalize(self, _close, self._handle, self._pending, os.getpid())
+        if self.loss is not None:
+            warnings.warn(self.loss, LostWritesWarning, stacklevel=2)
+
+    @property
+    def loss(self) -> str | None:
+        """None, unless the space had lost acknowledged writes in a crash when it was opened: then what happened."""
+        return _native.loss(self._handle)
 
     def close(self) -> None:
         """Waits for the asynchronous calls, then disconnects."""
@@ -235,8 +244,12 @@ class Store:
                 if left <= WAIT_SLICE_SECONDS:
                     raise TimedOutError(f"no version after {after} came in {timeout} s") from None
 
-    def snapshot(self) -> int:
+    def sync(self) -> int:
         """Returns the newest version once it is safe on the server's disk."""
+        return _version_of(_native.call(self._handle, SYNC, (), BLOCKING, 0, None, ()))
+
+    def snapshot(self) -> int:
+        """The same, but as one safetensors file. Later handles are no longer told of a loss."""
         return _version_of(_native.call(self._handle, SNAPSHOT, (), BLOCKING, 0, None, ()))
 
     # Synchronous training

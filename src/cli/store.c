@@ -32,9 +32,9 @@ static void print_table(const ob_tensor *tensors, size_t count)
     size_t width = strlen("NAME");
     for (size_t i = 0; i < count; i++)
         width = ob_max(width, ob_min(strlen(tensors[i].name), WIDEST_NAME_COLUMN));
-    printf("%-*s  %-13s %9s %8s  %s\n", (int)width, "NAME", "TYPE", "SIZE", "VERSION", "SHAPE");
+    printf("%-*s  %-16s %9s %17s  %s\n", (int)width, "NAME", "TYPE", "SIZE", "VERSION", "SHAPE");
     for (const ob_tensor *each = tensors; each < tensors + count; each++) {
-        printf("%-*s  %-13s %9s %8" PRIu64 "  [", (int)width, each->name, ob_type_name(each->type),
+        printf("%-*s  %-16s %9s %17" PRIu64 "  [", (int)width, each->name, ob_type_name(each->type),
                ob_size_format((double)ob_tensor_size(each)).text, each->version);
         for (uint32_t i = 0; i < each->rank; i++)
             printf("%s%" PRId64, i > 0 ? ", " : "", each->shape[i]);
@@ -55,7 +55,7 @@ static void list(ob_store_job *job)
             json_object_array_add(entries, to_json(&tensors[i]));
         json_object_object_add(listing, "version", json_object_new_uint64(call.version));
         json_object_object_add(listing, "tensors", entries);
-        ob_store_job_print_json(listing);
+        ob_store_job_print_json(job, listing);
     } else {
         print_table(tensors, count);
     }
@@ -74,7 +74,7 @@ static void remove_named(ob_store_job *job)
     ob_store_job_connect(job);
     ob_store_job_check(ob_store_describe(job->store, tensors, count, NULL));
     ob_store_job_check(ob_store_remove(job->store, (const char *const *)job->operands, count, &call));
-    ob_store_job_report(job, "removed", tensors, count, call.version);
+    ob_store_job_report_write(job, "removed", tensors, count, call.version);
     free(tensors);
 }
 
@@ -102,7 +102,7 @@ static const command commands[] = {
     {"rm", remove_named, "NAME...", 1, SIZE_MAX, "delete tensors"},
     {"import", ob_store_import_file, "FILE", 1, 1, "store a safetensors file, or a checkpoint's index or folder"},
     {"export", ob_store_export_file, "FILE", 1, 1, "write the tensors as one safetensors file"},
-    {"snapshot", snapshot, "", 0, 0, "save the newest version on the server's disk"},
+    {"snapshot", snapshot, "", 0, 0, "save the newest version as one file on the server's disk"},
 };
 
 static int run(const command *chosen, char **arguments)

@@ -26,7 +26,12 @@ uint64_t ob_store_job_get(ob_store_job *job, ob_tensor *tensors, size_t count, c
 void ob_store_job_report(const ob_store_job *job, const char *verb, const ob_tensor *tensors, size_t count,
                          uint64_t version);
 
-void ob_store_job_print_json(json_object *object);
+/* The same, once the write is on the server's disk, if it has one. */
+void ob_store_job_report_write(const ob_store_job *job, const char *verb, const ob_tensor *tensors, size_t count,
+                               uint64_t version);
+
+/* Takes `object`, and adds `loss` to it. */
+void ob_store_job_print_json(const ob_store_job *job, json_object *object);
 
 /* The commands that read or write files. */
 void ob_store_put_file(ob_store_job *job);

@@ -80,26 +80,49 @@ uint64_t ob_store_job_get(ob_store_job *job, ob_tensor *tensors, size_t count, c
     return watch(&call, "fetching tensors");
 }
 
-void ob_store_job_print_json(json_object *object)
+void ob_store_job_print_json(const ob_store_job *job, json_object *object)
 {
+    if (ob_store_loss(job->store) != NULL)
+        json_object_object_add(object, "loss", json_object_new_string(ob_store_loss(job->store)));
     puts(json_object_to_json_string_ext(object, JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
     json_object_put(object);
 }
 
-void ob_store_job_report(const ob_store_job *job, const char *verb, const ob_tensor *tensors, size_t count,
-                         uint64_t version)
+/* `is_saved` is null for a read. */
+static void report(const ob_store_job *job, const char *verb, const ob_tensor *tensors, size_t count, uint64_t version,
+                   const bool *is_saved)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += ob_tensor_size(&tensors[i]);
     if (job->json == NULL) {
-        ob_log("%s %zu tensor%s, %s; version %" PRIu64, verb, count, count == 1 ? "" : "s",
-               ob_size_format((double)bytes).text, version);
+        ob_log("%s %zu tensor%s, %s; version %" PRIu64 "%s", verb, count, count == 1 ? "" : "s",
+               ob_size_format((double)bytes).text, version,
+               is_saved == NULL ? ""
+               : *is_saved      ? " is on the server's disk"
+                                : " is in memory only, until the server stops: it has no --store-dir");
         return;
     }
-    json_object *report = json_object_new_object();
-    json_object_object_add(report, "version", json_object_new_uint64(version));
-    json_object_object_add(report, "count", json_object_new_uint64(count));
-    json_object_object_add(report, "bytes", json_object_new_uint64(bytes));
-    ob_store_job_print_json(report);
+    json_object *object = json_object_new_object();
+    json_object_object_add(object, "version", json_object_new_uint64(version));
+    json_object_object_add(object, "count", json_object_new_uint64(count));
+    json_object_object_add(object, "bytes", json_object_new_uint64(bytes));
+    if (is_saved != NULL)
+        json_object_object_add(object, "saved", json_object_new_boolean(*is_saved));
+    ob_store_job_print_json(job, object);
+}
+
+void ob_store_job_report(const ob_store_job *job, const char *verb, const ob_tensor *tensors, size_t count,
+                         uint64_t version)
+{
+    report(job, verb, tensors, count, version, NULL);
+}
+
+void ob_store_job_report_write(const ob_store_job *job, const char *verb, const ob_tensor *tensors, size_t count,
+                               uint64_t version)
+{
+    ob_store_result result = ob_store_sync(job->store, NULL);
+    if (result != OB_STORE_OK && result != OB_STORE_UNSUPPORTED)
+        ob_store_job_fail(EXIT_FAILURE, "the server took the write, but may not have saved it: %s", ob_last_error());
+    report(job, verb, tensors, count, version, &(bool){result == OB_STORE_OK});
 }

@@ -9,6 +9,7 @@
 #include "cli/store_file.h"
 #include "cli/store_npy.h"
 #include "store/safetensors_checkpoint.h"
+#include "store/tensor.h"
 
 static bool has_extension(const char *path, const char *extension)
 {
@@ -19,6 +20,9 @@ static bool has_extension(const char *path, const char *extension)
 /* By the library's own names, so that what `ls` prints is what this takes. */
 static ob_type parse_type(const char *name)
 {
+    ob_type pairs = {OB_TYPE_FLOAT4_E2M1FN, 4, 2};
+    if (strcasecmp(name, ob_type_name(pairs)) == 0)
+        return pairs;
     static const uint8_t widths[][5] = {
         [OB_TYPE_INT] = {8, 16, 32, 64}, [OB_TYPE_UINT] = {8, 16, 32, 64},  [OB_TYPE_FLOAT] = {16, 32, 64},
         [OB_TYPE_BFLOAT] = {16},         [OB_TYPE_COMPLEX] = {32, 64, 128}, [OB_TYPE_FLOAT6_E2M3FN] = {6},
@@ -39,7 +43,7 @@ static void shape_raw_bytes(const ob_store_job *job, size_t size, ob_tensor *ten
 {
     tensor->type = parse_type(job->dtype);
     tensor->rank = 1;
-    tensor->shape[0] = (int64_t)(size * 8 / tensor->type.bits);
+    tensor->shape[0] = (int64_t)(size * 8 / tensor->type.bits / tensor->type.lanes);
     const char *end = job->shape != NULL ? ob_shape_parse(job->shape, tensor) : "";
     if (end == NULL || *end != '\0' || ob_tensor_size(tensor) == SIZE_MAX)
         ob_store_job_fail(OB_EXIT_USAGE, "--shape is \"%.100s\"; write up to 16 counts, as in 1000,64", job->shape);
@@ -63,7 +67,7 @@ void ob_store_put_file(ob_store_job *job)
     if (fault != NULL)
         ob_store_job_fail(EXIT_FAILURE, "cannot read %.300s: %s", path, fault);
     ob_store_job_connect(job);
-    ob_store_job_report(job, "stored", &tensor, 1, ob_store_job_put(job, &tensor, 1));
+    ob_store_job_report_write(job, "stored", &tensor, 1, ob_store_job_put(job, &tensor, 1));
 }
 
 /* Returns the end of the tensors that it has filled in. */
@@ -84,6 +88,8 @@ static ob_tensor *map_shard(const ob_checkpoint_shard *shard, const char *prefix
                             .type = {found->type.code, found->type.bits, found->type.lanes},
                             .rank = found->ndim};
         memcpy(next->shape, found->shape, found->ndim * sizeof *found->shape);
+        if (!found->has_type_note)
+            ob_pair_fp4(&next->type, next->rank, next->shape); /* as safetensors does for PyTorch */
     }
     return next;
 }
@@ -102,7 +108,7 @@ void ob_store_import_file(ob_store_job *job)
         next = map_shard(&checkpoint.shards[i], job->prefix != NULL ? job->prefix : "", next);
     ob_checkpoint_free(&checkpoint);
     ob_store_job_connect(job);
-    ob_store_job_report(job, "stored", tensors, count, ob_store_job_put(job, tensors, count));
+    ob_store_job_report_write(job, "stored", tensors, count, ob_store_job_put(job, tensors, count));
     for (size_t i = 0; i < count; i++)
         free((char *)tensors[i].name);
     free(tensors);

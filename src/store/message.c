@@ -35,11 +35,14 @@ bool ob_head_add(ob_buffer *out, const ob_item *item)
         fixed.type = item->form.type;
     }
     size_t name_size = strlen(item->name) + 1, shape_size = fixed.rank * sizeof(int64_t);
-    uint8_t *at = ob_buffer_extend(out, ob_block_wire_size(item->name, name_size) + sizeof fixed + shape_size);
+    size_t mark_size = item->flags & OB_ITEM_MARK ? sizeof item->mark : 0;
+    uint8_t *at =
+        ob_buffer_extend(out, ob_block_wire_size(item->name, name_size) + sizeof fixed + mark_size + shape_size);
     if (at == NULL)
         return false;
     ob_put_block(&at, item->name, name_size);
     ob_put_value(&at, &fixed, sizeof fixed);
+    ob_put_value(&at, &item->mark, mark_size);
     ob_put_value(&at, item->form.shape, shape_size);
     return true;
 }
@@ -58,10 +61,12 @@ static bool parse_item(ob_reader *reader, ob_item *item)
     ob_failure unused;
     unused.result = OB_STORE_OK;
     if (fixed.rank > OB_TENSOR_MAX_RANK || fixed.row_count > OB_STORE_MAX_ROWS ||
-        fixed.flags > (OB_ITEM_FORM | OB_ITEM_ROWS | OB_ITEM_DEVICE) ||
+        fixed.flags > (OB_ITEM_FORM | OB_ITEM_ROWS | OB_ITEM_DEVICE | OB_ITEM_MARK) ||
         !ob_name_check(name, OB_STORE_MAX_NAME, "tensor", &unused))
         return false;
-    *item = (ob_item){name, fixed.flags, fixed.row_count, fixed.version, {.type = fixed.type, .rank = fixed.rank}};
+    *item = (ob_item){name, fixed.flags, fixed.row_count, fixed.version, {.type = fixed.type, .rank = fixed.rank}, 0};
+    if (item->flags & OB_ITEM_MARK)
+        ob_get_value(reader, &item->mark, sizeof item->mark);
     ob_get_value(reader, item->form.shape, fixed.rank * sizeof(int64_t));
     bool has_form = (item->flags & OB_ITEM_FORM) != 0, has_rows = (item->flags & OB_ITEM_ROWS) != 0;
     if (reader->failed || (has_form && ob_form_size(&item->form) == SIZE_MAX))

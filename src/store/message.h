@@ -5,13 +5,15 @@
 #include "protocol/store_door.h"
 #include "store/tensor.h"
 
-enum { OB_STORE_FORMAT = 1 }; /* of all that is in this file. A HELLO and its reply stay readable to every format */
+enum { OB_STORE_FORMAT = 2 }; /* of all that is in this file. A HELLO and its reply stay readable to every format */
 enum { OB_STORE_MAX_HEAD = 64 << 20, OB_STORE_MAX_WAITS = 64, OB_STORE_MAX_PINS = 1024 };
 
 /* `number` is the field of the terms. */
 typedef enum ob_verb {
-    OB_VERB_HELLO = 1, /* number: the format. Items: the space, perhaps its owner. Reply: number names the service */
-    OB_VERB_PUT,       /* payload: for each item its row ids, then its part. number: the batch's mark */
+    OB_VERB_HELLO = 1, /* number: the format. Items: the space, perhaps its owner. Reply: number names the service,
+                          and version is the space's next */
+    OB_VERB_PUT,       /* payload: for each item its row ids, then its part. number: the batch's mark. version: the
+                          least that it may make, as in a barrier */
     OB_VERB_SEND,      /* likewise */
     OB_VERB_REMOVE,
     OB_VERB_GET,      /* reply: each form, and as payload each part */
@@ -26,6 +28,7 @@ typedef enum ob_verb {
     OB_VERB_BARRIER,
     OB_VERB_SHARE, /* item: the key's name. number: the access */
     OB_VERB_MEASURE,
+    OB_VERB_SYNC,
     /* With several servers. */
     OB_VERB_COMMIT, /* the prepared batch, or drop it if number is 0 */
     OB_VERB_SETTLE, /* number: the first server's version after the round, or 0 to drop this trainer's sends */
@@ -44,8 +47,17 @@ typedef struct ob_store_frame {
 } ob_store_frame;
 
 /* DEVICE: the payload ends with a trailer, sent once the worker is done: whether it succeeded.
- * MORE: in a reply, that further frames with this id follow. */
-enum { OB_TERM_IN_ROUND = 1, OB_TERM_PREPARE = 2, OB_TERM_DEVICE = 4, OB_TERM_MORE = 8 };
+ * MORE: in a reply, that further frames with this id follow.
+ * KEY_LIMIT: in a reply, that the limit is the key's and not the store's.
+ * MEMORY_ONLY: in the reply to a HELLO, that the server has no folder. */
+enum {
+    OB_TERM_IN_ROUND = 1,
+    OB_TERM_PREPARE = 2,
+    OB_TERM_DEVICE = 4,
+    OB_TERM_MORE = 8,
+    OB_TERM_KEY_LIMIT = 16,
+    OB_TERM_MEMORY_ONLY = 32
+};
 enum { OB_DOOR_TRAILER = sizeof(uint64_t) };
 
 typedef struct ob_rule {
@@ -64,18 +76,21 @@ typedef struct ob_terms {
         ob_door_name door;
         struct {
             uint64_t tensors, bytes, limit;
+            int64_t lost_at; /* in Unix time, when the space was found to have lost writes; or 0 */
         } usage;
     };
     ob_door_token token;
 } ob_terms;
 
-enum { OB_ITEM_FORM = 1, OB_ITEM_ROWS = 2, OB_ITEM_DEVICE = 4 }; /* DEVICE: its bytes go through the door */
+/* DEVICE: its bytes go through the door. MARK: it has one, which the item of a HELLO never does. */
+enum { OB_ITEM_FORM = 1, OB_ITEM_ROWS = 2, OB_ITEM_DEVICE = 4, OB_ITEM_MARK = 8 };
 
 typedef struct ob_item {
     const char *name;
     uint32_t flags;
     uint64_t row_count, version;
-    ob_form form; /* valid with OB_ITEM_FORM */
+    ob_form form;  /* valid with OB_ITEM_FORM */
+    uint64_t mark; /* in the reply to a read: as in the terms, but of this tensor alone */
 } ob_item;
 
 /* Its texts point into the bytes that were parsed. */

@@ -1,9 +1,13 @@
 /* Reads and writes safetensors files: 8 bytes of length, a JSON header, then the tensors' bytes with no gap.
  *
  * Types are DLPack's. One that the format cannot name is written as bytes (U8), with its type and shape in the metadata
- * under "outboard.v1.type:NAME", so other readers open the file and this one restores the tensor. */
+ * under "outboard.v1.type:NAME", so other readers open the file and this one restores the tensor.
+ *
+ * The format's F4 counts single values, and PyTorch's float4_e2m1fn_x2 pairs along the last dimension. Both are written
+ * as F4, with that entry to tell them apart. */
 #pragma once
 
+#include <outboard/store.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -28,6 +32,7 @@ typedef struct ob_safetensors_tensor {
     const int64_t *shape;
     uint64_t offset, size; /* from the start of the file. The writer fills both */
     const void *data;      /* for the writer; null from the reader */
+    bool has_type_note;    /* from the reader */
 } ob_safetensors_tensor;
 
 typedef struct ob_safetensors_note {
@@ -73,6 +78,11 @@ ob_status ob_safetensors_write(int fd, ob_safetensors *header, ob_error *error);
 /* The format's name for `type` ("BF16"), or null. */
 const char *ob_safetensors_type_name(ob_safetensors_type type);
 bool ob_safetensors_type_parse(const char *name, ob_safetensors_type *type);
+
+static inline bool ob_safetensors_is_fp4(const ob_safetensors_tensor *tensor, uint16_t lanes)
+{
+    return tensor->type.code == OB_TYPE_FLOAT4_E2M1FN && tensor->type.bits == 4 && tensor->type.lanes == lanes;
+}
 
 /* A tensor's bits, packed. False if a dimension is negative or the count overflows. */
 bool ob_safetensors_bits(const ob_safetensors_tensor *tensor, uint64_t *bits);

@@ -93,6 +93,7 @@ static ob_status read_tensor(json_object *entry, json_object *types, ob_safetens
         return bad_tensor(tensor, "does not match its entry in the metadata", error);
     tensor->type = shaped.type;
     tensor->ndim = shaped.ndim;
+    tensor->has_type_note = note != NULL;
     return keep_shape(tensor, shape) ? OB_OK : no_memory(error);
 }
 

@@ -51,14 +51,22 @@ static bool add_tensor(json_object *root, json_object *metadata, const ob_safete
 {
     uint64_t bits = 0;
     ob_safetensors_bits(tensor, &bits);
-    const char *dtype = bits % 8 == 0 ? ob_safetensors_type_name(tensor->type) : NULL;
+    ob_safetensors_tensor named = *tensor;
+    int64_t shape[OB_SAFETENSORS_MAX_DIMS];
+    if (ob_safetensors_is_fp4(tensor, 2) && tensor->ndim > 0) {
+        named.type.lanes = 1;
+        named.shape = memcpy(shape, tensor->shape, (size_t)tensor->ndim * sizeof *shape);
+        shape[tensor->ndim - 1] *= 2;
+    }
+    const char *dtype = bits % 8 == 0 ? ob_safetensors_type_name(named.type) : NULL;
+    bool needs_note = dtype == NULL || ob_safetensors_is_fp4(&named, 1);
     int64_t size = (int64_t)tensor->size;
     int64_t offsets[] = {(int64_t)tensor->offset, (int64_t)tensor->offset + size};
     json_object *entry = json_object_new_object();
     return add(root, tensor->name, entry) &&
            add(entry, "dtype", json_object_new_string(dtype != NULL ? dtype : "U8")) &&
-           add(entry, "shape", dtype != NULL ? new_counts(tensor->shape, tensor->ndim) : new_counts(&size, 1)) &&
-           add(entry, "data_offsets", new_counts(offsets, 2)) && (dtype != NULL || add_type_note(metadata, tensor));
+           add(entry, "shape", dtype != NULL ? new_counts(named.shape, named.ndim) : new_counts(&size, 1)) &&
+           add(entry, "data_offsets", new_counts(offsets, 2)) && (!needs_note || add_type_note(metadata, tensor));
 }
 
 static bool is_text(const char *text)

@@ -58,12 +58,13 @@ ob_store_result ob_failure_report(const ob_failure *failure)
     return failure->result;
 }
 
-bool ob_struct_import(void *own, size_t own_size, const void *given, const char *name, ob_failure *failure)
+bool ob_struct_import(void *own, size_t own_size, size_t first_size, const void *given, const char *name,
+                      ob_failure *failure)
 {
     memset(own, 0, own_size);
     if (given == NULL)
         return true;
-    if (!ob_sized_is_valid(given, own_size)) /* no struct has grown since the first release */
+    if (!ob_sized_is_valid(given, first_size))
         return ob_fail(failure, OB_STORE_INVALID, "struct_size is wrong; set it to sizeof(%s)", name);
     if (ob_sized_sets_more(given, own_size))
         return ob_fail(failure, OB_STORE_INVALID, "the %s sets a field that this library lacks; zero it", name);
@@ -195,7 +196,12 @@ bool ob_form_check(const char *name, const ob_form *stored, const ob_form *given
         return true;
     if (by_rows)
         expected.shape[0] = given->shape[0];
-    return ob_form_equal(&expected, given) ||
+    ob_form paired = *given;
+    if (expected.rank > 1 && paired.rank == expected.rank) { /* pairing a vector would change its rows */
+        ob_pair_fp4(&expected.type, expected.rank, expected.shape);
+        ob_pair_fp4(&paired.type, paired.rank, paired.shape);
+    }
+    return ob_form_equal(&expected, &paired) ||
            ob_fail(failure, OB_STORE_MISMATCH, "\"%.200s\" is %s, but %s %s", name, ob_form_format(stored).text,
                    by_rows ? "the rows given are" : "the tensor given is", ob_form_format(given).text);
 }

@@ -8,6 +8,8 @@
 
 #define OB_MAX_TENSOR_BYTES ((uint64_t)1 << 46)
 
+#define OB_RAISE_KEY_LIMIT "have the server's owner raise the key's store-memory"
+
 /* A failure, in words for the user. All zeroes is none. */
 typedef struct ob_failure {
     ob_store_result result;
@@ -21,8 +23,10 @@ bool ob_fail_exhausted(ob_failure *failure);
 /* Makes it the thread's `ob_last_error`, if it is one. */
 ob_store_result ob_failure_report(const ob_failure *failure);
 
-/* Copies a caller's struct that starts with its size, and may be null, into `own`. */
-bool ob_struct_import(void *own, size_t own_size, const void *given, const char *name, ob_failure *failure);
+/* Copies a caller's struct that starts with its size, and may be null, into `own`. `first_size` is the size that it had
+ * in the first release. */
+bool ob_struct_import(void *own, size_t own_size, size_t first_size, const void *given, const char *name,
+                      ob_failure *failure);
 
 typedef struct ob_form {
     ob_type type;
@@ -45,7 +49,16 @@ size_t ob_form_row_size(const ob_form *form);
 
 bool ob_form_equal(const ob_form *a, const ob_form *b);
 
-/* Whether `given` is `stored`, or with `by_rows` some rows of it. */
+/* Makes single FP4 values into PyTorch's pairs, which are the same bytes, if the last dimension is even. */
+static inline void ob_pair_fp4(ob_type *type, uint32_t rank, int64_t *shape)
+{
+    if (type->code == OB_TYPE_FLOAT4_E2M1FN && type->lanes == 1 && rank > 0 && shape[rank - 1] % 2 == 0) {
+        type->lanes = 2;
+        shape[rank - 1] /= 2;
+    }
+}
+
+/* Whether `given` is `stored`, or with `by_rows` some rows of it. A matrix of FP4 may be given paired or not. */
 bool ob_form_check(const char *name, const ob_form *stored, const ob_form *given, bool by_rows, ob_failure *failure);
 
 /* As in "float32[3, 4]". */

@@ -108,7 +108,9 @@ class StoreScenario:
 
 CACHED = "start module launches pieces"
 SAVING = StoreScenario("saving", "open get put share snapshot put, open get")
-RESTARTED = StoreScenario("restarted", "open get list put send prefetch snapshot pin round bulk get snapshot")
+RESTARTED = StoreScenario(
+    "restarted", "open get list put send prefetch snapshot pin round bulk get table sync table send sync snapshot put"
+)
 
 # A site is tried in the first scenario that reaches it, so the cheap ones come first.
 SCENARIOS = [

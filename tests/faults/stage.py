@@ -183,6 +183,7 @@ class Promises:
                 pending = value
             elif word == "wrote":
                 self.in_memory, pending = {value}, None
+                self.on_disk.add(value)  # it is saved in the background
             elif word == "failed":
                 self.in_memory |= {pending} if value == STORE_CLOSED and pending else set()
                 pending = None

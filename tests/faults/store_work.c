@@ -15,7 +15,7 @@ static int64_t values[BULK];
 
 static ob_tensor part(size_t index, int64_t rows)
 {
-    static const char *const names[] = {"few", "many", "bulk"};
+    static const char *const names[] = {"few", "many", "bulk", "table"};
     return (ob_tensor){names[index], values, .type = {OB_TYPE_INT, 64, 1}, .rank = 1, .shape = {rows}};
 }
 
@@ -80,6 +80,7 @@ static void prepare_write(int64_t base, int64_t step)
 
 static bool note_written(ob_store_result result)
 {
+    result = result == OB_STORE_UNSAVED ? OB_STORE_OK : result;
     if (result == OB_STORE_OK)
         printf("wrote %" PRId64 "\n", ++generation);
     return succeeds(result);
@@ -164,25 +165,56 @@ static bool pass_bulk(void)
     return succeeds(ob_store_remove(store, &bulk.name, 1, NULL));
 }
 
+/* Makes the space large enough for its changes to be saved in files of their own. */
+static bool change_table(void)
+{
+    ob_tensor table = part(3, BULK), row = part(3, 1);
+    row.rows = (const int64_t[]){5};
+    ob_store_result result = ob_store_describe(store, &(ob_tensor){.name = table.name}, 1, NULL);
+    if (result == OB_STORE_OK || result == OB_STORE_NOT_FOUND)
+        result = ob_store_put(store, result == OB_STORE_OK ? &row : &table, 1, NULL);
+    return succeeds(result);
+}
+
 static bool share(void)
 {
     return succeeds(ob_store_share(store, "*", OB_ACCESS_READ));
 }
 
-static bool snapshot(void)
+static bool note_saved(ob_store_result result)
 {
-    ob_store_result result = ob_store_snapshot(store, NULL);
     if (result == OB_STORE_OK)
         printf("saved %" PRId64 "\n", generation);
     return succeeds(result);
 }
 
+static bool snapshot(void)
+{
+    return note_saved(ob_store_snapshot(store, NULL));
+}
+
+static bool sync_store(void)
+{
+    return note_saved(ob_store_sync(store, NULL));
+}
+
 int main(int count, char **arguments)
 {
     (void)count;
-    static const step steps[] = {{"open", open_store},   {"get", get},     {"put", put},           {"send", send},
-                                 {"round", train},       {"list", list},   {"pin", send_past_pin}, {"bulk", pass_bulk},
-                                 {"prefetch", prefetch}, {"share", share}, {"snapshot", snapshot}, {0}};
+    static const step steps[] = {{"open", open_store},
+                                 {"get", get},
+                                 {"put", put},
+                                 {"send", send},
+                                 {"round", train},
+                                 {"list", list},
+                                 {"pin", send_past_pin},
+                                 {"bulk", pass_bulk},
+                                 {"prefetch", prefetch},
+                                 {"share", share},
+                                 {"snapshot", snapshot},
+                                 {"sync", sync_store},
+                                 {"table", change_table},
+                                 {0}};
     int status = take_steps(steps, arguments + 1);
     ob_store_close(store);
     return status;

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from stage import GAVE_UP, Promises, Stage
 
 PAGE, SIZE = os.sysconf("SC_PAGE_SIZE"), 8 << 20
 NO_SPACE = "No space left on device"
+ENTRIES = ".cache/outboard/content/*/v[0-9]/" + "?" * 64
 
 
 class SmallDisk:
@@ -92,11 +92,11 @@ def test_sessions_go_on_without_their_cache_answers_and_log(stage, pages):
     work()
     assert "session 3 of owner ended" in stage.wait(lambda: "3 of" in log.read_text() and log.read_text(), "a line")
     assert any(file.stat().st_size for file in stage.disk.root.glob(".cache/outboard/content/*/answers/*"))
-    stage.wait(lambda: work() or any(stage.disk.root.glob(".cache/outboard/content/*/v1/" + "?" * 64)), "caching")
+    stage.wait(lambda: work() or any(stage.disk.root.glob(ENTRIES)), "caching")
     stage.stop_server()
 
 
-def test_a_snapshot_that_does_not_fit_keeps_the_last_one(stage):
+def test_a_save_that_does_not_fit_keeps_the_last_one_and_is_made_once_it_does(stage):
     options, promises = ("--store-dir", stage.home / "store"), Promises()
 
     def work(steps):
@@ -104,19 +104,52 @@ def test_a_snapshot_that_does_not_fit_keeps_the_last_one(stage):
         promises.note(ended)
         return ended
 
+    def saved():
+        return {name: content for name, content in stage.disk.files().items() if name.startswith("store/") and content}
+
     assert stage.serve(*options)
     require_served(work("open get put snapshot"))
-    for pages, step in (0, "snapshot"), (1, "snapshot"), (100, "snapshot"), (0, "share"):
-        with stage.disk.full_and_unchanged(pages):
-            ended = work(f"open get put {step}")
-        assert ended.status == GAVE_UP and NO_SPACE in ended.out
+    for pages, step in (0, "snapshot"), (1, "sync"), (100, "snapshot"), (0, "share"):
+        stage.disk.leave(pages)
+        before, ended = saved(), work(f"open get put {step}")
+        assert ended.status == GAVE_UP and NO_SPACE in ended.out and saved() == before
+        stage.disk.free()
+        require_served(work("open get sync"))
     stage.disk.leave(0)
-    stage.stop_server(signal.SIGKILL)
+    require_served(work("open get put"))
+    stage.server.terminate()
+    stopped = stage.finish(stage.server)
+    assert stopped.status == 1 and "are lost" in stopped.err
     promises.note_restart()
     assert stage.serve(*options)
-    assert require_served(work("open get")).numbers("read") == [1]
+    reopened = work("open get")
+    assert reopened.numbers("read") == [5] and "may have lost" in reopened.err
     stage.disk.free()
     require_served(work("open get put share snapshot"))
+    stage.stop_server()
+
+
+@pytest.mark.parametrize("ending", ["snapshot", ""], ids=["for a snapshot", "for a stop"])
+def test_the_cache_gives_way_to_the_store(stage, ending):
+    stage.environment["OUTBOARD_TEST_LINK_RATE"] = SLOW_LINK
+    options = "--store-dir", stage.home / "store"
+
+    def entries():
+        return list(stage.disk.root.glob(ENTRIES))
+
+    def fill_cache():
+        require_served(stage.finish(stage.start_gpu_work(CACHED)))
+        stage.wait_for_workers()
+        return sum(each.stat().st_size for each in entries()) > 700 << 10
+
+    assert stage.serve(*options)
+    stage.wait(fill_cache, "caching")
+    stage.disk.leave(0)
+    require_served(stage.finish(stage.start_store_work(f"open get put {ending}")))
+    stage.stop_server()
+    assert not entries() and stage.serve(*options)
+    reopened = require_served(stage.finish(stage.start_store_work("open get")))
+    assert (reopened.numbers("read"), reopened.err) == ([1], "")
     stage.stop_server()
 
 

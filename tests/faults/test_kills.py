@@ -13,7 +13,7 @@ from stage import Promises, Stage, Violation, require, require_clear_end
 KILLS = int(os.environ.get("FAULT_KILLS", "2"))
 SEED = os.environ.get("FAULT_SEED", "1")
 GPU_LOOP = "small launches events host graph shared pieces large"
-STORE_LOOP = "put snapshot send pin snapshot bulk"
+STORE_LOOP = "put snapshot table send sync pin sync bulk"
 NVML_MEMORY_V2 = 2 << 24 | 40  # the version and size of nvmlMemory_v2_t
 HELD, SLACK = 256 << 20, 64 << 20  # what the step `hold` takes; what the driver may keep for itself
 

@@ -43,8 +43,9 @@ void wrapped_ob_exchanges_each(ob_exchange *exchanges, void (*job)(ob_exchange *
 /* All memory must be given back. */
 static bool parse_requests(fuzz_input input)
 {
-    ob_store_service *service = ob_service_new(&(ob_store_service_options){.limit = 1 << 20}, -1, &(ob_failure){0});
-    ob_service_feed(service, &(ob_tenant){"0", "tester"}, input.bytes, input.size);
+    ob_store_service *service =
+        ob_service_new(&(ob_store_service_options){.limit = 1 << 20}, -1, NULL, &(ob_failure){0});
+    ob_service_feed(service, &(ob_tenant){OB_STORE_OWNER, "tester"}, input.bytes, input.size);
     ob_space *space = LIST_FIRST(&service->spaces);
     bool is_good = space != NULL && space->version > 0;
     if (space != NULL)

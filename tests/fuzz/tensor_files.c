@@ -1,4 +1,4 @@
-/* Files of tensors: safetensors, a checkpoint's index, .npy, and the store's snapshots and lists of shares. */
+/* Files of tensors: safetensors, a checkpoint's index, .npy, and the store's snapshots, changes and lists of shares. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -74,7 +74,7 @@ static bool parse_npy(fuzz_input input)
 static bool load(bool (*loader)(ob_space *space, int fd, ob_failure *failure), const void *bytes, size_t size)
 {
     ob_budget budget = {.limit = 1 << 20};
-    ob_space *space = ob_space_new(&budget, "owner", "stem");
+    ob_space *space = ob_space_new(&budget, &(ob_key_budget){.limit = budget.limit}, "owner", "stem");
     int fd = fuzz_memory_file(bytes, size);
     bool is_good = loader(space, fd, &(ob_failure){0});
     close(fd);
@@ -91,20 +91,50 @@ static bool parse_snapshot(fuzz_input input)
     return is_good;
 }
 
+/* Twice, so that it also meets a space that has tensors. */
+static bool load_changes(ob_space *space, int fd, ob_failure *failure)
+{
+    bool is_good = ob_changes_load(space, fd, failure);
+    space->version = 0;
+    return is_good && lseek(fd, 0, SEEK_SET) == 0 && ob_changes_load(space, fd, failure);
+}
+
+static bool parse_changes(fuzz_input input)
+{
+    return load(load_changes, input.bytes, input.size);
+}
+
 static bool parse_shares(fuzz_input input)
 {
     return load(ob_shares_load, input.bytes, input.size);
 }
 
-fuzz_parser *const fuzz_parsers[] = {parse_safetensors, parse_header, parse_index, parse_npy,
-                                     parse_snapshot,    parse_shares, NULL};
+fuzz_parser *const fuzz_parsers[] = {parse_safetensors, parse_header, parse_index,   parse_npy,
+                                     parse_snapshot,    parse_shares, parse_changes, NULL};
 
 #define SEED(parser, text) fuzz_seed(parser, text, sizeof(text) - 1)
 #define SNAPSHOT(facts, tensors)                                                                                       \
     "{\"__metadata__\":{\"outboard.store\":\"" facts "\",\"outboard.store.tensors\":\"" tensors "\"},"
 
+/* A tensor is removed, put with Adagrad's sums, and changed in one row. */
+static void seed_changes(void)
+{
+    ob_buffer file = {0};
+    fuzz_append(&file, "outboard-store-changes\n", 24);
+    fuzz_append(&file, (uint64_t[]){1, 0, 9, 0, 3, UINT64_C(1) << 32}, 6 * sizeof(uint64_t));
+    for (uint64_t kind = 0; kind < 3; kind++) {
+        fuzz_append(&file, (uint64_t[]){kind | (uint64_t)(kind > 0) << 16 | UINT64_C(1) << 32, 9, 0, kind == 2},
+                    4 * sizeof(uint64_t));
+        fuzz_append(&file, &(ob_form){{OB_TYPE_FLOAT, 32, 1}, 1, {2}}, sizeof(ob_form));
+        fuzz_append(&file, "t", 1);
+        fuzz_append(&file, (uint64_t[]){1, 2}, kind > 0 ? 2 * sizeof(uint64_t) : 0);
+    }
+    fuzz_seed_buffer(parse_changes, &file);
+}
+
 void fuzz_make_seeds(void)
 {
+    seed_changes();
     SEED(parse_safetensors, "\2\0\0\0\0\0\0\0{}");
     SEED(parse_header,
          "{" TENSOR("a\\u00e9", "BF16", "[1,2]", 0, 4) "," TENSOR("\xc3\xa9", "F4", "[2]", 4, 5) "} \0abcde");
@@ -114,7 +144,7 @@ void fuzz_make_seeds(void)
     SEED(parse_snapshot, SNAPSHOT("1 3 7 0 1", " 2") TENSOR("t", "F16", "[2]", 0, 4) "," TENSOR(
                              "__adagrad__/t", "F32", "[2]", 4, 12) "}\0abcdefghijkl");
     SEED(parse_snapshot, SNAPSHOT("1 3 7 1 2", " 2,0,2") TENSOR("t", "U8", "[0,2]", 0, 0) "}");
-    SEED(parse_shares, "outboard-store-shares 1\nowner a\nread b\r\nwrite *\n");
+    SEED(parse_shares, "outboard-store-shares 2\nowner a\nread b\r\nkey 0f\nwrite *\n");
 
     char header[OB_NPY_MAX_HEADER];
     ob_buffer file = {0};

@@ -44,8 +44,8 @@ def test_waits_past_the_limit_are_refused_while_the_others_go_on(open_store):
         waits = [pool.submit(store.wait, 0) for _ in range(65)]
         (first,), others = wait(waits, return_when=FIRST_COMPLETED)
         assert "limit of 64 calls that wait" in str(first.exception())
-        store.put("ones", np.ones(1))
-        assert {each.result() for each in others} == {1}
+        version = store.put("ones", np.ones(1))
+        assert {each.result() for each in others} == {version}
 
 
 @full_only

@@ -3,7 +3,7 @@ add_library(store_test_rig STATIC rig.c)
 target_include_directories(store_test_rig PUBLIC ..)
 target_link_libraries(store_test_rig PUBLIC outboard_link link_test_rig m)
 
-foreach(subject tensors versions training service requests prefault)
+foreach(subject tensors versions training service saving requests prefault)
   add_executable(test_store_${subject} test_${subject}.c)
   target_link_libraries(test_store_${subject} PRIVATE store_test_rig)
   add_test(NAME store.${subject} COMMAND test_store_${subject})

@@ -146,6 +146,26 @@ void expect_stored(ob_store *store, const ob_store_pin *pin, const char *name, c
     ob_store_free(got.data);
 }
 
+void expect_same(ob_store *a, ob_store *b)
+{
+    ob_tensor *listed[2];
+    size_t counts[2];
+    expect_ok(ob_store_list(a, NULL, &listed[0], &counts[0], NULL));
+    expect_ok(ob_store_list(b, NULL, &listed[1], &counts[1], NULL));
+    assert_int_equal(counts[0], counts[1]);
+    for (size_t i = 0; i < counts[0]; i++) {
+        assert_string_equal(listed[0][i].name, listed[1][i].name);
+        listed[1][i].name = listed[0][i].name;
+        listed[1][i].version = listed[0][i].version;
+        assert_memory_equal(&listed[0][i], &listed[1][i], sizeof(ob_tensor));
+        expect_ok(ob_store_get(a, &listed[0][i], 1, NULL));
+        expect_stored(b, NULL, listed[0][i].name, listed[0][i].data, ob_tensor_size(&listed[0][i]));
+        ob_store_free(listed[0][i].data);
+    }
+    ob_store_free(listed[0]);
+    ob_store_free(listed[1]);
+}
+
 char *make_folder(void)
 {
     const char *parent = getenv("TMPDIR");

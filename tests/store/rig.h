@@ -73,6 +73,9 @@ ob_store_usage measure(ob_store *store);
 /* Fails unless the store has just these bytes under that name. `pin` may be null. */
 void expect_stored(ob_store *store, const ob_store_pin *pin, const char *name, const void *bytes, size_t size);
 
+/* Fails unless they hold the same tensors, at whatever versions. */
+void expect_same(ob_store *a, ob_store *b);
+
 /* A new one, and its removal. */
 char *make_folder(void);
 void remove_folder(char *path);

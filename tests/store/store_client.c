@@ -1,7 +1,7 @@
 /* usage: store_client [SPACE [OWNER]]
  * A client for tests of the server. It answers each line of its input with one of "ok NUMBER" or "RESULT MESSAGE":
  *
- *     put NAME VALUE KIB   get NAME   add NAME VALUE   remove NAME   pin   wait VERSION   snapshot   bytes
+ *     put NAME VALUE KIB   get NAME   add NAME VALUE   remove NAME   pin   wait VERSION   snapshot   sync   bytes limit
  *     share KEY ACCESS     join INDEX (of "zero" and "one")          barrier              save NAME KIB (for ever) */
 #include <inttypes.h>
 #include <outboard/store.h>
@@ -66,9 +66,11 @@ static ob_store_result obey(const char *verb, const char *name, int64_t first, i
         result = ob_store_wait(store, strtoull(name, NULL, 10), OB_FOREVER, &call);
     else if (strcmp(verb, "snapshot") == 0)
         result = ob_store_snapshot(store, &call);
+    else if (strcmp(verb, "sync") == 0)
+        result = ob_store_sync(store, &call);
     else if (strcmp(verb, "save") == 0)
         result = save_for_ever(name, first);
-    else if (strcmp(verb, "bytes") == 0)
+    else if (strcmp(verb, "bytes") == 0 || strcmp(verb, "limit") == 0)
         result = ob_store_measure(store, &usage);
     else if (strcmp(verb, "share") == 0)
         result = ob_store_share(store, name, (ob_store_access)first);
@@ -76,7 +78,7 @@ static ob_store_result obey(const char *verb, const char *name, int64_t first, i
         result = ob_store_join(store, (const char *[]){"zero", "one"}, 2, strtoull(name, NULL, 10));
     else if (strcmp(verb, "barrier") == 0)
         result = ob_store_barrier(store, OB_FOREVER, &call);
-    *answer = (int64_t)(call.version + usage.bytes);
+    *answer = (int64_t)(strcmp(verb, "limit") == 0 ? usage.limit : call.version + usage.bytes);
     return result;
 }
 

@@ -1,7 +1,7 @@
-/* Streams of requests with bytes changed or cut off, fed to a service of this process. */
-#include "store/message.h"
+/* Streams of requests with bytes changed or cut off, fed to a service of this process; and guests that sleep. */
+#include "store/client/client.h"
 #include "store/rig.h"
-#include "store/service/service.h"
+#include "store/service/guest.h"
 
 static void add_request(ob_buffer *stream, ob_verb verb, ob_terms terms, const ob_item *item, const void *payload,
                         size_t size)
@@ -15,7 +15,7 @@ static void add_request(ob_buffer *stream, ob_verb verb, ob_terms terms, const o
     ob_buffer_free(&request);
 }
 
-/* Ends at version 4, with one tensor. */
+/* Makes four versions, and leaves one tensor. */
 static ob_buffer make_stream(void)
 {
     static const int64_t payload[8] = {1, 3};
@@ -42,13 +42,14 @@ static ob_buffer make_stream(void)
     return stream;
 }
 
-/* The version that it leaves. All memory must be given back. */
+/* How many versions it makes. All memory must be given back. */
 static uint64_t feed(const uint8_t *bytes, size_t size)
 {
-    ob_store_service *service = ob_service_new(&(ob_store_service_options){.limit = 1 << 20}, -1, &(ob_failure){0});
-    ob_service_feed(service, &(ob_tenant){"0", "tester"}, bytes, size);
+    ob_store_service *service =
+        ob_service_new(&(ob_store_service_options){.limit = 1 << 20}, -1, NULL, &(ob_failure){0});
+    ob_service_feed(service, &(ob_tenant){OB_STORE_OWNER, "tester"}, bytes, size);
     ob_space *space = LIST_FIRST(&service->spaces);
-    uint64_t version = space != NULL ? space->version : 0;
+    uint64_t version = space != NULL && space->version > 0 ? space->version - space->least_version + 1 : 0;
     if (space != NULL) {
         assert_true(LIST_EMPTY(&space->pins) && LIST_EMPTY(&space->layered) && space->group == NULL);
         ob_space_clear(space);
@@ -96,11 +97,57 @@ static void changed_bytes_do_no_harm(void **state)
     ob_buffer_free(&stream);
 }
 
+/* As if the link of the handle that was opened last had been cut a minute ago. */
+static void put_to_sleep(ob_store_service *service)
+{
+    pthread_mutex_lock(&service->lock);
+    LIST_FIRST(&service->guests)->cut_since = ob_now() - 60 * OB_SECOND;
+    pthread_mutex_unlock(&service->lock);
+}
+
+static void a_sleeping_handle_is_ended_only_when_it_is_in_the_way(void **state)
+{
+    (void)state;
+    static float values[1000];
+    ob_tensor table = vector("x", F32, values, OB_COUNT(values));
+    rig *self = rig_start(1, &(ob_store_service_options){.limit = 2 * sizeof values + 2000});
+    ob_store *idle = open_store(self->servers, NULL);
+    put_to_sleep(self->services[0]);
+    ob_store *pinning = open_store(self->servers, NULL);
+    expect_ok(ob_store_put(self->store, &table, 1, NULL));
+    expect_ok(ob_store_pin_newest(pinning, &(ob_store_pin *){0}));
+    expect_ok(ob_store_put(self->store, &table, 1, NULL));
+    expect_failure(ob_store_put(self->store, &table, 1, NULL), OB_STORE_FULL, "release pins");
+    put_to_sleep(self->services[0]);
+    expect_ok(ob_store_put(self->store, &table, 1, NULL));
+    expect_failure(ob_store_put(pinning, NULL, 0, NULL), OB_STORE_CLOSED, "has ended");
+
+    ob_sleepers_give_places(self->services[0], 3, 3);
+    measure(idle);
+    ob_sleepers_give_places(self->services[0], 3, 1);
+    expect_failure(ob_store_put(idle, NULL, 0, NULL), OB_STORE_CLOSED, "has ended");
+    measure(self->store);
+    ob_store_close(idle), ob_store_close(pinning);
+    rig_stop(self);
+}
+
+static void a_sleeper_does_not_keep_the_commit_lock(void **state)
+{
+    rig *self = *state;
+    ob_store *sleeper = open_store(self->servers, NULL);
+    assert_true(ob_operation_ask_first(&(ob_operation){.store = sleeper}, OB_VERB_LOCK, &(ob_terms){0}, NULL));
+    put_to_sleep(self->services[0]);
+    expect_ok(ob_store_put(self->store, NULL, 0, NULL));
+    ob_store_close(sleeper);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_request_that_is_cut_off_has_no_effect),
         cmocka_unit_test(changed_bytes_do_no_harm),
+        cmocka_unit_test(a_sleeping_handle_is_ended_only_when_it_is_in_the_way),
+        ON_THREE(a_sleeper_does_not_keep_the_commit_lock),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

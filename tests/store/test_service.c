@@ -156,24 +156,6 @@ static void train(ob_store *store, const float *values, int64_t row)
     expect_ok(ob_store_send(store, both, 2, UPDATE(OB_UPDATE_ADAGRAD, .learning_rate = 0.1), NULL));
 }
 
-static void expect_same(ob_store *a, ob_store *b)
-{
-    ob_tensor *listed[2];
-    size_t counts[2];
-    expect_ok(ob_store_list(a, NULL, &listed[0], &counts[0], NULL));
-    expect_ok(ob_store_list(b, NULL, &listed[1], &counts[1], NULL));
-    assert_int_equal(counts[0], counts[1]);
-    for (size_t i = 0; i < counts[0]; i++) {
-        listed[1][i].name = listed[0][i].name;
-        assert_memory_equal(&listed[0][i], &listed[1][i], sizeof(ob_tensor));
-        expect_ok(ob_store_get(a, &listed[0][i], 1, NULL));
-        expect_stored(b, NULL, listed[0][i].name, listed[0][i].data, ob_tensor_size(&listed[0][i]));
-        ob_store_free(listed[0][i].data);
-    }
-    ob_store_free(listed[0]);
-    ob_store_free(listed[1]);
-}
-
 static void training_goes_on_from_a_snapshot_as_if_it_had_not_stopped(void **state)
 {
     rig *unbroken = *state;
@@ -193,11 +175,12 @@ static void training_goes_on_from_a_snapshot_as_if_it_had_not_stopped(void **sta
         expect_ok(ob_store_pin_newest((*each)->store, &old)); /* so that what is saved has a patch */
         train((*each)->store, values, 5);
     }
+    uint64_t version = measure(self->store).version;
     ob_store_call *saving = CALL(.flags = OB_CALL_ASYNCHRONOUS);
     expect_ok(ob_store_snapshot(self->store, saving));
-    train(self->store, values + 1, 5); /* lost */
+    train(self->store, values + 1, 5), train(unbroken->store, values + 1, 5);
     expect_ok(ob_store_operation_finish(saving->operation));
-    assert_int_equal(saving->version, 2);
+    assert_int_equal(saving->version, version);
     rig_stop(self);
 
     self = rig_start(unbroken->count, &options);
@@ -214,7 +197,7 @@ static char *find_only_file(const char *folder)
 {
     char pattern[4096];
     glob_t found;
-    snprintf(pattern, sizeof pattern, "%s/*/owner/*", folder);
+    snprintf(pattern, sizeof pattern, "%s/*/owner/*.safetensors*", folder);
     assert_true(glob(pattern, 0, NULL, &found) == 0 && found.gl_pathc == 1);
     char *path = strdup(found.gl_pathv[0]);
     globfree(&found);
@@ -233,7 +216,7 @@ static void expect_no_start(const char *folder, uint64_t limit, ob_store_result 
     ob_store_service_destroy(service);
 }
 
-static void a_full_disk_or_a_bad_file_loses_nothing(void **state)
+static void a_full_disk_or_a_bad_file_harms_no_snapshot(void **state)
 {
     (void)state;
     char *folder = make_folder();
@@ -241,21 +224,23 @@ static void a_full_disk_or_a_bad_file_loses_nothing(void **state)
     static float values[100000];
     expect_ok(ob_store_put(self->store, (ob_tensor[]){vector("x", F32, values, 1000)}, 1, NULL));
     expect_ok(ob_store_snapshot(self->store, NULL));
-    expect_ok(ob_store_put(self->store, (ob_tensor[]){vector("x", F32, values, OB_COUNT(values))}, 1, NULL));
     struct rlimit usual;
     getrlimit(RLIMIT_FSIZE, &usual);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){sizeof values / 2, usual.rlim_max}); /* a write fails as on a full disk */
+    expect_ok(ob_store_put(self->store, (ob_tensor[]){vector("x", F32, values, OB_COUNT(values))}, 1, NULL));
     ob_store_result result = ob_store_snapshot(self->store, NULL);
-    setrlimit(RLIMIT_FSIZE, &usual);
     expect_failure(result, OB_STORE_DISK, "File too large");
     expect_stored(self->store, NULL, "x", values, sizeof values);
-    char *path = find_only_file(folder);
     rig_stop(self);
+    setrlimit(RLIMIT_FSIZE, &usual);
+    char *path = find_only_file(folder);
     self = rig_start(1, &(ob_store_service_options){.directory = folder});
+    assert_non_null(ob_store_loss(self->store));
     expect_stored(self->store, NULL, "x", values, 4000);
     rig_stop(self);
 
     expect_no_start(folder, 2000, OB_STORE_FULL, "--store-limit");
+    expect_no_start(folder, 4000, OB_STORE_FULL, "--store-limit");
     char start[200];
     int fd = open(path, O_RDWR);
     assert_int_equal(read(fd, start, sizeof start), sizeof start);
@@ -299,7 +284,7 @@ int main(void)
         cmocka_unit_test(thread_counts_bound_each_kind_of_request),
         cmocka_unit_test(a_shutdown_wakes_every_waiter),
         ON_BOTH(training_goes_on_from_a_snapshot_as_if_it_had_not_stopped),
-        cmocka_unit_test(a_full_disk_or_a_bad_file_loses_nothing),
+        cmocka_unit_test(a_full_disk_or_a_bad_file_harms_no_snapshot),
         cmocka_unit_test(servers_that_hold_different_puts_say_so),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

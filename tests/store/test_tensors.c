@@ -57,7 +57,7 @@ static void a_batch_of_every_size_reaches_the_callers_buffers(void **state)
     ob_store_call *put = CALL(.flags = 0), *get = CALL(.flags = 0);
     expect_ok(ob_store_put(store, sent, COUNT, put));
     expect_ok(ob_store_get(store, got, COUNT, get));
-    assert_true(put->version == 1 && get->version == 1);
+    assert_true(put->version > 0 && get->version == put->version);
     for (size_t i = 0; i < COUNT; i++) {
         assert_int_equal(memcmp(got[i].data, sent[i].data, (size_t)lengths[i] * sizeof(float)), 0);
         expect_ok(ob_store_get(store, &got[i], 1, NULL));
@@ -116,7 +116,7 @@ static void names_are_listed_described_and_removed(void **state)
     }
     ob_store_free(listed);
     expect_ok(ob_store_describe(store, &described, 1, NULL));
-    assert_true(described.rank == 0 && described.type.bits == 8 && described.version == 2);
+    assert_true(described.rank == 0 && described.type.bits == 8 && described.version == measure(store).version - 1);
     assert_int_equal(measure(store).tensors, COUNT);
 
     ob_store *other = open_store(((rig *)*state)->servers, "other");
@@ -214,7 +214,9 @@ static void asynchronous_calls_take_effect_in_order(void **state)
     static ob_tensor tensors[2 * STEPS];
     static ob_store_call calls[2 * STEPS];
     ob_store_call *wait = CALL(.flags = OB_CALL_ASYNCHRONOUS);
-    expect_ok(ob_store_wait(store, STEPS - 1, OB_FOREVER, wait));
+    expect_ok(ob_store_put(store, NULL, 0, NULL));
+    uint64_t start = measure(store).version;
+    expect_ok(ob_store_wait(store, start + STEPS - 1, OB_FOREVER, wait));
     assert_int_equal(ob_store_operation_wait(wait->operation, OB_NO_WAIT), OB_STORE_AGAIN);
     for (size_t i = 0; i < 2 * STEPS; i++) {
         bool puts = i % 2 == 0;
@@ -232,11 +234,11 @@ static void asynchronous_calls_take_effect_in_order(void **state)
         ob_store_operation_progress(calls[i].operation, &done, &total);
         assert_true(done == sizeof(float) && total == sizeof(float));
         expect_ok(ob_store_operation_finish(calls[i].operation));
-        assert_int_equal(calls[i].version, i / 2 + 1);
+        assert_int_equal(calls[i].version, start + i / 2 + 1);
     }
     assert_memory_equal(got, sent, sizeof sent);
     expect_ok(ob_store_operation_finish(wait->operation));
-    assert_int_equal(wait->version, STEPS);
+    assert_int_equal(wait->version, start + STEPS);
 }
 
 static void a_forked_child_leaves_the_handle_alone(void **state)
@@ -279,6 +281,19 @@ static void a_wrong_key_address_or_list_is_explained(void **state)
     }
 }
 
+static void a_matrix_of_fp4_is_the_same_paired_or_not(void **state)
+{
+    ob_store *store = ((rig *)*state)->store;
+    char got[7] = "";
+    ob_tensor singles = {"x", "abcdef", .type = {OB_TYPE_FLOAT4_E2M1FN, 4, 1}, .rank = 2, .shape = {2, 6}};
+    ob_tensor pairs = {"x", got, .type = {OB_TYPE_FLOAT4_E2M1FN, 4, 2}, .rank = 2, .shape = {2, 3}};
+    expect_ok(ob_store_put(store, &singles, 1, NULL));
+    expect_ok(ob_store_get(store, &pairs, 1, NULL));
+    assert_string_equal(got, "abcdef");
+    pairs.shape[1] = 6;
+    expect_failure(ob_store_get(store, &pairs, 1, NULL), OB_STORE_MISMATCH, "float4_e2m1fn[2, 6]");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -291,6 +306,7 @@ int main(void)
         ON_BOTH(asynchronous_calls_take_effect_in_order),
         ON_ONE(a_forked_child_leaves_the_handle_alone),
         ON_THREE(a_wrong_key_address_or_list_is_explained),
+        ON_BOTH(a_matrix_of_fp4_is_the_same_paired_or_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

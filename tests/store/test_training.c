@@ -144,6 +144,8 @@ static void *train_in_rounds(void *argument)
     float rows[BATCH * WIDTH] = {0};
     ob_tensor batch = rows_of("table", rows, ids, BATCH, WIDTH);
     self->faults += ob_store_join(self->store, trainers, TRAINERS, self->index) != OB_STORE_OK;
+    ob_store_usage start = {.struct_size = sizeof start};
+    self->faults += ob_store_measure(self->store, &start) != OB_STORE_OK;
     for (uint64_t round = 0; round < ROUNDS && self->faults == 0; round++) {
         pick_rows(ids, BATCH, round * TRAINERS + self->index);
         self->faults += ob_store_prefetch(self->store, &batch, 1, NULL) != OB_STORE_OK;
@@ -152,7 +154,8 @@ static void *train_in_rounds(void *argument)
         ob_store_call *barrier = CALL(.flags = 0);
         self->faults +=
             ob_store_send(self->store, &batch, 1, &adagrad, CALL(.flags = OB_CALL_IN_ROUND)) != OB_STORE_OK ||
-            ob_store_barrier(self->store, PATIENCE_MS, barrier) != OB_STORE_OK || barrier->version != round + 2;
+            ob_store_barrier(self->store, PATIENCE_MS, barrier) != OB_STORE_OK ||
+            barrier->version != start.version + round + 1;
     }
     return NULL;
 }

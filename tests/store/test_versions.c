@@ -60,7 +60,9 @@ static void each_pin_sees_its_version_whatever_follows(void **state)
     uint64_t seed = 4;
     float *noise = random_floats(CELLS + 1000, &seed);
     view newest = {0}, pinned[5] = {0};
-    for (int step = 0; step < 150; step++) {
+    expect_ok(ob_store_put(store, NULL, 0, NULL));
+    uint64_t start = measure(store).version;
+    for (uint64_t step = 0; step < 150; step++) {
         write_something(store, &newest, noise, &seed);
         view *changed = &pinned[draw(&seed) % OB_COUNT(pinned)];
         if (changed->pin != NULL && draw(&seed) % 2 == 0) {
@@ -69,7 +71,7 @@ static void each_pin_sees_its_version_whatever_follows(void **state)
             *changed = (view){0};
         } else if (changed->pin == NULL) {
             expect_ok(ob_store_pin_newest(store, &changed->pin));
-            assert_int_equal(ob_store_pin_version(changed->pin), step + 1);
+            assert_int_equal(ob_store_pin_version(changed->pin), start + step + 1);
             changed->table = newest.table != NULL ? memcpy(malloc(SIZE), newest.table, SIZE) : NULL;
         }
         expect_view(store, &newest, &seed);
@@ -119,11 +121,11 @@ static void a_wait_ends_with_the_next_version_or_its_time(void **state)
     expect_failure(ob_store_wait(waiter, 0, 10, NULL), OB_STORE_TIMED_OUT, "no version after 0");
     ob_store_call *next = CALL(.flags = OB_CALL_ASYNCHRONOUS), *never = CALL(.flags = OB_CALL_ASYNCHRONOUS);
     expect_ok(ob_store_wait(waiter, 0, OB_FOREVER, next));
-    expect_ok(ob_store_wait(waiter, 1, OB_FOREVER, never));
+    expect_ok(ob_store_wait(waiter, INT64_MAX, OB_FOREVER, never));
     assert_int_equal(measure(waiter).version, 0); /* neither holds it up */
     expect_ok(ob_store_put(self->store, (ob_tensor[]){vector("x", U8, "x", 1)}, 1, NULL));
     expect_ok(ob_store_operation_finish(next->operation));
-    assert_int_equal(next->version, 1);
+    assert_int_equal(next->version, measure(waiter).version);
     ob_store_shutdown(waiter);
     expect_failure(ob_store_operation_finish(never->operation), OB_STORE_CLOSED, "shut down");
     ob_store_close(waiter);
@@ -182,7 +184,9 @@ static void no_reader_sees_a_mix_while_links_are_cut(void **state)
 {
     rig *self = *state;
     const char *servers = rig_relay(self);
-    atomic_int publishing = PUBLISHERS;
+    atomic_int publishing = PUBLISHERS, alone = 1;
+    publish(&(participant){.store = self->store, &alone, .first_value = -100});
+    uint64_t start = measure(self->store).version;
     participant all[PUBLISHERS + READERS];
     for (size_t i = 0; i < OB_COUNT(all); i++)
         all[i] = (participant){.store = open_store(servers, NULL), &publishing, .first_value = 100 * (float)i};
@@ -196,7 +200,7 @@ static void no_reader_sees_a_mix_while_links_are_cut(void **state)
         ob_store_close(all[i].store);
     }
     assert_true(rig_count_cuts(self) > 0);
-    assert_int_equal(measure(self->store).version, PUBLISHERS * PUBLICATIONS);
+    assert_int_equal(measure(self->store).version, start + PUBLISHERS * PUBLICATIONS);
 }
 
 int main(void)

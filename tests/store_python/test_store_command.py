@@ -50,14 +50,62 @@ def save_shards(folder):
 def test_a_sharded_checkpoint_goes_in_as_one_version_and_comes_out_as_one_file(command, tmp_path):
     index = json.dumps({"metadata": {"total_size": 59}, "weight_map": save_shards(tmp_path / "model")}, indent=2)
     (tmp_path / "model/model.safetensors.index.json").write_text(index + "\n", "utf-8-sig", newline="\r\n")
-    assert command("import", "model", "--prefix", "m/", "--json") == {"version": 1, "count": 4, "bytes": 59}
-    embed = {"name": "m/embed.weight", "dtype": "float32", "shape": [3, 4], "bytes": 48, "version": 1}
-    assert command("ls", "--json", "m/e") == {"version": 1, "tensors": [embed]}
-    assert command("ls", "m/e").decode().split()[5:] == ["m/embed.weight", "float32", "48", "B", "1", "[3,", "4]"]
+    report = command("import", "model", "--prefix", "m/", "--json")
+    first = report["version"]
+    assert report == {"version": first, "count": 4, "bytes": 59, "saved": False}
+    embed = {"name": "m/embed.weight", "dtype": "float32", "shape": [3, 4], "bytes": 48, "version": first}
+    assert command("ls", "--json", "m/e") == {"version": first, "tensors": [embed]}
+    assert command("ls", "m/e").decode().split()[5:] == [
+        "m/embed.weight",
+        "float32",
+        "48",
+        "B",
+        str(first),
+        "[3,",
+        "4]",
+    ]
     command("export", "out.safetensors", "--prefix", "m/")
     assert_same(load_file("out.safetensors"), WEIGHTS)
-    assert command("rm", "m/mask", "m/none", "--json") == {"version": 2, "count": 2, "bytes": 3}
+    assert command("rm", "m/mask", "m/none", "--json") == {"version": first + 1, "count": 2, "bytes": 3, "saved": False}
     assert {name for name, _ in safetensors.deserialize(command("export", "-"))} == {"m/embed.weight", "m/../steps"}
+
+
+def test_fp4_is_paired_in_the_store_and_single_in_a_file(command, tmp_path):
+    """safetensors' F4 counts values, and PyTorch's type counts pairs of them."""
+
+    def forms():
+        return {each["name"]: (each["dtype"], each["shape"]) for each in command("ls", "--json")["tensors"]}
+
+    def in_file():
+        return {
+            name: (each["dtype"], each["shape"], each["data"])
+            for name, each in safetensors.deserialize(command("export", "-"))
+        }
+
+    entries = {"even": ([2, 6], [0, 6]), "odd": ([2, 3], [6, 9])}
+    header = json.dumps(
+        {name: {"dtype": "F4", "shape": shape, "data_offsets": at} for name, (shape, at) in entries.items()}
+    )
+    (tmp_path / "in.safetensors").write_bytes(len(header).to_bytes(8, "little") + header.encode() + b"abcdefghi")
+    command("import", "in.safetensors")
+    command("put", "pairs", "-", "--dtype", "float4_e2m1fn_x2", input=b"jk")
+    command("put", "singles", "-", "--dtype", "float4_e2m1fn", input=b"lm")
+    expected = {
+        "even": ("float4_e2m1fn_x2", [2, 3]),
+        "odd": ("float4_e2m1fn", [2, 3]),
+        "pairs": ("float4_e2m1fn_x2", [2]),
+        "singles": ("float4_e2m1fn", [4]),
+    }
+    assert forms() == expected
+    assert in_file() == {
+        "even": ("F4", [2, 6], b"abcdef"),
+        "odd": ("F4", [2, 3], b"ghi"),
+        "pairs": ("F4", [4], b"jk"),
+        "singles": ("F4", [4], b"lm"),
+    }
+    command("export", "out.safetensors")
+    command("import", "out.safetensors")
+    assert forms() == expected
 
 
 def test_bad_checkpoints_are_refused_whole(command, tmp_path):

@@ -1,5 +1,6 @@
 """`outboard.Store` with PyTorch, JAX and ml_dtypes. Each test skips if its framework is not installed."""
 
+import subprocess
 import sys
 import textwrap
 
@@ -31,6 +32,41 @@ def test_narrow_types_pass_between_frameworks(open_store):
         in_numpy.put("x", np.ones(2))
         with pytest.raises(TypeError, match="jax_enable_x64"):
             in_jax.get("x")
+
+
+def test_fp4_passes_between_pytorch_the_store_and_safetensors(open_store, build_dir, environment, space, tmp_path):
+    torch, files = pytest.importorskip("torch"), pytest.importorskip("safetensors.torch")
+
+    def command(*words, **options):
+        subprocess.run(
+            [build_dir / "bin/outboard", "store", *words, "--space", space], env=environment, check=True, **options
+        )
+
+    def assert_is_weight(value):
+        assert (value.dtype, value.view(torch.uint8).tolist()) == (weight.dtype, [[0, 1, 2], [3, 4, 5]])
+
+    weight = torch.arange(6, dtype=torch.uint8).reshape(2, 3).view(torch.float4_e2m1fn_x2)
+    files.save_file({"imported": weight}, tmp_path / "in.safetensors")
+    command("import", tmp_path / "in.safetensors")
+    command("put", "singles", "-", "--dtype", "float4_e2m1fn", "--shape", "2,6", input=bytes(range(6)))
+    with open_store(arrays="torch") as store:
+        store.put("put", weight)
+        for name in "imported", "singles", "put":
+            assert_is_weight(store.get(name))
+            assert_is_weight(store.prefetch(name, [0, 1]))
+            assert_is_weight(store.get(name, out=torch.zeros(2, 3, dtype=torch.uint8).view(weight.dtype)))
+    command("export", tmp_path / "out.safetensors")
+    exported = files.load_file(tmp_path / "out.safetensors")
+    assert len(exported) == 3
+    for value in exported.values():
+        assert_is_weight(value)
+
+
+def test_fp4_passes_from_jax_to_pytorch(open_store):
+    torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
+    with jax.default_device(jax.devices("cpu")[0]), open_store(arrays="torch") as store:
+        store.put("x", jax.numpy.array([[0.5, 1, 2, 3], [4, 6, -1, 0]]).astype("float4_e2m1fn"))
+        assert store.get("x").view(torch.uint8).tolist() == [[0x21, 0x54], [0x76, 0x0A]]
 
 
 def test_a_model_is_loaded_in_place(store):

@@ -172,7 +172,7 @@ def test_a_signal_ends_a_wait_and_the_store_goes_on(store):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGUSR1)).start()
         store.wait(0)
     signal.signal(signal.SIGUSR1, previous)
-    assert store.put("x", TABLE) == 1
+    assert store.put("x", TABLE) > 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -6,13 +6,6 @@
 
 #define OB_ROLE_STORE "store"
 
-/* The first note to the process. The locked directory comes with it, if there is one. */
-typedef struct ob_store_setup {
-    uint64_t limit;
-    ob_grant grant; /* its own folder is the directory alone */
-    char directory[PATH_MAX];
-} ob_store_setup;
-
 /* Either flag may be null. */
 ob_status ob_store_host_configure(ob_supervisor *supervisor, const char *directory, const char *limit, ob_error *error);
 

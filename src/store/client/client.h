@@ -29,11 +29,13 @@ typedef struct ob_server {
 
 struct ob_store {
     LIST_ENTRY(ob_store) entry;
-    uint64_t limit;    /* of all the servers */
-    bool is_inherited; /* through a fork */
+    uint64_t least_version; /* the highest next version among the servers, when it was opened */
+    ob_failure loss;        /* only its message is used */
+    bool is_inherited;      /* through a fork */
     atomic_bool is_shut_down;
 
     /* These belong to the operation that has the turn. */
+    uint64_t limit; /* of all the servers, as last heard */
     enum { OB_DOOR_UNTRIED, OB_DOOR_NEAR, OB_DOOR_FAR } door_state;
     ob_door_name door;
     void *door_context; /* for which that was found */
@@ -159,6 +161,9 @@ bool ob_read_forms(ob_operation *operation, ob_tensor *tensors, size_t count);
 /* Pins one version on all servers. Keeps the turn. */
 bool ob_pin_take(ob_operation *operation, bool for_snapshot, ob_store_pin *pin);
 void ob_pin_drop(const ob_store_pin *pin);
+
+/* Fails if the write is larger than the space's limit. Keeps the turn. */
+bool ob_operation_check_limit(ob_operation *operation);
 
 /* ---- device.c ---- */
 

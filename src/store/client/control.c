@@ -1,4 +1,5 @@
 /* Calls that move no tensors: pins, waits, snapshots, rounds, sharing and usage. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/sized.h"
@@ -133,6 +134,13 @@ ob_store_result ob_store_snapshot(ob_store *store, ob_store_call *call)
     return ob_operation_perform(&operation);
 }
 
+ob_store_result ob_store_sync(ob_store *store, ob_store_call *call)
+{
+    ob_operation operation = {store, ask_and_settle, .verb = OB_VERB_SYNC};
+    ob_operation_prepare(&operation, call, OB_CALL_ASYNCHRONOUS);
+    return ob_operation_perform(&operation);
+}
+
 ob_store_result ob_store_join(ob_store *store, const char *const *trainers, size_t count, size_t own)
 {
     ob_operation operation = {store, ask_and_settle, OB_VERB_JOIN, .terms.number = own, .count = count};
@@ -153,9 +161,10 @@ static void meet_at_barrier(ob_operation *operation)
     ob_exchange one, *exchanges = ob_exchanges_make(operation, &one);
     if (exchanges == NULL)
         return;
+    operation->terms.version = operation->store->least_version;
     ob_exchange_ask(exchanges, OB_VERB_BARRIER, &operation->terms, false);
     ob_operation_pass_turn(operation);
-    bool is_closed = ob_exchanges_settle(exchanges);
+    bool is_closed = ob_exchanges_settle(exchanges) || operation->failure.result == OB_STORE_UNSAVED;
     if (operation->store->server_count > 1 && operation->failure.result != OB_STORE_INVALID) {
         ob_operation_take_turn(operation);
         for (uint32_t i = 1; i < operation->store->server_count; i++)
@@ -183,6 +192,31 @@ ob_store_result ob_store_share(ob_store *store, const char *key_name, ob_store_a
     if (ob_operation_prepare(&operation, NULL, 0))
         ob_name_check(key_name, OB_STORE_MAX_LABEL, "key", &operation.failure);
     return ob_operation_perform(&operation);
+}
+
+/* The server could say so only after all of the write had been sent. */
+bool ob_operation_check_limit(ob_operation *operation)
+{
+    ob_store *store = operation->store;
+    if (operation->total <= store->limit)
+        return true;
+    ob_exchange one, *exchanges = ob_exchanges_make(operation, &one);
+    for (uint32_t i = 0; exchanges != NULL && i < store->server_count; i++)
+        ob_exchange_ask(&exchanges[i], OB_VERB_MEASURE, &(ob_terms){0}, false); /* it may have been raised */
+    if (exchanges != NULL && ob_exchanges_settle(exchanges)) {
+        bool is_keys = false;
+        store->limit = 0;
+        for (uint32_t i = 0; i < store->server_count; i++) {
+            store->limit += exchanges[i].reply.usage.limit;
+            is_keys |= (exchanges[i].reply.flags & OB_TERM_KEY_LIMIT) != 0;
+        }
+        if (operation->total > store->limit)
+            ob_fail(&operation->failure, OB_STORE_FULL, "the write has %" PRIu64 " bytes, and %s is %" PRIu64 "; %s",
+                    (uint64_t)operation->total, is_keys ? "the key's limit in the store" : "the store's limit",
+                    store->limit, is_keys ? OB_RAISE_KEY_LIMIT : "raise --store-limit");
+    }
+    ob_exchanges_free(exchanges, &one);
+    return operation->failure.result == OB_STORE_OK;
 }
 
 static void measure(ob_operation *operation)

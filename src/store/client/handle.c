@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
+#include "base/sized.h"
 #include "protocol/dial.h"
 #include "protocol/environment.h"
 #include "protocol/servers.h"
@@ -93,6 +95,28 @@ static bool dial(const ob_address *address, const ob_key *key, int64_t deadline,
     }
 }
 
+static void take_greeting(const ob_exchange *exchange)
+{
+    ob_store *store = exchange->operation->store;
+    const ob_terms *reply = &exchange->reply;
+    bool is_memory_only = (reply->flags & OB_TERM_MEMORY_ONLY) != 0;
+    store->limit += reply->usage.limit;
+    store->least_version = ob_max(store->least_version, reply->version);
+    struct tm parts;
+    char when[32];
+    if (reply->usage.lost_at == 0)
+        return;
+    if (gmtime_r(&(time_t){reply->usage.lost_at}, &parts) == NULL ||
+        strftime(when, sizeof when, "%F %T UTC", &parts) == 0)
+        when[0] = '\0';
+    ob_fail(&store->loss, OB_STORE_DISK,
+            is_memory_only ? "the space \"%s\" at %.150s lost its tensors when the store's process died, before %s; "
+                             "the server has no --store-dir"
+                           : "the space \"%s\" at %.150s may have lost its last writes: the store ended before it had "
+                             "saved them, as was found at %s. Check its tensors; a snapshot ends this notice",
+            exchange->operation->tensors->name, exchange->server->address.text, when);
+}
+
 static void greet(ob_operation *operation)
 {
     ob_exchange one, *exchanges = ob_exchanges_make(operation, &one);
@@ -102,7 +126,7 @@ static void greet(ob_operation *operation)
                         &(ob_terms){.number = OB_STORE_FORMAT, .shard = exchanges[i].server->shard}, true);
     if (exchanges != NULL && ob_exchanges_settle(exchanges)) {
         for (uint32_t i = 0; i < count; i++) {
-            operation->store->limit += exchanges[i].reply.usage.limit;
+            take_greeting(&exchanges[i]);
             for (uint32_t j = 0; j < i; j++) {
                 if (exchanges[i].reply.number == exchanges[j].reply.number)
                     ob_fail(&operation->failure, OB_STORE_INVALID, "%.200s and %.200s are one server; list it once",
@@ -202,8 +226,11 @@ ob_store_result ob_store_open(const ob_store_options *given, ob_store **store)
     ob_store_options options;
     if (store == NULL)
         ob_fail(failure, OB_STORE_INVALID, "ob_store_open was given a null pointer");
-    if (store == NULL || !ob_struct_import(&options, sizeof options, given, "ob_store_options", failure))
+    if (store == NULL || !ob_struct_import(&options, sizeof options, OB_SIZE_THROUGH(ob_store_options, reserved), given,
+                                           "ob_store_options", failure))
         return ob_failure_report(failure);
+    if ((options.flags & ~(uint64_t)OB_OPEN_QUIETLY) != 0)
+        return ob_failure_report(&(ob_failure){OB_STORE_INVALID, "the options have a flag that this library lacks"});
     ob_tensor names[] = {{.name = options.space != NULL ? options.space : "default"}, {.name = options.owner}};
     if (!ob_name_check(names[0].name, OB_STORE_MAX_LABEL, "space", failure) ||
         (options.owner != NULL && !ob_name_check(options.owner, OB_STORE_MAX_LABEL, "key", failure)) ||
@@ -218,8 +245,15 @@ ob_store_result ob_store_open(const ob_store_options *given, ob_store **store)
     lock_handles();
     LIST_INSERT_HEAD(&handles, hello.store, entry);
     unlock_handles();
+    if (ob_store_loss(hello.store) != NULL && !(options.flags & OB_OPEN_QUIETLY))
+        ob_log("warning: %s", ob_store_loss(hello.store));
     *store = hello.store;
     return OB_STORE_OK;
+}
+
+const char *ob_store_loss(const ob_store *store)
+{
+    return store != NULL && store->loss.result != OB_STORE_OK ? store->loss.message : NULL;
 }
 
 void ob_store_shutdown(ob_store *store)

@@ -123,7 +123,7 @@ bool ob_operation_prepare(ob_operation *operation, ob_store_call *call, uint32_t
         return ob_fail(failure, OB_STORE_INVALID, "the store's handle is null");
     if (operation->store->is_inherited)
         return ob_fail(failure, OB_STORE_CLOSED, "the store's handle was opened before a fork; open another here");
-    if (!ob_struct_import(&own, sizeof own, call, "ob_store_call", failure))
+    if (!ob_struct_import(&own, sizeof own, sizeof own, call, "ob_store_call", failure))
         return false;
     if ((own.flags & ~flags) != 0)
         return ob_fail(failure, OB_STORE_INVALID, "the call has a flag that this function does not take");
@@ -283,7 +283,7 @@ bool ob_operation_take_names(ob_operation *operation, const char *const *names)
 void ob_operation_note_partial(ob_operation *operation)
 {
     ob_failure cause = operation->failure;
-    if (cause.result == OB_STORE_OK || cause.result == OB_STORE_CLOSED)
+    if (cause.result == OB_STORE_OK || cause.result == OB_STORE_CLOSED || cause.result == OB_STORE_UNSAVED)
         return;
     operation->failure.result = OB_STORE_OK;
     ob_fail(&operation->failure, OB_STORE_CONFLICT, "only some of the servers took the write: %s", cause.message);

@@ -12,12 +12,14 @@ typedef struct landing {
     bool is_ours;  /* we allocate its data */
     bool is_known; /* from some server's reply */
     ob_form stored;
+    uint64_t mark;
 } landing;
 
 typedef struct reading {
     pthread_mutex_t lock; /* guards the landings and the tensors' descriptions */
     landing *landings;
     bool servers_differ;
+    const char *torn; /* a tensor on which they do */
 } reading;
 
 void *ob_allocate_tensor(size_t size)
@@ -38,7 +40,10 @@ static bool make_place(ob_exchange *exchange, size_t index, const ob_item *item)
     landing *place = &state->landings[index];
     ob_tensor *tensor = &exchange->operation->tensors[index];
     if (place->is_known) {
-        state->servers_differ |= !ob_form_equal(&place->stored, &item->form);
+        if (!ob_form_equal(&place->stored, &item->form) || place->mark != item->mark) {
+            state->servers_differ = true;
+            state->torn = tensor->name;
+        }
         return !state->servers_differ;
     }
     ob_form form = item->form, given = ob_form_of(tensor);
@@ -55,6 +60,7 @@ static bool make_place(ob_exchange *exchange, size_t index, const ob_item *item)
     }
     tensor->version = item->version;
     place->stored = item->form;
+    place->mark = item->mark;
     return place->is_known = true;
 }
 
@@ -203,8 +209,11 @@ static void read_values(ob_operation *operation)
             ob_pin_drop(&pin);
         }
     }
-    if (state.servers_differ)
-        ob_fail(&operation->failure, OB_STORE_CONFLICT, "the servers hold different shapes for one name; put it again");
+    if (state.servers_differ && state.torn == NULL)
+        ob_fail(&operation->failure, OB_STORE_CONFLICT, "the servers do not hold the same puts; put the tensors again");
+    else if (state.servers_differ)
+        ob_fail(&operation->failure, OB_STORE_CONFLICT, "the servers hold different puts of \"%.200s\"; put it again",
+                state.torn);
     if (operation->failure.result != OB_STORE_OK)
         forget_values(operation, &state);
     free(state.landings);

@@ -1,5 +1,4 @@
 /* Put, send and remove. With several servers each first prepares its part, and commits only if all could. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -139,8 +138,13 @@ static void commit_everywhere(ob_operation *operation, ob_exchange *exchanges)
     for (uint32_t i = 0; i < store->server_count; i++)
         ob_exchange_ask(&exchanges[i], OB_VERB_COMMIT, &(ob_terms){.number = true}, false);
     ob_exchanges_settle(exchanges);
-    for (uint32_t i = 0; i < store->server_count; i++)
-        committed += exchanges[i].failure.result == OB_STORE_OK;
+    for (uint32_t i = 0; i < store->server_count; i++) {
+        const ob_failure *failure = &exchanges[i].failure;
+        if (failure->result == OB_STORE_OK || failure->result == OB_STORE_UNSAVED)
+            committed++;
+        else if (operation->failure.result == OB_STORE_UNSAVED) /* this server's failure is the worse */
+            operation->failure = *failure;
+    }
     if (committed > 0)
         ob_operation_note_partial(operation);
     if (locks)
@@ -178,11 +182,10 @@ static void write_to_one(ob_operation *operation)
 static void write_batch(ob_operation *operation)
 {
     ob_store *store = operation->store;
-    if (operation->total > store->limit) /* the server could say so only after all of it had been sent */
-        ob_fail(&operation->failure, OB_STORE_FULL,
-                "the write has %" PRIu64 " bytes, and the store's limit is %" PRIu64 "; raise --store-limit",
-                (uint64_t)operation->total, store->limit);
-    else if (store->server_count > 1)
+    operation->terms.version = store->least_version;
+    if (!ob_operation_check_limit(operation))
+        return;
+    if (store->server_count > 1)
         write_to_several(operation);
     else
         write_to_one(operation);
@@ -203,7 +206,7 @@ ob_store_result ob_store_send(ob_store *store, const ob_tensor *tensors, size_t 
 {
     ob_operation operation = {store, write_batch, OB_VERB_SEND, .tensors = (ob_tensor *)tensors, .count = count};
     ob_store_update own;
-    if (ob_struct_import(&own, sizeof own, update, "ob_store_update", &operation.failure) &&
+    if (ob_struct_import(&own, sizeof own, sizeof own, update, "ob_store_update", &operation.failure) &&
         ob_operation_prepare(&operation, call, OB_CALL_ASYNCHRONOUS | OB_CALL_IN_ROUND)) {
         operation.terms.rule = (ob_rule){own.rule, own.learning_rate, own.epsilon != 0 ? own.epsilon : 1e-10,
                                          own.scale != 0 ? own.scale : 1};

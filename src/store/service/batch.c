@@ -3,22 +3,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/safetensors.h"
 #include "store/service/arithmetic.h"
 
-static size_t cost_of(const char *name)
+/* A full store can still delete, and no key can take it past its limit by that. */
+static size_t cost_of(const char *name, ob_write_kind kind)
 {
-    return sizeof(ob_write) + strlen(name) + 1;
+    return kind != OB_WRITE_REMOVE ? sizeof(ob_write) + strlen(name) + 1 : 0;
 }
 
-ob_write *ob_batch_add(ob_purse *purse, ob_batch *batch, const char *name, ob_failure *failure)
+ob_write *ob_batch_add(ob_purse *purse, ob_batch *batch, const char *name, ob_write_kind kind, ob_failure *failure)
 {
-    ob_write *write = calloc(1, cost_of(name));
+    if (kind != OB_WRITE_REMOVE && !ob_purse_spend(purse, cost_of(name, kind), failure))
+        return NULL;
+    ob_write *write = calloc(1, sizeof *write + strlen(name) + 1);
     if (write == NULL) {
+        ob_purse_refund(purse, cost_of(name, kind));
         ob_fail_exhausted(failure);
         return NULL;
     }
-    ob_purse_spend(purse, cost_of(name), NULL); /* its blocks are refused if that was too much */
+    write->kind = kind;
     memcpy(write->name, name, strlen(name) + 1);
     ob_batch_append(batch, &(ob_batch){write, write, .count = 1});
     return write;
@@ -40,7 +43,7 @@ void ob_batch_clear(ob_purse *purse, ob_batch *batch)
         next = each->next;
         ob_block_free(purse, &each->ids);
         ob_block_free(purse, &each->data);
-        ob_purse_refund(purse, cost_of(each->name));
+        ob_purse_refund(purse, cost_of(each->name, each->kind));
         free(each);
     }
     *batch = (ob_batch){0};
@@ -62,13 +65,10 @@ static bool check_rows(const ob_write *write, const ob_form *stored, ob_shard sh
 
 bool ob_write_check(const ob_space *space, const ob_write *write, ob_shard shard, ob_failure *failure)
 {
-    if (write->kind == OB_WRITE_REPLACE) {
-        bool is_reserved = strcmp(write->name, OB_SAFETENSORS_METADATA) == 0 ||
-                           strncmp(write->name, OB_STATE_PREFIX, strlen(OB_STATE_PREFIX)) == 0;
-        return !is_reserved ||
+    if (write->kind == OB_WRITE_REPLACE)
+        return !ob_name_is_reserved(write->name) ||
                ob_fail(failure, OB_STORE_INVALID, "snapshots need the name \"%.200s\" for themselves; choose another",
                        write->name);
-    }
     ob_named *named;
     const ob_layer *layer = ob_space_find_at(space, write->name, UINT64_MAX, &named, failure);
     if (layer == NULL || write->kind == OB_WRITE_REMOVE)

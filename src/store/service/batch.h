@@ -19,11 +19,12 @@ typedef struct ob_write {
 typedef struct ob_batch {
     ob_write *first, *last;
     size_t count;
-    uint64_t mark; /* 0: the space keeps its own */
+    uint64_t mark;          /* 0: the space keeps its own */
+    uint64_t least_version; /* keeps several servers at the same numbers */
 } ob_batch;
 
 /* With no blocks yet. */
-ob_write *ob_batch_add(ob_purse *purse, ob_batch *batch, const char *name, ob_failure *failure);
+ob_write *ob_batch_add(ob_purse *purse, ob_batch *batch, const char *name, ob_write_kind kind, ob_failure *failure);
 
 /* Leaves `from` empty. */
 void ob_batch_append(ob_batch *to, ob_batch *from);

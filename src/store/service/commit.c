@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "store/service/arithmetic.h"
 #include "store/service/batch.h"
 
@@ -174,14 +175,17 @@ static void update_rows(const change *plan, const ob_rule *rule, ob_layer *value
     }
 }
 
-static void make_change(ob_space *space, change *plan, uint64_t version)
+static void make_change(ob_space *space, change *plan, uint64_t version, uint64_t mark)
 {
     ob_write *write = plan->writes->write;
     ob_named *named = plan->named;
     bool has_state = write->kind == OB_WRITE_UPDATE ? write->rule.kind == OB_UPDATE_ADAGRAD : plan->state != NULL;
     space->tensor_count -= ob_layer_at(named->value, UINT64_MAX) != NULL;
     space->tensor_count += write->kind != OB_WRITE_REMOVE;
+    uint64_t weight = ob_named_weigh(named);
+    mark ^= write->kind == OB_WRITE_UPDATE ? named->value->mark : 0;
     push(&named->value, &plan->value, version);
+    named->value->mark = mark;
     if (has_state)
         push(&named->state, &plan->state, version);
     if (write->kind != OB_WRITE_UPDATE) {
@@ -193,6 +197,9 @@ static void make_change(ob_space *space, change *plan, uint64_t version)
         ob_rule_apply(&write->rule, named->value->form.type, named->value->block.bytes,
                       has_state ? named->state->block.bytes : NULL, plan->sources, plan->write_count, plan->part.size);
     }
+    space->size += ob_named_weigh(named) - weight;
+    if (space->is_kept)
+        ob_unsaved_note(space, named, plan->is_sparse ? &plan->rows : NULL, (size_t)plan->part.rows);
 }
 
 static void end_change(ob_space *space, change *plan)
@@ -220,6 +227,17 @@ static size_t group_by_name(const ob_batch *batch, ordered *writes, change *chan
     return change_count;
 }
 
+/* Versions start from the clock's microseconds, and never come faster than those, so the next start is past them all.
+ */
+static uint64_t take_version(ob_space *space, uint64_t least)
+{
+    int64_t now;
+    while ((now = ob_now()) - space->committed_at < OB_MICROSECOND)
+        continue;
+    space->committed_at = now;
+    return ob_max(ob_space_next_version(space), ob_min(least, OB_LAST_VERSION / 2));
+}
+
 bool ob_batch_commit(ob_space *space, ob_batch *batch, ob_shard shard, uint64_t *version, ob_failure *failure)
 {
     ordered *writes = malloc((batch->count + 1) * sizeof *writes);
@@ -231,9 +249,9 @@ bool ob_batch_commit(ob_space *space, ob_batch *batch, ob_shard shard, uint64_t 
     for (size_t i = 0; succeeds && i < count; i++)
         succeeds = plan_change(space, &changes[i], shard, failure);
     if (succeeds) {
-        *version = space->version + 1;
+        *version = take_version(space, batch->least_version);
         for (size_t i = 0; i < count; i++)
-            make_change(space, &changes[i], *version);
+            make_change(space, &changes[i], *version, batch->mark);
         space->shard = shard;
         space->mark = batch->mark != 0 ? batch->mark : space->mark;
         space->version = *version;

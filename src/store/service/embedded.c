@@ -1,6 +1,7 @@
 /* The service inside another program. Its one key is the owner's. */
 #include <string.h>
 
+#include "base/sized.h"
 #include "link/greeting.h"
 #include "protocol/environment.h"
 #include "protocol/key.h"
@@ -44,8 +45,11 @@ ob_store_result ob_store_service_start(const ob_store_service_options *given, ob
     ob_failure failure = {0};
     ob_store_service_options options;
     ob_store_service *made = NULL;
-    if (ob_struct_import(&options, sizeof options, given, "ob_store_service_options", &failure))
-        made = ob_service_new(&options, -1, &failure);
+    if (ob_struct_import(&options, sizeof options, OB_SIZE_THROUGH(ob_store_service_options, context), given,
+                         "ob_store_service_options", &failure) &&
+        ((uint64_t)options.save_within_ms <= INT32_MAX ||
+         ob_fail(&failure, OB_STORE_INVALID, "save_within_ms is negative, or over 24 days")))
+        made = ob_service_new(&options, -1, NULL, &failure);
     if (made != NULL && start_listening(made, &options, &failure))
         *service = made;
     else
@@ -61,11 +65,11 @@ static ob_store_result await(ob_store_service *service, int timeout_ms, bool unt
     ob_failure failure = {0};
     pthread_mutex_lock(&service->lock);
     bool is_late = false, is_over;
-    while (!(is_over = service->is_shut_down || (until_ready && service->is_loaded)) && !is_late)
+    while (!(is_over = service->is_shut_down || (until_ready && service->loaders == 0)) && !is_late)
         is_late = !ob_cond_wait_until(&service->changed, &service->lock, deadline);
     if (until_ready && service->is_shut_down)
         ob_fail(&failure, OB_STORE_CLOSED, "the service has been shut down");
-    else if (until_ready && service->is_loaded)
+    else if (until_ready && service->loaders == 0)
         failure = service->damage;
     pthread_mutex_unlock(&service->lock);
     return is_over ? ob_failure_report(&failure) : timeout_ms == OB_NO_WAIT ? OB_STORE_AGAIN : OB_STORE_TIMED_OUT;

@@ -47,7 +47,7 @@ static void serve_pin(ob_guest *guest)
         return;
     }
     pthread_rwlock_rdlock(&guest->space->lock);
-    ob_space_pin(guest->space, pin, guest->channel.head.terms.number != 0);
+    ob_space_pin(guest->space, pin, guest->channel.head.terms.number != 0 ? OB_PIN_SNAPSHOT : OB_PIN_READ);
     pthread_rwlock_unlock(&guest->space->lock);
     guest->answer = (ob_terms){.pin = guest->last_pin, .version = pin->version, .mark = pin->mark};
 }
@@ -62,13 +62,21 @@ static void serve_unpin(ob_guest *guest)
     free(pin);
 }
 
+void ob_guest_answer_limit(ob_guest *guest)
+{
+    const ob_purse *purse = &guest->space->purse;
+    guest->answer.usage.limit = ob_min(purse->key->limit, purse->budget->limit);
+    guest->answer.flags |= guest->answer.usage.limit < purse->budget->limit ? OB_TERM_KEY_LIMIT : 0;
+}
+
 static void serve_measure(ob_guest *guest)
 {
     ob_space *space = guest->space;
     pthread_rwlock_rdlock(&space->lock);
-    guest->answer = (ob_terms){.version = space->version,
-                               .usage = {space->tensor_count, space->purse.used, space->purse.budget->limit}};
+    guest->answer =
+        (ob_terms){.version = space->version, .usage = {.tensors = space->tensor_count, .bytes = space->purse.used}};
     pthread_rwlock_unlock(&space->lock);
+    ob_guest_answer_limit(guest);
 }
 
 static const struct {
@@ -96,12 +104,25 @@ static const struct {
     [OB_VERB_LOCK] = {ob_serve_lock, OB_ACCESS_READ},
     [OB_VERB_UNLOCK] = {ob_serve_unlock, OB_ACCESS_NONE},
     [OB_VERB_DOOR] = {ob_serve_door, OB_ACCESS_READ},
+    [OB_VERB_SYNC] = {ob_serve_sync, OB_ACCESS_READ},
 };
+
+/* Also once a share is withdrawn, since they keep memory that the owner pays for. */
+static void release_pins(ob_guest *guest)
+{
+    for (size_t i = 0; i < guest->pins.capacity; i++) {
+        if (guest->pins.slots[i].key != 0)
+            ob_space_unpin(guest->space, guest->pins.slots[i].value);
+    }
+    ob_table_clear(&guest->pins, free);
+}
 
 static void deny(ob_guest *guest, ob_store_access access)
 {
     ob_fail(&guest->failure, OB_STORE_DENIED, "the space \"%s\" is %s with the key \"%s\"", guest->space_name,
             access == OB_ACCESS_NONE ? "no longer shared" : "shared only for reading", guest->tenant.name);
+    if (access == OB_ACCESS_NONE)
+        release_pins(guest);
     if (guest->channel.head.terms.flags & OB_TERM_DEVICE) {
         ob_passage passage;
         ob_passage_open(guest, 0, &passage);
@@ -120,6 +141,7 @@ static bool serve_request(ob_guest *guest)
     guest->failure.result = OB_STORE_OK;
     guest->answer = (ob_terms){0};
     guest->is_answered = false;
+    guest->holds_memory = true;
     ob_store_access access = guest->space != NULL ? ob_space_access(guest->space, &guest->tenant) : OB_ACCESS_NONE;
     if (access >= verbs[verb].needs)
         verbs[verb].serve(guest);
@@ -130,6 +152,7 @@ static bool serve_request(ob_guest *guest)
         return false;
     if (!guest->is_answered)
         ob_guest_reply(guest, channel->frame.id, &guest->answer, &guest->failure);
+    guest->holds_memory = guest->pins.count > 0 || guest->is_prepared;
     return !channel->output_failed;
 }
 
@@ -137,6 +160,8 @@ static void await_request(ob_guest *guest)
 {
     ob_link *link = guest->channel.link;
     for (bool spins = true;; spins = false) {
+        if (!spins && guest->pins.count > 0 && ob_space_access(guest->space, &guest->tenant) == OB_ACCESS_NONE)
+            release_pins(guest);
         int64_t deadline = guest->wait_count > 0 ? ob_waits_attend(guest) : OB_NO_DEADLINE;
         if (ob_channel_is_ready(&guest->channel, spins && guest->wait_count == 0))
             return;
@@ -154,12 +179,9 @@ void ob_guest_serve(ob_guest *guest)
     while (serve_request(guest));
     if (guest->space == NULL)
         return;
+    ob_batch_clear(&guest->space->purse, &guest->prepared);
+    release_pins(guest);
+    guest->holds_memory = false;
     ob_round_leave(guest);
     ob_waits_end(guest);
-    ob_batch_clear(&guest->space->purse, &guest->prepared);
-    for (size_t i = 0; i < guest->pins.capacity; i++) {
-        if (guest->pins.slots[i].key != 0)
-            ob_space_unpin(guest->space, guest->pins.slots[i].value);
-    }
-    ob_table_clear(&guest->pins, free);
 }

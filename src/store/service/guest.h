@@ -19,6 +19,8 @@ typedef struct ob_wait {
 struct ob_guest {
     ob_store_service *service;
     ob_tenant tenant;
+    ob_key_book *book;
+    ob_purse purse; /* for what its reads take, which the owner of a shared space does not pay for */
     ob_channel channel;
     ob_space *space; /* null before its hello */
     char space_name[OB_STORE_MAX_LABEL + 1];
@@ -44,7 +46,8 @@ struct ob_guest {
 
     /* Other threads use these. */
     int wake_fd;
-    atomic_bool is_waiting;
+    atomic_bool is_waiting, is_sent_away;
+    atomic_bool holds_memory;         /* it has pins, or a request under way */
     _Atomic int64_t cut_since;        /* 0: it is connected */
     LIST_ENTRY(ob_guest) entry;       /* under the service's lock */
     LIST_ENTRY(ob_guest) space_entry; /* under the space's `meeting`, as is the next */
@@ -65,6 +68,9 @@ struct ob_store_request {
 
 void ob_guest_serve(ob_guest *guest);
 void ob_guest_reply(ob_guest *guest, uint64_t id, const ob_terms *terms, const ob_failure *failure);
+
+/* Puts the limit of the guest's space in its answer. */
+void ob_guest_answer_limit(ob_guest *guest);
 
 /* The pin that the request names; null if it names none, or on failure. */
 ob_pin *ob_guest_find_pin(ob_guest *guest);
@@ -91,6 +97,7 @@ void ob_serve_wait(ob_guest *guest);
 void ob_serve_lock(ob_guest *guest);
 void ob_serve_unlock(ob_guest *guest);
 void ob_serve_snapshot(ob_guest *guest);
+void ob_serve_sync(ob_guest *guest);
 
 /* Makes the current request one that waits. Null on failure. */
 ob_wait *ob_waits_add(ob_guest *guest);

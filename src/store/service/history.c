@@ -80,11 +80,12 @@ bool ob_layer_reserve(ob_purse *purse, ob_layer *layer, const ob_row_set *rows, 
     ob_block larger;
     if (!ob_block_make(purse, capacity * row_size, false, &larger, failure))
         return false;
-    if (!ob_row_set_reserve(patch, capacity)) {
+    bool is_counted = ob_purse_spend(purse, index_cost(capacity - before), failure);
+    if (!is_counted || !ob_row_set_reserve(patch, capacity)) {
+        ob_purse_refund(purse, is_counted ? index_cost(capacity - before) : 0);
         ob_block_free(purse, &larger);
         return ob_fail_exhausted(failure);
     }
-    ob_purse_spend(purse, index_cost(capacity - before), NULL);
     if (patch->count > 0)
         memcpy(larger.bytes, layer->block.bytes, patch->count * row_size);
     ob_block_free(purse, &layer->block);
@@ -114,6 +115,7 @@ static bool sink(ob_purse *purse, ob_layer *patch)
         memcpy(ob_layer_writable_row(below, patch->patch->ids[i], row_size), patch->block.bytes + i * row_size,
                row_size);
     below->version = patch->version;
+    below->mark = patch->mark;
     return true;
 }
 

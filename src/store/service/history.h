@@ -13,6 +13,7 @@ typedef enum ob_layer_kind { OB_LAYER_ABSENT, OB_LAYER_WHOLE, OB_LAYER_PATCH } o
 typedef struct ob_layer {
     struct ob_layer *older;
     uint64_t version; /* the first that sees it */
+    uint64_t mark;    /* the same on all servers that hold the same puts of the tensor */
     ob_layer_kind kind;
     ob_block block;    /* the part, or a patch's rows */
     ob_row_set *patch; /* which rows */

@@ -59,7 +59,7 @@ void ob_serve_list(ob_guest *guest)
     size_t count;
     pthread_rwlock_rdlock(&space->lock);
     if (pin == NULL)
-        ob_space_pin(space, pin = &own_pin, false);
+        ob_space_pin(space, pin = &own_pin, OB_PIN_READ);
     ob_named **tensors = ob_space_list(space, pin->version, guest->channel.head.text, &count);
     pthread_rwlock_unlock(&space->lock);
     bool succeeds = tensors != NULL;

@@ -77,6 +77,8 @@ static bool resolve(reading *state, source *from)
             return false;
         from->form = layer->form;
         described.version = layer->version;
+        described.mark = layer->mark;
+        described.flags |= layer->mark != 0 ? OB_ITEM_MARK : 0;
     }
     described.form = from->form;
     from->size = from->answer.size;
@@ -178,7 +180,7 @@ static bool look(reading *state, bool *is_small, ob_pin *own_pin)
     for (size_t i = 0; to != NULL && *is_small && i < state->count; to += state->sources[i++].size)
         copy(state, &state->sources[i], 0, state->sources[i].size, to);
     if (to != NULL && !*is_small && pin == NULL)
-        ob_space_pin(space, own_pin, false);
+        ob_space_pin(space, own_pin, OB_PIN_READ);
     pthread_rwlock_unlock(&space->lock);
     guest->answer = terms; /* a failure has its mark too, since another server may not have failed */
     return to != NULL || ob_fail_exhausted(&guest->failure);
@@ -239,7 +241,7 @@ static bool receive_ids(ob_guest *guest, size_t count, ob_block *ids)
 {
     enum { UNCOUNTED = 8 << 20 };
     size_t size = count * sizeof(int64_t);
-    if (size > UNCOUNTED ? !ob_block_make(&guest->space->purse, size, false, ids, &guest->failure)
+    if (size > UNCOUNTED ? !ob_block_make(&guest->purse, size, false, ids, &guest->failure)
                          : (ids->bytes = malloc(size + 1)) == NULL)
         return ob_fail_exhausted(&guest->failure);
     return ob_channel_read(&guest->channel, ids->bytes, size, NULL) ||
@@ -266,6 +268,6 @@ void ob_serve_read(ob_guest *guest)
     answer(&state, by_rows ? OB_DUTY_PREFETCH : OB_DUTY_GET);
     for (size_t i = 0; i < state.count; i++)
         ob_block_free(&guest->space->purse, &state.sources[i].answer);
-    ob_block_free(&guest->space->purse, &ids); /* uncounted ones have no size */
+    ob_block_free(&guest->purse, &ids); /* uncounted ones have no size */
     free(state.sources);
 }

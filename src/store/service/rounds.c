@@ -152,13 +152,13 @@ bool ob_round_hold(ob_guest *guest, ob_batch *batch)
     return own != NULL;
 }
 
-static void apply_round(ob_guest *guest, uint64_t *version, ob_failure *failure)
+static void apply_round(ob_guest *guest, uint64_t least_version, uint64_t *version, ob_failure *failure)
 {
     ob_space *space = guest->space;
-    ob_batch all = {0};
+    ob_batch all = {.least_version = least_version};
     for (size_t i = 0; i < space->group->count; i++)
         ob_batch_append(&all, &space->group->seats[i].held);
-    ob_batch_commit(space, &all, guest->shard, version, failure);
+    ob_saver_commit(guest->service, space, &all, guest->shard, version, failure);
     ob_batch_clear(&space->purse, &all);
 }
 
@@ -189,7 +189,7 @@ void ob_serve_barrier(ob_guest *guest)
         if (++space->group->arrived == space->group->count) {
             uint64_t version = 0;
             ob_failure failure = {0};
-            apply_round(guest, &version, &failure);
+            apply_round(guest, guest->channel.head.terms.version, &version, &failure);
             end_round(space, version, &failure);
         }
     }
@@ -244,6 +244,8 @@ bool ob_round_attend(ob_guest *guest, const ob_wait *wait, ob_terms *answer, ob_
         ob_batch_clear(&space->purse, &own->held); /* what a late one sent for that round */
     }
     pthread_mutex_unlock(&space->meeting);
+    if (is_over && failure->result == OB_STORE_OK)
+        ob_saver_await(guest->service, space, answer->version, false, failure);
     return is_over;
 }
 
@@ -259,13 +261,15 @@ void ob_serve_settle(ob_guest *guest)
         if (round != space->group->settled) {
             space->group->settled = round;
             space->group->settled_failure.result = OB_STORE_OK;
-            apply_round(guest, &(uint64_t){0}, &space->group->settled_failure);
+            apply_round(guest, round, &(uint64_t){0}, &space->group->settled_failure);
             ob_space_wake_locked(space);
         }
         guest->failure = space->group->settled_failure;
     }
     guest->answer.version = space->version;
     pthread_mutex_unlock(&space->meeting);
+    if (round != 0 && guest->failure.result == OB_STORE_OK)
+        ob_saver_await(guest->service, space, guest->answer.version, false, &guest->failure);
 }
 
 void ob_round_leave(ob_guest *guest)

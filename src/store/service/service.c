@@ -8,8 +8,6 @@
 #include "base/thread.h"
 #include "store/service/guest.h"
 
-enum { MAX_SPACES_A_KEY = 1024 };
-
 bool ob_service_start_thread(ob_store_service *service, const char *name, void *(*run)(void *), void *argument)
 {
     pthread_mutex_lock(&service->lock);
@@ -27,18 +25,17 @@ void ob_service_note_thread_left(ob_store_service *service)
     pthread_mutex_unlock(&service->lock);
 }
 
-static void *load(void *argument)
+bool ob_service_start_space_thread(ob_store_service *service, ob_space *space, const char *name, void *(*run)(void *))
 {
-    ob_store_service *service = argument;
-    ob_folder_load(service);
     pthread_mutex_lock(&service->lock);
-    service->is_loaded = true;
+    bool runs = !service->is_shut_down && ob_thread_start(name, run, space);
+    service->threads += runs;
+    space->visitors += runs;
     pthread_mutex_unlock(&service->lock);
-    ob_service_note_thread_left(service);
-    return NULL;
+    return runs;
 }
 
-static uint64_t default_limit(void)
+uint64_t ob_service_default_limit(void)
 {
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
     char text[32] = "";
@@ -51,23 +48,32 @@ static uint64_t default_limit(void)
     return memory / 2;
 }
 
-ob_store_service *ob_service_new(const ob_store_service_options *options, int folder, ob_failure *failure)
+ob_store_service *ob_service_new(const ob_store_service_options *options, int folder, const ob_service_host *host,
+                                 ob_failure *failure)
 {
-    ob_store_service *service = malloc(sizeof *service);
+    ob_store_service *service = calloc(1, sizeof *service);
     if (service == NULL) {
         ob_fail_exhausted(failure);
         return NULL;
     }
-    *service = (ob_store_service){.options = *options,
-                                  .directory = options->directory != NULL ? strdup(options->directory) : NULL,
-                                  .folder = folder,
-                                  .budget.limit = options->limit != 0 ? options->limit : default_limit(),
-                                  .is_loaded = options->directory == NULL};
+    service->options = *options;
+    service->directory = options->directory != NULL ? strdup(options->directory) : NULL;
+    service->folder = folder;
+    service->started_at = time(NULL);
+    service->budget.limit = options->limit != 0 ? options->limit : ob_service_default_limit();
+    service->disk.save_within =
+        options->save_within_ms != 0 ? options->save_within_ms * OB_MILLISECOND : OB_USUAL_SAVE_WITHIN;
+    service->host = host != NULL ? *host : (ob_service_host){0};
+    service->books = host != NULL ? host->books : &service->only_book;
+    service->book_count = host != NULL ? host->book_count : 1;
+    ob_keys_take_over(service);
     bool succeeds = getentropy(&service->id, sizeof service->id) == 0;
     if (succeeds && options->directory != NULL)
         succeeds = service->directory != NULL &&
-                   (folder >= 0 || (service->folder = ob_folder_take(service->directory, failure)) >= 0) &&
-                   ob_service_start_thread(service, "ob-store-load", load, service);
+                   (folder >= 0 || (service->folder = ob_folder_take(service->directory, failure)) >= 0);
+    if (succeeds && host == NULL)
+        succeeds =
+            ob_service_set_keys(service, &(ob_key_limit){{OB_STORE_OWNER, OB_STORE_OWNER}, service->budget.limit}, 1);
     if (succeeds)
         return service;
     ob_fail_exhausted(failure);
@@ -91,15 +97,21 @@ void ob_store_service_shutdown(ob_store_service *service)
     ob_service_note_thread_left(service);
 }
 
-void ob_store_service_destroy(ob_store_service *service)
+bool ob_service_finish(ob_store_service *service)
 {
-    if (service == NULL)
-        return;
     ob_store_service_shutdown(service);
     pthread_mutex_lock(&service->lock);
     while (service->threads > 0)
         pthread_cond_wait(&service->changed, &service->lock);
     pthread_mutex_unlock(&service->lock);
+    return !service->disk.has_lost;
+}
+
+void ob_store_service_destroy(ob_store_service *service)
+{
+    if (service == NULL)
+        return;
+    ob_service_finish(service);
     for (ob_space *each = LIST_FIRST(&service->spaces), *next; each != NULL; each = next) {
         next = LIST_NEXT(each, entry);
         ob_space_free(each);
@@ -139,33 +151,57 @@ void ob_service_end_duty(ob_store_service *service, ob_duty duty)
     pthread_mutex_unlock(&service->lock);
 }
 
-ob_space *ob_service_find_space(ob_store_service *service, const char *owner_id, const char *stem, ob_failure *failure)
+ob_space *ob_service_find_space(ob_store_service *service, ob_key_book *book, const char *stem, ob_failure *failure)
 {
     size_t owned = 0;
     for (ob_space *each = LIST_FIRST(&service->spaces); each != NULL; each = LIST_NEXT(each, entry)) {
-        if (strcmp(each->owner_id, owner_id) != 0)
+        if (each->purse.key != &book->budget)
             continue;
         if (strcmp(each->stem, stem) == 0)
             return each;
         owned++;
     }
-    if (owned >= MAX_SPACES_A_KEY) {
-        ob_fail(failure, OB_STORE_INVALID, "this key is at the limit of %d spaces; use one of them", MAX_SPACES_A_KEY);
+    if (owned >= OB_MAX_SPACES_A_KEY) {
+        ob_fail(failure, OB_STORE_INVALID, "this key is at the limit of %d spaces; use one of them",
+                OB_MAX_SPACES_A_KEY);
         return NULL;
     }
-    ob_space *space = ob_space_new(&service->budget, owner_id, stem);
-    if (space == NULL)
+    ob_space *space = ob_space_new(&service->budget, &book->budget, book->id, stem);
+    if (space == NULL) {
         ob_fail_exhausted(failure);
-    else
-        LIST_INSERT_HEAD(&service->spaces, space, entry);
+        return NULL;
+    }
+    book->users++;
+    space->service = service;
+    space->is_kept = service->folder >= 0;
+    space->lost_at = ob_keys_was_written(space) ? service->started_at : 0;
+    LIST_INSERT_HEAD(&service->spaces, space, entry);
     return space;
+}
+
+void ob_service_free_if_unused(ob_space *space)
+{
+    ob_key_book *book = ob_keys_book_of(space);
+    if (space->visitors > 0 || (book->budget.is_listed && (space->version > 0 || space->share_count > 0)))
+        return;
+    LIST_REMOVE(space, entry);
+    ob_space_free(space);
+    ob_keys_release(book);
+}
+
+void ob_service_release_space(ob_store_service *service, ob_space *space)
+{
+    pthread_mutex_lock(&service->lock);
+    space->visitors--;
+    ob_service_free_if_unused(space);
+    pthread_mutex_unlock(&service->lock);
 }
 
 /* The same answer whether or not there is such a space. */
 static ob_space *find_shared(ob_guest *guest, const char *owner_name, const char *stem)
 {
     for (ob_space *each = LIST_FIRST(&guest->service->spaces); each != NULL; each = LIST_NEXT(each, entry)) {
-        if (strcmp(each->stem, stem) == 0 && strcmp(each->owner_name, owner_name) == 0 &&
+        if (strcmp(each->stem, stem) == 0 && strcmp(each->owner_name, owner_name) == 0 && each->purse.key->is_listed &&
             ob_space_access(each, &guest->tenant) != OB_ACCESS_NONE)
             return each;
     }
@@ -188,25 +224,37 @@ static void enter_space(ob_guest *guest, const char *owner_name, const char *ste
     ob_store_service *service = guest->service;
     bool is_own = strcmp(owner_name, guest->tenant.name) == 0;
     pthread_mutex_lock(&service->lock);
-    while (!service->is_loaded || is_being_read(service, stem))
+    while (service->loaders > 0 || is_being_read(service, stem))
         pthread_cond_wait(&service->changed, &service->lock);
-    ob_space *space = is_own ? ob_service_find_space(service, guest->tenant.id, stem, &guest->failure)
+    ob_space *space = is_own ? ob_service_find_space(service, guest->book, stem, &guest->failure)
                              : find_shared(guest, owner_name, stem);
-    if (space != NULL && ob_folder_read_space(service, space, &guest->failure)) {
+    if (space != NULL)
+        space->visitors++;
+    if (space != NULL && ob_folder_read_space(service, space, &guest->failure) &&
+        (space->purse.key->is_listed ||
+         ob_fail(&guest->failure, OB_STORE_DENIED, "the space's key has been revoked"))) {
         if (is_own)
             memcpy(space->owner_name, guest->tenant.name, sizeof space->owner_name);
+        if (space->name[0] == '\0')
+            memcpy(space->name, guest->space_name, sizeof space->name);
         guest->space = space;
-        space->visitors++;
     }
     pthread_mutex_unlock(&service->lock);
+    if (space != NULL && guest->space == NULL)
+        ob_service_release_space(service, space);
     if (guest->space == NULL)
         return;
+    ob_shares_bind(service, space);
     pthread_mutex_lock(&guest->space->meeting);
     LIST_INSERT_HEAD(&guest->space->guests, guest, space_entry);
     pthread_mutex_unlock(&guest->space->meeting);
     pthread_rwlock_rdlock(&guest->space->lock);
     ob_space_check_shard(guest->space, guest->shard, &guest->failure);
+    guest->answer.version = ob_space_next_version(guest->space);
     pthread_rwlock_unlock(&guest->space->lock);
+    guest->answer.flags = guest->space->is_kept ? 0 : OB_TERM_MEMORY_ONLY;
+    guest->answer.usage.lost_at = guest->space->lost_at;
+    ob_guest_answer_limit(guest);
 }
 
 void ob_serve_hello(ob_guest *guest)
@@ -217,7 +265,6 @@ void ob_serve_hello(ob_guest *guest)
     char stem[OB_MAX_STEM];
     guest->shard = head->terms.shard;
     guest->answer.number = guest->service->id;
-    guest->answer.usage.limit = guest->service->budget.limit;
     if (head->terms.number != OB_STORE_FORMAT) {
         ob_fail(failure, OB_STORE_REFUSED,
                 "the server speaks version %d of the store's protocol and this client version %" PRIu64
@@ -243,12 +290,7 @@ static void leave_space(ob_guest *guest)
     pthread_mutex_lock(&space->meeting);
     LIST_REMOVE(guest, space_entry);
     pthread_mutex_unlock(&space->meeting);
-    pthread_mutex_lock(&guest->service->lock);
-    if (--space->visitors == 0 && space->version == 0 && space->share_count == 0) {
-        LIST_REMOVE(space, entry);
-        ob_space_free(space);
-    }
-    pthread_mutex_unlock(&guest->service->lock);
+    ob_service_release_space(guest->service, space);
 }
 
 static void note_event(void *context, ob_link_event event, const char *why)
@@ -264,6 +306,18 @@ static ob_guest *new_guest(ob_store_service *service, const ob_tenant *tenant)
         free(guest);
         return NULL;
     }
+    pthread_mutex_lock(&service->lock);
+    if ((guest->book = ob_keys_find(service, tenant->id)) != NULL) {
+        guest->book->users++;
+        guest->book->guests++;
+    }
+    pthread_mutex_unlock(&service->lock);
+    if (guest->book == NULL) {
+        close(guest->wake_fd);
+        free(guest);
+        return NULL;
+    }
+    guest->purse = (ob_purse){.budget = &service->budget, .key = &guest->book->budget};
     guest->service = service;
     guest->tenant = *tenant;
     guest->door = guest->notice = -1;
@@ -280,14 +334,16 @@ static void give_notice(int notice)
 
 static void free_guest(ob_guest *guest)
 {
+    pthread_mutex_lock(&guest->service->lock);
+    if (guest->channel.link != NULL)
+        LIST_REMOVE(guest, entry);
+    guest->book->guests--;
+    ob_keys_release(guest->book);
+    pthread_mutex_unlock(&guest->service->lock);
     if (guest->space != NULL)
         leave_space(guest);
-    if (guest->channel.link != NULL) {
-        pthread_mutex_lock(&guest->service->lock);
-        LIST_REMOVE(guest, entry);
-        pthread_mutex_unlock(&guest->service->lock);
+    if (guest->channel.link != NULL)
         ob_link_close(guest->channel.link);
-    }
     give_notice(guest->notice);
     close(guest->wake_fd);
     if (guest->door >= 0)

@@ -5,7 +5,9 @@
  *     embedded.c the public functions       writes.c    put, send, remove                 history.c  versions
  *     guest.c    a guest's loop             rounds.c    synchronous training              commit.c   a batch's effect
  *     waits.c    requests that wait         sharing.c   other keys                        door.c     to a CUDA worker
- *     folder.c   the store's directory      snapshot.c  a space as a safetensors file */
+ *     keys.c     each key's place           saver.c     saving in the background          unsaved.c  what has changed
+ *     folder.c   the store's directory      snapshot.c  a space as a safetensors file
+ *     files.c    the files of one space     changes.c   a file of changes                 sleepers.c cut guests */
 #pragma once
 
 #include "link/engine.h"
@@ -22,30 +24,72 @@ typedef struct ob_tenant {
     char name[OB_STORE_MAX_LABEL + 1];
 } ob_tenant;
 
+enum { OB_MAX_SPACES_A_KEY = 1024 };
+
+/* What the store keeps of a key; free while `id` is empty. Guarded by the service's lock. */
+typedef struct ob_key_book {
+    char id[OB_MAX_OWNER_ID + 1];
+    char name[OB_STORE_MAX_LABEL + 1];
+    ob_key_budget budget;
+    size_t guests;
+    size_t users;   /* spaces and guests */
+    bool is_unread; /* its folder */
+    /* With no folder, hashes of the spaces that were written to, so that the next process can tell which were lost. */
+    size_t written_count;
+    uint64_t written[OB_MAX_SPACES_A_KEY];
+} ob_key_book;
+
+typedef struct ob_key_limit {
+    ob_tenant tenant;
+    uint64_t limit;
+} ob_key_limit;
+
+/* What `outboard serve` gives its store. An embedded one has zeroes. */
+typedef struct ob_service_host {
+    ob_key_book *books; /* in memory that the supervisor reads, and that outlasts this process */
+    size_t book_count;
+    bool (*make_room)(uint64_t bytes); /* on the folder's disk. False if it could make none */
+} ob_service_host;
+
 struct ob_store_service {
     ob_store_service_options options; /* without their texts */
     char *directory;
     int folder; /* that directory, locked; or -1 */
     uint64_t id;
+    time_t started_at;
     ob_budget budget;
+    ob_service_host host;
+    ob_disk disk;
 
     ob_link_acceptor *acceptor; /* null under `outboard serve` */
     ob_address address;
     ob_address_text address_text;
 
-    pthread_mutex_t lock; /* guards the rest. Taken before any lock of a space */
+    pthread_mutex_t lock; /* guards the rest. Taken before a space's `lock` and `share_lock` */
     pthread_cond_t changed;
     LIST_HEAD(, ob_space) spaces;
     LIST_HEAD(, ob_guest) guests;
-    unsigned threads, on_duty[OB_DUTIES];
-    bool is_loaded;
+    ob_key_book *books, only_book;
+    size_t book_count;
+    unsigned threads, loaders, on_duty[OB_DUTIES];
     atomic_bool is_shut_down;
     ob_failure damage; /* the first among its files */
 };
 
-/* Starts to load the snapshots. Takes the directory, the limit, the thread counts and the handlers from `options`.
- * `folder` is what `ob_folder_take` gave for that directory, or -1. */
-ob_store_service *ob_service_new(const ob_store_service_options *options, int folder, ob_failure *failure);
+/* Takes all but the address and the key from `options`. `folder` is what `ob_folder_take` gave for its directory, or
+ * -1. With a null `host` the owner is the only key, and its spaces start to load. */
+ob_store_service *ob_service_new(const ob_store_service_options *options, int folder, const ob_service_host *host,
+                                 ob_failure *failure);
+
+/* Half of the machine's or the container's memory. */
+uint64_t ob_service_default_limit(void);
+
+/* Loads the spaces of keys that are new. Those of keys that are gone are saved, and freed. False if some key must be
+ * given again later. */
+bool ob_service_set_keys(ob_store_service *service, const ob_key_limit *keys, size_t count);
+
+/* Shuts it down, and waits for its threads. False if something that was acknowledged could not be saved. */
+bool ob_service_finish(ob_store_service *service);
 
 /* Takes over `link`, even on failure. Shuts down the socket `notice`, unless that is -1, once the guest has left.
  * False for lack of memory, threads or descriptors, or after a shutdown. */
@@ -62,38 +106,143 @@ void ob_service_end_duty(ob_store_service *service, ob_duty duty);
 bool ob_service_start_thread(ob_store_service *service, const char *name, void *(*run)(void *), void *argument);
 void ob_service_note_thread_left(ob_store_service *service);
 
-/* Makes it if need be. The caller holds the service's lock. */
-ob_space *ob_service_find_space(ob_store_service *service, const char *owner_id, const char *stem, ob_failure *failure);
+/* The thread is given the space, which the caller must be visiting, and visits it too. */
+bool ob_service_start_space_thread(ob_store_service *service, ob_space *space, const char *name, void *(*run)(void *));
+
+/* Ends a visit. */
+void ob_service_release_space(ob_store_service *service, ob_space *space);
+
+/* For these two the caller holds the service's lock. The first makes the space if need be. */
+ob_space *ob_service_find_space(ob_store_service *service, ob_key_book *book, const char *stem, ob_failure *failure);
+void ob_service_free_if_unused(ob_space *space);
+
+/* ---- keys.c. The caller holds the service's lock, except for the last ---- */
+
+ob_key_book *ob_keys_find(const ob_store_service *service, const char *id);
+
+/* Leaves `id` as it is if no key has that name. */
+void ob_keys_find_id(const ob_store_service *service, const char *name, char id[OB_MAX_OWNER_ID + 1]);
+ob_key_book *ob_keys_book_of(const ob_space *space);
+void ob_keys_release(ob_key_book *book);
+
+/* Forgets what an earlier process has left in the books, but for which spaces it had. */
+void ob_keys_take_over(ob_store_service *service);
+bool ob_keys_was_written(const ob_space *space);
+void ob_keys_note_written(ob_store_service *service, ob_space *space);
+
+/* ---- sleepers.c: each ends guests that have long been cut off ---- */
+
+/* Those that hold memory which the space could use. False if there were none. */
+bool ob_sleepers_give_memory(ob_store_service *service, const ob_space *space);
+
+/* If the service or their key has more guests than that. */
+void ob_sleepers_give_places(ob_store_service *service, size_t most, size_t most_a_key);
+
+/* The caller holds the space's `meeting`. */
+void ob_sleepers_give_commit_lock(ob_space *space);
 
 /* ---- folder.c ---- */
 
-void ob_folder_load(ob_store_service *service);
+#define OB_SNAPSHOT_SUFFIX ".safetensors"
+#define OB_CHANGES_SUFFIX ".changes"
+#define OB_SHARES_SUFFIX ".shares"
+#define OB_UNSAVED_SUFFIX ".unsaved"
+#define OB_LOST_SUFFIX ".lost"
+#define OB_DRAFT_SUFFIX ".draft"
+
+void ob_folder_load(ob_store_service *service, ob_key_book *book);
 
 /* Reads its files, unless that has succeeded before. A space is served only then, or an empty snapshot could take their
- * place. The caller holds the service's lock, which is let go meanwhile, and nobody else is reading them. */
+ * place. The caller visits it, and holds the service's lock, which is let go meanwhile. */
 bool ob_folder_read_space(ob_store_service *service, ob_space *space, ob_failure *failure);
 
 /* For a file that is in a later format than this release reads. Returns false. */
 bool ob_folder_refuse_later(uint64_t format, ob_failure *failure);
 bool ob_folder_make_stem(const char *space_name, char stem[OB_MAX_STEM]);
 
-/* Fills the file, and sets errno or `failure` if it cannot. */
-typedef bool ob_file_writer(int fd, void *context, ob_failure *failure);
+typedef struct ob_folder_name {
+    char text[256];
+} ob_folder_name;
 
-/* Replaces one of the space's files for good, or leaves it as it was. */
-bool ob_folder_write(ob_store_service *service, const ob_space *space, const char *suffix, ob_file_writer *write,
-                     void *context, ob_failure *failure);
+/* From the store's directory. */
+ob_folder_name ob_folder_path(const ob_space *space, const char *suffix);
 
-#define OB_SNAPSHOT_SUFFIX ".safetensors"
-#define OB_SHARES_SUFFIX ".shares"
+/* One of a space's files, while it is written. */
+typedef struct ob_folder_file {
+    const ob_store_service *service;
+    ob_space *space;
+    const char *suffix;
+    uint64_t size;    /* 0: small */
+    bool may_give_up; /* once the service stops, or the key is gone */
+    int fd;
+    size_t unflushed;
+} ob_folder_file;
 
-/* ---- snapshot.c and sharing.c ---- */
+/* Fills the file, and sets errno if it cannot. It is called again after room has been made. */
+typedef bool ob_file_writer(ob_folder_file *file, const void *context);
+bool ob_folder_file_write(ob_folder_file *file, const void *bytes, size_t size);
 
-bool ob_snapshot_save(ob_store_service *service, ob_space *space, const ob_pin *pin, const char *space_name,
-                      ob_failure *failure);
+/* Each of these outlasts a power cut. The first replaces the file, or leaves it as it was. */
+bool ob_folder_write(ob_folder_file *file, ob_file_writer *write, const void *context, ob_failure *failure);
+bool ob_folder_touch(const ob_store_service *service, const ob_space *space, const char *suffix, ob_failure *failure);
+bool ob_folder_remove(const ob_store_service *service, const ob_space *space, const char *suffix, ob_failure *failure);
 
-/* These fill a space that nobody uses yet. */
+/* ---- files.c ---- */
+
+/* What a space's `being_saved` say has changed from one version to a pinned one. */
+typedef struct ob_changes {
+    ob_space *space;
+    const ob_pin *pin;
+    uint64_t earlier;
+    ob_named *const *tensors;
+    size_t count;
+} ob_changes;
+
+/* Fills a space that nobody uses yet, or leaves it without tensors. */
+bool ob_files_read(ob_store_service *service, ob_space *space, ob_failure *failure);
+bool ob_files_write_changes(ob_store_service *service, const ob_changes *changes, ob_failure *failure);
+
+/* Deletes the changes that it covers. The caller holds `whole_lock`. */
+bool ob_files_write_whole(ob_store_service *service, ob_space *space, const ob_pin *pin, bool may_give_up,
+                          ob_failure *failure);
+
+/* Whether there are changes, and the files take more than so many times what one snapshot would. */
+bool ob_files_exceed(ob_space *space, double ratio);
+bool ob_files_are_many(ob_space *space);
+
+/* The flag is how the next start learns of a loss, so it is raised before any write that is acknowledged unsaved. */
+bool ob_files_flag_unsaved(ob_store_service *service, ob_space *space, ob_failure *failure);
+void ob_files_unflag_unsaved(const ob_store_service *service, const ob_space *space);
+void ob_files_forget_loss(const ob_store_service *service, ob_space *space);
+
+/* ---- snapshot.c, changes.c and sharing.c ---- */
+
+/* Sets the file's size. */
+bool ob_snapshot_save(ob_folder_file *file, const ob_pin *pin, ob_failure *failure);
+
+/* False unless it is sure to, whatever the names. */
+bool ob_snapshot_can_hold(const ob_pin *pin);
+
+/* The `size` bytes that the pin sees of a tensor, or of its sums. */
+bool ob_snapshot_write_layer(ob_folder_file *file, ob_space *space, ob_layer *const *history, const ob_pin *pin,
+                             size_t size);
+
+uint64_t ob_changes_measure(const ob_changes *changes);
+ob_file_writer ob_changes_write;
+
+/* So that a long load does not hold up a stop. A fuzzer's space has no service. */
+static inline bool ob_loading_may_go_on(const ob_space *space, ob_failure *failure)
+{
+    return space->service == NULL || !space->service->is_shut_down ||
+           ob_fail(failure, OB_STORE_CLOSED, "the store is stopping");
+}
+
+/* These add to a space that nobody uses yet. After a failure it must be cleared. */
 bool ob_snapshot_load(ob_space *space, int fd, ob_failure *failure);
+bool ob_changes_load(ob_space *space, int fd, ob_failure *failure);
 bool ob_shares_load(ob_space *space, int fd, ob_failure *failure);
+
+/* Ties the shares that so far have only a name to the keys that now have those names. The caller visits the space. */
+void ob_shares_bind(ob_store_service *service, ob_space *space);
 
 ob_store_access ob_space_access(ob_space *space, const ob_tenant *tenant);

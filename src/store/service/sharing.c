@@ -1,27 +1,38 @@
 /* What other keys may do in a space. It has a file of its own, so that a restart never undoes a withdrawal:
  *
- *     outboard-store-shares 1
+ *     outboard-store-shares 2
  *     owner NAME
  *     read NAME
- *     write NAME */
+ *     key ID
+ *     write NAME
+ *
+ * A "key" line ties the share before it to one key, so that a later key of that name does not inherit it. Format 1 has
+ * none. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 
 #include "store/service/guest.h"
 
 #define TITLE "outboard-store-shares "
-#define HEADING TITLE "1"
 #define EVERY_KEY "*"
 
-enum { MAX_SHARES = 1024, LONGEST_FILE = (MAX_SHARES + 2) * (OB_STORE_MAX_LABEL + 8) };
+enum { FORMAT = 2, MAX_SHARES = 1024, LONGEST_FILE = (MAX_SHARES + 2) * (OB_STORE_MAX_LABEL + OB_MAX_OWNER_ID + 16) };
 
 typedef struct share_list {
     const char *owner_name;
     ob_share *shares;
     size_t count;
 } share_list;
+
+static bool is_for(const ob_share *share, const ob_tenant *tenant)
+{
+    return strcmp(share->key_name, EVERY_KEY) == 0 ||
+           (strcmp(share->key_name, tenant->name) == 0 &&
+            (share->key_id[0] == '\0' || strcmp(share->key_id, tenant->id) == 0));
+}
 
 ob_store_access ob_space_access(ob_space *space, const ob_tenant *tenant)
 {
@@ -30,23 +41,54 @@ ob_store_access ob_space_access(ob_space *space, const ob_tenant *tenant)
     ob_store_access access = OB_ACCESS_NONE;
     pthread_mutex_lock(&space->share_lock);
     for (const ob_share *each = space->shares; each != NULL && each < space->shares + space->share_count; each++) {
-        if (each->access > access &&
-            (strcmp(each->key_name, tenant->name) == 0 || strcmp(each->key_name, EVERY_KEY) == 0))
+        if (each->access > access && is_for(each, tenant))
             access = each->access;
     }
     pthread_mutex_unlock(&space->share_lock);
     return access;
 }
 
-static bool write_shares(int fd, void *context, ob_failure *failure)
+static bool write_shares(ob_folder_file *file, const void *context)
 {
-    (void)failure;
+    int fd = file->fd;
     const share_list *list = context;
-    bool succeeds = dprintf(fd, HEADING "\nowner %s\n", list->owner_name) > 0;
+    bool succeeds = dprintf(fd, TITLE "%d\nowner %s\n", FORMAT, list->owner_name) > 0;
     for (size_t i = 0; succeeds && i < list->count; i++)
         succeeds = dprintf(fd, "%s %s\n", list->shares[i].access == OB_ACCESS_WRITE ? "write" : "read",
-                           list->shares[i].key_name) > 0;
+                           list->shares[i].key_name) > 0 &&
+                   (list->shares[i].key_id[0] == '\0' || dprintf(fd, "key %s\n", list->shares[i].key_id) > 0);
     return succeeds;
+}
+
+static bool save(ob_store_service *service, ob_space *space, const share_list *list, ob_failure *failure)
+{
+    return !space->is_kept ||
+           ob_folder_write(&(ob_folder_file){service, space, .suffix = OB_SHARES_SUFFIX}, write_shares, list, failure);
+}
+
+void ob_shares_bind(ob_store_service *service, ob_space *space)
+{
+    bool has_loose = false, has_bound = false;
+    pthread_mutex_lock(&space->share_lock);
+    for (size_t i = 0; i < space->share_count; i++)
+        has_loose |= space->shares[i].key_id[0] == '\0' && strcmp(space->shares[i].key_name, EVERY_KEY) != 0;
+    pthread_mutex_unlock(&space->share_lock);
+    if (!has_loose)
+        return;
+    char owner_name[sizeof space->owner_name];
+    pthread_mutex_lock(&service->lock);
+    pthread_mutex_lock(&space->share_lock);
+    memcpy(owner_name, space->owner_name, sizeof owner_name);
+    for (ob_share *each = space->shares; each < space->shares + space->share_count; each++) {
+        if (each->key_id[0] == '\0') {
+            ob_keys_find_id(service, each->key_name, each->key_id);
+            has_bound |= each->key_id[0] != '\0';
+        }
+    }
+    pthread_mutex_unlock(&service->lock);
+    if (has_bound) /* if it cannot be saved, the next start binds them again */
+        save(service, space, &(share_list){owner_name, space->shares, space->share_count}, &(ob_failure){0});
+    pthread_mutex_unlock(&space->share_lock);
 }
 
 static void append(share_list *list, const char *key_name, ob_store_access access)
@@ -56,7 +98,7 @@ static void append(share_list *list, const char *key_name, ob_store_access acces
     share->access = access;
 }
 
-static void change_share(ob_guest *guest, const char *key_name, ob_store_access access)
+static void change_share(ob_guest *guest, const ob_share *share)
 {
     ob_space *space = guest->space;
     share_list list = {guest->tenant.name, .shares = calloc(space->share_count + 1, sizeof(ob_share))};
@@ -65,15 +107,15 @@ static void change_share(ob_guest *guest, const char *key_name, ob_store_access 
         return;
     }
     for (size_t i = 0; i < space->share_count; i++) {
-        if (strcmp(space->shares[i].key_name, key_name) != 0)
+        if (strcmp(space->shares[i].key_name, share->key_name) != 0)
             list.shares[list.count++] = space->shares[i];
     }
-    if (access != OB_ACCESS_NONE)
-        append(&list, key_name, access);
+    if (share->access != OB_ACCESS_NONE)
+        list.shares[list.count++] = *share;
     if (list.count > MAX_SHARES)
         ob_fail(&guest->failure, OB_STORE_INVALID, "a space is shared with %d keys at most", MAX_SHARES);
-    else if (guest->service->folder >= 0)
-        ob_folder_write(guest->service, space, OB_SHARES_SUFFIX, write_shares, &list, &guest->failure);
+    else
+        save(guest->service, space, &list, &guest->failure);
     if (guest->failure.result != OB_STORE_OK) {
         free(list.shares);
         return;
@@ -81,6 +123,15 @@ static void change_share(ob_guest *guest, const char *key_name, ob_store_access 
     free(space->shares);
     space->shares = list.shares;
     space->share_count = list.count;
+}
+
+/* So that a guest that has lost its access gives up its waits and its pins. */
+static void wake_all(ob_space *space)
+{
+    pthread_mutex_lock(&space->meeting);
+    for (const ob_guest *each = LIST_FIRST(&space->guests); each != NULL; each = LIST_NEXT(each, space_entry))
+        eventfd_write(each->wake_fd, 1);
+    pthread_mutex_unlock(&space->meeting);
 }
 
 void ob_serve_share(ob_guest *guest)
@@ -91,18 +142,27 @@ void ob_serve_share(ob_guest *guest)
     } else if (head->count != 1 || head->terms.number > OB_ACCESS_WRITE) {
         ob_fail(&guest->failure, OB_STORE_INVALID, "the access is unknown; give none, read or write");
     } else if (ob_name_check(head->items[0].name, OB_STORE_MAX_LABEL, "key", &guest->failure)) {
+        ob_share share = {.access = (ob_store_access)head->terms.number};
+        snprintf(share.key_name, sizeof share.key_name, "%s", head->items[0].name);
+        pthread_mutex_lock(&guest->service->lock);
+        ob_keys_find_id(guest->service, share.key_name, share.key_id);
+        pthread_mutex_unlock(&guest->service->lock);
         pthread_mutex_lock(&guest->space->share_lock);
-        change_share(guest, head->items[0].name, (ob_store_access)head->terms.number);
+        change_share(guest, &share);
         pthread_mutex_unlock(&guest->space->share_lock);
-        ob_space_wake(guest->space);
+        wake_all(guest->space);
     }
 }
 
 static bool parse_line(ob_space *space, share_list *list, const char *line)
 {
     const char *name = strchr(line, ' ');
-    if (name == NULL || !ob_name_check(++name, OB_STORE_MAX_LABEL, "key", &(ob_failure){0}) ||
-        list->count == MAX_SHARES)
+    if (name == NULL || !ob_name_check(++name, OB_STORE_MAX_LABEL, "key", &(ob_failure){0}))
+        return false;
+    if (strncmp(line, "key ", strlen("key ")) == 0)
+        return list->count > 0 &&
+               snprintf(list->shares[list->count - 1].key_id, OB_MAX_OWNER_ID + 1, "%s", name) <= OB_MAX_OWNER_ID;
+    if (list->count == MAX_SHARES)
         return false;
     if (strncmp(line, "owner ", strlen("owner ")) == 0)
         snprintf(space->owner_name, sizeof space->owner_name, "%s", name);
@@ -125,7 +185,7 @@ bool ob_shares_load(ob_space *space, int fd, ob_failure *failure)
         size > 0 && strncmp(text, TITLE, strlen(TITLE)) == 0 ? strtoull(text + strlen(TITLE), NULL, 10) : 0;
     /* A name that was cut off could be another key's. */
     const char *line = size > 0 && text[size - 1] == '\n' ? strtok_r(text, "\r\n", &rest) : NULL;
-    bool is_valid = line != NULL && strcmp(line, HEADING) == 0;
+    bool is_valid = line != NULL && (strcmp(line, TITLE "1") == 0 || strcmp(line, TITLE "2") == 0);
     while (is_valid && (line = strtok_r(NULL, "\r\n", &rest)) != NULL)
         is_valid = parse_line(space, &list, line);
     free(text);
@@ -134,6 +194,6 @@ bool ob_shares_load(ob_space *space, int fd, ob_failure *failure)
     space->share_count = is_valid ? list.count : 0;
     if (size < 0)
         return ob_fail(failure, OB_STORE_DISK, "%s", strerror(cause));
-    return is_valid || (format > 1 ? ob_folder_refuse_later(format, failure)
-                                   : ob_fail(failure, OB_STORE_DISK, "it is cut off or damaged"));
+    return is_valid || (format > FORMAT ? ob_folder_refuse_later(format, failure)
+                                        : ob_fail(failure, OB_STORE_DISK, "it is cut off or damaged"));
 }

@@ -3,7 +3,8 @@
  *     outboard.store            "1 VERSION MARK INDEX COUNT": the format, and this server's place among several
  *     outboard.store.space      the space's name, for people
  *     outboard.store.tensors    for each tensor in the order of their names, "VERSION", and with several servers
- *                               the whole shape as ",DIMENSION..."; spaces between */
+ *                               the whole shape as ",DIMENSION..."; spaces between
+ *     outboard.store.marks      with several servers, each tensor's mark likewise. Without it they are 0 */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -19,6 +20,7 @@
 #define FACTS_NOTE "outboard.store"
 #define SPACE_NOTE "outboard.store.space"
 #define TENSORS_NOTE "outboard.store.tensors"
+#define MARKS_NOTE "outboard.store.marks"
 
 enum { FORMAT = 1, PIECE = 1 << 20 };
 
@@ -30,14 +32,12 @@ typedef struct saved {
 } saved;
 
 typedef struct saving {
-    ob_store_service *service;
     ob_space *space;
     const ob_pin *pin;
-    const char *space_name;
     ob_shard shard;
     saved *tensors;
     ob_safetensors header;
-    ob_buffer note;
+    ob_buffer note, marks, start;
 } saving;
 
 static ob_form form_of_part(const char *name, const ob_form *whole, ob_shard shard)
@@ -60,6 +60,14 @@ static bool add_to_note(ob_buffer *note, char before, uint64_t number)
     return at != NULL && memcpy(at, text, length) != NULL;
 }
 
+static bool end_note(ob_buffer *note)
+{
+    uint8_t *end = ob_buffer_extend(note, 1);
+    if (end != NULL)
+        *end = '\0';
+    return end != NULL;
+}
+
 static void add_tensor(saving *job, const char *name, ob_layer *const *history, const ob_form *form)
 {
     saved *tensor = &job->tensors[job->header.count];
@@ -72,7 +80,7 @@ static void add_tensor(saving *job, const char *name, ob_layer *const *history, 
 static bool add_named(saving *job, ob_named *named)
 {
     const ob_layer *value = ob_layer_at(named->value, job->pin->version);
-    bool succeeds = add_to_note(&job->note, ' ', value->version);
+    bool succeeds = add_to_note(&job->note, ' ', value->version) && add_to_note(&job->marks, ' ', value->mark);
     for (uint32_t i = 0; succeeds && job->shard.count > 1 && i < value->form.rank; i++)
         succeeds = add_to_note(&job->note, ',', (uint64_t)value->form.shape[i]);
     ob_form form = form_of_part(named->name, &value->form, job->shard);
@@ -92,7 +100,6 @@ static bool list_tensors(saving *job)
 {
     size_t count;
     pthread_rwlock_rdlock(&job->space->lock);
-    job->shard = job->space->shard;
     ob_named **all = ob_space_list(job->space, job->pin->version, "", &count);
     job->tensors = calloc(2 * count + 1, sizeof *job->tensors);
     job->header.tensors = calloc(2 * count + 1, sizeof *job->header.tensors);
@@ -101,77 +108,82 @@ static bool list_tensors(saving *job)
         succeeds = add_named(job, all[i]);
     pthread_rwlock_unlock(&job->space->lock);
     free(all);
-    uint8_t *end = succeeds ? ob_buffer_extend(&job->note, 1) : NULL;
-    if (end != NULL)
-        *end = '\0';
-    return end != NULL;
+    return succeeds && end_note(&job->note) && end_note(&job->marks);
 }
 
-static bool write_tensor(const saving *job, size_t index, int fd, uint8_t *piece)
+bool ob_snapshot_write_layer(ob_folder_file *file, ob_space *space, ob_layer *const *history, const ob_pin *pin,
+                             size_t size)
 {
-    const ob_safetensors_tensor *placed = &job->header.tensors[index];
-    bool succeeds = lseek(fd, (off_t)placed->offset, SEEK_SET) >= 0;
-    for (size_t done = 0, run; succeeds && done < placed->size; done += run) {
-        run = ob_min(placed->size - done, PIECE);
-        pthread_rwlock_rdlock(&job->space->lock);
-        const ob_layer *layer = ob_layer_at(*job->tensors[index].history, job->pin->version);
-        const uint8_t *bytes = layer->kind == OB_LAYER_WHOLE ? layer->block.bytes + done : piece;
-        if (layer->kind != OB_LAYER_WHOLE)
+    uint8_t *piece = NULL;
+    bool succeeds = true;
+    for (size_t done = 0, run; succeeds && done < size; done += run) {
+        run = ob_min(size - done, PIECE);
+        pthread_rwlock_rdlock(&space->lock);
+        const ob_layer *layer = ob_layer_at(*history, pin->version);
+        if (layer->kind != OB_LAYER_WHOLE && (piece != NULL || (piece = malloc(PIECE)) != NULL))
             ob_layer_copy(layer, done, run, piece);
-        pthread_rwlock_unlock(&job->space->lock);
-        errno = ECANCELED;
-        succeeds = !job->service->is_shut_down && ob_fd_write(fd, bytes, run);
+        const uint8_t *bytes = layer->kind == OB_LAYER_WHOLE ? layer->block.bytes + done : piece;
+        pthread_rwlock_unlock(&space->lock);
+        succeeds = bytes != NULL && ob_folder_file_write(file, bytes, run);
     }
+    free(piece);
     return succeeds;
 }
 
-static bool write_file(int fd, void *context, ob_failure *failure)
+static bool write_file(ob_folder_file *file, const void *context)
 {
-    saving *job = context;
-    uint8_t *piece = malloc(PIECE);
-    if (piece == NULL || !list_tensors(job)) {
-        free(piece);
+    const saving *job = context;
+    bool succeeds = ob_folder_file_write(file, job->start.bytes, job->start.size);
+    for (size_t i = 0; succeeds && i < job->header.count; i++)
+        succeeds =
+            lseek(file->fd, (off_t)job->header.tensors[i].offset, SEEK_SET) >= 0 &&
+            ob_snapshot_write_layer(file, job->space, job->tensors[i].history, job->pin, job->header.tensors[i].size);
+    return succeeds;
+}
+
+static bool format_header(saving *job, ob_failure *failure)
+{
+    if (!list_tensors(job))
         return ob_fail_exhausted(failure);
-    }
     char facts[100];
     snprintf(facts, sizeof facts, "%d %" PRIu64 " %" PRIu64 " %u %u", FORMAT, job->pin->version, job->pin->mark,
              job->shard.index, job->shard.count);
-    ob_safetensors_note notes[] = {
-        {FACTS_NOTE, facts}, {SPACE_NOTE, job->space_name}, {TENSORS_NOTE, (const char *)job->note.bytes}};
+    ob_safetensors_note notes[] = {{FACTS_NOTE, facts},
+                                   {SPACE_NOTE, job->space->name},
+                                   {TENSORS_NOTE, (const char *)job->note.bytes},
+                                   {MARKS_NOTE, (const char *)job->marks.bytes}};
     job->header.metadata = notes;
-    job->header.metadata_count = OB_COUNT(notes);
-    ob_buffer start = {0};
+    job->header.metadata_count = OB_COUNT(notes) - (job->shard.count <= 1);
     ob_error error;
-    bool succeeds = ob_safetensors_format(&job->header, &start, &error) == OB_OK ||
-                    ob_fail(failure, OB_STORE_DISK, "the space cannot be saved: %s", error.message);
+    bool succeeds = ob_safetensors_format(&job->header, &job->start, &error) == OB_OK ||
+                    ob_fail(failure, OB_STORE_DISK, "the space does not fit in a snapshot: %s", error.message);
     job->header.metadata = NULL;
-    succeeds = succeeds && ob_fd_write(fd, start.bytes, start.size);
-    for (size_t i = 0; succeeds && i < job->header.count; i++)
-        succeeds = write_tensor(job, i, fd, piece);
-    int cause = errno;
-    ob_buffer_free(&start);
-    free(piece);
-    errno = cause;
     return succeeds;
 }
 
-bool ob_snapshot_save(ob_store_service *service, ob_space *space, const ob_pin *pin, const char *space_name,
-                      ob_failure *failure)
+bool ob_snapshot_can_hold(const ob_pin *pin)
 {
-    saving job = {service, space, pin, .space_name = space_name};
-    pthread_mutex_lock(&space->snapshot_lock);
-    bool is_needed = !space->is_saved || pin->version > space->saved_version;
-    bool succeeds = !is_needed || ob_folder_write(service, space, OB_SNAPSHOT_SUFFIX, write_file, &job, failure);
-    if (succeeds && is_needed) {
-        space->is_saved = true;
-        space->saved_version = pin->version;
-    }
-    pthread_mutex_unlock(&space->snapshot_lock);
+    enum {
+        LONGEST_ENTRY = 8 * OB_STORE_MAX_NAME + 2048
+    }; /* with its sums and its notes, and every character escaped */
+    return pin->tensor_count < OB_SAFETENSORS_MAX_HEADER / LONGEST_ENTRY;
+}
+
+bool ob_snapshot_save(ob_folder_file *file, const ob_pin *pin, ob_failure *failure)
+{
+    saving job = {file->space, pin, .shard = pin->shard};
+    bool succeeds = format_header(&job, failure);
+    file->size = job.start.size;
+    for (size_t i = 0; i < job.header.count; i++)
+        file->size += job.header.tensors[i].size;
+    succeeds = succeeds && ob_folder_write(file, write_file, &job, failure);
     for (size_t i = 0; i < job.header.count; i++)
         free(job.tensors[i].state_name);
     free(job.tensors);
     free(job.header.tensors);
     ob_buffer_free(&job.note);
+    ob_buffer_free(&job.marks);
+    ob_buffer_free(&job.start);
     return succeeds;
 }
 
@@ -208,11 +220,12 @@ static bool load_layer(ob_space *space, int fd, const ob_safetensors_tensor *ten
 }
 
 static bool load_value(ob_space *space, int fd, const ob_safetensors_tensor *tensor, const char **note,
-                       ob_failure *failure)
+                       const char **marks, ob_failure *failure)
 {
     ob_form form = {.type = {tensor->type.code, tensor->type.bits, tensor->type.lanes}};
-    uint64_t version, number;
-    if (!take_number(note, ' ', &version) || version > space->version || tensor->ndim > OB_TENSOR_MAX_RANK)
+    uint64_t version, number, mark = 0;
+    if (!take_number(note, ' ', &version) || (*marks != NULL && !take_number(marks, ' ', &mark)) ||
+        version > space->version || tensor->ndim > OB_TENSOR_MAX_RANK)
         return refuse(failure, tensor->name);
     for (; space->shard.count == 1 && form.rank < (uint32_t)tensor->ndim; form.rank++)
         form.shape[form.rank] = tensor->shape[form.rank];
@@ -227,6 +240,7 @@ static bool load_value(ob_space *space, int fd, const ob_safetensors_tensor *ten
     if (named == NULL || !load_layer(space, fd, tensor, &form, &part, &named->value, failure))
         return false;
     named->value->version = version;
+    named->value->mark = mark;
     space->tensor_count++;
     return true;
 }
@@ -256,7 +270,8 @@ static int compare_for_loading(const void *a, const void *b)
 static bool load_tensors(ob_space *space, int fd, const ob_safetensors *header, ob_failure *failure)
 {
     const char *facts = ob_safetensors_metadata(header, FACTS_NOTE),
-               *note = ob_safetensors_metadata(header, TENSORS_NOTE);
+               *note = ob_safetensors_metadata(header, TENSORS_NOTE),
+               *marks = ob_safetensors_metadata(header, MARKS_NOTE);
     uint64_t format, version, index, count;
     if (facts == NULL || !take_number(&facts, '\0', &format))
         return ob_fail(failure, OB_STORE_DISK, "it is no snapshot; `outboard store import` reads other files");
@@ -264,18 +279,18 @@ static bool load_tensors(ob_space *space, int fd, const ob_safetensors *header, 
         return ob_folder_refuse_later(format, failure);
     if (format != FORMAT || note == NULL || !take_number(&facts, ' ', &version) ||
         !take_number(&facts, ' ', &space->mark) || !take_number(&facts, ' ', &index) ||
-        !take_number(&facts, ' ', &count) || count > OB_STORE_MAX_SERVERS || version > INT64_MAX ||
+        !take_number(&facts, ' ', &count) || count > OB_STORE_MAX_SERVERS || version > OB_LAST_VERSION ||
         (header->count > 0 && index >= count))
         return refuse(failure, FACTS_NOTE);
-    space->version = space->saved_version = version;
-    space->is_saved = true;
+    space->version = version;
     space->shard = (ob_shard){(uint32_t)index, (uint32_t)count};
     if (header->count > 0)
         qsort(header->tensors, header->count, sizeof *header->tensors, compare_for_loading);
     for (size_t i = 0; i < header->count; i++) {
         const ob_safetensors_tensor *tensor = &header->tensors[i];
-        if (!(is_state(tensor) ? load_state(space, fd, tensor, failure)
-                               : load_value(space, fd, tensor, &note, failure)))
+        if (!ob_loading_may_go_on(space, failure) ||
+            !(is_state(tensor) ? load_state(space, fd, tensor, failure)
+                               : load_value(space, fd, tensor, &note, &marks, failure)))
             return false;
     }
     return *note == '\0' || refuse(failure, TENSORS_NOTE);
@@ -289,10 +304,5 @@ bool ob_snapshot_load(ob_space *space, int fd, ob_failure *failure)
                         ? load_tensors(space, fd, &header, failure)
                         : ob_fail(failure, OB_STORE_DISK, "%s", error.message);
     ob_safetensors_free(&header);
-    if (succeeds)
-        return true;
-    ob_space_clear(space);
-    space->version = space->saved_version = space->mark = space->tensor_count = 0;
-    space->shard = (ob_shard){0};
-    return space->is_saved = false;
+    return succeeds;
 }

@@ -5,13 +5,18 @@
 #include <string.h>
 #include <unistd.h>
 
-ob_space *ob_space_new(ob_budget *budget, const char *owner_id, const char *stem)
+#include "base/clock.h"
+#include "store/safetensors.h"
+
+ob_space *ob_space_new(ob_budget *budget, ob_key_budget *key, const char *owner_id, const char *stem)
 {
     ob_space *space = malloc(sizeof *space);
     if (space == NULL)
         return NULL;
     /* Readers that never pause must not starve a trainer. */
-    *space = (ob_space){.purse.budget = budget, .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+    *space = (ob_space){.purse = {.budget = budget, .key = key},
+                        .least_version = (uint64_t)(ob_read_clock(CLOCK_REALTIME) / OB_MICROSECOND),
+                        .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
     TAILQ_INIT(&space->committers);
     snprintf(space->owner_id, sizeof space->owner_id, "%s", owner_id);
     snprintf(space->stem, sizeof space->stem, "%s", stem);
@@ -31,6 +36,8 @@ static void free_named(ob_space *space, ob_named *named)
     ob_layer_free(&space->purse, named->value);
     ob_layer_free(&space->purse, named->state);
     ob_purse_refund(&space->purse, cost_of(named->name));
+    free(named->unsaved.rows);
+    free(named->being_saved.rows);
     free(named);
 }
 
@@ -42,14 +49,30 @@ void ob_space_clear(ob_space *space)
     }
     LIST_INIT(&space->tensors);
     LIST_INIT(&space->layered);
+    LIST_INIT(&space->unsaved);
     ob_table_clear(&space->index, NULL);
+    space->mark = space->tensor_count = 0;
+    space->version = 0;
+    space->size = 0;
+    space->shard = (ob_shard){0};
 }
 
 void ob_space_free(ob_space *space)
 {
     ob_space_clear(space);
+    ob_buffer_free(&space->files.changes);
     free(space->shares);
     free(space);
+}
+
+bool ob_name_is_reserved(const char *name)
+{
+    return strcmp(name, OB_SAFETENSORS_METADATA) == 0 || strncmp(name, OB_STATE_PREFIX, strlen(OB_STATE_PREFIX)) == 0;
+}
+
+uint64_t ob_space_next_version(const ob_space *space)
+{
+    return ob_max(space->version + 1, space->least_version);
 }
 
 static uint64_t key_of(const ob_space *space, const char *name)
@@ -71,7 +94,10 @@ ob_layer *ob_space_find_at(const ob_space *space, const char *name, uint64_t ver
     *named = ob_space_find(space, name);
     ob_layer *layer = *named != NULL ? ob_layer_at((*named)->value, version) : NULL;
     if (layer == NULL)
-        ob_fail(failure, OB_STORE_NOT_FOUND, "the store has no tensor named \"%.300s\"", name);
+        ob_fail(failure, OB_STORE_NOT_FOUND, "the store has no tensor named \"%.300s\"%s", name,
+                space->version == 0 && !space->is_kept
+                    ? "; the space is empty, and a server without --store-dir keeps nothing when it stops"
+                    : "");
     return layer;
 }
 
@@ -113,7 +139,7 @@ static void remove_named(ob_space *space, ob_named *named)
 bool ob_space_is_pinned(const ob_space *space, bool for_state, uint64_t first, uint64_t end)
 {
     for (const ob_pin *each = LIST_FIRST(&space->pins); each != NULL; each = LIST_NEXT(each, entry)) {
-        if (each->version >= first && each->version < end && (each->keeps_state || !for_state))
+        if (each->version >= first && each->version < end && (each->purpose != OB_PIN_READ || !for_state))
             return true;
     }
     return false;
@@ -140,13 +166,23 @@ void ob_space_tidy(ob_space *space, ob_named *named)
     if (!is_layered && named->is_layered)
         LIST_REMOVE(named, layered_entry);
     named->is_layered = is_layered;
-    if (named->value == NULL && named->state == NULL)
+    if (named->value == NULL && named->state == NULL && !ob_named_is_unsaved(named))
         remove_named(space, named);
 }
 
-bool ob_space_check_shard(const ob_space *space, ob_shard shard, ob_failure *failure)
+static bool can_client_see_tensors(ob_space *space)
 {
-    if (LIST_EMPTY(&space->tensors) || (shard.index == space->shard.index && shard.count == space->shard.count))
+    bool can = space->tensor_count > 0;
+    pthread_mutex_lock(&space->pin_lock);
+    for (const ob_pin *each = LIST_FIRST(&space->pins); each != NULL; each = LIST_NEXT(each, entry))
+        can |= each->purpose != OB_PIN_SAVER && each->tensor_count > 0;
+    pthread_mutex_unlock(&space->pin_lock);
+    return can;
+}
+
+bool ob_space_check_shard(ob_space *space, ob_shard shard, ob_failure *failure)
+{
+    if ((shard.index == space->shard.index && shard.count == space->shard.count) || !can_client_see_tensors(space))
         return true;
     return ob_fail(failure, OB_STORE_CONFLICT,
                    "this server is number %u of %u for that space, not number %u of %u; give the same servers in the "
@@ -154,9 +190,14 @@ bool ob_space_check_shard(const ob_space *space, ob_shard shard, ob_failure *fai
                    space->shard.index + 1, space->shard.count, shard.index + 1, shard.count);
 }
 
-void ob_space_pin(ob_space *space, ob_pin *pin, bool keeps_state)
+void ob_space_pin(ob_space *space, ob_pin *pin, ob_pin_purpose purpose)
 {
-    *pin = (ob_pin){.version = space->version, .mark = space->mark, .keeps_state = keeps_state};
+    *pin = (ob_pin){.version = space->version,
+                    .mark = space->mark,
+                    .size = space->size,
+                    .tensor_count = space->tensor_count,
+                    .shard = space->shard,
+                    .purpose = purpose};
     pthread_mutex_lock(&space->pin_lock);
     LIST_INSERT_HEAD(&space->pins, pin, entry);
     pthread_mutex_unlock(&space->pin_lock);

@@ -7,8 +7,11 @@
 #include "base/table.h"
 #include "store/message.h"
 #include "store/service/history.h"
+#include "store/service/saver.h"
+#include "store/service/unsaved.h"
 
 #define OB_STATE_PREFIX "__adagrad__/" /* of the optimiser's tensors in a snapshot */
+#define OB_LAST_VERSION ((uint64_t)INT64_MAX)
 
 enum { OB_MAX_OWNER_ID = 64, OB_MAX_STEM = 64 };
 
@@ -16,22 +19,45 @@ typedef struct ob_guest ob_guest;
 
 typedef struct ob_named {
     struct ob_named *same_hash;
-    LIST_ENTRY(ob_named) entry, layered_entry;
+    LIST_ENTRY(ob_named) entry, layered_entry, unsaved_entry;
     bool is_layered;
     ob_layer *value, *state; /* their newest layers; the state is Adagrad's */
+    ob_unsaved unsaved, being_saved;
     char name[];
 } ob_named;
 
+static inline bool ob_named_is_unsaved(const ob_named *named)
+{
+    return named->unsaved.bytes > 0 || named->being_saved.bytes > 0;
+}
+
+/* All but the first keep Adagrad's sums too. */
+typedef enum ob_pin_purpose { OB_PIN_READ, OB_PIN_SNAPSHOT, OB_PIN_SAVER } ob_pin_purpose;
+
 typedef struct ob_pin {
     LIST_ENTRY(ob_pin) entry;
-    uint64_t version, mark;
-    bool keeps_state;
+    uint64_t version, mark, size, tensor_count;
+    ob_shard shard;
+    ob_pin_purpose purpose;
 } ob_pin;
 
 typedef struct ob_share {
     char key_name[OB_STORE_MAX_LABEL + 1];
+    char key_id[OB_MAX_OWNER_ID + 1]; /* empty until a key has had that name */
     ob_store_access access;
 } ob_share;
+
+/* What files.c knows of a space's files. The whole one is the snapshot, unless another has been put aside. */
+typedef struct ob_files {
+    pthread_mutex_t whole_lock; /* held while a whole one is written. Guards what follows */
+    _Atomic uint64_t whole_version, whole_size;
+    uint64_t snapshot_version, snapshot_size;
+    bool has_aside;
+
+    pthread_mutex_t lock; /* guards what follows. No other is taken under it */
+    ob_buffer changes;
+    uint64_t changes_size;
+} ob_files;
 
 typedef struct ob_space {
     LIST_ENTRY(ob_space) entry; /* this and the next three are guarded by the service's lock */
@@ -39,19 +65,27 @@ typedef struct ob_space {
     bool is_read, is_being_read; /* from its files */
     char owner_name[OB_STORE_MAX_LABEL + 1];
     char owner_id[OB_MAX_OWNER_ID + 1];
-    char stem[OB_MAX_STEM]; /* stands for its name, in the names of its files too */
+    char stem[OB_MAX_STEM];            /* stands for its name, in the names of its files too */
+    char name[OB_STORE_MAX_LABEL + 1]; /* empty until a guest has come */
+    ob_store_service *service;
     ob_purse purse;
+    bool is_kept;           /* in a folder */
+    _Atomic time_t lost_at; /* when it was found to have lost writes; or 0 */
 
     pthread_rwlock_t lock; /* guards what follows */
     _Atomic uint64_t version;
+    uint64_t least_version; /* for the next write */
+    int64_t committed_at;
     uint64_t mark, seed, tensor_count;
+    _Atomic uint64_t size, unsaved_bytes, being_saved_bytes; /* as `ob_named_weigh` counts */
+    LIST_HEAD(, ob_named) unsaved;
     ob_shard shard; /* binding while it has tensors */
     ob_table index;
     LIST_HEAD(, ob_named) tensors, layered; /* the second: those with more than one layer */
     pthread_mutex_t pin_lock;               /* lets those who only hold `lock` to read add or remove a pin */
     LIST_HEAD(, ob_pin) pins;
 
-    pthread_mutex_t meeting; /* guards what follows. Taken before `lock` */
+    pthread_mutex_t meeting; /* guards what follows. Taken before any other lock */
     LIST_HEAD(, ob_guest) guests;
     struct ob_group *group;
     TAILQ_HEAD(, ob_guest) committers; /* the first holds OB_VERB_LOCK */
@@ -60,17 +94,20 @@ typedef struct ob_space {
     ob_share *shares;
     size_t share_count;
 
-    pthread_mutex_t snapshot_lock;
-    uint64_t saved_version;
-    bool is_saved;
+    ob_saver saver;
+    ob_files files;
 } ob_space;
 
-ob_space *ob_space_new(ob_budget *budget, const char *owner_id, const char *stem);
+ob_space *ob_space_new(ob_budget *budget, ob_key_budget *key, const char *owner_id, const char *stem);
 void ob_space_clear(ob_space *space);
 void ob_space_free(ob_space *space);
 
+/* Whether snapshots need a tensor's name for themselves. */
+bool ob_name_is_reserved(const char *name);
+
 /* The caller holds the lock, from here to `ob_space_pin`. */
 
+uint64_t ob_space_next_version(const ob_space *space);
 ob_named *ob_space_find(const ob_space *space, const char *name);
 
 /* Fails with NOT_FOUND. */
@@ -80,13 +117,13 @@ ob_layer *ob_space_find_at(const ob_space *space, const char *name, uint64_t ver
 /* With no layers: `ob_space_tidy` removes it again unless it has got one. */
 ob_named *ob_space_add(ob_space *space, const char *name, ob_failure *failure);
 
-/* Drops the layers that no pin sees, and then the tensor itself if it has none. */
+/* Drops the layers that no pin sees, and then the tensor itself if it has none and that is saved. */
 void ob_space_tidy(ob_space *space, ob_named *named);
 
 bool ob_space_is_pinned(const ob_space *space, bool for_state, uint64_t first, uint64_t end);
-bool ob_space_check_shard(const ob_space *space, ob_shard shard, ob_failure *failure);
+bool ob_space_check_shard(ob_space *space, ob_shard shard, ob_failure *failure);
 
-void ob_space_pin(ob_space *space, ob_pin *pin, bool keeps_state);
+void ob_space_pin(ob_space *space, ob_pin *pin, ob_pin_purpose purpose);
 void ob_space_unpin(ob_space *space, ob_pin *pin);
 
 /* The tensors that a version has and whose names start with `prefix`, sorted. The caller holds the lock, and frees the

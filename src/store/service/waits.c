@@ -5,7 +5,7 @@
 
 #include "store/service/guest.h"
 
-#define BARRIER_INTERVAL (250 * OB_MILLISECOND) /* a trainer's cut grows too long without any event */
+#define CUT_CHECK_INTERVAL (250 * OB_MILLISECOND) /* another guest's cut grows too long without any event */
 
 /* A snapshot that a thread of its own is writing. */
 typedef struct ob_saving {
@@ -85,7 +85,7 @@ static void *save(void *argument)
     ob_guest *guest = saving->guest;
     ob_store_service *service = guest->service;
     ob_space *space = guest->space;
-    ob_snapshot_save(service, space, saving->pin, guest->space_name, &saving->failure);
+    ob_saver_snapshot(service, space, saving->pin, &saving->failure);
     ob_space_unpin(space, saving->pin);
     free(saving->pin);
     pthread_mutex_lock(&space->meeting);
@@ -96,24 +96,35 @@ static void *save(void *argument)
     return NULL;
 }
 
+static bool check_has_folder(ob_guest *guest)
+{
+    return guest->space->is_kept ||
+           ob_fail(&guest->failure, OB_STORE_UNSUPPORTED,
+                   "the store keeps its tensors in memory only; start its server with --store-dir");
+}
+
+void ob_serve_sync(ob_guest *guest)
+{
+    guest->answer.version = guest->space->version;
+    if (check_has_folder(guest))
+        ob_saver_sync(guest->service, guest->space, guest->answer.version, &guest->failure);
+}
+
 void ob_serve_snapshot(ob_guest *guest)
 {
     ob_pin *pin = ob_guest_find_pin(guest);
-    if (pin == NULL || !pin->keeps_state) {
+    if (pin == NULL || pin->purpose != OB_PIN_SNAPSHOT) {
         ob_channel_refuse(&guest->channel);
         return;
     }
-    if (guest->service->folder < 0) {
-        ob_fail(&guest->failure, OB_STORE_UNSUPPORTED,
-                "the store keeps no snapshots; start its server with --store-dir");
+    if (!check_has_folder(guest))
         return;
-    }
     ob_wait *wait = ob_waits_add(guest);
     if (wait == NULL)
         return;
     if ((wait->saving = malloc(sizeof *wait->saving)) != NULL) {
         *wait->saving = (ob_saving){guest, pin, .version = pin->version};
-        if (ob_service_start_thread(guest->service, "ob-store-save", save, wait->saving)) {
+        if (ob_service_start_thread(guest->service, "ob-store-snap", save, wait->saving)) {
             ob_table_remove(&guest->pins, guest->channel.head.terms.pin);
             return;
         }
@@ -142,6 +153,8 @@ static bool is_over(ob_guest *guest, ob_wait *wait, ob_terms *answer, ob_failure
     if (wait->verb == OB_VERB_BARRIER)
         return ob_round_attend(guest, wait, answer, failure);
     pthread_mutex_lock(&guest->space->meeting);
+    if (wait->saving == NULL)
+        ob_sleepers_give_commit_lock(guest->space);
     bool has_ended = wait->saving != NULL ? wait->saving->is_over : TAILQ_FIRST(&guest->space->committers) == guest;
     pthread_mutex_unlock(&guest->space->meeting);
     if (has_ended && wait->saving != NULL) {
@@ -164,8 +177,8 @@ int64_t ob_waits_attend(ob_guest *guest)
             *wait = guest->waits[--guest->wait_count];
             continue;
         }
-        if (wait->verb == OB_VERB_BARRIER && ob_now() + BARRIER_INTERVAL < next)
-            next = ob_now() + BARRIER_INTERVAL;
+        if ((wait->verb == OB_VERB_BARRIER || wait->verb == OB_VERB_LOCK) && ob_now() + CUT_CHECK_INTERVAL < next)
+            next = ob_now() + CUT_CHECK_INTERVAL;
         if ((wait->verb == OB_VERB_BARRIER || wait->verb == OB_VERB_WAIT) && wait->deadline < next)
             next = wait->deadline;
         i++;

@@ -32,14 +32,15 @@ static bool is_well_formed(const ob_guest *guest, uint64_t *door_size)
 static bool make_room(ob_guest *guest, ob_batch *batch, const ob_item *item)
 {
     ob_purse *purse = &guest->space->purse;
-    ob_write *write = ob_batch_add(purse, batch, item->name, &guest->failure);
+    uint32_t verb = guest->channel.frame.kind;
+    bool has_rows = (item->flags & OB_ITEM_ROWS) != 0;
+    ob_write_kind kind = verb == OB_VERB_REMOVE             ? OB_WRITE_REMOVE
+                         : verb == OB_VERB_PUT && !has_rows ? OB_WRITE_REPLACE
+                                                            : OB_WRITE_UPDATE;
+    ob_write *write = ob_batch_add(purse, batch, item->name, kind, &guest->failure);
     if (write == NULL)
         return false;
-    uint32_t verb = guest->channel.frame.kind;
-    write->has_rows = (item->flags & OB_ITEM_ROWS) != 0;
-    write->kind = verb == OB_VERB_REMOVE                    ? OB_WRITE_REMOVE
-                  : verb == OB_VERB_PUT && !write->has_rows ? OB_WRITE_REPLACE
-                                                            : OB_WRITE_UPDATE;
+    write->has_rows = has_rows;
     write->rule = verb == OB_VERB_SEND ? guest->channel.head.terms.rule : (ob_rule){.kind = OB_UPDATE_ASSIGN};
     write->form = item->form;
     if (write->kind == OB_WRITE_REMOVE)
@@ -47,6 +48,15 @@ static bool make_room(ob_guest *guest, ob_batch *batch, const ob_item *item)
     return (!write->has_rows ||
             ob_block_make(purse, item->row_count * sizeof(int64_t), false, &write->ids, &guest->failure)) &&
            ob_block_make(purse, data_size(guest, item), false, &write->data, &guest->failure);
+}
+
+static void make_room_for_all(ob_guest *guest, ob_batch *batch)
+{
+    const ob_head *head = &guest->channel.head;
+    ob_batch_clear(&guest->space->purse, batch);
+    *batch = (ob_batch){.mark = head->terms.number, .least_version = head->terms.version};
+    for (size_t i = 0; guest->failure.result == OB_STORE_OK && i < head->count; i++)
+        make_room(guest, batch, &head->items[i]);
 }
 
 static void receive_from_link(ob_guest *guest, const ob_batch *batch)
@@ -71,8 +81,13 @@ static void receive_from_link(ob_guest *guest, const ob_batch *batch)
 static bool receive(ob_guest *guest, ob_batch *batch, uint64_t door_size)
 {
     const ob_head *head = &guest->channel.head;
-    for (size_t i = 0; guest->failure.result == OB_STORE_OK && i < head->count; i++)
-        make_room(guest, batch, &head->items[i]);
+    make_room_for_all(guest, batch);
+    if (guest->failure.result == OB_STORE_FULL)
+        ob_batch_clear(&guest->space->purse, batch);
+    if (ob_saver_pause(guest->service, guest->space, &guest->failure)) {
+        make_room_for_all(guest, batch);
+        ob_saver_resume(guest->service, guest->space);
+    }
     if (guest->failure.result == OB_STORE_OK)
         receive_from_link(guest, batch);
     if (head->terms.flags & OB_TERM_DEVICE) {
@@ -116,8 +131,13 @@ static void carry_out(ob_guest *guest, ob_batch *batch, uint32_t flags)
     if (flags & OB_TERM_IN_ROUND) {
         if (ob_batch_check(guest->space, batch, guest->shard, &guest->failure))
             ob_round_hold(guest, batch);
-    } else if (ob_batch_commit(guest->space, batch, guest->shard, &guest->answer.version, &guest->failure)) {
+    } else if (ob_saver_commit(guest->service, guest->space, batch, guest->shard, &guest->answer.version,
+                               &guest->failure)) {
+        /* A crash must not take an acknowledged put from only some of several servers. */
+        bool is_strict = batch->mark != 0;
         ob_space_wake(guest->space);
+        ob_batch_clear(&guest->space->purse, batch);
+        ob_saver_await(guest->service, guest->space, guest->answer.version, is_strict, &guest->failure);
     }
 }
 
@@ -142,7 +162,7 @@ void ob_serve_write(ob_guest *guest)
     }
     if (guest->channel.frame.kind == OB_VERB_SEND)
         ob_rule_check(&terms->rule, &guest->failure);
-    ob_batch batch = {.mark = terms->number};
+    ob_batch batch = {0};
     if (receive(guest, &batch, door_size)) {
         ob_service_begin_duty(guest->service, OB_DUTY_SEND);
         guest->answer.version = guest->space->version;
