@@ -82,10 +82,10 @@ class KeysScenario(GpuScenario):
 class StoreScenario:
     name: str
     steps: str  # with a comma between two clients
-    files = None  # a folder of snapshots at generation 1 to start from, if any
+    files = None  # a folder of snapshots at generation 2 to start from, if any
 
     def prepare(self, stage):
-        stage.promises = Promises(saved=1 if self.files else 0)
+        stage.promises = Promises(saved=2 if self.files else 0)
         if self.files:
             shutil.copytree(self.files, stage.home / "store")
         return ["--store-dir", stage.home / "store"]
@@ -107,7 +107,7 @@ class StoreScenario:
 
 
 CACHED = "start module launches pieces"
-SAVING = StoreScenario("saving", "open get put share snapshot put, open get")
+SAVING = StoreScenario("saving", "open get put share table snapshot table put, open get")
 RESTARTED = StoreScenario(
     "restarted", "open get list put send prefetch snapshot pin round bulk get table sync table send sync snapshot put"
 )
