@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
+#include "base/compiler.h"
 #include "protocol/replica.h"
 
 enum { REPEATS = 5 };
@@ -28,7 +29,7 @@ static char *add_memory(ob_replica *replica)
 {
     char *memory = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (replica == NULL || memory == MAP_FAILED ||
-        ob_replica_add(replica, 1, (uintptr_t)memory, SIZE, false) != OB_OK) {
+        ob_replica_add(replica, 1, (uintptr_t)memory, SIZE, OB_REPLICA_OWN) != OB_OK) {
         fputs("out of memory\n", stderr);
         exit(1);
     }
@@ -47,10 +48,10 @@ static double median_ms_a_gib(int64_t *times)
     return (double)times[middle] / OB_MILLISECOND * (1 << 30) / (double)SIZE;
 }
 
-static void measure(const char *method, ob_watch *watch)
+static void measure(const char *method, ob_curtain *curtain)
 {
-    receiver to = {ob_replica_create(OB_REPLICA_HOST, NULL, NULL, NULL), 0};
-    ob_replica *from = ob_replica_create(OB_REPLICA_DEVICE, watch, deliver, &to);
+    receiver to = {ob_replica_create(OB_REPLICA_HOST, curtain, NULL, NULL), 0};
+    ob_replica *from = ob_replica_create(OB_REPLICA_DEVICE, NULL, deliver, &to);
     char *source = add_memory(from), *target = add_memory(to.replica);
     const struct {
         const char *name;
@@ -79,12 +80,12 @@ static void measure(const char *method, ob_watch *watch)
 int main(void)
 {
     printf("%-10s %-11s %10s %10s   (ms a GiB)\n", "method", "changed", "find", "store");
-    measure("comparing", NULL);
-    ob_watch *watch = ob_watch_open();
-    if (watch != NULL)
-        measure("watching", watch);
+    measure("in view", NULL);
+    ob_curtain *curtain = ob_curtain_open();
+    if (curtain != NULL)
+        measure("curtain", curtain);
     else
-        puts("watching: this kernel refuses");
-    ob_watch_close(watch);
+        puts("curtain: this kernel refuses");
+    ob_curtain_close(curtain);
     return 0;
 }

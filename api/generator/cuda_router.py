@@ -96,7 +96,6 @@ class Router:
             action = {
                 "CUdevice *": f"*{name} = ob_device_joined(route_.server, *{name});",
                 f"{ALLOCATION} *": f"*{name} = ob_route_tag_allocation(&route_, *{name});",
-                "CUdeviceptr *": f"result_ = ob_driver_zone_claim(route_.server, *{name}, 1);",
             }.get(each.type)
             if role == "id":
                 action = f"*{name} = ob_joined_id(route_.server, *{name});"
@@ -165,7 +164,7 @@ class Router:
                 yield f"CUresult ob_router_{call.name}({', '.join([*leading, *call.prototype.declarations])});"
 
     def entries(self) -> Iterator[str]:
-        yield from (f'#include "router/{name}.h"' for name in ("driver_zone", "lane", "library", "route"))
+        yield from (f'#include "router/{name}.h"' for name in ("lane", "library", "route"))
         for call, name in self.symbols():
             yield from output.function(f"OB_EXPORT CUresult {name}", call.prototype.declarations, self.body(call, name))
         yield "const ob_symbol ob_symbols[] = {"

@@ -12,6 +12,9 @@ set_target_properties(cuda_shim PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 # as its threads do.
 target_link_options(cuda_shim PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:--no-undefined)
 
+if(OUTBOARD_SANITIZE)
+  target_compile_definitions(cuda_shim PRIVATE OB_TEST_PAUSES)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(cuda_shim PRIVATE -mprfchw) # a prefetch for writing; older processors ignore it
 endif()

@@ -2,8 +2,8 @@
 #include "client/array.h"
 #include "client/capture.h"
 #include "client/entry.h"
-#include "client/host_call.h"
 #include "client/host_memory.h"
+#include "client/order.h"
 #include "client/pitched_copy.h"
 #include "generated/client_calls.h"
 #include "protocol/box.h"
@@ -133,7 +133,8 @@ static CUresult run(ob_thread *thread, CUmemcpySrcAccessOrder order, ob_box_copy
         return ob_box_copy_run(thread, copy, false);
     ob_place *from = &copy->from;
     CUresult result = CUDA_SUCCESS;
-    if (order == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && from->kind == OB_PLACE_PAGEABLE && ob_host_functions_pending > 0)
+    if (order == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && from->kind == OB_PLACE_PAGEABLE &&
+        ob_order_may_be_held(copy->stream))
         result = ob_stream_synchronize(thread, copy->stream);
     bool done_on_return = order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
     if (done_on_return && (ob_place_is_host(from) || (from->range != NULL && from->range->kind == OB_RANGE_MANAGED)))
@@ -154,6 +155,7 @@ static CUresult copy_all(ob_thread *thread, batch *all, bool valid, size_t *fail
     if (result != CUDA_SUCCESS || !valid || all->count == 0 || copy.stream == &copy.stream->context->legacy)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
     for (size_t step = 0; result == CUDA_SUCCESS && step < 2 * all->count; step++) {
+        ob_commands_catch_up();
         CUDA_MEMCPY3D_BATCH_OP operation = operation_at(all, step % all->count);
         result = plan(thread, &operation, &copy);
         if (result == CUDA_SUCCESS && all->operations != NULL && ob_box_is_empty(&copy.box))

@@ -4,7 +4,7 @@
 
 #include "client/host_call.h"
 #include "client/host_memory.h"
-#include "client/tickets.h"
+#include "client/order.h"
 #include "generated/client_calls.h"
 #include "protocol/box.h"
 
@@ -129,15 +129,18 @@ static CUresult upload_now(ob_thread *thread, const ob_box_copy *copy, const ob_
 
 CUresult ob_box_upload(ob_thread *thread, const ob_box_copy *copy)
 {
-    bool late = ob_place_may_change(&copy->from);
-    CUresult result = CUDA_SUCCESS;
-    if (late && !copy->to.sure) { /* the fetch would be queued before the driver could refuse the copy */
+    bool late = ob_place_may_change(&copy->from, copy->stream);
+    CUresult result = ob_order_before_write(thread, copy->stream, copy->to.range, ob_box_size(&copy->box));
+    if (result == CUDA_SUCCESS && late &&
+        !copy->to.sure) { /* the fetch would be queued before the driver could refuse the copy */
         result = ob_stream_synchronize(thread, copy->stream);
         late = false;
     }
     pieces cuts = cut(&copy->box, late ? OB_COPY_LATE_PIECE : OB_COPY_PIECE);
-    for (ob_box piece; result == CUDA_SUCCESS && next_piece(&cuts, &piece);)
+    for (ob_box piece; result == CUDA_SUCCESS && next_piece(&cuts, &piece);) {
+        ob_commands_catch_up();
         result = ob_stream_note_work(copy->stream, 0, (late ? upload_late : upload_now)(thread, copy, &piece));
+    }
     return result;
 }
 
@@ -146,11 +149,12 @@ CUresult ob_box_download(ob_thread *thread, const ob_box_copy *copy, _Atomic uns
     ob_stream *stream = copy->stream;
     pieces cuts = cut(&copy->box, OB_COPY_PIECE);
     CUresult result = CUDA_SUCCESS;
+    ob_ticket_terms common = ob_order_download_terms(stream, copy->to.range, pending);
+    common.may_land_early = false;
     for (ob_box piece; result == CUDA_SUCCESS && next_piece(&cuts, &piece);) {
-        ob_ticket_terms terms = {.context = stream->context,
-                                 .pending = pending,
-                                 .to = ob_pointer_to(ob_box_start(&piece.to)),
-                                 .size = ob_box_size(&piece)};
+        ob_ticket_terms terms = common;
+        terms.to = ob_pointer_to(ob_box_start(&piece.to));
+        terms.size = ob_box_size(&piece);
         if (ob_box_span(&piece, &piece.to) != terms.size) {
             terms.row_size = piece.width;
             terms.pitch = piece.to.pitch;
@@ -164,5 +168,5 @@ CUresult ob_box_download(ob_thread *thread, const ob_box_copy *copy, _Atomic uns
         if (result != CUDA_SUCCESS)
             ob_ticket_close(ticket);
     }
-    return result;
+    return result == CUDA_SUCCESS ? ob_order_after_download(thread, stream, copy->to.range, &common) : result;
 }

@@ -12,7 +12,6 @@
 
 enum {
     SELECT_SIZE = sizeof(ob_command_head) + sizeof(ob_selection),
-    SMALL_COMMAND = 256,
     CALLS_PER_COUNT = 4096,
 };
 
@@ -88,13 +87,14 @@ CUresult ob_command_post(const uint8_t *end)
 
 CUresult ob_command_lend_bulk(const void *bytes, size_t size, const ob_context *landing)
 {
-    bool is_queued = ob_ring_lend(bytes, size, landing != NULL ? landing->node.id : 0, SELECT_SIZE + SMALL_COMMAND);
+    bool is_queued = ob_ring_lend(bytes, size, landing != NULL ? landing->node.id : 0);
     return is_queued ? CUDA_SUCCESS : ob_the_session.ended;
 }
 
-bool ob_commands_have_room(void)
+void ob_commands_catch_up(void)
 {
-    return ob_ring_has_room(SELECT_SIZE + SMALL_COMMAND);
+    if (ob_the_ring.overflow.size > 0)
+        ob_ring_clear_overflow();
 }
 
 CUresult ob_commands_flush(void)
@@ -126,14 +126,14 @@ CUresult ob_commands_await(ob_thread *thread, ob_bell *bell, ob_condition ready,
     ob_wait wait = ob_wait_begin();
     awaited what = {ready, argument};
     ob_the_session.waiting_threads++;
-    ob_unlock();
+    ob_pause();
     ob_ring_send_now();
     ob_link_spin(ob_the_session.member.link, true);
     bool is_done = ob_spin_patiently_until(read_until_over, &what);
     ob_link_spin(ob_the_session.member.link, false);
     if (!is_done)
         ob_bell_sleep(bell, is_over, &what, -1);
-    ob_lock();
+    ob_resume();
     ob_the_session.waiting_threads--;
     ob_wait_end_round_trip(wait, thread);
     return ready(argument) ? CUDA_SUCCESS : ob_the_session.ended;

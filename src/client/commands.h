@@ -1,7 +1,8 @@
-/* Putting commands in order, and waiting for answers. The caller of each function holds the session's lock, which any
- * of them may let go of before it appends: what a call records about its command, it records afterwards. */
+/* Putting commands in order, and waiting for answers. The caller of each function holds the session's lock. Those that
+ * wait pause, as lock.h describes; posting does not. */
 #pragma once
 
+#include "client/lock.h"
 #include "client/thread.h"
 #include "protocol/wire.h"
 
@@ -12,7 +13,7 @@ typedef enum ob_how {
 
 static inline ob_how ob_post_if(bool sure)
 {
-    return sure ? OB_POST : OB_WAIT;
+    return sure && !ob_pause_is_forced() ? OB_POST : OB_WAIT;
 }
 
 bool ob_commands_start(void);
@@ -23,13 +24,13 @@ CUresult ob_command_post(const uint8_t *end);
 /* `*reply` holds the outputs, if any, until this thread's next command. */
 CUresult ob_command_wait(ob_thread *thread, ob_reader *reply);
 
-/* Queues `size` bytes as the bulk of the small command that the caller posts next, with no wait in between. They are
+/* Queues `size` bytes as the bulk of the command that the caller posts next, with no pause in between. They are
  * read when their turn comes to be sent, and so must stay as they are until that command has completed. With a
  * `landing` context, they are an upload of at most OB_COPY_LARGEST_PIECE, and land in its pinned memory. */
 CUresult ob_command_lend_bulk(const void *bytes, size_t size, const ob_context *landing);
 
-/* Whether a small command can be posted without letting go of the lock. */
-bool ob_commands_have_room(void);
+/* For a call that posts many bytes: pauses between its pieces while the ring is full. */
+void ob_commands_catch_up(void);
 
 /* Waits until every command so far has left, and no bulk byte will be read again. It takes no round trip. */
 CUresult ob_commands_flush(void);

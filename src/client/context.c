@@ -70,6 +70,7 @@ void ob_context_activate(ob_context *context, const ob_context_facts *facts)
     context->facts = *facts;
     context->life = ++last_life;
     context->history = 0;
+    context->legacy.priority = 0;
     context->synced = context->last_work;
     context->fault = CUDA_SUCCESS;
     context->active = true;
@@ -127,37 +128,45 @@ static void activate_whole(ob_context *context, const ob_context_facts *facts)
 /* Each library retains it again, which the worker need not hear of. */
 static unsigned retains[OB_MAX_DEVICES], local_retains[OB_MAX_DEVICES];
 
+/* Held while the worker's count changes, so that no thread retains a context that another is halfway through ending.
+ * Recursive, because a library's destructor runs within a release. */
+static pthread_mutex_t counting[OB_MAX_DEVICES] = {[0 ... OB_MAX_DEVICES - 1] = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+
+static bool retain_locally(const ob_context *primary, CUdevice device)
+{
+    bool is_held = primary->active && primary->fault == CUDA_SUCCESS && retains[device] > 0;
+    local_retains[device] += is_held;
+    return is_held;
+}
+
+static CUresult retain_on_worker(ob_thread *thread, ob_context *primary, CUdevice device)
+{
+    ob_context_facts facts;
+    CUresult result = ob_call_obPrimaryRetain(thread, device, primary->node.id, &facts);
+    if (result != CUDA_SUCCESS)
+        return result;
+    facts.device = device;
+    primary_changes += !primary->active;
+    activate_whole(primary, &facts);
+    retains[device]++;
+    return CUDA_SUCCESS;
+}
+
 CUresult ob_cuDevicePrimaryCtxRetain(ob_thread *thread, CUcontext *pctx, CUdevice dev)
 {
     ob_context *primary = ob_context_primary(dev);
     if (pctx == NULL || primary == NULL)
         return pctx == NULL ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_DEVICE;
-    if (primary->active && primary->fault == CUDA_SUCCESS && retains[dev] > 0) {
-        local_retains[dev]++;
+    ob_lock_also(&counting[dev]);
+    CUresult result = retain_locally(primary, dev) ? CUDA_SUCCESS : retain_on_worker(thread, primary, dev);
+    pthread_mutex_unlock(&counting[dev]);
+    if (result == CUDA_SUCCESS)
         *pctx = ob_pointer_to(primary->node.id);
-        return CUDA_SUCCESS;
-    }
-    ob_context_facts facts;
-    CUresult result = ob_call_obPrimaryRetain(thread, dev, primary->node.id, &facts);
-    if (result != CUDA_SUCCESS)
-        return result;
-    facts.device = dev;
-    primary_changes += !primary->active;
-    activate_whole(primary, &facts);
-    retains[dev]++;
-    *pctx = ob_pointer_to(primary->node.id);
-    return CUDA_SUCCESS;
+    return result;
 }
 
-static CUresult let_go_of_primary(ob_thread *thread, CUdevice device, bool reset)
+static CUresult release_on_worker(ob_thread *thread, ob_context *primary, CUdevice device, bool reset)
 {
-    ob_context *primary = ob_context_primary(device);
-    if (primary == NULL)
-        return CUDA_ERROR_INVALID_DEVICE;
-    if (!reset && local_retains[device] > 0) {
-        local_retains[device]--;
-        return CUDA_SUCCESS;
-    }
     bool ends = reset || retains[device] == 1;
     if (!reset && retains[device] > 0)
         retains[device]--;
@@ -166,6 +175,21 @@ static CUresult let_go_of_primary(ob_thread *thread, CUdevice device, bool reset
     CUresult result = ob_call_obPrimaryRelease(thread, device, primary->node.id, reset);
     primary_changes += ends;
     return result == CUDA_ERROR_CONTEXT_IS_DESTROYED ? CUDA_ERROR_INVALID_CONTEXT : result;
+}
+
+static CUresult let_go_of_primary(ob_thread *thread, CUdevice device, bool reset)
+{
+    ob_context *primary = ob_context_primary(device);
+    if (primary == NULL)
+        return CUDA_ERROR_INVALID_DEVICE;
+    CUresult result = CUDA_SUCCESS;
+    ob_lock_also(&counting[device]);
+    if (!reset && local_retains[device] > 0)
+        local_retains[device]--;
+    else
+        result = release_on_worker(thread, primary, device, reset);
+    pthread_mutex_unlock(&counting[device]);
+    return result;
 }
 
 CUresult ob_cuDevicePrimaryCtxRelease_v2(ob_thread *thread, CUdevice dev)
@@ -296,13 +320,12 @@ CUresult ob_context_synchronize(ob_thread *thread, ob_context *context)
 {
     /* During a capture the driver must see it, to refuse it. */
     if (context->last_work <= context->synced && !ob_capture_is_any_active())
-        return context->fault;
+        return ob_backlog_await_settled(thread, context);
     thread->target = context;
-    bool settles = context->fault == CUDA_SUCCESS && ob_backlog_is_only_uploads(thread, NULL);
-    CUresult result = settles ? CUDA_SUCCESS : ob_host_function_hold_all(thread);
+    CUresult result = ob_host_function_hold_all(thread);
     uint64_t until = context->last_work;
     if (result == CUDA_SUCCESS)
-        result = settles ? ob_backlog_settle(thread, NULL) : ob_call_cuCtxSynchronize(thread);
+        result = ob_call_cuCtxSynchronize(thread);
     if (result == CUDA_SUCCESS)
         context->synced = ob_max(context->synced, until);
     return result;

@@ -72,8 +72,8 @@ void ob_context_storage_destroy(ob_context *context)
         ob_storage_destructor destructor = stored->destructor;
         if (value == NULL || destructor == NULL)
             continue;
-        ob_unlock();
+        ob_pause();
         destructor(ob_pointer_to(context->node.id), stored->key, value);
-        ob_lock();
+        ob_resume();
     }
 }

@@ -10,5 +10,5 @@ CUresult ob_context_storage_put(CUcontext context, void *key, void *value, ob_st
 CUresult ob_context_storage_delete(CUcontext context, void *key);
 CUresult ob_context_storage_get(void **value, CUcontext context, void *key);
 
-/* Runs the destructors, and lets go of the caller's lock while they run. */
+/* Runs the destructors, and pauses while they run. */
 void ob_context_storage_destroy(ob_context *context);

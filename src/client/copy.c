@@ -9,6 +9,7 @@
 #include "client/host_call.h"
 #include "client/host_memory.h"
 #include "client/mirror.h"
+#include "client/order.h"
 #include "client/parcel_upload.h"
 #include "client/ring.h"
 #include "client/tickets.h"
@@ -18,9 +19,6 @@
 
 /* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
 enum { MAX_INLINE_PINNED = 32 << 10 };
-
-/* A download of up to this size comes whole on the link's main lane. */
-enum { MIN_PLACED = 192 << 10 };
 
 CUresult ob_place_find(uint64_t address, size_t size, ob_place *place)
 {
@@ -58,9 +56,9 @@ uint64_t ob_place_form(const ob_place *place)
     return ob_hash(0, facts, sizeof facts);
 }
 
-bool ob_place_may_change(const ob_place *place)
+bool ob_place_may_change(const ob_place *place, const ob_stream *stream)
 {
-    return place->kind == OB_PLACE_PINNED && (place->range->pending_downloads > 0 || ob_host_functions_pending > 0);
+    return place->kind == OB_PLACE_PINNED && ob_order_needs_late_upload(stream, place->range);
 }
 
 bool ob_place_is_host(const ob_place *place)
@@ -112,20 +110,17 @@ static CUresult upload_piece(ob_thread *thread, ob_stream *stream, ob_how how, u
     if (result == CUDA_SUCCESS)
         result = lent ? ob_submit_obUploadBulk(thread, how, to, size, stream->handle, ticket)
                       : ob_submit_obUpload(thread, how, to, from, size, stream->handle, ticket);
-    if (how != OB_POST)
-        return ob_stream_note_work(stream, ticket, result);
-    result = ob_stream_note_upload(stream, ticket, result);
-    if (lent)
-        ob_backlog_note_loan();
-    return result;
+    return (how == OB_POST ? ob_stream_note_upload : ob_stream_note_work)(stream, ticket, result);
 }
 
 static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from, size_t size)
 {
     const uint8_t *bytes = ob_pointer_to(from->address);
     CUresult result = size <= OB_COPY_MAX_SCANNED ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_order_before_write(thread, stream, to->range, size);
     ob_how how = ob_stream_how(stream, to->sure);
-    bool pinned = from->kind == OB_PLACE_PINNED, late = ob_place_may_change(from);
+    bool pinned = from->kind == OB_PLACE_PINNED, late = ob_place_may_change(from, stream);
     size_t done = 0;
     if (size >= OB_TRANSFER_MIN)
         ob_transfer_expect(OB_UP, size);
@@ -143,6 +138,7 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
     }
     if (ob_unlikely(done < size && size >= OB_TRANSFER_MIN))
         ob_transfer_mark(thread, size - done);
+    ob_backlog_note_upload(thread, stream, !pinned && !ob_place_makes_calls_wait(to));
     CUresult returned = may_lend && !pinned ? ob_commands_flush() : CUDA_SUCCESS; /* pageable memory is not kept */
     return result != CUDA_SUCCESS ? result : returned;
 }
@@ -153,24 +149,22 @@ static CUresult queue_download(ob_thread *thread, ob_stream *stream, const ob_pl
     ob_how how = ob_stream_how(stream, from->sure);
     ob_ring_linger();
     CUresult result = CUDA_SUCCESS;
-    /* Of two downloads to one place, the later must land last. */
-    bool may_land_early = size > MIN_PLACED && (to->kind != OB_PLACE_PINNED || to->range->pending_downloads == 0 ||
-                                                !ob_tickets_may_write(ob_pointer_to(to->address), size));
-    for (size_t done = 0, piece; result == CUDA_SUCCESS && done < size; done += piece) {
-        piece = ob_min(size - done, piece_for(size));
-        ob_ticket_terms terms = {.context = stream->context,
-                                 .pending = pending,
-                                 .to = ob_pointer_to(to->address + done),
-                                 .size = piece,
-                                 .may_land_early = may_land_early};
+    ob_ticket_terms terms = ob_order_download_terms(stream, to->range, pending);
+    for (size_t done = 0; result == CUDA_SUCCESS && done < size; done += terms.size) {
+        terms.to = ob_pointer_to(to->address + done);
+        terms.size = ob_min(size - done, piece_for(size));
         ob_ticket ticket = 0;
         if ((result = ob_ticket_issue(&terms, &ticket)) == CUDA_SUCCESS)
-            result = ob_submit_obDownload(thread, how, from->address + done, piece, stream->handle, ticket);
+            result = ob_submit_obDownload(thread, how, from->address + done, terms.size, stream->handle, ticket);
         result = ob_stream_note_work(stream, how == OB_POST ? ticket : 0, result);
         if (result != CUDA_SUCCESS)
             ob_ticket_close(ticket);
+        if (!terms.may_land_early) { /* the pieces of one copy have no order */
+            terms.may_land_early = true;
+            terms.lands_after = ticket;
+        }
     }
-    return result;
+    return result == CUDA_SUCCESS ? ob_order_after_download(thread, stream, to->range, &terms) : result;
 }
 
 CUresult ob_copy_await_download(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pending, CUresult result)
@@ -202,8 +196,7 @@ static CUresult download_and_wait(ob_thread *thread, ob_stream *stream, const ob
 CUresult ob_copy_keep_order(ob_thread *thread, const ob_stream *stream, const ob_place *from)
 {
     bool is_managed = from->range != NULL && from->range->kind == OB_RANGE_MANAGED;
-    if (!is_managed || ob_stream_implicit_work(stream) <= stream->context->synced || ob_capture_includes(stream) ||
-        ob_stream_how(stream, true) != OB_POST)
+    if (!is_managed || ob_stream_implicit_work(stream) <= stream->context->synced || ob_stream_may_meet_capture(stream))
         return CUDA_SUCCESS;
     return ob_submit_obStreamMark(thread, OB_POST, stream->handle, 0);
 }
@@ -215,6 +208,8 @@ static CUresult copy_on_worker(ob_thread *thread, ob_stream *stream, ob_place *t
         result = ob_place_share(thread, from, size);
     if (result == CUDA_SUCCESS)
         result = ob_copy_keep_order(thread, stream, from);
+    if (result == CUDA_SUCCESS)
+        result = ob_order_before_write(thread, stream, to->range, size);
     if (result != CUDA_SUCCESS)
         return result;
     ob_how how = ob_stream_how(stream, to->sure && from->sure);
@@ -233,9 +228,9 @@ static CUresult copy_on_host(ob_thread *thread, ob_stream *stream, const ob_plac
     CUresult result = ob_stream_synchronize(thread, stream);
     if (result != CUDA_SUCCESS)
         return result;
-    ob_unlock();
+    ob_pause();
     memmove(ob_pointer_to(to->address), ob_pointer_to(from->address), size);
-    ob_lock();
+    ob_resume();
     return CUDA_SUCCESS;
 }
 
@@ -250,6 +245,8 @@ bool ob_copy_must_wait(ob_place *to, const ob_place *from, bool blocking)
 
 CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size, bool blocking)
 {
+    if (ob_unlikely(ob_range_is_read_only(to->range)))
+        return CUDA_ERROR_INVALID_VALUE;
     if (ob_capture_includes(stream) && (to->kind == OB_PLACE_PAGEABLE || from->kind == OB_PLACE_PAGEABLE)) {
         ob_box run = {{{.type = CU_MEMORYTYPE_UNIFIED, .device = from->address},
                        {.type = CU_MEMORYTYPE_UNIFIED, .device = to->address},
@@ -269,7 +266,7 @@ CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_
         return queue_download(thread, stream, to, from, size, &to->range->pending_downloads);
     CUresult result = from->kind == OB_PLACE_WORKER ? copy_on_worker(thread, stream, to, from, size)
                                                     : upload(thread, stream, to, from, size);
-    return result == CUDA_SUCCESS && waits ? ob_session_after_wait(ob_stream_synchronize(thread, stream)) : result;
+    return result == CUDA_SUCCESS && waits ? ob_session_after_wait(ob_stream_finish_upload(thread, stream)) : result;
 }
 
 typedef enum ends { ANY_ENDS = 0, TO_DEVICE = 1, FROM_DEVICE = 2 } ends;

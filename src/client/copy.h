@@ -35,8 +35,8 @@ bool ob_place_is_host(const ob_place *place);
 /* A hash of what the driver may judge a graph node by, short of the address; zero if that is not known. */
 uint64_t ob_place_form(const ob_place *place);
 
-/* Whether work that is already queued may still write this pinned memory. */
-bool ob_place_may_change(const ob_place *place);
+/* Whether this pinned memory may be written before `stream` gets to the work that is queued next. */
+bool ob_place_may_change(const ob_place *place, const ob_stream *stream);
 
 /* Whether a copy or memset without Async waits for its work on account of this end. */
 bool ob_place_makes_calls_wait(const ob_place *place);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/reserve.h"
 #include "generated/client_calls.h"
 
 static CUresult check(const ob_thread *thread, const void *out, CUdevice device)
@@ -63,6 +64,36 @@ CUresult ob_cuDeviceTotalMem_v2(ob_thread *thread, size_t *bytes, CUdevice dev)
     return result;
 }
 
+/* Whether what an attribute promises of the server's GPU is also true for a program on this machine. */
+static bool holds_here(CUdevice_attribute attribute)
+{
+    switch (attribute) {
+    /* It shares no memory with this processor. */
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+    case CU_DEVICE_ATTRIBUTE_DIRECT_MANAGED_MEM_ACCESS_FROM_HOST:
+    case CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED:
+    /* This machine's other devices cannot reach it. */
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED:
+    /* Nor can its graphics libraries. */
+    case CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_D3D12_CIG_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_VULKAN_CIG_SUPPORTED:
+        return false;
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+        return ob_address_space_end() <= ob_the_session.worker_address_end;
+    default:
+        return true;
+    }
+}
+
 CUresult ob_cuDeviceGetAttribute(ob_thread *thread, int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
     CUresult result = check(thread, pi, dev);
@@ -70,15 +101,15 @@ CUresult ob_cuDeviceGetAttribute(ob_thread *thread, int *pi, CUdevice_attribute 
         return result;
     if ((unsigned)attrib >= OB_DEVICE_ATTRIBUTES || !ob_the_session.devices[dev].has_attribute[attrib])
         return CUDA_ERROR_INVALID_VALUE;
-    switch (attrib) {
-    /* Whatever the server's GPU can do with the server's ordinary memory, it cannot reach this machine's. */
-    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
-    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
-    case CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED:
-        *pi = 0;
-        break;
-    default:
-        *pi = ob_device_attribute(dev, attrib);
-    }
+    *pi = holds_here(attrib) ? ob_device_attribute(dev, attrib) : 0;
     return CUDA_SUCCESS;
+}
+
+CUresult ob_cuDeviceGetHostAtomicCapabilities(ob_thread *thread, unsigned int *capabilities,
+                                              const CUatomicOperation *operations, unsigned int count, CUdevice dev)
+{
+    CUresult result = ob_recall_cuDeviceGetHostAtomicCapabilities(thread, 0, capabilities, operations, count, dev);
+    if (result == CUDA_SUCCESS && capabilities != NULL)
+        memset(capabilities, 0, count * sizeof *capabilities);
+    return result;
 }

@@ -2,6 +2,7 @@
 
 #include "client/backlog.h"
 #include "client/capture.h"
+#include "client/order.h"
 #include "client/records.h"
 #include "client/session.h"
 #include "client/tickets.h"
@@ -19,6 +20,7 @@ ob_event *ob_event_new(ob_context *context, ob_handle handle, unsigned flags)
         event->context = ob_context_root(context);
         event->flags = flags;
         event->recorded_elsewhere = flags & CU_EVENT_INTERPROCESS;
+        ob_the_session.shares_memory |= event->recorded_elsewhere;
     }
     return event;
 }
@@ -67,7 +69,10 @@ CUresult ob_cuEventDestroy_v2(ob_thread *thread, CUevent hEvent)
 static CUresult record_without_ticket(ob_thread *thread, ob_event *event, ob_stream *stream, unsigned flags, ob_how how)
 {
     CUevent handle = ob_pointer_to(event->node.id);
-    CUresult result = ob_submit_obEventRecord(thread, how, handle, stream->handle, flags, 0);
+    CUresult result =
+        event->flags & CU_EVENT_INTERPROCESS ? ob_order_meet_other_processes(thread, stream) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_submit_obEventRecord(thread, how, handle, stream->handle, flags, 0);
     if (result == CUDA_SUCCESS) {
         bool external = flags & CU_EVENT_RECORD_EXTERNAL;
         ob_event_note_foreign_record(handle, external);
@@ -101,8 +106,6 @@ CUresult ob_cuEventRecordWithFlags(ob_thread *thread, CUevent hEvent, CUstream h
         event->unticketed = false;
         event->capture = 0;
     }
-    if (fresh == 0 && !ob_ticket_is_done(ticket)) /* the event shows when the upload whose mark it shares is done */
-        ob_backlog_add(stream);
     return fresh != 0 ? ob_stream_note_work(stream, fresh, result) : result;
 }
 
@@ -151,7 +154,7 @@ CUresult ob_cuEventSynchronize(ob_thread *thread, CUevent hEvent)
     if (event == NULL)
         return CUDA_ERROR_INVALID_HANDLE;
     thread->target = event->context;
-    return ob_session_after_wait(is_known_done(event) ? event->context->fault
+    return ob_session_after_wait(is_known_done(event) ? ob_backlog_await_settled(thread, event->context)
                                                       : ob_call_cuEventSynchronize(thread, hEvent));
 }
 
@@ -181,5 +184,7 @@ CUresult ob_cuStreamWaitEvent(ob_thread *thread, CUstream hStream, CUevent hEven
     result = ob_submit_cuStreamWaitEvent(thread, ob_stream_how(stream, sure), stream->handle, hEvent, Flags);
     if (result == CUDA_SUCCESS && capture != 0 && Flags == 0)
         stream->capture = capture;
+    if (result == CUDA_SUCCESS && (event->flags & CU_EVENT_INTERPROCESS))
+        result = ob_order_meet_other_processes(thread, stream);
     return adds_nothing ? result : ob_stream_note_work(stream, 0, result);
 }

@@ -13,25 +13,28 @@ static void release_function(ob_node *node)
     free(function->name);
     free(function->parameters);
     free(function->old_launch);
-    free(function);
 }
+
+static const ob_record_hooks function_hooks = {.free_members = release_function};
 
 static void release_kernel(ob_node *node)
 {
     free(((ob_kernel *)node)->name);
-    free(node);
 }
+
+static const ob_record_hooks kernel_hooks = {.free_members = release_kernel};
 
 static ob_function *record_function(ob_handle handle, ob_node *owner)
 {
-    return ob_record_ensure(OB_HANDLE_CUfunction, handle, sizeof(ob_function), owner, release_function);
+    return ob_record_ensure(OB_HANDLE_CUfunction, handle, sizeof(ob_function), owner, &function_hooks);
 }
 
 static void release_code(ob_node *node)
 {
     ob_table_clear(&((ob_code *)node)->names, free);
-    free(node);
 }
+
+static const ob_record_hooks code_hooks = {.free_members = release_code};
 
 void ob_code_admit_strangers(ob_code *code)
 {
@@ -41,7 +44,7 @@ void ob_code_admit_strangers(ob_code *code)
 
 bool ob_code_record(int kind, ob_handle handle, ob_node *owner, uint64_t identity)
 {
-    ob_code *code = ob_record_ensure(kind, handle, sizeof *code, owner, release_code);
+    ob_code *code = ob_record_ensure(kind, handle, sizeof *code, owner, &code_hooks);
     if (code != NULL)
         code->identity = identity;
     return code != NULL;
@@ -51,7 +54,7 @@ bool ob_module_record(CUmodule module, ob_node *owner)
 {
     if (ob_record_find(OB_HANDLE_CUmodule, module) != NULL)
         return true;
-    ob_code *code = ob_record_ensure(OB_HANDLE_CUmodule, ob_handle_of(module), sizeof *code, owner, release_code);
+    ob_code *code = ob_record_ensure(OB_HANDLE_CUmodule, ob_handle_of(module), sizeof *code, owner, &code_hooks);
     ob_code_admit_strangers(code);
     return code != NULL;
 }
@@ -69,7 +72,7 @@ CUresult ob_kernel_record_all(const CUkernel *kernels, size_t count, ob_node *li
     size_t size = sizeof(ob_kernel) + (size_t)ob_the_session.device_count * sizeof(ob_kernel_on_device);
     for (size_t i = 0; i < count; i++)
         if (kernels[i] != NULL &&
-            !ob_record_ensure(OB_HANDLE_CUkernel, ob_handle_of(kernels[i]), size, library, release_kernel))
+            !ob_record_ensure(OB_HANDLE_CUkernel, ob_handle_of(kernels[i]), size, library, &kernel_hooks))
             return CUDA_ERROR_OUT_OF_MEMORY;
     return CUDA_SUCCESS;
 }

@@ -221,10 +221,10 @@ CUresult ob_cuGraphDebugDotPrint(ob_thread *thread, CUgraph hGraph, const char *
 {
     ob_buffer text = {0};
     CUresult result = path != NULL ? fetch_dot(thread, hGraph, flags, &text) : CUDA_ERROR_INVALID_VALUE;
-    ob_unlock(); /* the path may be a pipe */
+    ob_pause(); /* the path may be a pipe */
     if (result == CUDA_SUCCESS && !write_file(path, &text))
         result = CUDA_ERROR_OPERATING_SYSTEM;
-    ob_lock();
+    ob_resume();
     ob_buffer_free(&text);
     return result;
 }

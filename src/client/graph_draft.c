@@ -6,6 +6,7 @@
 #include "client/function.h"
 #include "client/graph_record.h"
 #include "client/host_memory.h"
+#include "client/order.h"
 #include "client/pool.h"
 #include "protocol/box.h"
 
@@ -183,6 +184,9 @@ static CUresult complete_batch(ob_thread *thread, ob_graph_draft *draft, const C
         const CUdeviceptr *address = ob_graph_operation_address(operation);
         bool is_wide = operation->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64 ||
                        operation->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
+        if (operation->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 ||
+            operation->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
+            ob_order_note_waiting_node();
         MIX(draft, operation->operation, address != NULL ? operation->waitValue.flags : operation->memoryBarrier.flags);
         if (address != NULL)
             result = reach(thread, draft, *address, is_wide ? sizeof(uint64_t) : sizeof(uint32_t));

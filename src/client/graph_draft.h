@@ -1,4 +1,4 @@
-/* A node's parameters on their way to the worker. The caller holds the session's lock, which these may let go of. */
+/* A node's parameters on their way to the worker. The caller holds the session's lock, and these may pause. */
 #pragma once
 
 #include "client/graph_holds.h"

@@ -49,5 +49,5 @@ void ob_holds_clear(ob_holds *holds);
 /* Keeps all of `holds` until `ticket` is done. */
 CUresult ob_holds_keep_until(const ob_holds *holds, ob_ticket ticket);
 
-/* Frees what finished launches kept, and memory that nothing holds any more. May let go of the lock. */
+/* Frees what finished launches kept, and memory that nothing holds any more. May pause. */
 void ob_holds_sweep(ob_thread *thread);

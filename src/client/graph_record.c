@@ -9,25 +9,28 @@ static uint64_t last_serial;
 static void release_graph(ob_node *node)
 {
     ob_holds_clear(&((ob_graph *)node)->holds);
-    free(node);
 }
+
+static const ob_record_hooks graph_hooks = {.free_members = release_graph};
 
 static void release_vertex(ob_node *node)
 {
     ob_buffer_free(&((ob_graph_vertex *)node)->arrays);
-    free(node);
 }
+
+static const ob_record_hooks vertex_hooks = {.free_members = release_vertex};
 
 static void release_exec(ob_node *node)
 {
     ob_holds_clear(&((ob_graph_exec *)node)->holds);
-    free(node);
 }
+
+static const ob_record_hooks exec_hooks = {.free_members = release_exec};
 
 ob_graph *ob_graph_record(CUgraph handle, ob_graph_vertex *embedder)
 {
     ob_graph *graph =
-        ob_record_ensure(OB_HANDLE_CUgraph, ob_handle_of(handle), sizeof *graph, (ob_node *)embedder, release_graph);
+        ob_record_ensure(OB_HANDLE_CUgraph, ob_handle_of(handle), sizeof *graph, (ob_node *)embedder, &graph_hooks);
     if (graph != NULL && graph->form == 0)
         graph->form = ob_hash(0, &graph->node.id, sizeof graph->node.id);
     return graph;
@@ -35,7 +38,7 @@ ob_graph *ob_graph_record(CUgraph handle, ob_graph_vertex *embedder)
 
 ob_graph_exec *ob_graph_record_exec(ob_handle handle, ob_node *context)
 {
-    ob_graph_exec *exec = ob_record_ensure(OB_HANDLE_CUgraphExec, handle, sizeof *exec, context, release_exec);
+    ob_graph_exec *exec = ob_record_ensure(OB_HANDLE_CUgraphExec, handle, sizeof *exec, context, &exec_hooks);
     if (exec != NULL)
         exec->serial = ++last_serial;
     return exec;
@@ -48,7 +51,7 @@ CUresult ob_graph_record_vertices(CUgraph graph, const CUgraphNode *nodes, size_
         return CUDA_ERROR_INVALID_VALUE;
     for (size_t i = 0; nodes != NULL && i < count; i++)
         if (nodes[i] != NULL && ob_record_ensure(OB_HANDLE_CUgraphNode, ob_handle_of(nodes[i]), sizeof(ob_graph_vertex),
-                                                 &owner->node, release_vertex) == NULL)
+                                                 &owner->node, &vertex_hooks) == NULL)
             return CUDA_ERROR_OUT_OF_MEMORY;
     return CUDA_SUCCESS;
 }

@@ -27,6 +27,11 @@ void ob_host_function_forget(ob_stream *stream)
     stream->unheld.le_prev = NULL;
 }
 
+CUresult ob_host_function_visit(ob_thread *thread, ob_stream *stream)
+{
+    return submit(thread, stream, OB_POST, &(ob_host_call){0}, OB_HOST_FUNCTION);
+}
+
 /* Host calls run in the order in which the worker asks, so an empty one returns only after the functions before it. */
 CUresult ob_host_function_hold(ob_thread *thread, ob_stream *stream)
 {
@@ -34,7 +39,7 @@ CUresult ob_host_function_hold(ob_thread *thread, ob_stream *stream)
     if (!ob_ticket_is_done(stream->last_function) && stream->context->fault == CUDA_SUCCESS) {
         ob_context *target = thread->target;
         thread->target = stream->context;
-        result = submit(thread, stream, OB_POST, &(ob_host_call){0}, OB_HOST_FUNCTION);
+        result = ob_host_function_visit(thread, stream);
         thread->target = target;
     }
     if (result == CUDA_SUCCESS)

@@ -10,6 +10,9 @@ static inline bool ob_host_function_is_unheld(const ob_stream *stream)
     return stream->unheld.le_prev != NULL;
 }
 
+/* Holds the stream for a host function that does nothing. */
+CUresult ob_host_function_visit(ob_thread *thread, ob_stream *stream);
+
 /* Makes all later work in an unheld stream wait for its host functions. */
 CUresult ob_host_function_hold(ob_thread *thread, ob_stream *stream);
 

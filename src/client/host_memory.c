@@ -1,7 +1,6 @@
 #include "client/host_memory.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/log.h"
 #include "client/entry.h"
@@ -10,11 +9,13 @@
 #include "client/tickets.h"
 #include "client/window.h"
 #include "generated/client_calls.h"
-#include "memwatch/watch.h"
+#include "memwatch/mappings.h"
 #include "protocol/environment.h"
 #include "protocol/window.h"
 
 enum { HUGE_PAGE = 2 << 20, COSTLY_MIRROR = 32 << 20 };
+
+size_t ob_shared_mapping_ranges;
 
 /* Bounds of all the memory that was ever registered, so that a scan can pass over most words without a search. */
 static uint64_t registered_start = UINT64_MAX, registered_end;
@@ -38,19 +39,26 @@ static bool shares_for_launch(const ob_range *range)
     return true;
 }
 
-static CUresult scan(ob_thread *thread, const void *bytes, size_t size, bool of_launch)
+static size_t host_zone_size(void)
+{
+    return ob_window_worker_zone(ob_the_session.window) - ob_window_host_zone(ob_the_session.window);
+}
+
+/* The source of an upload may still be being written, by the work that its stream waits for. */
+__attribute__((no_sanitize("thread"))) static CUresult scan(ob_thread *thread, const void *bytes, size_t size,
+                                                            bool of_launch)
 {
     if (ob_unshared_host_ranges == 0)
         return CUDA_SUCCESS;
-    uint64_t zone = ob_the_session.window + OB_HOST_ZONE;
+    uint64_t zone = ob_window_host_zone(ob_the_session.window), zone_size = host_zone_size();
     for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
         uint64_t word;
         memcpy(&word, (const uint8_t *)bytes + at, sizeof word);
-        if (ob_likely(word - zone >= OB_WORKER_ZONE - OB_HOST_ZONE &&
-                      (word >= registered_end || word < registered_start)))
+        if (ob_likely(word - zone >= zone_size && (word >= registered_end || word < registered_start)))
             continue;
         ob_range *range = ob_range_at(word);
-        if (range == NULL || !ob_range_is_host(range) || range->shared || (of_launch && !shares_for_launch(range)))
+        if (range == NULL || !ob_range_is_host(range) || range->shared ||
+            (of_launch && (!ob_mirror_has_room_for(range) || !shares_for_launch(range))))
             continue;
         CUresult result = ob_mirror_share(thread, range);
         if (result != CUDA_SUCCESS)
@@ -78,7 +86,7 @@ static size_t whole_pages(size_t size)
 static uint64_t find_addresses(size_t size)
 {
     static uint64_t next;
-    uint64_t start = ob_the_session.window + OB_HOST_ZONE, end = ob_the_session.window + OB_WORKER_ZONE;
+    uint64_t start = ob_window_host_zone(ob_the_session.window), end = start + host_zone_size();
     size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : whole_pages(1);
     for (int lap = 0; lap < 2; lap++, next = start) {
         for (uint64_t at = ob_align_up(ob_max(next, start), alignment); at < end && size <= end - at;) {
@@ -96,7 +104,7 @@ static uint64_t find_addresses(size_t size)
 static void unmap_allocation(ob_range *range)
 {
     ob_mirror_let_go(range);
-    ob_window_clear(range->base, whole_pages(range->size));
+    ob_window_unmap(range->base, whole_pages(range->size));
     free(range->advice);
 }
 
@@ -116,11 +124,11 @@ static CUresult set_up(ob_thread *thread, ob_range *range, unsigned flags, void 
     range->flags = flags;
     range->let_go = let_go;
     ob_unshared_host_ranges += ob_range_is_host(range);
-    if (ob_range_is_host(range) && !is_beside_shared(range) && !ob_environment_is_on(OB_ENV_TRACK_ALL_HOST_MEMORY))
+    bool tracks_all = ob_environment_is_on(OB_ENV_TRACK_ALL_HOST_MEMORY) && ob_mirror_has_room_for(range);
+    if (ob_range_is_host(range) && !is_beside_shared(range) && !tracks_all)
         return CUDA_SUCCESS;
-    uint64_t base = range->base;
     CUresult result = ob_mirror_share(thread, range);
-    if (result != CUDA_SUCCESS && (range = ob_range_at(base)) != NULL)
+    if (result != CUDA_SUCCESS)
         ob_range_remove(range);
     return result;
 }
@@ -129,16 +137,14 @@ CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind k
 {
     size_t mapped = size < OB_WINDOW_SIZE ? whole_pages(size) : OB_WINDOW_SIZE;
     if ((*base = find_addresses(mapped)) == 0)
-        return ob_past_limit((OB_WORKER_ZONE - OB_HOST_ZONE) >> 30, "GiB of pinned and managed memory");
-    void *memory =
-        mmap(ob_pointer_to(*base), mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    ob_context *context = thread->context;
-    ob_range *range = memory != MAP_FAILED ? ob_range_add(*base, size, kind, context, &context->node) : NULL;
+        return ob_past_limit(host_zone_size() >> 30, "GiB of pinned and managed memory");
+    if (!ob_window_map(*base, mapped))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    ob_range *range = ob_range_add(*base, size, kind, thread->context, &thread->context->node);
     if (range == NULL) {
-        ob_window_clear(*base, mapped);
+        ob_window_unmap(*base, mapped);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    madvise(memory, mapped, MADV_HUGEPAGE);
     return set_up(thread, range, flags, unmap_allocation);
 }
 
@@ -193,6 +199,12 @@ CUresult ob_cuMemFreeHost(ob_thread *thread, void *p)
     return p != NULL ? ob_host_memory_free(thread, ob_handle_of(p), OB_RANGE_PINNED) : CUDA_SUCCESS;
 }
 
+static void let_go_of_registered(ob_range *range)
+{
+    ob_mirror_let_go(range);
+    ob_shared_mapping_ranges -= range->is_shared_mapping;
+}
+
 CUresult ob_cuMemHostRegister_v2(ob_thread *thread, void *p, size_t bytesize, unsigned int Flags)
 {
     ob_context *context;
@@ -205,14 +217,19 @@ CUresult ob_cuMemHostRegister_v2(ob_thread *thread, void *p, size_t bytesize, un
     if (taken != NULL && taken->base < base + bytesize)
         return taken->kind == OB_RANGE_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
                                                   : CUDA_ERROR_INVALID_VALUE;
-    if (base - ob_the_session.window < OB_WINDOW_SIZE || !ob_pages_mapped(base, base + bytesize))
+    ob_mappings mappings;
+    if (!ob_mappings_find(base, base + bytesize, &mappings) || !mappings.readable ||
+        !(mappings.writable || (Flags & CU_MEMHOSTREGISTER_READ_ONLY)))
         return CUDA_ERROR_INVALID_VALUE;
     ob_range *range = ob_range_add(base, bytesize, OB_RANGE_REGISTERED, context, &context->node);
     if (range == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    range->is_anonymous = mappings.anonymous && mappings.unshared;
+    range->is_shared_mapping = !mappings.unshared;
+    ob_shared_mapping_ranges += range->is_shared_mapping;
     registered_start = ob_min(registered_start, base);
     registered_end = ob_max(registered_end, base + bytesize);
-    return set_up(thread, range, Flags | CU_MEMHOSTREGISTER_DEVICEMAP, ob_mirror_let_go);
+    return set_up(thread, range, Flags | CU_MEMHOSTREGISTER_DEVICEMAP, let_go_of_registered);
 }
 
 CUresult ob_cuMemHostUnregister(ob_thread *thread, void *p)
@@ -242,6 +259,6 @@ CUresult ob_cuMemHostGetFlags(ob_thread *thread, unsigned int *pFlags, void *p)
     const ob_range *range = ob_range_at(ob_handle_of(p));
     if (range == NULL || !ob_range_is_host(range) || pFlags == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    *pFlags = range->flags;
+    *pFlags = ob_range_is_read_only(range) ? range->flags & ~(unsigned)CU_MEMHOSTREGISTER_READ_ONLY : range->flags;
     return CUDA_SUCCESS;
 }

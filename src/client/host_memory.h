@@ -3,6 +3,9 @@
 
 #include "client/ranges.h"
 
+/* Registered ranges that other processes may write too. */
+extern size_t ob_shared_mapping_ranges;
+
 /* Shares each host range that an aligned word of these bytes points into: they are on their way to device code. */
 CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size);
 

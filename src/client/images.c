@@ -79,11 +79,11 @@ CUresult ob_images_send(ob_thread *thread, const void *image, size_t limit, ob_i
     size_t count = found.size / sizeof *each;
     for (size_t i = 0; result == CUDA_SUCCESS && i < count; i++)
         result = send_image(thread, &each[i], images);
-    ob_unlock();
+    ob_pause();
     for (size_t i = 0; result == CUDA_SUCCESS && i < count; i++)
         if (!ob_digest_add(&images->digest, each[i].bytes, each[i].size))
             result = CUDA_ERROR_OUT_OF_MEMORY;
-    ob_lock();
+    ob_resume();
     ob_buffer_free(&found);
     return result;
 }

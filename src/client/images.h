@@ -1,4 +1,4 @@
-/* Getting a module's images to the worker. The caller holds the session's lock, which this lets go of. */
+/* Getting a module's images to the worker. The caller holds the session's lock, and this pauses. */
 #pragma once
 
 #include "client/thread.h"

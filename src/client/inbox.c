@@ -49,17 +49,18 @@ static ob_status take_reply(ob_link *link, const ob_notice *notice)
 
 static ob_status take_failure(const ob_notice *notice)
 {
-    CUresult result = notice->code, none = CUDA_SUCCESS;
-    if (notice->detail >= OB_OP_COUNT || notice->size > 0)
+    CUresult result = notice->code;
+    uint32_t op = (uint32_t)notice->detail;
+    if (op >= OB_OP_COUNT || notice->size > 0)
         return OB_INVALID;
     ob_capture_note_failure();
     if (ob_result_is_sticky(result)) {
         ob_context_note_fault(ob_context_with_handle(notice->subject), result);
     } else if (result != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) { /* which the end of the capture reports */
         const char *name = ob_result_name(result);
-        if (atomic_compare_exchange_strong(&ob_the_session.deferred, &none, result))
+        if (ob_failure_announce(ob_thread_with_id(notice->detail >> 32), result))
             ob_log("%s failed on the server with %s after it had returned here; the next wait reports that",
-                   ob_ops[notice->detail].name, name != NULL ? name : "an unknown error");
+                   ob_ops[op].name, name != NULL ? name : "an unknown error");
     }
     return OB_OK;
 }

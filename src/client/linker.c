@@ -22,8 +22,9 @@ typedef struct link_state {
 static void release_link(ob_node *node)
 {
     ob_buffer_free(&((link_state *)node)->image);
-    free(node);
 }
+
+static const ob_record_hooks link_hooks = {.free_members = release_link};
 
 CUresult ob_cuLinkCreate_v2(ob_thread *thread, unsigned int numOptions, CUjit_option *options, void **optionValues,
                             CUlinkState *stateOut)
@@ -31,7 +32,7 @@ CUresult ob_cuLinkCreate_v2(ob_thread *thread, unsigned int numOptions, CUjit_op
     if (stateOut == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     ob_handle handle = ob_session_pick_handle();
-    link_state *link = ob_record_ensure(OB_HANDLE_CUlinkState, handle, sizeof *link, NULL, release_link);
+    link_state *link = ob_record_ensure(OB_HANDLE_CUlinkState, handle, sizeof *link, NULL, &link_hooks);
     if (link == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
     ob_jit *jit = &link->jit;

@@ -5,7 +5,7 @@
 #include "client/device.h"
 #include "client/ranges.h"
 #include "generated/client_calls.h"
-#include "memwatch/watch.h"
+#include "memwatch/mappings.h"
 
 /* Of one page. All zeros: none was given. */
 typedef struct ob_advice {

@@ -31,6 +31,7 @@ static void keep(uint64_t hash, memo *kept)
 
 CUresult ob_memo_wait(ob_thread *thread, uint64_t salt, ob_reader *reply)
 {
+    ob_may_pause();
     const ob_context *context = ob_thread_call_context(thread);
     memo key = {salt, context != NULL ? context->life : 0, thread->command.size, 0};
     uint64_t hash = ob_hash(ob_hash(salt, &key.life, sizeof key.life), thread->command.bytes, key.command_size);

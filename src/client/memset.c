@@ -1,6 +1,7 @@
 /* Every memset is a rectangle of elements; a plain one has one row. */
 #include "client/capture.h"
 #include "client/copy.h"
+#include "client/order.h"
 #include "client/session.h"
 #include "generated/client_calls.h"
 
@@ -38,7 +39,8 @@ static CUresult run(ob_thread *thread, const fill *f, CUstream handle, bool bloc
     ob_place place;
     if (ob_place_find(f->to, span, &place) != CUDA_SUCCESS || place.kind == OB_PLACE_PAGEABLE)
         return CUDA_ERROR_INVALID_VALUE;
-    if ((result = ob_place_share(thread, &place, span)) != CUDA_SUCCESS)
+    if ((result = ob_place_share(thread, &place, span)) != CUDA_SUCCESS ||
+        (result = ob_order_before_write(thread, stream, place.range, span)) != CUDA_SUCCESS)
         return result;
 
     bool sure = place.sure && !(blocking && ob_the_session.shares_memory) && (f->to | f->pitch) % f->element == 0 &&

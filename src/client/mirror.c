@@ -12,8 +12,8 @@
 #include "client/records.h"
 #include "client/tickets.h"
 #include "generated/client_calls.h"
+#include "memwatch/mappings.h"
 #include "protocol/diff.h"
-#include "protocol/environment.h"
 #include "protocol/replica_poll.h"
 
 /* How long the program must send nothing before we ask whether its kernels have finished. */
@@ -22,7 +22,7 @@
 _Atomic size_t ob_unshared_host_ranges;
 
 static _Atomic(ob_replica *) replica; /* null until there has been a mirror */
-static _Atomic size_t mirror_count;
+static _Atomic size_t mirror_count, opening_count;
 static uint32_t last_id;
 
 /* Held while a range is being shared, so that no other thread uses it early. Taken before the session's lock. */
@@ -56,7 +56,7 @@ static void stir(void)
 
 bool ob_mirror_exists(void)
 {
-    return mirror_count > 0;
+    return mirror_count > 0 || opening_count > 0;
 }
 
 void ob_mirror_publish(void)
@@ -128,18 +128,30 @@ static CUresult start(void)
 {
     if (replica != NULL)
         return CUDA_SUCCESS;
-    ob_watch *watch = ob_environment_is_on(OB_ENV_COMPARE_HOST_MEMORY) ? NULL : ob_watch_open();
-    if (watch == NULL && ob_the_session.debug > 0)
-        ob_log("writes to host memory are found by comparing all of it");
-    replica = ob_replica_create(OB_REPLICA_HOST, watch, send_diff, NULL);
+    ob_curtain *curtain = ob_curtain_open();
+    if (curtain == NULL && ob_the_session.debug > 0)
+        ob_log("userfaultfd is refused, so changes to host memory are stored in plain view");
+    else if (ob_the_session.debug > 0 && !ob_curtain_holds_system_calls(curtain))
+        ob_log(
+            "userfaultfd is only for user mode, so pages of host memory that change in part are stored in plain view");
+    replica = ob_replica_create(OB_REPLICA_HOST, curtain, send_diff, NULL);
     if (replica == NULL || !ob_thread_start("ob-mirror", poll_while_busy, NULL))
         return ob_session_end("cannot start a thread; raise the limits on processes and memory");
     return CUDA_SUCCESS;
 }
 
+/* Nothing keeps a mirror's changes behind the downloads that were queued while there was none. */
+static CUresult await_unheld_downloads(ob_thread *thread)
+{
+    return ob_ticket_await_all(thread, &ob_unheld_downloads);
+}
+
 static CUresult track(ob_range *range, uint32_t id)
 {
-    if (ob_replica_add(replica, id, range->base, range->size, range->kind == OB_RANGE_REGISTERED) != OB_OK)
+    ob_replica_memory memory = range->kind != OB_RANGE_REGISTERED ? OB_REPLICA_OWN
+                               : range->is_anonymous              ? OB_REPLICA_BORROWED
+                                                                  : OB_REPLICA_FOREIGN;
+    if (ob_replica_add(replica, id, range->base, range->size, memory) != OB_OK)
         return CUDA_ERROR_OUT_OF_MEMORY;
     range->mirror = id;
     range->shared = true;
@@ -165,19 +177,20 @@ void ob_mirror_let_go(ob_range *range)
     ob_unshared_host_ranges -= ob_range_is_host(range);
 }
 
-/* Another thread may free a range whenever this one waits. */
-static ob_range *find_again(const ob_range *copy)
+bool ob_mirror_has_room_for(const ob_range *range)
 {
-    ob_range *range = ob_range_at(copy->base);
-    return range != NULL && range->serial == copy->serial ? range : NULL;
+    return range->base + range->size < ob_the_session.worker_address_end;
 }
 
 static CUresult open_on_worker(ob_thread *thread, const ob_range *range, uint32_t id)
 {
-    bool read_only = range->kind == OB_RANGE_REGISTERED && (range->flags & CU_MEMHOSTREGISTER_READ_ONLY);
+    if (!ob_mirror_has_room_for(range))
+        return ob_unsupported(
+            "letting kernels reach registered memory above the server's highest address (this machine "
+            "has more address bits; allocate it with cudaHostAlloc)");
     ob_context *target = thread->target;
     thread->target = range->context; /* the registration must live as long as the range */
-    CUresult result = ob_call_obMirrorOpen(thread, id, range->base, range->size, read_only);
+    CUresult result = ob_call_obMirrorOpen(thread, id, range->base, range->size, ob_range_is_read_only(range));
     thread->target = target;
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         return ob_unsupported("host memory in kernels, on a GPU that cannot use the host's address for it,");
@@ -190,56 +203,52 @@ static CUresult open_on_worker(ob_thread *thread, const ob_range *range, uint32_
 }
 
 /* The caller holds `sharing`. */
-static CUresult share_one(ob_thread *thread, const ob_range *wanted)
+static CUresult share_one(ob_thread *thread, ob_range *range)
 {
-    ob_range *range = find_again(wanted);
-    if (range == NULL || range->shared)
+    if (ob_record_is_removed(&range->node) || range->shared)
         return CUDA_SUCCESS;
     if (ob_the_session.debug > 0)
-        ob_log("kernels can reach %zu bytes of host memory since %s", wanted->size, ob_ops[thread->entry].name);
+        ob_log("kernels can reach %zu bytes of host memory since %s", range->size, ob_ops[thread->entry].name);
     uint32_t id = ++last_id;
     CUresult result = start();
     if (result == CUDA_SUCCESS)
-        result = open_on_worker(thread, wanted, id);
+        result = open_on_worker(thread, range, id);
     if (result != CUDA_SUCCESS)
         return result;
     /* Downloads that were queued before now bypass the mirror, and later work must find their bytes in it. */
-    while (result == CUDA_SUCCESS && (range = find_again(wanted)) != NULL && range->pending_downloads > 0)
+    while (result == CUDA_SUCCESS && range->pending_downloads > 0)
         result = ob_ticket_await_all(thread, &range->pending_downloads);
-    if (result == CUDA_SUCCESS && range != NULL)
+    if (result == CUDA_SUCCESS && !ob_record_is_removed(&range->node))
         result = track(range, id);
-    if (result != CUDA_SUCCESS || range == NULL)
+    if (!range->shared)
         ob_call_obMirrorClose(thread, &id, 1);
     return result;
 }
 
 /* A GPU maps whole pages, so a kernel could read a neighbour on the same page without a fault: as stale zeros. */
-static CUresult share_with_neighbours(ob_thread *thread, ob_range wanted)
+static CUresult share_with_neighbours(ob_thread *thread, ob_range *range)
 {
-    CUresult result = share_one(thread, &wanted);
-    uint64_t page = ob_page_size(), at = wanted.base & ~(page - 1), end = ob_align_up(wanted.base + wanted.size, page);
-    for (const ob_range *next; result == CUDA_SUCCESS && (next = ob_range_from(at)) != NULL && next->base < end;) {
+    CUresult result = share_one(thread, range);
+    uint64_t page = ob_page_size(), at = range->base & ~(page - 1), end = ob_align_up(range->base + range->size, page);
+    for (ob_range *next; result == CUDA_SUCCESS && (next = ob_range_from(at)) != NULL && next->base < end;) {
         at = next->base + next->size;
-        if (next->serial != wanted.serial && ob_range_is_host(next) && !next->shared)
-            result = share_with_neighbours(thread, *next);
+        if (next != range && ob_range_is_host(next) && !next->shared)
+            result = share_with_neighbours(thread, next);
     }
     return result;
 }
 
-static void begin_sharing(void)
-{
-    ob_unlock();
-    pthread_mutex_lock(&sharing);
-    ob_lock();
-}
-
 CUresult ob_mirror_share(ob_thread *thread, ob_range *range)
 {
+    ob_may_pause();
     if (ob_likely(range->shared))
         return CUDA_SUCCESS;
-    ob_range wanted = *range;
-    begin_sharing();
-    CUresult result = share_with_neighbours(thread, wanted);
+    ob_lock_also(&sharing);
+    opening_count++;
+    CUresult result = await_unheld_downloads(thread);
+    if (result == CUDA_SUCCESS)
+        result = share_with_neighbours(thread, range);
+    opening_count--;
     pthread_mutex_unlock(&sharing);
     return result;
 }
@@ -264,6 +273,8 @@ CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range)
     CUresult result = make_zeros(range->base, range->size) ? start() : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
         result = track(range, id); /* first, because the variable's value arrives before the answer */
+    if (result == CUDA_SUCCESS)
+        result = await_unheld_downloads(thread);
     if (result == CUDA_SUCCESS)
         result = ob_call_obMirrorAdopt(thread, id, range->base, range->size);
     return result == CUDA_ERROR_NOT_SUPPORTED

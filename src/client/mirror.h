@@ -1,5 +1,5 @@
 /* Host memory that kernels can reach: the worker keeps a mirror of it at the same address. docs/host-memory.md tells
- * how. The caller holds the session's lock, which the functions that take a thread may let go of. */
+ * how. The caller holds the session's lock, and the functions that take a thread may pause. */
 #pragma once
 
 #include "client/ranges.h"
@@ -7,6 +7,9 @@
 
 /* Pinned and registered ranges that have no mirror. */
 extern _Atomic size_t ob_unshared_host_ranges;
+
+/* False if the range lies above the worker's address space, as an arm64 client's may above an x86-64 worker's. */
+bool ob_mirror_has_room_for(const ob_range *range);
 
 /* Gives the worker a mirror of a host or managed range, if it has none, and sets `range->shared`. */
 CUresult ob_mirror_share(ob_thread *thread, ob_range *range);

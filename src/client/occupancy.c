@@ -127,9 +127,9 @@ static CUresult search_block_sizes(ob_thread *thread, int *grid, int *block, CUf
     *grid = *block = 0;
     for (int size = limit == 0 || limit > most ? most : limit; size > 0 && best < full;
          size = (size - 1) / warp * warp) {
-        ob_unlock();
+        ob_pause();
         size_t shared_bytes = shared_bytes_for(size);
-        ob_lock();
+        ob_resume();
         int blocks;
         result =
             ob_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(thread, &blocks, handle, size, shared_bytes, flags);

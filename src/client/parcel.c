@@ -189,9 +189,9 @@ bool ob_parcels_are_moving(void)
         return is_in_window(&serial);
     double rate = journey_of(&(ob_parcel_plan){0}).link_rate;
     int64_t crossing = rate > 1 ? (int64_t)(OB_CREW_MAX_SIZE * OB_CONTENT_PIECE / rate * OB_SECOND) : 0;
-    ob_unlock();
+    ob_pause();
     bool has_room = await(is_in_window, &serial, ob_now() + PATIENCE + crossing);
-    ob_lock();
+    ob_resume();
     if (!has_room)
         stalled_serial = serial;
     return has_room;
@@ -216,9 +216,9 @@ CUresult ob_parcel_send(const ob_parcel_plan *plan)
 {
     uint64_t serial = next_serial++;
     ob_wait wait = ob_wait_begin();
-    ob_unlock();
+    ob_pause();
     CUresult result = capture(serial, plan);
-    ob_lock();
+    ob_resume();
     ob_wait_end_sending(wait);
     return result;
 }

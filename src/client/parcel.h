@@ -27,7 +27,7 @@ bool ob_parcels_are_moving(void);
 bool ob_parcel_plan_upload(const uint8_t *bytes, size_t size, size_t total, ob_parcel_plan *plan);
 ob_parcel_plan ob_parcel_plan_image(const uint8_t *bytes, size_t size, size_t total);
 
-/* Call after posting the command that takes the parcel, and before letting go of the lock, which this does. The bytes
+/* Call after posting the command that takes the parcel, and before any pause; this pauses. The bytes
  * are free on return. */
 CUresult ob_parcel_send(const ob_parcel_plan *plan);
 

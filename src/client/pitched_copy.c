@@ -5,7 +5,7 @@
 #include "client/device.h"
 #include "client/graph_nodes.h"
 #include "client/memo.h"
-#include "client/tickets.h"
+#include "client/order.h"
 #include "generated/client_calls.h"
 #include "protocol/box.h"
 
@@ -68,7 +68,8 @@ CUresult ob_box_copy_plan(ob_box_copy *copy)
         return CUDA_SUCCESS;
     CUresult result = find_end(copy, &box->to, &copy->to);
     if (result == CUDA_SUCCESS)
-        result = find_end(copy, &box->from, &copy->from);
+        result =
+            ob_range_is_read_only(copy->to.range) ? CUDA_ERROR_INVALID_VALUE : find_end(copy, &box->from, &copy->from);
     if (result == CUDA_SUCCESS && box->to.type == CU_MEMORYTYPE_ARRAY && box->from.type == CU_MEMORYTYPE_ARRAY)
         copy->to.sure &= ob_array_accepts(box, &box->to, copy->stream->context) ==
                          ob_array_accepts(box, &box->from, copy->stream->context);
@@ -96,6 +97,8 @@ static CUresult copy_on_worker(ob_thread *thread, ob_box_copy *copy)
         result = share_end(thread, box, &box->from, &copy->from);
     if (result == CUDA_SUCCESS && box->from.type != CU_MEMORYTYPE_ARRAY)
         result = ob_copy_keep_order(thread, copy->stream, &copy->from);
+    if (result == CUDA_SUCCESS)
+        result = ob_order_before_write(thread, copy->stream, copy->to.range, ob_box_size(box));
     if (result != CUDA_SUCCESS)
         return result;
     uint64_t sort[] = {copy->kind,
@@ -119,9 +122,9 @@ static CUresult copy_on_host(ob_thread *thread, const ob_box_copy *copy)
     CUresult result = ob_stream_synchronize(thread, copy->stream);
     if (result != CUDA_SUCCESS)
         return result;
-    ob_unlock();
+    ob_pause();
     ob_box_move(&copy->box);
-    ob_lock();
+    ob_resume();
     return CUDA_SUCCESS;
 }
 

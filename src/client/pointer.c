@@ -52,7 +52,8 @@ static uint64_t answer_for_host(const ob_range *range, uint64_t pointer, CUpoint
     case CU_POINTER_ATTRIBUTE_MAPPED:
         return 1;
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-        return CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
+        return ob_range_is_read_only(range) ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ
+                                            : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
     default:
         return 0;
     }
@@ -108,8 +109,11 @@ static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointe
     }
     CUresult result =
         all_local ? CUDA_SUCCESS : ob_call_obPointerAttributes(thread, pointer, attributes, count, lenient, answers);
-    for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++)
+    for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE) /* by no device of this machine */
+            answers[i].value[0] = 0;
         memcpy(data[i], answers[i].value, ob_min(answers[i].size, ob_pointer_attribute_size(attributes[i])));
+    }
     return result;
 }
 

@@ -9,6 +9,7 @@
 #include "client/pool_mirror.h"
 #include "client/records.h"
 #include "client/shareable.h"
+#include "client/window.h"
 #include "generated/client_calls.h"
 
 /* Only pools whose memory the host can reach have a record. */
@@ -166,7 +167,7 @@ static CUresult allocate(ob_thread *thread, CUdeviceptr *address, size_t size, C
     host_pool on_host = found != NULL && size > 0 ? *found : (host_pool){0};
     ob_shareable_sweep(thread);
     if ((result = ob_call_obPoolAllocate(thread, &facts, size, pool, stream->handle)) != CUDA_SUCCESS)
-        return result;
+        return ob_window_explain(result);
     ob_range *range = NULL;
     if (on_host.is_shareable && !for_graph)
         result = ob_pool_mirror_open(thread, &facts, pool);

@@ -6,7 +6,7 @@
 
 bool ob_pool_is_for_host(const CUmemPoolProps *properties);
 
-/* Replaces the driver's address in `node`. May let go of the lock. */
+/* Replaces the driver's address in `node`. May pause. */
 CUresult ob_pool_stand_in_for_node(ob_thread *thread, CUDA_MEM_ALLOC_NODE_PARAMS_v2 *node);
 
 /* Any other address stays as it is. */

@@ -5,7 +5,7 @@
 #include "client/memory.h"
 #include "client/mirror.h"
 #include "generated/client_calls.h"
-#include "memwatch/watch.h"
+#include "memwatch/mappings.h"
 
 /* Its first and last pages may hold other allocations too. */
 static void let_go(ob_range *range)

@@ -25,7 +25,14 @@ static void explain_newer_runtime(int version)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
     int driver = ob_the_session.driver_version;
-    if (version / VERSION_MAJOR > driver / VERSION_MAJOR && !atomic_flag_test_and_set(&said))
+    if (version / VERSION_MAJOR <= driver / VERSION_MAJOR || atomic_flag_test_and_set(&said))
+        return;
+    if (driver == CUDA_VERSION)
+        ob_log("this program needs CUDA %d, but this Outboard supports only %d.%d; upgrade Outboard, or use a build of "
+               "the program for CUDA %d",
+               version / VERSION_MAJOR, driver / VERSION_MAJOR, driver % VERSION_MAJOR / VERSION_MINOR,
+               driver / VERSION_MAJOR);
+    else
         ob_log(
             "this program needs CUDA %d, but the driver on %s supports only %d.%d; upgrade that driver, or use a build "
             "of the program for CUDA %d",

@@ -23,7 +23,7 @@ ob_range *ob_range_at(uint64_t address)
     return range != NULL && range->base <= address ? last_found = range : NULL;
 }
 
-static void release_range(ob_node *node)
+static void unlist_range(ob_node *node)
 {
     ob_range *range = (ob_range *)node;
     if (range->size > 0) /* else it was never listed */
@@ -31,12 +31,14 @@ static void release_range(ob_node *node)
     last_found = NULL;
     if (range->let_go != NULL)
         range->let_go(range);
-    free(range);
 }
+
+static const ob_record_hooks range_hooks = {.removed = unlist_range};
 
 void ob_range_remove(ob_range *range)
 {
-    ob_registry_remove(&ob_records, &range->node);
+    if (!ob_record_is_removed(&range->node))
+        ob_registry_remove(&ob_records, &range->node);
 }
 
 ob_range *ob_range_add(uint64_t base, size_t size, ob_range_kind kind, ob_context *context, ob_node *owner)
@@ -45,7 +47,7 @@ ob_range *ob_range_add(uint64_t base, size_t size, ob_range_kind kind, ob_contex
         ob_range_remove(stale);
     if (base + size <= base)
         return NULL;
-    ob_range *range = ob_record_ensure(OB_RECORD_RANGE, base, sizeof *range, owner, release_range);
+    ob_range *range = ob_record_ensure(OB_RECORD_RANGE, base, sizeof *range, owner, &range_hooks);
     if (range == NULL)
         return NULL;
     if (!ob_sorted_add(&by_end, base + size, range)) {

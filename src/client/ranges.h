@@ -25,6 +25,8 @@ typedef struct ob_range {
     ob_handle pool;                     /* of host or managed memory that stands in for a pool's, */
     uint64_t in_pool;                   /* and the address of that */
     unsigned opens;                     /* of another process's memory */
+    bool is_anonymous;                  /* registered memory that is private, and of no file */
+    bool is_shared_mapping;             /* registered memory that other processes may have mapped */
     bool shared;                        /* host memory that the worker has a mirror of */
     _Atomic unsigned pending_downloads; /* into host memory that is not shared */
     void (*let_go)(struct ob_range *);  /* if not null, called when the record dies */
@@ -35,6 +37,11 @@ typedef struct ob_range {
 static inline bool ob_range_is_host(const ob_range *range)
 {
     return range->kind == OB_RANGE_PINNED || range->kind == OB_RANGE_REGISTERED;
+}
+
+static inline bool ob_range_is_read_only(const ob_range *range)
+{
+    return range != NULL && range->kind == OB_RANGE_REGISTERED && (range->flags & CU_MEMHOSTREGISTER_READ_ONLY);
 }
 
 static inline bool ob_range_holds(const ob_range *range, uint64_t address, size_t size)

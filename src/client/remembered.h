@@ -29,7 +29,7 @@ static inline uint64_t ob_remembered_key(ob_question question, uint64_t subject,
 /* Null if there is no answer. It is aligned to 8 bytes, and stays for good. */
 const void *ob_remembered_find(uint64_t key, size_t *size);
 
-/* Keeps an answer, and posts it to the server. May let go of the lock, as any command may. */
+/* Keeps an answer, and posts it to the server. */
 void ob_remember(ob_thread *thread, uint64_t key, const void *answer, size_t size);
 
 /* False once this session keeps no more. */

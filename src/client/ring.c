@@ -42,42 +42,82 @@ static bool has_shipped(void *position)
     return atomic_load(&ring->tail) >= *(uint64_t *)position || has_ended();
 }
 
+static ob_command_head head_in(const uint8_t *entry)
+{
+    ob_command_head head;
+    memcpy(&head, entry, sizeof head);
+    return head;
+}
+
 static void wait_until_shipped(uint64_t position)
 {
     ob_wait wait = ob_wait_begin();
     ob_ring_wake_sender();
-    ob_unlock();
+    ob_pause_at_once();
     ob_bell_wait(&ring->shipped, has_shipped, &position);
-    ob_lock();
+    ob_resume();
     ob_wait_end_sending(wait);
 }
 
-bool ob_ring_make_room(size_t size)
+/* Makes room for `size` bytes in one piece and returns zero, or else says up to where the ring must first be shipped.
+ */
+static uint64_t make_room(size_t size)
 {
-    while (!has_ended()) {
-        uint64_t lap_end = ob_align_up(ring->written + 1, OB_RING_SIZE);
-        uint64_t start = ring->written + size < lap_end ? ring->written : lap_end;
-        uint64_t free_end = atomic_load(&ring->tail) + OB_RING_SIZE;
-        if (start + size >= free_end) {
-            wait_until_shipped(start + size + 1 - OB_RING_SIZE);
-            continue;
-        }
-        if (start != ring->written) {
-            ob_command_head wrap = {.op = ENTRY_WRAP};
-            memcpy(ring->bytes + ring->written % OB_RING_SIZE, &wrap, sizeof wrap);
-            ring->written = start;
-            lap_end += OB_RING_SIZE;
-        }
-        ring->limit = ob_min(lap_end, free_end);
-        return true;
+    uint64_t lap_end = ob_align_up(ring->written + 1, OB_RING_SIZE);
+    uint64_t start = ring->written + size < lap_end ? ring->written : lap_end;
+    uint64_t free_end = atomic_load(&ring->tail) + OB_RING_SIZE;
+    if (start + size >= free_end)
+        return start + size + 1 - OB_RING_SIZE;
+    if (start != ring->written) {
+        ob_command_head wrap = {.op = ENTRY_WRAP};
+        memcpy(ring->bytes + ring->written % OB_RING_SIZE, &wrap, sizeof wrap);
+        ring->written = start;
+        lap_end += OB_RING_SIZE;
     }
-    return false;
+    ring->limit = ob_min(lap_end, free_end);
+    return 0;
 }
 
-bool ob_ring_lend(const void *bytes, size_t size, uint64_t context, size_t then)
+uint8_t *ob_ring_reserve_slowly(size_t size)
+{
+    if (has_ended())
+        return NULL;
+    if (ring->overflow.size == 0 && !ob_pause_is_forced() && make_room(size) == 0)
+        return ring->bytes + ring->written % OB_RING_SIZE;
+    ring->limit = 0; /* so that nothing overtakes the overflow */
+    ob_lock_note_overflow();
+    uint8_t *at = ob_buffer_extend(&ring->overflow, size);
+    if (at == NULL)
+        ob_session_end("out of memory for the commands to the server; raise this process's limit");
+    return at;
+}
+
+void ob_ring_clear_overflow(void)
+{
+    ob_buffer *overflow = &ring->overflow;
+    if (ob_pause_is_forced())
+        wait_until_shipped(0);
+    while (ring->overflow_start < overflow->size && !has_ended()) {
+        const uint8_t *entry = overflow->bytes + ring->overflow_start;
+        size_t size = sizeof(ob_command_head) + head_in(entry).size;
+        uint64_t needed = make_room(size);
+        ring->limit = 0;
+        if (needed != 0) {
+            wait_until_shipped(needed);
+            continue;
+        }
+        ob_ring_advance(mempcpy(ring->bytes + ring->written % OB_RING_SIZE, entry, size));
+        ring->overflow_start += size;
+    }
+    ring->overflow_start = 0;
+    ob_buffer_reset(overflow);
+    ob_ring_wake_sender();
+}
+
+bool ob_ring_lend(const void *bytes, size_t size, uint64_t context)
 {
     ob_command_head head = {.op = ENTRY_LOAN, .size = sizeof(loan)};
-    uint8_t *at = ob_ring_reserve(sizeof head + sizeof(loan) + then);
+    uint8_t *at = ob_ring_reserve(sizeof head + sizeof(loan));
     if (at == NULL)
         return false;
     ob_put_value(&at, &head, sizeof head);
@@ -88,12 +128,13 @@ bool ob_ring_lend(const void *bytes, size_t size, uint64_t context, size_t then)
 
 bool ob_ring_drain(void)
 {
+    ob_ring_clear_overflow();
     wait_until_shipped(atomic_load(&ring->head));
     if (!has_ended()) {
         ob_wait wait = ob_wait_begin();
-        ob_unlock();
+        ob_pause();
         ob_link_recall(ob_the_session.member.link);
-        ob_lock();
+        ob_resume();
         ob_wait_end_sending(wait);
     }
     return !has_ended();
@@ -114,9 +155,7 @@ static void send_with_credit(ob_message_type type, const uint8_t *bytes, size_t 
 
 static ob_command_head head_at(uint64_t position)
 {
-    ob_command_head head;
-    memcpy(&head, ring->bytes + position % OB_RING_SIZE, sizeof head);
-    return head;
+    return head_in(ring->bytes + position % OB_RING_SIZE);
 }
 
 /* Sends what starts at `tail`: a loan, or a run of commands. Returns where that ends. */

@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 
 #include "base/bell.h"
+#include "base/buffer.h"
+#include "client/lock.h"
 #include "protocol/cuda/copy.h"
 
 #define OB_RING_SIZE ((size_t)8 << 20)
@@ -16,6 +18,9 @@ typedef struct ob_ring {
     uint8_t *bytes;
     uint64_t written; /* the writer's copy of `head` */
     uint64_t limit;   /* up to here is known to be free, and in one piece */
+    /* Entries for which there was no room, from `overflow_start` on. They move into the ring as it empties. */
+    ob_buffer overflow;
+    size_t overflow_start;
     OB_CACHE_ALIGNED _Atomic uint64_t head;
     OB_CACHE_ALIGNED ob_bell appended;
     OB_CACHE_ALIGNED _Atomic uint64_t tail;
@@ -25,23 +30,18 @@ typedef struct ob_ring {
 extern ob_ring ob_the_ring;
 
 bool ob_ring_start(void);
-bool ob_ring_make_room(size_t size);
+uint8_t *ob_ring_reserve_slowly(size_t size);
 
-static inline bool ob_ring_has_room(size_t size)
-{
-    return ob_the_ring.written + size < ob_the_ring.limit;
-}
-
-/* Where to write up to `size` bytes; null if the session has ended. Lets go of the lock while the ring is full. */
+/* Where to write up to `size` bytes; null if the session has ended. Never pauses. */
 static inline uint8_t *ob_ring_reserve(size_t size)
 {
     ob_ring *ring = &ob_the_ring;
-    if (ob_unlikely(!ob_ring_has_room(size)) && !ob_ring_make_room(size))
-        return NULL;
+    if (ob_unlikely(ring->written + size >= ring->limit) || ob_pause_is_forced())
+        return ob_ring_reserve_slowly(size);
     return ring->bytes + ring->written % OB_RING_SIZE;
 }
 
-static inline void ob_ring_commit(const uint8_t *end)
+static inline void ob_ring_advance(const uint8_t *end)
 {
     ob_ring *ring = &ob_the_ring;
     ring->written += (size_t)(end - ring->bytes) - ring->written % OB_RING_SIZE;
@@ -51,6 +51,17 @@ static inline void ob_ring_commit(const uint8_t *end)
     atomic_store_explicit(&ring->head, ring->written, memory_order_release); /* pairs with the load in ship() */
 }
 
+static inline void ob_ring_commit(const uint8_t *end)
+{
+    if (ob_likely(ob_the_ring.overflow.size == 0))
+        ob_ring_advance(end);
+    else
+        ob_the_ring.overflow.size = (size_t)(end - ob_the_ring.overflow.bytes);
+}
+
+/* Pauses until the overflow is empty, or the session has ended. */
+void ob_ring_clear_overflow(void);
+
 static inline void ob_ring_wake_sender(void)
 {
     ob_bell_tap(&ob_the_ring.appended);
@@ -59,11 +70,11 @@ static inline void ob_ring_wake_sender(void)
 /* Has the sending thread hold back for a moment, because a wait is likely to follow and should share its message. */
 void ob_ring_linger(void);
 
-/* Appends a reference to bulk bytes, leaving room for `then` bytes to follow without a wait. If they are for an upload,
+/* Appends a reference to bulk bytes. If they are for an upload,
  * `context` is its own, and the worker has them land in pinned memory; otherwise it is 0. */
-bool ob_ring_lend(const void *bytes, size_t size, uint64_t context, size_t then);
+bool ob_ring_lend(const void *bytes, size_t size, uint64_t context);
 
-/* Lets go of the lock until all that was appended has been sent, and no lent byte will be read again. False if the
+/* Pauses until all that was appended has been sent, and no lent byte will be read again. False if the
  * session has ended. */
 bool ob_ring_drain(void);
 

@@ -42,7 +42,7 @@ static CUresult peek(CUevent event)
 
 static void fail(CUresult failure)
 {
-    atomic_compare_exchange_strong(&ob_the_session.deferred, &(CUresult){CUDA_SUCCESS}, failure);
+    ob_failure_announce(NULL, failure);
 }
 
 OB_EXPORT const ob_seat *outboard_take_seat(size_t server)
@@ -51,6 +51,5 @@ OB_EXPORT const ob_seat *outboard_take_seat(size_t server)
         pin, may_copy, peek, ob_mirror_publish, fail, ob_window_has_claimed, outboard_store_copy};
     ob_seat_is_taken = true;
     ob_servers_choose(server);
-    ob_the_session.window = OB_FIRST_WINDOW + server * OB_WINDOW_SIZE;
-    return &seat;
+    return ob_window_take((ob_window){OB_FIRST_WINDOW + server * OB_WINDOW_SIZE, OB_WINDOW_SIZE}) ? &seat : NULL;
 }

@@ -21,7 +21,7 @@ typedef struct ob_seat {
     ob_store_copy_function *store_copy;
 } ob_seat;
 
-/* Call first. The router has reserved the window with the server's number, and selects among the devices itself. */
+/* Call first. Null if the window with the server's number is not free. The router selects among the devices itself. */
 const ob_seat *outboard_take_seat(size_t server);
 
 extern bool ob_seat_is_taken;

@@ -34,7 +34,7 @@ static CUresult init_failure;
 
 ob_handle ob_session_pick_handle(void)
 {
-    return session->window + (session->last_handle += OB_HANDLE_STEP) + OB_HANDLE_PICKED_BY_CLIENT;
+    return session->window.start + (session->last_handle += OB_HANDLE_STEP) + OB_HANDLE_PICKED_BY_CLIENT;
 }
 
 CUresult ob_session_end(const char *format, ...)
@@ -112,6 +112,7 @@ static void after_fork_in_child(void)
                             .driver_version = session->driver_version,
                             .error_texts = session->error_texts};
     ob_entry_is_open = false;
+    ob_lock_after_fork();
     ob_thread_after_fork();
     ob_commands_after_fork();
     ob_inbox_after_fork();
@@ -136,8 +137,10 @@ static CUresult greet(ob_thread *thread)
     static char texts[OB_MAX_ERROR_TEXTS + 2];
     memset(texts, 0, sizeof texts); /* a parent may have filled it before a fork */
     ob_lock();
-    CUresult result = ob_call_obHello(thread, &session->driver_version, texts);
+    CUresult result = ob_call_obHello(thread, &session->driver_version, &session->worker_address_end, texts);
     ob_unlock();
+    if (session->driver_version > CUDA_VERSION) /* a newer version may give a function another signature */
+        session->driver_version = CUDA_VERSION;
     for (char *end = strchr(texts, '\n'); end != NULL; end = strchr(end + 1, '\n'))
         *end = '\0';
     session->error_texts = texts;
@@ -148,7 +151,7 @@ static CUresult open_session(ob_thread *thread)
 {
     ob_error error;
     int64_t started = ob_now();
-    if ((session->window == 0 && ob_window_reserve(&session->window, &error) != OB_OK) ||
+    if ((session->window.size == 0 && ob_window_choose(&error) != OB_OK) ||
         ob_job_join(OB_SERVICE_CUDA, &session->member, &error) != OB_OK)
         return ob_session_end("%s", error.message);
     joined = true;

@@ -5,22 +5,24 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "base/quick_lock.h"
+#include "client/failure.h"
+#include "client/lock.h"
 #include "client/thread.h"
 #include "generated/calls.h"
 #include "link/engine.h"
 #include "protocol/job.h"
+#include "protocol/window.h"
 
 typedef struct ob_session {
-    _Atomic bool ready;        /* cuInit succeeded, and the session has not ended since */
-    _Atomic CUresult ended;    /* what every call returns once it has */
-    _Atomic CUresult deferred; /* a posted command's failure, for the next wait to return */
-    int debug;                 /* OUTBOARD_DEBUG */
+    _Atomic bool ready;     /* cuInit succeeded, and the session has not ended since */
+    _Atomic CUresult ended; /* what every call returns once it has */
+    int debug;              /* OUTBOARD_DEBUG */
 
     /* Fixed once connected. */
     bool connected;
     ob_job_member member;
-    uint64_t window;
+    ob_window window;
+    uint64_t worker_address_end; /* of its address space */
     int driver_version;
     char *error_texts; /* as obHello gives them, with NULs for the newlines and one more at the end */
 
@@ -30,11 +32,9 @@ typedef struct ob_session {
     int device_count;
     ob_device_facts *devices;
 
-    /* Guards the session's records and the writing end of the command ring. A call that waits, for an answer or for
-     * room in the ring, lets go of it meanwhile. The threads that send and receive never take it. */
-    OB_CACHE_ALIGNED ob_quick_lock lock;
+    /* Under the lock. */
     uint64_t last_handle;
-    bool shares_memory; /* with another process, which may count on a call without Async having reached the driver */
+    bool shares_memory; /* or events, with a process that may count on a call without Async being in the driver */
     unsigned waiting_threads;
     _Atomic uint64_t synchronizations;        /* the program's own, whether or not they had to wait */
     _Atomic uint64_t upload_synchronizations; /* those of them that followed nothing but uploads */
@@ -42,16 +42,6 @@ typedef struct ob_session {
 } ob_session;
 
 extern ob_session ob_the_session;
-
-OB_INLINE void ob_lock(void)
-{
-    ob_quick_lock_take(&ob_the_session.lock);
-}
-
-OB_INLINE void ob_unlock(void)
-{
-    ob_quick_lock_release(&ob_the_session.lock);
-}
 
 /* Connects if that is still to do. The caller does not hold the lock. */
 CUresult ob_session_connect(ob_thread *thread);
@@ -67,11 +57,10 @@ CUresult ob_session_refuse_reply(void);
 /* `result`, or in place of success the failure of an earlier posted command. For calls that wait for work. */
 static inline CUresult ob_session_after_wait(CUresult result)
 {
+    ob_thread *thread = ob_this_thread;
     if (ob_unlikely(ob_the_session.after_wait != NULL))
-        ob_the_session.after_wait(ob_this_thread);
-    if (ob_likely(result != CUDA_SUCCESS || atomic_load(&ob_the_session.deferred) == CUDA_SUCCESS))
-        return result;
-    return atomic_exchange(&ob_the_session.deferred, CUDA_SUCCESS);
+        ob_the_session.after_wait(thread);
+    return ob_likely(result != CUDA_SUCCESS || thread->failure == 0) ? result : ob_failure_hear(thread);
 }
 
 /* Sends one message, whatever the deadline in `terms`. */

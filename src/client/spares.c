@@ -85,10 +85,9 @@ static void give_back(ob_thread *thread, int64_t used_by)
     for (shelf *s = shelves; s < shelves + SHELVES; s++) {
         if (spares_on(s) == 0 || s->last_used > used_by)
             continue;
-        shelf emptied = *s; /* posting may let go of the lock */
+        thread->target = s->context;
+        ob_submit_obFreeSpares(thread, OB_POST, s->spares + s->next, s->count - s->next);
         s->next = s->count;
-        thread->target = emptied.context;
-        ob_submit_obFreeSpares(thread, OB_POST, emptied.spares + emptied.next, emptied.count - emptied.next);
     }
     thread->target = target;
 }

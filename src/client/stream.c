@@ -20,27 +20,38 @@ static bool is_legacy(const ob_stream *stream)
     return stream->handle == CU_STREAM_LEGACY;
 }
 
-static void release_stream(ob_node *node)
+static void unlist_stream(ob_node *node)
 {
     ob_backlog_forget((ob_stream *)node);
     ob_host_function_forget((ob_stream *)node);
+}
+
+static void release_stream(ob_node *node)
+{
+    unlist_stream(node); /* a paused call may have listed it again */
     ob_buffer_free(&((ob_stream *)node)->capture_info);
-    free(node);
+}
+
+static const ob_record_hooks stream_hooks = {unlist_stream, release_stream};
+
+void ob_stream_note_priority(ob_stream *stream, int priority)
+{
+    const ob_context_facts *facts = &stream->context->facts; /* a greater priority is a smaller number */
+    stream->priority = priority < facts->greatest_priority ? facts->greatest_priority
+                       : priority > facts->least_priority  ? facts->least_priority
+                                                           : priority;
 }
 
 ob_stream *ob_stream_new(ob_context *context, ob_handle handle, unsigned flags, int priority)
 {
-    ob_stream *stream = ob_record_ensure(OB_HANDLE_CUstream, handle, sizeof *stream, &context->node, release_stream);
+    ob_stream *stream = ob_record_ensure(OB_HANDLE_CUstream, handle, sizeof *stream, &context->node, &stream_hooks);
     if (stream == NULL)
         return NULL;
-    const ob_context_facts *facts = &context->facts; /* a greater priority is a smaller number */
     stream->context = context;
     stream->handle = ob_pointer_to(handle);
     stream->flags = flags;
-    stream->last_work = context->last_wait;
-    stream->priority = priority < facts->greatest_priority ? facts->greatest_priority
-                       : priority > facts->least_priority  ? facts->least_priority
-                                                           : priority;
+    stream->last_other_work = stream->last_work = context->last_wait;
+    ob_stream_note_priority(stream, priority);
     return stream;
 }
 
@@ -185,8 +196,10 @@ CUresult ob_stream_note_upload(ob_stream *stream, ob_ticket mark, CUresult resul
 CUresult ob_stream_note_work(ob_stream *stream, ob_ticket mark, CUresult result)
 {
     result = ob_stream_note_upload(stream, mark, result);
-    if (ob_likely(result == CUDA_SUCCESS))
+    if (ob_likely(result == CUDA_SUCCESS)) {
+        stream->last_other_work = stream->last_work;
         ob_backlog_add(stream);
+    }
     return result;
 }
 
@@ -220,11 +233,9 @@ bool ob_stream_is_synced(const ob_stream *stream)
     return awaited <= ob_max(stream->synced, stream->context->synced);
 }
 
-/* A synchronize of another stream can imply that this one's uploads are done, and return before their mark says so. */
 static bool ends_in_its_mark(const ob_stream *stream)
 {
-    return stream->marked == stream->last_work &&
-           (stream->marked > ob_backlog_last_settled() || ob_ticket_is_done(stream->mark));
+    return stream->marked == stream->last_work;
 }
 
 bool ob_stream_has_current_mark(const ob_stream *stream, ob_ticket *ticket)
@@ -235,24 +246,31 @@ bool ob_stream_has_current_mark(const ob_stream *stream, ob_ticket *ticket)
     return ob_stream_is_synced(stream) || ends_in_its_mark(stream);
 }
 
-static bool only_driver_knows(const ob_stream *stream)
+bool ob_stream_may_meet_capture(const ob_stream *stream)
 {
     return ob_capture_is_any_active() && (is_legacy(stream) || ob_capture_includes(stream));
 }
 
 CUresult ob_stream_synchronize(ob_thread *thread, ob_stream *stream)
 {
-    if (ob_stream_is_synced(stream) && !only_driver_knows(stream))
-        return stream->context->fault;
-    CUstream handle = stream->handle;
-    bool settles = stream->context->fault == CUDA_SUCCESS && ob_backlog_is_only_uploads(thread, stream);
-    CUresult result = settles ? CUDA_SUCCESS : ob_host_function_hold_all(thread);
+    if (ob_stream_is_synced(stream) && !ob_stream_may_meet_capture(stream))
+        return ob_backlog_await_settled(thread, stream->context);
+    CUresult result = ob_host_function_hold_all(thread);
     uint64_t until = latest_work;
     if (result == CUDA_SUCCESS)
-        result = settles ? ob_backlog_settle(thread, stream) : ob_call_cuStreamSynchronize(thread, handle);
-    /* Another thread may destroy a stream while this one waits for it. */
-    if (result == CUDA_SUCCESS && (handle == CU_STREAM_LEGACY || ob_record_find(OB_HANDLE_CUstream, handle) != NULL))
+        result = ob_call_cuStreamSynchronize(thread, stream->handle);
+    if (result == CUDA_SUCCESS)
         ob_stream_note_synced(stream, until);
+    return result;
+}
+
+CUresult ob_stream_finish_upload(ob_thread *thread, ob_stream *stream)
+{
+    if (!ob_backlog_may_settle(thread, stream))
+        return ob_stream_synchronize(thread, stream);
+    CUresult result = ob_backlog_settle(thread, stream);
+    if (result == CUDA_SUCCESS)
+        ob_stream_note_synced(stream, latest_work);
     return result;
 }
 
@@ -261,7 +279,7 @@ CUresult ob_cuStreamSynchronize(ob_thread *thread, CUstream hStream)
     ob_stream *stream;
     ob_the_session.synchronizations++;
     CUresult result = ob_stream_resolve_unheld(thread, hStream, &stream); /* a waited call holds every stream */
-    return result == CUDA_SUCCESS ? ob_session_after_wait(ob_stream_synchronize(thread, stream)) : result;
+    return result == CUDA_SUCCESS ? ob_session_after_wait(ob_stream_finish_upload(thread, stream)) : result;
 }
 
 ob_ticket ob_stream_post_mark(ob_thread *thread, const ob_stream *stream, _Atomic unsigned *pending, uint64_t *covered)
@@ -269,7 +287,7 @@ ob_ticket ob_stream_post_mark(ob_thread *thread, const ob_stream *stream, _Atomi
     ob_ticket ticket;
     if (ob_ticket_issue(&(ob_ticket_terms){.context = stream->context, .pending = pending}, &ticket) != CUDA_SUCCESS)
         return 0;
-    *covered = stream->last_work; /* before posting, which may let go of the lock */
+    *covered = stream->last_work;
     ob_context *target = thread->target;
     thread->target = stream->context;
     if (ob_submit_obStreamMark(thread, OB_POST, stream->handle, ticket) != CUDA_SUCCESS)
@@ -294,7 +312,7 @@ CUresult ob_cuStreamQuery(ob_thread *thread, CUstream hStream)
     CUresult result = ob_stream_resolve_unheld(thread, hStream, &stream);
     if (result != CUDA_SUCCESS)
         return result;
-    if (!only_driver_knows(stream)) {
+    if (!ob_stream_may_meet_capture(stream)) {
         if (!ob_ticket_is_done(stream->last_function)) {
             ask_for_mark(thread, stream); /* so that the worker looks out for a fault */
             return CUDA_ERROR_NOT_READY;
@@ -307,11 +325,9 @@ CUresult ob_cuStreamQuery(ob_thread *thread, CUstream hStream)
     }
     uint64_t until = latest_work;
     result = ob_call_cuStreamQuery(thread, stream->handle);
-    if (ob_stream_find(thread, hStream, &stream) != CUDA_SUCCESS)
-        return result;
     if (result == CUDA_SUCCESS)
         ob_stream_note_synced(stream, until);
-    if (result == CUDA_ERROR_NOT_READY)
+    if (result == CUDA_ERROR_NOT_READY && (is_legacy(stream) || !ob_record_is_removed(&stream->node)))
         ask_for_mark(thread, stream);
     return ob_session_after_wait(result);
 }

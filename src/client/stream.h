@@ -18,6 +18,7 @@ typedef struct ob_stream {
     uint64_t marked; /* and `mark` covers it up to this one */
     ob_ticket mark;
     uint64_t last_visible_work; /* see backlog.h */
+    uint64_t last_other_work;   /* than an upload whose bytes are on their way */
     LIST_ENTRY(ob_stream) busy;
     LIST_ENTRY(ob_stream) unheld; /* see host_function.h */
     ob_ticket last_function;      /* done once the last that it did not wait for has returned */
@@ -40,6 +41,8 @@ CUresult ob_stream_resolve_unheld(ob_thread *thread, CUstream handle, ob_stream 
 /* A record for a stream that the worker creates under `handle`; null when out of memory. */
 ob_stream *ob_stream_new(ob_context *context, ob_handle handle, unsigned flags, int priority);
 
+void ob_stream_note_priority(ob_stream *stream, int priority);
+
 CUstream ob_stream_own_on_wire(ob_thread *thread);
 
 static inline CUstream ob_stream_on_wire(ob_thread *thread, CUstream handle)
@@ -48,13 +51,16 @@ static inline CUstream ob_stream_on_wire(ob_thread *thread, CUstream handle)
     return ob_unlikely(is_own) ? ob_stream_own_on_wire(thread) : handle;
 }
 
+/* Whether work in this stream is captured, or would invalidate a capture. */
+bool ob_stream_may_meet_capture(const ob_stream *stream);
+
 /* OB_POST if the arguments are `sure` and no capture can make the driver refuse work in this stream. */
 ob_how ob_stream_how(const ob_stream *stream, bool sure);
 
 /* Call after each command that queued work, with its result, which is returned. If the command marked the stream behind
  * its work, `mark` is that ticket; it is closed if the command failed. */
 CUresult ob_stream_note_work(ob_stream *stream, ob_ticket mark, CUresult result);
-/* The same for a posted upload to memory that only the device can see. */
+/* The same for a piece of a posted upload, after the last of which comes `ob_backlog_note_upload`. */
 CUresult ob_stream_note_upload(ob_stream *stream, ob_ticket mark, CUresult result);
 void ob_stream_note_work_by_handle(ob_thread *thread, CUstream handle);
 
@@ -77,5 +83,8 @@ void ob_stream_note_synced(ob_stream *stream, uint64_t until);
 
 /* Waits for the stream, if it has work that was not waited for. */
 CUresult ob_stream_synchronize(ob_thread *thread, ob_stream *stream);
+
+/* The same, unless it directly follows an upload and can be settled: see backlog.h. */
+CUresult ob_stream_finish_upload(ob_thread *thread, ob_stream *stream);
 
 void ob_stream_destroy_own(ob_thread *thread);

@@ -61,3 +61,25 @@ CUresult ob_cuStreamGetId(ob_thread *thread, CUstream hStream, unsigned long lon
     CUresult result = find(thread, hStream, streamId, &stream);
     return result == CUDA_SUCCESS ? ob_recall_cuStreamGetId(thread, 0, stream->handle, streamId) : result;
 }
+
+CUresult ob_cuStreamSetAttribute(ob_thread *thread, CUstream hStream, CUstreamAttrID attr,
+                                 const CUstreamAttrValue *value)
+{
+    ob_stream *stream;
+    CUresult result = find(thread, hStream, value, &stream);
+    if (result == CUDA_SUCCESS)
+        result = ob_call_cuStreamSetAttribute(thread, stream->handle, attr, value);
+    if (result == CUDA_SUCCESS && attr == CU_STREAM_ATTRIBUTE_PRIORITY)
+        ob_stream_note_priority(stream, value->priority);
+    return result;
+}
+
+CUresult ob_cuStreamCopyAttributes(ob_thread *thread, CUstream dst, CUstream src)
+{
+    ob_stream *to, *from;
+    CUresult result = ob_call_cuStreamCopyAttributes(thread, dst, src);
+    if (result == CUDA_SUCCESS && ob_stream_find(thread, dst, &to) == CUDA_SUCCESS &&
+        ob_stream_find(thread, src, &from) == CUDA_SUCCESS)
+        to->priority = from->priority;
+    return result;
+}

@@ -1,8 +1,6 @@
 /* Words that a stream writes or waits for, in device memory or in the host's. */
-#include "client/capture.h"
-#include "client/host_call.h"
 #include "client/host_memory.h"
-#include "client/tickets.h"
+#include "client/order.h"
 #include "generated/client_calls.h"
 
 enum { LARGEST_BATCH = 255 };
@@ -27,18 +25,16 @@ static bool is_usual_write(unsigned flags)
     return flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
 }
 
-/* Until a stream gets past a wait, the program may still write the pinned sources of the uploads that it queues behind
- * it, just as a host function may. */
+static CUresult before_write(ob_thread *thread, ob_stream *stream, CUdeviceptr address)
+{
+    CUresult result = ob_order_before_write(thread, stream, ob_range_at(address), sizeof(cuuint64_t));
+    return result == CUDA_SUCCESS ? ob_order_meet_other_processes(thread, stream) : result;
+}
+
 static CUresult note_work(ob_thread *thread, ob_stream *stream, bool waits, CUresult result)
 {
-    ob_ticket ticket = 0;
-    if (result != CUDA_SUCCESS || !waits || ob_capture_includes(stream))
-        return ob_stream_note_work(stream, 0, result);
-    result =
-        ob_ticket_issue(&(ob_ticket_terms){.context = stream->context, .pending = &ob_host_functions_pending}, &ticket);
-    if (result == CUDA_SUCCESS)
-        result = ob_submit_obStreamMark(thread, OB_POST, stream->handle, ticket);
-    return ob_stream_note_work(stream, ticket, result);
+    return result == CUDA_SUCCESS && waits ? ob_order_after_wait(thread, stream)
+                                           : ob_stream_note_work(stream, 0, result);
 }
 
 #define DEFINE_OPERATION(name, type, waits)                                                                            \
@@ -48,7 +44,8 @@ static CUresult note_work(ob_thread *thread, ob_stream *stream, bool waits, CUre
         bool sure = true;                                                                                              \
         CUresult result = prepare(thread, address, sizeof value, value,                                                \
                                   (waits) ? is_usual_wait(flags) : is_usual_write(flags), &sure);                      \
-        if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, handle, &stream)) != CUDA_SUCCESS)           \
+        if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, handle, &stream)) != CUDA_SUCCESS ||         \
+            (!(waits) && (result = before_write(thread, stream, address)) != CUDA_SUCCESS))                            \
             return result;                                                                                             \
         result = ob_submit_##name(thread, ob_stream_how(stream, sure), stream->handle, address, value, flags);         \
         return note_work(thread, stream, waits, result);                                                               \
@@ -84,13 +81,20 @@ CUresult ob_cuStreamBatchMemOp_v2(ob_thread *thread, CUstream handle, unsigned i
     bool sure = paramArray != NULL && count > 0 && count <= LARGEST_BATCH && flags == 0;
     CUresult result = CUDA_SUCCESS;
     bool waits = false;
+    CUdeviceptr written = 0; /* in host memory, if any write is */
     for (unsigned i = 0; paramArray != NULL && result == CUDA_SUCCESS && i < count; i++) {
-        result = prepare_in_batch(thread, &paramArray[i], &sure);
-        waits |= paramArray[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 ||
-                 paramArray[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+        const CUstreamBatchMemOpParams *each = &paramArray[i];
+        result = prepare_in_batch(thread, each, &sure);
+        waits |= each->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || each->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+        const ob_range *range = ob_range_at(written);
+        if ((each->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
+             each->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64) &&
+            (range == NULL || !range->shared))
+            written = each->writeValue.address;
     }
     ob_stream *stream;
-    if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, handle, &stream)) != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, handle, &stream)) != CUDA_SUCCESS ||
+        (written != 0 && (result = before_write(thread, stream, written)) != CUDA_SUCCESS))
         return result;
     result =
         ob_submit_cuStreamBatchMemOp_v2(thread, ob_stream_how(stream, sure), stream->handle, count, paramArray, flags);

@@ -64,6 +64,7 @@ ob_thread *ob_thread_adopt(void)
     ob_thread *thread = ob_thread_with_id(id);
     if (thread != NULL) {
         thread->id = id;
+        thread->failure = 0;
         in_use[id] = true;
         pthread_setspecific(exit_key, thread);
     }

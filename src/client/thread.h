@@ -5,6 +5,7 @@
 
 #include "base/bell.h"
 #include "base/buffer.h"
+#include "client/records.h"
 #include "generated/calls.h"
 
 typedef struct ob_context ob_context;
@@ -16,6 +17,8 @@ typedef struct ob_thread {
     CUstreamCaptureMode capture_mode;
     ob_buffer own_streams; /* handles of its default streams, one for each context */
     uint64_t uncounted_calls;
+    const struct ob_stream *upload_stream; /* only compared: see backlog.h */
+    uint64_t last_upload;
 
     /* Of the call in progress. */
     ob_op entry;
@@ -23,6 +26,11 @@ typedef struct ob_thread {
     ob_context *target;      /* if not null, its commands go to this context and not the current one */
     ob_buffer scratch;       /* for any one function that calls no other user of it */
     ob_buffer command;       /* a waited command, head first */
+    ob_record_pin pin;       /* these four are lock.c's */
+    unsigned pauses;
+    bool is_unfinished, has_overflowed;
+
+    _Atomic uint64_t failure; /* see failure.h */
 
     /* Written by whichever thread reads the reply, between `waiting` and `answered`. */
     _Atomic bool waiting, answered;

@@ -20,6 +20,7 @@ typedef struct slot {
 } slot;
 
 ob_bell ob_ticket_bell;
+_Atomic unsigned ob_pinned_downloads, ob_unheld_downloads;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static slot *blocks[MAX_SLOTS / BLOCK_SIZE]; /* never freed, so that a query needs no lock */
@@ -47,6 +48,16 @@ static bool take_slot(uint32_t *number)
     return true;
 }
 
+static void count(const ob_ticket_terms *terms, unsigned change)
+{
+    if (terms->is_pinned)
+        ob_pinned_downloads += change;
+    if (terms->is_unheld)
+        ob_unheld_downloads += change;
+    if (terms->pending != NULL)
+        *terms->pending += change;
+}
+
 CUresult ob_ticket_issue(const ob_ticket_terms *terms, ob_ticket *ticket)
 {
     uint32_t number;
@@ -60,8 +71,7 @@ CUresult ob_ticket_issue(const ob_ticket_terms *terms, ob_ticket *ticket)
     atomic_store_explicit(&slot_at(number)->is_placed, false, memory_order_relaxed);
     if (terms->size >= OB_TRANSFER_MIN)
         ob_transfer_expect(OB_DOWN, terms->size);
-    if (terms->pending != NULL)
-        ++*terms->pending;
+    count(terms, 1);
     *ticket = ++slot_at(number)->turn << SLOT_BITS | number;
     return CUDA_SUCCESS;
 }
@@ -87,8 +97,7 @@ void ob_ticket_close(ob_ticket ticket)
         finished->terms.size >= OB_TRANSFER_MIN) /* first, or the program could end with the bar up */
         ob_transfer_advance(OB_DOWN, finished->terms.size);
     if (finished != NULL) {
-        if (finished->terms.pending != NULL)
-            --*finished->terms.pending;
+        count(&finished->terms, -1U);
         finished->turn++;
         finished->next_free = first_free;
         first_free = ticket % MAX_SLOTS + 1;
@@ -104,27 +113,15 @@ static bool is_zero(void *pending)
 
 CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending)
 {
+    ob_may_pause();
     return is_zero(pending) ? CUDA_SUCCESS : ob_commands_await(thread, &ob_ticket_bell, is_zero, pending);
-}
-
-bool ob_tickets_may_write(const uint8_t *bytes, size_t size)
-{
-    enum { MOST_SEARCHED = 16 * BLOCK_SIZE }; /* past that, the copy that a yes costs is cheaper */
-    uint32_t count = slot_count;
-    for (uint32_t number = 0; number < count && count <= MOST_SEARCHED; number++) {
-        const ob_ticket_terms *terms = &slot_at(number)->terms;
-        if (slot_at(number)->turn % 2 == 1 && terms->size > 0 && terms->to < bytes + size &&
-            (terms->row_size != 0 || bytes < terms->to + terms->size))
-            return true;
-    }
-    return count > MOST_SEARCHED;
 }
 
 ob_link_place ob_ticket_place(void *unused, uint64_t ticket, size_t message_size)
 {
     (void)unused;
     slot *awaited = slot_of(ticket);
-    if (awaited == NULL || !awaited->terms.may_land_early ||
+    if (awaited == NULL || !awaited->terms.may_land_early || !ob_ticket_is_done(awaited->terms.lands_after) ||
         message_size - awaited->terms.size > OB_LINK_MAX_PLACE_OFFSET || atomic_exchange(&awaited->is_placed, true))
         return (ob_link_place){0};
     return (ob_link_place){awaited->terms.to, message_size - awaited->terms.size};

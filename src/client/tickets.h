@@ -12,7 +12,10 @@ typedef struct ob_ticket_terms {
     size_t size;
     size_t row_size, pitch;   /* if not zero, they go in rows of `row_size`, `pitch` apart */
     size_t rows, layer_pitch; /* if not zero, in layers of that many rows */
-    bool may_land_early;      /* they may be written before those of earlier tickets */
+    bool is_pinned;           /* the program may be watching them arrive */
+    bool is_unheld;           /* and their stream does not wait until they have left the worker */
+    bool may_land_early;      /* they may be written before those of earlier tickets, */
+    ob_ticket lands_after;    /* once this one is done */
 } ob_ticket_terms;
 
 static inline uint8_t *ob_ticket_row(const ob_ticket_terms *terms, size_t row)
@@ -20,6 +23,9 @@ static inline uint8_t *ob_ticket_row(const ob_ticket_terms *terms, size_t row)
     size_t rows = terms->rows != 0 ? terms->rows : SIZE_MAX;
     return terms->to + row / rows * terms->layer_pitch + row % rows * terms->pitch;
 }
+
+/* Tickets that are out, and are `is_pinned`, or `is_unheld`. */
+extern _Atomic unsigned ob_pinned_downloads, ob_unheld_downloads;
 
 /* Rung whenever a ticket is done. */
 extern ob_bell ob_ticket_bell;
@@ -34,9 +40,6 @@ bool ob_ticket_is_done(ob_ticket ticket);
 
 /* Waits until `*pending` counts no ticket. */
 CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending);
-
-/* Whether a ticket that is out may still write any of these bytes. The caller holds the session's lock. */
-bool ob_tickets_may_write(const uint8_t *bytes, size_t size);
 
 /* The link's placer: has the lanes put a download straight where it belongs. */
 ob_link_place ob_ticket_place(void *unused, uint64_t ticket, size_t message_size);

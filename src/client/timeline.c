@@ -41,7 +41,7 @@ static pid_t pid;
 /* A process with several servers has a session, and a window, for each. */
 static long id_of(ob_track track)
 {
-    return FIRST_TRACK + (long)(ob_the_session.window / OB_WINDOW_SIZE) * OB_TRACKS + track;
+    return FIRST_TRACK + (long)(ob_the_session.window.start / OB_WINDOW_SIZE) * OB_TRACKS + track;
 }
 
 /* The caller holds the lock. */

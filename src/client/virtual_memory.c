@@ -26,7 +26,7 @@ CUresult ob_cuMemAddressReserve(ob_thread *thread, CUdeviceptr *ptr, size_t size
     /* An address is only a hint, and outside the window the program may have memory there. */
     if (addr % (size_t)getpagesize() == 0 && !(ob_window_is_servers(addr) && ob_window_is_servers(addr + size - 1)))
         addr = 0;
-    CUresult result = ob_call_cuMemAddressReserve(thread, ptr, size, alignment, addr, flags);
+    CUresult result = ob_window_explain(ob_call_cuMemAddressReserve(thread, ptr, size, alignment, addr, flags));
     if (result != CUDA_SUCCESS || ob_window_claim(*ptr, size))
         return result;
     ob_call_cuMemAddressFree(thread, *ptr, size);

@@ -7,7 +7,7 @@
 #include "base/sized.h"
 #include "memwatch/events.h"
 #include "memwatch/frames.h"
-#include "memwatch/watch.h"
+#include "memwatch/mappings.h"
 
 struct ob_memory_region {
     TAILQ_ENTRY(ob_memory_region) place;

@@ -1,4 +1,4 @@
-/* The userfaultfd calls that both kinds of watch make. A range can belong to one descriptor only. */
+/* The userfaultfd calls that this folder shares. A range can belong to one descriptor only. */
 #pragma once
 
 #include <fcntl.h>
@@ -9,11 +9,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum { OB_FAULTS_OF_USER_MODE = 1 << 0 }; /* needs no privilege; older headers lack the name */
+
 /* Returns the descriptor, or -1 if the kernel refuses it or a feature. */
-static inline int ob_faults_open(uint64_t features)
+static inline int ob_faults_open(int scope, uint64_t features)
 {
-    enum { USER_MODE_ONLY = 1 << 0 }; /* needs no privilege; older headers lack the name */
-    int faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | USER_MODE_ONLY);
+    int faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | scope);
     struct uffdio_api api = {.api = UFFD_API, .features = features};
     if (faults >= 0 && ioctl(faults, UFFDIO_API, &api) != 0) {
         close(faults);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/compiler.h"
-#include "memwatch/watch.h"
+#include "memwatch/mappings.h"
 
 enum { ADVICE_GUARD_REMOVE = 103 }; /* Older headers lack it. */
 

@@ -14,7 +14,6 @@
 #include "memwatch/events.h"
 #include "memwatch/faults.h"
 #include "memwatch/mappings.h"
-#include "memwatch/watch.h"
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool tried;           /* under start_lock */
@@ -65,7 +64,8 @@ __attribute__((constructor)) static void prepare_for_forks(void)
 
 static void start(void)
 {
-    int opened = ob_faults_open(UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP);
+    int opened = ob_faults_open(OB_FAULTS_OF_USER_MODE,
+                                UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP);
     if (opened < 0)
         return;
     void *page = mmap(NULL, ob_page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

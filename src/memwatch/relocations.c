@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "memwatch/hooks.h"
-#include "memwatch/watch.h"
+#include "memwatch/mappings.h"
 
 typedef struct pass {
     unsigned long long loads, unloads; /* the loader's counts when the pass began */

@@ -8,7 +8,6 @@
 #include "memwatch/events.h"
 #include "memwatch/hooks.h"
 #include "memwatch/mappings.h"
-#include "memwatch/watch.h"
 
 enum { ADVICE_DONTNEED_LOCKED = 24, ADVICE_GUARD_INSTALL = 102 }; /* Older headers lack them. */
 

@@ -6,14 +6,12 @@
 
 #include "base/compiler.h"
 
-enum { LARGEST_APPEND = sizeof(ob_diff_run) + sizeof(uint64_t) + sizeof(ob_line) };
-
 /* Page faults would be most of the cost of a large list, so its diffs grow until each is one huge page. */
 static ob_diff *allocate_diff(size_t size)
 {
     if (size < OB_DIFF_MAX_BYTES)
         return malloc(size);
-    ob_diff *diff = aligned_alloc(size, size);
+    ob_diff *diff = aligned_alloc(OB_DIFF_MAX_BYTES, size);
     if (diff != NULL)
         madvise(diff, size, MADV_HUGEPAGE);
     return diff;
@@ -42,7 +40,7 @@ static bool continues(const ob_diff_run *run, const ob_diff_line *line)
 bool ob_diff_append(ob_diff_writer *writer, const ob_diff_line *line)
 {
     if ((writer->last == NULL ||
-         offsetof(ob_diff, bytes) + writer->last->size + LARGEST_APPEND > writer->last->allocated) &&
+         offsetof(ob_diff, bytes) + writer->last->size + OB_DIFF_LONGEST_LINE > writer->last->allocated) &&
         !ob_diff_begin(writer))
         return false;
     uint8_t *begin = (uint8_t *)writer->last + offsetof(ob_diff, bytes);
@@ -61,6 +59,19 @@ bool ob_diff_append(ob_diff_writer *writer, const ob_diff_line *line)
     }
     writer->last->size = (size_t)((uint8_t *)at - begin);
     return true;
+}
+
+ob_diff *ob_diff_copy(const void *bytes, size_t size)
+{
+    size_t allocated = offsetof(ob_diff, bytes) + size;
+    if (allocated + OB_DIFF_LONGEST_LINE > OB_DIFF_MAX_BYTES)
+        allocated = ob_align_up(allocated, OB_DIFF_MAX_BYTES);
+    ob_diff *diff = allocate_diff(allocated);
+    if (diff == NULL)
+        return NULL;
+    *diff = (ob_diff){.size = size, .allocated = allocated};
+    memcpy((uint8_t *)diff + offsetof(ob_diff, bytes), bytes, size);
+    return diff;
 }
 
 void ob_diff_free_list(ob_diff *first)

@@ -14,6 +14,7 @@
 typedef struct ob_diff_header {
     uint64_t number;  /* counts the sender's diffs from 1 */
     uint64_t applied; /* the last of the receiver's diffs that the sender had applied when it made this one */
+    uint64_t follows; /* not zero: the next diff is part of the same update */
 } ob_diff_header;
 
 typedef struct ob_diff_run {
@@ -22,6 +23,8 @@ typedef struct ob_diff_run {
     uint16_t may_signal; /* not zero: a reader may be waiting for these bytes. Such runs come last. */
     uint64_t first_line;
 } ob_diff_run;
+
+enum { OB_DIFF_LONGEST_LINE = sizeof(ob_diff_run) + sizeof(uint64_t) + sizeof(ob_line) };
 
 typedef struct ob_diff_line {
     uint32_t range;
@@ -51,6 +54,9 @@ typedef struct ob_diff_writer {
 /* Both return false when memory runs out. */
 bool ob_diff_begin(ob_diff_writer *writer);
 bool ob_diff_append(ob_diff_writer *writer, const ob_diff_line *line);
+
+/* Of one that has arrived, with a whole header. Null when memory runs out. */
+ob_diff *ob_diff_copy(const void *bytes, size_t size);
 
 void ob_diff_free_list(ob_diff *first);
 

@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#include "protocol/window.h"
+
 /* Limits, which the worker enforces. */
 #define OB_MAX_MESSAGE_BODY ((size_t)32 << 20) /* and of one reply */
 #define OB_MAX_COMMAND ((size_t)2 << 30)       /* a module image is the only thing that comes near */
@@ -28,7 +30,7 @@ typedef struct ob_message_head {
 
 typedef struct ob_open {
     uint64_t calls_digest;
-    uint64_t window;
+    ob_window window;
 } ob_open;
 
 /* `op` is an ob_op, or one of these. */
@@ -54,8 +56,8 @@ typedef struct ob_selection {
 typedef enum ob_notice_type {
     OB_NOTICE_REPLY = 1, /* subject: thread; code: result; detail: nanoseconds since the call arrived; body: outputs */
     OB_NOTICE_DONE,      /* subject: ticket; code: result; detail: whether packed; body: downloaded bytes */
-    OB_NOTICE_FAILURE,   /* of a posted command, or a fault. subject: context; code: result; detail: op */
-    OB_NOTICE_CREDIT,    /* detail: all the command and bulk bytes consumed so far */
+    OB_NOTICE_FAILURE, /* of a posted command, or a fault. subject: context; code: result; detail: thread << 32 | op */
+    OB_NOTICE_CREDIT,  /* detail: all the command and bulk bytes consumed so far */
     OB_NOTICE_HOST_CALL, /* subject: id; code: the stream's status; detail: serial, or 0 for no answer */
     OB_NOTICE_OUTPUT,    /* subject: 1 for stdout, 2 for stderr; body: what kernels printed */
     OB_NOTICE_MIRROR,    /* changes to shared host memory */

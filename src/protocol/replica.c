@@ -5,10 +5,11 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/compiler.h"
+#include "memwatch/mappings.h"
 #include "protocol/diff.h"
 
 enum {
-    SMALLEST_WATCHED = 64 << 10,  /* below this, comparing costs less than asking the kernel */
     MOST_PASSES = 4,              /* before the writer is taken to be still at work */
     ACKNOWLEDGE_AFTER = 64 << 10, /* bytes of diffs; the host keeps them until the device says that it has them */
 };
@@ -16,14 +17,15 @@ enum {
 
 typedef struct range {
     uint32_t id;
-    bool borrowed, unmapped;
-    uintptr_t watched_start, watched_end; /* whole pages; the rest is compared every time */
+    ob_replica_memory memory;
+    bool unmapped;
+    uintptr_t changed_start, changed_end; /* by the update that is being stored */
     ob_twin twin;
 } range;
 
 struct ob_replica {
     ob_replica_side side;
-    ob_watch *watch;
+    ob_curtain *curtain;
     ob_replica_send *send;
     void *send_context;
 
@@ -35,17 +37,23 @@ struct ob_replica {
     uint64_t sent, applied, acknowledged;
     size_t bytes_to_acknowledge;
     ob_diff *kept, **kept_end; /* the host's diffs that the device may not have yet */
+
+    /* The other party's update, while the rest of it is on its way. */
+    ob_diff *update, **update_end;
+    uint64_t received;
+    size_t update_size, lines, most_lines;
 };
 
 /* ---- Ranges ---- */
 
-ob_replica *ob_replica_create(ob_replica_side side, ob_watch *watch, ob_replica_send *send, void *context)
+ob_replica *ob_replica_create(ob_replica_side side, ob_curtain *curtain, ob_replica_send *send, void *context)
 {
     ob_replica *replica = malloc(sizeof *replica);
     if (replica == NULL)
         return NULL;
-    *replica = (ob_replica){.side = side, .watch = watch, .send = send, .send_context = context};
+    *replica = (ob_replica){.side = side, .curtain = curtain, .send = send, .send_context = context};
     replica->kept_end = &replica->kept;
+    replica->update_end = &replica->update;
     pthread_mutex_init(&replica->send_lock, NULL);
     pthread_mutex_init(&replica->lock, NULL);
     return replica;
@@ -56,6 +64,7 @@ void ob_replica_destroy(ob_replica *replica)
     while (replica->count > 0)
         ob_replica_remove(replica, replica->ranges[replica->count - 1].id);
     ob_diff_free_list(replica->kept);
+    ob_diff_free_list(replica->update);
     free(replica->ranges);
     free(replica);
 }
@@ -79,22 +88,6 @@ static range *find_range(const ob_replica *replica, uint32_t id)
     return position < replica->count && replica->ranges[position].id == id ? &replica->ranges[position] : NULL;
 }
 
-/* Only pages that are wholly inside are watched, so two ranges on one page never share a watch. */
-static void start_watching(ob_watch *watch, range *r)
-{
-    uintptr_t start = ob_align_up(r->twin.start, ob_page_size()), end = r->twin.end & ~(ob_page_size() - 1);
-    bool watched = watch != NULL && start + SMALLEST_WATCHED <= end && ob_watch_add(watch, start, end);
-    r->watched_start = watched ? start : r->twin.end;
-    r->watched_end = watched ? end : r->twin.end;
-}
-
-static void stop_watching(ob_watch *watch, range *r)
-{
-    if (r->watched_start < r->watched_end)
-        ob_watch_remove(watch, r->watched_start, r->watched_end);
-    r->watched_start = r->watched_end = r->twin.end;
-}
-
 static ob_status insert_range(ob_replica *replica, range *added)
 {
     if (find_range(replica, added->id) != NULL)
@@ -103,18 +96,18 @@ static ob_status insert_range(ob_replica *replica, range *added)
     if (ranges == NULL)
         return OB_NO_MEMORY;
     replica->ranges = ranges;
-    start_watching(replica->watch, added);
+    replica->most_lines = ob_max(replica->most_lines, replica->lines += added->twin.lines);
     size_t position = position_of(replica, added->id);
     memmove(ranges + position + 1, ranges + position, (replica->count++ - position) * sizeof *ranges);
     ranges[position] = *added;
     return OB_OK;
 }
 
-ob_status ob_replica_add(ob_replica *replica, uint32_t id, uintptr_t start, size_t size, bool borrowed)
+ob_status ob_replica_add(ob_replica *replica, uint32_t id, uintptr_t start, size_t size, ob_replica_memory memory)
 {
     if (size == 0 || start > INTPTR_MAX / 2 || size > INTPTR_MAX / 2)
         return OB_INVALID;
-    range added = {.id = id, .borrowed = borrowed};
+    range added = {.id = id, .memory = memory};
     if (!ob_twin_init(&added.twin, start, size))
         return OB_NO_MEMORY;
     pthread_mutex_lock(&replica->lock);
@@ -130,7 +123,7 @@ void ob_replica_remove(ob_replica *replica, uint32_t id)
     pthread_mutex_lock(&replica->lock);
     range *r = find_range(replica, id);
     if (r != NULL) {
-        stop_watching(replica->watch, r);
+        replica->lines -= r->twin.lines;
         ob_twin_destroy(&r->twin);
         memmove(r, r + 1, (size_t)(replica->ranges + --replica->count - r) * sizeof *r);
     }
@@ -140,31 +133,21 @@ void ob_replica_remove(ob_replica *replica, uint32_t id)
 /* Freeing registered memory before unregistering it does no harm on a local GPU, so it must do none here. */
 static bool is_reachable(range *r)
 {
-    if (r->borrowed && !r->unmapped)
+    if (r->memory != OB_REPLICA_OWN && !r->unmapped)
         r->unmapped = !ob_pages_mapped(r->twin.start, r->twin.end);
     return !r->unmapped;
 }
 
 /* ---- Publishing ---- */
 
-static void suspect_pages(void *twin, uintptr_t start, uintptr_t end)
-{
-    ob_twin_suspect(twin, start, end);
-}
-
+/* Page tables would not do: they show no write by a GPU, and none through a page that Linux has pinned, as for
+ * io_uring, O_DIRECT and RDMA. */
 static ob_twin_changes compare_all(ob_replica *replica, bool leave_lone_words)
 {
     ob_twin_changes changes = {0};
-    for (range *r = replica->ranges; r < replica->ranges + replica->count; r++) {
-        if (!is_reachable(r))
-            continue;
-        if (r->watched_start < r->watched_end &&
-            !ob_watch_scan(replica->watch, r->watched_start, r->watched_end, suspect_pages, &r->twin))
-            stop_watching(replica->watch, r);
-        ob_twin_suspect(&r->twin, r->twin.start, r->watched_start);
-        ob_twin_suspect(&r->twin, r->watched_end, r->twin.end);
-        ob_twin_compare(&r->twin, leave_lone_words, &changes);
-    }
+    for (range *r = replica->ranges; r < replica->ranges + replica->count; r++)
+        if (is_reachable(r))
+            ob_twin_compare(&r->twin, leave_lone_words, &changes);
     return changes;
 }
 
@@ -242,7 +225,8 @@ static ob_status make_diffs(ob_replica *replica, ob_replica_urgency urgency, ob_
     }
     replica->bytes_to_acknowledge = 0;
     for (ob_diff *diff = writer->first; diff != NULL; diff = diff->next)
-        diff->header = (ob_diff_header){.number = ++replica->sent, .applied = replica->applied};
+        diff->header =
+            (ob_diff_header){.number = ++replica->sent, .applied = replica->applied, .follows = diff->next != NULL};
     return OB_OK;
 }
 
@@ -298,66 +282,162 @@ static void shield_crossing_bytes(ob_replica *replica, bool shield)
     }
 }
 
+/* Reads an update's lines in order. */
+typedef struct update_reader {
+    const ob_diff *next;
+    ob_diff_reader diff;
+} update_reader;
+
 /* Reads the next line that has a range, and narrows its mask to the bytes that may be stored. */
-static ob_twin *next_line(const ob_replica *replica, ob_diff_reader *reader, ob_diff_line *line)
+static range *next_line(const ob_replica *replica, update_reader *reader, ob_diff_line *line)
 {
-    while (ob_diff_next(reader, line)) {
+    while (!reader->diff.malformed) {
+        if (!ob_diff_next(&reader->diff, line)) {
+            if (reader->diff.malformed || reader->next == NULL)
+                break;
+            ob_diff_open(&reader->diff, reader->next->bytes, reader->next->size, &(ob_diff_header){0});
+            reader->next = reader->next->next;
+            continue;
+        }
         range *r = find_range(replica, line->range);
         if (r == NULL || r->unmapped)
             continue;
-        if (line->index >= r->twin.lines || (line->mask & ~ob_twin_line_bounds(&r->twin, line->index)) != 0) {
-            reader->malformed = true;
-            return NULL;
-        }
+        reader->diff.malformed =
+            line->index >= r->twin.lines || (line->mask & ~ob_twin_line_bounds(&r->twin, line->index)) != 0;
+        if (reader->diff.malformed)
+            break;
         line->mask &= ~r->twin.shielded[line->index];
-        return &r->twin;
+        return r;
     }
     return NULL;
 }
 
+static uintptr_t page_start(uintptr_t address)
+{
+    return address & ~(ob_page_size() - 1);
+}
+
+static uintptr_t page_end(uintptr_t address)
+{
+    return ob_align_up(address, ob_page_size());
+}
+
+static void cover_changes(const ob_replica *replica, range *r)
+{
+    bool hides_gaps = ob_curtain_holds_system_calls(replica->curtain);
+    uintptr_t start = hides_gaps ? page_start(r->changed_start) : page_end(r->changed_start);
+    uintptr_t end = hides_gaps ? page_end(r->changed_end) : page_start(r->changed_end);
+    if (r->memory == OB_REPLICA_BORROWED) {
+        start = ob_max(start, page_end(r->twin.start));
+        end = ob_min(end, page_start(r->twin.end));
+    }
+    if (r->memory != OB_REPLICA_FOREIGN)
+        ob_curtain_cover(replica->curtain, start, end);
+    r->changed_start = r->changed_end = 0;
+}
+
+/* Which word a reader is polling cannot be known, so all the changed pages are hidden. If that would make a system call
+ * fail, only those are on which every line has changed: no correct program is using one. */
+static void draw_curtain(const ob_replica *replica)
+{
+    bool hides_gaps = ob_curtain_holds_system_calls(replica->curtain);
+    size_t words = 0;
+    update_reader reader = {.next = replica->update};
+    ob_diff_line line;
+    for (range *r; (r = next_line(replica, &reader, &line)) != NULL; words += ob_mask_words(line.mask)) {
+        uintptr_t address = ob_twin_line_address(&r->twin, line.index);
+        if (!hides_gaps && address != r->changed_end)
+            cover_changes(replica, r);
+        if (r->changed_end == 0) /* a mapping that was never written would not join its neighbours again */
+            ob_line_warm(address, line.mask);
+        r->changed_start = r->changed_end != 0 ? ob_min(r->changed_start, address) : address;
+        r->changed_end = ob_max(r->changed_end, address + OB_LINE_BYTES);
+    }
+    for (range *r = replica->ranges; r < replica->ranges + replica->count; r++) {
+        if (words > 1)
+            cover_changes(replica, r);
+        r->changed_start = r->changed_end = 0;
+    }
+    ob_curtain_draw(replica->curtain);
+}
+
+static uintptr_t place_of(const ob_replica *replica, const range *r, const ob_diff_line *line)
+{
+    uintptr_t address = ob_twin_line_address(&r->twin, line->index);
+    return replica->curtain != NULL ? ob_curtain_behind(replica->curtain, address) : address;
+}
+
 /* Lines that may hold flags are all made ready first and then stored in one burst, which is over in less time than a
  * reader needs to fetch one of them and then another. */
-static bool store_lines(const ob_replica *replica, ob_diff_reader reader)
+static bool store_lines(const ob_replica *replica)
 {
-    ob_diff_reader burst = reader;
+    update_reader reader = {.next = replica->update}, burst = reader;
     ob_diff_line line;
-    for (ob_twin *twin; (twin = next_line(replica, &reader, &line)) != NULL;) {
-        ob_twin_adopt(twin, line.index, line.mask, &line.value);
+    for (range *r; (r = next_line(replica, &reader, &line)) != NULL;) {
+        ob_twin_adopt(&r->twin, line.index, line.mask, &line.value);
         if (line.may_signal) {
-            ob_twin_warm(twin, line.index, line.mask);
+            ob_line_warm(place_of(replica, r, &line), line.mask);
         } else {
-            ob_twin_store(twin, line.index, line.mask, &line.value);
+            ob_line_store(place_of(replica, r, &line), line.mask, &line.value);
             burst = reader;
         }
     }
-    for (const ob_twin *twin; (twin = next_line(replica, &burst, &line)) != NULL;)
-        ob_twin_store(twin, line.index, line.mask, &line.value);
-    return !reader.malformed;
+    for (const range *r; (r = next_line(replica, &burst, &line)) != NULL;)
+        ob_line_store(place_of(replica, r, &line), line.mask, &line.value);
+    return !reader.diff.malformed;
+}
+
+static ob_status store_update(ob_replica *replica, ob_diff_header last)
+{
+    replica->applied = last.number;
+    replica->acknowledged = last.applied;
+    replica->bytes_to_acknowledge += ob_max(replica->update_size, OB_DIFF_FIRST_BYTES);
+    for (size_t i = 0; i < replica->count; i++)
+        is_reachable(&replica->ranges[i]);
+    shield_crossing_bytes(replica, true);
+    if (replica->curtain != NULL)
+        draw_curtain(replica);
+    ob_status status = store_lines(replica) ? OB_OK : OB_INVALID;
+    if (replica->curtain != NULL && !ob_curtain_lift(replica->curtain))
+        status = OB_NO_MEMORY;
+    shield_crossing_bytes(replica, false);
+
+    ob_diff_free_list(replica->update);
+    replica->update = NULL;
+    replica->update_end = &replica->update;
+    replica->update_size = 0;
+    return status;
+}
+
+static ob_status add_to_update(ob_replica *replica, const void *bytes, size_t size)
+{
+    if (replica->update_size > replica->most_lines * (OB_DIFF_LONGEST_LINE + 1) + OB_DIFF_MAX_BYTES)
+        return OB_INVALID;
+    ob_diff *diff = ob_diff_copy(bytes, size);
+    if (diff == NULL)
+        return OB_NO_MEMORY;
+    *replica->update_end = diff;
+    replica->update_end = &diff->next;
+    replica->update_size += diff->allocated;
+    replica->received++;
+    return OB_OK;
 }
 
 ob_status ob_replica_apply(ob_replica *replica, const void *diff, size_t size)
 {
-    ob_diff_reader reader;
     ob_diff_header header;
-    if (!ob_diff_open(&reader, diff, size, &header))
+    if (!ob_diff_open(&(ob_diff_reader){0}, diff, size, &header))
         return OB_INVALID;
 
     pthread_mutex_lock(&replica->lock);
-    bool valid = header.number == replica->applied + 1 && header.applied <= replica->sent;
-    if (valid) {
-        replica->applied = header.number;
-        replica->acknowledged = header.applied;
-        replica->bytes_to_acknowledge += ob_max(size, OB_DIFF_FIRST_BYTES);
-        for (size_t i = 0; i < replica->count; i++)
-            is_reachable(&replica->ranges[i]);
-        shield_crossing_bytes(replica, true);
-        valid = store_lines(replica, reader);
-        shield_crossing_bytes(replica, false);
-    }
+    bool is_in_order = header.number == replica->received + 1 && header.applied <= replica->sent;
+    ob_status status = is_in_order ? add_to_update(replica, diff, size) : OB_INVALID;
+    if (status == OB_OK && !header.follows)
+        status = store_update(replica, header);
     if (pthread_mutex_trylock(&replica->send_lock) == 0) { /* else the next publish does it */
         drop_acknowledged(replica);
         pthread_mutex_unlock(&replica->send_lock);
     }
     pthread_mutex_unlock(&replica->lock);
-    return valid ? OB_OK : OB_INVALID;
+    return status;
 }

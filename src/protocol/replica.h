@@ -4,15 +4,17 @@
  * - Applied bytes are not sent back.
  * - When both change the same byte and the diffs cross, both end with the host's value.
  * - A flag leaves together with all that was written before it, and what looks like a flag is stored last.
+ * - All that one publish sends is an update, and is stored in one go: behind a curtain, if the receiver has one.
  *
  * Diffs must arrive in the order sent. Any thread may make any call; `ob_replica_apply` never waits for a send. */
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
-#include "memwatch/watch.h"
+#include "memwatch/curtain.h"
 
 typedef struct ob_replica ob_replica;
 
@@ -25,13 +27,20 @@ typedef enum ob_replica_urgency {
 
 typedef ob_status ob_replica_send(void *context, const void *diff, size_t size);
 
-/* With no `watch`, every byte is compared each time. Null when memory runs out. */
-ob_replica *ob_replica_create(ob_replica_side side, ob_watch *watch, ob_replica_send *send, void *context);
+/* Whose memory a range is. */
+typedef enum ob_replica_memory {
+    OB_REPLICA_OWN,      /* every page that it touches is private, anonymous, and holds nothing but ranges */
+    OB_REPLICA_BORROWED, /* private and anonymous, but it may be unmapped without notice, and is then left alone */
+    OB_REPLICA_FOREIGN,  /* the same, of any other kind of mapping */
+} ob_replica_memory;
+
+/* `curtain` may be null. Null when memory runs out. */
+ob_replica *ob_replica_create(ob_replica_side side, ob_curtain *curtain, ob_replica_send *send, void *context);
 void ob_replica_destroy(ob_replica *replica);
 
 /* Both parties add a range under the same `id`, which is never used again, at addresses that are equal modulo 64. The
- * other's bytes are taken to be zeros. `borrowed` memory may be unmapped without notice, and is then left alone. */
-ob_status ob_replica_add(ob_replica *replica, uint32_t id, uintptr_t start, size_t size, bool borrowed);
+ * other's bytes are taken to be zeros. */
+ob_status ob_replica_add(ob_replica *replica, uint32_t id, uintptr_t start, size_t size, ob_replica_memory memory);
 
 /* The memory is not touched after this returns. Diffs for it that are still on their way are ignored. */
 void ob_replica_remove(ob_replica *replica, uint32_t id);

@@ -11,21 +11,14 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "bit N of a mask stands for byte N of a line");
 
 /* The first and last line may reach past the range, though never past its page. Those bytes are loaded and ignored. */
-#define READS_WHOLE_LINES __attribute__((no_sanitize("address")))
-
-enum { BLOCK_BYTES = OB_BLOCK_LINES * OB_LINE_BYTES };
+#define READS_WHOLE_LINES __attribute__((no_sanitize("address", "thread")))
 
 typedef uint64_t word_pair __attribute__((vector_size(16), aligned(8), may_alias));
 typedef uint64_t pair_value __attribute__((vector_size(16))); /* GCC 14 for aarch64 fails on a word_pair parameter */
 
-static uintptr_t first_line_address(const ob_twin *twin)
-{
-    return twin->start & ~(uintptr_t)(OB_LINE_BYTES - 1);
-}
-
 static uint64_t *live_line(const ob_twin *twin, size_t line)
 {
-    return (uint64_t *)(first_line_address(twin) + line * OB_LINE_BYTES);
+    return (uint64_t *)ob_twin_line_address(twin, line);
 }
 
 /* One bit for each byte in which the two differ. */
@@ -49,32 +42,21 @@ static uint64_t bytes_from_mask(uint8_t mask)
 bool ob_twin_init(ob_twin *twin, uintptr_t start, size_t size)
 {
     *twin = (ob_twin){.start = start, .end = start + size};
-    twin->lines = ob_align_up(twin->end - first_line_address(twin), OB_LINE_BYTES) / OB_LINE_BYTES;
+    twin->lines = ob_align_up(twin->end - ob_twin_line_address(twin, 0), OB_LINE_BYTES) / OB_LINE_BYTES;
     twin->blocks = ob_align_up(twin->lines, OB_BLOCK_LINES) / OB_BLOCK_LINES;
     /* A large calloc is untouched memory, so only the parts that are written cost any. */
-    twin->copy = calloc(1, twin->lines * (sizeof(ob_line) + 2 * sizeof(uint64_t)) + 2 * twin->blocks);
+    twin->copy = calloc(1, twin->lines * (sizeof(ob_line) + 2 * sizeof(uint64_t)) + twin->blocks);
     if (twin->copy == NULL)
         return false;
     twin->unsent = (uint64_t *)(twin->copy + twin->lines);
     twin->shielded = twin->unsent + twin->lines;
-    twin->block_suspect = (uint8_t *)(twin->shielded + twin->lines);
-    twin->block_unsent = twin->block_suspect + twin->blocks;
-    ob_twin_suspect(twin, twin->start, twin->end);
+    twin->block_unsent = (uint8_t *)(twin->shielded + twin->lines);
     return true;
 }
 
 void ob_twin_destroy(ob_twin *twin)
 {
     free(twin->copy);
-}
-
-void ob_twin_suspect(ob_twin *twin, uintptr_t start, uintptr_t end)
-{
-    if (start >= end)
-        return;
-    size_t first = (start - first_line_address(twin)) / BLOCK_BYTES;
-    size_t last = (end - 1 - first_line_address(twin)) / BLOCK_BYTES;
-    memset(twin->block_suspect + first, 1, last - first + 1);
 }
 
 uint64_t ob_twin_line_bounds(const ob_twin *twin, size_t line)
@@ -113,51 +95,38 @@ READS_WHOLE_LINES static uint64_t load_line(const ob_twin *twin, size_t line, ob
     return mask;
 }
 
-READS_WHOLE_LINES static void compare_block(ob_twin *twin, size_t block, bool leave_lone_words,
-                                            ob_twin_changes *changes)
+READS_WHOLE_LINES void ob_twin_compare(ob_twin *twin, bool leave_lone_words, ob_twin_changes *changes)
 {
-    size_t line = block * OB_BLOCK_LINES, end = ob_min(line + OB_BLOCK_LINES, twin->lines);
-    const uint64_t *live = live_line(twin, line);
-    const ob_line *copy = twin->copy + line;
-    twin->block_suspect[block] = 0;
-    for (; line < end; line++, live += OB_LINE_WORDS, copy++) {
+    /* Whoever saw a flag in an earlier call sees, in this one, what was written before the flag. */
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    const uint64_t *live = live_line(twin, 0);
+    const ob_line *copy = twin->copy;
+    for (size_t line = 0, end = twin->lines; line < end; line++, live += OB_LINE_WORDS, copy++) {
         if (ob_likely(!line_differs(live, copy)))
             continue;
         ob_line seen;
         uint64_t mask = load_line(twin, line, &seen);
-        if (mask == 0)
+        if (mask == 0 || (leave_lone_words && ob_mask_words(mask) == 1))
             continue;
-        if (leave_lone_words && ob_mask_words(mask) == 1) {
-            twin->block_suspect[block] = 1;
-            continue;
-        }
         changes->lines++;
         changes->fresh_lines += twin->unsent[line] == 0;
         twin->copy[line] = seen;
         twin->unsent[line] |= mask;
-        twin->block_unsent[block] = 1;
+        twin->block_unsent[line / OB_BLOCK_LINES] = 1;
     }
 }
 
-static size_t next_flagged(const ob_twin *twin, const uint8_t *flags, size_t block)
+static size_t next_unsent_block(const ob_twin *twin, size_t block)
 {
-    const uint8_t *found = memchr(flags + block, 1, twin->blocks - block);
-    return found != NULL ? (size_t)(found - flags) : twin->blocks;
-}
-
-void ob_twin_compare(ob_twin *twin, bool leave_lone_words, ob_twin_changes *changes)
-{
-    /* Whoever saw a flag in an earlier call sees, in this one, what was written before the flag. */
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    for (size_t block = 0; (block = next_flagged(twin, twin->block_suspect, block)) < twin->blocks; block++)
-        compare_block(twin, block, leave_lone_words, changes);
+    const uint8_t *found = memchr(twin->block_unsent + block, 1, twin->blocks - block);
+    return found != NULL ? (size_t)(found - twin->block_unsent) : twin->blocks;
 }
 
 size_t ob_twin_next_unsent(const ob_twin *twin, size_t line)
 {
     while (line < twin->lines) {
         if (!twin->block_unsent[line / OB_BLOCK_LINES])
-            line = next_flagged(twin, twin->block_unsent, line / OB_BLOCK_LINES) * OB_BLOCK_LINES;
+            line = next_unsent_block(twin, line / OB_BLOCK_LINES) * OB_BLOCK_LINES;
         else if (twin->unsent[line] != 0)
             return line;
         else
@@ -168,7 +137,7 @@ size_t ob_twin_next_unsent(const ob_twin *twin, size_t line)
 
 void ob_twin_mark_sent(ob_twin *twin)
 {
-    for (size_t block = 0; (block = next_flagged(twin, twin->block_unsent, block)) < twin->blocks; block++) {
+    for (size_t block = 0; (block = next_unsent_block(twin, block)) < twin->blocks; block++) {
         size_t line = block * OB_BLOCK_LINES;
         memset(twin->unsent + line, 0, ob_min(OB_BLOCK_LINES, twin->lines - line) * sizeof *twin->unsent);
         twin->block_unsent[block] = 0;
@@ -208,20 +177,20 @@ READS_WHOLE_LINES static inline void store_word(uint64_t *live, uint64_t value, 
     }
 }
 
-READS_WHOLE_LINES void ob_twin_store(const ob_twin *twin, size_t line, uint64_t mask, const ob_line *value)
+READS_WHOLE_LINES void ob_line_store(uintptr_t address, uint64_t mask, const ob_line *value)
 {
-    uint64_t *live = live_line(twin, line);
+    uint64_t *live = (uint64_t *)address;
 #pragma GCC unroll 8
     for (size_t i = 0; i < OB_LINE_WORDS; i++)
         store_word(&live[i], value->words[i], ob_mask_of_word(mask, i));
 }
 
-READS_WHOLE_LINES void ob_twin_warm(const ob_twin *twin, size_t line, uint64_t mask)
+READS_WHOLE_LINES void ob_line_warm(uintptr_t address, uint64_t mask)
 {
     if (mask == 0)
         return;
     /* Not an atomic OR with zero, which a compiler may turn into a load. */
-    uint8_t *byte = (uint8_t *)live_line(twin, line) + __builtin_ctzll(mask);
+    uint8_t *byte = (uint8_t *)address + __builtin_ctzll(mask);
     uint8_t old = __atomic_load_n(byte, __ATOMIC_RELAXED);
     __atomic_compare_exchange_n(byte, &old, old, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
 }

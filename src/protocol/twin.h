@@ -18,10 +18,9 @@ typedef struct ob_twin {
     uintptr_t start, end; /* the live bytes; line 0 is the one that holds `start` */
     size_t lines, blocks;
     ob_line *copy;
-    uint64_t *unsent;       /* a mask a line: bytes that were taken into `copy` and not yet sent */
-    uint64_t *shielded;     /* a mask a line: bytes that a store must leave alone */
-    uint8_t *block_suspect; /* a flag a block: may differ from `copy` */
-    uint8_t *block_unsent;  /* a flag a block: may have unsent bytes */
+    uint64_t *unsent;      /* a mask a line: bytes that were taken into `copy` and not yet sent */
+    uint64_t *shielded;    /* a mask a line: bytes that a store must leave alone */
+    uint8_t *block_unsent; /* a flag a block: may have unsent bytes */
 } ob_twin;
 
 typedef struct ob_twin_changes {
@@ -29,14 +28,11 @@ typedef struct ob_twin_changes {
     size_t fresh_lines; /* of those, the ones that had no unsent bytes before */
 } ob_twin_changes;
 
-/* The copy starts as zeros, and every block as suspect. */
+/* The copy starts as zeros. */
 bool ob_twin_init(ob_twin *twin, uintptr_t start, size_t size);
 void ob_twin_destroy(ob_twin *twin);
 
-/* Says that the live bytes [start, end) may have been written. */
-void ob_twin_suspect(ob_twin *twin, uintptr_t start, uintptr_t end);
-
-/* Takes what differs in the suspect blocks into the copy, marks it unsent and adds to `changes`. With
+/* Takes what differs into the copy, marks it unsent and adds to `changes`. With
  * `leave_lone_words` a line in which only one word differs waits for a later call. */
 void ob_twin_compare(ob_twin *twin, bool leave_lone_words, ob_twin_changes *changes);
 
@@ -49,10 +45,15 @@ uint64_t ob_twin_line_bounds(const ob_twin *twin, size_t line);
 
 /* A change from the other party is adopted, so that it is not sent back, and stored. `mask` is within bounds. */
 void ob_twin_adopt(ob_twin *twin, size_t line, uint64_t mask, const ob_line *value);
-void ob_twin_store(const ob_twin *twin, size_t line, uint64_t mask, const ob_line *value);
+void ob_line_store(uintptr_t address, uint64_t mask, const ob_line *value);
+
+static inline uintptr_t ob_twin_line_address(const ob_twin *twin, size_t line)
+{
+    return (twin->start & ~(uintptr_t)(OB_LINE_BYTES - 1)) + line * OB_LINE_BYTES;
+}
 
 /* Takes any page fault and cache miss that a store to these bytes would take, and changes nothing. */
-void ob_twin_warm(const ob_twin *twin, size_t line, uint64_t mask);
+void ob_line_warm(uintptr_t address, uint64_t mask);
 
 static inline uint8_t ob_mask_of_word(uint64_t mask, size_t word)
 {

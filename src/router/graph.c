@@ -101,10 +101,9 @@ static CUresult end(draft *node, CUgraphNodeParams *given, CUresult result)
         return result;
     if (given->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
         given->conditional.phGraph_out = node->copy.conditional.phGraph_out;
-    if (given->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        return CUDA_SUCCESS;
-    given->alloc.dptr = node->copy.alloc.dptr;
-    return ob_driver_zone_claim(node->route.server, given->alloc.dptr, given->alloc.bytesize);
+    if (given->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        given->alloc.dptr = node->copy.alloc.dptr;
+    return CUDA_SUCCESS;
 }
 
 CUresult ob_router_cuGraphAddNode_v2(CUgraphNode *added, CUgraph graph, const CUgraphNode *dependencies,

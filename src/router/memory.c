@@ -1,45 +1,9 @@
-/* Calls about memory whose arguments or answers hold ordinals, or addresses that two servers could both hand out. */
+/* Calls about memory whose arguments or answers hold ordinals. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "router/lane.h"
 #include "router/memory.h"
-
-static CUresult claim_or_free(int server, CUdeviceptr address, size_t size, CUstream stream)
-{
-    CUresult result = ob_driver_zone_claim(server, address, size);
-    if (result != CUDA_SUCCESS)
-        ob_shims[server].cuMemFreeAsync(address, stream);
-    return result;
-}
-
-CUresult ob_router_cuMemAllocAsync(bool per_thread, CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
-{
-    ob_route route = OB_ROUTE_ANYWHERE;
-    ob_route_stream(&route, hStream = ob_stream_meant(hStream, per_thread));
-    CUresult result = OB_ROUTE_CALL(&route, cuMemAllocAsync, dptr, bytesize, hStream);
-    return result == CUDA_SUCCESS ? claim_or_free(route.server, *dptr, bytesize, hStream) : result;
-}
-
-CUresult ob_router_cuMemAllocFromPoolAsync(bool per_thread, CUdeviceptr *dptr, size_t bytesize, CUmemoryPool pool,
-                                           CUstream hStream)
-{
-    ob_route route = OB_ROUTE_ANYWHERE;
-    ob_route_stream(&route, hStream = ob_stream_meant(hStream, per_thread));
-    ob_route_handle(&route, pool);
-    CUresult result = OB_ROUTE_CALL(&route, cuMemAllocFromPoolAsync, dptr, bytesize, pool, hStream);
-    return result == CUDA_SUCCESS ? claim_or_free(route.server, *dptr, bytesize, hStream) : result;
-}
-
-CUresult ob_router_cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
-                                       unsigned long long flags)
-{
-    int server = ob_current_server();
-    CUresult result = ob_shims[server].cuMemAddressReserve(ptr, size, alignment, addr, flags);
-    if (result == CUDA_SUCCESS && (result = ob_driver_zone_claim(server, *ptr, size)) != CUDA_SUCCESS)
-        ob_shims[server].cuMemAddressFree(*ptr, size);
-    return result;
-}
 
 CUmemAccessDesc *ob_route_accesses(ob_route *route, const CUmemAccessDesc *accesses, size_t count)
 {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "router/contexts.h"
-#include "router/driver_zone.h"
 #include "router/host_memory.h"
 
 typedef struct ob_route {
@@ -28,8 +27,6 @@ static inline int ob_server_claiming(uint64_t address)
 /* The server whose device memory is at `address`. */
 static inline int ob_server_holding(uint64_t address)
 {
-    if (ob_unlikely(ob_window_is_drivers(address, 0)))
-        return ob_driver_zone_owner(address);
     return ob_window_worker_at(address) >= 0 ? ob_server_at(address) : ob_server_claiming(address);
 }
 

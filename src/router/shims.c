@@ -15,6 +15,7 @@
 #include "base/reserve.h"
 #include "base/table.h"
 #include "link/fd.h"
+#include "router/lane.h"
 
 int ob_server_count;
 ob_shim ob_shims[OB_MAX_SERVERS];
@@ -53,9 +54,6 @@ static void *open_copy(ob_error *error)
 
 static ob_status load_shim(size_t server, ob_error *error)
 {
-    if (!ob_reserve_addresses(OB_FIRST_WINDOW + server * OB_WINDOW_SIZE, OB_WINDOW_SIZE, MAP_FIXED_NOREPLACE))
-        return ob_error_set(error, OB_NO_MEMORY, "cannot reserve addresses for %s (%s); try `ulimit -v unlimited`",
-                            ob_server_names[server].text, strerror(errno));
     error->status = OB_OK;
     void *library = server == 0 ? dlopen(shim_path, RTLD_NOW | RTLD_LOCAL) : open_copy(error);
     __typeof__(outboard_take_seat) *take_seat = library != NULL ? dlsym(library, "outboard_take_seat") : NULL;
@@ -70,7 +68,13 @@ static ob_status load_shim(size_t server, ob_error *error)
     if (!is_whole)
         return ob_error_set(error, OB_SYSTEM, "cannot load the client for %s (%.300s); install Outboard again",
                             ob_server_names[server].text, dlerror());
-    ob_seats[server] = take_seat(server);
+    if ((ob_seats[server] = take_seat(server)) == NULL)
+        return ob_error_set(error, OB_NO_MEMORY,
+                            "several servers need the addresses from 64 to 80 TiB, which this process %s; use one",
+                            ob_address_space_end() > OB_FIRST_WINDOW ? "uses itself" : "does not have");
+    /* The router's own memory lies there. This fails if the shim has reserved its whole window. */
+    ob_reserve_addresses(OB_FIRST_WINDOW + server * OB_WINDOW_SIZE + OB_STAGING_OFFSET,
+                         OB_HOST_ZONE - OB_STAGING_OFFSET, MAP_FIXED_NOREPLACE);
     return OB_OK;
 }
 
@@ -87,7 +91,6 @@ static void load_all(void)
         ob_log("%s", error.message);
         return;
     }
-    ob_reserve_addresses(OB_DRIVER_ZONE_START, OB_DRIVER_ZONE_END - OB_DRIVER_ZONE_START, MAP_FIXED_NOREPLACE);
     ob_server_count = (int)servers.count;
 }
 

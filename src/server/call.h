@@ -8,6 +8,7 @@
 typedef struct ob_call {
     ob_reader arguments;
     ob_handle context; /* the client thread's, which is current here too */
+    uint32_t thread;   /* the client's */
     ob_buffer bulk;    /* the bulk bytes that came before a posted command */
     void *landed;      /* or, until a command takes them, those that `ob_staging_land` gave a place */
     size_t landed_size;

@@ -68,6 +68,7 @@ static void select_thread(const void *arguments, size_t size)
     memcpy(&selection, arguments, size);
     if (selection.thread >= OB_MAX_THREADS || selection.capture_mode > CU_STREAM_CAPTURE_MODE_RELAXED)
         refuse_framing();
+    call.thread = selection.thread;
     if (selection.context != call.context) {
         call.context = selection.context;
         ob_executor_select_context(call.context);

@@ -50,6 +50,7 @@ static void *run_calls(void *argument)
         memcpy(&head, self->command.bytes, sizeof head);
 
         call.context = selection.context;
+        call.thread = selection.thread;
         ob_executor_select_context(selection.context);
         ob_driver_restore_mode(selection.capture_mode);
         bool syncs = head.waited && head.op < OB_OP_COUNT && ob_ops[head.op].syncs;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "server/call.h"
 #include "server/core_dump.h"
 #include "server/driver.h"
 #include "server/handles.h"
@@ -18,7 +19,8 @@ void ob_fault_report(ob_handle context, unsigned op, CUresult result)
 {
     if (ob_result_is_sticky(result))
         ob_core_dump_send(context);
-    ob_outbox_send((ob_notice){.type = OB_NOTICE_FAILURE, .code = result, .subject = context, .detail = op}, NULL);
+    uint64_t detail = (ob_call_current() != NULL ? (uint64_t)ob_call_current()->thread << 32 : 0) | op;
+    ob_outbox_send((ob_notice){.type = OB_NOTICE_FAILURE, .code = result, .subject = context, .detail = detail}, NULL);
     if (ob_result_is_sticky(result) && context != 0)
         ob_progress_abandon(context, result);
 }

@@ -5,7 +5,6 @@
 #include "server/graph.h"
 #include "server/graph_memory.h"
 #include "server/handles.h"
-#include "server/window.h"
 
 /* Each type's newest struct begins with its older one. */
 #define KERNEL_OF(p) ((const CUDA_KERNEL_NODE_PARAMS *)&(p)->kernel)
@@ -66,8 +65,6 @@ CUresult ob_serve_obGraphAdd(ob_handle *added, ob_handle graph, const CUgraphNod
     if (added == NULL || address == NULL || (bodies == NULL && body_count > 0) || (dependencies == NULL && count > 0) ||
         body_count != (p->type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? p->conditional.size : 0))
         return CUDA_ERROR_INVALID_VALUE;
-    if (p->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        ob_window_keep_apart();
     const CUgraphNodeParams given = *p;
     CUgraphNode real;
     if ((result = add(&real, &at, node, p)) != CUDA_SUCCESS)

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/registry.h"
-#include "protocol/window.h"
 #include "server/outbox.h"
 
 /* Well above the client's limit, which gives the program an error that it can survive. Here the driver has already made
@@ -20,11 +19,12 @@ typedef struct entry {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ob_registry by_handle;
 static ob_table by_real;
-static uint64_t window_start, last_handle;
+static uint64_t window_start, handles_end, last_handle;
 
-void ob_handles_start(uint64_t window)
+void ob_handles_start(ob_window window)
 {
-    window_start = last_handle = window;
+    window_start = last_handle = window.start;
+    handles_end = ob_window_host_zone(window);
 }
 
 static void forget_real(const entry *gone)
@@ -132,7 +132,8 @@ bool ob_handles_is_free(ob_handle handle)
     pthread_mutex_lock(&lock);
     bool taken = find(handle) != NULL;
     pthread_mutex_unlock(&lock);
-    return !taken && handle - window_start < OB_HOST_ZONE && handle % OB_HANDLE_STEP == OB_HANDLE_PICKED_BY_CLIENT;
+    return !taken && handle >= window_start && handle < handles_end &&
+           handle % OB_HANDLE_STEP == OB_HANDLE_PICKED_BY_CLIENT;
 }
 
 CUresult ob_handles_adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_handle owner)

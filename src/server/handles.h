@@ -3,8 +3,9 @@
 #pragma once
 
 #include "generated/calls.h"
+#include "protocol/window.h"
 
-void ob_handles_start(uint64_t window);
+void ob_handles_start(ob_window window);
 
 /* False if `handle` is not a live handle of that kind. Null and the default streams stand for themselves, and a kernel
  * passes for a function. */

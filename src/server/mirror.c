@@ -5,6 +5,7 @@
 
 #include "base/bell.h"
 #include "base/thread.h"
+#include "memwatch/mappings.h"
 #include "protocol/diff.h"
 #include "protocol/replica_poll.h"
 #include "server/call.h"
@@ -74,8 +75,10 @@ static ob_status receive_diff(ob_link *link, size_t size)
     if (ob_buffer_extend(&diff, size) == NULL)
         ob_outbox_give_up("the server is out of memory");
     ob_status status = ob_link_read(link, diff.bytes, size);
-    if (status == OB_OK && ob_replica_apply(replica, diff.bytes, size) != OB_OK)
-        ob_outbox_give_up("the client sent malformed changes to host memory");
+    ob_status stored = status == OB_OK ? ob_replica_apply(replica, diff.bytes, size) : OB_OK;
+    if (stored != OB_OK)
+        ob_outbox_give_up(stored == OB_NO_MEMORY ? "the server is out of memory"
+                                                 : "the client sent malformed changes to host memory");
     return status;
 }
 
@@ -95,7 +98,7 @@ ob_status ob_mirror_receive(ob_link *link, uint32_t subject, size_t size)
 
 static void start(void)
 {
-    replica = ob_replica_create(OB_REPLICA_DEVICE, NULL, queue_diff, NULL); /* no page table sees a GPU's writes */
+    replica = ob_replica_create(OB_REPLICA_DEVICE, NULL, queue_diff, NULL);
     if (replica == NULL || !ob_thread_start("ob-mirror", poll_while_busy, NULL))
         ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
 }
@@ -104,7 +107,8 @@ static CUresult add_mirror(ob_mirror_span span)
 {
     pthread_once(&starting, start);
     CUresult result = ob_mirror_pages_add(span);
-    if (result != CUDA_SUCCESS || ob_replica_add(replica, span.id, span.start, span.size, span.is_drivers) == OB_OK)
+    ob_replica_memory memory = span.is_drivers ? OB_REPLICA_FOREIGN : OB_REPLICA_OWN;
+    if (result != CUDA_SUCCESS || ob_replica_add(replica, span.id, span.start, span.size, memory) == OB_OK)
         return result;
     ob_mirror_pages_remove(span.id);
     return CUDA_ERROR_OUT_OF_MEMORY;

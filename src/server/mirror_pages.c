@@ -8,7 +8,7 @@
 
 #include "base/sorted.h"
 #include "base/table.h"
-#include "memwatch/watch.h"
+#include "memwatch/mappings.h"
 #include "server/mirror.h"
 #include "server/window.h"
 

@@ -83,6 +83,14 @@ void ob_outbox_end_all_leases(void)
     pthread_mutex_unlock(&loans_lock);
 }
 
+bool ob_outbox_has_loans(void)
+{
+    pthread_mutex_lock(&loans_lock);
+    bool has_any = !STAILQ_EMPTY(&loans);
+    pthread_mutex_unlock(&loans_lock);
+    return has_any;
+}
+
 void ob_outbox_add_download(ob_notice notice, const ob_lease *lease)
 {
     loan *lent = notice.size >= SMALLEST_LENT ? malloc(sizeof *lent) : NULL;

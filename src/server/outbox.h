@@ -24,6 +24,7 @@ static inline void ob_outbox_send(ob_notice notice, const void *body)
 void ob_outbox_add_download(ob_notice notice, const ob_lease *lease);
 void ob_outbox_end_acknowledged_leases(void);
 void ob_outbox_end_all_leases(void);
+bool ob_outbox_has_loans(void);
 
 /* Sends a small notice that depends on no earlier one, ahead of any download that is on its way. */
 void ob_outbox_send_express(ob_notice notice, const void *body);

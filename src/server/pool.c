@@ -3,7 +3,6 @@
 #include "server/graph_memory.h"
 #include "server/memory.h"
 #include "server/offers.h"
-#include "server/window.h"
 
 CUresult ob_serve_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps)
 {
@@ -36,7 +35,6 @@ CUresult ob_serve_obPoolAllocate(ob_memory_facts *facts, size_t size, CUmemoryPo
 {
     if (facts == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    ob_window_keep_apart();
     CUresult result = pool != NULL ? ob_driver.cuMemAllocFromPoolAsync(&facts->address, size, pool, stream)
                                    : ob_driver.cuMemAllocAsync(&facts->address, size, stream);
     if (result == CUDA_SUCCESS && size > 0 && !note_if_captured(facts->address, size, stream))

@@ -24,7 +24,12 @@ typedef struct mark {
     ob_handle context;
     ob_ticket ticket;
     size_t delivered;
+    struct hold *hold; /* in the lease; not null until the stream has been let go */
 } mark;
+
+typedef struct hold {
+    _Atomic uint32_t released, passed;
+} hold;
 
 /* Adding a mark takes no lock, so that the thread that launches never waits for a download to cross the link. */
 static _Atomic(mark *) fresh_marks;
@@ -43,25 +48,62 @@ CUresult ob_progress_refuse(CUresult result, ob_ticket ticket)
     return result;
 }
 
-CUresult ob_progress_mark(CUresult result, CUstream stream, const ob_lease *lease, ob_ticket ticket, size_t delivered)
+static CUresult queue_word(CUstream stream, _Atomic uint32_t *word)
 {
-    mark *added = result == CUDA_SUCCESS ? malloc(sizeof *added) : NULL;
-    if (added == NULL) {
-        ob_staging_end_lease(lease);
-        return ob_progress_refuse(result != CUDA_SUCCESS ? result : CUDA_ERROR_OUT_OF_MEMORY, ticket);
-    }
-    result = ob_driver.cuStreamWriteValue32_v2(stream, (CUdeviceptr)lease->word, 1, CU_STREAM_WRITE_VALUE_DEFAULT);
-    if (result != CUDA_SUCCESS) {
-        free(added);
-        ob_staging_end_lease(lease);
-        return ob_progress_refuse(result, ticket);
-    }
-    *added = (mark){atomic_load(&fresh_marks), *lease, ob_call_current()->context, ticket, delivered};
+    return ob_driver.cuStreamWriteValue32_v2(stream, (CUdeviceptr)word, 1, CU_STREAM_WRITE_VALUE_DEFAULT);
+}
+
+static CUresult queue_hold(CUstream stream, hold *words)
+{
+    *words = (hold){0};
+    CUresult result =
+        ob_driver.cuStreamWaitValue32_v2(stream, (CUdeviceptr)&words->released, 1, CU_STREAM_WAIT_VALUE_EQ);
+    if (result == CUDA_SUCCESS)
+        result = queue_word(stream, &words->passed);
+    if (result != CUDA_SUCCESS)
+        words->passed = 1;
+    return result;
+}
+
+static void watch(mark *added)
+{
+    added->older = atomic_load(&fresh_marks);
     mark_count++;
     while (!atomic_compare_exchange_weak(&fresh_marks, &added->older, added)) {
     }
     ob_bell_ring(&mark_added);
-    return CUDA_SUCCESS;
+}
+
+static CUresult add_mark(CUresult result, CUstream stream, mark wanted)
+{
+    mark *added = result == CUDA_SUCCESS ? malloc(sizeof *added) : NULL;
+    if (result == CUDA_SUCCESS)
+        result = added != NULL ? queue_word(stream, wanted.lease.word) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS) {
+        free(added);
+        ob_staging_end_lease(&wanted.lease);
+        return ob_progress_refuse(result, wanted.ticket);
+    }
+    if (wanted.hold != NULL)
+        result = queue_hold(stream, wanted.hold);
+    wanted.context = ob_call_current()->context;
+    *added = wanted;
+    watch(added);
+    return result;
+}
+
+CUresult ob_progress_mark(CUresult result, CUstream stream, const ob_lease *lease, ob_ticket ticket, size_t delivered)
+{
+    return add_mark(result, stream, (mark){.lease = *lease, .ticket = ticket, .delivered = delivered});
+}
+
+CUresult ob_progress_hold(CUstream stream, ob_ticket ticket)
+{
+    ob_lease lease;
+    CUresult result = ob_staging_lease(sizeof(hold), &lease);
+    return result == CUDA_SUCCESS
+               ? add_mark(result, stream, (mark){.lease = lease, .ticket = ticket, .hold = (hold *)lease.bytes})
+               : ob_progress_refuse(result, ticket);
 }
 
 CUresult ob_progress_mark_bare(CUstream stream, ob_ticket ticket)
@@ -102,7 +144,20 @@ static mark *take_marks(ob_handle abandoned)
     return taken;
 }
 
-static void report(mark *taken, CUresult if_unreached)
+/* The stream still has to read the lease, so the mark stays, for the word that says it has. */
+static void release(mark *held, ob_notice done)
+{
+    if (held->ticket != 0)
+        ob_outbox_add(done, NULL);
+    held->hold->released = 1;
+    held->lease.word = &held->hold->passed;
+    held->hold = NULL;
+    held->ticket = 0;
+    watch(held);
+    mark_count--;
+}
+
+static void report(mark *taken, ob_handle abandoned, CUresult if_unreached)
 {
     for (mark *next; taken != NULL; taken = next) {
         next = taken->older;
@@ -111,6 +166,10 @@ static void report(mark *taken, CUresult if_unreached)
                           .code = reached ? CUDA_SUCCESS : if_unreached,
                           .subject = taken->ticket,
                           .size = reached ? taken->delivered : 0};
+        if (taken->hold != NULL && reached && taken->context != abandoned) {
+            release(taken, done);
+            continue;
+        }
         if (taken->ticket != 0 && !ob_packed_download_begin(done, taken->lease.bytes))
             ob_outbox_add_download(done, &taken->lease);
         else
@@ -121,9 +180,9 @@ static void report(mark *taken, CUresult if_unreached)
     }
 }
 
-static bool has_ticket(const mark *taken)
+static bool tells_the_client(const mark *taken)
 {
-    while (taken != NULL && taken->ticket == 0)
+    while (taken != NULL && taken->ticket == 0 && taken->hold == NULL)
         taken = taken->older;
     return taken != NULL;
 }
@@ -133,9 +192,9 @@ static bool collect(bool after_wait, ob_handle abandoned, CUresult why)
     pthread_mutex_lock(&lock);
     mark *taken = take_marks(abandoned);
     bool any = taken != NULL;
-    if (after_wait || has_ticket(taken))
+    if (after_wait || tells_the_client(taken))
         ob_mirror_collect();
-    report(taken, why);
+    report(taken, abandoned, why);
     pthread_mutex_unlock(&lock);
     return any;
 }

@@ -14,7 +14,10 @@ CUresult ob_progress_mark(CUresult result, CUstream stream, const ob_lease *leas
 /* Marks a stream that holds no lease. */
 CUresult ob_progress_mark_bare(CUstream stream, ob_ticket ticket);
 
-/* Reports a ticket whose work was never queued. Returns `result`. */
+/* The same, and the stream waits there until all that was reached before has been reported. */
+CUresult ob_progress_hold(CUstream stream, ob_ticket ticket);
+
+/* Reports a ticket whose work was never queued, or is over. Returns `result`. */
 CUresult ob_progress_refuse(CUresult result, ob_ticket ticket);
 
 /* Queues in the outbox all that has finished, after the shared host memory that it changed. With `after_wait`, looks at

@@ -2,17 +2,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/reserve.h"
 #include "protocol/wire.h"
 #include "server/core_dump.h"
 #include "server/driver.h"
 #include "server/outbox.h"
 #include "server/remembered.h"
 #include "server/visible_devices.h"
+#include "server/window.h"
 
-CUresult ob_serve_obHello(int *driver_version, char *texts)
+CUresult ob_serve_obHello(int *driver_version, uint64_t *address_space_end, char *texts)
 {
-    if (driver_version == NULL || texts == NULL)
+    if (driver_version == NULL || address_space_end == NULL || texts == NULL)
         return CUDA_ERROR_INVALID_VALUE;
+    *address_space_end = ob_address_space_end();
     size_t used = 0;
     for (int code = 0; code <= CUDA_ERROR_UNKNOWN && used < OB_MAX_ERROR_TEXTS; code++) {
         const char *text;
@@ -90,6 +93,7 @@ CUresult ob_serve_obInit(unsigned flags, const char *environment, size_t size, i
         (size > 0 && (environment == NULL || environment[size - 1] != '\0')))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = take_environment(environment, size) ? ob_driver.cuInit(flags) : CUDA_ERROR_OPERATING_SYSTEM;
+    ob_window_close_driver_zone();
     if (result == CUDA_SUCCESS)
         result = ob_driver.cuDeviceGetCount(count);
     *count = (int)ob_min((size_t)*count, OB_MAX_DEVICES);

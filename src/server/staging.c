@@ -109,7 +109,9 @@ CUresult ob_staging_lease(size_t size, ob_lease *lease)
         if (total_size >= COMFORTABLE_TOTAL && ob_bell_sleep(&slab_emptied, try_lease_harder, &wanted, PATIENCE))
             break;
         CUresult result = add_slab(wanted.context, ob_max(wanted.size, SLAB_SIZE));
-        if (result != CUDA_SUCCESS)
+        /* What the link has borrowed comes back, whatever the streams wait for. */
+        bool can_wait = result == CUDA_ERROR_OUT_OF_MEMORY && total_size >= COMFORTABLE_TOTAL && ob_outbox_has_loans();
+        if (result != CUDA_SUCCESS && !can_wait)
             return result;
     }
     return CUDA_SUCCESS;

@@ -19,9 +19,14 @@ CUresult ob_serve_obStreamMark(CUstream stream, ob_ticket ticket)
     return ob_progress_mark_bare(stream, ticket);
 }
 
-CUresult ob_serve_obSettle(CUstream stream, int whole_context)
+CUresult ob_serve_obStreamPublish(CUstream stream, ob_ticket ticket)
 {
-    return whole_context ? ob_driver.cuCtxSynchronize() : ob_driver.cuStreamSynchronize(stream);
+    return ob_progress_hold(stream, ticket);
+}
+
+CUresult ob_serve_obSettle(CUstream stream, ob_ticket ticket)
+{
+    return ob_progress_refuse(ob_driver.cuStreamSynchronize(stream), ticket);
 }
 
 CUresult ob_serve_obEventCreate(ob_handle handle, unsigned flags)

@@ -8,7 +8,6 @@
 #include "server/mirror_pages.h"
 #include "server/offers.h"
 #include "server/park.h"
-#include "server/window.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ob_table references; /* a count for each handle */
@@ -45,13 +44,6 @@ static CUresult hold(CUresult result, const CUmemGenericAllocationHandle *handle
 static bool holds_no_pointer(const CUmemAllocationProp *prop)
 {
     return prop == NULL || prop->win32HandleMetaData == NULL;
-}
-
-CUresult ob_serve_cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
-                                      unsigned long long flags)
-{
-    ob_window_keep_apart();
-    return ob_driver.cuMemAddressReserve(ptr, size, alignment, addr, flags);
 }
 
 CUresult ob_serve_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *prop,

@@ -1,14 +1,13 @@
 #include "server/window.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/reserve.h"
-#include "protocol/window.h"
 
 enum { MAX_PLUGS = 512 };
 
@@ -20,76 +19,62 @@ typedef struct span {
 } span;
 
 static span plugs[MAX_PLUGS];
-static size_t plug_count;
-static uint64_t window_number;
+static _Atomic size_t plug_count;
+static span worker_zone;
 
-static void add_plug(uint64_t start, uint64_t end)
+/* False if `ulimit -v` is in the way. A gap that has just been filled stays as it is: the client refuses any allocation
+ * that then lands on memory of its own. */
+static bool plug(uint64_t start, uint64_t end)
 {
-    if (start < end && plug_count < MAX_PLUGS)
-        plugs[plug_count++] = (span){start, end};
-}
-
-static void plan_gap(uint64_t start, uint64_t end, uint64_t window)
-{
-    add_plug(ob_max(start, OB_DRIVER_ZONE_END), ob_min(end, window + OB_WORKER_ZONE));
-    add_plug(ob_max(start, window + OB_WINDOW_SIZE), end);
-}
-
-static bool plan_plugs(uint64_t window)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (maps == NULL)
-        return false;
-    char line[4096 + 256];
-    uint64_t previous_end = 0;
-    for (bool at_stack = false; !at_stack && fgets(line, sizeof line, maps) != NULL;) {
-        char *dash;
-        uint64_t start = strtoull(line, &dash, 16);
-        at_stack = strstr(line, "[stack]") != NULL;
-        plan_gap(previous_end, at_stack ? start - STACK_ROOM : start, window);
-        previous_end = strtoull(dash + 1, NULL, 16);
-    }
-    fclose(maps);
+    if (start >= end || plug_count == MAX_PLUGS)
+        return true;
+    if (!ob_reserve_addresses(start, end - start, MAP_FIXED_NOREPLACE))
+        return errno != ENOMEM || start >= worker_zone.start;
+    plugs[plug_count] = (span){start, end};
+    plug_count++;
     return true;
 }
 
-ob_status ob_window_confine(uint64_t window, ob_error *error)
+static ob_status plug_gaps_from(uint64_t lowest, ob_error *error)
 {
-    window_number = (window - OB_FIRST_WINDOW) / OB_WINDOW_SIZE;
-    if (!plan_plugs(window))
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (maps == NULL)
         return ob_error_set(error, OB_SYSTEM, "cannot read /proc/self/maps (%s); mount /proc", strerror(errno));
-    for (size_t i = 0; i < plug_count; i++) {
-        if (ob_reserve_addresses(plugs[i].start, plugs[i].end - plugs[i].start, MAP_FIXED_NOREPLACE))
-            continue;
-        if (errno == ENOMEM && plugs[i].start < window + OB_WORKER_ZONE)
-            return ob_error_set(error, OB_NO_MEMORY, "cannot reserve address space; run it with `ulimit -v unlimited`");
-        plugs[i].end = plugs[i].start; /* the client refuses any allocation that then lands on memory of its own */
+    span gaps[MAX_PLUGS];
+    size_t count = 0;
+    char line[4096 + 256];
+    for (bool at_stack = false; !at_stack && count < MAX_PLUGS && fgets(line, sizeof line, maps) != NULL;) {
+        char *dash;
+        uint64_t start = strtoull(line, &dash, 16);
+        at_stack = strstr(line, "[stack]") != NULL;
+        if (start > lowest)
+            gaps[count++] = (span){lowest, at_stack ? start - STACK_ROOM : start};
+        lowest = ob_max(lowest, strtoull(dash + 1, NULL, 16));
     }
+    fclose(maps);
+    for (const span *gap = gaps; gap < gaps + count; gap++)
+        if (!plug(gap->start, ob_min(gap->end, worker_zone.start)) ||
+            !plug(ob_max(gap->start, worker_zone.end), gap->end))
+            return ob_error_set(error, OB_NO_MEMORY,
+                                "the server's address space is limited; start it with `ulimit -v unlimited`");
     return OB_OK;
 }
 
-/* Halves a range that holds something, down to pieces too small for a pool. */
-static void plug_what_is_free(uint64_t start, uint64_t end) // NOLINT(misc-no-recursion): 16 deep at most
+ob_status ob_window_confine(ob_window window, ob_error *error)
 {
-    enum { SMALLEST = 32 << 20 };
-    uint64_t middle = ob_align_up(start + (end - start) / 2, SMALLEST);
-    if (ob_reserve_addresses(start, end - start, MAP_FIXED_NOREPLACE) || middle >= end)
-        return;
-    plug_what_is_free(start, middle);
-    plug_what_is_free(middle, end);
+    worker_zone = (span){ob_window_worker_zone(window), ob_window_end(window)};
+    if (worker_zone.end > ob_address_space_end())
+        return ob_error_set(error, OB_NO_MEMORY, "the server's kernel has %d address bits, and Outboard needs 47 there",
+                            __builtin_ctzll(ob_address_space_end()));
+    struct rlimit limit; /* the plugs count against it, though they take no memory */
+    if (getrlimit(RLIMIT_AS, &limit) == 0)
+        setrlimit(RLIMIT_AS, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    return plug_gaps_from(OB_DRIVER_ZONE_END, error);
 }
 
-static void plug_others_shares(void)
+void ob_window_close_driver_zone(void)
 {
-    static const unsigned quarters[OB_WINDOW_COUNT] = {0, 2, 1, 3}; /* so that two servers have half each */
-    if (window_number > 0)
-        plug_what_is_free(OB_DRIVER_ZONE_START, quarters[window_number] * (OB_DRIVER_ZONE_END / 4));
-}
-
-void ob_window_keep_apart(void)
-{
-    static pthread_once_t done = PTHREAD_ONCE_INIT;
-    pthread_once(&done, plug_others_shares);
+    plug_gaps_from(OB_DRIVER_ZONE_START / 2, &(ob_error){0});
 }
 
 bool ob_window_is_plugged(uint64_t address, size_t size)

@@ -6,13 +6,14 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "protocol/window.h"
 
-/* Plugs every gap in the address space outside the window's worker zone. Call before the driver loads. */
-ob_status ob_window_confine(uint64_t window, ob_error *error);
+/* Plugs every gap in the address space, except in the window's worker zone and below the end of the driver's zone. Call
+ * before the driver loads. */
+ob_status ob_window_confine(ob_window window, ob_error *error);
 
-/* Every driver starts its pool and graph memory at the same address. So a worker whose client has other servers plugs
- * what is free of the driver's zone below a share of its own. Call before the driver may place such memory. */
-void ob_window_keep_apart(void);
+/* Plugs what the driver has left of its zone, where it would otherwise put pools. Call once it has started. */
+void ob_window_close_driver_zone(void);
 
 /* Whether these addresses were all plugged, and so hold nothing of the worker's own: they may be mapped over. */
 bool ob_window_is_plugged(uint64_t address, size_t size);

@@ -73,7 +73,7 @@ static _Noreturn void refuse_build(uint32_t release)
                       ob_release_format(release).text, release < ob_release_own() ? "client" : "server");
 }
 
-static uint64_t receive_open(ob_link *link)
+static ob_window receive_open(ob_link *link)
 {
     ob_message_head head;
     ob_open open = {0};
@@ -138,7 +138,7 @@ void ob_worker_serve_cuda(ob_link *link, const char *driver_path)
     mallopt(M_TRIM_THRESHOLD, 2 * OB_COMMAND_WINDOW);
 
     ob_outbox_start(link);
-    uint64_t window = receive_open(link);
+    ob_window window = receive_open(link);
     ob_handles_start(window);
     ob_outbox_forward_stdio();
     ob_error error;

@@ -23,8 +23,13 @@ def test_natively(direct, build_dir, name):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_through_outboard(remote, build_dir, name):
-    assert remote.check(build_dir / "tests/cases" / name, env=environment_for(name)) == "ok\n"
+def test_through_outboard(request, remote, build_dir, name):
+    if name in ("host_memory_below_one_tib", "limited_address_space"):  # sanitizers need those addresses
+        request.getfixturevalue("plain_build")
+    done = remote.run(build_dir / "tests/cases" / name, env=environment_for(name))
+    if "no io_uring here" in done.stderr:
+        pytest.skip("this kernel refuses io_uring")
+    assert (done.returncode, done.stdout) == (0, "ok\n"), done.stderr + remote.server_log()
 
 
 def test_cuda_visible_devices(each_way):

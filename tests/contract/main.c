@@ -1,5 +1,10 @@
 /* Runs one contract by name, and reports what fails. */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdarg.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "contract.h"
 
@@ -87,6 +92,17 @@ bool expect_pattern(const uint32_t *words, size_t count, uint32_t seed, uint32_t
     return true;
 }
 
+/* As Docker's default profile does. */
+static void refuse_userfaultfd(void)
+{
+    struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    EQUAL(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    EQUAL(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){OB_COUNT(rules), rules}), 0);
+}
+
 int main(int count, char **arguments)
 {
     const contract *chosen = contracts;
@@ -98,6 +114,8 @@ int main(int count, char **arguments)
             fprintf(stderr, "  %s\n", entry->name);
         return 2;
     }
+    if (getenv("WITHOUT_USERFAULTFD") != NULL)
+        refuse_userfaultfd();
     if (chosen->wants_setup)
         set_up();
     chosen->run();

@@ -132,3 +132,13 @@ SUBJECT(call_something_unsupported_twice)
     RETURNS(cuDestroyExternalMemory(NULL), CUDA_ERROR_NOT_SUPPORTED);
     OK(cuCtxSynchronize());
 }
+
+SUBJECT(claim_no_more_than_the_header)
+{
+    int version = 0;
+    void *function;
+    OK(cuDriverGetVersion(&version));
+    EQUAL(version, CUDA_VERSION);
+    OK(cuGetProcAddress("cuMemAlloc", &function, CUDA_VERSION, 0, NULL));
+    RETURNS(cuGetProcAddress("cuMemAlloc", &function, CUDA_VERSION + 10, 0, NULL), CUDA_ERROR_INVALID_VALUE);
+}

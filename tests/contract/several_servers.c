@@ -399,21 +399,6 @@ SUBJECT(servers_map_virtual_memory)
     RETURNS(set_access(address, GRANULE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE), CUDA_ERROR_NOT_SUPPORTED);
 }
 
-/* The test driver takes a hint wherever it can, as NVIDIA's starts its pools at one address in every process. */
-SUBJECT(ask_two_servers_for_the_same_addresses)
-{
-    const CUdeviceptr low = 16ULL << 30, high = 900ULL << 30;
-    CUdeviceptr got;
-    set_up_sides(WORDS);
-    OK(cuMemAddressReserve(&got, GRANULE, 0, low, 0));
-    EQUAL(got, low);
-    OK(cuMemAddressReserve(&got, GRANULE, 0, high, 0));
-    use(far);
-    OK(cuMemAddressReserve(&got, GRANULE, 0, low, 0));
-    HOLDS(got != low);
-    RETURNS(cuMemAddressReserve(&got, GRANULE, 0, high, 0), CUDA_ERROR_NOT_SUPPORTED);
-}
-
 SUBJECT(try_what_servers_cannot_share)
 {
     CUgraph graph;

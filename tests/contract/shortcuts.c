@@ -197,3 +197,45 @@ SUBJECT(a_hundred_blocking_uploads)
         OK(cuMemcpyHtoD(device, &i, sizeof i));
     EQUAL(read_word(device, NULL), 100);
 }
+
+CONTRACT(a_blocking_upload_to_managed_memory_is_there_on_return)
+{
+    CUdeviceptr managed;
+    MUST(cuMemAllocManaged(&managed, sizeof(uint32_t), CU_MEM_ATTACH_GLOBAL));
+    for (uint32_t round = 1; round <= ROUNDS; round++) {
+        OK(cuMemcpyHtoDAsync(managed, &round, sizeof round, NULL));
+        OK(cuStreamSynchronize(NULL));
+        EQUAL(*(uint32_t *)managed, round);
+    }
+}
+
+/* Over a long link, so that the upload is still on its way. */
+SUBJECT(synchronize_in_each_way_after_an_upload)
+{
+    void (*read_counters)(uint64_t[7]) = dlsym(RTLD_DEFAULT, "outboard_read_counters");
+    enum { ROUND_TRIPS = 1 };
+    enum { STREAM, PINNED, PINNED_AND_PAGEABLE, CONTEXT, STREAM_AGAIN, CONTEXT_AFTER, EVENT_AFTER, WAYS };
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUevent event = new_event(CU_EVENT_DEFAULT);
+    CUdeviceptr device = device_words(1);
+    uint32_t pageable = 0, *pinned = pinned_words(1);
+    for (int way = STREAM; way < WAYS; way++) {
+        uint64_t before[7], after[7];
+        OK(cuCtxSynchronize());
+        read_counters(before);
+        if (way == PINNED || way == PINNED_AND_PAGEABLE)
+            OK(cuMemcpyHtoDAsync(device, pinned, sizeof *pinned, stream));
+        if (way != PINNED)
+            OK(cuMemcpyHtoDAsync(device, &pageable, sizeof pageable, stream));
+        OK(way == CONTEXT ? cuCtxSynchronize() : cuStreamSynchronize(stream));
+        if (way == EVENT_AFTER)
+            OK(cuEventRecord(event, stream));
+        if (way >= STREAM_AGAIN)
+            OK(way == STREAM_AGAIN    ? cuStreamSynchronize(stream)
+               : way == CONTEXT_AFTER ? cuCtxSynchronize()
+                                      : cuEventSynchronize(event));
+        read_counters(after);
+        note("way %d", way);
+        EQUAL(after[ROUND_TRIPS] - before[ROUND_TRIPS], way != STREAM);
+    }
+}

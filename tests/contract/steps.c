@@ -134,7 +134,7 @@ static void read_and_upload(uint32_t wanted)
     OK(cuCtxSynchronize());
     OK(cuMemcpyHtoD(model.weights + sizeof wanted, batch, sizeof wanted));
     OK(cuMemcpyHtoDAsync(model.weights + sizeof wanted, batch, sizeof wanted, model.stream));
-    OK(cuCtxSynchronize());
+    OK(cuStreamSynchronize(model.stream));
 }
 
 CONTRACT(steps_that_synchronize_after_an_upload_too)

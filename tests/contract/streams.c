@@ -152,3 +152,14 @@ CONTRACT(a_pinned_source_may_be_filled_before_its_stream_is_let_go)
     __atomic_store_n(flag, 1, __ATOMIC_RELEASE);
     EQUAL(read_word(words, stream), 42);
 }
+
+CONTRACT(a_priority_that_is_set_or_copied_is_reported)
+{
+    int greatest, priority;
+    CUstream first = new_stream(CU_STREAM_DEFAULT), second = new_stream(CU_STREAM_DEFAULT);
+    OK(cuCtxGetStreamPriorityRange(&(int){0}, &greatest));
+    OK(cuStreamSetAttribute(first, CU_STREAM_ATTRIBUTE_PRIORITY, &(CUstreamAttrValue){.priority = -100}));
+    OK(cuStreamCopyAttributes(second, first));
+    OK(cuStreamGetPriority(second, &priority));
+    EQUAL(priority, greatest);
+}

@@ -8,6 +8,8 @@ import pytest
 from launchers import environment_for
 
 SOURCES = "".join(path.read_text() for path in sorted(Path(__file__).parent.glob("*.c")))
+# Memory shared with the processor, GPUDirect RDMA, dma-buf and graphics interop.
+UNTRUE_FROM_AFAR = "18|86|88|100|101|147|110|116|117|118|124|146|114|135|138"
 UNLIMITED_STACK = ("sh", "-c", 'ulimit -s unlimited && exec "$@"', "sh")
 
 needs_unlimited_stack = pytest.mark.skipif(
@@ -26,7 +28,8 @@ def test_contract_of_outboard(remote, contract, name):
 
 
 def test_devices_look_the_same_through_outboard(direct, remote, contract):
-    assert remote.check(contract, "describe_devices") == direct.check(contract, "describe_devices")
+    remotely, directly = (way.check(contract, "describe_devices") for way in (remote, direct))
+    assert remotely == re.sub(rf"^(attribute ({UNTRUE_FROM_AFAR})): \d+", r"\1: 0", directly, flags=re.M)
 
 
 @needs_unlimited_stack

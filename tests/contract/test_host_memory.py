@@ -9,17 +9,24 @@ import pytest
 from launchers import clean_environment, run_to_end
 
 HERE = Path(__file__).parent
-CONTRACTS = re.findall(r"^CONTRACT\((\w+)\)", (HERE / "host_memory.c").read_text(), re.M)
+CONTRACTS = re.findall(r"^CONTRACT\((\w+)\)", (HERE / "order.c").read_text(), re.M)
 HINTS = re.findall(r"^SUBJECT\((\w+)\)", (HERE / "managed_advice.c").read_text(), re.M)
 HIDDEN = "a_kernel_reaches_pinned_memory_by_a_hidden_address"
 FLAG = "--track-all-host-memory"
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
-def test_without_help_from_the_kernel(remote, contract, name):
-    done = remote.run(contract, name, env={"OUTBOARD_COMPARE_HOST_MEMORY": "1", "OUTBOARD_DEBUG": "1"})
+def test_stream_order_needs_no_userfaultfd(remote, contract, name):
+    done = remote.run(contract, name, env={"WITHOUT_USERFAULTFD": "1", "OUTBOARD_DEBUG": "1"})
     assert (done.returncode, done.stdout) == (0, "ok\n"), done.stderr
-    assert "by comparing all of it" in done.stderr
+    assert ("kernels can reach" in done.stderr) == ("userfaultfd is refused" in done.stderr)
+
+
+def test_a_kernels_flag_shows_with_all_its_data(each_way, contract):
+    done = each_way.run(contract, "a_kernel_sets_a_flag_amid_the_data_that_it_wrote", env={"OUTBOARD_DEBUG": "1"})
+    if "userfaultfd" in done.stderr:
+        pytest.skip("needs userfaultfd, and the right to handle the kernel's faults")
+    assert done.stdout == "ok\n", done.stderr
 
 
 @pytest.mark.parametrize("name", HINTS)

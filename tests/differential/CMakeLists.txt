@@ -1,4 +1,4 @@
-file(CONFIGURE OUTPUT kernels.cu CONTENT "#include \"kernels/basic.cuh\"\n")
+file(CONFIGURE OUTPUT kernels.cu CONTENT "#include \"kernels/basic.cuh\"\n#include \"kernels/order.cuh\"\n")
 outboard_nvcc(kernels.fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu -fatbin)
 
 outboard_driver_program(differ calls.c effect.c generate.c listing.c main.c order.c resources.c kernels.fatbin)

@@ -1,4 +1,5 @@
 /* The driver calls behind each kind of step. */
+#include <sched.h>
 #include <unistd.h>
 
 #include "run.h"
@@ -187,6 +188,49 @@ static CUresult ask_offset(CUdeviceptr address, uint64_t *offset)
     return result;
 }
 
+static bool is_flag_copied(const program *running, int number)
+{
+    return !running->may_mirror || running->steps[number].op.variant % 3 == 0;
+}
+
+static uint32_t *flag_of(const program *running, int number)
+{
+    return (is_flag_copied(running, number) ? copied_flags : mapped_flags) + number;
+}
+
+static CUresult set_flag(const program *running, int number, CUstream stream)
+{
+    uint32_t *flag = flag_of(running, number);
+    if (is_flag_copied(running, number))
+        return cuMemcpyDtoHAsync(flag, lasting.one, sizeof *flag, stream);
+    return running->steps[number].op.variant % 3 == 1 ? cuStreamWriteValue32(stream, (uintptr_t)flag, 1, 0)
+                                                      : cuMemsetD32Async((uintptr_t)flag, 1, 1, stream);
+}
+
+/* It does not sleep, because a flag that comes too soon is ahead by only moments. */
+static void await_flag(void *flag)
+{
+    while (__atomic_load_n((uint32_t *)flag, __ATOMIC_ACQUIRE) == 0)
+        sched_yield();
+}
+
+/* The host writes the source only after it has queued the upload, while a flag of its own holds the stream. */
+static CUresult upload_while_held(const program *running, int number, CUstream stream)
+{
+    const step *taken = &running->steps[number];
+    uint32_t *flag = flag_of(running, number);
+    CUresult result = is_flag_copied(running, number) ? cuLaunchHostFunc(stream, await_flag, flag)
+                      : taken->op.variant % 3 == 1
+                          ? cuStreamWaitValue32(stream, (uintptr_t)flag, 1, CU_STREAM_WAIT_VALUE_EQ)
+                          : launch(lasting.await_word, 1, stream, (void *[]){&flag, &(uint32_t){1}});
+    if (result == CUDA_SUCCESS)
+        result = copy(running, &taken->op, stream);
+    usleep(taken->op.variant % PAUSE_MICROSECONDS);
+    effect_apply(&taken->nodes[0].effect, addresses);
+    __atomic_store_n(flag, 1, __ATOMIC_RELEASE);
+    return result;
+}
+
 static CUresult make_calls(const program *running, int number, uint64_t *value)
 {
     const step *taken = &running->steps[number];
@@ -238,6 +282,13 @@ static CUresult make_calls(const program *running, int number, uint64_t *value)
         while (!errands[object][0].is_done)
             usleep(POLL_MICROSECONDS);
         return CUDA_SUCCESS;
+    case SET_FLAG:
+        return set_flag(running, number, stream);
+    case AWAIT_FLAG:
+        await_flag(flag_of(running, object));
+        return CUDA_SUCCESS;
+    case HELD_UPLOAD:
+        return upload_while_held(running, number, stream);
     case GRAPH_CAPTURE:
     case GRAPH_UPDATE:
         return capture(running, number);

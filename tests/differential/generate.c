@@ -106,6 +106,15 @@ static void upload(void)
         fill_on_host(copied.from, copied.size, copied.value + 1);
 }
 
+static void upload_while_held(void)
+{
+    effect copied = pick_effect(COPY, ON_DEVICE, KIND(PINNED) | KIND(REGISTERED) | KIND(MAPPED), SMALL_EXTENT);
+    uint32_t start = copied.from.offset / 4 * 4, end = (copied.from.offset + copied.size + 3) / 4 * 4;
+    step added = step_of(HELD_UPLOAD, pick_stream(), copied);
+    added.nodes[0].effect = (effect){FILL, {copied.from.buffer, start}, nowhere, end - start, copied.value + 7};
+    order_add_work(added);
+}
+
 static void download(void)
 {
     effect copied = pick_effect(COPY, FOR_HOST, ON_DEVICE, UINT32_MAX);
@@ -329,10 +338,24 @@ static const struct action {
     void (*take)(void);
     unsigned weight, one_phase_in;
 } actions[] = {
-    {upload, 6, 2},       {download, 6, 2},          {copy_on_device, 3, 4}, {compute, 6, 3},   {write_value, 2, 8},
-    {stall, 1, 2},        {use_host, 2, 4},          {host_function, 6, 3},  {use_event, 6, 2}, {synchronize, 4, 1},
-    {pause_thread, 2, 4}, {destroy_stream, 3, 3},    {peek, 3, 4},           {fail, 1, 4},      {ask_address, 1, 8},
-    {use_graph, 4, 16},   {allocate_or_free, 4, 12},
+    {upload, 6, 2},
+    {download, 6, 2},
+    {copy_on_device, 3, 4},
+    {compute, 6, 3},
+    {write_value, 2, 8},
+    {stall, 1, 2},
+    {use_host, 2, 4},
+    {host_function, 6, 3},
+    {use_event, 6, 2},
+    {synchronize, 4, 1},
+    {pause_thread, 2, 4},
+    {destroy_stream, 3, 3},
+    {peek, 3, 4},
+    {fail, 1, 4},
+    {ask_address, 1, 8},
+    {use_graph, 4, 16},
+    {allocate_or_free, 4, 12},
+    {upload_while_held, 2, 6},
 };
 
 /* A wait that ended too soon shows only to a program that looks at once. */
@@ -375,6 +398,8 @@ static void work_out_hashes(program *made)
     for (step *taken = made->steps; taken < made->steps + made->step_count; taken++) {
         for (int i = 0; taken->op.call == GRAPH_LAUNCH && i < taken->node_count; i++)
             effect_apply(&taken->nodes[i].effect, memory);
+        if (taken->op.call == HELD_UPLOAD)
+            effect_apply(&taken->nodes[0].effect, memory);
         if (taken->op.effect.kind != NO_EFFECT)
             taken->wanted.value = effect_apply(&taken->op.effect, memory);
     }
@@ -390,6 +415,7 @@ static uint32_t pick_extent(uint64_t seed)
 void program_generate(program *made, uint64_t seed)
 {
     made->seed = seed;
+    made->may_mirror = seed / 64 % 3 != 0;
     made->buffer_count = made->step_count = 0;
     order_begin(made);
     made->thread_count = random_below(2) ? 1 : 2 + (int)random_below(MAX_THREADS - 1);

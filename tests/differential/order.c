@@ -274,10 +274,37 @@ static int find_behind(const marker *markers, int count, int number)
     return NONE;
 }
 
+static void queue_in_stream(const step *added);
+
+static void wait_for_flag(int thread, int stream)
+{
+    step set = {.op = {SET_FLAG, .variant = random_below(1 << 16)},
+                .thread = owner_or(thread, stream),
+                .stream = stream,
+                .object = NONE};
+    int number = the.program->step_count;
+    step_set before = the.streams[stream].behind;
+    queue_in_stream(&set);
+    append(set);
+    follow_call(thread, number);
+    join(&the.threads[thread].done, &before);
+    append_call(AWAIT_FLAG, thread, NONE, number, 0);
+}
+
 /* Makes the stream, or else the thread, wait until that step is done. */
 static void wait_for_step(int thread, int stream, int number)
 {
-    enum { BY_CONTEXT, BY_STREAM, BY_STREAM_TOO, BY_FUNCTION, BY_OLD_EVENT, BY_OLD_EVENT_TOO, BY_NEW_EVENT, WAYS };
+    enum {
+        BY_CONTEXT,
+        BY_STREAM,
+        BY_STREAM_TOO,
+        BY_FLAG,
+        BY_FUNCTION,
+        BY_OLD_EVENT,
+        BY_OLD_EVENT_TOO,
+        BY_NEW_EVENT,
+        WAYS
+    };
     unsigned way = the.program->step_count < CROWDED ? random_below(stream != NONE ? 2 * WAYS : WAYS) : BY_CONTEXT;
     int source = find_behind(the.streams, MAX_STREAMS, number), event = find_behind(the.events, MAX_EVENTS, number);
     for (int later = number; way == BY_FUNCTION && later < the.program->step_count; later++) {
@@ -288,6 +315,10 @@ static void wait_for_step(int thread, int stream, int number)
             append_call(AWAIT_FUNCTION, thread, NONE, later, 0);
             return;
         }
+    }
+    if (way == BY_FLAG && source != NONE) {
+        wait_for_flag(thread, source);
+        return;
     }
     int other = source == LEGACY ? (int)random_below(MAX_STREAMS) : LEGACY;
     if (owner_or(thread, other) != thread)
@@ -329,6 +360,14 @@ static int list_accesses(const step *of, access *found)
                                       .may_skip_links = copies && !writes && !is_on_device(kind),
                                       .is_in_call = of->stream == NONE || is_staged};
         }
+    }
+    if (of->op.call == HELD_UPLOAD) {
+        const effect *written = &of->nodes[0].effect;
+        found[count++] = (access){.buffer = written->to.buffer,
+                                  .start = written->to.offset,
+                                  .end = written->to.offset + written->size,
+                                  .writes = true,
+                                  .is_in_call = true};
     }
     return count;
 }
@@ -398,6 +437,22 @@ static bool is_done_on_return(const step *added)
     return to == PAGEABLE || (added->op.call == COPY_BLOCKING && has_pinned_end);
 }
 
+/* For the step that is appended next. */
+static void queue_in_stream(const step *added)
+{
+    int number = the.program->step_count;
+    marker *in = use_stream(added->thread, added->stream);
+    in->behind = finished_before(added, &(access){0});
+    put(&in->behind, number);
+    if (is_real_work(added))
+        join(&in->behind, &in->records);
+    the.before_work[number] = in->behind;
+    if (is_real_work(added))
+        in->behind_work = in->behind;
+    if (is_done_on_return(added))
+        join(&the.threads[added->thread].done, &in->behind);
+}
+
 void order_add_work(step added)
 {
     access own[MAX_ACCESSES];
@@ -413,17 +468,12 @@ void order_add_work(step added)
         follow_call(added.thread, the.last_graph_call);
         the.last_graph_call = number;
     }
-    if (added.stream != NONE) {
-        marker *in = use_stream(added.thread, added.stream);
-        in->behind = finished_before(&added, &(access){0});
-        put(&in->behind, number);
-        if (is_real_work(&added))
-            join(&in->behind, &in->records);
-        the.before_work[number] = in->behind;
-        if (is_real_work(&added))
-            in->behind_work = in->behind;
-        if (is_done_on_return(&added))
-            join(&the.threads[added.thread].done, &in->behind);
+    if (added.op.call == HELD_UPLOAD) { /* another thread's call could wait for the stream, and block this one's */
+        follow_all_calls(added.thread);
     }
+    if (added.stream != NONE)
+        queue_in_stream(&added);
     append(added);
+    if (added.op.call == HELD_UPLOAD)
+        the.last_alone = number;
 }

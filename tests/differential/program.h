@@ -42,7 +42,7 @@ typedef struct effect {
     X(HOST_FUNCTION) X(CALLBACK) X(ALLOCATE) X(FREE) X(ASK_ADDRESS) X(INVALID) X(STREAM_CREATE) X(STREAM_DESTROY) \
     X(STREAM_SYNC) X(STREAM_POLL) X(STREAM_PEEK) X(STREAM_QUERY) X(CONTEXT_SYNC) X(EVENT_CREATE) X(EVENT_DESTROY) \
     X(EVENT_RECORD) X(EVENT_WAIT) X(EVENT_SYNC) X(EVENT_POLL) X(EVENT_QUERY) X(AWAIT_FUNCTION) X(GRAPH_CAPTURE) \
-    X(GRAPH_UPDATE) X(GRAPH_LAUNCH) X(GRAPH_DESTROY)
+    X(GRAPH_UPDATE) X(GRAPH_LAUNCH) X(GRAPH_DESTROY) X(SET_FLAG) X(AWAIT_FLAG) X(HELD_UPLOAD)
 /* clang-format on */
 #define AS_ENUM(name) name,
 typedef enum call { CALLS(AS_ENUM) } call;
@@ -61,15 +61,16 @@ typedef struct outcome {
 typedef struct step {
     operation op;
     int thread, stream;
-    int object;             /* the buffer, event or graph; for AWAIT_FUNCTION, the step */
+    int object;             /* the buffer, event or graph; for AWAIT_FUNCTION and AWAIT_FLAG, the step */
     int after[MAX_THREADS]; /* each thread's calls for the steps below this number must have returned */
     int node_count;
-    operation nodes[MAX_NODES]; /* of a graph: a chain */
+    operation nodes[MAX_NODES]; /* of a graph: a chain. For HELD_UPLOAD the first is what the host does meanwhile */
     outcome wanted;
 } step;
 
 typedef struct program {
     uint64_t seed;
+    bool may_mirror; /* else kernels reach no host memory, unless the program allocates some for that */
     int thread_count, buffer_count, step_count;
     buffer buffers[MAX_BUFFERS];
     step steps[MAX_STEPS];

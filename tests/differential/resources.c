@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "run.h"
@@ -8,6 +9,9 @@ extern const unsigned char kernel_image[];
 
 resources lasting;
 uint8_t *addresses[MAX_BUFFERS];
+uint32_t *copied_flags, *mapped_flags;
+
+enum { FLAGS_SIZE = MAX_STEPS * sizeof(uint32_t) };
 
 #define MUST(call) must(call, #call)
 
@@ -32,6 +36,12 @@ void resources_set_up(void)
     MUST(cuModuleGetFunction(&lasting.fill, module, "fill"));
     MUST(cuModuleGetFunction(&lasting.add, module, "add"));
     MUST(cuModuleGetFunction(&lasting.stall, module, "stall"));
+    MUST(cuModuleGetFunction(&lasting.await_word, module, "await_word"));
+    MUST(cuMemAlloc(&lasting.one, sizeof(uint32_t)));
+    MUST(cuMemcpyHtoD(lasting.one, &(uint32_t){1}, sizeof(uint32_t)));
+    MUST(cuLaunchKernel(lasting.await_word, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&lasting.one, &(uint32_t){1}}, NULL));
+    MUST(cuCtxSynchronize());
+    MUST(cuMemAllocHost((void **)&copied_flags, FLAGS_SIZE));
     MUST(cuStreamCreate(&lasting.capturing, CU_STREAM_NON_BLOCKING));
     MUST(cuMemAlloc(&lasting.short_block, SHORT_BLOCK_SIZE));
     MUST(cuDeviceGetDefaultMemPool(&pool, devices - 1));
@@ -77,6 +87,13 @@ CUresult buffer_free(const buffer *freed, CUstream stream, uint8_t *address)
 void resources_provide(const program *needer)
 {
     static buffer kept[MAX_BUFFERS];
+    MUST(cuMemFreeHost(mapped_flags)); /* so that each program's first use gives them a mirror */
+    mapped_flags = NULL;
+    if (needer->may_mirror)
+        MUST(cuMemHostAlloc((void **)&mapped_flags, FLAGS_SIZE, CU_MEMHOSTALLOC_DEVICEMAP));
+    if (mapped_flags != NULL)
+        memset(mapped_flags, 0, FLAGS_SIZE);
+    memset(copied_flags, 0, FLAGS_SIZE);
     for (int i = 0; i < MAX_BUFFERS; i++) {
         bool is_needed = i < needer->buffer_count && needer->buffers[i].is_kept;
         if (kept[i].is_kept && !is_needed)

@@ -8,15 +8,19 @@
 /* What lasts from one program to the next. */
 typedef struct resources {
     CUcontext context;
-    CUfunction fill, add, stall;
+    CUfunction fill, add, stall, await_word;
     CUstream capturing;
     CUdeviceptr short_block; /* of SHORT_BLOCK_SIZE bytes, for invalid calls */
+    CUdeviceptr one;         /* a word that holds it */
 } resources;
 
 enum { SHORT_BLOCK_SIZE = 1000 };
 
 extern resources lasting;
 extern uint8_t *addresses[MAX_BUFFERS];
+
+/* Pinned words, one for each step, that start each program as zeros. The device sees the address of only the second. */
+extern uint32_t *copied_flags, *mapped_flags;
 
 void resources_set_up(void);                   /* on the last device; exits on failure, as does the next */
 void resources_provide(const program *needer); /* its kept buffers */

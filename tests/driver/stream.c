@@ -39,13 +39,18 @@ static void release(void *object)
 
 static const td_kind stream_kind = {release};
 
+static int allowed_priority(int priority)
+{
+    return priority > 0 ? 0 : priority < TD_GREATEST_PRIORITY ? TD_GREATEST_PRIORITY : priority;
+}
+
 CUstream td_stream_create(CUcontext context, unsigned flags, int priority)
 {
     CUstream stream = td_object_adopt(blank_stream(), &stream_kind, context);
     stream->context = context;
     stream->id = td_next_id();
     stream->flags = flags;
-    stream->priority = priority > 0 ? 0 : priority < TD_GREATEST_PRIORITY ? TD_GREATEST_PRIORITY : priority;
+    stream->priority = allowed_priority(priority);
     pthread_cond_init(&stream->more_work, NULL);
     LIST_INSERT_HEAD(&context->streams, stream, in_context);
     return stream;
@@ -114,6 +119,24 @@ CUresult cuStreamGetPriority(CUstream handle, int *priority)
     TD_ENTER_STREAM(stream, handle);
     TD_VALID(priority != NULL);
     *priority = stream->priority;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSetAttribute(CUstream handle, CUstreamAttrID attribute, const CUstreamAttrValue *value)
+{
+    TD_ENTER_STREAM(stream, handle);
+    TD_VALID(value != NULL);
+    TD_REQUIRE(attribute == CU_STREAM_ATTRIBUTE_PRIORITY, CUDA_ERROR_NOT_SUPPORTED);
+    stream->priority = allowed_priority(value->priority);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCopyAttributes(CUstream handle, CUstream source_handle)
+{
+    TD_ENTER_STREAM(stream, handle);
+    CUstream source = NULL;
+    TD_TRY(td_stream_resolve(source_handle, &source));
+    stream->priority = source->priority;
     return CUDA_SUCCESS;
 }
 

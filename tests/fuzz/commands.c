@@ -259,7 +259,8 @@ static bool serve(fuzz_input input)
     fuzz_join_ledger();
     fuzz_confine();
     link_to_worker = fuzz_link_new((fuzz_peer){speak, hear});
-    deliver((ob_message_head){OB_MESSAGE_OPEN}, &(ob_open){OB_CALLS_DIGEST, OB_FIRST_WINDOW}, sizeof(ob_open), 0);
+    deliver((ob_message_head){OB_MESSAGE_OPEN}, &(ob_open){OB_CALLS_DIGEST, {OB_FIRST_WINDOW, OB_WINDOW_SIZE}},
+            sizeof(ob_open), 0);
     ob_worker_serve_cuda(link_to_worker, fuzz_built("test-driver/libcuda.so.1"));
 }
 

@@ -1,4 +1,4 @@
-foreach(subject watch replica replica_threads)
+foreach(subject replica replica_threads)
   add_executable(test_${subject} test_${subject}.c)
   target_link_libraries(test_${subject} PRIVATE ob_protocol ob_memwatch cmocka)
   add_test(NAME memwatch.${subject} COMMAND test_${subject})

@@ -1,4 +1,4 @@
-/* What the tests of watches and replicas share. */
+/* What the tests of this folder share. */
 #pragma once
 
 #include <setjmp.h>

@@ -60,7 +60,7 @@ static int close_cache(void **state)
 
 static void need_kernel_events(void)
 {
-    int faults = ob_faults_open(UFFD_FEATURE_EVENT_UNMAP);
+    int faults = ob_faults_open(OB_FAULTS_OF_USER_MODE, UFFD_FEATURE_EVENT_UNMAP);
     if (faults < 0)
         skip();
     close(faults);
@@ -142,7 +142,7 @@ static void a_region_in_use_outlives_its_memory(void **state)
 static void what_cannot_be_watched_is_not_kept(void **state)
 {
     (void)state;
-    int file = memfd_create("pages", 0), other_watcher = ob_faults_open(0);
+    int file = memfd_create("pages", 0), other_watcher = ob_faults_open(OB_FAULTS_OF_USER_MODE, 0);
     assert_int_equal(ftruncate(file, SIZE), 0);
     uint8_t *kinds[] = {map_zeros(SIZE, MAP_SHARED), mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0),
                         map_zeros(SIZE, MAP_PRIVATE)};

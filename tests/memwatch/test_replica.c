@@ -16,7 +16,7 @@ typedef struct party {
 } party;
 
 static party parties[2];
-static ob_watch *watch;
+static ob_curtain *curtain;
 
 static ob_status enqueue(void *context, const void *diff, size_t size)
 {
@@ -56,14 +56,15 @@ static void settle(void)
 static void share(uint32_t id, size_t offset, size_t size)
 {
     for (party *p = parties; p < parties + 2; p++)
-        assert_int_equal(ob_replica_add(p->replica, id, (uintptr_t)p->memory + offset, size, true), OB_OK);
+        assert_int_equal(ob_replica_add(p->replica, id, (uintptr_t)p->memory + offset, size, OB_REPLICA_BORROWED),
+                         OB_OK);
 }
 
 static int set_up(void **state __attribute__((unused)))
 {
     for (int side = HOST; side <= DEVICE; side++) {
         parties[side] = (party){.memory = map_zeros(SIZE, MAP_PRIVATE)};
-        parties[side].replica = ob_replica_create(side, side == HOST ? watch : NULL, enqueue, &parties[side]);
+        parties[side].replica = ob_replica_create(side, side == HOST ? curtain : NULL, enqueue, &parties[side]);
     }
     return 0;
 }
@@ -169,7 +170,8 @@ static void a_diff_for_freed_memory_is_ignored(void **state __attribute__((unuse
     parties[DEVICE].memory[0] = 1;
     publish(DEVICE);
     ob_replica_remove(parties[HOST].replica, 1);
-    assert_int_equal(ob_replica_add(parties[HOST].replica, 2, (uintptr_t)parties[HOST].memory, 64, false), OB_OK);
+    assert_int_equal(ob_replica_add(parties[HOST].replica, 2, (uintptr_t)parties[HOST].memory, 64, OB_REPLICA_OWN),
+                     OB_OK);
     assert_true(deliver_one(DEVICE));
     assert_int_equal(parties[HOST].memory[0], 0);
 }
@@ -218,10 +220,10 @@ int main(void)
         TEST(neighbours_are_neither_changed_nor_sent), TEST(a_diff_for_freed_memory_is_ignored),
         TEST(borrowed_memory_may_be_unmapped),         TEST(damaged_diffs_never_write_outside_the_range),
     };
-    int failures = cmocka_run_group_tests_name("comparing everything", tests, NULL, NULL);
-    watch = ob_watch_open();
-    if (watch != NULL)
-        failures += cmocka_run_group_tests_name("watching pages", tests, NULL, NULL);
-    ob_watch_close(watch);
+    int failures = cmocka_run_group_tests_name("in plain view", tests, NULL, NULL);
+    curtain = ob_curtain_open();
+    if (curtain != NULL)
+        failures += cmocka_run_group_tests_name("behind a curtain", tests, NULL, NULL);
+    ob_curtain_close(curtain);
     return failures;
 }

@@ -6,10 +6,10 @@
 #include "protocol/replica.h"
 #include "support.h"
 
-enum { WORDS = 1 << 15, SIZE = WORDS * sizeof(uint64_t), ROUNDS = 150 };
+enum { WORDS = 1 << 15, SIZE = WORDS * sizeof(uint64_t), ROUNDS = 150, NOBODY = 65534 };
 
 static struct {
-    ob_watch *watch;
+    ob_curtain *curtain;
     ob_replica *from, *to;
     _Atomic uint64_t *source, *target;
     atomic_bool stop;
@@ -27,10 +27,10 @@ static void connect_replicas(void)
 {
     pair.source = (void *)map_zeros(SIZE, MAP_PRIVATE);
     pair.target = (void *)map_zeros(SIZE, MAP_PRIVATE);
-    pair.from = ob_replica_create(OB_REPLICA_DEVICE, pair.watch, apply_at_once, NULL);
-    pair.to = ob_replica_create(OB_REPLICA_HOST, NULL, NULL, NULL);
-    assert_int_equal(ob_replica_add(pair.from, 1, (uintptr_t)pair.source, SIZE, false), OB_OK);
-    assert_int_equal(ob_replica_add(pair.to, 1, (uintptr_t)pair.target, SIZE, false), OB_OK);
+    pair.from = ob_replica_create(OB_REPLICA_DEVICE, NULL, apply_at_once, NULL);
+    pair.to = ob_replica_create(OB_REPLICA_HOST, pair.curtain, NULL, NULL);
+    assert_int_equal(ob_replica_add(pair.from, 1, (uintptr_t)pair.source, SIZE, OB_REPLICA_OWN), OB_OK);
+    assert_int_equal(ob_replica_add(pair.to, 1, (uintptr_t)pair.target, SIZE, OB_REPLICA_OWN), OB_OK);
     pair.stop = false;
     pair.answered = 0;
 }
@@ -113,6 +113,34 @@ static void a_flag_in_front_of_its_data_is_stored_last(void **state __attribute_
     assert_int_equal(early, 0);
 }
 
+static void *publish_whole_rounds(void *unused)
+{
+    for (uint64_t round = 1; round <= ROUNDS; round++) {
+        for (size_t i = 0; i < WORDS; i++)
+            atomic_store_explicit(&pair.source[i], round, memory_order_relaxed);
+        ob_replica_publish(pair.from, OB_REPLICA_NOW);
+        while (pair.answered < round)
+            usleep(20);
+    }
+    return unused;
+}
+
+static void a_flag_amid_its_data_shows_with_all_of_it(void **state __attribute__((unused)))
+{
+    if (pair.curtain == NULL)
+        skip();
+    connect_replicas();
+    pthread_create(&pair.thread, NULL, publish_whole_rounds, NULL);
+    size_t behind = 0;
+    for (uint64_t round = 1; round <= ROUNDS; pair.answered = round++) {
+        while (pair.target[WORDS / 3] != round)
+            continue;
+        behind += pair.target[WORDS - WORDS / 8] != round;
+    }
+    disconnect_replicas();
+    assert_int_equal(behind, 0);
+}
+
 /* Neighbouring values differ in bytes that are not next to each other. */
 static uint64_t spaced(uint8_t byte)
 {
@@ -147,12 +175,18 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_flag_never_leaves_without_its_data),
         cmocka_unit_test(a_flag_in_front_of_its_data_is_stored_last),
+        cmocka_unit_test(a_flag_amid_its_data_shows_with_all_of_it),
         cmocka_unit_test(a_busy_word_arrives_whole_and_spares_its_other_bytes),
     };
-    int failures = cmocka_run_group_tests_name("comparing everything", tests, NULL, NULL);
-    pair.watch = ob_watch_open();
-    if (pair.watch != NULL)
-        failures += cmocka_run_group_tests_name("watching pages", tests, NULL, NULL);
-    ob_watch_close(pair.watch);
+    int failures = cmocka_run_group_tests_name("in plain view", tests, NULL, NULL);
+    pair.curtain = ob_curtain_open();
+    failures += cmocka_run_group_tests_name("behind a curtain", tests, NULL, NULL);
+    ob_curtain_close(pair.curtain);
+    if (seteuid(NOBODY) != 0)
+        return failures;
+    pair.curtain = ob_curtain_open();
+    failures += seteuid(getuid()) != 0;
+    failures += cmocka_run_group_tests_name("behind an ordinary user's curtain", tests, NULL, NULL);
+    ob_curtain_close(pair.curtain);
     return failures;
 }

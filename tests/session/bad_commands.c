@@ -66,7 +66,7 @@ static void open_session(uint64_t digest)
         exit(EXIT_FAILURE);
     }
     worker = member.link;
-    send_message(OB_MESSAGE_OPEN, &(ob_open){digest, OB_FIRST_WINDOW}, sizeof(ob_open));
+    send_message(OB_MESSAGE_OPEN, &(ob_open){digest, {OB_FIRST_WINDOW, OB_WINDOW_SIZE}}, sizeof(ob_open));
 }
 
 #define CONTEXT (OB_FIRST_WINDOW + OB_HANDLE_PICKED_BY_CLIENT)

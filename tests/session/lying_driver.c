@@ -1,4 +1,4 @@
-/* The test driver, with two answers that are larger than any program has room for. */
+/* The test driver, with two answers that are larger than any program has room for, and a memset that fails. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <string.h>
@@ -25,4 +25,9 @@ OB_EXPORT CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureSta
         *count = 1 << 20;
     }
     return result;
+}
+
+OB_EXPORT CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream)
+{
+    return value == 0xee ? CUDA_ERROR_INVALID_VALUE : HONEST(cuMemsetD8Async)(address, value, count, stream);
 }

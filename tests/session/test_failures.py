@@ -134,3 +134,18 @@ def test_no_reply_takes_a_program_past_its_memory(build_dir, tmp_path):
         done = remote.run(build_dir / "tests/session/lied_to")
     assert done.stdout == "attribute 1010101, then 0; 0 nodes\n"
     assert "sent a malformed reply" in done.stderr
+
+
+def test_a_posted_calls_failure_reaches_its_own_thread(build_dir, tmp_path):
+    remote = ThroughOutboard(build_dir, False, tmp_path)
+    remote.test_driver = build_dir / "tests/session/liblying_driver.so"
+    with remote:
+        done = remote.run(build_dir / "tests/session/failed_post")
+    assert done.stdout == "other 1 0, poster 1 0, poster 1 0, other 0 0, "
+    assert done.stderr.count("cuMemsetD8Async failed on the server") == 2
+
+
+@needs_test_driver
+def test_a_newer_driver_is_reported_as_the_version_that_was_built(build_dir, tmp_path):
+    with ThroughOutboard(build_dir, False, tmp_path, {"OUTBOARD_TEST_DRIVER_VERSION": "13020"}) as remote:
+        assert remote.check(build_dir / "tests/contract/contract", "claim_no_more_than_the_header") == "ok\n"

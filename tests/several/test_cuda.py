@@ -73,11 +73,9 @@ def test_what_cannot_work_is_refused_by_name_once(pair, contract):
 
 
 @pytest.mark.usefixtures("plain_build")  # AddressSanitizer has these addresses
-def test_workers_keep_apart_and_a_clash_is_refused(serve, contract):
-    pair = serve({}, {}, real=False)
-    done = pair.run(contract, "ask_two_servers_for_the_same_addresses")
-    assert done.stdout == "ok\n", done.stderr
-    assert "the servers {} and {} both placed".format(*pair.address.split(",")) in done.stderr
+def test_a_limited_address_space(serve, contract):
+    limited = ("sh", "-c", 'ulimit -v 67108864 && exec "$@"', "sh")
+    assert serve({}, {}, real=False).check(*limited, contract, "servers_copy_in_stream_order") == "ok\n"
 
 
 def test_visible_devices_select_from_the_joined_list(serve, contract):

@@ -7,7 +7,7 @@
 
 enum {
     OB_MAX_ERROR_TEXTS = 32768,
-    OB_DEVICE_ATTRIBUTES = 256, /* with room for those of drivers newer than our headers */
+    OB_DEVICE_ATTRIBUTES = CU_DEVICE_ATTRIBUTE_MAX, /* a newer one could promise what we do not have */
 };
 
 typedef struct ob_device_facts {
@@ -29,7 +29,7 @@ typedef struct ob_context_facts {
 } ob_context_facts;
 
 /* `texts` is "CODE TEXT\n" for each error code that the driver knows. */
-CUresult obHello(int *driver_version, char *texts);
+CUresult obHello(int *driver_version, uint64_t *address_space_end, char *texts);
 
 /* `environment` is the client's NAME=VALUE settings for the driver, each ending in a NUL. `loading_mode` is a
  * CUmoduleLoadingMode, or zero if unknown. `answers` are those of obRemember. */

@@ -9,8 +9,12 @@ CUresult obEventCreate(ob_handle handle, unsigned flags);
 /* Reports `ticket` when the stream gets here. */
 CUresult obStreamMark(CUstream stream, ob_ticket ticket);
 
-/* Holds up every later command until the stream, or the whole context, is idle. Only uploads may be pending. */
-CUresult obSettle(CUstream stream, int whole_context);
+/* The same, and the stream goes on only once the worker has sent all that the stream wrote for the host, and has
+ * finished storing what the host sent. `ticket` may be zero. */
+CUresult obStreamPublish(CUstream stream, ob_ticket ticket);
+
+/* Holds up every later command until the stream is idle, and then reports `ticket`. Only uploads may be pending. */
+CUresult obSettle(CUstream stream, ob_ticket ticket);
 
 /* Marks the stream first, if there is a ticket: whoever has seen the event complete has then seen the ticket too. */
 CUresult obEventRecord(CUevent event, CUstream stream, unsigned flags, ob_ticket ticket);

@@ -1,0 +1,20 @@
+# TSan excludes the other sanitizers, so the plain build carries a second copy of the shim for it.
+if(NOT OUTBOARD_SANITIZE)
+  get_target_property(sources cuda_shim SOURCES)
+  foreach(layer ob_base ob_link ob_protocol ob_content ob_memwatch ob_cudart)
+    get_target_property(more ${layer} SOURCES)
+    list(APPEND sources ${more})
+  endforeach()
+  set(generated ${sources})
+  list(FILTER generated INCLUDE REGEX /generated/)
+  set_source_files_properties(${generated} PROPERTIES GENERATED ON COMPILE_OPTIONS -O0)
+
+  add_library(cuda_shim_tsan SHARED ${sources})
+  add_dependencies(cuda_shim_tsan cuda_generated)
+  target_compile_definitions(cuda_shim_tsan PRIVATE OB_TEST_PAUSES)
+  target_compile_options(cuda_shim_tsan PRIVATE -fsanitize=thread -O1 -g1 $<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
+  target_link_options(cuda_shim_tsan PRIVATE -fsanitize=thread $<TARGET_PROPERTY:cuda_shim,LINK_OPTIONS>)
+  target_link_libraries(cuda_shim_tsan PRIVATE $<TARGET_PROPERTY:cuda_shim,LINK_LIBRARIES>
+                                               $<TARGET_PROPERTY:ob_link,LINK_LIBRARIES>)
+  set_target_properties(cuda_shim_tsan PROPERTIES OUTPUT_NAME cuda SOVERSION 1 EXPORT_COMPILE_COMMANDS OFF)
+endif()
