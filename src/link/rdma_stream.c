@@ -174,7 +174,7 @@ static size_t write_large(ob_rdma_connection *c, cursor *at, size_t limit)
     size_t left = left_in_part(at);
     if (out->part_left == 0) {
         out->part_left = left;
-        out->region = ob_memory_cache_acquire(out->cache, advance(at, 0), left);
+        out->region = ob_rdma.may_pin_programs_pages ? ob_memory_cache_acquire(out->cache, advance(at, 0), left) : NULL;
     }
     size_t size = ob_min(ob_min(left, out->part_left), limit);
     const void *bytes = advance(at, size);

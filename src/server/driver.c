@@ -2,6 +2,10 @@
 
 #include <dlfcn.h>
 
+/* A launch needs its kernel's parameters, and cuFuncGetParamInfo came with this version. Of what is newer, a worker
+ * itself calls only what parks a session, and can do without. */
+enum { OLDEST_CUDA = 12040, OLDEST_DRIVER = 550 };
+
 ob_driver_functions ob_driver;
 
 static CUresult missing_function(void)
@@ -15,6 +19,17 @@ static void *find(void *library, const char *name)
     return function != NULL ? function : (void *)missing_function;
 }
 
+ob_status ob_driver_check_version(int version, ob_error *error)
+{
+    if (version >= OLDEST_CUDA)
+        return OB_OK;
+    return ob_error_set(error, OB_NO_GPU,
+                        "its driver has CUDA %d.%d, which is too old to launch kernels through Outboard; upgrade "
+                        "NVIDIA's driver there to %d (CUDA %d.%d) or newer",
+                        version / 1000, version % 1000 / 10, OLDEST_DRIVER, OLDEST_CUDA / 1000,
+                        OLDEST_CUDA % 1000 / 10);
+}
+
 ob_status ob_driver_load(const char *path, ob_error *error)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -24,7 +39,8 @@ ob_status ob_driver_load(const char *path, ob_error *error)
 #define OB_FIND(name) ob_driver.name = find(library, #name);
     OB_DRIVER_FUNCTIONS(OB_FIND)
 #undef OB_FIND
-    return OB_OK;
+    int version;
+    return ob_driver.cuDriverGetVersion(&version) == CUDA_SUCCESS ? ob_driver_check_version(version, error) : OB_OK;
 }
 
 CUstreamCaptureMode ob_driver_relax_mode(void)

@@ -13,6 +13,9 @@ typedef struct ob_driver_functions {
 
 extern ob_driver_functions ob_driver;
 
+/* Fails, with the cure, for a CUDA version that cannot be served. The message follows words that name the server. */
+ob_status ob_driver_check_version(int version, ob_error *error);
+
 ob_status ob_driver_load(const char *path, ob_error *error);
 
 /* Frees this thread from the ban on allocation during a capture, for work of our own that the program did not ask for.

@@ -17,6 +17,7 @@
 #include "link/crypto.h"
 #include "link/fd.h"
 #include "protocol/wire.h"
+#include "server/grant.h"
 #include "server/handles.h"
 #include "server/memory.h"
 #include "server/park.h"
@@ -25,7 +26,8 @@
 #define PATIENCE (10 * OB_SECOND)
 enum { FIRST_PRUNING = 1024 };
 
-_Static_assert(sizeof(ob_token) <= CU_IPC_HANDLE_SIZE && sizeof(CUmemPoolPtrExportData) == CU_IPC_HANDLE_SIZE,
+_Static_assert(sizeof(ob_token) <= CU_IPC_HANDLE_SIZE && sizeof(CUmemPoolPtrExportData) == CU_IPC_HANDLE_SIZE &&
+                   sizeof(CUmemFabricHandle) == CU_IPC_HANDLE_SIZE,
                "a token takes the place of a handle");
 
 typedef struct goods {
@@ -33,6 +35,12 @@ typedef struct goods {
     int descriptor; /* -1 for a handle */
     uint8_t handle[CU_IPC_HANDLE_SIZE];
 } goods;
+
+/* What one worker asks of another. */
+typedef struct claim {
+    ob_token token;
+    char key_id[OB_KEY_ID_DIGITS];
+} claim;
 
 typedef struct offer {
     goods goods;
@@ -113,12 +121,13 @@ static bool receive_goods(int socket, goods *received)
 
 static void answer(int visitor)
 {
-    ob_token token;
-    if (!is_same_user(visitor) || ob_fd_receive(visitor, &token, sizeof token, ob_now() + PATIENCE) != OB_OK)
+    claim asked;
+    if (!is_same_user(visitor) || ob_fd_receive(visitor, &asked, sizeof asked, ob_now() + PATIENCE) != OB_OK ||
+        memcmp(asked.key_id, ob_grant_get()->key_id, sizeof asked.key_id) != 0)
         return;
     pthread_mutex_lock(&lock);
-    offer *found = ob_table_get(&offers, token.offer);
-    if (found != NULL && ob_secret_equal(&found->secret, (const ob_secret *)token.secret))
+    offer *found = ob_table_get(&offers, asked.token.offer);
+    if (found != NULL && ob_secret_equal(&found->secret, (const ob_secret *)asked.token.secret))
         send_goods(visitor, &found->goods);
     pthread_mutex_unlock(&lock);
 }
@@ -161,7 +170,7 @@ static bool is_stale(const offer *old)
     void *real;
     if (old->goods.kind == OB_OFFER_EVENT)
         return !ob_handles_import(OB_HANDLE_CUevent, old->subject, &real);
-    return old->goods.descriptor < 0 && ob_memory_buffer_id(old->subject) != old->buffer_id;
+    return old->subject != 0 && ob_memory_buffer_id(old->subject) != old->buffer_id;
 }
 
 static void prune(void)
@@ -211,13 +220,14 @@ static CUresult make_offer(const goods *offered, uint64_t subject, uint64_t buff
 
 static CUresult redeem(ob_offer_kind kind, const void *token_bytes, goods *redeemed)
 {
-    ob_token token;
-    memcpy(&token, token_bytes, sizeof token);
+    claim asked;
+    memcpy(&asked.token, token_bytes, sizeof asked.token);
+    memcpy(asked.key_id, ob_grant_get()->key_id, sizeof asked.key_id);
     *redeemed = (goods){.descriptor = -1};
-    int socket = open_socket(token.worker, false);
+    int socket = open_socket(asked.token.worker, false);
     if (socket < 0)
         return errno == ECONNREFUSED ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OPERATING_SYSTEM;
-    bool received = is_same_user(socket) && ob_fd_send(socket, &token, sizeof token, ob_now() + PATIENCE) == OB_OK &&
+    bool received = is_same_user(socket) && ob_fd_send(socket, &asked, sizeof asked, ob_now() + PATIENCE) == OB_OK &&
                     receive_goods(socket, redeemed);
     close(socket);
     if (received && redeemed->kind != kind && redeemed->descriptor >= 0)
@@ -230,7 +240,8 @@ CUresult ob_offer_handle(ob_offer_kind kind, void *handle, uint64_t subject)
     ob_park_forbid(SHARES);
     goods offered = {.kind = kind, .descriptor = -1};
     memcpy(offered.handle, handle, sizeof offered.handle);
-    return make_offer(&offered, subject, kind != OB_OFFER_EVENT ? ob_memory_buffer_id(subject) : 0, handle);
+    return make_offer(&offered, subject, kind != OB_OFFER_EVENT && subject != 0 ? ob_memory_buffer_id(subject) : 0,
+                      handle);
 }
 
 CUresult ob_offer_redeem_handle(ob_offer_kind kind, void *handle)
@@ -242,11 +253,18 @@ CUresult ob_offer_redeem_handle(ob_offer_kind kind, void *handle)
     return result;
 }
 
+static ob_offer_kind as_fabric(ob_offer_kind kind)
+{
+    return kind == OB_OFFER_POOL ? OB_OFFER_FABRIC_POOL : OB_OFFER_FABRIC_ALLOCATION;
+}
+
 CUresult ob_offer_shareable(ob_offer_kind kind, CUmemAllocationHandleType type, ob_shareable *shareable)
 {
     ob_park_forbid(SHARES);
+    if (type == CU_MEM_HANDLE_TYPE_FABRIC)
+        return ob_offer_handle(as_fabric(kind), &shareable->fabric, 0);
     if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
-        return CUDA_SUCCESS;
+        return CUDA_ERROR_NOT_SUPPORTED;
     goods offered = {.kind = kind};
     memcpy(&offered.descriptor, shareable, sizeof offered.descriptor);
     CUresult result = make_offer(&offered, 0, 0, shareable);
@@ -261,7 +279,8 @@ CUresult ob_offer_redeem_shareable(ob_offer_kind kind, CUmemAllocationHandleType
     ob_park_forbid(SHARES);
     *os_handle = &shareable->fabric;
     if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
-        return type == CU_MEM_HANDLE_TYPE_FABRIC ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+        return type == CU_MEM_HANDLE_TYPE_FABRIC ? ob_offer_redeem_handle(as_fabric(kind), *os_handle)
+                                                 : CUDA_ERROR_NOT_SUPPORTED;
     goods redeemed;
     CUresult result = redeem(kind, &shareable->token, &redeemed);
     *os_handle = ob_pointer_to((uint64_t)redeemed.descriptor);

@@ -16,7 +16,8 @@ def serve_smi(rig):
         program.parent.mkdir()
         program.write_text(f"#!/bin/sh\n{script}\n")
         program.chmod(0o755)
-        return rig.serve(env={"PATH": f"{program.parent}:{os.defpath}"}, **options)
+        variables = {"PATH": f"{program.parent}:{os.defpath}", "OUTBOARD_TEST_OPEN_FOLDER": str(program.parent)}
+        return rig.serve(env=variables, **options)
 
     return serve
 

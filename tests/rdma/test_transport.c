@@ -238,6 +238,36 @@ static void a_fork_leaves_registrations_true(void **state)
     waitpid(child, NULL, 0);
 }
 
+static int guards_asked_for;
+
+static int note_guard(void)
+{
+    guards_asked_for++;
+    return 0;
+}
+
+static int say_forks_are_unguarded(void)
+{
+    return 0; /* IBV_FORK_DISABLED */
+}
+
+static void an_old_kernel_is_guarded_and_pins_none_of_the_programs_pages(void **state)
+{
+    (void)state;
+    struct ob_rdma_library real = ob_rdma;
+    assert_true(real.may_pin_programs_pages);
+    ob_rdma.ibv_fork_init = note_guard;
+    for (int has_old_library = 0; has_old_library <= 1; has_old_library++) {
+        ob_rdma.ibv_is_fork_initialized = has_old_library ? NULL : say_forks_are_unguarded;
+        assert_int_equal(ob_rdma_guard_against_forks(), 0);
+        assert_delivers(stream, LARGE);
+    }
+    ob_rdma = real;
+    assert_int_equal(guards_asked_for, 2);
+    assert_int_equal(sender(&client)->counts.copied, 2 * LARGE);
+    assert_int_equal(counts_of(sender(&client)->cache).misses, 0);
+}
+
 static struct ibv_mr *refuse_to_register(struct ibv_pd *domain, void *address, size_t size, int access)
 {
     (void)domain, (void)address, (void)size, (void)access;
@@ -313,6 +343,7 @@ int main(int count, char **arguments)
         PAIR_TEST(a_sender_stops_where_its_credit_ends),
         PAIR_TEST(new_memory_at_a_freed_address_is_what_is_sent),
         PAIR_TEST(a_fork_leaves_registrations_true),
+        PAIR_TEST(an_old_kernel_is_guarded_and_pins_none_of_the_programs_pages),
         PAIR_TEST(memory_that_cannot_be_kept_or_pinned_still_arrives),
         PAIR_TEST(an_orderly_close_delivers_all_first),
         PAIR_TEST(any_other_close_is_a_break),

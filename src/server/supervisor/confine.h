@@ -12,6 +12,6 @@ void ob_confine_announce(void);
 /* The kernel's version of Landlock; 0 if it has none. */
 int ob_landlock_version(void);
 
-/* Reading is allowed everywhere, and writing where a driver writes, except in `hidden`. Both are allowed in `own`.
- * The memory, descriptors and environment of other processes are out of reach too. Sets errno on failure. */
-bool ob_landlock_enter(const ob_path_list *hidden, const ob_path_list *own);
+/* Leaves open only the system's and the driver's files, less the grant's `hidden`, and its `own`. The memory,
+ * descriptors and environment of other processes are out of reach too. Sets errno on failure. */
+bool ob_landlock_enter(const ob_grant *grant);

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "server/supervisor/driver_files.h"
 #include "server/supervisor/spawn.h"
 #include "server/supervisor/state.h"
 
@@ -54,6 +55,7 @@ void ob_gpu_check_start(ob_supervisor *supervisor)
 {
     if (supervisor->gpu_check.answer != NULL)
         return;
+    ob_driver_files_extend_search(supervisor->driver_path);
     int channel;
     supervisor->gpu_check.probe = ob_spawn(OB_ROLE_PROBE, supervisor->driver_path, &channel);
     if (supervisor->gpu_check.probe > 0) {

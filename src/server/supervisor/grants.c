@@ -62,6 +62,7 @@ ob_status ob_grant_make(const ob_supervisor *supervisor, const ob_holder *holder
     if (!ob_holder_make_id(holder, grant->key_id))
         return ob_error_set(error, OB_NO_MEMORY, "the server is out of memory");
     memcpy(grant->key_name, holder->terms.name, sizeof grant->key_name);
+    snprintf(grant->driver, sizeof grant->driver, "%s", supervisor->driver_path);
     grant->is_owner = holder->is_owner;
     grant->memory_limit = holder->terms.memory;
     if (choose_gpus(&supervisor->gpu_check.served, &holder->terms, &grant->gpus, error) != OB_OK ||

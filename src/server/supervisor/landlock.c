@@ -1,7 +1,9 @@
-/* Landlock can only allow. So to hide a path, every other entry of each folder above it is allowed. */
+/* The files that a worker may open. Landlock can only allow, so to hide a path inside an allowed folder, every other
+ * entry of each folder above it is allowed. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +12,7 @@
 #include <unistd.h>
 
 #include "server/supervisor/confine.h"
+#include "server/supervisor/driver_files.h"
 
 /* From the kernel's linux/landlock.h, which the systems that we build on may be too old to have. */
 enum { CREATE_RULESET = 444, ADD_RULE = 445, RESTRICT_SELF = 446, ASK_VERSION = 1, RULE_PATH_BENEATH = 1 };
@@ -26,6 +29,19 @@ enum {
     FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE,
     SCOPE_SIGNAL = 1 << 1, /* since version 6 */
 };
+
+#define EVERYTHING (~(uint64_t)MAKE_BLOCK)
+#define TEST_VARIABLES "OUTBOARD_TEST_"
+
+/* Programs and libraries, on the usual systems, WSL, NixOS and Guix, and where NVIDIA's GPU Operator puts the driver;
+ * and the settings of the loader, the C library, the driver and rdma-core. The rest of /etc has root's secrets. */
+// clang-format off
+static const char *const readable[] = {
+    "/usr", "/lib", "/lib64", "/bin", "/sbin", "/nix/store", "/gnu/store", "/sys", "/run/nvidia*",
+    "/etc/ld.so.*", "/etc/localtime", "/etc/nsswitch.conf", "/etc/passwd", "/etc/group", "/etc/os-release",
+    "/etc/nv[i_]*", "/etc/libibverbs.d", "/etc/libnl*",
+};
+// clang-format on
 
 typedef struct ruleset_attributes {
     uint64_t files, network, scoped;
@@ -103,28 +119,88 @@ static void allow(const ruleset *rules, const char *path, uint64_t rights, bool 
         closedir(folder);
 }
 
-bool ob_landlock_enter(const ob_path_list *hidden, const ob_path_list *own)
+static void allow_target(const ruleset *rules, const char *path, uint64_t rights)
+{
+    char real[PATH_MAX];
+    if (path != NULL && realpath(path, real) != NULL)
+        allow(rules, real, rights, false);
+}
+
+/* By its descriptor, since this program's own file may have been replaced. */
+static void allow_program(void *rules, const char *path)
+{
+    struct stat entry;
+    int fd = open(path, O_PATH | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    if (fstat(fd, &entry) == 0 && S_ISREG(entry.st_mode))
+        syscall(ADD_RULE, ((const ruleset *)rules)->fd, RULE_PATH_BENEATH, &(path_rule){EXECUTE | READ_FILE, fd}, 0);
+    close(fd);
+}
+
+/* A home may lie inside one of these folders, as under /usr/home. */
+static bool allow_system(ruleset rules)
+{
+    ob_path_list hidden = *rules.hidden;
+    rules.hidden = &hidden;
+    char home[PATH_MAX];
+    bool has_home = getenv("HOME") != NULL && realpath(getenv("HOME"), home) != NULL;
+    for (size_t i = 0; i < OB_COUNT(readable); i++) {
+        glob_t found = {0};
+        bool is_home_inside = has_home && is_within(home, readable[i]) && strcmp(home, readable[i]) != 0;
+        if ((is_home_inside && ob_path_list_add(&hidden, home, NULL) != OB_OK) ||
+            glob(readable[i], GLOB_NOSORT, NULL, &found) == GLOB_NOSPACE)
+            return false;
+        for (size_t match = 0; match < found.gl_pathc; match++)
+            allow_target(&rules, found.gl_pathv[match], READING);
+        globfree(&found);
+    }
+    return true;
+}
+
+/* Devices may be made later, so all of /dev is open. But /dev/shm is not to be listed: see jit_cache.c. */
+static void allow_devices(const ruleset *rules)
+{
+    glob_t found = {0};
+    allow_target(rules, "/dev", EVERYTHING & ~(uint64_t)READ_DIR);
+    allow_target(rules, "/dev/shm", EVERYTHING & ~(uint64_t)READ_DIR); /* it may be a link */
+    glob("/dev/nvidia*", GLOB_NOSORT | GLOB_ONLYDIR, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        allow_target(rules, found.gl_pathv[i], READ_DIR);
+    globfree(&found);
+    allow_target(rules, "/dev/dri", READ_DIR);
+}
+
+/* The test driver and its kin are told of their files in this way. */
+static void allow_test_files(const ruleset *rules)
+{
+    for (char **entry = environ; *entry != NULL; entry++) {
+        const char *value = strchr(*entry, '=');
+        if (strncmp(*entry, TEST_VARIABLES, strlen(TEST_VARIABLES)) == 0 && value != NULL && value[1] == '/')
+            allow_target(rules, value + 1, EVERYTHING);
+    }
+}
+
+bool ob_landlock_enter(const ob_grant *grant)
 {
     int version = ob_landlock_version();
     ruleset_attributes attributes = {.files = FIRST_VERSIONS_RIGHTS | (version >= 2 ? REFER : 0) |
                                               (version >= 3 ? TRUNCATE : 0),
                                      .scoped = version >= 6 ? SCOPE_SIGNAL : 0};
-    ruleset rules = {(int)syscall(CREATE_RULESET, &attributes, sizeof attributes, 0), attributes.files, hidden};
+    ruleset rules = {(int)syscall(CREATE_RULESET, &attributes, sizeof attributes, 0), attributes.files, &grant->hidden};
     if (rules.fd < 0)
         return false;
 
-    /* The driver works where all else is read-only, as in a hardened container. */
-    const char *writable[] = {"/dev", "/proc", "/tmp", getenv("TMPDIR"), getenv("CUDA_MPS_PIPE_DIRECTORY")};
-    allow(&rules, "/", READING, false);
-    for (size_t i = 0; i < OB_COUNT(writable); i++) {
-        char real[PATH_MAX];
-        if (writable[i] != NULL && realpath(writable[i], real) != NULL)
-            allow(&rules, real, ~(uint64_t)MAKE_BLOCK, false);
-    }
-    for (const char *each = own->paths; *each != '\0'; each += strlen(each) + 1)
-        allow(&rules, each, ~(uint64_t)MAKE_BLOCK, true);
+    const char *mps = getenv("CUDA_MPS_PIPE_DIRECTORY");
+    allow_devices(&rules);
+    allow_target(&rules, "/proc", EVERYTHING); /* the driver names its threads there */
+    allow_target(&rules, mps != NULL ? mps : "/tmp/nvidia-mps", EVERYTHING);
+    allow_test_files(&rules);
+    ob_driver_files_visit(grant->driver, allow_program, &rules);
+    for (const char *each = grant->own.paths; *each != '\0'; each += strlen(each) + 1)
+        allow(&rules, each, EVERYTHING, true);
 
-    bool entered = syscall(RESTRICT_SELF, rules.fd, 0) == 0;
+    bool entered = allow_system(rules) && syscall(RESTRICT_SELF, rules.fd, 0) == 0;
     int cause = errno;
     close(rules.fd);
     errno = cause;

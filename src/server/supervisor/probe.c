@@ -23,14 +23,11 @@ static const char *error_name(void *driver, CUresult result)
     return name != NULL ? name : "an unknown error";
 }
 
-static ob_status describe_gpus(void *driver, int count, ob_error *answer)
+static ob_status describe_gpus(void *driver, int count, int version, ob_error *answer)
 {
     char name[256] = "unnamed";
-    int version = 0;
     if (FIND(driver, cuDeviceGetName) != NULL)
         FIND(driver, cuDeviceGetName)(name, sizeof name - 1, 0);
-    if (FIND(driver, cuDriverGetVersion) != NULL)
-        FIND(driver, cuDriverGetVersion)(&version);
     return ob_error_set(answer, OB_OK, "%d GPU%s (%s%s), CUDA %d.%d", count, count == 1 ? "" : "s", name,
                         count == 1 ? "" : ", ...", version / 1000, version % 1000 / 10);
 }
@@ -47,7 +44,10 @@ static ob_status try_driver(const char *driver_path, ob_error *answer)
         return ob_error_set(answer, OB_NO_GPU, "%.200s is Outboard's own client, not a driver; " DRIVER_CURE,
                             found.dli_fname);
 
-    int count = 0;
+    int count = 0, version = 0;
+    if (FIND(driver, cuDriverGetVersion) != NULL && FIND(driver, cuDriverGetVersion)(&version) == CUDA_SUCCESS &&
+        ob_driver_check_version(version, answer) != OB_OK)
+        return answer->status;
     CUresult result = FIND(driver, cuInit)(0);
     if (result == CUDA_SUCCESS)
         result = FIND(driver, cuDeviceGetCount)(&count);
@@ -57,7 +57,7 @@ static ob_status try_driver(const char *driver_path, ob_error *answer)
     if (result != CUDA_SUCCESS)
         return ob_error_set(answer, OB_NO_GPU, "its driver fails to start with %s (%d); check `nvidia-smi` there",
                             error_name(driver, result), result);
-    return describe_gpus(driver, count, answer);
+    return describe_gpus(driver, count, version, answer);
 }
 
 /* nvidia-smi numbers all GPUs in the order of the bus, so NVML's slow start is needed only when some are hidden. */
