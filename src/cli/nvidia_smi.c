@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/nvidia_smi.h"
 #include "cli/options.h"
+#include "cli/smi_pids.h"
 #include "link/fd.h"
 #include "protocol/dial.h"
 #include "protocol/servers.h"
@@ -27,26 +28,24 @@ static ob_status encode(char **arguments, char *message, size_t *size, ob_error 
     return OB_OK;
 }
 
-static bool pass_on(char kind, const char *bytes, size_t size, FILE *output)
+static int complain_of_output(void)
 {
-    if (kind == OB_SMI_STDOUT && output != NULL)
-        return fwrite(bytes, 1, size, output) == size;
-    return ob_fd_write(kind == OB_SMI_STDOUT ? STDOUT_FILENO : STDERR_FILENO, bytes, size);
+    ob_log("cannot write nvidia-smi's output (%s); send it elsewhere", strerror(errno));
+    return EXIT_FAILURE;
 }
 
-static int relay(ob_link *link, const ob_address *server, FILE *output)
+static int relay(ob_link *link, const ob_address *server, ob_smi_pids *pids, FILE *output)
 {
     char message[OB_SMI_MAX_MESSAGE];
     size_t size;
     while (ob_link_receive(link, message, sizeof message, &size) == OB_OK && size > 1) {
         if (message[0] == OB_SMI_EXIT)
             return (unsigned char)message[1];
-        if (message[0] == OB_SMI_PROBLEM) {
+        if (message[0] == OB_SMI_PROBLEM)
             ob_log("%.*s", (int)size - 1, message + 1);
-        } else if (!pass_on(message[0], message + 1, size - 1, output)) {
-            ob_log("cannot write nvidia-smi's output (%s); send it elsewhere", strerror(errno));
-            return EXIT_FAILURE;
-        }
+        else if (message[0] == OB_SMI_STDOUT ? !ob_smi_pids_write(pids, message + 1, size - 1, output)
+                                             : !ob_fd_write(STDERR_FILENO, message + 1, size - 1))
+            return complain_of_output();
     }
     ob_log("lost the server at %s (%s); check that `outboard serve` is still running there",
            ob_address_format(server).text, ob_link_failure(link));
@@ -65,7 +64,11 @@ int ob_smi_run(size_t server, char **arguments, FILE *output)
         ob_dial_from_environment(OB_REQUEST_SMI, &link, &pass, &error) != OB_OK)
         return ob_exit_status_for(&error);
     ob_link_send(link, &(struct iovec){request, size}, 1); /* a failure shows in the first receive */
-    int exit_status = relay(link, &pass.server, output);
+    output = output != NULL ? output : stdout;
+    ob_smi_pids pids = ob_smi_pids_start(server, arguments);
+    int exit_status = relay(link, &pass.server, &pids, output);
+    if (!ob_smi_pids_finish(&pids, output) && exit_status == EXIT_SUCCESS)
+        exit_status = complain_of_output();
     ob_link_close(link);
     return exit_status;
 }

@@ -95,6 +95,13 @@ typedef struct ob_nvml_message {
     void *storage;    /* of a received message's parts; the receiver frees it */
 } ob_nvml_message;
 
+/* Asked like a function of NVML's, with an ob_pid_space as its first part. The reply's first part has one of these for
+ * each CUDA session of the key whose client is in that space. A server that lacks it gives none. */
+#define OB_NVML_LIST_SESSIONS "obListSessions"
+typedef struct ob_nvml_session_pids {
+    uint32_t worker, client;
+} ob_nvml_session_pids;
+
 ob_status ob_nvml_send(ob_link *link, ob_nvml_message *message);
 
 /* Waits for the next message. OB_INVALID: it is malformed, and the link is of no more use. */

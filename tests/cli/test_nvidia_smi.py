@@ -112,3 +112,42 @@ def test_a_server_without_one_says_so(rig):
 def test_a_server_inside_outboard_run_uses_its_own(rig, served, serve_smi):
     serve_smi("echo inner", prefix=[rig.outboard, "run", "--"])
     assert rig.cli("run", "nvidia-smi").stdout == "inner\n"
+
+
+TABLE = """\
+|   0  NVIDIA H200      Off |  {other} |   {other} |
++-------------------------------------------------------------+
+| Processes:                                                  |
+|  GPU   GI   CI              PID   Type   Process name       |
+|        ID   ID                                              |
+|=============================================================|
+|    0   N/A  N/A {ours:>15}      C   outboard 77        |
+|    0     1    0 {theirs:>15}      G   Process name       |
++-------------------------------------------------------------+
+"""
+REPORTS = {
+    "-l 1": TABLE * 2,
+    "-q": "  Serial : {other}\n  Process ID     : {ours}\n  Process ID     : {theirs}\n",
+    "-q -x": "\t<serial>{other}</serial>\n\t<pid>{ours}</pid>\n\t<pid>{theirs}</pid>",
+    "--query-compute-apps=pid,used_memory --format=csv": "pid, used [MiB]\n{ours}, {other}\n{theirs}, {other}\n",
+    "--query-accounted-apps 'gpu_name, PID' --format=csv,noheader": "H {other}, {ours}\n",
+    "--query-compute-apps=name,pid,used_memory --format=csv,nounits": "a, {other}, b, {theirs}, {other}\n",
+    "--query-compute-apps=used_memory --format=csv,nounits": "{other}\n",
+    "--query-gpu=memory.used,memory.free --format=csv,nounits": "{other}, {other}\n",
+    "pmon": "# gpu         pid   type\n    0 {ours:>11}     C  {other}\n    1           -     -\n",
+    "pmon -o DT": " 20300131   12:00:00      0 {theirs:>11}     C  {other}\n",
+    "dmon": "    0 {other:>11}\n",
+}
+
+
+def test_process_ids_are_the_clients_or_marked_as_the_servers(lab):
+    """The report comes in small pieces, which end anywhere."""
+    report, program = lab.figures / "report", lab.home / "nvidia-smi"
+    program.write_text(f"#!/bin/sh\ndd if={report} bs=7 status=none\n")
+    program.chmod(0o755)
+    lab.open(env={"PATH": f"{lab.home}:{os.defpath}"})
+    own, worker = lab.puppet().process.pid, lab.sessions()[0]["worker_pid"]
+    for query, form in REPORTS.items():
+        report.write_text(form.format(ours=worker, theirs=own, other=worker))
+        result = lab.cli("run", "nvidia-smi", *shlex.split(query))
+        assert (result.stdout, result.stderr) == (form.format(ours=own, theirs=10_000_000 + own, other=worker), "")

@@ -25,7 +25,7 @@ PROTOCOLS = {
             "link/rdma.h": r"OB_RDMA_(RING|WRITES|CREDITS)",
             "link/rdma_connect.c": r"invitation|offer",
             "protocol/nvml.c": r"struct header",
-            "protocol/nvml.h": r"OB_NVML_(NULL|LABELS|MAX_BYTES)",
+            "protocol/nvml.h": r"OB_NVML_(NULL|LABELS|MAX_BYTES|LIST_SESSIONS)|ob_nvml_session_pids",
             "protocol/smi.h": r".*",
             # What it takes to tell a CUDA client that its digest differs.
             "protocol/messages.h": r"ob_message_head|OB_MESSAGE_OPEN|ob_notice|OB_NOTICE_FATAL",
@@ -51,7 +51,7 @@ PROTOCOLS = {
     ),
 }
 NOT_ON_THE_WIRE = "dial environment image job job_socket key release replica replica_poll servers shim_folder"
-NOT_ON_THE_WIRE += " trace_spool twin"
+NOT_ON_THE_WIRE += " process_ids trace_spool twin"
 
 
 @pytest.fixture

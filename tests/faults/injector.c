@@ -1,5 +1,5 @@
-/* Decides which call fails. The test and every process that it starts share a board, in the file that FAULT_BOARD
- * names. board.py has the same layout. */
+/* Decides which call fails. The test and every process that it starts share a board, in the file that
+ * OUTBOARD_TEST_FAULT_BOARD names. board.py has the same layout. */
 #include "injector.h"
 
 #include <errno.h>
@@ -144,7 +144,8 @@ bool injector_strikes(const char *function, resource needed, const void *caller)
 {
     place from = board != NULL && !is_unwinding ? locate((uintptr_t)caller) : 0;
     uint32_t mode = from != 0 ? board->mode : IDLE;
-    if (from != 0 && needed == PROCESSES && (strcmp(role, "worker") == 0 || strcmp(role, "store") == 0))
+    bool starts_thread = from != 0 && strcmp(function, "pthread_create") == 0;
+    if (starts_thread && (strcmp(role, "worker") == 0 || strcmp(role, "store") == 0))
         try_key();
     if (mode == CENSUS)
         count(describe(function, from), needed);
@@ -196,7 +197,7 @@ static const char *role_of_command(int count, char **arguments)
 
 __attribute__((constructor)) static void join_board(int count, char **arguments)
 {
-    const char *path = getenv("FAULT_BOARD");
+    const char *path = getenv("OUTBOARD_TEST_FAULT_BOARD");
     if (path == NULL)
         return;
     bool is_command = count > 1 && strcmp(program_invocation_short_name, "outboard") == 0;

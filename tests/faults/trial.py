@@ -32,7 +32,7 @@ class Trial:
         self.has_failed = False  # as far as a client or the server's owner can tell
         self.stage.while_waiting = self.mend
         self.stage.environment |= {
-            "FAULT_BOARD": str(folder / "board"),
+            "OUTBOARD_TEST_FAULT_BOARD": str(folder / "board"),
             "LD_PRELOAD": str(build_dir / "tests/faults/libfault_injector.so"),
             # Behind the injector, LeakSanitizer cannot tell the loader's allocations from ours.
             "ASAN_OPTIONS": self.stage.environment["ASAN_OPTIONS"] + ":verify_asan_link_order=0:detect_leaks=0",

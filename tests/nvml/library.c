@@ -193,9 +193,70 @@ static int has_room(unsigned *count, unsigned needed, const void *array)
     return room >= needed;
 }
 
+enum { MAX_SIBLINGS = 64 };
+
+/* With the figure "siblings", the GPU's processes are the children of this one's parent, as a server's workers are. */
+static unsigned list_siblings(unsigned *pids)
+{
+    char text[1024], *next = text;
+    snprintf(text, sizeof text, "/proc/%d/task/%d/children", getppid(), getppid());
+    FILE *file = test_gpu_figure("siblings", 0) != 0 ? fopen(text, "re") : NULL;
+    if (file == NULL)
+        return 0;
+    unsigned count = 0;
+    for (bool has_any = fgets(text, sizeof text, file) != NULL; has_any && count < MAX_SIBLINGS; count++) {
+        if ((pids[count] = strtoul(next, &next, 10)) == 0)
+            break;
+    }
+    fclose(file);
+    return count;
+}
+
+nvmlReturn_t nvmlDeviceGetAccountingPids(nvmlDevice_t device, unsigned *count, unsigned *pids)
+{
+    ENTER(device != NULL && count != NULL);
+    unsigned siblings[MAX_SIBLINGS];
+    REQUIRE(has_room(count, list_siblings(siblings), pids), INSUFFICIENT_SIZE);
+    for (unsigned i = 0; i < *count; i++)
+        pids[i] = siblings[i];
+    return NVML_SUCCESS;
+}
+
+/* Its start time gives away the pid that was asked about. */
+nvmlReturn_t nvmlDeviceGetAccountingStats(nvmlDevice_t device, unsigned pid, nvmlAccountingStats_t *stats)
+{
+    ENTER(device != NULL && stats != NULL);
+    *stats = (nvmlAccountingStats_t){.startTime = pid};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t device, nvmlProcessesUtilizationInfo_t *info)
+{
+    ENTER(device != NULL && info != NULL);
+    unsigned siblings[MAX_SIBLINGS];
+    REQUIRE(has_room(&info->processSamplesCount, list_siblings(siblings), info->procUtilArray), INSUFFICIENT_SIZE);
+    for (unsigned i = 0; i < info->processSamplesCount; i++)
+        info->procUtilArray[i] = (nvmlProcessUtilizationInfo_v1_t){.timeStamp = siblings[i], .pid = siblings[i]};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned length)
+{
+    ENTER(name != NULL && length > 0);
+    snprintf(name, length, "process %u of the server", pid);
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos)
 {
     ENTER(device != NULL && count != NULL);
+    unsigned siblings[MAX_SIBLINGS], sibling_count = list_siblings(siblings);
+    if (sibling_count > 0) {
+        REQUIRE(has_room(count, sibling_count, infos), INSUFFICIENT_SIZE);
+        for (unsigned i = 0; i < sibling_count; i++)
+            infos[i] = (nvmlProcessInfo_t){.pid = siblings[i], .usedGpuMemory = test_gpu_figure("siblings", 0)};
+        return NVML_SUCCESS;
+    }
     REQUIRE(has_room(count, 2, infos), INSUFFICIENT_SIZE);
     infos[0] = (nvmlProcessInfo_t){.pid = TEST_PID, .usedGpuMemory = TEST_MEMORY};
     unsigned long long own = test_gpu_figure("own", 0); /* of the worker whose helper asks */

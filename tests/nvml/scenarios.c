@@ -107,7 +107,7 @@ static void embedded_pointers(void)
     nvmlProcessDetail_v1_t *details = list.procArray = at_end_of_memory(sizeof *details);
     OK(nvmlDeviceGetRunningProcessDetailList(gpu, &list));
     EQUAL(list.procArray, details);
-    EQUAL(details->pid, TEST_PID + 1);
+    EQUAL(details->pid % 10000000, TEST_PID + 1); /* Outboard marks a server's processes */
 }
 
 static void handles(void)

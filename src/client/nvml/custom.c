@@ -1,15 +1,21 @@
 /* The functions that api/nvml/ marks `custom` or `local`, and the exports that nvml.h does not declare. */
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/nvml/call.h"
 #include "client/nvml/session.h"
+#include "link/fd.h"
 #include "nvml_functions.h"
+#include "protocol/process_ids.h"
 
 enum { EVENT_POLL_MS = 50, MAX_ERROR_CODE = NVML_ERROR_UNKNOWN };
 
@@ -92,6 +98,32 @@ OB_EXPORT nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *
 OB_EXPORT nvmlReturn_t nvmlSystemEventSetWait(nvmlSystemEventSetWaitRequest_t *request)
 {
     return wait_for_event(OB_nvmlSystemEventSetWait, (void *[]){request}, request == NULL ? 0 : request->timeoutms);
+}
+
+static nvmlReturn_t name_local_process(unsigned pid, char *name, unsigned length)
+{
+    nvmlReturn_t result = nvmlDeviceGetCount_v2(&(unsigned){0}); /* fails as any call would before nvmlInit */
+    if (result != NVML_SUCCESS || name == NULL || length == 0)
+        return result != NVML_SUCCESS ? result : NVML_ERROR_INVALID_ARGUMENT;
+    char text[PATH_MAX];
+    snprintf(text, sizeof text, "/proc/%u/cmdline", pid);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NVML_ERROR_NOT_FOUND;
+    ptrdiff_t size = ob_fd_read(fd, text, sizeof text);
+    close(fd);
+    snprintf(name, length, "%.*s", size > 0 ? (int)size : 0, text);
+    return NVML_SUCCESS;
+}
+
+OB_EXPORT nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned length)
+{
+    ob_nvml_lock();
+    size_t servers = ob_nvml_server_count(), place = pid / OB_SERVER_PID_STEP;
+    ob_nvml_unlock();
+    if (place == 0 || place > servers)
+        return name_local_process(pid, name, length);
+    return ob_nvml_call_on(&(size_t){place - 1}, OB_nvmlSystemGetProcessName, (void *[]){&pid, name, &length});
 }
 
 static nvmlReturn_t check_device(nvmlDevice_t device)

@@ -100,7 +100,8 @@ static nvmlReturn_t round_trip(size_t index, ob_nvml_message *request, ob_nvml_m
 {
     ob_job_counters *counters = session->member.counters;
     ob_link *link = session->member.link;
-    snprintf(request->name, sizeof request->name, "%s", ob_nvml_functions[index].name);
+    if (request->name[0] == '\0')
+        snprintf(request->name, sizeof request->name, "%s", ob_nvml_functions[index].name);
 
     int64_t started = ob_now();
     ob_status status = ob_nvml_send(link, request);
@@ -112,7 +113,7 @@ static nvmlReturn_t round_trip(size_t index, ob_nvml_message *request, ob_nvml_m
         return lose(status == OB_NO_MEMORY ? "no memory for its reply" : ob_link_failure(link));
 
     if (counters->functions[index].round_trips == 0)
-        snprintf(counters->functions[index].name, OB_JOB_MAX_NAME, "%s", request->name);
+        snprintf(counters->functions[index].name, OB_JOB_MAX_NAME, "%s", ob_nvml_functions[index].name);
     counters->functions[index].round_trips++;
     counters->calls++;
     counters->round_trips++;

@@ -17,8 +17,9 @@ void ob_nvml_select(size_t server);
 
 bool ob_nvml_is_connected(void);
 
-/* Sends a call of ob_nvml_functions[index] and waits for the reply, whose storage the caller frees. A failure is the
- * link's, and has been logged; the call's own result is in the reply. */
+/* Sends a call of ob_nvml_functions[index], or a request with a name of its own that is counted as one, and waits for
+ * the reply, whose storage the caller frees. A failure is the link's, and has been logged; the call's own result is in
+ * the reply. */
 nvmlReturn_t ob_nvml_exchange(size_t index, ob_nvml_message *request, ob_nvml_message *reply);
 
 /* Ends the session over a reply that does not fit its request, and returns the error for the caller. */

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "nvml_functions.h"
+#include "server/ledger.h"
 #include "server/nvml/call.h"
 #include "server/nvml/handles.h"
 #include "server/nvml/library.h"
@@ -37,8 +38,31 @@ static nvmlReturn_t describe_error(const char *(*describe)(nvmlReturn_t), nvmlRe
     return NVML_SUCCESS;
 }
 
+static nvmlReturn_t list_sessions(ob_nvml_bytes asked, ob_nvml_bytes *reply)
+{
+    uint64_t pid_space;
+    if (asked.size != sizeof pid_space)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    memcpy(&pid_space, asked.data, sizeof pid_space);
+    ob_nvml_session_pids *sessions = calloc(OB_MAX_SESSIONS, sizeof *sessions);
+    if (sessions == NULL)
+        return NVML_ERROR_MEMORY;
+    const ob_ledger *ledger = ob_ledger_own();
+    size_t count = 0;
+    for (size_t i = ob_min(ledger->account_count, OB_MAX_SESSIONS); i-- > 0;) {
+        const ob_account *account = &ledger->accounts[i];
+        uint32_t worker = account->worker_pid, client = account->client_pid;
+        if (worker != 0 && client != 0 && account->client_pid_space == pid_space)
+            sessions[count++] = (ob_nvml_session_pids){worker, client};
+    }
+    *reply = (ob_nvml_bytes){(uint8_t *)sessions, count * sizeof *sessions};
+    return NVML_SUCCESS;
+}
+
 static nvmlReturn_t answer(const ob_nvml_message *request, ob_nvml_bytes *reply)
 {
+    if (strcmp(request->name, OB_NVML_LIST_SESSIONS) == 0)
+        return list_sessions(request->parts[0], &reply[0]);
     const ob_nvml_function *function =
         bsearch(request->name, ob_nvml_functions, OB_NVML_FUNCTION_COUNT, sizeof *function, compare_name);
     if (function == NULL)
