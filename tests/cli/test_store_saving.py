@@ -1,10 +1,13 @@
 """What the store of `outboard serve` keeps across stops and crashes, and how its keys share it."""
 
+import contextlib
+import itertools
 import json
 import os
 import re
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cli_rig import is_gone, wait_until
@@ -93,6 +96,38 @@ def test_a_crash_loses_only_the_last_seconds_of_a_loop_and_says_so(rig, serve):
     assert not lost or lost[-1][0] - lost[0][2] < 1
     assert client("put w 1 1") > acknowledged[-1][1]
     assert not lost or "may have lost its last writes" in client.warning()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_crash_amid_training_and_saving_leaves_one_whole_version(rig, serve, outboard):
+    """Passes and new snapshots overlap with the updates. Step N adds to the rows that N picks."""
+    np = pytest.importorskip("numpy")
+    served, expected, steps = serve(), np.zeros((50_000, 16), np.int32), 0
+
+    def rows_of(step):
+        return np.random.default_rng(step).integers(len(expected), size=500)
+
+    def train():
+        ones = np.ones((500, 16), np.int32)
+        with outboard.Store(served.address, key_file=rig.key_file) as store, contextlib.suppress(outboard.ClosedError):
+            for step in itertools.count(steps):
+                store.send({"table": outboard.Rows(rows_of(step), ones), "steps": np.array(1)}, outboard.Update.add())
+
+    with outboard.Store(served.address, key_file=rig.key_file) as store:
+        store.put({"table": expected, "steps": np.array(0)})
+    for crash_number in range(4):
+        with ThreadPoolExecutor(1) as pool, outboard.Store(served.address, key_file=rig.key_file) as store:
+            trainer, synced = pool.submit(train), store.usage().version
+            for _ in range(10 + 7 * crash_number):
+                store.wait(synced + 2, timeout=60)
+                acknowledged, synced = int(store.get("steps")), store.sync()
+            crash_store(served)
+            trainer.result()
+        with outboard.Store(served.address, key_file=rig.key_file) as store:
+            before, steps = steps, int(store.get("steps"))
+            for step in range(before, steps):
+                np.add.at(expected, rows_of(step), 1)
+            assert steps >= acknowledged and (store.get("table") == expected).all()
 
 
 def test_an_idle_space_is_saved_by_itself_and_no_loss_is_reported(rig, serve):
