@@ -99,7 +99,7 @@ int ob_command_run(char **arguments)
         {"--no-progress", NULL, "show no bar for a long transfer", &no_progress},
         {"--track-all-host-memory", NULL, "let kernels reach all pinned memory, however they learn its address",
          &track_all},
-        {"--strict-sync", NULL, "wait for the GPU even when only uploads are pending", &strict_sync},
+        {"--strict-sync", NULL, "wait even in the synchronize that directly follows a pageable upload", &strict_sync},
         {"--no-cache", NULL, "neither use the server's cache of modules and uploads, nor add to it", &no_cache},
         {"--no-compression", NULL, "send and receive bytes as they are", &no_compression},
         {"--lanes", "COUNT", "connections for large copies, up to 16; default: by the number of cores", &lanes},

@@ -166,7 +166,7 @@ int ob_command_serve(char **arguments)
     const char *grace = NULL, *lanes = NULL, *socket_buffer = NULL, *cpus = NULL;
     ob_serve_operation operation = {0};
     const ob_option options[] = {
-        {"--grace", "TIME", "how long a session that was cut off is held; default: 10m", &grace},
+        {"--grace", "TIME", "how long a session that was cut off is held; default: 24h", &grace},
         {"--lanes", "COUNT", "connections for a session's large copies, up to 16; default: by the number of cores",
          &lanes},
         {"--socket-buffer", "SIZE", "as in 8M; default: the kernel adapts it", &socket_buffer},
@@ -179,7 +179,8 @@ int ob_command_serve(char **arguments)
         {"--unencrypted", NULL, "allow rdma:// in --listen, whose links are not encrypted", &unencrypted},
         {"--key-list", "FILE", "the keys from `outboard key add`; default: the key file's name and .list",
          &operation.key_list},
-        {"--park-after", "TIME", "move an idle session's GPU memory to host memory; default: never",
+        {"--park-after", "TIME",
+         "move an idle session's GPU memory to host memory, or never; default: only a cut one's",
          &operation.park_after},
         {"--keep-parked", "TIME", "how long a parked session that was cut off is held; default: 24h",
          &operation.keep_parked},
@@ -206,9 +207,10 @@ int ob_command_serve(char **arguments)
     ob_link_settings settings = {.unencrypted = unencrypted != NULL};
     ob_key key;
     char driver[PATH_MAX];
-    if (ob_serve_operation_parse(&operation, &error) != OB_OK || parse_listeners(listen, &listeners, &error) != OB_OK ||
-        parse_settings(options, LINK_OPTIONS, &settings, &error) != OB_OK ||
-        choose_driver(driver_flag, driver, &error) != OB_OK || ob_key_load_or_create(key_file, &key, &error) != OB_OK ||
+    ob_status status = parse_settings(options, LINK_OPTIONS, &settings, &error);
+    if (ob_serve_operation_parse(&operation, settings.grace, &error) != OB_OK || status != OB_OK ||
+        parse_listeners(listen, &listeners, &error) != OB_OK || choose_driver(driver_flag, driver, &error) != OB_OK ||
+        ob_key_load_or_create(key_file, &key, &error) != OB_OK ||
         (port_file != NULL && ob_output_file_check(port_file, &key, &error) != OB_OK) ||
         serve(&listeners, &settings, &key, driver, port_file, &operation, &error) != OB_OK)
         return ob_exit_status_for(&error);

@@ -9,8 +9,12 @@
 #include "base/quantity.h"
 #include "cli/key_list.h"
 #include "link/transport.h"
+#include "protocol/dial.h"
+#include "protocol/environment.h"
 
 enum { METRICS_PORT = 14834 };
+
+#define SHORTEST_IMPLIED_GRACE (600 * OB_SECOND)
 
 static ob_status parse_time(const char *flag, const char *text, int64_t *time, ob_error *error)
 {
@@ -19,16 +23,18 @@ static ob_status parse_time(const char *flag, const char *text, int64_t *time, o
     return ob_error_set(error, OB_INVALID, "%s is \"%.100s\"; give a time such as 90s, 10m or 8h", flag, text);
 }
 
-ob_status ob_serve_operation_parse(ob_serve_operation *operation, ob_error *error)
+ob_status ob_serve_operation_parse(ob_serve_operation *operation, int64_t grace, ob_error *error)
 {
     ob_operation *parsed = &operation->parsed;
     const char *format = operation->log_format != NULL ? operation->log_format : "text";
     *parsed = (ob_operation){.read_key_list = ob_key_list_read,
                              .drain_timeout = 25 * OB_SECOND, /* Kubernetes waits for 30 */
-                             .keep_parked = OB_SECOND * 24 * 3600,
+                             .grace = grace > 0 ? grace : OB_USUAL_GRACE,
+                             .keep_parked = OB_USUAL_GRACE,
                              .store_dir = operation->store_dir,
                              .store_limit = operation->store_limit,
                              .store_save_within = 5 * OB_SECOND,
+                             .is_for_one_job = ob_environment_is_on(OB_ENV_ONE_JOB),
                              .is_unconfined = operation->unconfined != NULL,
                              .logs_json = strcasecmp(format, "json") == 0};
     if (parsed->logs_json)
@@ -40,12 +46,17 @@ ob_status ob_serve_operation_parse(ob_serve_operation *operation, ob_error *erro
          operation->metrics_address.scheme != OB_SCHEME_TCP))
         return ob_error_set(error, OB_INVALID, "--metrics is \"%.100s\"; give HOST:PORT, or :PORT for every interface",
                             operation->metrics);
-    bool never_parks = operation->park_after == NULL || strcasecmp(operation->park_after, "never") == 0;
-    if (parse_time("--park-after", never_parks ? NULL : operation->park_after, &parsed->park_after, error) != OB_OK ||
+    parsed->never_parks = operation->park_after != NULL && strcasecmp(operation->park_after, "never") == 0;
+    if (operation->park_after == NULL || parsed->never_parks)
+        parsed->keep_parked = parsed->grace; /* whoever gives --grace alone means every cut session */
+    if (parse_time("--park-after", parsed->never_parks ? NULL : operation->park_after, &parsed->park_after, error) !=
+            OB_OK ||
         parse_time("--keep-parked", operation->keep_parked, &parsed->keep_parked, error) != OB_OK ||
         parse_time("--store-save-within", operation->store_save_within, &parsed->store_save_within, error) != OB_OK ||
         parse_time("--drain-timeout", operation->drain_timeout, &parsed->drain_timeout, error) != OB_OK)
         return OB_INVALID;
+    if (grace == 0 && parsed->keep_parked < parsed->grace) /* and so does a shorter --keep-parked */
+        parsed->grace = parsed->keep_parked > SHORTEST_IMPLIED_GRACE ? parsed->keep_parked : SHORTEST_IMPLIED_GRACE;
     return OB_OK;
 }
 

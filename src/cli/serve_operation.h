@@ -16,8 +16,8 @@ typedef struct ob_serve_operation {
     char key_list_path[PATH_MAX];
 } ob_serve_operation;
 
-/* The log has its format from here on. */
-ob_status ob_serve_operation_parse(ob_serve_operation *operation, ob_error *error);
+/* The log has its format from here on. `grace` is that of --grace, or 0. */
+ob_status ob_serve_operation_parse(ob_serve_operation *operation, int64_t grace, ob_error *error);
 
 /* `operation` and `key` must outlast the supervisor. */
 ob_status ob_serve_operation_apply(ob_serve_operation *operation, const ob_key *key, ob_supervisor *supervisor,

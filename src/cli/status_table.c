@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "base/quantity.h"
+#include "server/grant.h"
 
 enum { MAX_CELL = 80 };
 
@@ -16,7 +17,7 @@ static json_object *member(const json_object *of, const char *name)
     return json_object_object_get(of, name);
 }
 
-enum { SESSION, KEY, CLIENT, GPU, MEMORY, RECEIVED, SENT, AGE, IDLE, STATE, COLUMNS };
+enum { SESSION, KEY, CLIENT, GPU, MEMORY, HOST, RECEIVED, SENT, AGE, IDLE, STATE, COLUMNS };
 
 typedef struct row {
     char cells[COLUMNS][MAX_CELL];
@@ -55,14 +56,16 @@ static void fill(row *made, const json_object *session)
     copy_text(made->cells[GPU], listed[1] != ']' ? listed + 1 : "-");
     made->cells[GPU][strcspn(made->cells[GPU], "]")] = '\0';
     copy_text(made->cells[MEMORY], ob_format_size(number_in(session, "memory_bytes")).text);
+    copy_text(made->cells[HOST], ob_format_size(number_in(session, "host_memory_bytes")).text);
     copy_text(made->cells[RECEIVED], ob_format_size(number_in(session, "received_bytes")).text);
     copy_text(made->cells[SENT], ob_format_size(number_in(session, "sent_bytes")).text);
     copy_time(made->cells[AGE], number_in(session, "age_seconds"));
     copy_time(made->cells[IDLE], number_in(session, "idle_seconds"));
     snprintf(made->cells[STATE], MAX_CELL, "%s%s",
-             is_set(session, "waiting_for_memory") ? "waiting for memory"
-             : is_set(session, "parked")           ? "parked"
-                                                   : "running",
+             is_set(session, "waiting_for_memory")  ? "waiting for memory"
+             : is_set(session, "waiting_for_place") ? "waiting for a place"
+             : is_set(session, "parked")            ? "parked"
+                                                    : "running",
              is_set(session, "cut") ? ", cut" : "");
 }
 
@@ -74,7 +77,7 @@ static void print_sessions(const json_object *sessions)
         puts(count > 1 ? "too many sessions to show" : "no sessions");
         return;
     }
-    rows[0] = (row){{"SESSION", "KEY", "CLIENT", "GPU", "MEMORY", "RECEIVED", "SENT", "AGE", "IDLE", "STATE"}};
+    rows[0] = (row){{"SESSION", "KEY", "CLIENT", "GPU", "MEMORY", "HOST", "RECEIVED", "SENT", "AGE", "IDLE", "STATE"}};
     size_t widths[COLUMNS] = {0};
     for (size_t i = 0; i < count; i++) {
         if (i > 0)
@@ -89,18 +92,37 @@ static void print_sessions(const json_object *sessions)
     free(rows);
 }
 
+/* A key that holds nothing is left out, unless it is the only one and has limits. */
+static void print_key(const json_object *key, bool is_alone)
+{
+    static const struct {
+        const char *used, *limit, *what;
+    } figures[] = {{"memory_bytes", "memory_limit_bytes", "GPU memory"},
+                   {"host_memory_bytes", "host_memory_limit_bytes", "host memory"},
+                   {"store_bytes", "store_limit_bytes", "the store"}};
+    char name[MAX_CELL];
+    copy_text(name, json_object_get_string(member(key, "name")));
+    bool is_shown = is_alone && strcmp(name, OB_OWNER_NAME) != 0;
+    for (size_t i = 0; i < OB_COUNT(figures); i++)
+        is_shown |= number_in(key, figures[i].used) != 0 && number_in(key, figures[i].limit) != 0;
+    size_t count = 0;
+    for (size_t i = 0; is_shown && i < OB_COUNT(figures); i++) {
+        uint64_t used = number_in(key, figures[i].used), limit = number_in(key, figures[i].limit);
+        if (limit != 0)
+            printf("%s%s %s of %s in %s", count == 0 ? name : "", count == 0 ? " uses" : ",", ob_format_size(used).text,
+                   ob_format_size(limit).text, figures[i].what);
+        count += limit != 0;
+    }
+    if (count > 0)
+        putchar('\n');
+}
+
 void ob_status_print_table(const json_object *answer)
 {
     print_sessions(member(answer, "sessions"));
     const json_object *keys = member(answer, "keys");
-    for (size_t i = 0; i < json_object_array_length(keys); i++) {
-        const json_object *key = json_object_array_get_idx(keys, i);
-        char name[MAX_CELL];
-        copy_text(name, json_object_get_string(member(key, "name")));
-        uint64_t used = number_in(key, "memory_bytes"), limit = number_in(key, "memory_limit_bytes");
-        if (limit != 0 && (used != 0 || json_object_array_length(keys) == 1))
-            printf("%s uses %s of %s\n", name, ob_format_size(used).text, ob_format_size(limit).text);
-    }
+    for (size_t i = 0; i < json_object_array_length(keys); i++)
+        print_key(json_object_array_get_idx(keys, i), json_object_array_length(keys) == 1);
     if (is_set(answer, "draining"))
         puts("the server is stopping, and takes no new sessions");
 }

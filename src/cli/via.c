@@ -16,7 +16,7 @@
 
 /* A firewall that drops packets costs this much, during which the server's driver is starting anyway. */
 #define DIRECT_PATIENCE (700 * OB_MILLISECOND)
-#define DEFAULT_GRACE "10m"
+#define DEFAULT_GRACE "24h"
 
 static ob_status parse_number(const char *flag, const char *text, unsigned most, unsigned *number, ob_error *error)
 {
@@ -94,8 +94,6 @@ static ob_status start_server(ob_via *via, const ob_plan *plan, const ob_start_n
         *error = report.error;
         return error->status;
     }
-    if (plan->direct_host[0] != '\0')
-        memcpy(report.direct.host, plan->direct_host, sizeof report.direct.host);
     via->is_tunnelled = !plan->wants_direct || !answers(&report.direct, &start->key);
     if (via->is_tunnelled) {
         unsetenv(OB_ENV_BIND);

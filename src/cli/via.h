@@ -17,7 +17,7 @@ typedef struct ob_via {
     {"--via", "WAY", "start a server for this command: ssh://[USER@]HOST[:PORT], slurm or kubernetes", &(via).target}, \
     {"--via-options", "OPTIONS", "for ssh, srun or kubectl", &(via).options}, \
     {"--via-serve", "OPTIONS", "for that server, as for `outboard serve`", &(via).serve}, \
-    {"--via-grace", "TIME", "how long it waits for a client that was cut off; default: 10m", &(via).grace}, \
+    {"--via-grace", "TIME", "how long it waits for a client that was cut off; default: 24h", &(via).grace}, \
     {"--via-port", "PORT", "where it listens; default: any free port", &(via).port}, \
     {"--via-tunnel", NULL, "open no port to the network, and go through ssh or srun", &(via).tunnel}, \
     {"--via-gpus", "COUNT", "GPUs to ask Slurm or Kubernetes for; default: 1", &(via).gpus}, \

@@ -23,9 +23,9 @@
 enum { LISTENER_FD = STDERR_FILENO + 1 };
 
 #define TOTAL_PATIENCE (5 * OB_SECOND)
-#define END_PATIENCE (600 * OB_SECOND)
 #define REFUSAL_PATIENCE (10 * OB_SECOND) /* the server has gone, unless it is a tunnel that refuses */
-#define END_RETRY_INTERVAL (500 * OB_MILLISECOND)
+#define SHORTEST_END_PAUSE (500 * OB_MILLISECOND)
+#define LONGEST_END_PAUSE (5 * OB_SECOND)
 #define OWNER_CHECK_INTERVAL OB_SECOND /* before Linux 5.3, which has no descriptors for processes */
 
 typedef struct member {
@@ -66,8 +66,10 @@ static void report_death(const ob_pass *pass)
     int64_t started = ob_now();
     bool nobody_listens;
     while (!ob_dial_end(pass, &nobody_listens) &&
-           ob_now() - started < (nobody_listens ? REFUSAL_PATIENCE : END_PATIENCE))
-        ob_fd_poll(NULL, 0, ob_now() + END_RETRY_INTERVAL);
+           ob_now() - started < (nobody_listens ? REFUSAL_PATIENCE : OB_USUAL_GRACE))
+        ob_fd_poll(NULL, 0,
+                   ob_now() +
+                       (int64_t)ob_min(SHORTEST_END_PAUSE + (size_t)(ob_now() - started) / 50, LONGEST_END_PAUSE));
 }
 
 static void *watch_member(void *argument)

@@ -1,6 +1,7 @@
 #include "link/dial.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -98,6 +99,7 @@ static ob_status receive_verdict(ob_dialing *c)
     verdict.reason[sizeof verdict.reason - 1] = '\0';
     ob_address_text server = ob_address_format(c->server);
     c->outcome = verdict.outcome;
+    memcpy(c->reason, verdict.reason, sizeof c->reason);
     switch (verdict.outcome) {
     case OB_OUTCOME_ACCEPTED:
         if (ob_secret_equal(&verdict.proof, &c->secrets.server_proof))

@@ -28,6 +28,7 @@ typedef struct ob_dialing {
     bool nobody_listens;
     bool was_cut;
     ob_outcome outcome; /* 0 without a verdict */
+    char reason[OB_MAX_REASON];
     int socket;
     ob_transcript transcript;
     ob_greeting_secrets secrets;

@@ -22,6 +22,7 @@ typedef enum ob_request {
     OB_REQUEST_END = 5,     /* the client of `session` has died. Proved with that session's secret, not the key */
     OB_REQUEST_STATUS = 12, /* the sessions that this key may see, as one message of JSON */
     OB_REQUEST_KILL = 13,   /* end the session whose number is in the first 8 bytes of `session`. Needs no worker */
+    OB_REQUEST_STOP = 14,   /* the job has ended for which `--via` started this server. Needs no worker */
     OB_REQUEST_JOIN = 16,   /* a new connection for `lane` of `session`. Proved with that session's secret too */
     OB_REQUEST_LINK = 17,   /* a link to an acceptor */
     OB_REQUEST_STORE = 18,  /* a link to the tensor store */
@@ -59,7 +60,7 @@ enum { OB_MAX_REASON = 380 };
 
 typedef struct ob_verdict {
     uint32_t outcome;
-    char reason[OB_MAX_REASON]; /* the cause and the cure, for NO_GPU and REFUSED */
+    char reason[OB_MAX_REASON]; /* the cause and the cure, for NO_GPU and REFUSED; for NO_SESSION, any cause */
     ob_secret proof;            /* for ACCEPTED: that the server holds the key too */
 } ob_verdict;
 

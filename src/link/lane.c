@@ -1,6 +1,7 @@
 /* A lane's thread. It sends heartbeats, notices a cut, and waits or dials for the next wire. On a bulk lane it does all
  * the reading and writing; on the main lane, only what the callers have left undone. */
 #include <errno.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -143,6 +144,14 @@ static void lose_wire(keeper *self, ob_wire *wire)
         self->give_up_at = earlier(self->give_up_at, ob_now() + LOCAL_RESET_PATIENCE);
 }
 
+static const char *explain_ending(ob_link *link, const char *reason)
+{
+    if (reason[0] == '\0')
+        return "the server was restarted, or has ended the session";
+    snprintf(link->ending, sizeof link->ending, "the server has ended the session: %s", reason);
+    return link->ending;
+}
+
 static void dial(keeper *self)
 {
     ob_dialing dialing;
@@ -156,7 +165,7 @@ static void dial(keeper *self)
     if (wire != NULL)
         install(self, wire);
     else if (self->is_main && dialing.outcome == OB_OUTCOME_NO_SESSION)
-        ob_link_stop(self->link, "the server was restarted, or has ended the session");
+        ob_link_stop(self->link, explain_ending(self->link, dialing.reason));
     else if (dialing.nobody_listens && self->peer_may_be_dead)
         ob_link_stop(self->link, self->cut);
     /* Otherwise it may be a firewall that refuses, and only for now. */

@@ -91,6 +91,7 @@ struct ob_link {
     bool is_client, has_own_grace;
     ob_pass pass; /* a client's */
     int64_t first_dial_time;
+    char ending[OB_MAX_REASON + 40]; /* a client's `failure`, if the server has said why it ended the session */
     pid_t process;
     atomic_int holders;
 

@@ -1,6 +1,7 @@
 /* Reaching `outboard serve`, with the link's settings from the environment. */
 #pragma once
 
+#include "base/clock.h"
 #include "link/dial.h"
 #include "protocol/key.h"
 
@@ -16,3 +17,6 @@ ob_status ob_dial_check(const ob_address *server, const ob_key *key, ob_error *e
 
 /* Tells the server that the session's client has died. Returns whether the server answered. */
 bool ob_dial_end(const ob_pass *pass, bool *nobody_listens);
+
+/* For how long a server keeps a session that was cut off, unless it is told otherwise. */
+#define OB_USUAL_GRACE (OB_SECOND * 24 * 3600)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "link/fd.h"
+#include "server/room.h"
 
 static ob_grant grant;
 
@@ -14,18 +15,26 @@ const ob_grant *ob_grant_get(void)
     return &grant;
 }
 
-bool ob_grant_send(int channel, const ob_grant *sent, int ledger)
+bool ob_grant_send(int channel, const ob_grant *sent, ob_grant_files files)
 {
-    return ob_fd_send_note(channel, "", 1, ledger) && ob_fd_send_note(channel, sent, sizeof *sent, -1);
+    return ob_fd_send_note(channel, "", 1, files.ledger) && ob_fd_send_note(channel, "", 1, files.locks) &&
+           ob_fd_send_note(channel, sent, sizeof *sent, -1);
+}
+
+static bool receive_file(int channel, int *file)
+{
+    ob_fd_poll(&(struct pollfd){.fd = channel, .events = POLLIN}, 1, OB_NO_DEADLINE);
+    return ob_fd_receive_note(channel, &(char){0}, 1, file);
 }
 
 bool ob_grant_receive(int channel)
 {
-    int ledger;
-    ob_fd_poll(&(struct pollfd){.fd = channel, .events = POLLIN}, 1, OB_NO_DEADLINE);
-    return ob_fd_receive_note(channel, &(char){0}, 1, &ledger) &&
-           ob_fd_receive(channel, &grant, sizeof grant, OB_NO_DEADLINE) == OB_OK &&
-           ob_ledger_join(ledger, grant.account);
+    ob_grant_files files;
+    if (!receive_file(channel, &files.ledger) || !receive_file(channel, &files.locks) ||
+        ob_fd_receive(channel, &grant, sizeof grant, OB_NO_DEADLINE) != OB_OK)
+        return false;
+    ob_room_join(channel, files.locks);
+    return ob_ledger_join(files.ledger, grant.account);
 }
 
 /* Any other failure says that the path leads nowhere, for the workers either. */

@@ -57,15 +57,21 @@ typedef struct ob_grant {
     char driver[PATH_MAX]; /* as --driver gave it, for confinement */
 
     bool is_unconfined, logs_json;
-    int64_t park_after; /* nanoseconds; 0: never */
+    bool never_parks;   /* unless the program asks */
+    int64_t park_after; /* nanoseconds for which a connected session is idle before it parks; 0: for ever */
     int64_t grace;      /* nanoseconds for which a cut session is kept unless it is parked */
 } ob_grant;
 
 /* This worker's grant. It never changes, and is all zeroes in a process that is no worker. */
 const ob_grant *ob_grant_get(void);
 
+/* The files that come with a grant. */
+typedef struct ob_grant_files {
+    int ledger, locks; /* see ledger.h and room.h */
+} ob_grant_files;
+
 /* Does not block: a new channel has room for it. False if the worker has gone. */
-bool ob_grant_send(int channel, const ob_grant *sent, int ledger);
+bool ob_grant_send(int channel, const ob_grant *sent, ob_grant_files files);
 
 /* Waits for the grant on `channel`, and joins the ledger that comes with it. False if the supervisor has gone. */
 bool ob_grant_receive(int channel);

@@ -35,12 +35,19 @@ void ob_ledger_destroy(ob_ledger *ledger, int fd)
     close(fd);
 }
 
-uint64_t ob_ledger_total(const ob_ledger *ledger)
+typedef uint64_t (*account_figure)(const ob_account *account);
+
+static uint64_t add_up(const ob_ledger *ledger, account_figure figure)
 {
     uint64_t total = 0;
     for (size_t i = ob_min(ledger->account_count, OB_MAX_SESSIONS); i-- > 0;)
-        total += ledger->accounts[i].memory;
+        total += figure(&ledger->accounts[i]);
     return total;
+}
+
+uint64_t ob_ledger_total(const ob_ledger *ledger)
+{
+    return add_up(ledger, ob_account_counted_memory);
 }
 
 bool ob_ledger_join(int fd, unsigned index)
@@ -67,17 +74,60 @@ uint64_t ob_ledger_used(void)
     return ob_ledger_total(own_ledger);
 }
 
+uint64_t ob_ledger_host_limit(void)
+{
+    return own_ledger->host_limit;
+}
+
+static uint64_t lack(account_figure figure, uint64_t limit, uint64_t bytes)
+{
+    if (limit == 0)
+        return 0;
+    uint64_t used = add_up(own_ledger, figure), wanted = used + ob_min(bytes, UINT64_MAX - used);
+    return wanted - ob_min(wanted, limit);
+}
+
 /* Each worker adds first and looks second, so two can both back off but never both pass. There is no lock for a dying
  * worker to keep. */
-bool ob_ledger_charge(uint64_t bytes)
+static bool charge(_Atomic uint64_t *own, account_figure figure, uint64_t limit, uint64_t bytes)
 {
-    uint64_t limit = ob_ledger_limit();
-    for (int i = 0; i < CHARGE_ATTEMPTS && (limit == 0 || (bytes <= limit && ob_ledger_used() <= limit - bytes)); i++) {
-        ob_own_account->memory += bytes;
-        if (limit == 0 || ob_ledger_used() <= limit)
+    for (int i = 0; i < CHARGE_ATTEMPTS && lack(figure, limit, bytes) == 0; i++) {
+        *own += bytes;
+        if (lack(figure, limit, 0) == 0)
             return true;
-        ob_own_account->memory -= bytes;
+        *own -= bytes;
         sched_yield();
     }
     return bytes == 0;
+}
+
+bool ob_ledger_charge(uint64_t bytes)
+{
+    return charge(&ob_own_account->memory, ob_account_counted_memory, ob_ledger_limit(), bytes);
+}
+
+bool ob_ledger_charge_host(uint64_t bytes)
+{
+    return charge(&ob_own_account->host_memory, ob_account_host_memory, ob_ledger_host_limit(), bytes);
+}
+
+uint64_t ob_ledger_lack(uint64_t bytes)
+{
+    return lack(ob_account_counted_memory, ob_ledger_limit(), bytes);
+}
+
+uint64_t ob_ledger_host_lack(uint64_t bytes)
+{
+    return lack(ob_account_host_memory, ob_ledger_host_limit(), bytes);
+}
+
+/* A session that is over the limit all alone, as when that was lowered, would otherwise never come back. */
+uint64_t ob_ledger_take_back(void)
+{
+    if (!atomic_exchange(&ob_own_account->is_set_aside, false))
+        return 0;
+    uint64_t lacking = lack(ob_account_counted_memory, ob_ledger_limit(), 0);
+    lacking = ob_min(lacking, ob_ledger_used() - ob_own_account->memory);
+    ob_own_account->is_set_aside = lacking > 0;
+    return lacking;
 }

@@ -18,20 +18,29 @@ typedef enum ob_rest { OB_AWAKE, OB_PARKED, OB_WAITING_FOR_ROOM } ob_rest;
 
 typedef struct OB_CACHE_ALIGNED ob_account {
     _Atomic uint64_t received; /* bytes, written by the receiving thread */
+    _Atomic bool has_no_place; /* from the supervisor: while it was cut, another took its place among the key's */
     OB_CACHE_ALIGNED _Atomic uint64_t sent;
-    OB_CACHE_ALIGNED _Atomic uint64_t memory; /* bytes on GPUs; it still counts while parked */
+    OB_CACHE_ALIGNED _Atomic uint64_t memory; /* bytes on GPUs, or parked */
+    _Atomic bool is_set_aside;                /* parked for a cut: until it wakes, `memory` leaves the limit alone */
+    _Atomic uint64_t host_memory;             /* bytes that the worker has counted */
+    _Atomic uint64_t host_overhead;           /* from the supervisor: what else the process holds */
+    _Atomic int64_t wanted_at;                /* from the supervisor: when another session last lacked its memory */
+    _Atomic int64_t stayed_at;                /* when it last could not park during a cut; 0 while it tries */
+    _Atomic int64_t stops_at;                 /* from the supervisor: when its drain ends, or 0 */
+    _Atomic uint32_t room_answer;             /* from the supervisor: see room.h */
     _Atomic int64_t active_at, cut_at;        /* on `ob_now`'s clock; `cut_at` is 0 while connected */
     _Atomic uint32_t rest;
     _Atomic uint64_t devices; /* a bit for each of `device_names` that holds something */
     char device_names[OB_MAX_GPUS][OB_GPU_NAME_SIZE];
+    _Atomic uint64_t device_memory[OB_MAX_GPUS];
     _Atomic uint32_t worker_pid, client_pid; /* of a CUDA session; `worker_pid` is written last */
     _Atomic uint64_t client_pid_space;       /* where `client_pid` means something */
     char farewell[160];                      /* from the supervisor: why it is ending the session */
 } ob_account;
 
 typedef struct ob_ledger {
-    _Atomic uint64_t memory_limit;  /* 0: none */
-    _Atomic uint32_t account_count; /* no later account has been used */
+    _Atomic uint64_t memory_limit, host_limit; /* 0: none */
+    _Atomic uint32_t account_count;            /* no later account has been used */
     ob_account accounts[OB_MAX_SESSIONS];
 } ob_ledger;
 
@@ -39,7 +48,18 @@ typedef struct ob_ledger {
 ob_ledger *ob_ledger_create(int *fd);
 void ob_ledger_destroy(ob_ledger *ledger, int fd);
 
-/* The GPU memory in all accounts. */
+/* What counts against the key's two limits. */
+static inline uint64_t ob_account_counted_memory(const ob_account *account)
+{
+    return account->is_set_aside ? 0 : account->memory;
+}
+
+static inline uint64_t ob_account_host_memory(const ob_account *account)
+{
+    return account->host_memory + account->host_overhead;
+}
+
+/* The GPU memory that counts, in all accounts. */
 uint64_t ob_ledger_total(const ob_ledger *ledger);
 
 /* For a worker: takes over `fd`, and makes account `index` its own. */
@@ -54,6 +74,17 @@ uint64_t ob_ledger_used(void);
 
 /* Adds to this worker's account, unless that would take the key over its limit. */
 bool ob_ledger_charge(uint64_t bytes);
+
+/* By how much the key would pass its limit with `bytes` more. */
+uint64_t ob_ledger_lack(uint64_t bytes);
+
+/* Makes an account that was set aside count again. Returns by how much that would pass the limit instead, or 0. */
+uint64_t ob_ledger_take_back(void);
+
+/* The same for host memory. */
+uint64_t ob_ledger_host_limit(void);
+bool ob_ledger_charge_host(uint64_t bytes);
+uint64_t ob_ledger_host_lack(uint64_t bytes);
 
 /* For a counter that one thread writes at a time. */
 static inline void ob_account_add(_Atomic uint64_t *counter, uint64_t bytes)

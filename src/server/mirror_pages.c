@@ -10,6 +10,7 @@
 #include "base/table.h"
 #include "memwatch/mappings.h"
 #include "server/mirror.h"
+#include "server/room.h"
 #include "server/window.h"
 
 typedef struct pages {
@@ -96,13 +97,21 @@ static CUresult map_zeros(ob_mirror_span span)
     return CUDA_SUCCESS;
 }
 
+/* Its pages, unless they are the driver's and counted there, and its twin with that one's masks. */
+static uint64_t host_memory_for(ob_mirror_span span)
+{
+    return (span.is_drivers ? 0 : span.size) + span.size + span.size / 4;
+}
+
 CUresult ob_mirror_pages_add(ob_mirror_span span)
 {
     if (span.size == 0 || span.start < ob_page_size() || span.start > INTPTR_MAX / 2 || span.size > INTPTR_MAX / 2)
         return CUDA_ERROR_INVALID_VALUE;
     ob_mirror_span *added = malloc(sizeof *added);
-    if (added == NULL)
+    if (added == NULL || !ob_room_take_host_memory(host_memory_for(span))) {
+        free(added);
         return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     *added = span;
     pthread_mutex_lock(&lock);
     CUresult result = CUDA_ERROR_ALREADY_MAPPED;
@@ -112,8 +121,10 @@ CUresult ob_mirror_pages_add(ob_mirror_span span)
         release_pages(span);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (result != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS) {
+        ob_own_account->host_memory -= host_memory_for(span);
         free(added);
+    }
     pthread_mutex_unlock(&lock);
     return result;
 }
@@ -144,6 +155,7 @@ void ob_mirror_pages_remove(uint32_t id)
         ob_table_remove(&by_id, key_for(id));
         ob_sorted_remove(&by_end, removed->start + removed->size);
         release_pages(*removed);
+        ob_own_account->host_memory -= host_memory_for(*removed);
         free(removed);
     }
     pthread_mutex_unlock(&lock);

@@ -12,7 +12,7 @@ typedef struct ob_mirror_span {
 } ob_mirror_span;
 
 /* Records the span and, unless it is the driver's, maps zeros there. CUDA_ERROR_ALREADY_MAPPED: the worker has
- * something else at those addresses. */
+ * something else at those addresses. CUDA_ERROR_OUT_OF_MEMORY may be the key's limit on host memory. */
 CUresult ob_mirror_pages_add(ob_mirror_span span);
 
 bool ob_mirror_pages_find(uint32_t id, ob_mirror_span *span);

@@ -18,16 +18,19 @@
 #include "server/fault.h"
 #include "server/gauge.h"
 #include "server/grant.h"
+#include "server/machine_memory.h"
 #include "server/outbox.h"
 #include "server/quota/quota.h"
+#include "server/room.h"
 
-enum { MAX_CONTEXTS = 256, LOCK_MILLISECONDS = 1000, WORK_POLLS = 50, ROOM_POLL_MICROSECONDS = 250000 };
+enum { MAX_CONTEXTS = 256, LOCK_MILLISECONDS = 1000, WORK_POLLS = 50 };
 
 #define MARGIN (UINT64_C(64) << 20)
 #define TURN_PATIENCE (120 * OB_SECOND)
 
 static const char *_Atomic obstacle;
 static uint64_t needs[OB_MAX_GPUS]; /* the free memory that each device must have for a restore */
+static uint64_t parked_bytes;
 
 /* ---- What rules parking out ---- */
 
@@ -104,44 +107,6 @@ static bool has_finished(CUcontext context)
     return result == CUDA_SUCCESS;
 }
 
-/* The number after `label` on a line of the file, or `otherwise`. */
-static uint64_t read_figure(const char *path, const char *label, uint64_t otherwise)
-{
-    FILE *file = fopen(path, "re");
-    char line[256], *end;
-    while (file != NULL && fgets(line, sizeof line, file) != NULL) {
-        if (strncmp(line, label, strlen(label)) == 0) {
-            uint64_t figure = strtoull(line + strlen(label), &end, 10);
-            otherwise = end != line + strlen(label) ? figure : otherwise;
-            break;
-        }
-    }
-    if (file != NULL)
-        fclose(file);
-    return otherwise;
-}
-
-/* The machine's, or what is left to this process's control group. */
-static uint64_t host_room(void)
-{
-    char line[PATH_MAX], path[PATH_MAX + 64];
-    uint64_t room = read_figure("/proc/meminfo", "MemAvailable:", UINT64_MAX >> 10) << 10;
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    while (groups != NULL && fgets(line, sizeof line, groups) != NULL) {
-        line[strcspn(line, "\n")] = '\0';
-        for (char *end = line + strlen(line); strncmp(line, "0::/", 4) == 0 && end != NULL; end = strrchr(line, '/')) {
-            *end = '\0';
-            snprintf(path, sizeof path, "/sys/fs/cgroup%s/memory.max", line + 3);
-            uint64_t most = read_figure(path, "", UINT64_MAX);
-            snprintf(path, sizeof path, "/sys/fs/cgroup%s/memory.stat", line + 3);
-            room = ob_min(room, most - ob_min(most, read_figure(path, "anon ", 0) + read_figure(path, "shmem ", 0)));
-        }
-    }
-    if (groups != NULL)
-        fclose(groups);
-    return room;
-}
-
 /* ---- Parking ---- */
 
 static bool stay(const char *why)
@@ -216,7 +181,7 @@ static bool checkpoint(void)
     }
     if (!read_free_memory(before))
         return stay("without NVML, it could not tell when there is room to come back");
-    if (ob_own_account->memory > host_room() / 10 * 9)
+    if (ob_own_account->memory > ob_machine_memory_available() / 10 * 9)
         return stay("the server has too little host memory free");
 
     CUresult result =
@@ -229,7 +194,7 @@ static bool checkpoint(void)
         return true;
     }
     if (ob_driver.cuCheckpointProcessUnlock(getpid(), &(CUcheckpointUnlockArgs){0}) != CUDA_SUCCESS)
-        ob_outbox_give_up("the driver lost its state while parking it (%s); serve without --park-after",
+        ob_outbox_give_up("the driver lost its state while parking it (%s); serve with --park-after never",
                           name_of(result));
     return stay_for_good(result);
 }
@@ -251,11 +216,15 @@ bool ob_park_try(void)
         return obstacle != NULL && stay(obstacle);
 
     ob_quota_survey(true);
+    parked_bytes = ob_own_account->memory;
+    if (!ob_ledger_charge_host(parked_bytes))
+        return stay("its key has too little host memory left");
     ob_fault_pause();
     int turn = await_turn(TURN_PATIENCE);
     bool is_parked = checkpoint();
     close(turn);
     if (!is_parked) {
+        ob_own_account->host_memory -= parked_bytes;
         ob_fault_resume();
         return false;
     }
@@ -267,58 +236,68 @@ bool ob_park_try(void)
 
 /* ---- Waking ---- */
 
-static void tell_client(const char *text)
+static void lack(ob_resource of, const char *gpu, uint64_t needed, uint64_t available)
 {
-    ob_outbox_send((ob_notice){.type = OB_NOTICE_OUTPUT, .subject = STDERR_FILENO, .size = strlen(text)}, text);
-}
-
-static void start_waiting(uint64_t needed, uint64_t available)
-{
-    char text[256];
-    snprintf(text, sizeof text,
-             "outboard: this session was parked while idle, and the GPU has filled up: it needs %s and %s is free. "
-             "Waiting for room; nothing is lost\n",
-             ob_format_size(needed).text, ob_format_size(available).text);
+    ob_room_ask(of, gpu, needed - available);
+    if (ob_own_account->rest == OB_WAITING_FOR_ROOM)
+        return;
     ob_own_account->rest = OB_WAITING_FOR_ROOM;
-    tell_client(text);
+    ob_room_tell_user("this session was parked, and %s has filled up: it needs %s and %s is free. Waiting for room; "
+                      "nothing is lost",
+                      of == OB_RESOURCE_GPU ? "the GPU" : "its key's share of GPU memory", ob_format_size(needed).text,
+                      ob_format_size(available).text);
     ob_log_with((ob_log_fields){.event = "waiting_for_memory"}, "session %" PRIu64 " waits for %s of GPU memory",
                 ob_grant_get()->session, ob_format_size(needed).text);
 }
 
-static CUresult restore_if_room(void)
+/* The first device with too little free, or OB_MAX_GPUS. */
+static CUdevice find_full_device(uint64_t *available)
 {
-    uint64_t available[OB_MAX_GPUS] = {0};
     if (!read_free_memory(available))
-        memset(available, 0xff, sizeof available); /* the driver must judge */
-    for (CUdevice device = 0; device < OB_MAX_GPUS; device++) {
-        if (available[device] >= needs[device])
-            continue;
-        if (ob_own_account->rest != OB_WAITING_FOR_ROOM)
-            start_waiting(needs[device], available[device]);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    return ob_driver.cuCheckpointProcessRestore(getpid(), &(CUcheckpointRestoreArgs){0});
+        return OB_MAX_GPUS; /* the driver must judge */
+    CUdevice device = 0;
+    while (device < OB_MAX_GPUS && available[device] >= needs[device])
+        device++;
+    return device;
 }
 
-void ob_park_wake(void)
+static CUresult restore_if_room(void)
 {
-    CUresult result;
-    for (;; usleep(ROOM_POLL_MICROSECONDS)) {
-        int turn = await_turn(TURN_PATIENCE);
-        result = restore_if_room();
-        close(turn);
-        if (result != CUDA_ERROR_OUT_OF_MEMORY)
-            break;
+    uint64_t available[OB_MAX_GPUS], own = ob_own_account->memory, over_limit = ob_ledger_take_back();
+    if (over_limit > 0) {
+        lack(OB_RESOURCE_KEY_MEMORY, NULL, ob_max(own, over_limit), own - ob_min(own, over_limit));
+        return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    CUdevice full = find_full_device(available);
+    if (full < OB_MAX_GPUS) {
+        lack(OB_RESOURCE_GPU, ob_own_account->device_names[full], needs[full], available[full]);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    int turn = await_turn(TURN_PATIENCE);
+    ob_room_begin_restoring();
+    CUresult result = find_full_device(available) < OB_MAX_GPUS
+                          ? CUDA_ERROR_OUT_OF_MEMORY
+                          : ob_driver.cuCheckpointProcessRestore(getpid(), &(CUcheckpointRestoreArgs){0});
+    ob_room_end_restoring();
+    close(turn);
+    return result;
+}
+
+bool ob_park_wake(void)
+{
+    CUresult result = restore_if_room();
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return false;
     if (result == CUDA_SUCCESS)
         result = ob_driver.cuCheckpointProcessUnlock(getpid(), &(CUcheckpointUnlockArgs){0});
     if (result != CUDA_SUCCESS)
         ob_outbox_give_up("it was parked, and the driver could not bring it back (%s); another process may have taken "
                           "the GPU's memory at that moment",
                           name_of(result));
+    ob_own_account->host_memory -= parked_bytes;
     ob_fault_resume();
-    if (ob_own_account->rest == OB_WAITING_FOR_ROOM)
-        tell_client("outboard: the session is back on the GPU\n");
-    ob_own_account->rest = OB_AWAKE;
+    if (atomic_exchange(&ob_own_account->rest, OB_AWAKE) == OB_WAITING_FOR_ROOM)
+        ob_room_tell_user("the session is back on the GPU");
     ob_log_with((ob_log_fields){.event = "woken"}, "session %" PRIu64 " is back on the GPU", ob_grant_get()->session);
+    return true;
 }

@@ -12,5 +12,5 @@ void ob_park_forbid(const char *why);
 /* No other thread may be using the driver. False if the session stays on the GPU, for now or for good. */
 bool ob_park_try(void);
 
-/* Waits until the GPUs have room. Ends the session if the driver cannot bring it back. */
-void ob_park_wake(void);
+/* False while there is no room, which it asks for. Ends the session if the driver cannot bring it back. */
+bool ob_park_wake(void);

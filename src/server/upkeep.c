@@ -1,13 +1,11 @@
 #include "server/upkeep.h"
 
-#include <inttypes.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/bell.h"
 #include "base/clock.h"
-#include "base/log.h"
+#include "base/quantity.h"
 #include "base/thread.h"
 #include "server/dispatch.h"
 #include "server/executor.h"
@@ -15,9 +13,15 @@
 #include "server/park.h"
 #include "server/progress.h"
 #include "server/quota/quota.h"
+#include "server/room.h"
 
 #define SHORTEST_TICK (10 * OB_MILLISECOND)
 #define QUIET_PATIENCE (10 * OB_SECOND)
+
+/* Parking and waking take about a second a GiB, which a short stop in a debugger should not cost. */
+#define CUT_BEFORE_PARKING (60 * OB_SECOND)
+
+enum { ROOM_POLL_MICROSECONDS = 250000 };
 
 /* The receiving thread sets the first and then reads the second; this thread does the reverse. So no message can slip
  * past a gate that is closing. */
@@ -35,8 +39,21 @@ static bool is_open(void *unused)
     return !is_gate_closed;
 }
 
+static void await_place(void)
+{
+    usleep(3 * ROOM_POLL_MICROSECONDS); /* the supervisor may have one, and not have looked yet */
+    if (ob_own_account->has_no_place)
+        ob_room_tell_user("the key %s reached its limit of sessions while this one was cut off. Waiting for another "
+                          "program to end; nothing is lost",
+                          ob_grant_get()->key_name);
+    while (ob_own_account->has_no_place)
+        usleep(ROOM_POLL_MICROSECONDS);
+}
+
 void ob_upkeep_begin_message(size_t size)
 {
+    if (ob_unlikely(atomic_load_explicit(&ob_own_account->has_no_place, memory_order_relaxed)))
+        await_place();
     is_in_message = true;
     ob_account_add(&ob_own_account->received, size);
     if (ob_unlikely(is_gate_closed)) {
@@ -120,58 +137,97 @@ static int64_t shorter(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
-/* A cut session must be parked before its grace runs out. */
-static bool is_time_to_park(const ob_grant *grant, int64_t tried_at)
+static int64_t later(int64_t a, int64_t b)
 {
-    int64_t since = ob_own_account->active_at > tried_at ? ob_own_account->active_at : tried_at;
-    int64_t patience = ob_own_account->cut_at != 0 ? shorter(grant->park_after, grant->grace / 4) : grant->park_after;
-    return ob_now() - since >= patience;
+    return a > b ? a : b;
 }
 
-/* The link itself would wait as long as a parked session may be kept. */
-static void end_if_abandoned(const ob_grant *grant)
+/* It has been cut for long, or another session lacks its memory, since `tried_at`. */
+static bool should_give_way(const ob_grant *grant, int64_t tried_at)
 {
-    int64_t cut_at = ob_own_account->cut_at;
-    if (cut_at != 0 && ob_now() - cut_at > grant->grace && ob_quota_list_contexts(NULL, 0) > 0) {
-        ob_log("ending session %" PRIu64 ": its connection did not come back in time, and it is not parked",
-               grant->session);
-        _exit(EXIT_SUCCESS);
+    int64_t cut_at = ob_own_account->cut_at, since = later(cut_at, tried_at);
+    return cut_at != 0 &&
+           (ob_own_account->wanted_at > since || ob_now() - since >= shorter(CUT_BEFORE_PARKING, grant->grace / 4));
+}
+
+static bool has_idled(const ob_grant *grant, int64_t tried_at)
+{
+    return grant->park_after > 0 && ob_now() - later(ob_own_account->active_at, tried_at) >= grant->park_after;
+}
+
+/* `seen` is how much had been received when the session was found idle. */
+static bool try_to_park(uint64_t seen)
+{
+    is_gate_closed = true;
+    bool is_parked = is_quiet() && ob_own_account->received == seen && ob_park_try();
+    if (!is_parked)
+        open_gate();
+    return is_parked;
+}
+
+static void give_way(const ob_grant *grant, bool is_active, uint64_t seen)
+{
+    ob_own_account->stayed_at = 0;
+    if (!is_active && !grant->never_parks && try_to_park(seen))
+        ob_own_account->is_set_aside = true;
+    else if (ob_own_account->memory > 0)
+        ob_own_account->stayed_at = ob_now();
+}
+
+/* False while it stays parked. */
+static bool tend_parked(const ob_grant *grant)
+{
+    if (should_give_way(grant, 0))
+        ob_own_account->is_set_aside = true;
+    if (is_quiet())
+        return false;
+    if (ob_own_account->cut_at != 0 || !ob_park_wake()) {
+        usleep(ROOM_POLL_MICROSECONDS);
+        return false;
     }
+    open_gate();
+    return true;
+}
+
+static void warn_of_drain(void)
+{
+    static bool has_warned;
+    if (has_warned || ob_own_account->stops_at == 0 || ob_own_account->cut_at != 0)
+        return;
+    has_warned = true;
+    ob_room_tell_user("the server is stopping, and will end this session in %s; save your work",
+                      ob_format_duration(later(ob_own_account->stops_at - ob_now(), 0)).text);
 }
 
 static void *keep_up(void *unused)
 {
     const ob_grant *grant = ob_grant_get();
-    int64_t tick = grant->park_after > 0
-                       ? shorter(shorter(grant->park_after, grant->grace / 2) / 4 + SHORTEST_TICK, OB_SECOND)
-                       : OB_SECOND;
+    int64_t soonest = grant->park_after > 0 ? shorter(grant->park_after, grant->grace / 2) : grant->grace / 2;
+    int64_t tick = shorter(soonest / 4 + SHORTEST_TICK, OB_SECOND);
     uint64_t seen = 0;
-    bool was_active = false;
+    bool was_active = false, was_cut = false;
     for (int64_t tried_at = 0;;) {
         ob_bell_sleep(&knocked, is_wanted, unused, tick);
+        warn_of_drain();
         if (is_park_asked)
             answer_executor();
-        if (is_gate_closed && is_quiet())
+        if (is_gate_closed && !tend_parked(grant))
             continue;
-        if (is_gate_closed) {
-            ob_park_wake();
-            open_gate();
-        }
-        bool is_active = !is_quiet() || ob_own_account->received != seen;
+        bool is_active = !is_quiet() || ob_own_account->received != seen, is_cut = ob_own_account->cut_at != 0;
         seen = ob_own_account->received;
         if (is_active)
             ob_own_account->active_at = ob_now();
-        if (is_active || was_active)
-            ob_quota_survey(false);
+        if (is_active || was_active || (is_cut && !was_cut))
+            ob_quota_survey(is_cut && !was_cut); /* the supervisor must know what ending it would free */
         was_active = is_active;
-        if (grant->park_after > 0 && !is_active && is_time_to_park(grant, tried_at)) {
-            is_gate_closed = true;
-            if (!is_quiet() || ob_own_account->received != seen || !ob_park_try())
-                open_gate();
+        was_cut = is_cut;
+        if (should_give_way(grant, tried_at)) {
+            give_way(grant, is_active, seen);
+            tried_at = ob_now();
+        } else if (!is_active && has_idled(grant, tried_at)) {
+            try_to_park(seen);
             tried_at = ob_now();
         }
-        if (grant->park_after > 0 && !is_gate_closed)
-            end_if_abandoned(grant);
     }
     return NULL;
 }
@@ -179,7 +235,6 @@ static void *keep_up(void *unused)
 bool ob_upkeep_start(void)
 {
     ob_quota_install();
-    if (ob_grant_get()->park_after > 0)
-        ob_park_prepare();
+    ob_park_prepare();
     return ob_thread_start("ob-upkeep", keep_up, NULL);
 }

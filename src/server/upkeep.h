@@ -1,4 +1,5 @@
-/* The thread that looks after an idle session: it keeps the account up to date, parks the session and wakes it. */
+/* The thread that looks after a session: it keeps the account up to date, parks the session and wakes it, and warns of
+ * a drain. */
 #pragma once
 
 #include <stdbool.h>

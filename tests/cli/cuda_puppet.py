@@ -8,6 +8,7 @@ from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 MIB = 1 << 20
 GIB = 1 << 30
+DEVICE, HOST_NUMA = 1, 3
 cuda = ctypes.CDLL("libcuda.so.1")
 state = {}
 
@@ -97,8 +98,8 @@ def asynchronous(size):
     call("cuMemFreeAsync", address, state["stream"])
 
 
-def pool_properties():
-    return struct.pack("<4i72x", 1, 0, 1, 0)
+def pool_properties(handle_types=0, location=DEVICE):
+    return struct.pack("<4i72x", 1, handle_types, location, 0)
 
 
 def destroyed_pool(size):
@@ -109,8 +110,8 @@ def destroyed_pool(size):
     call("cuMemFreeAsync", address, state["stream"])
 
 
-def mapped_and_released(size):
-    handle = make("cuMemCreate", size, struct.pack("<4i16x", 1, 0, 1, 0), 0)
+def mapped_and_released(size, handle_types=0, location=DEVICE):
+    handle = make("cuMemCreate", size, struct.pack("<4i16x", 1, handle_types, location, 0), 0)
     address = make("cuMemAddressReserve", size, 0, 0, 0)
     call("cuMemMap", address, size, 0, handle, 0)
     call("cuMemRelease", handle)
@@ -159,6 +160,51 @@ def stack(size):
     call("cuCtxSetLimit", 0, 1024 + size // threads)
     yield
     call("cuCtxSetLimit", 0, 1024)
+
+
+def exportable(size):
+    """As PyTorch's expandable segments are."""
+    return mapped_and_released(size, handle_types=1)
+
+
+def from_pool(size, pool):
+    address = make("cuMemAllocFromPoolAsync", size, pool, state["stream"])
+    yield
+    call("cuMemFreeAsync", address, state["stream"])
+
+
+def exportable_pool(size):
+    return from_pool(size, make("cuMemPoolCreate", pool_properties(handle_types=1)))
+
+
+# ---- The same for the server's host memory. ----
+
+
+def managed(size):
+    address = make("cuMemAllocManaged", size, 1)
+    yield
+    call("cuMemFree_v2", address)
+
+
+def pinned_and_mapped(size):
+    address = make("cuMemHostAlloc", size, 2)
+    try:
+        make("cuMemHostGetDevicePointer_v2", address, 0)
+        yield
+    finally:
+        call("cuMemFreeHost", address)
+
+
+def host_mapped(size):
+    return mapped_and_released(size, location=HOST_NUMA)
+
+
+def host_pool(size):
+    return from_pool(size, make("cuMemPoolCreate", pool_properties(location=HOST_NUMA)))
+
+
+def default_host_pool(size):
+    return from_pool(size, make("cuMemGetDefaultMemPool", struct.pack("<2i", HOST_NUMA, 0), 1))
 
 
 def hold(way, size):

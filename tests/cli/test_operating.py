@@ -26,7 +26,7 @@ def get(lab, path):
 
 
 def test_the_owner_sees_and_kills_all_and_other_keys_their_own(lab):
-    lab.add_key("ada", "--memory", "4GiB")
+    lab.add_key("ada", "--memory", "4GiB", "--host-memory", "3GiB", "--store-memory", "8MiB")
     lab.open()
     assert lab.cli("status").stdout == "no sessions\n"
     owners, adas = lab.puppet(), lab.puppet("ada")
@@ -41,7 +41,11 @@ def test_the_owner_sees_and_kills_all_and_other_keys_their_own(lab):
     heading, _, row, total = lab.cli("status").stdout.splitlines()
     assert heading.split()[:5] == ["SESSION", "KEY", "CLIENT", "GPU", "MEMORY"]
     assert row.split()[:6] == ["2", "ada", "127.0.0.1", "0", "1.5", "GiB"] and row.endswith("running")
-    assert total == "ada uses 1.5 GiB of 4 GiB"
+    assert re.fullmatch(
+        r"ada uses 1.5 GiB of 4 GiB in GPU memory, .+iB of 3 GiB in host memory, 0 B of 8 MiB in the store", total
+    )
+    assert MIB < session["host_memory_bytes"] == key["host_memory_bytes"] < key["host_memory_limit_bytes"] == 3 * GIB
+    assert (key["store_bytes"], key["store_limit_bytes"]) == (0, 8 * MIB)
     assert json.loads(lab.start(lab.outboard, "status", "--json", "--watch").stdout.readline())["version"] == 1
 
     assert_one_line(lab.cli("status", env={"OUTBOARD_KEY": OTHER_KEY}), "wrong key")
@@ -55,7 +59,7 @@ def test_the_owner_sees_and_kills_all_and_other_keys_their_own(lab):
 
 
 def test_metrics_are_right_and_promtool_accepts_them(lab):
-    lab.add_key("ada", "--memory", "4GiB")
+    lab.add_key("ada", "--memory", "4GiB", "--host-memory", "3GiB", "--store-memory", "8MiB")
     lab.open("--metrics", "127.0.0.1:0")
     lab.puppet("ada")("alloc(GIB)")
     lab.cli("run", "true", env={"OUTBOARD_KEY": OTHER_KEY})
@@ -65,6 +69,9 @@ def test_metrics_are_right_and_promtool_accepts_them(lab):
     assert (values['sessions{key="ada"}'], values['sessions{key="owner"}']) == (1, 0)
     assert values['gpu_memory_bytes{key="ada"}'] == lab.sessions()[0]["memory_bytes"]
     assert values['gpu_memory_limit_bytes{key="ada"}'] == 4 * GIB
+    assert MIB < values['host_memory_bytes{key="ada"}'] < values['host_memory_limit_bytes{key="ada"}'] == 3 * GIB
+    assert 'host_memory_limit_bytes{key="owner"}' not in values
+    assert (values['store_bytes{key="ada"}'], values['store_limit_bytes{key="ada"}']) == (0, 8 * MIB)
     assert get(lab, "/other")[0] == 404
     if PROMTOOL is None:
         pytest.skip("needs promtool, which scripts/setup fetches on Debian and Ubuntu")
@@ -85,6 +92,7 @@ def test_sigterm_refuses_new_sessions_and_lets_running_ones_finish(lab, ending):
     assert get(lab, "/healthz") == (200, "ok\n")
     served.process.send_signal(signal.SIGTERM)
     wait_until(lambda: lab.logged("stopping: 1 session may run for up to 60m"))
+    wait_until(lambda: re.search("is stopping, and will end this session in (59|60)m", puppet.errors.read_text()))
     assert get(lab, "/healthz") == (503, "draining\n")
     assert_one_line(lab.cli("run", "true"), "it is stopping")
     assert lab.status()["draining"] and puppet("hold(plain, MIB)") is None

@@ -127,7 +127,8 @@ def test_a_session_that_is_gone_is_reported_at_the_first_answer(rig, event):
     assert event == "server restarts" or time.monotonic() - cut_at >= 1
     start_relay(rig, served, relay.port)
     assert program.process.wait(5) != 0
-    assert "the server was restarted, or has ended the session" in program.err.read_text()
+    why = "ended the session: its connection did not come back" if event == "grace passes" else "server was restarted"
+    assert why in program.err.read_text()
 
 
 def test_lanes_spread_over_the_given_ports(rig):

@@ -11,7 +11,7 @@ from c_facts import ROOT
 from cli_rig import OTHER_KEY, wait_until
 from launchers import reserve_port
 
-INTERNAL_VARIABLES = re.compile(r"OUTBOARD_(TEST_\w+|JOB|TRACE_SPOOL|LIFELINE)")
+INTERNAL_VARIABLES = re.compile(r"OUTBOARD_(TEST_\w+|JOB|ONE_JOB|TRACE_SPOOL|LIFELINE)")
 JSON_TYPES = {str: "text", int: "number", float: "number", bool: "boolean", type(None): "null"}
 
 

@@ -137,7 +137,26 @@ def test_a_direct_session_keeps_the_server_past_the_grace_when_ssh_cannot_return
     time.sleep(2.5)  # the host looks every 2 seconds
     assert step(client) == "ok"
     client.communicate()
-    via.kill("outboard-via")  # it would try for 30 seconds to say that the job has ended
+    via.assert_nothing_is_left()
+
+
+def test_the_server_ends_with_its_job_though_ssh_cannot_return(via, box):
+    client, *_ = via.client()
+    (via.home / "keys/user").unlink()
+    via.kill("ssh")
+    client.communicate()
+    via.assert_nothing_is_left()
+
+
+def test_a_tunnelled_session_waits_for_a_login_and_says_so(via, box):
+    client, *_ = via.client("--via-tunnel")
+    key = (via.home / "keys/user").rename(via.home / "away")
+    via.kill("ssh")
+    while "cannot log in to box again without asking" not in (line := client.stderr.readline()):
+        assert line
+    key.rename(via.home / "keys/user")
+    assert step(client) == "ok"
+    client.communicate()
     via.assert_nothing_is_left()
 
 

@@ -30,6 +30,7 @@ struct ob_carrier {
     struct event *readable, *writable, *complaining;
     line said, complaint;
     size_t sent;
+    bool was_denied;
 };
 
 /* A byte at a time, because what follows the last line is the tunnel's. OB_OK, OB_AGAIN or OB_CLOSED. */
@@ -54,6 +55,7 @@ static void pass_on_complaints(evutil_socket_t fd, short events, void *argument)
     ob_carrier *carrier = argument;
     ob_status status;
     while ((status = read_line(fd, &carrier->complaint)) == OB_OK) {
+        carrier->was_denied |= strstr(carrier->complaint.text, "Permission denied (") != NULL; /* ssh's words */
         if (carrier->how.host_name == NULL && carrier->complaint.text[0] != '\0')
             ob_log("%s", carrier->complaint.text);
     }
@@ -75,7 +77,12 @@ static void send_program(evutil_socket_t fd, short events, void *argument)
 static void explain(const ob_carrier *carrier, const char *said, ob_error *error)
 {
     const char *place = carrier->how.plan->place;
-    if (said == NULL)
+    if (said == NULL && carrier->was_denied && carrier->how.host_name != NULL)
+        ob_error_set(error, OB_DENIED,
+                     "ssh cannot log in to %s again without asking; calls wait until it can, as after `ssh-add` or "
+                     "`ssh-copy-id`",
+                     place);
+    else if (said == NULL)
         ob_error_set(error, OB_UNREACHABLE, "%s ended before a server had started on %s; see what it said above",
                      carrier->how.plan->way->program, place);
     else if (strcmp(said, OB_TUNNEL_GONE) == 0)
@@ -164,6 +171,8 @@ static _Noreturn void become_carrier(const ob_carrying *how, const int *stdio)
 
     unsetenv(OB_ENV_CPUS); /* srun would carry these over, and they are about this machine */
     unsetenv(OB_ENV_UNENCRYPTED);
+    if (way->tidy_environment != NULL)
+        way->tidy_environment();
     const char *role = how->host_name != NULL ? how->host_name : way->can_redial ? "new" : "stay";
     ob_words command = {0};
     way->command(how->plan, ob_script_make(how->program, role).text, how->host_name != NULL, &command);

@@ -12,6 +12,7 @@
 #include "cli/orphan.h"
 #include "cli/via/background.h"
 #include "cli/via/carrier.h"
+#include "link/dial.h"
 #include "link/fd.h"
 #include "link/tcp.h"
 
@@ -19,6 +20,8 @@
 #define REDIAL_PATIENCE (30 * OB_SECOND)
 #define SHORTEST_PAUSE (250 * OB_MILLISECOND)
 #define LONGEST_PAUSE (10 * OB_SECOND)
+#define LONGEST_IDLE_PAUSE (120 * OB_SECOND) /* when nobody waits, or only the user can help */
+#define DIRECT_PATIENCE (2 * OB_SECOND)
 enum { SILENT_BEATS = 4 };
 
 static struct {
@@ -28,11 +31,14 @@ static struct {
     ob_tunnel *tunnel;
     unsigned silent_beats;
     ob_started_note started; /* port 0 until then */
-    ob_address address;
+    ob_address address, direct;
     struct event *listening, *commanded, *check;
     ob_followed followed;
     int64_t next_since, redial_at, pause, stop_by;
-    bool server_has_gone;
+    bool server_has_gone, is_tunnel_used, was_denied;
+    bool has_tried_direct; /* to stop the server, since the last pause */
+    bool is_lingering;     /* the job has ended, but the server could not be told yet */
+    bool must_not_linger;
 } holder;
 
 static void check_in(int64_t delay)
@@ -54,7 +60,9 @@ static void drop_next(void)
 {
     ob_carrier_free(holder.next, 0);
     holder.next = NULL;
-    holder.pause = (int64_t)ob_min(ob_max((size_t)holder.pause * 3 / 2, SHORTEST_PAUSE), LONGEST_PAUSE);
+    holder.has_tried_direct = false;
+    size_t longest = holder.is_lingering || holder.was_denied ? LONGEST_IDLE_PAUSE : LONGEST_PAUSE;
+    holder.pause = (int64_t)ob_min(ob_max((size_t)holder.pause * 3 / 2, SHORTEST_PAUSE), longest);
     holder.redial_at = ob_now() + holder.pause;
     check_in(holder.pause);
 }
@@ -93,6 +101,7 @@ static void admit(evutil_socket_t listener, short events, void *argument)
 {
     (void)events, (void)argument;
     int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    holder.is_tunnel_used = true;
     if (socket >= 0 && holder.tunnel != NULL)
         ob_tunnel_add(holder.tunnel, socket);
     else if (socket >= 0)
@@ -110,12 +119,16 @@ static void report_start(const ob_started_note *note)
     holder.how.host_name = name;
     ob_holder_report report = {.direct.port = (uint16_t)note->port, .tunnelled = holder.address};
     memcpy(report.direct.host, note->host, sizeof note->host);
+    if (holder.how.plan->direct_host[0] != '\0')
+        memcpy(report.direct.host, holder.how.plan->direct_host, sizeof report.direct.host);
+    holder.direct = report.direct;
     ob_fd_send(OB_CONTROL_FD, &report, sizeof report, OB_NO_DEADLINE);
 }
 
 static void hear(ob_note note, const void *body, size_t size)
 {
     holder.pause = 0;
+    holder.was_denied = false;
     if (note == OB_NOTE_STARTED && size == sizeof holder.started && holder.started.port == 0)
         report_start(body);
     else if (note == OB_NOTE_STOPPED)
@@ -163,6 +176,9 @@ static void fail(const ob_error *error)
 {
     if (holder.started.port == 0)
         give_up(error);
+    if (error->status == OB_DENIED && !holder.was_denied && holder.is_tunnel_used && holder.stop_by == 0)
+        ob_log("%s", error->message);
+    holder.was_denied = error->status == OB_DENIED;
     drop_next();
     if (error->status == OB_CLOSED)
         note_server_gone(error->message, strlen(error->message));
@@ -180,11 +196,45 @@ static void begin_stopping(void)
     if (holder.stop_by != 0)
         return;
     holder.stop_by = ob_now() + STOP_PATIENCE;
+    holder.redial_at = 0;
     if (holder.tunnel != NULL)
         ob_tunnel_say(holder.tunnel, OB_NOTE_STOP, NULL, 0);
     else if (holder.started.port == 0)
         leave();
     check_in(0);
+}
+
+/* A login that needs a password cannot be repeated, but the server's own port may answer. */
+static bool stop_directly(void)
+{
+    ob_dialing dialing = {.server = &holder.direct,
+                          .settings = &(ob_link_settings){0},
+                          .key = &holder.start->key,
+                          .key_origin = "--via",
+                          .request = OB_REQUEST_STOP,
+                          .deadline = ob_now() + DIRECT_PATIENCE};
+    return holder.how.plan->wants_direct && ob_dialing_ask(&dialing, 0) == OB_OK;
+}
+
+/* The server would wait out its grace, so we try for that long, and hold nothing of the job's meanwhile. */
+static void linger_or_leave(void)
+{
+    const ob_way *way = holder.how.plan->way;
+    if (holder.is_lingering || holder.must_not_linger || !way->can_redial)
+        leave();
+    holder.is_lingering = true;
+    holder.stop_by = ob_now() + holder.start->grace;
+    event_del(holder.commanded);
+    shutdown(OB_CONTROL_FD, SHUT_RDWR);
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+}
+
+static void redial(void)
+{
+    const ob_plan *plan = holder.how.plan;
+    if (holder.is_lingering && plan->way->clean_up != NULL && plan->way->clean_up(plan))
+        _exit(EXIT_SUCCESS);
+    dial();
 }
 
 /* Does whatever is due. */
@@ -193,19 +243,24 @@ static void check(evutil_socket_t fd, short events, void *argument)
     (void)fd, (void)events, (void)argument;
     if (holder.followed.job.text[0] != '\0' && holder.stop_by == 0 && !ob_followed_lives(&holder.followed))
         begin_stopping();
-    if (holder.stop_by != 0 && (holder.server_has_gone || ob_now() > holder.stop_by))
+    if (holder.stop_by != 0 && holder.server_has_gone)
         leave();
-    if (holder.followed.job.text[0] != '\0' && holder.followed.owner == 0)
+    if (holder.stop_by != 0 && ob_now() > holder.stop_by)
+        linger_or_leave();
+    if (holder.followed.job.text[0] != '\0' && holder.followed.owner == 0 && !holder.is_lingering)
         check_in(SHORTEST_PAUSE);
     if (holder.server_has_gone) {
         drop_tunnel(2 * OB_SECOND);
         event_add(holder.listening, NULL);
     } else if (holder.started.port != 0 && holder.how.plan->way->can_redial) {
         bool is_cut = holder.tunnel == NULL || holder.silent_beats >= SILENT_BEATS;
+        if (is_cut && holder.stop_by != 0 && !holder.has_tried_direct && stop_directly())
+            leave();
+        holder.has_tried_direct |= is_cut && holder.stop_by != 0;
         if (holder.next != NULL && ob_now() - holder.next_since > REDIAL_PATIENCE)
             drop_next();
         else if (holder.next == NULL && is_cut && ob_now() + 10 * OB_MILLISECOND >= holder.redial_at)
-            dial();
+            redial();
     }
 }
 
@@ -232,6 +287,9 @@ static void obey(evutil_socket_t fd, short events, void *argument)
 static void handle_signal(evutil_socket_t number, short events, void *argument)
 {
     (void)number, (void)events, (void)argument;
+    if (holder.is_lingering)
+        leave();
+    holder.must_not_linger = true;
     begin_stopping();
 }
 

@@ -106,12 +106,12 @@ static void make_command(const ob_plan *plan, const char *script, bool is_redial
     OB_WORDS_ADD(command, "exec", "--stdin", "--container=outboard", plan->pod, "--", "sh", "-c", script);
 }
 
-static void clean_up(const ob_plan *plan)
+static bool clean_up(const ob_plan *plan)
 {
     char output[1];
     ob_words delete = kubectl(plan);
     OB_WORDS_ADD(&delete, "delete", "pod", plan->pod, "--wait=false", "--ignore-not-found", "--request-timeout=30s");
-    ob_words_run(&delete, "", output, sizeof output, NULL);
+    return ob_words_run(&delete, "", output, sizeof output, NULL) == OB_OK;
 }
 
 static ob_status make_plan(ob_plan *plan, const char *rest, ob_error *error)

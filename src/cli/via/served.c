@@ -87,6 +87,7 @@ static _Noreturn void become_server(const ob_start_note *start, const char *opti
     ob_words_format(&command, "--listen=%s", ob_address_format(&served.address).text);
     ob_words_format(&command, "--port-file=/proc/self/fd/%d", PORT_FD);
     setenv(OB_ENV_KEY, ob_key_format(&start->key).text, 1);
+    setenv(OB_ENV_ONE_JOB, "1", 1);
     char self[PATH_MAX];
     execv(realpath("/proc/self/exe", self) != NULL ? self : "/proc/self/exe", command.list);
     ob_log("cannot start the server (%s); mount /proc", strerror(errno));

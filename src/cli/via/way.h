@@ -26,14 +26,17 @@ typedef struct ob_way {
     /* Checks what follows "NAME://", which is null if only the name was given. */
     ob_status (*plan)(ob_plan *plan, const char *rest, ob_error *error);
 
+    /* May be null. Runs in the program's process, just before it is executed. */
+    void (*tidy_environment)(void);
+
     /* May be null. Runs before the first command, and gives up when `cancel` becomes readable. */
     ob_status (*prepare)(const ob_plan *plan, int cancel, ob_error *error);
 
     /* `script` is one line with no single quote, backslash or exclamation mark, so every login shell can quote it. */
     void (*command)(const ob_plan *plan, const char *script, bool is_redial, ob_words *command);
 
-    /* May be null. Undoes `prepare`, even one that failed. */
-    void (*clean_up)(const ob_plan *plan);
+    /* May be null. Undoes `prepare`, even one that failed. False if it could not. */
+    bool (*clean_up)(const ob_plan *plan);
 } ob_way;
 
 extern const ob_way ob_way_ssh, ob_way_slurm, ob_way_kubernetes;

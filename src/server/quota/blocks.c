@@ -1,4 +1,4 @@
-/* Memory that has one address or handle, and goes when that is freed: plain, pitched, pooled, and arrays. */
+/* Memory that has one address or handle, and goes when that is freed: plain, pitched, pooled, pinned, and arrays. */
 #include <stdlib.h>
 
 #include "protocol/cuda/array.h"
@@ -12,14 +12,19 @@
 /* More than any GPU has, and small enough to add up. */
 #define TOO_MUCH (UINT64_C(1) << 50)
 
+/* The worker pins memory only to stage copies. This much counts but is never refused, so that copies go on. */
+#define ESSENTIAL_STAGING (320 * OB_MIB)
+
 typedef struct block {
     uint64_t serial, size;
     ob_place *place;
     ob_pool *pool;
+    bool is_pinned;
 } block;
 
 static ob_table blocks;
 static uint64_t last_serial;
+static _Atomic uint64_t pinned_total;
 
 static uint64_t footprint(double size)
 {
@@ -32,7 +37,9 @@ static void settle(block *gone)
     if (gone != NULL && gone->pool != NULL)
         ob_pool_note_free(gone->pool, gone->size);
     else if (gone != NULL)
-        ob_books_subtract(gone->place->device, gone->size);
+        ob_books_subtract(gone->is_pinned ? OB_HOST : gone->place->device, gone->size);
+    if (gone != NULL && gone->is_pinned)
+        pinned_total -= gone->size;
     free(gone);
 }
 
@@ -43,7 +50,7 @@ void ob_blocks_remember(uint64_t name, uint64_t size, ob_place *place, ob_pool *
     ob_table_remove(&blocks, name);
     block *added = malloc(sizeof *added);
     if (added != NULL)
-        *added = (block){++last_serial, size, place, pool};
+        *added = (block){++last_serial, size, place, pool, false};
     if (added != NULL && !ob_table_put(&blocks, name, added))
         free(added);
 }
@@ -154,6 +161,27 @@ static CUresult create_mipmaps(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCR
                : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+static CUresult allocate_pinned(void **address, size_t size, unsigned flags)
+{
+    if (pinned_total + size <= ESSENTIAL_STAGING)
+        ob_own_account->host_memory += size;
+    else if (!ob_room_take_host_memory(size))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = ob_unmetered.cuMemHostAlloc(address, size, flags);
+    OB_BOOKS_LOCKED();
+    ob_place *place = result == CUDA_SUCCESS ? ob_place_current() : NULL;
+    if (place != NULL)
+        ob_blocks_remember(ob_handle_of(*address), size, place, NULL);
+    block *added = place != NULL ? ob_table_get(&blocks, ob_handle_of(*address)) : NULL;
+    if (added == NULL) {
+        ob_books_subtract(OB_HOST, size);
+        return result;
+    }
+    added->is_pinned = true;
+    pinned_total += size;
+    return result;
+}
+
 /* ---- Freeing ---- */
 
 /* Another thread may be given the same address as soon as the driver has it back, so a block goes by its serial. */
@@ -187,6 +215,12 @@ static CUresult free_in_stream(CUdeviceptr address, CUstream stream)
     return note_free(address, serial, ob_unmetered.cuMemFreeAsync(address, stream));
 }
 
+static CUresult free_pinned(void *address)
+{
+    uint64_t serial = serial_of(ob_handle_of(address));
+    return note_free(ob_handle_of(address), serial, ob_unmetered.cuMemFreeHost(address));
+}
+
 static CUresult destroy_array(CUarray array)
 {
     uint64_t serial = serial_of(ob_handle_of(array));
@@ -206,6 +240,8 @@ void ob_quota_install_blocks(void)
     ob_driver.cuArrayCreate_v2 = create_array;
     ob_driver.cuArray3DCreate_v2 = create_3d_array;
     ob_driver.cuMipmappedArrayCreate = create_mipmaps;
+    ob_driver.cuMemHostAlloc = allocate_pinned;
+    ob_driver.cuMemFreeHost = free_pinned;
     ob_driver.cuMemFree_v2 = free_now;
     ob_driver.cuMemFreeAsync = free_in_stream;
     ob_driver.cuArrayDestroy = destroy_array;

@@ -17,7 +17,7 @@ static int64_t surveyed_at;
 static void note_use(CUdevice device)
 {
     char *name = ob_own_account->device_names[device];
-    if (holdings[device].asked + holdings[device].overhead == 0)
+    if ((ob_own_account->device_memory[device] = holdings[device].asked + holdings[device].overhead) == 0)
         ob_own_account->devices &= ~(UINT64_C(1) << device);
     else if (name[0] != '\0' || ob_device_name(device, name))
         ob_own_account->devices |= UINT64_C(1) << device;
@@ -25,6 +25,10 @@ static void note_use(CUdevice device)
 
 void ob_books_add(CUdevice device, uint64_t bytes)
 {
+    if (device == OB_HOST) {
+        ob_own_account->host_memory += bytes;
+        return;
+    }
     ob_own_account->memory += bytes;
     holdings[device].asked += bytes;
     note_use(device);
@@ -74,30 +78,47 @@ void ob_books_survey(bool after_change)
         survey(false, ob_ledger_limit() != 0);
 }
 
+static uint64_t lack(CUdevice device, uint64_t bytes)
+{
+    return device == OB_HOST ? ob_ledger_host_lack(bytes) : ob_ledger_lack(bytes);
+}
+
+static bool refuse(CUdevice device, uint64_t lacking)
+{
+    ob_last_attempt = (ob_attempt){device == OB_HOST ? OB_RESOURCE_KEY_HOST : OB_RESOURCE_KEY_MEMORY, device, lacking};
+    return false;
+}
+
 bool ob_books_take(CUdevice device, uint64_t bytes)
 {
+    bool (*charge)(uint64_t) = device == OB_HOST ? ob_ledger_charge_host : ob_ledger_charge;
     ob_books_survey(false);
-    if (!ob_ledger_charge(bytes)) {
+    if (!charge(bytes)) {
         survey(true, true);
-        if (!ob_ledger_charge(bytes))
-            return false;
+        if (!charge(bytes))
+            return refuse(device, lack(device, bytes));
     }
-    holdings[device].asked += bytes;
-    note_use(device);
+    if (bytes > 0 || device == OB_HOST)
+        ob_last_attempt = (ob_attempt){OB_RESOURCE_GPU, device, bytes};
+    if (device != OB_HOST) {
+        holdings[device].asked += bytes;
+        note_use(device);
+    }
     return true;
 }
 
-static bool fits(uint64_t bytes)
+bool ob_books_is_within(CUdevice device, uint64_t tolerated)
 {
-    uint64_t limit = ob_ledger_limit();
-    return limit == 0 || (bytes <= limit && ob_ledger_used() <= limit - bytes);
+    uint64_t lacking = lack(device, 0);
+    return lacking <= tolerated || refuse(device, lacking - tolerated);
 }
 
 bool ob_books_has_room(uint64_t bytes)
 {
-    if (!fits(bytes))
+    if (ob_ledger_lack(bytes) > 0)
         survey(true, true);
-    return fits(bytes);
+    uint64_t lacking = ob_ledger_lack(bytes);
+    return lacking == 0 || refuse(OB_CURRENT_DEVICE, lacking);
 }
 
 void ob_quota_survey(bool closely)
@@ -155,4 +176,5 @@ void ob_quota_install(void)
     ob_quota_install_pools();
     ob_quota_install_graphs();
     ob_quota_install_mappings();
+    ob_quota_install_retries();
 }

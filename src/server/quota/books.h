@@ -7,6 +7,7 @@
 #include "base/table.h"
 #include "server/ledger.h"
 #include "server/quota/quota.h"
+#include "server/room.h"
 
 #define OB_MIB (UINT64_C(1) << 20)
 
@@ -30,15 +31,28 @@ static inline bool ob_books_has_device(int device)
 
 /* ---- books.c ---- */
 
+/* In the place of a device, for the next four functions. */
+enum { OB_HOST = -1 };
+
+/* Where memory with that location lies. False if nowhere that the driver would accept. */
+static inline bool ob_books_locate(CUmemLocation location, CUdevice *device)
+{
+    *device = location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : OB_HOST;
+    return location.type != CU_MEM_LOCATION_TYPE_DEVICE || ob_books_has_device(location.id);
+}
+
 /* Counts `bytes` more, unless the key has no room even after all that can be given back has been. */
 bool ob_books_take(CUdevice device, uint64_t bytes);
 
-/* Whether `ob_books_take` would succeed. */
-bool ob_books_has_room(uint64_t bytes);
+/* Whether the key is over its limit by `tolerated` at most. */
+bool ob_books_is_within(CUdevice device, uint64_t tolerated);
 
 /* Counts what has already happened. */
 void ob_books_add(CUdevice device, uint64_t bytes);
 void ob_books_subtract(CUdevice device, uint64_t bytes);
+
+/* Whether `ob_books_take` would succeed for a GPU. */
+bool ob_books_has_room(uint64_t bytes);
 
 /* With `after_change`, always; else only for a key with a limit, and if the last time is a while ago. */
 void ob_books_survey(bool after_change);
@@ -90,3 +104,18 @@ void ob_quota_install_graphs(void);
 /* ---- mappings.c ---- */
 
 void ob_quota_install_mappings(void);
+
+/* ---- retries.c ---- */
+
+enum { OB_CURRENT_DEVICE = -2 };
+
+/* What the thread's call would lack if it failed now. `bytes` is what it asks of a device, or lacks of a limit. */
+typedef struct ob_attempt {
+    ob_resource lacks;
+    CUdevice device;
+    uint64_t bytes;
+} ob_attempt;
+
+extern _Thread_local ob_attempt ob_last_attempt;
+
+void ob_quota_install_retries(void);

@@ -33,10 +33,9 @@ static void let_go(allocation *held)
 static CUresult create(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *properties,
                        unsigned long long flags)
 {
-    if (properties == NULL || properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-        !ob_books_has_device(properties->location.id))
+    CUdevice device;
+    if (properties == NULL || !ob_books_locate(properties->location, &device))
         return ob_unmetered.cuMemCreate(handle, size, properties, flags);
-    CUdevice device = properties->location.id;
     pthread_mutex_lock(&ob_books_lock);
     bool has_room = ob_books_take(device, size);
     pthread_mutex_unlock(&ob_books_lock);

@@ -9,8 +9,7 @@
 struct ob_pool {
     struct ob_pool *next;
     CUmemoryPool handle; /* null once it is destroyed; its memory stays until that is freed */
-    CUdevice device;
-    bool is_on_host;
+    CUdevice device;     /* or OB_HOST */
     uint64_t counted, allocated;
 };
 
@@ -24,12 +23,12 @@ static ob_pool *find(CUmemoryPool handle)
     return each;
 }
 
-static ob_pool *add(CUmemoryPool handle, CUdevice device, bool is_on_host)
+static ob_pool *add(CUmemoryPool handle, CUdevice device)
 {
     ob_pool *added = malloc(sizeof *added);
     if (added == NULL)
         return NULL;
-    *added = (ob_pool){pools, handle, device, is_on_host || !ob_books_has_device(device), 0, 0};
+    *added = (ob_pool){pools, handle, device, 0, 0};
     pools = added;
     return added;
 }
@@ -37,8 +36,6 @@ static ob_pool *add(CUmemoryPool handle, CUdevice device, bool is_on_host)
 static void recount(ob_pool *pool)
 {
     cuuint64_t reserved = pool->allocated;
-    if (pool->is_on_host)
-        return;
     if (pool->handle != NULL)
         ob_unmetered.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
     ob_books_add(pool->device, reserved - pool->counted);
@@ -48,7 +45,7 @@ static void recount(ob_pool *pool)
 void ob_pools_survey(bool trim)
 {
     for (ob_pool **link = &pools, *each; (each = *link) != NULL;) {
-        if (trim && each->handle != NULL && !each->is_on_host)
+        if (trim && each->handle != NULL)
             ob_unmetered.cuMemPoolTrimTo(each->handle, 0);
         recount(each);
         if (each->handle == NULL && each->allocated == 0) {
@@ -67,7 +64,7 @@ void ob_pool_note_free(ob_pool *pool, uint64_t size)
 
 /* ---- From here on, the replacements take the lock. ---- */
 
-/* What a default pool is for shows in its first allocation. */
+/* What an imported pool or a device's default one is for shows in its first allocation. */
 static ob_pool *find_or_add(CUmemoryPool handle, CUdeviceptr address, CUdevice device)
 {
     if (find(handle) != NULL)
@@ -75,14 +72,14 @@ static ob_pool *find_or_add(CUmemoryPool handle, CUdeviceptr address, CUdevice d
     unsigned type = 0;
     ob_unmetered.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
     ob_unmetered.cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
-    return add(handle, device, type == CU_MEMORYTYPE_HOST);
+    return add(handle, type == CU_MEMORYTYPE_HOST || !ob_books_has_device(device) ? OB_HOST : device);
 }
 
 static uint64_t least_growth(const ob_pool *pool, uint64_t size)
 {
     if (pool == NULL)
         return size;
-    return pool->is_on_host ? 0 : size - ob_min(size, pool->counted - ob_min(pool->counted, pool->allocated));
+    return size - ob_min(size, pool->counted - ob_min(pool->counted, pool->allocated));
 }
 
 /* False if the pool grew further past the limit than its step explains, as when its reserve was busy or in pieces. */
@@ -93,11 +90,12 @@ static bool note_allocation(CUmemoryPool handle, CUdeviceptr address, size_t siz
         ob_books_add(device, advance);
         return true;
     }
-    uint64_t before = pool->counted, limit = ob_ledger_limit();
+    uint64_t before = pool->counted;
     pool->allocated += size;
     ob_blocks_remember(address, size, NULL, pool);
     recount(pool);
-    return limit == 0 || pool->counted <= before || ob_ledger_used() - advance <= limit + POOL_STEP;
+    return pool->counted <= before ||
+           ob_books_is_within(pool->device, POOL_STEP + (pool->device == device ? advance : 0));
 }
 
 static CUresult call_driver(CUdeviceptr *address, size_t size, CUmemoryPool chosen, CUstream stream)
@@ -130,7 +128,9 @@ static CUresult allocate_from(CUdeviceptr *address, size_t size, CUmemoryPool ch
         return call_driver(address, size, chosen, stream); /* it takes nothing, or fails */
 
     pthread_mutex_lock(&ob_books_lock);
-    uint64_t advance = least_growth(find(handle), size);
+    const ob_pool *known = find(handle);
+    device = known != NULL ? known->device : device;
+    uint64_t advance = least_growth(known, size);
     bool has_room = ob_books_take(device, advance);
     pthread_mutex_unlock(&ob_books_lock);
     if (!has_room)
@@ -151,13 +151,29 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUstream stream)
     return allocate_from(address, size, NULL, stream);
 }
 
+static CUresult note_pool(CUresult result, const CUmemoryPool *handle, const CUmemLocation *location)
+{
+    OB_BOOKS_LOCKED();
+    CUdevice device;
+    if (result == CUDA_SUCCESS && find(*handle) == NULL && ob_books_locate(*location, &device))
+        add(*handle, device);
+    return result;
+}
+
 static CUresult create(CUmemoryPool *handle, const CUmemPoolProps *properties)
 {
-    CUresult result = ob_unmetered.cuMemPoolCreate(handle, properties);
-    OB_BOOKS_LOCKED();
-    if (result == CUDA_SUCCESS)
-        add(*handle, properties->location.id, properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE);
-    return result;
+    return note_pool(ob_unmetered.cuMemPoolCreate(handle, properties), handle,
+                     properties != NULL ? &properties->location : NULL);
+}
+
+static CUresult get_default(CUmemoryPool *handle, CUmemLocation *location, CUmemAllocationType type)
+{
+    return note_pool(ob_unmetered.cuMemGetDefaultMemPool(handle, location, type), handle, location);
+}
+
+static CUresult get_current(CUmemoryPool *handle, CUmemLocation *location, CUmemAllocationType type)
+{
+    return note_pool(ob_unmetered.cuMemGetMemPool(handle, location, type), handle, location);
 }
 
 /* Under the lock, so that no survey asks about a pool that is gone. The call does not wait. */
@@ -177,5 +193,7 @@ void ob_quota_install_pools(void)
     ob_driver.cuMemAllocAsync = allocate;
     ob_driver.cuMemAllocFromPoolAsync = allocate_from;
     ob_driver.cuMemPoolCreate = create;
+    ob_driver.cuMemGetDefaultMemPool = get_default;
+    ob_driver.cuMemGetMemPool = get_current;
     ob_driver.cuMemPoolDestroy = destroy;
 }

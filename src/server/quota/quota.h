@@ -1,5 +1,6 @@
-/* Counts the GPU memory that this worker holds, and keeps its key to its limit. It works by replacing functions in
- * `ob_driver`, so nothing that goes through that table can pass it by. docs/sharing.md says what counts for how much.
+/* Counts the memory that the driver holds for this worker, and keeps its key to its limits. It works by replacing
+ * functions in `ob_driver`, so nothing that goes through that table can pass it by. docs/sharing.md says what counts
+ * for how much.
  */
 #pragma once
 

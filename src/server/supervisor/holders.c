@@ -62,6 +62,12 @@ static ob_holder *find_by_secret(ob_supervisor *supervisor, const ob_secret *sec
     return each;
 }
 
+static void publish_limits(const ob_supervisor *supervisor, const ob_holder *holder)
+{
+    holder->ledger->memory_limit = holder->terms.memory;
+    holder->ledger->host_limit = ob_holder_host_limit(supervisor, holder);
+}
+
 static void plan(int64_t *at, int64_t delay)
 {
     if (*at == 0 || *at > ob_now() + delay)
@@ -105,7 +111,7 @@ static void adopt(ob_supervisor *supervisor, const ob_key_list *list, bool has_l
         holder->terms = *key;
         holder->is_revoked = false;
         if (holder->ledger != NULL)
-            holder->ledger->memory_limit = key->memory;
+            publish_limits(supervisor, holder);
     }
 }
 
@@ -206,11 +212,11 @@ ob_holder *ob_holders_identify(ob_supervisor *supervisor, const ob_transcript *t
     return found;
 }
 
-ob_account *ob_holder_open_account(ob_holder *holder, unsigned *index)
+ob_account *ob_holder_open_account(const ob_supervisor *supervisor, ob_holder *holder, unsigned *index)
 {
     if (holder->ledger == NULL && (holder->ledger = ob_ledger_create(&holder->ledger_fd)) == NULL)
         return NULL;
-    holder->ledger->memory_limit = holder->terms.memory;
+    publish_limits(supervisor, holder);
     for (*index = 0; holder->has_account[*index];)
         ++*index;
     holder->has_account[*index] = true;

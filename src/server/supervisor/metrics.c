@@ -7,12 +7,28 @@
 #include "base/clock.h"
 #include "server/supervisor/http_gate.h"
 #include "server/supervisor/state.h"
+#include "server/supervisor/store_host.h"
 
 enum { MAX_HEADERS = 8192, PATIENCE_SECONDS = 10 };
 
 #define RECHECK_INTERVAL (10 * OB_SECOND)
 
-typedef enum figure { SESSIONS, PARKED, CUT, MEMORY, PARKED_MEMORY, LIMIT, STARTED, RECEIVED, SENT, FIGURES } figure;
+typedef enum figure {
+    SESSIONS,
+    PARKED,
+    CUT,
+    MEMORY,
+    PARKED_MEMORY,
+    LIMIT,
+    HOST_MEMORY,
+    HOST_LIMIT,
+    STORE,
+    STORE_LIMIT,
+    STARTED,
+    RECEIVED,
+    SENT,
+    FIGURES
+} figure;
 
 typedef struct metric {
     const char *name, *type, *help;
@@ -25,6 +41,10 @@ static const metric key_metrics[FIGURES] = {
     [MEMORY] = {"gpu_memory_bytes", "gauge", "GPU memory that sessions hold, parked ones left out."},
     [PARKED_MEMORY] = {"parked_memory_bytes", "gauge", "GPU memory that parked sessions will take back."},
     [LIMIT] = {"gpu_memory_limit_bytes", "gauge", "The limit on GPU memory, for keys that have one."},
+    [HOST_MEMORY] = {"host_memory_bytes", "gauge", "The server's own memory that sessions hold, parked ones included."},
+    [HOST_LIMIT] = {"host_memory_limit_bytes", "gauge", "The limit on host memory, for keys that have one."},
+    [STORE] = {"store_bytes", "gauge", "The tensor store's memory that the key's spaces take."},
+    [STORE_LIMIT] = {"store_limit_bytes", "gauge", "The limit on the store's memory."},
     [STARTED] = {"sessions_started_total", "counter", "CUDA sessions started."},
     [RECEIVED] = {"received_bytes_total", "counter", "Bytes of messages from CUDA clients."},
     [SENT] = {"sent_bytes_total", "counter", "Bytes of messages to CUDA clients."},
@@ -33,6 +53,11 @@ static const metric key_metrics[FIGURES] = {
 static void measure(const ob_supervisor *supervisor, const ob_holder *holder, uint64_t figures[FIGURES])
 {
     figures[LIMIT] = holder->terms.memory;
+    figures[HOST_MEMORY] = ob_holder_measure_host(supervisor, holder);
+    figures[HOST_LIMIT] = ob_holder_host_limit(supervisor, holder);
+    ob_store_holding stored = ob_store_host_measure(supervisor, holder);
+    figures[STORE] = stored.bytes;
+    figures[STORE_LIMIT] = stored.limit;
     figures[STARTED] = holder->sessions_started;
     figures[RECEIVED] = holder->past_received;
     figures[SENT] = holder->past_sent;
@@ -78,7 +103,7 @@ static void put_keys(const ob_supervisor *supervisor, struct evbuffer *to)
     for (figure which = 0; which < FIGURES; which++) {
         introduce(to, key_metrics[which]);
         for (size_t i = 0; i < count; i++) {
-            if (which != LIMIT || figures[i][LIMIT] != 0)
+            if ((which != LIMIT && which != HOST_LIMIT) || figures[i][which] != 0)
                 evbuffer_add_printf(to, "outboard_%s{key=\"%s\"} %" PRIu64 "\n", key_metrics[which].name, names[i],
                                     figures[i][which]);
         }

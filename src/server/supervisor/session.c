@@ -23,6 +23,9 @@ enum { OTHERS_A_SESSION = 16 };
 /* For a worker to tell its client why the session ends. */
 enum { FAREWELL_SECONDS = 2 };
 
+/* A link waits this much longer than its session is kept, so that the supervisor ends it, and says why. */
+#define LINK_SLACK (2 * OB_SECOND)
+
 static const char *role_for(uint16_t request)
 {
     switch (request) {
@@ -45,8 +48,22 @@ static void kill_worker(evutil_socket_t fd, short events, void *session)
     kill(((ob_session *)session)->worker, SIGKILL);
 }
 
+/* The worker may write anything. One that writes less than a whole question is not heard again. */
+static void answer_worker(evutil_socket_t channel, short events, void *argument)
+{
+    (void)events;
+    ob_session *session = argument;
+    ob_shortage shortage;
+    if (recv(channel, &shortage, sizeof shortage, MSG_DONTWAIT) != sizeof shortage || shortage.of >= OB_RESOURCES)
+        event_del(session->asking);
+    else
+        session->account->room_answer = ob_absence_make_room(session->supervisor, session, &shortage);
+}
+
 static void free_session(ob_session *session)
 {
+    if (session != NULL && session->asking != NULL)
+        event_free(session->asking);
     if (session != NULL && session->kill_timer != NULL)
         event_free(session->kill_timer);
     if (session != NULL && session->account != NULL)
@@ -62,12 +79,12 @@ static ob_log_fields about(const ob_session *session, const char *event)
 ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_holder *holder, uint16_t request,
                                 ob_error *error)
 {
-    size_t limit = holder->terms.sessions, running = 0;
+    size_t limit = holder->terms.sessions, others = 0;
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
-        running += each->holder == holder && ob_session_is_cuda(each);
-    if (limit != 0 &&
-        (request == OB_REQUEST_CUDA ? running >= limit : holder->session_count - running >= limit * OTHERS_A_SESSION))
+        others += each->holder == holder && !ob_session_is_cuda(each) && each->account->cut_at == 0;
+    if (limit != 0 && (request == OB_REQUEST_CUDA ? ob_absence_count_places(supervisor, holder, false) >= limit
+                                                  : others >= limit * OTHERS_A_SESSION))
         return ob_error_set(error, OB_AGAIN,
                             "the key %s is at its limit of %zu session%s; end a program, or see `outboard status`",
                             holder->terms.name, limit, limit == 1 ? "" : "s");
@@ -79,12 +96,12 @@ ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_holder
 
 static bool start_worker(ob_supervisor *supervisor, ob_session *session, const ob_grant *grant)
 {
-    int ledger = session->holder->ledger_fd;
-    if (ob_session_is_cuda(session) && ob_spare_take(supervisor, grant, ledger, &session->worker, &session->channel))
+    ob_grant_files files = {session->holder->ledger_fd, supervisor->locks};
+    if (ob_session_is_cuda(session) && ob_spare_take(supervisor, grant, files, &session->worker, &session->channel))
         return true;
     if ((session->worker = ob_spawn(role_for(session->request), supervisor->driver_path, &session->channel)) < 0)
         return false;
-    if (!ob_grant_send(session->channel, grant, ledger))
+    if (!ob_grant_send(session->channel, grant, files))
         shutdown(session->channel, SHUT_RDWR); /* it leaves, and the client tries again */
     if (session->request == OB_REQUEST_STATUS)
         ob_status_send(supervisor, session->holder, session->channel);
@@ -111,9 +128,10 @@ ob_session *ob_session_start(ob_supervisor *supervisor, ob_holder *holder, const
                                 .holder = holder,
                                 .request = request,
                                 .number = grant.session,
+                                .supervisor = supervisor,
                                 .started_at = ob_now()};
     if (session == NULL || (session->kill_timer = evtimer_new(supervisor->loop, kill_worker, session)) == NULL ||
-        (session->account = ob_holder_open_account(holder, &grant.account)) == NULL ||
+        (session->account = ob_holder_open_account(supervisor, holder, &grant.account)) == NULL ||
         !start_worker(supervisor, session, &grant)) {
         ob_error_set(error, OB_SYSTEM, "a worker could not start (%s); raise the server's limits", strerror(errno));
         free_session(session);
@@ -123,6 +141,10 @@ ob_session *ob_session_start(ob_supervisor *supervisor, ob_holder *holder, const
     LIST_INSERT_HEAD(&supervisor->sessions, session, entry);
     supervisor->session_count++;
     if (ob_session_is_cuda(session)) {
+        session->asking = event_new(supervisor->loop, session->channel, EV_READ | EV_PERSIST, answer_worker, session);
+        if (session->asking != NULL)
+            event_add(session->asking, NULL);
+        ob_absence_share_places(supervisor);
         supervisor->sessions_started++;
         holder->sessions_started++;
         ob_log_with(about(session, "session_started"), "session %" PRIu64 " started for %s at %s, in worker %d",
@@ -136,11 +158,9 @@ void ob_session_hand_over(ob_supervisor *supervisor, ob_session *session, int so
                           const ob_secret *secret)
 {
     ob_handover handover = {*secret, greeting->lane, greeting->scheme, supervisor->settings};
-    /* The client must wait as long as we might. A worker that is not parked gives up sooner by itself. */
-    bool goes_with_parked = ob_session_is_cuda(session) || session->request == OB_REQUEST_NVML;
-    if (supervisor->common.park_after > 0 && goes_with_parked &&
-        supervisor->common.grace < supervisor->operation.keep_parked)
-        handover.settings.grace = supervisor->operation.keep_parked;
+    /* A program's links last together. The client learns the time from the worker, and never gives up first. */
+    if (session->request != OB_REQUEST_SMI && session->request != OB_REQUEST_STATUS)
+        handover.settings.grace = ob_absence_longest(supervisor) + LINK_SLACK;
     if (!ob_fd_send_note(session->channel, &handover, sizeof handover, socket) && greeting->request != OB_REQUEST_JOIN)
         shutdown(session->channel, SHUT_RDWR); /* or it would wait for ever for its first socket */
 }
@@ -166,6 +186,8 @@ void ob_session_evict(ob_session *session, const char *why)
         return;
     session->is_ending = true;
     session->why_evicted = why;
+    if (why != NULL)
+        ob_absence_note_end(session->supervisor, session, why);
     snprintf(session->account->farewell, sizeof session->account->farewell, "%s", why != NULL ? why : "");
     shutdown(session->channel, SHUT_RDWR);
     event_add(session->kill_timer, &(struct timeval){.tv_sec = FAREWELL_SECONDS});
@@ -202,6 +224,9 @@ void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status)
         return;
     if (WIFSIGNALED(wait_status) && !session->is_ending) {
         supervisor->crashes++;
+        ob_absence_note_end(supervisor, session,
+                            WTERMSIG(wait_status) == SIGKILL ? "its worker was killed, perhaps for lack of host memory"
+                                                             : "its worker crashed");
         ob_log_with(about(session, "worker_died"), "worker %d died (%s); other sessions go on", worker,
                     strsignal(WTERMSIG(wait_status)));
     }
@@ -211,6 +236,7 @@ void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status)
                     session->why_evicted != NULL ? ": " : "", session->why_evicted != NULL ? session->why_evicted : "");
     LIST_REMOVE(session, entry);
     supervisor->session_count--;
-    close(session->channel);
+    int channel = session->channel;
     free_session(session);
+    close(channel);
 }

@@ -30,10 +30,10 @@ void ob_spare_stop(ob_supervisor *supervisor)
     shutdown(supervisor->spare.channel, SHUT_RDWR); /* so that no session is given to it as it dies */
 }
 
-bool ob_spare_take(ob_supervisor *supervisor, const ob_grant *grant, int ledger, pid_t *worker, int *channel)
+bool ob_spare_take(ob_supervisor *supervisor, const ob_grant *grant, ob_grant_files files, pid_t *worker, int *channel)
 {
     supervisor->spare.is_wanted = true;
-    if (supervisor->spare.worker <= 0 || !ob_grant_send(supervisor->spare.channel, grant, ledger)) {
+    if (supervisor->spare.worker <= 0 || !ob_grant_send(supervisor->spare.channel, grant, files)) {
         ob_spare_stop(supervisor); /* it may have half a grant */
         return false;
     }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/personality.h>
@@ -14,8 +15,38 @@
 #include "base/log.h"
 #include "link/fd.h"
 #include "server/supervisor/own_shims.h"
+#include "server/supervisor/store_host.h"
 
 enum { USUAL_STACK_LIMIT = 8 << 20 };
+
+/* The kernel kills the process with the highest score: its thousandths of the memory, plus this adjustment. */
+#define OOM_ADJUSTMENT "/proc/self/oom_score_adj"
+enum { HIGHEST_ADJUSTMENT = 1000, ADJUSTMENT_MARGIN = 100 };
+
+static long workers_adjustment = HIGHEST_ADJUSTMENT;
+
+/* No higher than it takes, so that some other program that eats the machine's memory still goes before the workers. */
+void ob_spawn_rank_above(double store_share)
+{
+    char own[16] = "";
+    int fd = open(OOM_ADJUSTMENT, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    ob_fd_read(fd, own, sizeof own - 1);
+    close(fd);
+    double wanted = (double)strtol(own, NULL, 10) + store_share * HIGHEST_ADJUSTMENT + ADJUSTMENT_MARGIN;
+    workers_adjustment = wanted < HIGHEST_ADJUSTMENT ? (long)wanted : HIGHEST_ADJUSTMENT;
+}
+
+/* Raising it takes no privilege. */
+static void offer_to_die_first(void)
+{
+    int fd = open(OOM_ADJUSTMENT, O_WRONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        dprintf(fd, "%ld", workers_adjustment);
+        close(fd);
+    }
+}
 
 bool ob_die_with_parent(pid_t parent)
 {
@@ -62,6 +93,8 @@ static _Noreturn void become_child(const char *role, const char *driver_path, in
     setsid(); /* Ctrl-C at the server's terminal is for the supervisor alone */
     reset_signals();
     use_usual_layout();
+    if (strcmp(role, OB_ROLE_STORE) != 0)
+        offer_to_die_first();
     /* The probe takes no input from a client. After a reboot its driver runs the set-uid nvidia-modprobe, which loads
      * the kernel modules and makes the device files that workers then find. */
     if (strcmp(role, OB_ROLE_PROBE) != 0)

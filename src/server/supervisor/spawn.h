@@ -35,5 +35,8 @@ typedef struct ob_probe_answer {
 /* Returns the child, and the supervisor's end of the channel; or -1 with errno set. */
 pid_t ob_spawn(const char *role, const char *driver_path, int *channel);
 
+/* Has the kernel, when it runs out of memory, kill a later worker before a store that holds this share of it all. */
+void ob_spawn_rank_above(double store_share);
+
 /* For a new child: has it killed when `parent` dies. False if that has already happened. */
 bool ob_die_with_parent(pid_t parent);

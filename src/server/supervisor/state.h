@@ -8,6 +8,7 @@
 
 #include "link/crowd.h"
 #include "link/greeting.h"
+#include "server/room.h"
 #include "server/supervisor/supervisor.h"
 
 /* A connection that has not been given to a worker. */
@@ -47,9 +48,17 @@ typedef struct ob_session {
     ob_secret secret;
     pid_t worker;
     int channel; /* to the worker */
-    bool is_ending;
-    struct event *kill_timer;
+    bool is_ending, has_no_place;
+    int64_t wanted_since, wanted_at; /* when others first and last lacked its memory */
+    struct ob_supervisor *supervisor;
+    struct event *kill_timer, *asking;
 } ob_session;
+
+/* Why a session was ended. */
+typedef struct ob_ending {
+    ob_session_id id;
+    const char *why;
+} ob_ending;
 
 enum { OB_HANDLED_SIGNALS = 3 };
 
@@ -91,6 +100,11 @@ struct ob_supervisor {
 
     LIST_HEAD(, ob_session) sessions;
     size_t session_count;
+    int locks; /* see room.h */
+    uint64_t machine_memory;
+
+    ob_ending endings[OB_MAX_SESSIONS]; /* the latest */
+    size_t ending_count;
 
     struct {
         bool passed;
@@ -127,8 +141,17 @@ void ob_holders_review(ob_supervisor *supervisor);
 ob_holder *ob_holders_identify(ob_supervisor *supervisor, const ob_transcript *transcript, const ob_secret *proof,
                                ob_greeting_secrets *secrets);
 
+/* Zero if it has none. */
+uint64_t ob_holder_host_limit(const ob_supervisor *supervisor, const ob_holder *holder);
+
+/* Brings its accounts' host memory up to date, and returns the sum. */
+uint64_t ob_holder_measure_host(const ob_supervisor *supervisor, const ob_holder *holder);
+
+/* The same for each key with a limit. Ends a session of one that is far over. */
+void ob_holders_watch_host(ob_supervisor *supervisor);
+
 /* Null, with errno set, on failure. */
-ob_account *ob_holder_open_account(ob_holder *holder, unsigned *index);
+ob_account *ob_holder_open_account(const ob_supervisor *supervisor, ob_holder *holder, unsigned *index);
 void ob_holder_close_account(ob_holder *holder, ob_account *account);
 
 static inline bool ob_holder_may_see(const ob_holder *asker, const ob_holder *other)
@@ -167,6 +190,30 @@ void ob_sessions_evict(ob_supervisor *supervisor, const ob_holder *holder, const
 bool ob_session_kill(ob_supervisor *supervisor, const ob_holder *asker, uint64_t number);
 void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status);
 
+/* Whether its client has been cut off for more than a moment. */
+bool ob_session_is_away(const ob_supervisor *supervisor, const ob_session *session);
+
+/* For how long a cut session may be kept. */
+int64_t ob_absence_longest(const ob_supervisor *supervisor);
+
+/* Ends the sessions that have been cut for too long, and shares out places. */
+void ob_absence_review(ob_supervisor *supervisor);
+
+/* Takes one step towards what `asker` lacks, if cut sessions have enough of it. */
+ob_room_answer ob_absence_make_room(ob_supervisor *supervisor, const ob_session *asker, const ob_shortage *shortage);
+
+/* A place is one of the sessions that a key may have. A cut session yields its own, and waits for one when it is back.
+ */
+size_t ob_absence_count_places(const ob_supervisor *supervisor, const ob_holder *holder, bool with_cut);
+void ob_absence_share_places(ob_supervisor *supervisor);
+
+/* For a server that has all the workers that it may: ends the one that has been cut for longest. */
+void ob_absence_free_a_worker(ob_supervisor *supervisor);
+
+/* `why` must last. It is empty for a session of which nothing is known. */
+void ob_absence_note_end(ob_supervisor *supervisor, const ob_session *session, const char *why);
+const char *ob_absence_explain(const ob_supervisor *supervisor, const ob_session_id *id);
+
 /* Starts a probe unless one is running. Its result goes to `ob_visitors_answer_check`. */
 void ob_gpu_check_start(ob_supervisor *supervisor);
 void ob_gpu_check_stop(ob_supervisor *supervisor);
@@ -175,7 +222,7 @@ void ob_gpu_check_stop(ob_supervisor *supervisor);
 void ob_spare_start(ob_supervisor *supervisor);
 
 /* Sends the spare its grant. False if there is none. */
-bool ob_spare_take(ob_supervisor *supervisor, const ob_grant *grant, int ledger, pid_t *worker, int *channel);
+bool ob_spare_take(ob_supervisor *supervisor, const ob_grant *grant, ob_grant_files files, pid_t *worker, int *channel);
 void ob_spare_stop(ob_supervisor *supervisor);
 void ob_spare_forget(ob_supervisor *supervisor);
 

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "link/fd.h"
 #include "server/supervisor/state.h"
+#include "server/supervisor/store_host.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -60,17 +61,19 @@ static json_object *describe_session(const ob_supervisor *supervisor, const ob_s
     put_number(made, "worker_pid", (uint64_t)session->worker);
     json_object_object_add(made, "gpus", list_gpus(&supervisor->gpu_check.served, account));
     put_number(made, "memory_bytes", account->memory);
+    put_number(made, "host_memory_bytes", ob_account_host_memory(account));
     put_number(made, "received_bytes", account->received);
     put_number(made, "sent_bytes", account->sent);
     put_number(made, "age_seconds", seconds_since(session->started_at));
     put_number(made, "idle_seconds", seconds_since(account->active_at));
     put_switch(made, "parked", account->rest != OB_AWAKE);
     put_switch(made, "waiting_for_memory", account->rest == OB_WAITING_FOR_ROOM);
+    put_switch(made, "waiting_for_place", session->has_no_place && account->cut_at == 0);
     put_switch(made, "cut", account->cut_at != 0);
     return made;
 }
 
-static json_object *describe_key(const ob_holder *holder)
+static json_object *describe_key(const ob_supervisor *supervisor, const ob_holder *holder)
 {
     json_object *made = json_object_new_object();
     if (made == NULL)
@@ -79,6 +82,11 @@ static json_object *describe_key(const ob_holder *holder)
     put_number(made, "memory_bytes", holder->ledger != NULL ? ob_ledger_total(holder->ledger) : 0);
     put_limit(made, "memory_limit_bytes", holder->terms.memory);
     put_limit(made, "session_limit", holder->terms.sessions);
+    put_number(made, "host_memory_bytes", ob_holder_measure_host(supervisor, holder));
+    put_limit(made, "host_memory_limit_bytes", ob_holder_host_limit(supervisor, holder));
+    ob_store_holding stored = ob_store_host_measure(supervisor, holder);
+    put_number(made, "store_bytes", stored.bytes);
+    put_limit(made, "store_limit_bytes", stored.limit);
     return made;
 }
 
@@ -96,7 +104,7 @@ static bool describe(const ob_supervisor *supervisor, const ob_holder *asker, js
     const ob_holder *holder;
     TAILQ_FOREACH (holder, &supervisor->holders, entry) {
         if (!holder->is_refused && ob_holder_may_see(asker, holder))
-            json_object_array_add(keys, describe_key(holder));
+            json_object_array_add(keys, describe_key(supervisor, holder));
     }
     const ob_session *session, *shown[OB_MAX_SESSIONS];
     size_t count = 0;

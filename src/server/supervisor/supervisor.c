@@ -2,6 +2,7 @@
 #include <event2/http.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -10,6 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/quantity.h"
+#include "server/machine_memory.h"
 #include "server/supervisor/confine.h"
 #include "server/supervisor/spawn.h"
 #include "server/supervisor/state.h"
@@ -19,8 +21,6 @@ enum { MAX_VISITORS = 4096, ACCEPTS_A_TURN = 32, TICK_MICROSECONDS = 500000 };
 
 /* A worker that the driver holds in the kernel cannot be killed, and must not keep the server from stopping. */
 #define STOP_PATIENCE (5 * OB_SECOND)
-
-#define USUAL_GRACE (600 * OB_SECOND) /* as the link's */
 
 static void listen_again(evutil_socket_t fd, short events, void *argument)
 {
@@ -75,13 +75,13 @@ static void reap_children(ob_supervisor *supervisor)
     }
 }
 
-/* A cut session is not waited for, and nor is anything that holds no GPU. */
+/* A session whose client is away is not waited for, and nor is anything that holds no GPU. */
 static size_t count_running(const ob_supervisor *supervisor)
 {
     size_t count = 0;
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
-        count += ob_session_is_cuda(each) && !each->is_ending && each->account->cut_at == 0;
+        count += ob_session_is_cuda(each) && !each->is_ending && !ob_session_is_away(supervisor, each);
     return count;
 }
 
@@ -90,6 +90,9 @@ static void start_draining(ob_supervisor *supervisor)
     supervisor->is_draining = true;
     supervisor->drain_deadline = ob_now() + supervisor->operation.drain_timeout;
     ob_spare_stop(supervisor);
+    const ob_session *each;
+    LIST_FOREACH (each, &supervisor->sessions, entry)
+        each->account->stops_at = supervisor->drain_deadline;
     size_t running = count_running(supervisor);
     if (running > 0)
         ob_log_with((ob_log_fields){.event = "draining"},
@@ -108,6 +111,8 @@ static void tick(evutil_socket_t fd, short events, void *supervisor)
 {
     (void)fd, (void)events;
     ob_holders_review(supervisor);
+    ob_holders_watch_host(supervisor);
+    ob_absence_review(supervisor);
     ob_spare_start(supervisor);
     move_on(supervisor);
 }
@@ -180,6 +185,8 @@ ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_se
     }
     *supervisor = (ob_supervisor){
         .listeners = *listeners, .settings = *settings, .driver_path = driver_path, .spare.is_wanted = true};
+    supervisor->locks = memfd_create("outboard-locks", MFD_CLOEXEC);
+    supervisor->machine_memory = ob_machine_memory_total();
     supervisor->max_visitors = room_for_visitors();
     TAILQ_INIT(&supervisor->visitors);
     LIST_INIT(&supervisor->sessions);
@@ -187,7 +194,8 @@ ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_se
     signal(SIGPIPE, SIG_IGN); /* whoever read our log may have gone */
     event_set_log_callback(log_for_libevent);
     supervisor->loop = event_base_new();
-    if (supervisor->loop == NULL || !add_events(supervisor) || !ob_holders_add_owner(supervisor, key)) {
+    if (supervisor->locks < 0 || supervisor->loop == NULL || !add_events(supervisor) ||
+        !ob_holders_add_owner(supervisor, key)) {
         ob_supervisor_free(supervisor);
         return NULL;
     }
@@ -205,7 +213,8 @@ ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_operation 
     supervisor->common.is_unconfined = operation->is_unconfined;
     supervisor->common.logs_json = operation->logs_json;
     supervisor->common.park_after = operation->park_after;
-    supervisor->common.grace = supervisor->settings.grace > 0 ? supervisor->settings.grace : USUAL_GRACE;
+    supervisor->common.never_parks = operation->never_parks;
+    supervisor->common.grace = operation->grace;
     ob_status status = ob_store_host_configure(supervisor, operation->store_dir, operation->store_limit, error);
     return status == OB_OK ? ob_holders_read(supervisor, error) : status;
 }
@@ -216,6 +225,8 @@ void ob_supervisor_run(ob_supervisor *supervisor)
         ob_log("warning: workers are not confined, so a worker can read this user's files, keys included");
     else
         ob_confine_announce();
+    uint64_t store = ob_store_host_measure(supervisor, TAILQ_FIRST(&supervisor->holders)).limit;
+    ob_spawn_rank_above((double)store / (double)supervisor->machine_memory);
     ob_holders_clear_away(supervisor);
     ob_gpu_check_start(supervisor);
     event_base_dispatch(supervisor->loop);
@@ -276,6 +287,8 @@ bool ob_supervisor_free(ob_supervisor *supervisor)
     stop_children(supervisor);
     bool is_saved = ob_store_host_stop(supervisor);
     ob_holders_free(supervisor);
+    if (supervisor->locks >= 0)
+        close(supervisor->locks);
     for (size_t i = 0; i < OB_HANDLED_SIGNALS; i++)
         free_event(supervisor->signals[i]);
     if (supervisor->loop != NULL)

@@ -148,6 +148,8 @@ static void start_session(ob_visitor *visitor, ob_holder *holder)
 {
     if (visitor->waits_until == 0)
         visitor->waits_until = ob_now() + ROOM_PATIENCE;
+    if (visitor->supervisor->session_count >= OB_MAX_SESSIONS)
+        ob_absence_free_a_worker(visitor->supervisor);
     if (ob_session_check_room(visitor->supervisor, holder, visitor->transcript.client.request, NULL) != OB_OK &&
         ob_now() < visitor->waits_until) {
         keep_waiting(visitor, AWAITING_ROOM);
@@ -186,6 +188,16 @@ static void kill_session(ob_visitor *visitor, const ob_holder *asker)
     conclude(visitor, killed ? OB_OUTCOME_ACCEPTED : OB_OUTCOME_REFUSED, killed ? "" : reason);
 }
 
+static void stop_server(ob_visitor *visitor, const ob_holder *asker)
+{
+    if (!asker->is_owner || !visitor->supervisor->operation.is_for_one_job) {
+        refuse(visitor, "only a signal stops it");
+        return;
+    }
+    event_base_loopbreak(visitor->supervisor->loop);
+    conclude(visitor, OB_OUTCOME_ACCEPTED, "");
+}
+
 static void answer_check(ob_visitor *visitor, const ob_holder *holder)
 {
     ob_grant grant;
@@ -207,6 +219,8 @@ static void serve_holder(ob_visitor *visitor, ob_holder *holder)
         refuse(visitor, "the key has expired; ask the server's owner for another");
     else if (request == OB_REQUEST_KILL)
         kill_session(visitor, holder);
+    else if (request == OB_REQUEST_STOP)
+        stop_server(visitor, holder);
     else if (supervisor->is_draining && !outlasts_drain)
         refuse(visitor, "it is stopping, and takes no new sessions; try again later");
     else if (request == OB_REQUEST_STORE)
@@ -251,7 +265,7 @@ static void answer_proof(ob_visitor *visitor)
     if (greeting->request == OB_REQUEST_END) {
         end_session(visitor);
     } else if (joins && (joined == NULL || joined->is_ending)) {
-        conclude(visitor, OB_OUTCOME_NO_SESSION, "");
+        conclude(visitor, OB_OUTCOME_NO_SESSION, ob_absence_explain(supervisor, &greeting->session));
     } else if (joins ? !has_proved(visitor, &joined->secret) : (holder = identify(visitor)) == NULL) {
         complain(visitor, joins ? "the session is not its own" : "wrong key");
         conclude(visitor, OB_OUTCOME_WRONG_KEY, "");
