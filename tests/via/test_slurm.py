@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from via_rig import find_program, free_port, step, wait_until
+from via_rig import assert_one_line, find_program, free_port, step, wait_until
 
 CONFIG = """
 ClusterName=test
@@ -99,3 +99,21 @@ def test_a_job_is_queued_serves_and_ends_with_its_client(via, slurm):
 
     refused = via.cli("run", "--via-options", "--partition none", "true")
     assert refused.returncode == 1 and "invalid partition" in refused.stderr.lower()
+
+
+def test_variables_for_the_users_own_steps_do_not_reach_srun(via, slurm):
+    meant = {"LABELIO": "1", "STDINMODE": "none", "STDOUTMODE": "out", "STDERRMODE": "err", "SRUN_MULTI": "1"}
+    meant |= {"NTASKS": "3", "NNODES": "2", "NTASKS_PER_GPU": "2", "DISTRIBUTION": "arbitrary", "HOSTFILE": "none"}
+    meant |= {"EXPORT_ENV": "NONE", "SIGNAL": "KILL@600", "BCAST": "copy", "TIMELIMIT": "7"}
+    variables = {f"SLURM_{name}": value for name, value in meant.items()}
+    script = f"{via.member} && printenv SLURM_LABELIO && squeue --noheader --format=%l"
+    result = via.cli("run", "--via", "slurm", "sh", "-c", script, env=variables)
+    assert (result.returncode, result.stdout.split()[-2:]) == (0, ["1", "7:00"]), result.stderr
+    assert (via.home / ".cache/outboard-via").is_dir()
+    assert not any((via.home / name).exists() for name in ("out", "err", "copy"))
+    via.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize("option", ["-l", "-vl", "--lab", "--out=x", "-uox", "--inp none", "--pty", "--multi-prog"])
+def test_options_that_take_the_steps_stdio_are_refused_however_they_are_spelt(via, option):
+    assert_one_line(via.cli("run", "--via", "slurm", f"--via-options={option}", "true"), "drop it", status=2)
