@@ -45,11 +45,14 @@ def contents(folder):
 
 
 def test_what_this_build_writes_is_among_the_samples(fresh, lab, pytestconfig):
-    """A put's mark is random."""
+    """A put's mark is random, and versions come from the clock."""
 
     def without_marks(files):
-        unmarked = rb'(?s)\A.{8}(.*?"outboard.store":"\d+ \d+) \d+(.*?\}\}) *'
-        return {name: re.sub(unmarked, rb"\1\2", content) for name, content in files.items()}
+        def unmark(found):
+            return re.sub(rb"\d{12,}", b"N", found[1])
+
+        header = rb'(?s)\A.{8}(.*?"outboard.store":.*?\}\}) *'
+        return {name: re.sub(header, unmark, content) for name, content in files.items()}
 
     for sample in SAMPLES.glob("*"):
         stored_samples.unpack(sample, lab.home / sample.name)
@@ -82,7 +85,7 @@ def test_snapshots_shares_and_exports_are_read(stocked, outboard):
     address = stocked.serve().address
     with outboard.Store(address, key=KEYS["owner"]) as store:
         assert_holds(store, TENSORS | {"trained": np.full(2, -1, np.float32)})
-        assert (store.usage().version, store.describe("table").version) == (3, 1)
+        assert store.usage().version == store.describe("table").version + 2
         store.send({"trained": np.full(2, 4, np.float32)}, outboard.Update.adagrad(5))  # 4 / sqrt(3 * 3 + 4 * 4)
         assert_holds(store, {"trained": np.full(2, -5, np.float32)})
     with outboard.Store(address, key=KEYS["bob"], owner="ada", space="lab notes") as store:
@@ -147,13 +150,13 @@ def test_a_later_file_stops_the_command(stocked, name, old, new, advice, command
 
 @on_this_build
 @pytest.mark.parametrize(
-    ("suffix", "old", "new"), [("safetensors", b'store":"1 ', b'store":"2 '), ("shares", b"shares 1", b"shares 2")]
+    ("suffix", "old", "new"), [("safetensors", b'store":"1 ', b'store":"2 '), ("shares", b"shares 2", b"shares 3")]
 )
 def test_a_later_space_stays_shut_and_the_others_open(stocked, outboard, suffix, old, new):
     (path,) = stocked.home.glob(f"store/*/lab-*.{suffix}")
     make_later(path, old, new)
     before, address = contents(stocked.home / "store"), stocked.serve().address
-    with pytest.raises(outboard.DiskError, match=rf"{path.name}: a later Outboard wrote it, in format 2.*upgrade"):
+    with pytest.raises(outboard.DiskError, match=rf"{path.name}: a later Outboard wrote it, in format [23].*upgrade"):
         outboard.Store(address, key=KEYS["ada"], space="lab notes")
     with outboard.Store(address, key=KEYS["owner"]) as store:
         assert_holds(store, TENSORS)

@@ -67,6 +67,14 @@ const char *nvmlErrorString(nvmlReturn_t result)
     return result == NVML_ERROR_NO_PERMISSION ? TEST_NO_PERMISSION : "Some error of the test NVML";
 }
 
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version)
+{
+    ENTER(version != NULL);
+    const char *chosen = getenv("OUTBOARD_TEST_DRIVER_VERSION");
+    *version = chosen != NULL ? (int)strtol(chosen, NULL, 10) : 13000;
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
 {
     ENTER(count != NULL);

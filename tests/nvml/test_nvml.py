@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,14 @@ def test_a_change_of_settings_is_refused_and_named_once(server, program):
     assert done.stdout == "ok\n"
     (line,) = done.stderr.splitlines()
     assert "nvmlDeviceSetPowerManagementLimit is refused" in line
+
+
+@pytest.mark.parametrize(("drivers", "shown"), [("12080", "12080"), ("14020", "13000")])
+def test_the_cuda_version_is_no_newer_than_the_build(build_dir, tmp_path, drivers, shown):
+    code = "import ctypes as c; n, v = c.CDLL('libnvidia-ml.so.1'), c.c_int(); n.nvmlInit_v2()\n"
+    code += "n.nvmlSystemGetCudaDriverVersion_v2(c.byref(v)); print(v.value)"
+    with ThroughOutboard(build_dir, False, tmp_path, {"OUTBOARD_TEST_DRIVER_VERSION": drivers}) as server:
+        assert server.check(*server.foreign(sys.executable, "-c", code)) == f"{shown}\n"
 
 
 def test_the_worker_survives_bad_requests(build_dir, server):

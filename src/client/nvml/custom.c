@@ -1,4 +1,5 @@
 /* The functions that api/nvml/ marks `custom` or `local`, and the exports that nvml.h does not declare. */
+#include <cuda.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -98,6 +99,25 @@ OB_EXPORT nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *
 OB_EXPORT nvmlReturn_t nvmlSystemEventSetWait(nvmlSystemEventSetWaitRequest_t *request)
 {
     return wait_for_event(OB_nvmlSystemEventSetWait, (void *[]){request}, request == NULL ? 0 : request->timeoutms);
+}
+
+/* As cuDriverGetVersion: never more than this Outboard was built for. */
+static nvmlReturn_t get_cuda_version(size_t index, int *version)
+{
+    nvmlReturn_t result = ob_nvml_call(index, (void *[]){version});
+    if (result == NVML_SUCCESS && version != NULL && *version > CUDA_VERSION)
+        *version = CUDA_VERSION;
+    return result;
+}
+
+OB_EXPORT nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *cudaDriverVersion)
+{
+    return get_cuda_version(OB_nvmlSystemGetCudaDriverVersion, cudaDriverVersion);
+}
+
+OB_EXPORT nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *cudaDriverVersion)
+{
+    return get_cuda_version(OB_nvmlSystemGetCudaDriverVersion_v2, cudaDriverVersion);
 }
 
 static nvmlReturn_t name_local_process(unsigned pid, char *name, unsigned length)

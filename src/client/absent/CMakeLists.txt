@@ -1,0 +1,10 @@
+function(outboard_absent_library target name)
+  add_library(${target} SHARED ${target}.c)
+  target_link_libraries(${target} PRIVATE ob_base)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:--no-undefined)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1
+                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/outboard)
+endfunction()
+outboard_absent_library(nvdec nvcuvid)
+outboard_absent_library(nvenc nvidia-encode)
+outboard_absent_library(optix nvoptix)
