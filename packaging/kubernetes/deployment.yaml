@@ -58,8 +58,10 @@ spec:
             - { name: key, mountPath: /etc/outboard, readOnly: true }
             - { name: home, mountPath: /var/lib/outboard }
             - { name: tmp, mountPath: /tmp }
+            - { name: shm, mountPath: /dev/shm } # for the kernels that the driver compiles
       volumes:
         - name: key
           secret: { secretName: outboard, defaultMode: 288 } # 0440
         - { name: home, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
+        - { name: shm, emptyDir: { medium: Memory } }

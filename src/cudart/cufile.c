@@ -32,7 +32,8 @@ void ob_cufile_explain_if_caller(void)
     span code = {0};
     void *frames[FRAMES];
     for (int count = dl_iterate_phdr(find_code, &code) ? backtrace(frames, FRAMES) : 0; count-- > 0;) {
-        if ((uintptr_t)frames[count] >= code.start && (uintptr_t)frames[count] < code.end && !atomic_flag_test_and_set(&said))
+        if ((uintptr_t)frames[count] >= code.start && (uintptr_t)frames[count] < code.end &&
+            !atomic_flag_test_and_set(&said))
             ob_log("cuFile's GPUDirect Storage is not supported on a remote GPU; cuFile can use only its compatibility "
                    "mode, which copies through this process");
     }

@@ -1,6 +1,10 @@
 #include "server/driver.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "server/grant.h"
 
 /* A launch needs its kernel's parameters, and cuFuncGetParamInfo came with this version. Of what is newer, a worker
  * itself calls only what parks a session, and can do without. */
@@ -30,8 +34,17 @@ ob_status ob_driver_check_version(int version, ob_error *error)
                         OLDEST_CUDA % 1000 / 10);
 }
 
+/* For this process's life. supervisor/jit_cache.c says why. */
+static void hold_jit_cache(void)
+{
+    int folder = open(ob_grant_get()->jit_cache, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0)
+        flock(folder, LOCK_SH | LOCK_NB);
+}
+
 ob_status ob_driver_load(const char *path, ob_error *error)
 {
+    hold_jit_cache();
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (library == NULL)
         return ob_error_set(error, OB_NO_GPU, "cannot load the CUDA driver (%s); install it, or name it with --driver",

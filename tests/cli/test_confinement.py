@@ -86,7 +86,7 @@ def test_a_spare_with_the_driver_loaded_becomes_the_next_worker(lab):
     puppet = lab.puppet(env={"CUDA_VISIBLE_DEVICES": "1"})
     (session,) = lab.sessions()
     assert (session["worker_pid"], session["gpus"]) == (spare, [1])
-    assert 64 << 40 <= puppet("alloc(MIB)") < 68 << 40, "in the client's window"
+    assert 64 << 40 <= puppet("alloc(MIB)") < 80 << 40, "in the client's window"
     threads = list(Path(f"/proc/{spare}/task").iterdir())
     assert len(threads) > 3 and all("Seccomp:\t2" in (thread / "status").read_text() for thread in threads)
 

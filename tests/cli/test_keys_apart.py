@@ -56,6 +56,7 @@ def test_a_key_that_goes_takes_its_caches_along(lab, way):
     lab.add_key("bob")
     lab.open(env=SLOW_LINK)
     adas, others = fill_caches(lab, "ada"), fill_caches(lab, "bob") + fill_caches(lab, "owner")
+    wait_until(lambda: not lab.server.workers())
     if "no server" in way:
         stop(lab)
     if "revoked" in way:
@@ -67,6 +68,19 @@ def test_a_key_that_goes_takes_its_caches_along(lab, way):
     wait_until(lambda: not any(folder.exists() for folder in adas))
     assert all(any(folder.iterdir()) for folder in others)
     assert lab.cli("cache", "clear").returncode == 0
+
+
+def test_what_a_revoked_keys_last_worker_compiles_goes_too(lab):
+    lab.add_key("ada")
+    lab.open(env=SLOW_LINK)
+    folder, drivers = fill_caches(lab, "ada")
+    lab.puppet("ada")
+    lab.server.process.send_signal(signal.SIGSTOP)
+    assert lab.cli("key", "revoke", "ada").returncode == 0
+    assert not list(folder.glob("*/*")) and not any(drivers.iterdir())
+    (drivers / "kernel").write_text("compiled at the last moment")
+    lab.server.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: not folder.exists() and not drivers.exists())
 
 
 def test_a_server_leaves_the_caches_of_another_and_removes_those_of_its_former_owner(lab):

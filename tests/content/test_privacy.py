@@ -62,7 +62,16 @@ def test_the_drivers_cache_is_in_memory_outlasts_a_server_and_is_cleared(serve):
     server.move(ZEROS)
     assert (jit_cache_of(server.entries()[0]) / "kernel").exists()
     assert server.cli("clear").returncode == 0
-    assert not folder.exists()
+    assert not (folder / "kernel").exists()
+
+
+def test_the_drivers_folder_stays_the_users_own_while_a_session_has_it(server):
+    with server.pausing(ZEROS, "pause"):
+        wait_until(server.entries)
+        folder = jit_cache_of(server.entries()[0])
+        (folder / "kernel").write_text("compiled")
+        assert server.cli("clear").returncode == 0
+        assert not any(folder.iterdir())
 
 
 def test_a_note_that_names_another_folder_is_not_followed(server, tmp_path):

@@ -21,15 +21,18 @@ ob_path ob_path_join(const char *folder, const char *name)
 
 static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place)
 {
-    (void)facts, (void)kind, (void)place;
-    remove(path);
-    return 0;
+    (void)facts, (void)kind;
+    return place->level == 0 || remove(path) == 0 || errno == ENOENT ? 0 : -1;
+}
+
+bool ob_empty_tree(const char *path)
+{
+    return nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 || errno == ENOENT;
 }
 
 bool ob_remove_tree(const char *path)
 {
-    nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-    return remove(path) == 0 || errno == ENOENT;
+    return ob_empty_tree(path) && (remove(path) == 0 || errno == ENOENT);
 }
 
 ob_path ob_note_read(const char *folder, const char *name)

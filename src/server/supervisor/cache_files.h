@@ -11,7 +11,8 @@ typedef struct ob_path {
 
 ob_path ob_path_join(const char *folder, const char *name);
 
-/* True if nothing is at `path` afterwards; else errno says why. */
+/* These remove all that is under `path`, and the second that too. True if it is gone; else errno says why. */
+bool ob_empty_tree(const char *path);
 bool ob_remove_tree(const char *path);
 
 /* A note is a file that holds one path. Reading gives an empty one if there is none. */

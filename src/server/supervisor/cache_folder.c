@@ -50,12 +50,23 @@ void ob_cache_folder_clear_rest(const char *path, const char *key)
     ob_remove_tree(ob_path_join(folder.text, OB_ANSWERS_FOLDER).text);
 }
 
+/* While a worker of the key lives, its notes stay, so that the server can remove what it may yet compile. */
+static bool remove_once(const char *folder)
+{
+    if (!ob_jit_cache_remove(folder))
+        return false;
+    if (!ob_jit_cache_exists(folder))
+        return ob_remove_tree(folder);
+    return ob_remove_tree(ob_path_join(folder, OB_SEALED_FORMAT).text) &&
+           ob_remove_tree(ob_path_join(folder, OB_ANSWERS_FOLDER).text);
+}
+
 bool ob_cache_folder_remove_key(const char *path, const char *key)
 {
     enum { TRIES = 5 }; /* a worker that is being ended may still add a file */
     ob_path folder = ob_path_join(path, key);
     for (int i = 0; i < TRIES; i++) {
-        if (ob_jit_cache_remove(folder.text) && ob_remove_tree(folder.text))
+        if (remove_once(folder.text))
             return true;
     }
     return false;

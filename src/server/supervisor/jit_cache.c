@@ -3,12 +3,14 @@
  */
 #include "server/supervisor/jit_cache.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <time.h>
@@ -23,7 +25,7 @@
 #define NOTE "jit"
 #define DRIVERS_LIMIT ((uint64_t)1 << 30)
 
-enum { DIGITS = 32, SECONDS_KEPT_EMPTY = 3600, SECONDS_KEPT_UNUSED = 30 * 24 * 3600, SHARE_OF_MEMORY = 8 };
+enum { DIGITS = 32, SECONDS_KEPT_EMPTY = 60, SECONDS_KEPT_UNUSED = 30 * 24 * 3600, SHARE_OF_MEMORY = 8 };
 
 static bool is_well_named(const char *path)
 {
@@ -36,29 +38,49 @@ static bool is_own_folder(const char *path, struct stat *facts)
     return is_well_named(path) && lstat(path, facts) == 0 && S_ISDIR(facts->st_mode) && facts->st_uid == geteuid();
 }
 
-/* The name is kept when the folder has gone: machines that share a home folder share the note. */
+static bool claim(const char *path)
+{
+    return is_well_named(path) && (mkdir(path, S_IRWXU) == 0 || errno == EEXIST) &&
+           is_own_folder(path, &(struct stat){0}) && utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* The name is kept when the folder has gone, unless another user has taken it: machines may share the note. */
 ob_path ob_jit_cache_open(const char *key_folder)
 {
     ob_path path = ob_note_read(key_folder, NOTE);
-    if (!is_well_named(path.text)) {
-        uint64_t random[2];
-        if (getentropy(random, sizeof random) != 0)
-            return (ob_path){""};
-        snprintf(path.text, sizeof path.text, PREFIX "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
-        if (!ob_note_write(key_folder, NOTE, path.text))
-            return (ob_path){""};
-    }
-    mkdir(path.text, S_IRWXU);
-    if (!is_own_folder(path.text, &(struct stat){0}))
+    uint64_t random[2];
+    if (claim(path.text))
+        return path;
+    if (getentropy(random, sizeof random) != 0)
         return (ob_path){""};
-    utimensat(AT_FDCWD, path.text, NULL, AT_SYMLINK_NOFOLLOW);
-    return path;
+    snprintf(path.text, sizeof path.text, PREFIX "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
+    return ob_note_write(key_folder, NOTE, path.text) && claim(path.text) ? path : (ob_path){""};
+}
+
+/* A worker holds a shared lock on its folder. One that it uses is only emptied, or another user could make it again. */
+static bool remove_unless_used(const char *path, bool with_files)
+{
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0)
+        return errno == ENOENT;
+    bool is_used = flock(folder, LOCK_EX | LOCK_NB) != 0;
+    bool removed = (!with_files || ob_empty_tree(path)) && (is_used || rmdir(path) == 0);
+    int cause = errno;
+    close(folder);
+    errno = cause;
+    return removed;
 }
 
 bool ob_jit_cache_remove(const char *key_folder)
 {
     ob_path path = ob_note_read(key_folder, NOTE);
-    return !is_well_named(path.text) || ob_remove_tree(path.text);
+    return !is_well_named(path.text) || remove_unless_used(path.text, true);
+}
+
+bool ob_jit_cache_exists(const char *key_folder)
+{
+    ob_path path = ob_note_read(key_folder, NOTE);
+    return is_well_named(path.text) && access(path.text, F_OK) == 0;
 }
 
 static void remove_abandoned(void)
@@ -69,10 +91,8 @@ static void remove_abandoned(void)
     for (char **path = found.gl_pathv; *path != NULL; path++) {
         struct stat facts;
         time_t unused = is_own_folder(*path, &facts) ? time(NULL) - facts.st_mtime : 0;
-        if (unused > SECONDS_KEPT_UNUSED)
-            ob_remove_tree(*path);
-        else if (unused > SECONDS_KEPT_EMPTY)
-            rmdir(*path);
+        if (unused > SECONDS_KEPT_EMPTY)
+            remove_unless_used(*path, unused > SECONDS_KEPT_UNUSED);
     }
     globfree(&found);
 }

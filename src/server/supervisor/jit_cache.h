@@ -7,8 +7,9 @@
 /* Makes it if need be. Empty if there can be none. */
 ob_path ob_jit_cache_open(const char *key_folder);
 
-/* False, with errno set, if something is left. */
+/* Leaves an empty folder if a worker is using it. False, with errno set, if more is left. */
 bool ob_jit_cache_remove(const char *key_folder);
+bool ob_jit_cache_exists(const char *key_folder);
 
 /* For a server that starts: bounds each cache's size, and removes those that are abandoned or on disk. */
 void ob_jit_caches_set_up(void);
