@@ -50,7 +50,9 @@ def test_cufile_names_itself_when_it_starts(remote, build_dir):
 def nvidias(pattern):
     """From NVIDIA's Python packages."""
     spec = importlib.util.find_spec("nvidia")
-    found = [each for folder in (spec.submodule_search_locations if spec else []) for each in Path(folder).glob(pattern)]
+    found = [
+        each for folder in (spec.submodule_search_locations if spec else []) for each in Path(folder).glob(pattern)
+    ]
     return found[0] if found else pytest.skip(f"needs {pattern}")
 
 

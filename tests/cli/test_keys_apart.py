@@ -18,7 +18,12 @@ def test_only_the_key_that_exported_a_handle_can_open_it(any_lab, on_gpu):
     lab.add_key("ada")
     lab.add_key("bob")
     lab.open(*([] if on_gpu else ["--driver", lab.build_dir / "tests/cli/libcli_curious_driver.so"]))
-    sharer = [lab.outboard, "run", "--", *lab.launcher.foreign(sys.executable, "-B", Path(__file__).with_name("sharer.py"))]
+    sharer = [
+        lab.outboard,
+        "run",
+        "--",
+        *lab.launcher.foreign(sys.executable, "-B", Path(__file__).with_name("sharer.py")),
+    ]
     exporter = lab.start(*sharer, "export", "handles", *fabric, env=lab.using("ada"))
     assert exporter.stdout.readline() == "ready\n", exporter.stderr.read()
     for key, result in [("bob", "error 1"), ("owner", "error 1"), ("ada", "opened")]:

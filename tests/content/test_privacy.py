@@ -38,7 +38,9 @@ def test_what_an_earlier_release_left_in_the_clear_is_removed(serve, tmp_path, m
     monkeypatch.setenv("CUDA_CACHE_PATH", str(tmp_path / "chosen"))
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     key = "ab" * 16  # which no server has
-    plain = [f"{cache}/content/{key}/v1/{name}" for cache in ("cache", ".cache/outboard") for name in ("c" * 64, "draft")]
+    plain = [
+        f"{cache}/content/{key}/v1/{name}" for cache in ("cache", ".cache/outboard") for name in ("c" * 64, "draft")
+    ]
     plain += [f"{driver}/outboard/{name}/0/1/kernel" for driver in (".nv", "chosen") for name in (key, "owner")]
     others = [".nv/ComputeCache/index", ".nv/outboard-compiled/v1/usage", "cache/content/mine/v1/notes", "linked/file"]
     for name in plain + others:

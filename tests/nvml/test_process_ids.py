@@ -77,7 +77,10 @@ def test_each_server_has_its_own_mark(lab, on_gpu):
         seen = list_processes(lab, gpu, env=both)
         assert {pid if pid == own else pid // MARK for pid in seen["running"]} == {own, gpu + 1}
         marked = max(seen["running"])
-        assert seen["described"][str(marked)] == {"name": f"process {marked % MARK} of the server", "start": marked % MARK}
+        assert seen["described"][str(marked)] == {
+            "name": f"process {marked % MARK} of the server",
+            "start": marked % MARK,
+        }
 
 
 @pytest.mark.gpu

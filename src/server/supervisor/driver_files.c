@@ -29,7 +29,7 @@ typedef struct folder_name {
 
 static void put_last(const char *variable, const char *folder, const char *when_unset)
 {
-    const char *rest = ob_environment_get(variable) != NULL ? getenv(variable) : when_unset;
+    const char *set = ob_environment_get(variable), *rest = set != NULL ? set : when_unset;
     char *value;
     if (strstr(rest, folder) == NULL && asprintf(&value, "%s%s%s", rest, rest[0] != '\0' ? ":" : "", folder) >= 0) {
         setenv(variable, value, 1);
@@ -80,7 +80,8 @@ static void visit_smi_in(const visitor *to, const char *folder)
 
 static void visit_search_path(const visitor *to, const char *variable, void (*visit)(const visitor *, const char *))
 {
-    char *copy = ob_environment_get(variable) != NULL ? strdup(getenv(variable)) : NULL;
+    const char *set = ob_environment_get(variable);
+    char *copy = set != NULL ? strdup(set) : NULL;
     for (char *rest = copy, *folder; (folder = strsep(&rest, ":")) != NULL;)
         visit(to, folder[0] != '\0' ? folder : ".");
     free(copy);
