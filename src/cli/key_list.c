@@ -163,7 +163,7 @@ static ob_status change(const char *named, const ob_key_terms *added, const char
 
 ob_status ob_key_list_add(const char *path, const ob_key_terms *key, ob_error *error)
 {
-    return change(path, key, NULL, NULL, error);
+    return change(path, key, key->name, &(ob_key_revocation){0}, error);
 }
 
 ob_status ob_key_list_remove(const char *path, const char *name, ob_key_revocation *done, ob_error *error)

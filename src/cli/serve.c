@@ -203,7 +203,7 @@ int ob_command_serve(char **arguments)
     open_missing_stdio();
 
     ob_error error;
-    ob_listeners listeners;
+    ob_listeners listeners = {0};
     ob_link_settings settings = {.unencrypted = unencrypted != NULL};
     ob_key key;
     char driver[PATH_MAX];

@@ -1,13 +1,16 @@
 """Sessions whose clients are away: how long they are kept, and how they make way for others."""
 
+import atexit
 import os
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from cli_rig import wait_until
+from launchers import reserve_port
 from shared_server import GIB, MIB, OUT_OF_MEMORY, UNAVAILABLE, Lab, Puppet
 from test_resume import start_relay
 
@@ -18,13 +21,21 @@ WAITING = "outboard: waiting for memory that another session is giving up\n"
 BRISK = ("--grace", "4", "--keep-parked", "1h")
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Traveller:
     """A program with data on the GPU, behind a relay of its own."""
 
     def __init__(self, lab: Lab, size: int, key: str = "owner", *, can_park: bool = True) -> None:
-        self.lab, self.relay = lab, start_relay(lab, lab.server)
-        self.port, self.ask = self.relay.port, lab.puppet(key)
-        lab.environment["OUTBOARD_SERVER"] = lab.server.address
+        reservation = reserve_port()  # or another test's server might answer there during a cut
+        atexit.register(reservation.close)
+        self.lab, self.port = lab, reservation.getsockname()[1]
+        self.relay = start_relay(lab, lab.server, self.port)
+        wait_until(lambda: is_listening(self.port))
+        self.ask = lab.puppet(key, env={"OUTBOARD_SERVER": f"127.0.0.1:{self.port}"})
         self.number = lab.sessions()[-1]["session"]
         self.address = self.ask(f"alloc({size})")
         assert self.ask(f"fill({self.address}, MIB, 1234)") is None

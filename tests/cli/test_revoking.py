@@ -10,7 +10,7 @@ import pytest
 from cli_rig import OTHER_KEY, assert_one_line, wait_until
 from shared_server import UNAVAILABLE, Lab
 from test_keys import listed, write_list
-from test_store_server import Client
+from test_store_server import FULL, Client
 
 REVOCATION_DELAY = 5
 TYPOS = {
@@ -144,3 +144,15 @@ def test_a_revoked_key_leaves_only_snapshots_and_the_way_to_remove_them(lab: Lab
     assert Client(lab, key=lab.keys["bob"])("get a") == 5
     subprocess.run(command, shell=True, check=True)
     assert not (store_dir / adas).exists()
+
+
+def test_revoking_frees_the_store_for_others_whatever_typo_the_list_has(lab: Lab) -> None:
+    lab.add_key("ada", "--store-memory", "unlimited")
+    lab.add_key("bob")
+    lab.open("--store-limit", "1M")
+    owner = Client(lab)
+    assert Client(lab, key=lab.keys["ada"])("put a 5 600") > 0 and owner("put a 5 600")[0] == FULL
+    assert lab.status("ada")["keys"][0]["store_bytes"] >= 600 << 10
+    write_list(lab, lab.key_list.read_text().replace(*TYPOS["garbage"]))
+    assert lab.cli("key", "revoke", "ada").returncode == 0
+    wait_until(lambda: isinstance(owner("put a 5 600"), int))

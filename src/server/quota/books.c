@@ -17,7 +17,9 @@ static int64_t surveyed_at;
 static void note_use(CUdevice device)
 {
     char *name = ob_own_account->device_names[device];
-    if ((ob_own_account->device_memory[device] = holdings[device].asked + holdings[device].overhead) == 0)
+    uint64_t held = holdings[device].asked + holdings[device].overhead;
+    ob_own_account->device_memory[device] = held;
+    if (held == 0)
         ob_own_account->devices &= ~(UINT64_C(1) << device);
     else if (name[0] != '\0' || ob_device_name(device, name))
         ob_own_account->devices |= UINT64_C(1) << device;

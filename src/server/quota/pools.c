@@ -155,7 +155,7 @@ static CUresult note_pool(CUresult result, const CUmemoryPool *handle, const CUm
 {
     OB_BOOKS_LOCKED();
     CUdevice device;
-    if (result == CUDA_SUCCESS && find(*handle) == NULL && ob_books_locate(*location, &device))
+    if (result == CUDA_SUCCESS && location != NULL && find(*handle) == NULL && ob_books_locate(*location, &device))
         add(*handle, device);
     return result;
 }

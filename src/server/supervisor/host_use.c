@@ -20,7 +20,9 @@ static uint64_t measure(const ob_session *session)
 {
     uint64_t counted = session->account->host_memory, held = ob_machine_memory_held_by(session->worker);
     counted = ob_max(counted, session->account->host_memory);
-    return session->account->host_overhead = held - ob_min(held, counted);
+    uint64_t overhead = held - ob_min(held, counted);
+    session->account->host_overhead = overhead;
+    return overhead;
 }
 
 uint64_t ob_holder_measure_host(const ob_supervisor *supervisor, const ob_holder *holder)
