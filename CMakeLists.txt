@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(outboard VERSION 0.1.0 LANGUAGES C)
+project(outboard VERSION 0.2.0 LANGUAGES C)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -57,7 +57,7 @@ elseif(OUTBOARD_DEVELOP)
   set(for_developers examples tests bench)
 endif()
 foreach(part src/link src/library src/protocol api api/nvml src/memwatch src/content src/store src/cudart src/client
-             src/client/nvml src/router src/server src/server/nvml src/cli python ${for_developers} packaging)
+             src/client/nvml src/client/absent src/router src/server src/server/nvml src/cli python ${for_developers} packaging)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

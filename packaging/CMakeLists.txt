@@ -10,8 +10,6 @@ set_target_properties(demo_saxpy PROPERTIES OUTPUT_NAME saxpy RUNTIME_OUTPUT_DIR
 configure_file(${PROJECT_SOURCE_DIR}/scripts/demo ${shims}/demo/run COPYONLY)
 file(CREATE_LINK ../../../test-driver/libcuda.so.1 ${shims}/demo/test-driver.so SYMBOLIC)
 
-add_subdirectory(${PROJECT_SOURCE_DIR}/src/client/absent ${PROJECT_BINARY_DIR}/src/client/absent)
-
 # An empty library with a shim's unversioned name, which leads to the shim. It stands in for the usual link where there
 # can be none: in a wheel, and among the libraries that `outboard.connect` has loaded.
 file(CONFIGURE OUTPUT empty.c CONTENT "typedef int nothing;\n")

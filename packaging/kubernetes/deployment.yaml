@@ -33,7 +33,7 @@ spec:
         - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
       containers:
         - name: outboard
-          image: outboard:0.1.0
+          image: outboard:0.2.0
           args: [serve, --key-file, /etc/outboard/key, --metrics, "0.0.0.0:14834", --drain-timeout, 9m]
           ports:
             - { name: link, containerPort: 14833 }

@@ -17,8 +17,10 @@
 #include "client/transfer_progress.h"
 #include "client/waits.h"
 #include "client/window.h"
+#include "cudart/cufile.h"
 #include "generated/client_calls.h"
 #include "link/fd.h"
+#include "protocol/process_ids.h"
 #include "protocol/release.h"
 #include "protocol/window.h"
 
@@ -232,6 +234,7 @@ static CUresult start_driver(ob_thread *thread)
     }
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     session->launches_block = blocking != NULL && strcmp(blocking, "1") == 0;
+    ob_submit_obIntroduce(thread, OB_POST, (unsigned)getpid(), ob_pid_space());
     ob_parcels_start();
     ob_transfer_progress_start();
     session->devices = devices;
@@ -242,6 +245,7 @@ static CUresult start_driver(ob_thread *thread)
 
 CUresult ob_cuInit(ob_thread *thread, unsigned int Flags)
 {
+    ob_cufile_explain_if_caller();
     if (Flags != 0)
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = ob_session_connect(thread);

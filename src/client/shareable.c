@@ -105,7 +105,8 @@ CUresult ob_shareable_note_import(CUresult result)
     ob_the_session.shares_memory |= result == CUDA_SUCCESS;
     if (result == CUDA_ERROR_INVALID_VALUE && !explained) {
         explained = true;
-        ob_log("a shared GPU handle was refused; the process that exported it must still be running, through %s",
+        ob_log("a shared GPU handle was refused; the process that exported it must still be running, through %s "
+               "and with the same key",
                ob_the_session.member.server);
     }
     return result;

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "cudart/cufile.h"
 #include "router/devices.h"
 #include "router/shims.h"
 
@@ -55,6 +56,7 @@ static CUresult start_all(void)
 
 CUresult ob_router_cuInit(unsigned int Flags)
 {
+    ob_cufile_explain_if_caller();
     if (Flags != 0)
         return CUDA_ERROR_INVALID_VALUE;
     pthread_mutex_lock(&starting);

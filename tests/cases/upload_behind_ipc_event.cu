@@ -45,5 +45,6 @@ int main()
     close(down[1]);
     waitpid(child, 0, 0);
     EXPECT_PATTERN(own, N, 3, 0, "upload behind the other process's event");
+    free(own);
     return pass();
 }

@@ -1,5 +1,5 @@
-/* Libraries that come with NVIDIA's driver and work only beside it. Each source here stands in for one, so that a program
- * which links or probes it still runs, and one which uses it is told why that fails. */
+/* Libraries that come with NVIDIA's driver and work only beside it. Each source here stands in for one, so that a
+ * program which links or probes it still runs, and one which uses it is told why that fails. */
 #pragma once
 
 #include <stdatomic.h>
@@ -15,9 +15,9 @@ static inline void ob_absent_explain(const char *what, const char *cure)
 }
 
 /* Defines a function that ignores its arguments, whatever they are. */
-#define OB_ABSENT(name, result) \
-    OB_EXPORT int name(void) \
-    { \
-        explain(); \
-        return result; \
+#define OB_ABSENT(name, result)                                                                                        \
+    OB_EXPORT int name(void)                                                                                           \
+    {                                                                                                                  \
+        explain();                                                                                                     \
+        return result;                                                                                                 \
     }
