@@ -72,9 +72,55 @@ static CUresult end_capture(CUstream stream, CUgraph *graph)
     return note_capture(stream, unwatched.cuStreamEndCapture(stream, graph));
 }
 
+/* Driver 580 checkpoints host memory from cuMemCreate, and then cannot restore it. Pools are made of the same. */
+static CUresult note_location(CUresult result, const CUmemLocation *location, CUmemAllocationType type)
+{
+    if (result == CUDA_SUCCESS &&
+        (location->type != CU_MEM_LOCATION_TYPE_DEVICE || type != CU_MEM_ALLOCATION_TYPE_PINNED))
+        ob_park_forbid("it has host or managed memory from cuMemCreate, a pool or a graph");
+    return result;
+}
+
+static CUresult create(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *wanted,
+                       unsigned long long flags)
+{
+    CUresult result = unwatched.cuMemCreate(handle, size, wanted, flags);
+    return wanted != NULL ? note_location(result, &wanted->location, wanted->type) : result;
+}
+
+static CUresult create_pool(CUmemoryPool *pool, const CUmemPoolProps *wanted)
+{
+    CUresult result = unwatched.cuMemPoolCreate(pool, wanted);
+    return wanted != NULL ? note_location(result, &wanted->location, wanted->allocType) : result;
+}
+
+static CUresult get_default_pool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
+{
+    return note_location(unwatched.cuMemGetDefaultMemPool(pool, location, type), location, type);
+}
+
+static CUresult get_pool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
+{
+    return note_location(unwatched.cuMemGetMemPool(pool, location, type), location, type);
+}
+
+static CUresult add_node(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
+                         size_t count, CUgraphNodeParams *wanted)
+{
+    CUresult result = unwatched.cuGraphAddNode_v2(node, graph, after, edges, count, wanted);
+    if (wanted == NULL || wanted->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        return result;
+    return note_location(result, &wanted->alloc.poolProps.location, wanted->alloc.poolProps.allocType);
+}
+
 void ob_park_prepare(void)
 {
     unwatched = ob_driver;
+    ob_driver.cuMemCreate = create;
+    ob_driver.cuMemPoolCreate = create_pool;
+    ob_driver.cuMemGetDefaultMemPool = get_default_pool;
+    ob_driver.cuMemGetMemPool = get_pool;
+    ob_driver.cuGraphAddNode_v2 = add_node;
     ob_driver.cuStreamBeginCapture_v2 = begin_capture;
     ob_driver.cuStreamBeginCaptureToGraph = begin_capture_into;
     ob_driver.cuStreamEndCapture = end_capture;

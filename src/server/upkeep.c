@@ -14,6 +14,7 @@
 #include "server/progress.h"
 #include "server/quota/quota.h"
 #include "server/room.h"
+#include "server/window.h"
 
 #define SHORTEST_TICK (10 * OB_MILLISECOND)
 #define QUIET_PATIENCE (10 * OB_SECOND)
@@ -234,6 +235,7 @@ static void *keep_up(void *unused)
 
 bool ob_upkeep_start(void)
 {
+    ob_window_allow_overflow();
     ob_quota_install();
     ob_park_prepare();
     return ob_thread_start("ob-upkeep", keep_up, NULL);

@@ -15,6 +15,9 @@ ob_status ob_window_confine(ob_window window, ob_error *error);
 /* Plugs what the driver has left of its zone, where it would otherwise put pools. Call once it has started. */
 void ob_window_close_driver_zone(void);
 
+/* Lets the driver take more low addresses when it has used up its zone. Call before any thread uses the driver. */
+void ob_window_allow_overflow(void);
+
 /* Whether these addresses were all plugged, and so hold nothing of the worker's own: they may be mapped over. */
 bool ob_window_is_plugged(uint64_t address, size_t size);
 

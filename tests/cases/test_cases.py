@@ -9,6 +9,7 @@ from launchers import environment_for
 HERE = Path(__file__).parent
 MARKS = {
     "graphs_driven_from_the_device": pytest.mark.gpu,  # the CPU has no device runtime
+    "large_heap_and_stack": pytest.mark.gpu,  # nor a device heap
     "nvrtc_and_link": pytest.mark.gpu,  # its kernels exist only at run time
     "pitched_copies_and_textures": pytest.mark.gpu,  # the CPU has no texture unit
     "out_of_memory_recovery": pytest.mark.whole_gpu,

@@ -110,8 +110,8 @@ def destroyed_pool(size):
     call("cuMemFreeAsync", address, state["stream"])
 
 
-def mapped_and_released(size, handle_types=0, location=DEVICE):
-    handle = make("cuMemCreate", size, struct.pack("<4i16x", 1, handle_types, location, 0), 0)
+def mapped_and_released(size, handle_types=0, location=DEVICE, compression=0):
+    handle = make("cuMemCreate", size, struct.pack("<4i8xB7x", 1, handle_types, location, 0, compression), 0)
     address = make("cuMemAddressReserve", size, 0, 0, 0)
     call("cuMemMap", address, size, 0, handle, 0)
     call("cuMemRelease", handle)
@@ -205,6 +205,29 @@ def host_pool(size):
 
 def default_host_pool(size):
     return from_pool(size, make("cuMemGetDefaultMemPool", struct.pack("<2i", HOST_NUMA, 0), 1))
+
+
+# ---- Other things that a checkpoint must bring back. ----
+
+
+def interprocess_event(_):
+    event = make("cuEventCreate", 6)
+    call("cuEventRecord", event, state["stream"])
+    yield
+    call("cuEventSynchronize", event)
+
+
+def green_context(_):
+    whole = ctypes.create_string_buffer(256)
+    call("cuDeviceGetDevResource", 0, whole, 1)
+    green = make("cuGreenCtxCreate", make("cuDevResourceGenerateDesc", whole, 1), 0, 1)
+    stream = make("cuGreenCtxStreamCreate", green, 1, 0)
+    yield
+    call("cuStreamSynchronize", stream)
+
+
+def compressible(size):
+    return mapped_and_released(size, compression=1)
 
 
 def hold(way, size):

@@ -269,27 +269,23 @@ def test_on_a_gpu_one_cut_session_parks_and_another_is_ended_for_a_third(any_lab
     assert parker.has_its_data(), parker.ask.errors.read_text()
 
 
-def test_whatever_a_cut_session_holds_parking_never_loses_it(any_lab: Lab, on_gpu: bool) -> None:
+PARKING = ["asynchronous", "mapped_and_released", "exportable", "exportable_pool", "compressible", "array", "mipmaps"]
+PARKING += ["graph", "heap", "managed", "pinned_and_mapped", "interprocess_event", "green_context"]
+STAYING = ["host_mapped", "host_pool", "default_host_pool"]
+
+
+@pytest.mark.parametrize("way", PARKING + STAYING)
+def test_whatever_a_cut_session_holds_parking_never_loses_it(any_lab: Lab, on_gpu: bool, way: str) -> None:
     """Each way either parks or is known not to: a checkpoint that the driver refuses may be the end of a session."""
+    if way == "default_host_pool" and not on_gpu:
+        pytest.skip("the test driver has no default pool on the host")
     any_lab.open("--grace", "1h", "--park-after", "1" if on_gpu else "0.2")
-    ways = ["asynchronous", "mapped_and_released", "exportable", "array", "graph", "managed", "host_mapped"]
-    ways += ["host_pool", "exportable_pool"]
-    lost = {}
-    for number, way in enumerate(ways, 1):
-        puppet = any_lab.puppet()
-        address = puppet("alloc(MIB)")
-        held = puppet(f"hold({way}, 64 * MIB), fill({address}, MIB, 1234)")
-        times = any_lab.logged(f"session {number} is parked")
-        wait_until(
-            lambda number=number, times=times: (
-                any_lab.logged(f"session {number} is parked") > times
-                or any_lab.logged(f"session {number} stays")
-                or any_lab.logged(f"session {number} of owner ended")
-            ),
-            seconds=60,
-        )
-        if (found := [held, puppet(f"read({address})"), puppet("give_back()")]) != [[None, None], 1234, None]:
-            lost[way] = found, puppet.errors.read_text()
-        puppet.end()
-    print(any_lab.server.log.read_text())
-    assert not lost
+    puppet = any_lab.puppet()
+    address = puppet("alloc(MIB)")
+    assert puppet(f"hold({way}, 64 * MIB), fill({address}, MIB, 1234)") == [None, None]
+    times = any_lab.logged("is parked")
+    wait_until(
+        lambda: any_lab.logged("is parked") > times or any_lab.logged("stays") or any_lab.logged("ended"), seconds=60
+    )
+    assert [puppet(f"read({address})"), puppet("give_back()")] == [1234, None], puppet.errors.read_text()
+    assert bool(any_lab.logged("stays")) == (way in STAYING)

@@ -234,6 +234,7 @@ nvmlReturn_t nvmlDeviceGetAccountingPids(nvmlDevice_t device, unsigned *count, u
 nvmlReturn_t nvmlDeviceGetAccountingStats(nvmlDevice_t device, unsigned pid, nvmlAccountingStats_t *stats)
 {
     ENTER(device != NULL && stats != NULL);
+    REQUIRE(pid > 0 && pid <= 1 << 22, NOT_FOUND); /* the kernel gives no higher pid */
     *stats = (nvmlAccountingStats_t){.startTime = pid};
     return NVML_SUCCESS;
 }

@@ -15,7 +15,8 @@ typedef struct ob_carrying {
     const char *host_name; /* of the host to return to, quietly; null for a new one */
     pid_t terminal_group;  /* the process group that may use the terminal */
 
-    /* One of these is called, once. `ready` takes over the pipes. OB_CLOSED: that host has gone. OB_DENIED: the login was refused. */
+    /* One of these is called, once. `ready` takes over the pipes. OB_CLOSED: that host has gone. OB_DENIED: the login
+     * was refused. */
     void (*ready)(int in, int out);
     void (*fail)(const ob_error *error);
 } ob_carrying;

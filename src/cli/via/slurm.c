@@ -8,8 +8,9 @@
 /* In an allocation a step gets the job's GPUs. */
 static bool has_chosen_gpus(const ob_plan *plan)
 {
-    static const char *const variables[] = {"SLURM_JOB_ID", "SLURM_JOBID", "SLURM_GPUS", "SLURM_GRES", "SLURM_GPUS_PER_NODE",
-                                            "SLURM_GPUS_PER_SOCKET", "SLURM_GPUS_PER_TASK"};
+    static const char *const variables[] = {"SLURM_JOB_ID",       "SLURM_JOBID",         "SLURM_GPUS",
+                                            "SLURM_GRES",         "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_SOCKET",
+                                            "SLURM_GPUS_PER_TASK"};
     static const char *const options[] = {"-G", "--gpus", "--gres=", "--tres-per-task", "--jobid"};
     bool has = false;
     for (size_t i = 0; i < OB_COUNT(variables); i++)
@@ -89,4 +90,8 @@ static ob_status make_plan(ob_plan *plan, const char *rest, ob_error *error)
     return OB_OK;
 }
 
-const ob_way ob_way_slurm = {.name = "slurm", .program = "srun", .plan = make_plan, .command = make_command, .tidy_environment = tidy_environment};
+const ob_way ob_way_slurm = {.name = "slurm",
+                             .program = "srun",
+                             .plan = make_plan,
+                             .command = make_command,
+                             .tidy_environment = tidy_environment};

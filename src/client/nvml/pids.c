@@ -70,8 +70,10 @@ nvmlReturn_t ob_nvml_translate_asked_pid(size_t index, const ob_nvml_bytes *requ
         return result;
     pid = ob_pid_for_server(sessions.parts[0], server, pid);
     free(sessions.storage);
+    if (pid == 0) /* NVML judges the other arguments first, so ask it about a pid that no process can have */
+        pid = OB_SERVER_PID_STEP;
     memcpy(request[place->at].data, &pid, sizeof pid);
-    return pid != 0 ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t ob_nvml_translate_listed_pids(size_t index, const ob_nvml_bytes *reply, size_t server)

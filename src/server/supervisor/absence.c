@@ -98,8 +98,7 @@ ob_room_answer ob_absence_make_room(ob_supervisor *supervisor, const ob_session 
 {
     static const char *const reasons[OB_RESOURCES] = {
         [OB_RESOURCE_GPU] = "it was cut off and could not park, and another session needed its GPU memory",
-        [OB_RESOURCE_KEY_MEMORY] = "it was cut off and could not park, and another session of its key needed the "
-                                   "key's GPU memory",
+        [OB_RESOURCE_KEY_MEMORY] = "it was cut off and could not park, and another session needed the key's GPU memory",
         [OB_RESOURCE_KEY_HOST] = "it was cut off, and another session of its key needed the key's host memory",
     };
     uint64_t all = 0, coming = 0;

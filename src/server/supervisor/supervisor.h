@@ -30,7 +30,7 @@ typedef struct ob_operation {
     const char *store_dir, *store_limit; /* as the flags gave them, or null */
     ob_key_list_reader read_key_list;
     int64_t drain_timeout, grace, park_after, keep_parked, store_save_within; /* nanoseconds */
-    bool is_for_one_job; /* `--via` started it, and may stop it */
+    bool is_for_one_job;                                                      /* `--via` started it, and may stop it */
     bool never_parks, is_unconfined, logs_json;
 } ob_operation;
 

@@ -1,0 +1,38 @@
+// The driver needs addresses of its own for the heap of device-side malloc and for threads' stacks.
+#include "check.h"
+
+constexpr size_t HEAP = size_t(10) << 30, BLOCK = size_t(6) << 30, STACK_WORDS = 8192;
+
+__global__ void use_the_heap(uint32_t *sum)
+{
+    volatile uint32_t *block = (uint32_t *)malloc(BLOCK);
+    if (block == nullptr)
+        return;
+    block[0] = 1;
+    block[BLOCK / 4 - 1] = 2;
+    *sum = block[0] + block[BLOCK / 4 - 1];
+    free((void *)block);
+}
+
+__global__ void use_the_stack(uint32_t *word)
+{
+    volatile uint32_t words[STACK_WORDS];
+    for (uint32_t i = 0; i < STACK_WORDS; i++)
+        words[i] = i * 5;
+    *word = words[*word];
+}
+
+int main()
+{
+    uint32_t *word, got = 0;
+    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, HEAP));
+    OK(cudaMalloc(&word, 4));
+    OK(cudaMemset(word, 0, 4));
+    use_the_heap<<<1, 1>>>(word);
+    OK(cudaGetLastError());
+    use_the_stack<<<1, 1>>>(word);
+    OK(cudaGetLastError());
+    OK(cudaMemcpy(&got, word, 4, cudaMemcpyDeviceToHost));
+    REQUIRE(got == 15, "got %u", got);
+    return pass();
+}
