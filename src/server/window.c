@@ -11,7 +11,7 @@
 #include "base/reserve.h"
 #include "server/driver.h"
 
-enum { MAX_PLUGS = 512 };
+enum { MAX_PLUGS = 512, LARGE_HEAP = 256 << 20 };
 
 /* Left for the main thread's stack to grow into. The kernel places no mapping this close to it. */
 #define STACK_ROOM (UINT64_C(64) << 20)
@@ -89,10 +89,11 @@ void ob_window_close_driver_zone(void)
     plug_gaps(&plugs, (span){OB_DRIVER_ZONE_START / 2, UINT64_MAX}, &(ob_error){0});
 }
 
-/* ---- The overflow zone is open only for a second try, because the driver would put pools there too. ---- */
+/* ---- The overflow zone is closed until there is a need, because the driver would put pools there too. ---- */
 
 static ob_driver_functions first_try;
 static pthread_mutex_t overflow_lock = PTHREAD_MUTEX_INITIALIZER;
+static bool stays_open;
 
 static void open_overflow_zone(void)
 {
@@ -105,7 +106,8 @@ static void open_overflow_zone(void)
 
 static void close_overflow_zone(void)
 {
-    plug_gaps(&overflow_plugs, overflow_zone, &(ob_error){0});
+    if (!stays_open)
+        plug_gaps(&overflow_plugs, overflow_zone, &(ob_error){0});
     pthread_mutex_unlock(&overflow_lock);
 }
 
@@ -128,7 +130,7 @@ static void close_overflow_zone(void)
     static CUresult overflowing_##name parameters                                                                      \
     {                                                                                                                  \
         CUresult result = first_try.name arguments;                                                                    \
-        if (result != CUDA_ERROR_OUT_OF_MEMORY)                                                                        \
+        if (result != CUDA_ERROR_OUT_OF_MEMORY && result != CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)                        \
             return result;                                                                                             \
         open_overflow_zone();                                                                                          \
         result = first_try.name arguments;                                                                             \
@@ -137,11 +139,23 @@ static void close_overflow_zone(void)
     }
 MAY_OVERFLOW(DEFINE)
 
+/* The heap is made by whichever call first needs it. */
+static CUresult set_limit(CUlimit limit, size_t value)
+{
+    if ((limit == CU_LIMIT_MALLOC_HEAP_SIZE || limit == CU_LIMIT_PRINTF_FIFO_SIZE) && value >= LARGE_HEAP) {
+        open_overflow_zone();
+        stays_open = true;
+        close_overflow_zone();
+    }
+    return overflowing_cuCtxSetLimit(limit, value);
+}
+
 void ob_window_allow_overflow(void)
 {
     first_try = ob_driver;
 #define INSTALL(name, ...) ob_driver.name = overflowing_##name;
     MAY_OVERFLOW(INSTALL)
+    ob_driver.cuCtxSetLimit = set_limit;
 }
 
 bool ob_window_is_plugged(uint64_t address, size_t size)

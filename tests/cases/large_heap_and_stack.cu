@@ -1,7 +1,7 @@
 // The driver needs addresses of its own for the heap of device-side malloc and for threads' stacks.
 #include "check.h"
 
-constexpr size_t HEAP = size_t(10) << 30, BLOCK = size_t(6) << 30, STACK_WORDS = 8192;
+constexpr size_t HEAP = size_t(10) << 30, BLOCK = size_t(6) << 30;
 
 __global__ void use_the_heap(uint32_t *sum)
 {
@@ -14,7 +14,7 @@ __global__ void use_the_heap(uint32_t *sum)
     free((void *)block);
 }
 
-__global__ void use_the_stack(uint32_t *word)
+template <uint32_t STACK_WORDS> __global__ void use_the_stack(uint32_t *word)
 {
     volatile uint32_t words[STACK_WORDS];
     for (uint32_t i = 0; i < STACK_WORDS; i++)
@@ -25,14 +25,23 @@ __global__ void use_the_stack(uint32_t *word)
 int main()
 {
     uint32_t *word, got = 0;
-    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, HEAP));
     OK(cudaMalloc(&word, 4));
-    OK(cudaMemset(word, 0, 4));
-    use_the_heap<<<1, 1>>>(word);
-    OK(cudaGetLastError());
-    use_the_stack<<<1, 1>>>(word);
-    OK(cudaGetLastError());
+    OK(cudaMemcpy(word, &(got = 1), 4, cudaMemcpyHostToDevice));
+    cudaGraph_t graph;
+    cudaGraphExec_t instance;
+    OK(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
+    use_the_stack<8192><<<1, 1, 0, cudaStreamPerThread>>>(word);
+    OK(cudaStreamEndCapture(cudaStreamPerThread, &graph));
+    OK(cudaGraphInstantiate(&instance, graph));
+    OK(cudaGraphLaunch(instance, cudaStreamPerThread));
+    OK(cudaDeviceSynchronize());
+    use_the_stack<12288><<<1, 1>>>(word);
     OK(cudaMemcpy(&got, word, 4, cudaMemcpyDeviceToHost));
-    REQUIRE(got == 15, "got %u", got);
+    REQUIRE(got == 25, "the stacks gave %u", got);
+
+    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, HEAP));
+    use_the_heap<<<1, 1>>>(word);
+    OK(cudaMemcpy(&got, word, 4, cudaMemcpyDeviceToHost));
+    REQUIRE(got == 3, "the heap gave %u", got);
     return pass();
 }
