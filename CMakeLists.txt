@@ -35,9 +35,10 @@ include(cmake/cuda_toolkit.cmake)
 include(cmake/cuda_programs.cmake)
 include(cmake/layout.cmake)
 
-# A layer is a static library of every source in one folder of src/.
-function(outboard_layer name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.c)
+# A layer is a static library of every source in some folders of src/.
+function(outboard_layer name folders)
+  list(TRANSFORM folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.c")
+  file(GLOB sources CONFIGURE_DEPENDS ${folders})
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
@@ -56,8 +57,8 @@ if(OUTBOARD_FUZZ)
 elseif(OUTBOARD_DEVELOP)
   set(for_developers examples tests bench)
 endif()
-foreach(part src/link src/library src/protocol api api/nvml src/memwatch src/content src/store src/cudart src/client
-             src/client/nvml src/client/absent src/router src/server src/server/nvml src/cli python ${for_developers} packaging)
+foreach(part src/link src/library src/protocol src/job src/mirror api api/nvml src/memwatch src/content src/store src/cudart src/client
+             src/client/nvml src/client/absent src/router src/server src/server/nvml src/supervisor src/cli python ${for_developers} packaging)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

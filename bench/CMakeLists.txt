@@ -3,7 +3,7 @@ target_link_libraries(slow_link PRIVATE Threads::Threads)
 set_target_properties(slow_link PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_executable(mirror_cost mirror_cost.c)
-target_link_libraries(mirror_cost PRIVATE ob_protocol)
+target_link_libraries(mirror_cost PRIVATE ob_mirror)
 set_target_properties(mirror_cost PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_executable(link_speed link_speed.c carriers/outboard.c carriers/tcp.c carriers/zeromq.c)

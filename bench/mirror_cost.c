@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
-#include "protocol/replica.h"
+#include "mirror/replica.h"
 
 enum { REPEATS = 5 };
 static const size_t SIZE = (size_t)256 << 20;

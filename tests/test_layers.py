@@ -54,7 +54,7 @@ def test_imports_point_down():
         ("src/base/log.c", '"link/fd.h"'),
         ("src/base/log.c", "<link/fd.h>"),
         ("src/base/log.c", '"../link/fd.h"'),
-        ("src/client/copy.c", '"server/worker.h"'),
+        ("src/client/transfer/copy.c", '"server/worker/worker.h"'),
     ],
 )
 def test_an_import_upwards_or_sideways_is_found(path, name):

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from . import cuda_client, cuda_model, cuda_server, cuda_tables, output
+from . import cuda_client, cuda_entries, cuda_model, cuda_server, cuda_tables, output
 from .annotations import AnnotationError
 
 FILES = {
@@ -12,7 +12,7 @@ FILES = {
     "client_procedures.c": cuda_tables.procedures,
     "client_calls.h": cuda_client.header,
     "client_calls.c": cuda_client.encoders,
-    "client_entries.c": cuda_client.entries,
+    "client_entries.c": cuda_entries.entries,
     "server_calls.h": cuda_server.header,
     "server_calls.c": cuda_server.decoders,
 }

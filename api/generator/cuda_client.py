@@ -1,4 +1,4 @@
-"""The client's side of each driver function: its exported entry point and its encoder."""
+"""The client's side of each driver function: its encoder."""
 
 from collections.abc import Iterator
 
@@ -58,44 +58,8 @@ def is_handwritten(call: Call) -> bool:
     return call.is_public and (call.kind == "local" or call.has("client"))
 
 
-def entry_body(api: Api, call: Call, per_thread: bool) -> Iterator[str]:
-    names = call.prototype.names
-    if call.kind == "unsupported":
-        yield from (f"(void){name};" for name in names)
-        yield f'return ob_unsupported("{call.name}");'
-        return
-    operation = f"OB_OP_{call.name}"
-    if call.kind == "alias":
-        call = api.calls[call.annotation.settings["of"]]
-    if is_handwritten(call):
-        callee, names = f"ob_{call.name}", ["thread", *names]
-    elif call.kind == "cached":
-        callee, names = f"ob_recall_{call.name}", ["thread", "0", *names]
-    else:
-        callee, names = f"ob_call_{call.name}", ["thread", *names]
-
-    yield f"{THREAD} = ob_enter{'_early' if call.has('early') else ''}({operation});"
-    refusal = "CUDA_ERROR_OUT_OF_MEMORY" if call.has("early") else "ob_entry_refusal()"
-    yield f"if (ob_unlikely(thread == NULL)) return {refusal};"
-    if per_thread:
-        yield "thread->per_thread_default = true;"
-    if not call.has("unlocked"):
-        yield "ob_lock();"
-    yield f"CUresult result_ = {callee}({', '.join(names)});"
-    if call.has("work"):
-        stream = next(
-            name for name, p in zip(names[1:], call.prototype.parameters, strict=False) if p.type == "CUstream"
-        )
-        yield f"if (result_ == CUDA_SUCCESS) ob_stream_note_work_by_handle(thread, {stream});"
-    if not call.has("unlocked"):
-        yield "ob_unlock();"
-    if per_thread:
-        yield "thread->per_thread_default = false;"
-    yield "return ob_leave(thread, result_);"
-
-
 def header(api: Api) -> Iterator[str]:
-    yield from ("#pragma once", '#include "client/commands.h"', '#include "generated/calls.h"')
+    yield from ("#pragma once", '#include "client/session/commands.h"', '#include "generated/calls.h"')
     for call in api.calls.values():
         if call.crosses_wire:
             head, parameters = encoder_head(call)
@@ -105,19 +69,10 @@ def header(api: Api) -> Iterator[str]:
 
 
 def encoders(api: Api) -> Iterator[str]:
-    for name in ("generated/client_calls", "client/memo", "client/session", "client/stream"):
+    for name in ("generated/client_calls", "client/session/memo", "client/session/session", "client/model/stream"):
         yield f'#include "{name}.h"'
     for call in api.calls.values():
         if call.crosses_wire:
             if call.kind == "posted":  # In a file this large, the compiler inlines little by itself.
                 yield "__attribute__((flatten))"
             yield from function(*encoder_head(call), encoder_body(call))
-
-
-def entries(api: Api) -> Iterator[str]:
-    for name in ("generated/client_calls", "client/entry", "client/stream"):
-        yield f'#include "{name}.h"'
-    for call in api.calls.values():
-        for name in filter(None, (call.name, call.per_thread_name) if call.is_public else ()):
-            body = entry_body(api, call, per_thread=name != call.name)
-            yield from function(f"OB_EXPORT CUresult {name}", call.prototype.declarations, body)

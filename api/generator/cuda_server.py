@@ -91,7 +91,7 @@ def header(api: Api) -> Iterator[str]:
 
 
 def decoders(api: Api) -> Iterator[str]:
-    for name in ("server/call", "server/driver", "server/handles"):
+    for name in ("server/core/call", "server/core/driver", "server/core/handles"):
         yield f'#include "{name}.h"'
     calls = [call for call in api.calls.values() if call.crosses_wire]
     for call in calls:

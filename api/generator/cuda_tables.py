@@ -57,7 +57,7 @@ def procedures(api: Api) -> Iterator[str]:
         if call.is_public:
             symbols[re.sub(r"_v\d+$", "", call.name)].append(call)
 
-    yield from ('#include "client/proc_address.h"', '#include "generated/calls.h"')
+    yield from ('#include "client/process/proc_address.h"', '#include "generated/calls.h"')
     yield "const ob_procedure ob_procedures[] = {"
     for name, calls in sorted(symbols.items()):
         since = [PROFILER_VERSION] if name.startswith("cuProfiler") else sorted(versions[name])

@@ -1,5 +1,5 @@
 /* One bare socket, with the options that a link gives its own. */
-#include "link/tcp.h"
+#include "link/tcp/tcp.h"
 
 #include <errno.h>
 #include <sys/socket.h>

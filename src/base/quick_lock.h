@@ -5,11 +5,11 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/bell.h"
+#include "base/doorbell.h"
 
 typedef struct ob_quick_lock {
     _Atomic bool is_held;
-    ob_bell opened;
+    ob_doorbell opened;
 } ob_quick_lock;
 
 OB_INLINE bool ob_quick_lock_try(ob_quick_lock *lock)
@@ -28,5 +28,5 @@ OB_INLINE void ob_quick_lock_take(ob_quick_lock *lock)
 OB_INLINE void ob_quick_lock_release(ob_quick_lock *lock)
 {
     atomic_store_explicit(&lock->is_held, false, memory_order_release);
-    ob_bell_tap(&lock->opened);
+    ob_doorbell_tap(&lock->opened);
 }

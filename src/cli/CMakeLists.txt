@@ -1,5 +1,3 @@
-add_subdirectory(${PROJECT_SOURCE_DIR}/src/server/supervisor ${PROJECT_BINARY_DIR}/src/server/supervisor)
-
 configure_file(nvidia-smi.sh ${PROJECT_BINARY_DIR}/lib/outboard/bin/nvidia-smi COPYONLY)
 configure_file(jax_plugin.py ${PROJECT_BINARY_DIR}/lib/outboard/python/jax_plugins/outboard.py COPYONLY)
 

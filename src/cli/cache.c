@@ -14,8 +14,8 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "content/sealed.h"
-#include "server/supervisor/cache_folder.h"
-#include "server/supervisor/jit_cache.h"
+#include "supervisor/cache_folder.h"
+#include "supervisor/jit_cache.h"
 
 #define DEFAULT_LIMIT ((uint64_t)32 << 30)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.@"

@@ -1,7 +1,7 @@
 /* The options of `outboard serve` that concern the content cache. */
 #pragma once
 
-#include "server/grant.h"
+#include "server/core/grant.h"
 
 /* As given, or null. */
 typedef struct ob_cache_options {

@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "protocol/shim_folder.h"
+#include "job/shim_folder.h"
 
 int ob_command_demo(char **arguments)
 {

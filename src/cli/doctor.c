@@ -6,9 +6,9 @@
 #include "cli/options.h"
 #include "cli/run.h"
 #include "cli/via.h"
-#include "protocol/environment.h"
-#include "protocol/servers.h"
-#include "protocol/shim_folder.h"
+#include "job/environment.h"
+#include "job/servers.h"
+#include "job/shim_folder.h"
 
 static void examine_servers(const char *server_flag, const char *key_file, const char *shim, int *cuda_version)
 {

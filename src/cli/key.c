@@ -12,7 +12,7 @@
 #include "cli/key_list.h"
 #include "cli/key_terms.h"
 #include "cli/options.h"
-#include "server/supervisor/leftovers.h"
+#include "supervisor/leftovers.h"
 
 static const char *key_file, *key_list;
 

@@ -11,8 +11,8 @@
 
 #include "cli/key_terms.h"
 #include "cli/settings_file.h"
+#include "job/environment.h"
 #include "link/fd.h"
-#include "protocol/environment.h"
 
 #define HEADING                                                                                                        \
     "# The keys that `outboard serve` takes beside its owner's. It notices changes by itself.\nversion = 1\n"

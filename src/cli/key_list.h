@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/key_list_text.h"
-#include "protocol/key.h"
+#include "job/key.h"
 
 /* `flag` may be null. `path` has PATH_MAX bytes. */
 ob_status ob_key_list_locate(const char *flag, const ob_key *owner, char *path, ob_error *error);

@@ -7,7 +7,7 @@
 #include "base/quantity.h"
 #include "cli/key_terms.h"
 #include "cli/settings_file.h"
-#include "protocol/key.h"
+#include "job/key.h"
 
 enum { MAX_TEXT = sizeof((ob_settings_file *)NULL)->text };
 

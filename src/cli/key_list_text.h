@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "server/supervisor/key_list.h"
+#include "supervisor/key_list.h"
 
 /* `text` is decoded. Fills in `list` whatever the status; `error` is about the first mistake. OB_VERSION: the format is
  * a later one. `path` is only for messages. */

@@ -8,8 +8,8 @@
 
 #include "base/quantity.h"
 #include "cli/nearest.h"
+#include "job/key.h"
 #include "link/settings.h"
-#include "protocol/key.h"
 
 #define DIGITS "0123456789"
 #define MIB (UINT64_C(1) << 20)

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "server/supervisor/key_list.h"
+#include "supervisor/key_list.h"
 
 /* Also makes it lower case, and its underscores dashes. */
 ob_status ob_key_terms_set_name(ob_key_terms *key, const char *name, ob_error *error);

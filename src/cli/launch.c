@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "link/fd.h"
-#include "server/supervisor/spawn.h"
+#include "supervisor/spawn.h"
 
 enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNAL_BASE = 128 };
 

@@ -9,9 +9,9 @@
 #include "cli/nvidia_smi.h"
 #include "cli/options.h"
 #include "cli/smi_pids.h"
+#include "job/dial.h"
+#include "job/servers.h"
 #include "link/fd.h"
-#include "protocol/dial.h"
-#include "protocol/servers.h"
 #include "protocol/smi.h"
 
 static ob_status encode(char **arguments, char *message, size_t *size, ob_error *error)

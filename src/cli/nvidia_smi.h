@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "protocol/servers.h"
+#include "job/servers.h"
 
 /* Runs that of one of the environment's servers. Its standard output goes to `output`, or for null to ours. */
 int ob_smi_run(size_t server, char **arguments, FILE *output);

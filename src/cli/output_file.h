@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "protocol/key.h"
+#include "job/key.h"
 
 /* Refuses early a path that could not be written, or that is the key file. Changes nothing. */
 ob_status ob_output_file_check(const char *path, const ob_key *key, ob_error *error);

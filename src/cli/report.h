@@ -1,7 +1,7 @@
 /* A job's counters, as `outboard run --report` and `--stats` give them. */
 #pragma once
 
-#include "protocol/job.h"
+#include "job/job.h"
 
 /* Functions are matched by name, since each library numbers its own. `part` is a total, or a member's counters, which
  * may still be counting; its session lasted until `now`. */

@@ -12,9 +12,9 @@
 #include "cli/summary.h"
 #include "cli/via.h"
 #include "cli/watcher.h"
-#include "protocol/environment.h"
-#include "protocol/servers.h"
-#include "protocol/shim_folder.h"
+#include "job/environment.h"
+#include "job/servers.h"
+#include "job/shim_folder.h"
 
 /* Without it the program would quietly use a local GPU, or the CPU. */
 static ob_status check_shim(const char *prefix, const char *folder, ob_error *error)

@@ -10,10 +10,10 @@
 #include "cli/options.h"
 #include "cli/output_file.h"
 #include "cli/serve_operation.h"
+#include "job/environment.h"
 #include "link/transport.h"
-#include "protocol/environment.h"
-#include "server/supervisor/own_shims.h"
-#include "server/supervisor/supervisor.h"
+#include "supervisor/own_shims.h"
+#include "supervisor/supervisor.h"
 
 #define SAFE_IN_A_SHELL "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/@"
 

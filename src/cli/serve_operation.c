@@ -8,9 +8,9 @@
 #include "base/log.h"
 #include "base/quantity.h"
 #include "cli/key_list.h"
+#include "job/dial.h"
+#include "job/environment.h"
 #include "link/transport.h"
-#include "protocol/dial.h"
-#include "protocol/environment.h"
 
 enum { METRICS_PORT = 14834 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/cache.h"
-#include "protocol/key.h"
-#include "server/supervisor/supervisor.h"
+#include "job/key.h"
+#include "supervisor/supervisor.h"
 
 typedef struct ob_serve_operation {
     /* As given, or null. */

@@ -13,8 +13,8 @@
 #include "base/log.h"
 #include "cli/nearest.h"
 #include "cli/settings_file.h"
+#include "job/environment.h"
 #include "link/fd.h"
-#include "protocol/environment.h"
 
 #define PREFIX "OUTBOARD_"
 #define TEST_PREFIX PREFIX "TEST_"

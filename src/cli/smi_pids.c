@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "protocol/dial.h"
+#include "job/dial.h"
 #include "protocol/process_ids.h"
 
 #define DIGITS "0123456789"

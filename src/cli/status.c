@@ -11,8 +11,8 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/status_table.h"
-#include "protocol/dial.h"
-#include "protocol/environment.h"
+#include "job/dial.h"
+#include "job/environment.h"
 
 enum { WATCH_SECONDS = 2, MAX_ANSWER = 4 << 20 };
 

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "base/quantity.h"
-#include "server/grant.h"
+#include "server/core/grant.h"
 
 enum { MAX_CELL = 80 };
 

@@ -10,7 +10,7 @@
 #include "cli/settings.h"
 #include "cli/store.h"
 #include "cli/store_file.h"
-#include "protocol/environment.h"
+#include "job/environment.h"
 
 enum { PROGRESS_MS = 100 };
 

@@ -10,7 +10,7 @@
 #include "cli/output_file.h"
 #include "cli/report.h"
 #include "cli/watcher.h"
-#include "protocol/trace_spool.h"
+#include "job/trace_spool.h"
 
 ob_status ob_summary_check(const ob_summary *summary, const ob_key *key, ob_error *error)
 {

@@ -1,8 +1,8 @@
 /* What `outboard run` tells of a job once its command has ended: --report, --stats and --trace. */
 #pragma once
 
-#include "protocol/job_socket.h"
-#include "protocol/key.h"
+#include "job/job_socket.h"
+#include "job/key.h"
 
 typedef struct ob_summary {
     const char *report, *stats, *trace;

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "protocol/job_socket.h"
+#include "job/job_socket.h"
 
 typedef struct ob_via {
     const char *target, *options, *serve, *tunnel, *port, *grace, *gpus, *image, *pod;

@@ -2,7 +2,7 @@
  * apart from the terminal and the process group, so it outlasts whatever kills the job. */
 #pragma once
 
-#include "protocol/job_socket.h"
+#include "job/job_socket.h"
 
 /* The watcher stays until the calling process (or what it executes) and every member have gone. */
 ob_status ob_watcher_start(ob_job_name *name, ob_error *error);

@@ -1,4 +1,4 @@
-#include "server/worker.h"
+#include "server/worker/worker.h"
 
 #include <string.h>
 #include <sys/prctl.h>
@@ -6,11 +6,11 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "server/gauge.h"
-#include "server/outbox.h"
-#include "server/supervisor/child.h"
-#include "server/supervisor/spawn.h"
-#include "server/supervisor/store_host.h"
+#include "server/core/gauge.h"
+#include "server/core/outbox.h"
+#include "supervisor/child.h"
+#include "supervisor/spawn.h"
+#include "supervisor/store_host.h"
 
 static void tell_eviction(const char *why)
 {

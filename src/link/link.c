@@ -94,7 +94,7 @@ void ob_link_signal(ob_link *link)
 void ob_link_note_change(ob_link *link)
 {
     atomic_fetch_add(&link->changes, 1); /* this is the fence that ringing would add */
-    ob_bell_wake_sleepers(&link->changed);
+    ob_doorbell_wake_sleepers(&link->changed);
 }
 
 typedef struct sighting {
@@ -111,8 +111,8 @@ static bool has_changed(void *argument)
 bool ob_link_await_change(ob_link *link, unsigned seen, int64_t deadline)
 {
     int64_t left = deadline - ob_now();
-    return left > 0 &&
-           ob_bell_sleep(&link->changed, has_changed, &(sighting){link, seen}, deadline == OB_NO_DEADLINE ? -1 : left);
+    return left > 0 && ob_doorbell_sleep(&link->changed, has_changed, &(sighting){link, seen},
+                                         deadline == OB_NO_DEADLINE ? -1 : left);
 }
 
 bool ob_link_await_peer(ob_link *link, unsigned seen, int64_t deadline)
@@ -284,7 +284,7 @@ void ob_link_close(ob_link *link)
     ob_link_shutdown(link);
     linger(link);
     ob_link_reclaim(link);
-    ob_bell_sleep(&link->changed, has_no_wire, link, SHORT_LINGER);
+    ob_doorbell_sleep(&link->changed, has_no_wire, link, SHORT_LINGER);
     ob_link_release(link);
 }
 

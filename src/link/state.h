@@ -13,7 +13,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "base/bell.h"
+#include "base/doorbell.h"
 #include "link/admit.h"
 #include "link/dial.h"
 #include "link/frame.h"
@@ -120,7 +120,7 @@ struct ob_link {
 
     /* For those who wait for the peer or a lane. */
     OB_CACHE_ALIGNED atomic_uint changes;
-    ob_bell changed;
+    ob_doorbell changed;
     atomic_uint waiting_for_peer;
     _Atomic uint64_t acknowledged;
     _Atomic uint32_t credited[OB_SIZE_CLASSES];

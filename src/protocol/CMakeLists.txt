@@ -1,1 +1,1 @@
-outboard_layer(ob_protocol protocol ob_link ob_memwatch)
+outboard_layer(ob_protocol protocol ob_link)

@@ -15,7 +15,7 @@ outboard_generated_sources(${generated}/router_entries.c)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(cuda_router SHARED ${sources} ${generated}/router_entries.c)
 add_dependencies(cuda_router cuda_generated router_generated cuda_shim)
-target_link_libraries(cuda_router PRIVATE ob_cudart ob_cuda_calls ob_protocol ob_base ${CMAKE_DL_LIBS})
+target_link_libraries(cuda_router PRIVATE ob_cudart ob_cuda_calls ob_job ob_base ${CMAKE_DL_LIBS})
 set_target_properties(cuda_router PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/outboard/several)
 target_link_options(cuda_router PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:--no-undefined)

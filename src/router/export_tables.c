@@ -1,5 +1,5 @@
-/* The undocumented tables (see client/export_tables.c). Each slot of ours passes its call on to the same slot of one
- * shim: that of the current context, unless `exceptions` says otherwise. No slot takes more than six words. */
+/* The undocumented tables (see client/process/export_tables.c). Each slot of ours passes its call on to the same slot
+ * of one shim: that of the current context, unless `exceptions` says otherwise. No slot takes more than six words. */
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>

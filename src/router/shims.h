@@ -4,9 +4,9 @@
 
 #include <stdatomic.h>
 
-#include "client/seat.h"
+#include "client/process/seat.h"
 #include "generated/router_calls.h"
-#include "protocol/servers.h"
+#include "job/servers.h"
 
 enum { OB_NO_SERVER = -1 };
 

@@ -7,8 +7,8 @@
 #include <sys/prctl.h>
 #include <sys/queue.h>
 
-#include "base/bell.h"
 #include "base/clock.h"
+#include "base/doorbell.h"
 #include "base/thread.h"
 
 enum { SHORTEST_PAUSE = 20000, LONGEST_PAUSE = 1000000, TIMER_SLACK = 5000 }; /* nanoseconds */
@@ -27,7 +27,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static watches fresh = STAILQ_HEAD_INITIALIZER(fresh), spent = STAILQ_HEAD_INITIALIZER(spent);
 static bool is_started;
 static _Atomic bool has_fresh;
-static ob_bell bell;
+static ob_doorbell doorbell;
 
 static void move_all(watches *to, watches *from)
 {
@@ -76,7 +76,7 @@ static void *watch_all(void *unused)
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK);
     for (int64_t last_news = 0;;) {
         if (STAILQ_EMPTY(&pending))
-            ob_bell_sleep(&bell, is_woken, unused, -1);
+            ob_doorbell_sleep(&doorbell, is_woken, unused, -1);
         bool is_news = atomic_exchange(&has_fresh, false);
         move_all(&pending, &fresh);
         int64_t before = ob_now();
@@ -120,6 +120,6 @@ CUresult ob_watch(ob_lane lane, ob_watch_handler *handler, void *data)
     STAILQ_INSERT_TAIL(&fresh, made, next);
     pthread_mutex_unlock(&lock);
     has_fresh = true;
-    ob_bell_ring(&bell);
+    ob_doorbell_ring(&doorbell);
     return CUDA_SUCCESS;
 }

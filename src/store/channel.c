@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "base/bell.h"
 #include "base/clock.h"
+#include "base/doorbell.h"
 #include "link/fd.h"
 
 enum { LENT_CHUNK = 8 << 20 };

@@ -1,6 +1,6 @@
 foreach(subject containers formats)
   add_executable(test_${subject} test_${subject}.c)
-  target_link_libraries(test_${subject} PRIVATE ob_protocol ob_base cmocka)
+  target_link_libraries(test_${subject} PRIVATE ob_job ob_base cmocka)
   add_test(NAME base.${subject} COMMAND test_${subject})
 endforeach()
 target_link_libraries(test_formats PRIVATE ob_cudart)

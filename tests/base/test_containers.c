@@ -1,4 +1,4 @@
-/* Tables, sorted maps, registries and bells. */
+/* Tables, sorted maps, registries and doorbells. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
-#include "base/bell.h"
 #include "base/clock.h"
+#include "base/doorbell.h"
 #include "base/registry.h"
 #include "base/sorted.h"
 #include "base/thread.h"
@@ -109,7 +109,7 @@ static void removing_an_owner_removes_a_chain_of_any_depth(void **state)
 
 enum { RALLIES = 20000 };
 static _Atomic int ball;
-static ob_bell bell;
+static ob_doorbell doorbell;
 
 static bool ball_is_at(void *position)
 {
@@ -120,10 +120,10 @@ static bool ball_is_at(void *position)
 static bool play_from(int position)
 {
     for (; position < RALLIES; position += 2) {
-        if (!ob_bell_sleep(&bell, ball_is_at, &position, 20 * OB_SECOND))
+        if (!ob_doorbell_sleep(&doorbell, ball_is_at, &position, 20 * OB_SECOND))
             return false;
         ball++;
-        ob_bell_ring(&bell);
+        ob_doorbell_ring(&doorbell);
     }
     return true;
 }
@@ -134,14 +134,14 @@ static void *play_second(void *unused)
     return unused;
 }
 
-static void a_bell_loses_no_wake_up(void **state)
+static void a_doorbell_loses_no_wake_up(void **state)
 {
     (void)state;
     int64_t started = ob_now();
     assert_true(ob_thread_start("partner", play_second, NULL));
     assert_true(play_from(0));
     assert_true(ob_now() - started < 20 * OB_SECOND); /* a lost one ends in the timeout, with the ball there */
-    assert_false(ob_bell_sleep(&bell, ball_is_at, &(int){-1}, OB_MILLISECOND));
+    assert_false(ob_doorbell_sleep(&doorbell, ball_is_at, &(int){-1}, OB_MILLISECOND));
 }
 
 int main(void)
@@ -151,7 +151,7 @@ int main(void)
         cmocka_unit_test(a_sorted_map_agrees_with_an_array),
         cmocka_unit_test(a_walk_visits_what_a_node_owns_and_nothing_else),
         cmocka_unit_test(removing_an_owner_removes_a_chain_of_any_depth),
-        cmocka_unit_test(a_bell_loses_no_wake_up),
+        cmocka_unit_test(a_doorbell_loses_no_wake_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 add_executable(cli_member member.c)
-target_link_libraries(cli_member PRIVATE ob_protocol)
+target_link_libraries(cli_member PRIVATE ob_job)
 
 add_library(cli_stuck_driver SHARED stuck_driver.c)
 

@@ -12,7 +12,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "protocol/job.h"
+#include "job/job.h"
 
 static void count(ob_job_counters *counters, size_t slot, const char *step)
 {

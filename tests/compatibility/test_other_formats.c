@@ -1,8 +1,8 @@
 /* Peers that share the link's version, but speak an earlier or a later format of the library or of the store. */
 #include <string.h>
 
+#include "job/dial.h"
 #include "link/pair.h"
-#include "protocol/dial.h"
 #include "store/channel.h"
 
 typedef struct stranger {

@@ -5,7 +5,7 @@
 
 #include "content/codec.h"
 #include "generated/calls.h"
-#include "protocol/job.h"
+#include "job/job.h"
 #include "protocol/window.h"
 
 static ob_link *worker;

@@ -2,7 +2,7 @@
 
 #include "content/codec.h"
 #include "content/link_meter.h"
-#include "protocol/diff.h"
+#include "mirror/diff.h"
 #include "protocol/messages.h"
 #include "protocol/window.h"
 

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 
 #include "protocol/window.h"
-#include "server/handles.h"
+#include "server/core/handles.h"
 
 enum { MOST_KNOWN = 256, LARGEST_BLOCK = 16 << 10 };
 

@@ -7,19 +7,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/bell.h"
 #include "base/clock.h"
+#include "base/doorbell.h"
 #include "base/log.h"
 #include "command_examples.h"
 #include "isolate.h"
 #include "ledger.h"
 #include "protocol/messages.h"
 #include "protocol/window.h"
-#include "server/call.h"
-#include "server/driver.h"
-#include "server/handles.h"
-#include "server/outbox.h"
-#include "server/worker.h"
+#include "server/core/call.h"
+#include "server/core/driver.h"
+#include "server/core/handles.h"
+#include "server/core/outbox.h"
+#include "server/worker/worker.h"
 #include "stub_link.h"
 
 typedef struct step {

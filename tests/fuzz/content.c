@@ -5,10 +5,10 @@
 #include "content/codec.h"
 #include "content/sealed.h"
 #include "fuzz.h"
-#include "protocol/diff.h"
+#include "mirror/diff.h"
 #include "protocol/image.h"
 /* For its reader alone: the way in from outside opens one file in a process's life. */
-#include "server/remembered.c" // NOLINT(bugprone-suspicious-include)
+#include "server/kernel/remembered.c" // NOLINT(bugprone-suspicious-include)
 
 /* The server measures what the client has cut to its measure, and the two must agree. */
 static bool parse_image(fuzz_input input)

@@ -12,9 +12,9 @@
 #include "link/dial.h"
 #include "link/fd.h"
 #include "link/transport.h"
-#include "server/supervisor/spawn.h"
-#include "server/supervisor/state.h"
-#include "server/supervisor/store_host.h"
+#include "supervisor/spawn.h"
+#include "supervisor/state.h"
+#include "supervisor/store_host.h"
 
 static const ob_secret key = {{1}};
 static const ob_link_settings settings;

@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/bell.h"
+#include "base/doorbell.h"
 
 enum { EXIT_GOOD = 100, EXIT_REFUSED };
 

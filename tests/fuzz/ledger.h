@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fuzz.h"
-#include "server/ledger.h"
+#include "server/core/ledger.h"
 
 /* Makes this process a worker whose key has a limit on memory, which also keeps inputs from taking the machine's. */
 static inline void fuzz_join_ledger(void)

@@ -7,12 +7,12 @@
 
 #include "client/nvml/call.h"
 #include "client/nvml/session.h"
+#include "job/job.h"
 #include "ledger.h"
 #include "nvml_functions.h"
-#include "protocol/job.h"
 #include "server/nvml/handles.h"
 #include "server/nvml/library.h"
-#include "server/worker.h"
+#include "server/worker/worker.h"
 #include "stub_link.h"
 
 /* In a request, this and a byte of type stand for the newest handle of that type, whose token no input can know. */

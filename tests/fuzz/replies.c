@@ -10,13 +10,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/bell.h"
 #include "base/clock.h"
-#include "client/host_call.h"
+#include "base/doorbell.h"
+#include "client/model/host_call.h"
 #include "isolate.h"
+#include "job/environment.h"
+#include "job/job.h"
 #include "link/fd.h"
-#include "protocol/environment.h"
-#include "protocol/job.h"
 #include "protocol/messages.h"
 #include "scenes.h"
 #include "stub_link.h"

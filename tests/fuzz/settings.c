@@ -12,9 +12,9 @@
 #include "cli/settings_file.h"
 #include "cli/via/words.h"
 #include "fuzz.h"
+#include "job/servers.h"
 #include "link/settings.h"
-#include "protocol/servers.h"
-#include "server/supervisor/smi_queries.h"
+#include "supervisor/smi_queries.h"
 
 #define DIGITS "00112233445566778899aabbccddeeff00112233445566778899AABBCCDDEEF"
 

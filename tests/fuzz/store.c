@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "protocol/dial.h"
+#include "job/dial.h"
 #include "store/client/client.h"
 #include "store/service/service.h"
 #include "stub_link.h"

@@ -15,7 +15,8 @@ endforeach()
 
 # TSan excludes the other sanitizers, so the plain build carries a second copy of the link for it.
 if(NOT OUTBOARD_SANITIZE)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.c ${PROJECT_SOURCE_DIR}/src/link/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.c ${PROJECT_SOURCE_DIR}/src/link/*.c
+       ${PROJECT_SOURCE_DIR}/src/link/*/*.c)
   add_executable(test_link_cuts_tsan test_cuts.c pair.c relay.c rdma_faults.c ${sources})
   target_compile_options(test_link_cuts_tsan PRIVATE -fsanitize=thread -O1 $<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
   target_link_options(test_link_cuts_tsan PRIVATE -fsanitize=thread LINKER:--wrap=ob_transport_for)

@@ -12,7 +12,7 @@
 
 #include "link/fd.h"
 #include "link/greeting.h"
-#include "link/tcp.h"
+#include "link/tcp/tcp.h"
 #include "rdma_faults.h"
 
 enum { MAX_CONNECTIONS = 64, BUFFER = 64 << 10, CLIENT = 0, SERVER = 1 };

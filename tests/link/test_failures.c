@@ -7,7 +7,7 @@
 
 #include "link/fd.h"
 #include "link/state.h"
-#include "link/tcp.h"
+#include "link/tcp/tcp.h"
 
 static uint8_t bulk[OB_LINK_MAX_MESSAGE];
 

@@ -11,7 +11,7 @@
 
 #include "link/fd.h"
 #include "link/state.h"
-#include "link/tcp.h"
+#include "link/tcp/tcp.h"
 
 static uint8_t bulk[2 * OB_BULK_BEFORE_LANES];
 

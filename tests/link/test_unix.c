@@ -1,4 +1,4 @@
-/* unix://: its rings, its bells, and what it does when the peer goes or writes nonsense. */
+/* unix://: its rings, its doorbells, and what it does when the peer goes or writes nonsense. */
 #include "pair.h"
 
 #include <errno.h>
@@ -11,7 +11,7 @@
 
 #include "link/fd.h"
 #include "link/state.h"
-#include "link/unix_transport.h"
+#include "link/unix/unix_transport.h"
 
 static const ob_transport *const transport = &ob_unix_transport;
 static uint8_t sent[3 * OB_BYTE_RING_SIZE], got[sizeof sent];
@@ -60,9 +60,9 @@ static ob_flow take(ob_connection *to)
     return transport->receive(to, got, sizeof got, &(size_t){0});
 }
 
-static bool is_ringing(struct pollfd bell)
+static bool is_ringing(struct pollfd doorbell)
 {
-    return poll(&bell, 1, 0) == 1;
+    return poll(&doorbell, 1, 0) == 1;
 }
 
 static void bytes_cross_the_end_of_the_ring_in_any_portions(void **state)
@@ -89,7 +89,7 @@ static void bytes_cross_the_end_of_the_ring_in_any_portions(void **state)
     close_ends(&both);
 }
 
-static void a_bell_rings_only_for_a_peer_that_sleeps(void **state)
+static void a_doorbell_rings_only_for_a_peer_that_sleeps(void **state)
 {
     (void)state;
     ends both = connect_ends();
@@ -124,13 +124,13 @@ static void last_words_arrive_and_a_reset_differs_from_a_close(void **state)
     (void)state;
     for (int orderly = 0; orderly < 2; orderly++) {
         ends both = connect_ends();
-        struct pollfd bell;
-        assert_true(transport->watch(both.client, POLLIN, &bell));
-        assert_int_equal(put(both.server, 1), OB_FLOW_MOVED); /* so it closes with its bell ringing */
+        struct pollfd doorbell;
+        assert_true(transport->watch(both.client, POLLIN, &doorbell));
+        assert_int_equal(put(both.server, 1), OB_FLOW_MOVED); /* so it closes with its doorbell ringing */
         assert_int_equal(put(both.client, 1), OB_FLOW_MOVED);
         transport->close(both.client, orderly);
         both.client = NULL;
-        assert_false(transport->watch(both.server, POLLIN, &bell));
+        assert_false(transport->watch(both.server, POLLIN, &doorbell));
         assert_int_equal(take(both.server), OB_FLOW_MOVED);
         assert_int_equal(take(both.server), orderly ? OB_FLOW_CLOSED : OB_FLOW_BROKEN);
         assert_int_equal(put(both.server, 1), orderly ? OB_FLOW_CLOSED : OB_FLOW_BROKEN);
@@ -254,7 +254,7 @@ int main(void)
     setenv("OUTBOARD_TEST_UNIX", "1", 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bytes_cross_the_end_of_the_ring_in_any_portions),
-        cmocka_unit_test(a_bell_rings_only_for_a_peer_that_sleeps),
+        cmocka_unit_test(a_doorbell_rings_only_for_a_peer_that_sleeps),
         cmocka_unit_test(last_words_arrive_and_a_reset_differs_from_a_close),
         cmocka_unit_test(an_impossible_count_breaks_the_connection),
         cmocka_unit_test(the_memory_cannot_be_resized),

@@ -1,6 +1,6 @@
 foreach(subject replica replica_threads)
   add_executable(test_${subject} test_${subject}.c)
-  target_link_libraries(test_${subject} PRIVATE ob_protocol ob_memwatch cmocka)
+  target_link_libraries(test_${subject} PRIVATE ob_mirror ob_memwatch cmocka)
   add_test(NAME memwatch.${subject} COMMAND test_${subject})
 endforeach()
 

@@ -1,6 +1,6 @@
 /* Two replicas in one thread, with the test deciding when each diff arrives. */
-#include "protocol/diff.h"
-#include "protocol/replica.h"
+#include "mirror/diff.h"
+#include "mirror/replica.h"
 #include "support.h"
 
 enum { SIZE = 160 << 10, MOST_IN_FLIGHT = 1024, HOST = OB_REPLICA_HOST, DEVICE = OB_REPLICA_DEVICE };

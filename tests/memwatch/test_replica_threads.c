@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "protocol/replica.h"
+#include "mirror/replica.h"
 #include "support.h"
 
 enum { WORDS = 1 << 15, SIZE = WORDS * sizeof(uint64_t), ROUNDS = 150, NOBODY = 65534 };

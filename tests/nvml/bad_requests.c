@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "expect.h"
+#include "job/job.h"
 #include "nvml_functions.h"
-#include "protocol/job.h"
 
 #define PART(object)                                                                                                   \
     {                                                                                                                  \

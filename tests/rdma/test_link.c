@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "link/rdma.h"
+#include "link/rdma/rdma.h"
 #include "link/state.h"
 
 enum { BUFFER = 2 * OB_PIECE_SIZE, CUTS = 8, MESSAGES_A_CUT = 4 };

@@ -9,7 +9,7 @@
 #include "../memwatch/support.h"
 #include "base/clock.h"
 #include "link/fd.h"
-#include "link/rdma.h"
+#include "link/rdma/rdma.h"
 
 #define DEADLINE (ob_now() + 30 * OB_SECOND)
 #define rdma (&ob_rdma_transport)

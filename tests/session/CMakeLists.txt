@@ -1,5 +1,5 @@
 add_executable(bad_commands bad_commands.c)
-target_link_libraries(bad_commands PRIVATE ob_cuda_calls ob_protocol)
+target_link_libraries(bad_commands PRIVATE ob_cuda_calls ob_job)
 add_dependencies(bad_commands cuda_generated)
 
 outboard_driver_program(lied_to lied_to.c)

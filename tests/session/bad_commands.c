@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "generated/calls.h"
-#include "protocol/job.h"
+#include "job/job.h"
 #include "protocol/window.h"
 #include "protocol/wire.h"
 

@@ -1,4 +1,4 @@
-"""Threads, with a client that pauses wherever it may (src/client/lock.h): under ASan in the sanitized build, and under
+"""Threads, with a client that pauses wherever it may (src/client/session/lock.h): under ASan in the sanitized build, and under
 TSan in the plain one."""
 
 import re

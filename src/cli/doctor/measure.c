@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "protocol/environment.h"
-#include "server/supervisor/spawn.h"
+#include "job/environment.h"
+#include "supervisor/spawn.h"
 
 enum { MOST_TRIPS = 201, FEWEST_TRIPS = 5, PATIENCE_SECONDS = 90 };
 #define SMALLEST_COPY ((size_t)512 << 10)

@@ -1,8 +1,8 @@
 /* Uses a server's first GPU through the client library, as a program would, and times that. */
 #pragma once
 
+#include "job/key.h"
 #include "link/address.h"
-#include "protocol/key.h"
 
 typedef struct ob_measures {
     int cuda_version, gpu_count;

@@ -6,7 +6,7 @@
 
 #include "cli/doctor/findings.h"
 #include "cli/via/words.h"
-#include "protocol/environment.h"
+#include "job/environment.h"
 
 /* Importing PyTorch would take seconds. Prints the interpreter, then PyTorch's version and its CUDA's. */
 static const char ask_python[] = "import importlib.util as u, os, runpy, sys\n"

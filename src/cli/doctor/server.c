@@ -2,8 +2,8 @@
 
 #include "cli/doctor/findings.h"
 #include "cli/doctor/measure.h"
-#include "protocol/dial.h"
-#include "protocol/environment.h"
+#include "job/dial.h"
+#include "job/environment.h"
 
 #define SLOW_TRIP 0.005 /* seconds; about a step of a small model */
 #define SLOW_LINK 50e6  /* bytes a second */

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "protocol/job_socket.h"
+#include "job/job_socket.h"
 
 enum { OB_CONTROL_FD = 3 };
 

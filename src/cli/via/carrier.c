@@ -12,8 +12,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/via/tunnel.h"
+#include "job/environment.h"
 #include "link/fd.h"
-#include "protocol/environment.h"
 
 #define CANCEL_PATIENCE (10 * OB_SECOND)
 enum { PIPE_SIZE = 256 << 10 };

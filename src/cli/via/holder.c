@@ -14,7 +14,7 @@
 #include "cli/via/carrier.h"
 #include "link/dial.h"
 #include "link/fd.h"
-#include "link/tcp.h"
+#include "link/tcp/tcp.h"
 
 #define STOP_PATIENCE (30 * OB_SECOND)
 #define REDIAL_PATIENCE (30 * OB_SECOND)

@@ -15,8 +15,8 @@
 #include "cli/options.h"
 #include "cli/via/served.h"
 #include "cli/via/way.h"
+#include "job/environment.h"
 #include "link/fd.h"
-#include "protocol/environment.h"
 
 #define LIFELINE_PATIENCE (5 * OB_SECOND)
 

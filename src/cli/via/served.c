@@ -12,11 +12,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "job/environment.h"
+#include "job/key.h"
 #include "link/fd.h"
-#include "link/tcp.h"
-#include "protocol/environment.h"
-#include "protocol/key.h"
-#include "server/supervisor/spawn.h"
+#include "link/tcp/tcp.h"
+#include "supervisor/spawn.h"
 
 #define STOP_PATIENCE (8 * OB_SECOND)
 #define LOCAL_PATIENCE (5 * OB_SECOND)

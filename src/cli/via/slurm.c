@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/via/way.h"
-#include "protocol/environment.h"
+#include "job/environment.h"
 
 /* In an allocation a step gets the job's GPUs. */
 static bool has_chosen_gpus(const ob_plan *plan)

@@ -6,9 +6,9 @@
 #include <stdbool.h>
 
 #include "cli/via/words.h"
+#include "job/job_socket.h"
 #include "link/address.h"
 #include "link/crypto.h"
-#include "protocol/job_socket.h"
 
 /* The lines that the far end prints before the tunnel starts. The number covers all in this file. */
 #define OB_TUNNEL_MARK "@outboard "

@@ -6,9 +6,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "job/job.h"
+#include "job/servers.h"
 #include "nvml_functions.h"
-#include "protocol/job.h"
-#include "protocol/servers.h"
 
 _Static_assert((int)OB_NVML_FUNCTION_COUNT <= (int)OB_JOB_MAX_FUNCTIONS, "each function has a counter");
 

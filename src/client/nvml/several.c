@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "client/nvml/call.h"
 #include "client/nvml/session.h"
+#include "job/servers.h"
 #include "nvml_functions.h"
-#include "protocol/servers.h"
 
 enum { TAG_SHIFT = 56 };
 

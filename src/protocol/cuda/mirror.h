@@ -5,7 +5,7 @@
 
 /* The subject of a MIRROR message. */
 typedef enum ob_mirror_subject {
-    OB_MIRROR_DIFF, /* the body is one, as in protocol/diff.h */
+    OB_MIRROR_DIFF, /* the body is one, as in mirror/diff.h */
     OB_MIRROR_BUSY, /* kernels may be running: keep looking for changes */
     OB_MIRROR_IDLE,
 } ob_mirror_subject;

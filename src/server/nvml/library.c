@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "base/log.h"
-#include "server/gauge.h"
+#include "server/core/gauge.h"
 #include "server/nvml/view.h"
 
 static void *library;

@@ -3,7 +3,7 @@
 #include <nvml.h>
 #include <string.h>
 
-#include "server/grant.h"
+#include "server/core/grant.h"
 #include "server/nvml/library.h"
 
 #define CALL(function, ...)                                                                                            \

@@ -1,13 +1,13 @@
 /* Serves a session's NVML calls, one at a time. None of them blocks for long: the client waits for events by polling.
  */
-#include "server/worker.h"
+#include "server/worker/worker.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "nvml_functions.h"
-#include "server/ledger.h"
+#include "server/core/ledger.h"
 #include "server/nvml/call.h"
 #include "server/nvml/handles.h"
 #include "server/nvml/library.h"

@@ -2,8 +2,8 @@
 #include "server/quota/books.h"
 
 #include "base/clock.h"
-#include "server/gauge.h"
-#include "server/visible_devices.h"
+#include "server/core/gauge.h"
+#include "server/process/visible_devices.h"
 
 #define SURVEY_INTERVAL (250 * OB_MILLISECOND)
 

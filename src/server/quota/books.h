@@ -5,9 +5,9 @@
 #include <pthread.h>
 
 #include "base/table.h"
-#include "server/ledger.h"
+#include "server/core/ledger.h"
+#include "server/core/room.h"
 #include "server/quota/quota.h"
-#include "server/room.h"
 
 #define OB_MIB (UINT64_C(1) << 20)
 

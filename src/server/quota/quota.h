@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "server/driver.h"
+#include "server/core/driver.h"
 
 /* Call once the driver is loaded, before any thread uses it. */
 void ob_quota_install(void);

@@ -1,7 +1,7 @@
 /* The outermost replacements. A call that runs out of memory is tried again while room is being made for it. */
-#include "server/gauge.h"
+#include "server/core/gauge.h"
+#include "server/process/visible_devices.h"
 #include "server/quota/books.h"
-#include "server/visible_devices.h"
 
 /* With this much free beyond what a call asked for, it failed for another reason, such as a pool's own limit. */
 #define PLENTY (64 * OB_MIB)

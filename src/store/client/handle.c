@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "base/sized.h"
-#include "protocol/dial.h"
-#include "protocol/environment.h"
-#include "protocol/servers.h"
+#include "job/dial.h"
+#include "job/environment.h"
+#include "job/servers.h"
 #include "store/client/client.h"
 
 #define ENV_STORE "OUTBOARD_STORE"

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/sized.h"
+#include "job/environment.h"
+#include "job/key.h"
 #include "link/greeting.h"
-#include "protocol/environment.h"
-#include "protocol/key.h"
 #include "store/service/guest.h"
 
 static void welcome(void *service, ob_link *link)

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "protocol/key.h"
+#include "job/key.h"
 #include "store/service/service.h"
 #include "store/waiting.h"
 

@@ -1,0 +1,242 @@
+#include "client/graph/graph_draft.h"
+
+#include "client/memory/host_memory.h"
+#include "client/memory/order.h"
+#include "client/memory/pool.h"
+#include "client/model/event.h"
+#include "client/model/function.h"
+#include "client/model/graph_record.h"
+#include "client/session/entry.h"
+#include "client/transfer/copy.h"
+#include "protocol/box.h"
+
+/* Once a form is zero it stays so. */
+static void mix_bytes(ob_graph_draft *draft, const void *bytes, size_t size)
+{
+    draft->form = draft->form != 0 ? ob_hash(draft->form, bytes, size) : 0;
+}
+
+#define MIX(draft, ...) mix_bytes(draft, (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__}))
+
+static void mix_context(ob_graph_draft *draft, const ob_thread *thread, CUcontext handle)
+{
+    ob_context *context;
+    if (ob_context_resolve(thread, handle, &context) == CUDA_SUCCESS && context->fault == CUDA_SUCCESS)
+        MIX(draft, context->life);
+    else if (handle != NULL || thread->context != NULL) /* having none is a form too */
+        draft->form = 0;
+}
+
+/* For memory that the worker is to reach by its own address. */
+static CUresult reach(ob_thread *thread, ob_graph_draft *draft, uint64_t address, size_t size)
+{
+    ob_place place;
+    if (ob_place_find(address, size, &place) != CUDA_SUCCESS || place.kind == OB_PLACE_PAGEABLE)
+        return CUDA_ERROR_INVALID_VALUE;
+    uint64_t form = ob_place_form(&place);
+    if (form != 0)
+        MIX(draft, form);
+    else
+        draft->form = 0;
+    return ob_place_share(thread, &place, size);
+}
+
+static CUresult complete_kernel(ob_thread *thread, ob_graph_draft *draft, CUDA_KERNEL_NODE_PARAMS_v3 *kernel)
+{
+    CUfunction handle = kernel->func != NULL ? kernel->func : (CUfunction)kernel->kern;
+    CUcontext context = kernel->func != NULL ? NULL : kernel->ctx;
+    if (handle == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_function *function;
+    bool packed;
+    CUresult result = context != NULL ? ob_context_resolve(thread, context, &thread->target) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_function_resolve(thread, handle, &function);
+    thread->target = NULL;
+    if (result == CUDA_SUCCESS)
+        result = ob_function_pack(thread, function, kernel->kernelParams, kernel->extra, &draft->payload, &draft->size,
+                                  &packed);
+    if (result != CUDA_SUCCESS)
+        return result;
+    draft->wire.packed = packed;
+    kernel->kernelParams = kernel->extra = NULL;
+    mix_context(draft, thread, context);
+    MIX(draft, function->node.id, function->settings, packed, draft->size, kernel->gridDimX, kernel->gridDimY,
+        kernel->gridDimZ, kernel->blockDimX, kernel->blockDimY, kernel->blockDimZ, kernel->sharedMemBytes);
+    return ob_host_memory_scan(thread, draft->payload, draft->size);
+}
+
+/* Replaces a pageable `end` of `box` by a bounce, whose host call is then `*id`. */
+static CUresult complete_end(ob_thread *thread, ob_graph_draft *draft, ob_box *box, ob_box_end *end, uint64_t *id)
+{
+    bool is_linear =
+        end->type == CU_MEMORYTYPE_HOST || end->type == CU_MEMORYTYPE_DEVICE || end->type == CU_MEMORYTYPE_UNIFIED;
+    if (!is_linear || ob_box_is_empty(box) || end->context != NULL) {
+        draft->form = 0;
+        return CUDA_SUCCESS;
+    }
+    MIX(draft, end->type, end->x, end->y, end->z, end->pitch, end->height);
+    ob_box_end whole = *end;
+    ob_box_specify(box, &whole);
+    ob_place place;
+    if (ob_place_find(ob_box_start(&whole), ob_box_span(box, &whole), &place) != CUDA_SUCCESS)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (place.kind != OB_PLACE_PAGEABLE || end->type == CU_MEMORYTYPE_DEVICE)
+        return reach(thread, draft, place.address, ob_box_span(box, &whole));
+
+    bool has_rows = box->height > 1 || box->depth > 1;
+    if ((has_rows && whole.pitch < box->width) || (box->depth > 1 && whole.height < box->height))
+        return CUDA_ERROR_INVALID_VALUE;
+    const ob_hold *hold;
+    CUresult result = ob_holds_add_bounce(thread, &draft->holds, box, end == &box->from, &hold);
+    if (result == CUDA_SUCCESS) {
+        *id = hold->id;
+        *end = (ob_box_end){
+            .type = CU_MEMORYTYPE_HOST, .host = ob_handle_of(hold->bounce), .pitch = box->width, .height = box->height};
+    }
+    return result;
+}
+
+static CUresult complete_copy(ob_thread *thread, ob_graph_draft *draft, CUDA_MEMCPY_NODE_PARAMS *node)
+{
+    ob_box box = {.plain = node->copyParams};
+    mix_context(draft, thread, node->copyCtx);
+    MIX(draft, node->flags, node->reserved, box.width, box.height, box.depth, box.plain.srcLOD, box.plain.dstLOD);
+    CUresult result = complete_end(thread, draft, &box, &box.from, &draft->wire.fetch);
+    if (result == CUDA_SUCCESS)
+        result = complete_end(thread, draft, &box, &box.to, &draft->wire.deliver);
+    node->copyParams = box.plain;
+    return result;
+}
+
+CUresult ob_graph_draft_restore_copy(ob_graph_node *wire)
+{
+    const ob_hold *from = ob_hold_with_id(wire->fetch), *to = ob_hold_with_id(wire->deliver);
+    if ((from == NULL) != (wire->fetch == 0) || (to == NULL) != (wire->deliver == 0))
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_box box = {.plain = wire->params.memcpy.copyParams};
+    if (from != NULL)
+        box.from = from->box.from;
+    if (to != NULL)
+        box.to = to->box.to;
+    wire->params.memcpy.copyParams = box.plain;
+    return CUDA_SUCCESS;
+}
+
+static CUresult complete_fill(ob_thread *thread, ob_graph_draft *draft, const CUDA_MEMSET_NODE_PARAMS_v2 *fill)
+{
+    if (fill->elementSize == 0 || fill->width == 0 || fill->height == 0) {
+        draft->form = 0;
+        return CUDA_SUCCESS;
+    }
+    mix_context(draft, thread, fill->ctx);
+    bool value_fits = fill->elementSize >= sizeof fill->value || fill->value >> 8 * fill->elementSize == 0;
+    MIX(draft, fill->pitch, fill->elementSize, fill->width, fill->height, value_fits);
+    size_t row = ob_array_size(fill->width, fill->elementSize);
+    return reach(thread, draft, fill->dst, row + ob_box_product(fill->height - 1, fill->pitch));
+}
+
+static CUresult complete_host(ob_graph_draft *draft, CUDA_HOST_NODE_PARAMS_v2 *host)
+{
+    uint64_t id = 0;
+    CUresult result =
+        host->fn != NULL ? ob_holds_add_host(&draft->holds, host->fn, host->userData, &id) : CUDA_ERROR_INVALID_VALUE;
+    *host = (CUDA_HOST_NODE_PARAMS_v2){NULL, ob_pointer_to(id)};
+    return result;
+}
+
+static CUresult complete_child(ob_graph_draft *draft, const CUDA_CHILD_GRAPH_NODE_PARAMS *child)
+{
+    ob_graph *graph = ob_graph_find(child->graph);
+    if (graph == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    draft->form = child->ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE ? ob_graph_form(graph) : 0;
+    return ob_holds_share(&draft->holds, ob_graph_holds(graph), 0);
+}
+
+static CUresult complete_event(ob_graph_draft *draft, CUevent handle, bool records)
+{
+    const ob_event *event = ob_record_find(OB_HANDLE_CUevent, handle);
+    if (event != NULL)
+        MIX(draft, event->context->life, event->flags);
+    else
+        draft->form = 0;
+    if (records)
+        ob_event_note_foreign_record(handle, true);
+    return CUDA_SUCCESS;
+}
+
+static CUresult take_array(ob_graph_draft *draft, const void *array, size_t count, size_t element_size)
+{
+    draft->payload = array;
+    draft->size = ob_array_size(count, element_size);
+    return draft->size <= OB_MAX_NODE_PAYLOAD && (array != NULL || count == 0) ? CUDA_SUCCESS
+                                                                               : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult complete_batch(ob_thread *thread, ob_graph_draft *draft, const CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *batch)
+{
+    CUresult result = take_array(draft, batch->paramArray, batch->count, sizeof *batch->paramArray);
+    mix_context(draft, thread, batch->ctx);
+    MIX(draft, batch->flags);
+    for (unsigned i = 0; result == CUDA_SUCCESS && i < batch->count; i++) {
+        CUstreamBatchMemOpParams *operation = &batch->paramArray[i];
+        const CUdeviceptr *address = ob_graph_operation_address(operation);
+        bool is_wide = operation->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64 ||
+                       operation->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
+        if (operation->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 ||
+            operation->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
+            ob_order_note_waiting_node();
+        MIX(draft, operation->operation, address != NULL ? operation->waitValue.flags : operation->memoryBarrier.flags);
+        if (address != NULL)
+            result = reach(thread, draft, *address, is_wide ? sizeof(uint64_t) : sizeof(uint32_t));
+    }
+    return result;
+}
+
+/* The driver insists that the bytes past the first `used` of the union be zero. */
+static CUresult mix_unused(ob_graph_draft *draft, size_t used, CUresult result)
+{
+    const CUgraphNodeParams *params = &draft->wire.params;
+    mix_bytes(draft, params, offsetof(CUgraphNodeParams, reserved1));
+    used += offsetof(CUgraphNodeParams, reserved1);
+    mix_bytes(draft, (const uint8_t *)params + used, sizeof *params - used);
+    return result;
+}
+
+CUresult ob_graph_draft_complete(ob_thread *thread, ob_graph_draft *draft)
+{
+    CUgraphNodeParams *p = &draft->wire.params;
+    draft->form = 1 + draft->wire.typed;
+    switch (p->type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        return mix_unused(draft, sizeof p->kernel, complete_kernel(thread, draft, &p->kernel));
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+        return mix_unused(draft, sizeof p->memcpy, complete_copy(thread, draft, &p->memcpy));
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+        return mix_unused(draft, sizeof p->memset, complete_fill(thread, draft, &p->memset));
+    case CU_GRAPH_NODE_TYPE_HOST:
+        return mix_unused(draft, sizeof p->host, complete_host(draft, &p->host));
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        return mix_unused(draft, sizeof p->graph, complete_child(draft, &p->graph));
+    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+        return mix_unused(draft, sizeof p->eventWait, complete_event(draft, p->eventWait.event, false));
+    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+        return mix_unused(draft, sizeof p->eventRecord, complete_event(draft, p->eventRecord.event, true));
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        return mix_unused(draft, sizeof p->memOp, complete_batch(thread, draft, &p->memOp));
+    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
+    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
+        return ob_unsupported("a graph node for external semaphores");
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        draft->form = 0;
+        return take_array(draft, p->alloc.accessDescs, p->alloc.accessDescCount, sizeof *p->alloc.accessDescs);
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+        draft->form = 0;
+        p->free.dptr = ob_pool_address_for_driver(p->free.dptr);
+        return CUDA_SUCCESS;
+    default:
+        draft->form = 0;
+        return CUDA_SUCCESS;
+    }
+}

@@ -1,0 +1,18 @@
+/* A node's parameters on their way to the worker. The caller holds the session's lock, and these may pause. */
+#pragma once
+
+#include "client/graph/graph_holds.h"
+
+typedef struct ob_graph_draft {
+    ob_graph_node wire;
+    const void *payload;
+    size_t size;
+    uint64_t form;  /* see graph_record.h; zero if only the driver can judge these parameters */
+    ob_holds holds; /* what the node will need; the caller clears it */
+} ob_graph_draft;
+
+/* Completes a draft whose `wire.params` are the program's, and shares the host memory that they name. */
+CUresult ob_graph_draft_complete(ob_thread *thread, ob_graph_draft *draft);
+
+/* Undoes that for a copy node that the worker has described: puts its pageable ends back. */
+CUresult ob_graph_draft_restore_copy(ob_graph_node *wire);

@@ -1,0 +1,207 @@
+/* Finding a kernel or function by name. Its description comes with it, because a launch follows nearly every look-up.
+ * One that an earlier session has made is posted, under handles that we pick. */
+#include "client/kernel/lookup.h"
+
+#include <stdlib.h>
+
+#include "client/model/function_record.h"
+#include "client/model/remembered.h"
+#include "client/session/records.h"
+#include "client/session/session.h"
+#include "generated/client_calls.h"
+
+typedef struct named {
+    ob_handle handle;
+    char name[];
+} named;
+
+typedef struct description {
+    ob_found found;
+    ob_parameter parameters[OB_MAX_FOUND_PARAMETERS];
+} description;
+
+typedef struct search {
+    int kind; /* of the library or module */
+    void *code;
+    const char *name;
+    uint64_t name_hash;
+    ob_context *context;
+    uint64_t life, key;
+} search;
+
+static size_t size_of(const description *d)
+{
+    return sizeof d->found + d->found.count * sizeof *d->parameters;
+}
+
+static uint64_t key_of(uint64_t identity, uint64_t history, uint64_t name_hash)
+{
+    uint64_t details[] = {name_hash, history};
+    return ob_remembered_key(OB_QUESTION_LOOK_UP, identity, details, sizeof details);
+}
+
+void ob_lookup_foresee(ob_thread *thread, uint64_t identity, uint64_t history, const ob_sole_kernel *sole,
+                       const ob_parameter *parameters)
+{
+    if (sole->name_hash == 0 || sole->found.count > OB_MAX_FOUND_PARAMETERS)
+        return;
+    description d = {.found = sole->found};
+    memcpy(d.parameters, parameters, d.found.count * sizeof *parameters);
+    ob_remember(thread, key_of(identity, history, sole->name_hash), &d, size_of(&d));
+}
+
+static ob_code *find_code(const search *s)
+{
+    return ob_record_find(s->kind, s->code);
+}
+
+static ob_handle find_named(const search *s)
+{
+    const ob_code *code = find_code(s);
+    const named *found = code != NULL ? ob_table_get(&code->names, s->name_hash) : NULL;
+    return found != NULL && strcmp(found->name, s->name) == 0 ? found->handle : 0;
+}
+
+/* Without this note, the next look-up of the name would pick a second handle. */
+static void keep_name(ob_code *code, const search *s, ob_handle handle)
+{
+    size_t size = strlen(s->name) + 1;
+    named *kept = ob_table_get(&code->names, s->name_hash) == NULL ? malloc(sizeof *kept + size) : NULL;
+    if (kept != NULL && ob_table_put(&code->names, s->name_hash, kept)) {
+        kept->handle = handle;
+        memcpy(kept->name, s->name, size);
+    } else {
+        free(kept);
+        code->has_strangers = true;
+    }
+}
+
+/* Whether nothing can have touched what the name stands for since it was loaded. */
+static bool is_untouched(const search *s)
+{
+    const ob_code *code = find_code(s);
+    return code != NULL && !code->has_strangers && find_named(s) == 0 && s->context->life == s->life;
+}
+
+static CUresult record(const search *s, const description *d, bool described)
+{
+    ob_code *code = find_code(s);
+    void *handle = ob_pointer_to(d->found.handle);
+    bool is_kernel = s->kind == OB_HANDLE_CUlibrary;
+    CUresult result = is_kernel ? ob_kernel_record_all(&(CUkernel){handle}, 1, (ob_node *)code)
+                                : ob_function_record_all(&(CUfunction){handle}, 1, (ob_node *)code);
+    if (result != CUDA_SUCCESS || code == NULL || find_named(s) != 0)
+        return result;
+    keep_name(code, s, d->found.handle);
+    return described ? ob_function_record_found(&d->found, d->parameters, s->name, s->context, s->key) : CUDA_SUCCESS;
+}
+
+static bool recall(uint64_t key, description *d)
+{
+    size_t size;
+    const void *answer = ob_remembered_find(key, &size);
+    if (answer == NULL || size < sizeof d->found || size > sizeof *d)
+        return false;
+    memcpy(d, answer, size);
+    return size == size_of(d);
+}
+
+static CUresult post(ob_thread *thread, const search *s, description *d)
+{
+    d->found.handle = ob_session_pick_handle();
+    d->found.function = s->kind == OB_HANDLE_CUlibrary ? ob_session_pick_handle() : d->found.handle;
+    CUresult result = ob_submit_obLookUpAgain(thread, OB_POST, ob_handle_of(s->code), s->name, &d->found, d->parameters,
+                                              d->found.count);
+    return result == CUDA_SUCCESS ? record(s, d, is_untouched(s)) : result;
+}
+
+static CUresult ask(ob_thread *thread, const search *s, description *d, bool describe)
+{
+    CUresult result = ob_call_obLookUp(thread, ob_handle_of(s->code), s->name, describe, &d->found, d->parameters);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (d->found.handle == 0 || d->found.count > OB_MAX_FOUND_PARAMETERS)
+        return ob_session_refuse_reply();
+    bool described = describe && d->found.function != 0 && is_untouched(s);
+    if ((result = record(s, d, described)) == CUDA_SUCCESS && described) {
+        description lasting = *d;
+        lasting.found.handle = lasting.found.function = 0;
+        ob_remember(thread, s->key, &lasting, size_of(d));
+    }
+    return result;
+}
+
+/* A module's function is described in the module's own context or not at all. */
+static bool can_describe(ob_thread *thread, search *s)
+{
+    if (find_code(s)->has_strangers || !ob_may_load_ahead(thread, s->context))
+        return false;
+    s->life = s->context->life;
+    const ob_code *code = find_code(s);
+    if (!is_untouched(s) || (s->kind == OB_HANDLE_CUmodule && code->node.owner != &s->context->node))
+        return false;
+    s->key = key_of(code->identity, s->context->history, s->name_hash);
+    return true;
+}
+
+static CUresult look_up(ob_thread *thread, int kind, void *code, const char *name, ob_handle *handle)
+{
+    search s = {kind, code, name, ob_hash(0, name, strlen(name)), thread->context, 0, 0};
+    if (ob_likely((*handle = find_named(&s)) != 0))
+        return CUDA_SUCCESS;
+    bool describe = can_describe(thread, &s);
+    ob_code *record = find_code(&s);
+    if (record == NULL)
+        return CUDA_ERROR_INVALID_HANDLE;
+
+    /* Another thread may be asking for this very name. */
+    description d;
+    bool is_known = describe && record->look_ups_under_way == 0 && recall(s.key, &d);
+    record->look_ups_under_way++;
+    CUresult result = is_known ? post(thread, &s, &d) : ask(thread, &s, &d, describe);
+    if ((record = find_code(&s)) != NULL)
+        record->look_ups_under_way--;
+    if (result == CUDA_SUCCESS)
+        *handle = d.found.handle;
+    return result;
+}
+
+CUresult ob_cuLibraryGetKernel(ob_thread *thread, CUkernel *pKernel, CUlibrary library, const char *name)
+{
+    if (pKernel == NULL || name == NULL || ob_record_find(OB_HANDLE_CUlibrary, library) == NULL)
+        return ob_call_cuLibraryGetKernel(thread, pKernel, library, name);
+    ob_handle handle;
+    CUresult result = look_up(thread, OB_HANDLE_CUlibrary, library, name, &handle);
+    if (result == CUDA_SUCCESS)
+        *pKernel = ob_pointer_to(handle);
+    return result;
+}
+
+CUresult ob_cuModuleGetFunction(ob_thread *thread, CUfunction *hfunc, CUmodule hmod, const char *name)
+{
+    if (hfunc == NULL || name == NULL || ob_record_find(OB_HANDLE_CUmodule, hmod) == NULL)
+        return ob_call_cuModuleGetFunction(thread, hfunc, hmod, name);
+    ob_handle handle;
+    CUresult result = look_up(thread, OB_HANDLE_CUmodule, hmod, name, &handle);
+    if (result == CUDA_SUCCESS)
+        *hfunc = ob_pointer_to(handle);
+    return result;
+}
+
+CUresult ob_cuModuleEnumerateFunctions(ob_thread *thread, CUfunction *functions, unsigned int numFunctions,
+                                       CUmodule mod)
+{
+    ob_code_admit_strangers(ob_record_find(OB_HANDLE_CUmodule, mod));
+    CUresult result = ob_call_cuModuleEnumerateFunctions(thread, functions, numFunctions, mod);
+    return result == CUDA_SUCCESS
+               ? ob_function_record_all(functions, numFunctions, ob_record_find(OB_HANDLE_CUmodule, mod))
+               : result;
+}
+
+CUresult ob_cuLibraryEnumerateKernels(ob_thread *thread, CUkernel *kernels, unsigned int numKernels, CUlibrary lib)
+{
+    ob_code_admit_strangers(ob_record_find(OB_HANDLE_CUlibrary, lib));
+    CUresult result = ob_call_cuLibraryEnumerateKernels(thread, kernels, numKernels, lib);
+    return result == CUDA_SUCCESS ? ob_kernel_record_all(kernels, numKernels, ob_record_find(OB_HANDLE_CUlibrary, lib))
+                                  : result;
+}

@@ -1,0 +1,264 @@
+#include "client/memory/host_memory.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "client/memory/mirror.h"
+#include "client/session/entry.h"
+#include "client/session/session.h"
+#include "client/session/tickets.h"
+#include "client/session/window.h"
+#include "generated/client_calls.h"
+#include "job/environment.h"
+#include "memwatch/mappings.h"
+#include "protocol/window.h"
+
+enum { HUGE_PAGE = 2 << 20, COSTLY_MIRROR = 32 << 20 };
+
+size_t ob_shared_mapping_ranges;
+
+/* Bounds of all the memory that was ever registered, so that a scan can pass over most words without a search. */
+static uint64_t registered_start = UINT64_MAX, registered_end;
+
+/* A framework's parameter structs have members that it never sets, which may hold a stale address from its stack. That
+ * cannot be told from a pointer that the kernel follows, so only the user can say that there are none. */
+static bool shares_for_launch(const ob_range *range)
+{
+    static int ignores = -1;
+    static size_t shared_bytes;
+    if (ignores < 0)
+        ignores = ob_environment_is_on(OB_ENV_IGNORE_HOST_POINTERS);
+    if (ignores)
+        return false;
+    if (shared_bytes < COSTLY_MIRROR && shared_bytes + range->size >= COSTLY_MIRROR)
+        ob_log(
+            "kernel parameters hold addresses in %zu MiB of pinned memory, which slows every wait; if it is only for "
+            "copies, set " OB_ENV_IGNORE_HOST_POINTERS "=1",
+            (shared_bytes + range->size) >> 20);
+    shared_bytes += range->size;
+    return true;
+}
+
+static size_t host_zone_size(void)
+{
+    return ob_window_worker_zone(ob_the_session.window) - ob_window_host_zone(ob_the_session.window);
+}
+
+/* The source of an upload may still be being written, by the work that its stream waits for. */
+__attribute__((no_sanitize("thread"))) static CUresult scan(ob_thread *thread, const void *bytes, size_t size,
+                                                            bool of_launch)
+{
+    if (ob_unshared_host_ranges == 0)
+        return CUDA_SUCCESS;
+    uint64_t zone = ob_window_host_zone(ob_the_session.window), zone_size = host_zone_size();
+    for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, (const uint8_t *)bytes + at, sizeof word);
+        if (ob_likely(word - zone >= zone_size && (word >= registered_end || word < registered_start)))
+            continue;
+        ob_range *range = ob_range_at(word);
+        if (range == NULL || !ob_range_is_host(range) || range->shared ||
+            (of_launch && (!ob_mirror_has_room_for(range) || !shares_for_launch(range))))
+            continue;
+        CUresult result = ob_mirror_share(thread, range);
+        if (result != CUDA_SUCCESS)
+            return result;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
+{
+    return scan(thread, bytes, size, false);
+}
+
+CUresult ob_host_memory_scan_launch(ob_thread *thread, const void *parameters, size_t size)
+{
+    return scan(thread, parameters, size, true);
+}
+
+static size_t whole_pages(size_t size)
+{
+    return ob_align_up(size, ob_page_size());
+}
+
+/* Goes round the window's host zone, so that a freed address is not soon used again. Zero if there is no room. */
+static uint64_t find_addresses(size_t size)
+{
+    static uint64_t next;
+    uint64_t start = ob_window_host_zone(ob_the_session.window), end = start + host_zone_size();
+    size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : whole_pages(1);
+    for (int lap = 0; lap < 2; lap++, next = start) {
+        for (uint64_t at = ob_align_up(ob_max(next, start), alignment); at < end && size <= end - at;) {
+            const ob_range *taken = ob_range_from(at);
+            if (taken == NULL || taken->base >= at + size) {
+                next = at + size;
+                return at;
+            }
+            at = ob_align_up(taken->base + taken->size, alignment);
+        }
+    }
+    return 0;
+}
+
+static void unmap_allocation(ob_range *range)
+{
+    ob_mirror_let_go(range);
+    ob_window_unmap(range->base, whole_pages(range->size));
+    free(range->advice);
+}
+
+/* Whether a kernel could already read some of this range without a fault, as a GPU maps whole pages. */
+static bool is_beside_shared(const ob_range *range)
+{
+    uint64_t at = range->base & ~(ob_page_size() - 1), end = whole_pages(range->base + range->size);
+    for (const ob_range *next; (next = ob_range_from(at)) != NULL && next->base < end; at = next->base + next->size)
+        if (next->shared)
+            return true;
+    return false;
+}
+
+/* Completes a new record, and removes it if that fails. */
+static CUresult set_up(ob_thread *thread, ob_range *range, unsigned flags, void (*let_go)(ob_range *))
+{
+    range->flags = flags;
+    range->let_go = let_go;
+    ob_unshared_host_ranges += ob_range_is_host(range);
+    bool tracks_all = ob_environment_is_on(OB_ENV_TRACK_ALL_HOST_MEMORY) && ob_mirror_has_room_for(range);
+    if (ob_range_is_host(range) && !is_beside_shared(range) && !tracks_all)
+        return CUDA_SUCCESS;
+    CUresult result = ob_mirror_share(thread, range);
+    if (result != CUDA_SUCCESS)
+        ob_range_remove(range);
+    return result;
+}
+
+CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind kind, unsigned flags, uint64_t *base)
+{
+    size_t mapped = size < OB_WINDOW_SIZE ? whole_pages(size) : OB_WINDOW_SIZE;
+    if ((*base = find_addresses(mapped)) == 0)
+        return ob_past_limit(host_zone_size() >> 30, "GiB of pinned and managed memory");
+    if (!ob_window_map(*base, mapped))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    ob_range *range = ob_range_add(*base, size, kind, thread->context, &thread->context->node);
+    if (range == NULL) {
+        ob_window_unmap(*base, mapped);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return set_up(thread, range, flags, unmap_allocation);
+}
+
+CUresult ob_cuMemHostAlloc(ob_thread *thread, void **pp, size_t bytesize, unsigned int Flags)
+{
+    ob_context *context;
+    CUresult result = ob_context_usable(thread, &context);
+    unsigned known = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+    if (result != CUDA_SUCCESS || pp == NULL || (Flags & ~known) != 0)
+        return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
+    *pp = NULL;
+    if (bytesize == 0)
+        return CUDA_SUCCESS;
+
+    uint64_t base;
+    result = ob_host_memory_allocate(thread, bytesize, OB_RANGE_PINNED, Flags | CU_MEMHOSTALLOC_DEVICEMAP, &base);
+    if (result == CUDA_SUCCESS)
+        *pp = ob_pointer_to(base);
+    return result;
+}
+
+CUresult ob_cuMemAllocHost_v2(ob_thread *thread, void **pp, size_t bytesize)
+{
+    return ob_cuMemHostAlloc(thread, pp, bytesize, 0);
+}
+
+/* Waits for the device, as the driver does, and for copies from other contexts that still use the memory. */
+static CUresult retire(ob_thread *thread, ob_range *range)
+{
+    CUresult result = ob_context_synchronize(thread, range->context);
+    if (result == CUDA_SUCCESS)
+        result = ob_commands_flush();
+    if (result == CUDA_SUCCESS)
+        result = ob_ticket_await_all(thread, &range->pending_downloads);
+    if (result == CUDA_SUCCESS && range->shared)
+        result = ob_mirror_close_opened(thread, range);
+    if (result == CUDA_SUCCESS)
+        ob_range_remove(range);
+    return result;
+}
+
+CUresult ob_host_memory_free(ob_thread *thread, uint64_t base, ob_range_kind kind)
+{
+    ob_range *range = ob_range_at(base);
+    if (range == NULL || range->kind != kind || range->base != base || range->let_go != unmap_allocation)
+        return CUDA_ERROR_INVALID_VALUE;
+    return retire(thread, range);
+}
+
+CUresult ob_cuMemFreeHost(ob_thread *thread, void *p)
+{
+    return p != NULL ? ob_host_memory_free(thread, ob_handle_of(p), OB_RANGE_PINNED) : CUDA_SUCCESS;
+}
+
+static void let_go_of_registered(ob_range *range)
+{
+    ob_mirror_let_go(range);
+    ob_shared_mapping_ranges -= range->is_shared_mapping;
+}
+
+CUresult ob_cuMemHostRegister_v2(ob_thread *thread, void *p, size_t bytesize, unsigned int Flags)
+{
+    ob_context *context;
+    uint64_t base = ob_handle_of(p);
+    CUresult result = ob_context_usable(thread, &context);
+    unsigned known = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY;
+    if (result != CUDA_SUCCESS || p == NULL || bytesize == 0 || base + bytesize < base || (Flags & ~known) != 0)
+        return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
+    const ob_range *taken = ob_range_from(base);
+    if (taken != NULL && taken->base < base + bytesize)
+        return taken->kind == OB_RANGE_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+                                                  : CUDA_ERROR_INVALID_VALUE;
+    ob_mappings mappings;
+    if (!ob_mappings_find(base, base + bytesize, &mappings) || !mappings.readable ||
+        !(mappings.writable || (Flags & CU_MEMHOSTREGISTER_READ_ONLY)))
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_range *range = ob_range_add(base, bytesize, OB_RANGE_REGISTERED, context, &context->node);
+    if (range == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    range->is_anonymous = mappings.anonymous && mappings.unshared;
+    range->is_shared_mapping = !mappings.unshared;
+    ob_shared_mapping_ranges += range->is_shared_mapping;
+    registered_start = ob_min(registered_start, base);
+    registered_end = ob_max(registered_end, base + bytesize);
+    return set_up(thread, range, Flags | CU_MEMHOSTREGISTER_DEVICEMAP, let_go_of_registered);
+}
+
+CUresult ob_cuMemHostUnregister(ob_thread *thread, void *p)
+{
+    ob_range *range = ob_range_at(ob_handle_of(p));
+    if (range == NULL && p != NULL)
+        return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+    if (range == NULL || range->kind != OB_RANGE_REGISTERED || range->base != ob_handle_of(p))
+        return CUDA_ERROR_INVALID_VALUE;
+    return retire(thread, range);
+}
+
+CUresult ob_cuMemHostGetDevicePointer_v2(ob_thread *thread, CUdeviceptr *pdptr, void *p, unsigned int Flags)
+{
+    ob_range *range = ob_range_at(ob_handle_of(p));
+    bool on_host = range != NULL && (ob_range_is_host(range) || range->kind == OB_RANGE_MANAGED);
+    CUresult result =
+        on_host && pdptr != NULL && Flags == 0 ? ob_mirror_share(thread, range) : CUDA_ERROR_INVALID_VALUE;
+    if (result == CUDA_SUCCESS)
+        *pdptr = ob_handle_of(p);
+    return result;
+}
+
+CUresult ob_cuMemHostGetFlags(ob_thread *thread, unsigned int *pFlags, void *p)
+{
+    (void)thread;
+    const ob_range *range = ob_range_at(ob_handle_of(p));
+    if (range == NULL || !ob_range_is_host(range) || pFlags == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    *pFlags = ob_range_is_read_only(range) ? range->flags & ~(unsigned)CU_MEMHOSTREGISTER_READ_ONLY : range->flags;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,19 @@
+/* Pinned and registered host memory. It is plain memory of the client's until its address escapes to the device. */
+#pragma once
+
+#include "client/model/ranges.h"
+
+/* Registered ranges that other processes may write too. */
+extern size_t ob_shared_mapping_ranges;
+
+/* Shares each host range that an aligned word of these bytes points into: they are on their way to device code. */
+CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size);
+
+/* The same for a launch's parameters, unless the user has said that they hold no host pointer. */
+CUresult ob_host_memory_scan_launch(ob_thread *thread, const void *parameters, size_t size);
+
+/* Pinned or managed memory of the current context, which is usable. */
+CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind kind, unsigned flags, uint64_t *base);
+
+/* Frees the memory of that `kind` that was allocated at `base`. */
+CUresult ob_host_memory_free(ob_thread *thread, uint64_t base, ob_range_kind kind);

@@ -1,0 +1,56 @@
+/* Memory and events that processes share. Nothing orders two sessions, so each of these calls waits. */
+#include "client/memory/memory.h"
+#include "client/memory/shareable.h"
+#include "client/model/event.h"
+#include "client/session/session.h"
+#include "generated/client_calls.h"
+
+CUresult ob_cuIpcOpenEventHandle(ob_thread *thread, CUevent *phEvent, CUipcEventHandle handle)
+{
+    ob_context *context;
+    CUresult result = ob_context_usable(thread, &context);
+    if (result == CUDA_SUCCESS)
+        result = ob_shareable_note_import(ob_call_cuIpcOpenEventHandle(thread, phEvent, handle));
+    if (result == CUDA_SUCCESS &&
+        ob_event_new(context, ob_handle_of(*phEvent), CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING) == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    return result;
+}
+
+CUresult ob_cuIpcGetMemHandle(ob_thread *thread, CUipcMemHandle *pHandle, CUdeviceptr dptr)
+{
+    CUresult result = ob_call_cuIpcGetMemHandle(thread, pHandle, dptr);
+    ob_the_session.shares_memory |= result == CUDA_SUCCESS;
+    return result;
+}
+
+CUresult ob_cuIpcOpenMemHandle_v2(ob_thread *thread, CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned int Flags)
+{
+    ob_context *context;
+    ob_memory_facts facts;
+    CUresult result = pdptr != NULL ? ob_context_usable(thread, &context) : CUDA_ERROR_INVALID_VALUE;
+    if (result == CUDA_SUCCESS)
+        result = ob_shareable_note_import(ob_call_obIpcOpenMemory(thread, &facts, handle, Flags));
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_range *range = ob_range_at(facts.address);
+    bool is_open = range != NULL && range->base == facts.address && range->opens > 0;
+    if (!is_open && (result = ob_memory_note(&facts, &context->node, &range)) != CUDA_SUCCESS) {
+        ob_call_cuIpcCloseMemHandle(thread, facts.address);
+        return result;
+    }
+    if (range != NULL)
+        range->opens++;
+    *pdptr = facts.address;
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_cuIpcCloseMemHandle(ob_thread *thread, CUdeviceptr dptr)
+{
+    uint64_t serial = ob_memory_serial(dptr);
+    CUresult result = ob_call_cuIpcCloseMemHandle(thread, dptr);
+    ob_range *range = ob_memory_with_serial(dptr, serial);
+    if (result == CUDA_SUCCESS && range != NULL && range->opens > 0 && --range->opens == 0)
+        ob_range_remove(range);
+    return result;
+}

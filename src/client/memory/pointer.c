@@ -1,0 +1,152 @@
+/* Pointer attributes. Those that frameworks ask for with each copy are answered from the record. */
+#include "client/model/ranges.h"
+#include "client/session/window.h"
+#include "generated/client_calls.h"
+
+/* The driver counts its buffers up from one; ours must not meet them. */
+#define HOST_BUFFER_IDS (UINT64_C(1) << 62)
+
+static bool answer_for_any_range(const ob_range *range, uint64_t pointer, CUpointer_attribute attribute,
+                                 uint64_t *value)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        *value = range->context != NULL && range->pool == 0 ? range->context->node.id : 0;
+        return true;
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        *value = ob_range_is_host(range) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+        return true;
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        *value = pointer;
+        return true;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        *value = range->kind == OB_RANGE_MANAGED;
+        return true;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        *value = (uint64_t)range->device;
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* The worker may have no mirror of host memory to ask about. */
+static uint64_t answer_for_host(const ob_range *range, uint64_t pointer, CUpointer_attribute attribute)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return pointer;
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return range->sync_memops;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+        return HOST_BUFFER_IDS + range->serial;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        return range->base;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        return range->size;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        return range->pool;
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+        return 1;
+    case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+        return ob_range_is_read_only(range) ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ
+                                            : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
+    default:
+        return 0;
+    }
+}
+
+/* Whether the current context can reach another device's memory depends on what access it was given. */
+static bool is_on_another_device(const ob_thread *thread, const ob_range *range)
+{
+    bool on_device = range->kind == OB_RANGE_DEVICE || range->kind == OB_RANGE_PART;
+    return on_device && thread->context != NULL && thread->context->facts.device != range->device;
+}
+
+/* False if only the worker knows. */
+static bool answer_locally(const ob_thread *thread, uint64_t pointer, CUpointer_attribute attribute, bool lenient,
+                           ob_pointer_answer *answer)
+{
+    const ob_range *range = ob_range_at(pointer);
+    *answer = (ob_pointer_answer){.size = ob_pointer_attribute_size(attribute)};
+    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
+        return false;
+    if (range == NULL) {
+        if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+            answer->value[0] = pointer;
+        if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+            answer->value[0] = (uint64_t)CU_DEVICE_INVALID;
+        if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR || attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+            answer->size = 0; /* the driver leaves these alone */
+        return lenient && !ob_window_is_servers(pointer);
+    }
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && is_on_another_device(thread, range))
+        return false;
+    if (answer_for_any_range(range, pointer, attribute, answer->value))
+        return true;
+    if (ob_range_is_host(range) || range->kind == OB_RANGE_MANAGED) {
+        answer->value[0] = answer_for_host(range, pointer, attribute);
+        return true;
+    }
+    return lenient && attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER;
+}
+
+static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointer_attribute *attributes, void **data,
+                               CUdeviceptr pointer, bool lenient)
+{
+    ob_buffer_reset(&thread->scratch);
+    ob_pointer_answer *answers = (ob_pointer_answer *)ob_buffer_extend(&thread->scratch, count * sizeof *answers);
+    if (answers == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    bool all_local = true;
+    for (unsigned i = 0; i < count; i++) {
+        if (data[i] == NULL || ob_pointer_attribute_size(attributes[i]) == 0)
+            return CUDA_ERROR_INVALID_VALUE;
+        all_local &= answer_locally(thread, pointer, attributes[i], lenient, &answers[i]);
+    }
+    CUresult result =
+        all_local ? CUDA_SUCCESS : ob_call_obPointerAttributes(thread, pointer, attributes, count, lenient, answers);
+    for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE) /* by no device of this machine */
+            answers[i].value[0] = 0;
+        memcpy(data[i], answers[i].value, ob_min(answers[i].size, ob_pointer_attribute_size(attributes[i])));
+    }
+    return result;
+}
+
+CUresult ob_cuPointerGetAttribute(ob_thread *thread, void *data, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+    const ob_range *range = ob_range_at(ptr);
+    if (range == NULL && !ob_window_is_servers(ptr))
+        return CUDA_ERROR_INVALID_VALUE;
+    uint64_t value;
+    if (range != NULL && data != NULL && ob_pointer_attribute_size(attribute) == sizeof(uint32_t) &&
+        answer_for_any_range(range, ptr, attribute, &value)) {
+        memcpy(data, &value, sizeof(uint32_t));
+        return CUDA_SUCCESS;
+    }
+    return get_attributes(thread, 1, &attribute, &data, ptr, false);
+}
+
+CUresult ob_cuPointerGetAttributes(ob_thread *thread, unsigned int numAttributes, CUpointer_attribute *attributes,
+                                   void **data, CUdeviceptr ptr)
+{
+    if (numAttributes == 0 || attributes == NULL || data == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    return get_attributes(thread, numAttributes, attributes, data, ptr, true);
+}
+
+CUresult ob_cuPointerSetAttribute(ob_thread *thread, const void *value, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+    if (value == NULL || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_range *range = ob_range_at(ptr);
+    bool is_ours = range != NULL && (ob_range_is_host(range) || range->kind == OB_RANGE_MANAGED);
+    CUresult result = is_ours ? CUDA_SUCCESS : ob_call_cuPointerSetAttribute(thread, value, attribute, ptr);
+    if (result == CUDA_SUCCESS && (range = ob_range_at(ptr)) != NULL)
+        range->sync_memops = *(const unsigned *)value != 0;
+    return result;
+}

@@ -1,0 +1,143 @@
+#include "client/model/backlog.h"
+
+#include "client/model/capture.h"
+#include "client/model/context.h"
+#include "client/session/session.h"
+#include "client/session/tickets.h"
+#include "generated/client_calls.h"
+#include "job/environment.h"
+
+/* Every stream whose visible work is not known to have finished, and perhaps others. */
+static LIST_HEAD(, ob_stream) busy_streams;
+static _Atomic unsigned orphans; /* marks at the end of destroyed streams */
+static ob_ticket last_settle;
+static uint64_t last_visible_work;
+
+static void enlist(ob_stream *stream)
+{
+    if (ob_unlikely(stream->busy.le_prev == NULL))
+        LIST_INSERT_HEAD(&busy_streams, stream, busy);
+}
+
+static void delist(ob_stream *stream)
+{
+    LIST_REMOVE(stream, busy);
+    stream->busy.le_prev = NULL;
+}
+
+void ob_backlog_add(ob_stream *stream)
+{
+    last_visible_work = stream->last_visible_work = stream->last_work;
+    enlist(stream);
+}
+
+void ob_backlog_note_upload(ob_thread *thread, ob_stream *stream, bool is_unseen)
+{
+    thread->last_upload = stream->last_work;
+    thread->upload_stream = is_unseen ? stream : NULL;
+    if (!is_unseen)
+        ob_backlog_add(stream);
+}
+
+static bool has_got_past(const ob_stream *stream, uint64_t work)
+{
+    const ob_context *context = stream->context;
+    uint64_t covered = ob_max(stream->synced, context->synced);
+    if (!(stream->flags & CU_STREAM_NON_BLOCKING))
+        covered = ob_max(covered, context->legacy.synced);
+    if (stream->marked > covered && ob_ticket_is_done(stream->mark))
+        covered = stream->marked;
+    return work <= covered && ob_ticket_is_done(stream->last_function);
+}
+
+static bool has_finished(const ob_stream *stream)
+{
+    return has_got_past(stream, stream->last_visible_work) &&
+           stream->context->last_orphaned_work <= stream->context->synced;
+}
+
+bool ob_backlog_has_more_than_uploads(const ob_stream *stream)
+{
+    return !has_got_past(stream, stream->last_other_work) ||
+           !has_got_past(&stream->context->legacy, ob_stream_implicit_work(stream));
+}
+
+/* Has the worker tell when the stream's work is done, where that adds no order between streams, and no wait. */
+static bool follow(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pending)
+{
+    if (ob_stream_implicit_work(stream) > stream->last_work || stream->context->fault != CUDA_SUCCESS ||
+        ob_capture_is_any_active())
+        return false;
+    ob_ticket ticket = ob_stream_post_mark(thread, stream, pending, &stream->marked);
+    if (ticket != 0)
+        stream->mark = ticket;
+    return ticket != 0;
+}
+
+void ob_backlog_note_destroying(ob_thread *thread, ob_stream *stream)
+{
+    if (stream->busy.le_prev != NULL && !has_finished(stream) && follow(thread, stream, &orphans))
+        delist(stream);
+}
+
+/* The work of a destroyed stream goes on. Without a mark, only a wait for its context covers it. */
+void ob_backlog_forget(ob_stream *stream)
+{
+    if (stream->busy.le_prev == NULL)
+        return;
+    delist(stream);
+    if (has_finished(stream))
+        return;
+    ob_context *context = stream->context;
+    context->last_orphaned_work = ob_max(context->last_orphaned_work, stream->last_visible_work);
+    enlist(&context->legacy);
+}
+
+static bool is_allowed(void)
+{
+    static int strict = -1;
+    if (strict < 0)
+        strict = ob_environment_is_on(OB_ENV_STRICT_SYNC);
+    return !strict && !ob_the_session.launches_block && !ob_the_session.shares_memory;
+}
+
+bool ob_backlog_may_settle(ob_thread *thread, const ob_stream *awaited)
+{
+    bool follows_upload = thread->upload_stream == awaited && thread->last_upload > last_visible_work;
+    thread->upload_stream = NULL;
+    /* A call that waits has not yet recorded its work. */
+    if (!follows_upload || !is_allowed() || ob_the_session.waiting_threads > 0 || ob_capture_is_any_active() ||
+        awaited->context->fault != CUDA_SUCCESS || !has_finished(awaited))
+        return false;
+    /* Libraries leave work in streams that nobody ever waits for, so those get a mark for the next time. */
+    for (ob_stream *stream = LIST_FIRST(&busy_streams), *next; stream != NULL; stream = next) {
+        next = LIST_NEXT(stream, busy);
+        if (!stream->context->active || has_finished(stream))
+            delist(stream);
+        else if (stream->marked < stream->last_visible_work)
+            follow(thread, stream, NULL);
+    }
+    return LIST_EMPTY(&busy_streams) && orphans == 0;
+}
+
+CUresult ob_backlog_settle(ob_thread *thread, const ob_stream *stream)
+{
+    CUresult result = ob_ticket_issue(&(ob_ticket_terms){.context = stream->context}, &last_settle);
+    if (result == CUDA_SUCCESS)
+        result = ob_submit_obSettle(thread, OB_POST, stream->handle, last_settle);
+    ob_the_session.upload_synchronizations++;
+    return result;
+}
+
+static bool is_done(void *ticket)
+{
+    return ob_ticket_is_done(*(const ob_ticket *)ticket);
+}
+
+CUresult ob_backlog_await_settled(ob_thread *thread, const ob_context *context)
+{
+    ob_ticket last = last_settle; /* the worker settles in order */
+    ob_may_pause();
+    CUresult result = is_done(&last) ? CUDA_SUCCESS : ob_commands_await(thread, &ob_ticket_doorbell, is_done, &last);
+    return result == CUDA_SUCCESS ? context->fault : result;
+}

@@ -1,0 +1,280 @@
+#include "client/session/ring.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "client/memory/mirror.h"
+#include "client/session/session.h"
+#include "client/session/waits.h"
+#include "protocol/wire.h"
+
+/* Entries that stay in the ring. */
+enum { ENTRY_WRAP = 0xfff0, ENTRY_LOAN };
+
+/* Small enough that the worker starts on one batch while the next is encrypted. */
+enum { BATCH_SIZE = 64 << 10 };
+
+#define LINGER (3 * OB_MICROSECOND)
+
+typedef struct loan {
+    const uint8_t *bytes;
+    size_t size;
+    uint64_t context;
+} loan;
+
+ob_ring ob_the_ring;
+static ob_ring *const ring = &ob_the_ring;
+
+static pthread_mutex_t shipping = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t sent_bytes; /* under `shipping` */
+static _Atomic uint64_t credited_bytes;
+static ob_doorbell credited;
+static _Atomic int64_t lingering_until;
+
+static bool has_ended(void)
+{
+    return ob_the_session.ended != CUDA_SUCCESS;
+}
+
+static bool has_shipped(void *position)
+{
+    return atomic_load(&ring->tail) >= *(uint64_t *)position || has_ended();
+}
+
+static ob_command_head head_in(const uint8_t *entry)
+{
+    ob_command_head head;
+    memcpy(&head, entry, sizeof head);
+    return head;
+}
+
+static void wait_until_shipped(uint64_t position)
+{
+    ob_wait wait = ob_wait_begin();
+    ob_ring_wake_sender();
+    ob_pause_at_once();
+    ob_doorbell_wait(&ring->shipped, has_shipped, &position);
+    ob_resume();
+    ob_wait_end_sending(wait);
+}
+
+/* Makes room for `size` bytes in one piece and returns zero, or else says up to where the ring must first be shipped.
+ */
+static uint64_t make_room(size_t size)
+{
+    uint64_t lap_end = ob_align_up(ring->written + 1, OB_RING_SIZE);
+    uint64_t start = ring->written + size < lap_end ? ring->written : lap_end;
+    uint64_t free_end = atomic_load(&ring->tail) + OB_RING_SIZE;
+    if (start + size >= free_end)
+        return start + size + 1 - OB_RING_SIZE;
+    if (start != ring->written) {
+        ob_command_head wrap = {.op = ENTRY_WRAP};
+        memcpy(ring->bytes + ring->written % OB_RING_SIZE, &wrap, sizeof wrap);
+        ring->written = start;
+        lap_end += OB_RING_SIZE;
+    }
+    ring->limit = ob_min(lap_end, free_end);
+    return 0;
+}
+
+uint8_t *ob_ring_reserve_slowly(size_t size)
+{
+    if (has_ended())
+        return NULL;
+    if (ring->overflow.size == 0 && !ob_pause_is_forced() && make_room(size) == 0)
+        return ring->bytes + ring->written % OB_RING_SIZE;
+    ring->limit = 0; /* so that nothing overtakes the overflow */
+    ob_lock_note_overflow();
+    uint8_t *at = ob_buffer_extend(&ring->overflow, size);
+    if (at == NULL)
+        ob_session_end("out of memory for the commands to the server; raise this process's limit");
+    return at;
+}
+
+void ob_ring_clear_overflow(void)
+{
+    ob_buffer *overflow = &ring->overflow;
+    if (ob_pause_is_forced())
+        wait_until_shipped(0);
+    while (ring->overflow_start < overflow->size && !has_ended()) {
+        const uint8_t *entry = overflow->bytes + ring->overflow_start;
+        size_t size = sizeof(ob_command_head) + head_in(entry).size;
+        uint64_t needed = make_room(size);
+        ring->limit = 0;
+        if (needed != 0) {
+            wait_until_shipped(needed);
+            continue;
+        }
+        ob_ring_advance(mempcpy(ring->bytes + ring->written % OB_RING_SIZE, entry, size));
+        ring->overflow_start += size;
+    }
+    ring->overflow_start = 0;
+    ob_buffer_reset(overflow);
+    ob_ring_wake_sender();
+}
+
+bool ob_ring_lend(const void *bytes, size_t size, uint64_t context)
+{
+    ob_command_head head = {.op = ENTRY_LOAN, .size = sizeof(loan)};
+    uint8_t *at = ob_ring_reserve(sizeof head + sizeof(loan));
+    if (at == NULL)
+        return false;
+    ob_put_value(&at, &head, sizeof head);
+    ob_put_value(&at, &(loan){bytes, size, context}, sizeof(loan));
+    ob_ring_commit(at);
+    return true;
+}
+
+bool ob_ring_drain(void)
+{
+    ob_ring_clear_overflow();
+    wait_until_shipped(atomic_load(&ring->head));
+    if (!has_ended()) {
+        ob_wait wait = ob_wait_begin();
+        ob_pause();
+        ob_link_recall(ob_the_session.member.link);
+        ob_resume();
+        ob_wait_end_sending(wait);
+    }
+    return !has_ended();
+}
+
+static bool has_credit(void *size)
+{
+    return sent_bytes + *(size_t *)size <= credited_bytes + OB_COMMAND_WINDOW || has_ended();
+}
+
+static void send_with_credit(ob_message_type type, const uint8_t *bytes, size_t size, ob_link_terms terms)
+{
+    ob_doorbell_wait(&credited, has_credit, &size);
+    sent_bytes += size;
+    if (!has_ended())
+        ob_session_submit((ob_message_head){.type = type}, bytes, size, terms);
+}
+
+static ob_command_head head_at(uint64_t position)
+{
+    return head_in(ring->bytes + position % OB_RING_SIZE);
+}
+
+/* Sends what starts at `tail`: a loan, or a run of commands. Returns where that ends. */
+static uint64_t ship_next(uint64_t tail, uint64_t head)
+{
+    const uint8_t *start = ring->bytes + tail % OB_RING_SIZE;
+    ob_command_head first = head_at(tail);
+    if (first.op == ENTRY_WRAP)
+        return ob_align_up(tail + 1, OB_RING_SIZE);
+    if (first.op == ENTRY_LOAN) {
+        loan lent;
+        memcpy(&lent, start + sizeof first, sizeof lent);
+        ob_link_terms terms = {.loan = OB_LINK_RECALLABLE, .tag = lent.context};
+        for (size_t done = 0; done < lent.size; done += OB_COPY_LARGEST_PIECE)
+            send_with_credit(OB_MESSAGE_BULK, lent.bytes + done, ob_min(lent.size - done, OB_COPY_LARGEST_PIECE),
+                             terms);
+        return tail + sizeof first + sizeof lent;
+    }
+    uint64_t end = tail;
+    while (end < head && end - tail < BATCH_SIZE && head_at(end).op < ENTRY_WRAP)
+        end += sizeof first + head_at(end).size;
+    send_with_credit(OB_MESSAGE_COMMANDS, start, end - tail, (ob_link_terms){0});
+    return end;
+}
+
+static bool may_read_host_memory(uint64_t tail, uint64_t head)
+{
+    for (ob_command_head next; tail != head; tail += sizeof next + next.size) {
+        next = head_at(tail);
+        if (next.op != OB_COMMAND_SELECT && (next.op >= OB_OP_COUNT || !ob_ops[next.op].blind))
+            return true;
+    }
+    return false;
+}
+
+/* The caller holds `shipping`. */
+static void ship(void)
+{
+    uint64_t head = atomic_load_explicit(&ring->head, memory_order_acquire);
+    uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
+    if (may_read_host_memory(tail, head))
+        ob_mirror_publish(); /* after reading `head`: it then sees all that was written before those calls */
+    while (tail != head) {
+        tail = ship_next(tail, head);
+        atomic_store(&ring->tail, tail);
+        ob_doorbell_ring(&ring->shipped);
+    }
+}
+
+static bool has_entries(void *unused)
+{
+    (void)unused;
+    return atomic_load(&ring->head) != atomic_load(&ring->tail);
+}
+
+static bool begin_shipping(void *unused)
+{
+    return has_entries(unused) && pthread_mutex_trylock(&shipping) == 0;
+}
+
+void ob_ring_linger(void)
+{
+    atomic_store_explicit(&lingering_until, ob_now() + LINGER, memory_order_relaxed);
+}
+
+static bool begin_shipping_when_due(void *unused)
+{
+    if (!has_entries(unused))
+        return false;
+    return ob_now() >= atomic_load_explicit(&lingering_until, memory_order_relaxed) && begin_shipping(unused);
+}
+
+void ob_ring_send_now(void)
+{
+    if (begin_shipping(NULL)) {
+        ship();
+        pthread_mutex_unlock(&shipping);
+    }
+    atomic_store_explicit(&lingering_until, 0, memory_order_relaxed);
+    if (has_entries(NULL))
+        ob_ring_wake_sender();
+}
+
+static void *keep_shipping(void *unused)
+{
+    while (!has_ended()) {
+        if (!ob_spin_patiently_until(begin_shipping_when_due, unused)) {
+            ob_doorbell_doze(&ring->appended, has_entries, unused);
+            pthread_mutex_lock(&shipping);
+        }
+        ship();
+        pthread_mutex_unlock(&shipping);
+    }
+    return NULL;
+}
+
+bool ob_ring_start(void)
+{
+    if (ring->bytes == NULL)
+        ring->bytes = malloc(OB_RING_SIZE + OB_RING_LOOKAHEAD);
+    return ring->bytes != NULL && ob_thread_start("ob-send", keep_shipping, NULL);
+}
+
+void ob_ring_take_credit(uint64_t total)
+{
+    credited_bytes = total;
+    ob_doorbell_ring(&credited);
+}
+
+void ob_ring_wake_all(void)
+{
+    ob_doorbell_ring(&credited);
+    ob_doorbell_ring(&ring->shipped);
+}
+
+void ob_ring_after_fork(void)
+{
+    *ring = (ob_ring){.bytes = ring->bytes};
+    pthread_mutex_init(&shipping, NULL);
+    sent_bytes = 0;
+    credited_bytes = 0;
+}

@@ -1,0 +1,90 @@
+/* The command ring. The holder of the session's lock appends; a sending thread ships, so that appending takes no system
+ * call. Each send carries all that gathered during the one before it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/buffer.h"
+#include "base/doorbell.h"
+#include "client/session/lock.h"
+#include "protocol/cuda/copy.h"
+
+#define OB_RING_SIZE ((size_t)8 << 20)
+#define OB_RING_LOOKAHEAD 256
+#define OB_RING_MAX_ENTRY (OB_COPY_PIECE + 4096)
+
+/* Positions count all bytes ever appended. */
+typedef struct ob_ring {
+    uint8_t *bytes;
+    uint64_t written; /* the writer's copy of `head` */
+    uint64_t limit;   /* up to here is known to be free, and in one piece */
+    /* Entries for which there was no room, from `overflow_start` on. They move into the ring as it empties. */
+    ob_buffer overflow;
+    size_t overflow_start;
+    OB_CACHE_ALIGNED _Atomic uint64_t head;
+    OB_CACHE_ALIGNED ob_doorbell appended;
+    OB_CACHE_ALIGNED _Atomic uint64_t tail;
+    ob_doorbell shipped;
+} ob_ring;
+
+extern ob_ring ob_the_ring;
+
+bool ob_ring_start(void);
+uint8_t *ob_ring_reserve_slowly(size_t size);
+
+/* Where to write up to `size` bytes; null if the session has ended. Never pauses. */
+static inline uint8_t *ob_ring_reserve(size_t size)
+{
+    ob_ring *ring = &ob_the_ring;
+    if (ob_unlikely(ring->written + size >= ring->limit) || ob_pause_is_forced())
+        return ob_ring_reserve_slowly(size);
+    return ring->bytes + ring->written % OB_RING_SIZE;
+}
+
+static inline void ob_ring_advance(const uint8_t *end)
+{
+    ob_ring *ring = &ob_the_ring;
+    ring->written += (size_t)(end - ring->bytes) - ring->written % OB_RING_SIZE;
+    /* The sender's core had these lines last. */
+    __builtin_prefetch(end + OB_RING_LOOKAHEAD - 64, 1);
+    __builtin_prefetch(end + OB_RING_LOOKAHEAD, 1);
+    atomic_store_explicit(&ring->head, ring->written, memory_order_release); /* pairs with the load in ship() */
+}
+
+static inline void ob_ring_commit(const uint8_t *end)
+{
+    if (ob_likely(ob_the_ring.overflow.size == 0))
+        ob_ring_advance(end);
+    else
+        ob_the_ring.overflow.size = (size_t)(end - ob_the_ring.overflow.bytes);
+}
+
+/* Pauses until the overflow is empty, or the session has ended. */
+void ob_ring_clear_overflow(void);
+
+static inline void ob_ring_wake_sender(void)
+{
+    ob_doorbell_tap(&ob_the_ring.appended);
+}
+
+/* Has the sending thread hold back for a moment, because a wait is likely to follow and should share its message. */
+void ob_ring_linger(void);
+
+/* Appends a reference to bulk bytes. If they are for an upload,
+ * `context` is its own, and the worker has them land in pinned memory; otherwise it is 0. */
+bool ob_ring_lend(const void *bytes, size_t size, uint64_t context);
+
+/* Pauses until all that was appended has been sent, and no lent byte will be read again. False if the
+ * session has ended. */
+bool ob_ring_drain(void);
+
+/* The rest need no lock. */
+
+/* Ships on the calling thread, unless the sending thread is at it. */
+void ob_ring_send_now(void);
+
+/* The worker has consumed `total` bytes. */
+void ob_ring_take_credit(uint64_t total);
+
+void ob_ring_wake_all(void);
+void ob_ring_after_fork(void);

@@ -1,0 +1,23 @@
+/* This process's part of `outboard run --trace`. Any thread may call these. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "job/job.h"
+
+typedef enum ob_track { OB_TRACK_BATCHES, OB_TRACK_UPLOADS, OB_TRACK_DOWNLOADS, OB_TRACKS } ob_track;
+
+extern int ob_timeline_fd;
+
+static inline bool ob_timeline_is_on(void)
+{
+    return ob_timeline_fd >= 0;
+}
+
+/* Turns it on if the job is being traced. Call before the session's threads start. */
+void ob_timeline_start(void);
+
+/* On the calling thread's track. Times are those of ob_now. */
+void ob_timeline_add_wait(const char *name, int64_t from, int64_t until, const int64_t parts[OB_CAUSES]);
+void ob_timeline_add_bytes(ob_track track, int64_t from, int64_t until, size_t size);

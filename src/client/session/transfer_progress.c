@@ -1,0 +1,79 @@
+#include "client/session/transfer_progress.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/progress_bar.h"
+#include "generated/client_calls.h"
+#include "job/environment.h"
+
+/* Copies make one transfer, as a model's tensors do, while the pauses between them stay this small a part of it. */
+enum { PAUSE_SHARE = 10 };
+
+#define FIRST_PIECE_QUIET (300 * OB_MILLISECOND)
+
+static struct transfer {
+    ob_progress_bar bar;
+    uint64_t done, total;
+    int64_t paused_since, paused;
+} transfers[2];
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool is_shown;
+
+void ob_transfer_progress_start(void)
+{
+    is_shown = isatty(STDERR_FILENO) && !ob_environment_is_on(OB_ENV_NO_PROGRESS);
+}
+
+void ob_transfer_expect(ob_direction direction, size_t size)
+{
+    if (!is_shown)
+        return;
+    pthread_mutex_lock(&lock);
+    struct transfer *t = &transfers[direction];
+    if (t->done == t->total) {
+        int64_t now = ob_now();
+        t->paused += now - t->paused_since;
+        if (t->paused > (now - t->bar.started) / PAUSE_SHARE) {
+            *t = (struct transfer){0};
+            ob_progress_bar_start(&t->bar, direction == OB_UP ? "sending" : "receiving");
+        }
+    }
+    t->total += size;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Until its first piece a download may have waited for kernels, so its rate counts from here. But that piece may also
+ * have been slow, behind those on other lanes, so the quiet time does not start over. */
+static void note_first_piece(ob_progress_bar *bar)
+{
+    bar->started = ob_now();
+    if (bar->next_draw < bar->started + FIRST_PIECE_QUIET)
+        bar->next_draw = bar->started + FIRST_PIECE_QUIET;
+}
+
+void ob_transfer_advance(ob_direction direction, size_t size)
+{
+    if (!is_shown)
+        return;
+    pthread_mutex_lock(&lock);
+    struct transfer *t = &transfers[direction];
+    if (direction == OB_DOWN && t->done == 0)
+        note_first_piece(&t->bar);
+    t->done += ob_min(size, t->total - t->done);
+    if (t->total > 0)
+        ob_progress_bar_update(&t->bar, t->done, t->done < t->total ? t->total : 0);
+    if (t->done == t->total) {
+        t->paused_since = ob_now();
+        ob_progress_bar_finish(&t->bar);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void ob_transfer_mark(ob_thread *thread, size_t size)
+{
+    if (is_shown && size > 0)
+        ob_submit_obEcho(thread, OB_POST, size);
+}

@@ -1,0 +1,172 @@
+#include "client/transfer/box_transfer.h"
+
+#include <stdlib.h>
+
+#include "client/memory/host_memory.h"
+#include "client/memory/order.h"
+#include "client/model/host_call.h"
+#include "generated/client_calls.h"
+#include "protocol/box.h"
+
+/* A box cut into whole layers, or else whole rows, or else parts of rows. */
+typedef struct pieces {
+    const ob_box *whole;
+    size_t width, height, depth; /* of a full piece */
+    size_t across, down, left;
+} pieces;
+
+static size_t count_of(size_t whole, size_t part)
+{
+    return (whole + part - 1) / part;
+}
+
+static size_t as_many_as_fit(size_t wanted, size_t room)
+{
+    return ob_max(ob_min(wanted, room), 1);
+}
+
+static pieces cut(const ob_box *box, size_t limit)
+{
+    pieces cuts = {.whole = box, .width = as_many_as_fit(box->width, limit)};
+    cuts.height = as_many_as_fit(box->height, limit / cuts.width);
+    cuts.depth = cuts.height == box->height ? as_many_as_fit(box->depth, limit / cuts.width / cuts.height) : 1;
+    cuts.across = count_of(box->width, cuts.width);
+    cuts.down = count_of(box->height, cuts.height);
+    cuts.left = cuts.across * cuts.down * count_of(box->depth, cuts.depth);
+    return cuts;
+}
+
+static void shift(ob_box_end *end, size_t x, size_t y, size_t z)
+{
+    end->x += x;
+    end->y += y;
+    end->z += z;
+}
+
+/* The far corner comes first, so that a box that runs out of bounds is refused before any of it is copied. */
+static bool next_piece(pieces *cuts, ob_box *piece)
+{
+    if (cuts->left == 0)
+        return false;
+    size_t number = --cuts->left, row = number / cuts->across;
+    size_t x = number % cuts->across * cuts->width, y = row % cuts->down * cuts->height;
+    size_t z = row / cuts->down * cuts->depth;
+    *piece = *cuts->whole;
+    shift(&piece->from, x, y, z);
+    shift(&piece->to, x, y, z);
+    piece->width = ob_min(cuts->width, piece->width - x);
+    piece->height = ob_min(cuts->height, piece->height - y);
+    piece->depth = ob_min(cuts->depth, piece->depth - z);
+    return true;
+}
+
+void ob_box_move(const ob_box *box)
+{
+    uint64_t to = ob_box_start(&box->to), from = ob_box_start(&box->from);
+    for (size_t z = 0; z < box->depth; z++)
+        for (size_t y = 0; y < box->height; y++)
+            memmove(ob_pointer_to(to + (z * box->to.height + y) * box->to.pitch),
+                    ob_pointer_to(from + (z * box->from.height + y) * box->from.pitch), box->width);
+}
+
+/* The rows of a piece, without what lies between them. */
+typedef struct packing {
+    ob_box box;
+    uint8_t bytes[];
+} packing;
+
+static packing *plan_packing(const ob_box *piece)
+{
+    packing *plan = malloc(sizeof *plan + ob_box_size(piece));
+    if (plan == NULL)
+        return NULL;
+    plan->box = *piece;
+    plan->box.to = (ob_box_end){
+        .type = CU_MEMORYTYPE_HOST, .host = ob_handle_of(plan->bytes), .pitch = piece->width, .height = piece->height};
+    return plan;
+}
+
+static void pack(void *plan)
+{
+    ob_box_move(&((const packing *)plan)->box);
+}
+
+static CUresult upload_late(ob_thread *thread, const ob_box_copy *copy, const ob_box *piece)
+{
+    packing *plan = plan_packing(piece);
+    if (plan == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    uint64_t id;
+    ob_host_call fetch = {
+        .function = pack, .data = plan, .bytes = plan->bytes, .size = ob_box_size(piece), .owns_data = true};
+    CUresult result = ob_host_call_add(&fetch, &id);
+    if (result != CUDA_SUCCESS)
+        free(plan);
+    else if ((result = ob_submit_obBoxUploadLater(thread, copy->how, piece, copy->kind, copy->stream->handle, id)) !=
+             CUDA_SUCCESS)
+        ob_host_call_remove(id);
+    return result;
+}
+
+static CUresult upload_now(ob_thread *thread, const ob_box_copy *copy, const ob_box *piece)
+{
+    size_t size = ob_box_size(piece);
+    const void *bytes = ob_pointer_to(ob_box_start(&piece->from));
+    packing *plan = NULL;
+    if (ob_box_span(piece, &piece->from) != size) {
+        if ((plan = plan_packing(piece)) == NULL)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        pack(plan);
+        bytes = plan->bytes;
+    }
+    bool scanned = piece->to.type != CU_MEMORYTYPE_ARRAY && ob_box_size(&copy->box) <= OB_COPY_MAX_SCANNED;
+    CUresult result = scanned ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_submit_obBoxUpload(thread, copy->how, piece, copy->kind, bytes, size, copy->stream->handle);
+    free(plan);
+    return result;
+}
+
+CUresult ob_box_upload(ob_thread *thread, const ob_box_copy *copy)
+{
+    bool late = ob_place_may_change(&copy->from, copy->stream);
+    CUresult result = ob_order_before_write(thread, copy->stream, copy->to.range, ob_box_size(&copy->box));
+    if (result == CUDA_SUCCESS && late &&
+        !copy->to.sure) { /* the fetch would be queued before the driver could refuse the copy */
+        result = ob_stream_synchronize(thread, copy->stream);
+        late = false;
+    }
+    pieces cuts = cut(&copy->box, late ? OB_COPY_LATE_PIECE : OB_COPY_PIECE);
+    for (ob_box piece; result == CUDA_SUCCESS && next_piece(&cuts, &piece);) {
+        ob_commands_catch_up();
+        result = ob_stream_note_work(copy->stream, 0, (late ? upload_late : upload_now)(thread, copy, &piece));
+    }
+    return result;
+}
+
+CUresult ob_box_download(ob_thread *thread, const ob_box_copy *copy, _Atomic unsigned *pending)
+{
+    ob_stream *stream = copy->stream;
+    pieces cuts = cut(&copy->box, OB_COPY_PIECE);
+    CUresult result = CUDA_SUCCESS;
+    ob_ticket_terms common = ob_order_download_terms(stream, copy->to.range, pending);
+    common.may_land_early = false;
+    for (ob_box piece; result == CUDA_SUCCESS && next_piece(&cuts, &piece);) {
+        ob_ticket_terms terms = common;
+        terms.to = ob_pointer_to(ob_box_start(&piece.to));
+        terms.size = ob_box_size(&piece);
+        if (ob_box_span(&piece, &piece.to) != terms.size) {
+            terms.row_size = piece.width;
+            terms.pitch = piece.to.pitch;
+            terms.rows = piece.height;
+            terms.layer_pitch = piece.to.pitch * piece.to.height;
+        }
+        ob_ticket ticket = 0;
+        if ((result = ob_ticket_issue(&terms, &ticket)) == CUDA_SUCCESS)
+            result = ob_submit_obBoxDownload(thread, copy->how, &piece, copy->kind, stream->handle, ticket);
+        result = ob_stream_note_work(stream, copy->how == OB_POST ? ticket : 0, result);
+        if (result != CUDA_SUCCESS)
+            ob_ticket_close(ticket);
+    }
+    return result == CUDA_SUCCESS ? ob_order_after_download(thread, stream, copy->to.range, &common) : result;
+}

@@ -1,0 +1,335 @@
+#include "client/transfer/copy.h"
+
+#include <stdlib.h>
+
+#include "client/graph/graph_nodes.h"
+#include "client/memory/host_memory.h"
+#include "client/memory/mirror.h"
+#include "client/memory/order.h"
+#include "client/model/backlog.h"
+#include "client/model/capture.h"
+#include "client/model/host_call.h"
+#include "client/session/entry.h"
+#include "client/session/ring.h"
+#include "client/session/tickets.h"
+#include "client/session/transfer_progress.h"
+#include "client/session/window.h"
+#include "client/transfer/parcel_upload.h"
+#include "generated/client_calls.h"
+
+/* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
+enum { MAX_INLINE_PINNED = 32 << 10 };
+
+CUresult ob_place_find(uint64_t address, size_t size, ob_place *place)
+{
+    ob_range *range = ob_range_at(address);
+    *place = (ob_place){address, OB_PLACE_WORKER, range, false};
+    if (range == NULL) {
+        place->sure = !ob_window_is_servers(address);
+        place->kind = place->sure ? OB_PLACE_PAGEABLE : OB_PLACE_WORKER;
+        return address != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    }
+    if (ob_range_is_host(range) && !range->shared)
+        place->kind = OB_PLACE_PINNED;
+    place->sure = ob_range_holds(range, address, size) || ob_ranges_cover(address, size);
+    return place->sure || range->kind == OB_RANGE_PART ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_place_share(ob_thread *thread, ob_place *place, size_t size)
+{
+    (void)size;
+    if (place->kind == OB_PLACE_PAGEABLE)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = place->kind == OB_PLACE_PINNED ? ob_mirror_share(thread, place->range) : CUDA_SUCCESS;
+    place->kind = OB_PLACE_WORKER;
+    return result;
+}
+
+uint64_t ob_place_form(const ob_place *place)
+{
+    enum { WIDEST_ACCESS = 16 }; /* the driver may pick its way of copying or filling by an address's alignment */
+    const ob_range *range = place->range;
+    if (!place->sure || range == NULL)
+        return 0;
+    uint64_t facts[] = {range->kind, range->flags, (uint64_t)range->device,
+                        range->context != NULL ? range->context->life : 0, place->address % WIDEST_ACCESS};
+    return ob_hash(0, facts, sizeof facts);
+}
+
+bool ob_place_may_change(const ob_place *place, const ob_stream *stream)
+{
+    return place->kind == OB_PLACE_PINNED && ob_order_needs_late_upload(stream, place->range);
+}
+
+bool ob_place_is_host(const ob_place *place)
+{
+    return place->kind != OB_PLACE_WORKER || (place->range != NULL && ob_range_is_host(place->range));
+}
+
+bool ob_place_makes_calls_wait(const ob_place *place)
+{
+    return ob_place_is_host(place) ||
+           (place->range != NULL && (place->range->kind == OB_RANGE_MANAGED || place->range->sync_memops));
+}
+
+/* Long copies take larger pieces, which cost fewer calls. OUTBOARD_TEST_COPY_PIECE, in KiB, is for finding the best. */
+static size_t piece_for(size_t size)
+{
+    enum { FEWEST_PIECES = 32, USUAL_LIMIT = 4 << 20 };
+    static size_t forced = SIZE_MAX;
+    if (forced == SIZE_MAX) {
+        const char *text = getenv("OUTBOARD_TEST_COPY_PIECE");
+        forced = text != NULL ? ob_min(strtoul(text, NULL, 10) << 10, OB_COPY_LARGEST_PIECE) : 0;
+    }
+    size_t piece = OB_COPY_PIECE;
+    while (piece < USUAL_LIMIT && piece * FEWEST_PIECES < size)
+        piece *= 2;
+    return forced != 0 ? forced : piece;
+}
+
+static CUresult upload_late(ob_thread *thread, ob_stream *stream, ob_how how, uint64_t to, const uint8_t *from,
+                            size_t size)
+{
+    uint64_t id;
+    CUresult result = ob_host_call_add(&(ob_host_call){.bytes = from, .size = size}, &id);
+    if (result == CUDA_SUCCESS &&
+        (result = ob_submit_obUploadLater(thread, how, to, size, stream->handle, id)) != CUDA_SUCCESS)
+        ob_host_call_remove(id);
+    return ob_stream_note_work(stream, 0, result);
+}
+
+/* With a ticket if `marked`: an event usually follows a pinned upload, and can then share its mark. */
+static CUresult upload_piece(ob_thread *thread, ob_stream *stream, ob_how how, uint64_t to, const uint8_t *from,
+                             size_t size, bool may_lend, bool marked)
+{
+    ob_ticket ticket = 0;
+    CUresult result = marked ? ob_ticket_issue(&(ob_ticket_terms){.context = stream->context}, &ticket) : CUDA_SUCCESS;
+    bool lent = may_lend && size > MAX_INLINE_PINNED;
+    if (result == CUDA_SUCCESS && lent)
+        result = ob_command_lend_bulk(from, size, ob_thread_call_context(thread));
+    if (result == CUDA_SUCCESS)
+        result = lent ? ob_submit_obUploadBulk(thread, how, to, size, stream->handle, ticket)
+                      : ob_submit_obUpload(thread, how, to, from, size, stream->handle, ticket);
+    return (how == OB_POST ? ob_stream_note_upload : ob_stream_note_work)(stream, ticket, result);
+}
+
+static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from, size_t size)
+{
+    const uint8_t *bytes = ob_pointer_to(from->address);
+    CUresult result = size <= OB_COPY_MAX_SCANNED ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_order_before_write(thread, stream, to->range, size);
+    ob_how how = ob_stream_how(stream, to->sure);
+    bool pinned = from->kind == OB_PLACE_PINNED, late = ob_place_may_change(from, stream);
+    size_t done = 0;
+    if (size >= OB_TRANSFER_MIN)
+        ob_transfer_expect(OB_UP, size);
+    if (size >= OB_PARCEL_MIN_UPLOAD && result == CUDA_SUCCESS && how == OB_POST && !late)
+        result = ob_parcel_upload(thread, stream, to->address, bytes, size, pinned, &done);
+    bool may_lend = how == OB_POST && (pinned || size - done > OB_COPY_PIECE);
+    size_t largest = late ? OB_COPY_LATE_PIECE : may_lend ? piece_for(size) : OB_COPY_PIECE;
+    for (size_t piece; result == CUDA_SUCCESS && done < size; done += piece) {
+        piece = ob_min(size - done, largest);
+        bool marked = pinned && how == OB_POST && done + piece == size;
+        result = late ? upload_late(thread, stream, how, to->address + done, bytes + done, piece)
+                      : upload_piece(thread, stream, how, to->address + done, bytes + done, piece, may_lend, marked);
+        if (size >= OB_TRANSFER_MIN)
+            ob_transfer_mark(thread, piece);
+    }
+    if (ob_unlikely(done < size && size >= OB_TRANSFER_MIN))
+        ob_transfer_mark(thread, size - done);
+    ob_backlog_note_upload(thread, stream, !pinned && !ob_place_makes_calls_wait(to));
+    CUresult returned = may_lend && !pinned ? ob_commands_flush() : CUDA_SUCCESS; /* pageable memory is not kept */
+    return result != CUDA_SUCCESS ? result : returned;
+}
+
+static CUresult queue_download(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
+                               size_t size, _Atomic unsigned *pending)
+{
+    ob_how how = ob_stream_how(stream, from->sure);
+    ob_ring_linger();
+    CUresult result = CUDA_SUCCESS;
+    ob_ticket_terms terms = ob_order_download_terms(stream, to->range, pending);
+    for (size_t done = 0; result == CUDA_SUCCESS && done < size; done += terms.size) {
+        terms.to = ob_pointer_to(to->address + done);
+        terms.size = ob_min(size - done, piece_for(size));
+        ob_ticket ticket = 0;
+        if ((result = ob_ticket_issue(&terms, &ticket)) == CUDA_SUCCESS)
+            result = ob_submit_obDownload(thread, how, from->address + done, terms.size, stream->handle, ticket);
+        result = ob_stream_note_work(stream, how == OB_POST ? ticket : 0, result);
+        if (result != CUDA_SUCCESS)
+            ob_ticket_close(ticket);
+        if (!terms.may_land_early) { /* the pieces of one copy have no order */
+            terms.may_land_early = true;
+            terms.lands_after = ticket;
+        }
+    }
+    return result == CUDA_SUCCESS ? ob_order_after_download(thread, stream, to->range, &terms) : result;
+}
+
+CUresult ob_copy_await_download(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pending, CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        result = ob_stream_synchronize(thread, stream);
+    CUresult landed = ob_ticket_await_all(thread, pending); /* after a failure too: the memory is only lent */
+    return result != CUDA_SUCCESS ? result : landed;
+}
+
+static CUresult download_and_wait(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
+                                  size_t size)
+{
+    if (size <= OB_COPY_PIECE) {
+        uint64_t until = ob_stream_latest_work();
+        CUresult result =
+            ob_call_obDownloadNow(thread, ob_pointer_to(to->address), from->address, size, stream->handle);
+        if (result == CUDA_SUCCESS)
+            ob_stream_note_synced(stream, until);
+        return result;
+    }
+    _Atomic unsigned pending = 0;
+    CUresult result = queue_download(thread, stream, to, from, size, &pending);
+    return ob_copy_await_download(thread, stream, &pending, result);
+}
+
+/* NVIDIA's driver reads a small pinned source at once if the stream is idle, even though it follows busy ones through
+ * the legacy stream. Managed memory is pinned on the worker, and must not inherit that, so a mark goes first. */
+CUresult ob_copy_keep_order(ob_thread *thread, const ob_stream *stream, const ob_place *from)
+{
+    bool is_managed = from->range != NULL && from->range->kind == OB_RANGE_MANAGED;
+    if (!is_managed || ob_stream_implicit_work(stream) <= stream->context->synced || ob_stream_may_meet_capture(stream))
+        return CUDA_SUCCESS;
+    return ob_submit_obStreamMark(thread, OB_POST, stream->handle, 0);
+}
+
+static CUresult copy_on_worker(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size)
+{
+    CUresult result = ob_place_share(thread, to, size);
+    if (result == CUDA_SUCCESS)
+        result = ob_place_share(thread, from, size);
+    if (result == CUDA_SUCCESS)
+        result = ob_copy_keep_order(thread, stream, from);
+    if (result == CUDA_SUCCESS)
+        result = ob_order_before_write(thread, stream, to->range, size);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_how how = ob_stream_how(stream, to->sure && from->sure);
+    bool captured = ob_capture_includes(stream);
+    uint64_t facts[] = {captured ? ob_place_form(to) : 0, captured ? ob_place_form(from) : 0, size};
+    bool all_device = how == OB_POST && !ob_place_makes_calls_wait(to) && !ob_place_makes_calls_wait(from);
+    result = all_device ? ob_submit_cuMemcpyDtoDAsync_v2(thread, how, to->address, from->address, size, stream->handle)
+                        : ob_submit_cuMemcpyAsync(thread, how, to->address, from->address, size, stream->handle);
+    ob_capture_explain(stream, result, facts, OB_COUNT(facts));
+    return ob_stream_note_work(stream, 0, result);
+}
+
+static CUresult copy_on_host(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
+                             size_t size)
+{
+    CUresult result = ob_stream_synchronize(thread, stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_pause();
+    memmove(ob_pointer_to(to->address), ob_pointer_to(from->address), size);
+    ob_resume();
+    return CUDA_SUCCESS;
+}
+
+bool ob_copy_must_wait(ob_place *to, const ob_place *from, bool blocking)
+{
+    bool waits = blocking && (ob_place_makes_calls_wait(to) || ob_place_makes_calls_wait(from));
+    if (blocking && !waits && ob_the_session.shares_memory)
+        to->sure = false; /* so it is not posted */
+    ob_the_session.synchronizations += waits;
+    return waits;
+}
+
+CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size, bool blocking)
+{
+    if (ob_unlikely(ob_range_is_read_only(to->range)))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (ob_capture_includes(stream) && (to->kind == OB_PLACE_PAGEABLE || from->kind == OB_PLACE_PAGEABLE)) {
+        ob_box run = {{{.type = CU_MEMORYTYPE_UNIFIED, .device = from->address},
+                       {.type = CU_MEMORYTYPE_UNIFIED, .device = to->address},
+                       size,
+                       1,
+                       1}};
+        return ob_graph_capture_copy(thread, stream, &run.plain);
+    }
+    if (ob_capture_includes(stream))
+        return copy_on_worker(thread, stream, to, from, size);
+    bool waits = ob_copy_must_wait(to, from, blocking);
+    if (ob_place_is_host(to) && ob_place_is_host(from))
+        return ob_session_after_wait(copy_on_host(thread, stream, to, from, size));
+    if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
+        return ob_session_after_wait(download_and_wait(thread, stream, to, from, size));
+    if (to->kind == OB_PLACE_PINNED)
+        return queue_download(thread, stream, to, from, size, &to->range->pending_downloads);
+    CUresult result = from->kind == OB_PLACE_WORKER ? copy_on_worker(thread, stream, to, from, size)
+                                                    : upload(thread, stream, to, from, size);
+    return result == CUDA_SUCCESS && waits ? ob_session_after_wait(ob_stream_finish_upload(thread, stream)) : result;
+}
+
+typedef enum ends { ANY_ENDS = 0, TO_DEVICE = 1, FROM_DEVICE = 2 } ends;
+
+static CUresult copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking,
+                     unsigned required)
+{
+    ob_stream *stream;
+    ob_place target, source;
+    CUresult result = ob_stream_resolve(thread, handle, &stream);
+    if (result != CUDA_SUCCESS || size == 0)
+        return result;
+    if (ob_place_find(to, size, &target) != CUDA_SUCCESS || ob_place_find(from, size, &source) != CUDA_SUCCESS ||
+        ((required & TO_DEVICE) && target.kind == OB_PLACE_PAGEABLE) ||
+        ((required & FROM_DEVICE) && source.kind == OB_PLACE_PAGEABLE))
+        return CUDA_ERROR_INVALID_VALUE;
+    return ob_copy_between(thread, stream, &target, &source, size, blocking);
+}
+
+CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking)
+{
+    return copy(thread, to, from, size, handle, blocking, ANY_ENDS);
+}
+
+CUresult ob_cuMemcpy(ob_thread *thread, CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
+{
+    return copy(thread, dst, src, ByteCount, NULL, true, ANY_ENDS);
+}
+
+CUresult ob_cuMemcpyHtoD_v2(ob_thread *thread, CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount)
+{
+    return copy(thread, dstDevice, ob_handle_of(srcHost), ByteCount, NULL, true, TO_DEVICE);
+}
+
+CUresult ob_cuMemcpyDtoH_v2(ob_thread *thread, void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
+{
+    return copy(thread, ob_handle_of(dstHost), srcDevice, ByteCount, NULL, true, FROM_DEVICE);
+}
+
+CUresult ob_cuMemcpyDtoD_v2(ob_thread *thread, CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount)
+{
+    return copy(thread, dstDevice, srcDevice, ByteCount, NULL, true, TO_DEVICE | FROM_DEVICE);
+}
+
+CUresult ob_cuMemcpyAsync(ob_thread *thread, CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
+{
+    return copy(thread, dst, src, ByteCount, hStream, false, ANY_ENDS);
+}
+
+CUresult ob_cuMemcpyHtoDAsync_v2(ob_thread *thread, CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
+                                 CUstream hStream)
+{
+    return copy(thread, dstDevice, ob_handle_of(srcHost), ByteCount, hStream, false, TO_DEVICE);
+}
+
+CUresult ob_cuMemcpyDtoHAsync_v2(ob_thread *thread, void *dstHost, CUdeviceptr srcDevice, size_t ByteCount,
+                                 CUstream hStream)
+{
+    return copy(thread, ob_handle_of(dstHost), srcDevice, ByteCount, hStream, false, FROM_DEVICE);
+}
+
+CUresult ob_cuMemcpyDtoDAsync_v2(ob_thread *thread, CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
+                                 CUstream hStream)
+{
+    return copy(thread, dstDevice, srcDevice, ByteCount, hStream, false, TO_DEVICE | FROM_DEVICE);
+}

@@ -1,0 +1,40 @@
+/* The entry through which the tensor store's library has this session's worker do its CUDA copies. */
+#include "client/model/capture.h"
+#include "client/session/entry.h"
+#include "client/transfer/copy.h"
+#include "generated/client_calls.h"
+#include "protocol/store_door.h"
+
+static CUresult copy(ob_thread *thread, const uint8_t *door, const ob_device_run *runs, size_t count, bool to_device,
+                     CUstream handle)
+{
+    ob_stream *stream;
+    CUresult result = ob_stream_resolve(thread, handle, &stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (ob_capture_includes(stream))
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    /* Before any is written, so that a refusal leaves them all as they were. */
+    for (size_t i = 0; i < count; i++) {
+        ob_place place;
+        if (ob_place_find(runs[i].address, runs[i].size, &place) != CUDA_SUCCESS || place.kind != OB_PLACE_WORKER)
+            return CUDA_ERROR_INVALID_VALUE;
+    }
+    result = ob_call_obStoreCopy(thread, door, (const uint64_t *)runs, 2 * count, to_device, stream->handle);
+    return count > 0 ? ob_session_after_wait(result) : result;
+}
+
+int outboard_store_copy(const ob_door_name *name, const ob_door_token *token, const ob_device_run *runs, size_t count,
+                        int to_device, void *stream)
+{
+    uint8_t door[OB_STORE_DOOR_SIZE];
+    _Static_assert(sizeof door == sizeof *name + sizeof *token, "a name and a token");
+    memcpy(mempcpy(door, name, sizeof *name), token, sizeof *token);
+    ob_thread *thread = ob_enter(OB_OP_obStoreCopy);
+    if (thread == NULL)
+        return ob_entry_refusal();
+    ob_lock();
+    CUresult result = copy(thread, door, runs, count, to_device, stream);
+    ob_unlock();
+    return ob_leave(thread, result);
+}

@@ -1,0 +1,1 @@
+outboard_layer(ob_job job ob_protocol ob_link)

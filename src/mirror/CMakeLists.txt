@@ -1,0 +1,1 @@
+outboard_layer(ob_mirror mirror ob_memwatch)

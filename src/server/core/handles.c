@@ -1,0 +1,217 @@
+#include "server/core/handles.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/registry.h"
+#include "server/core/outbox.h"
+
+/* Well above the client's limit, which gives the program an error that it can survive. Here the driver has already made
+ * the object, so only the end of the session bounds the memory. */
+enum { MAX_ENTRIES = 2 * OB_MAX_HANDLES };
+
+typedef struct entry {
+    ob_node node;
+    void *real;
+    void *notes;
+} entry;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ob_registry by_handle;
+static ob_table by_real;
+static uint64_t window_start, handles_end, last_handle;
+
+void ob_handles_start(ob_window window)
+{
+    window_start = last_handle = window.start;
+    handles_end = ob_window_host_zone(window);
+}
+
+static void forget_real(const entry *gone)
+{
+    /* The driver may already have given the same address to something else. */
+    if (ob_table_get(&by_real, ob_handle_of(gone->real)) == gone)
+        ob_table_remove(&by_real, ob_handle_of(gone->real));
+}
+
+static void release_entry(ob_node *node)
+{
+    entry *gone = (entry *)node;
+    forget_real(gone);
+    free(gone->notes);
+    free(gone);
+}
+
+static entry *find(ob_handle handle)
+{
+    return (entry *)ob_registry_find(&by_handle, handle);
+}
+
+static entry *find_of_kind(ob_handle_kind kind, ob_handle handle)
+{
+    entry *found = find(handle);
+    if (found == NULL || found->node.kind == (int)kind)
+        return found;
+    return kind == OB_HANDLE_CUfunction && found->node.kind == OB_HANDLE_CUkernel ? found : NULL;
+}
+
+static entry *add(ob_handle_kind kind, ob_handle handle, void *real, ob_handle owner)
+{
+    if (by_handle.nodes.count >= MAX_ENTRIES)
+        ob_outbox_give_up("the program holds %d handles, which is the limit; destroy those that are no longer used",
+                          MAX_ENTRIES);
+    entry *added = calloc(1, sizeof *added);
+    if (added == NULL)
+        return NULL;
+    *added = (entry){.node = {.id = handle, .kind = (int)kind, .release = release_entry}, .real = real};
+    if (!ob_registry_add(&by_handle, &added->node, ob_registry_find(&by_handle, owner))) {
+        free(added);
+        return NULL;
+    }
+    if (!ob_table_put(&by_real, ob_handle_of(real), added)) {
+        ob_registry_remove(&by_handle, &added->node);
+        return NULL;
+    }
+    return added;
+}
+
+static bool stands_for_itself(ob_handle_kind kind, ob_handle handle)
+{
+    return handle == 0 || (kind == OB_HANDLE_CUstream && handle == ob_handle_of(CU_STREAM_LEGACY));
+}
+
+bool ob_handles_import(ob_handle_kind kind, ob_handle handle, void **real)
+{
+    if (stands_for_itself(kind, handle)) {
+        *real = ob_pointer_to(handle);
+        return true;
+    }
+    pthread_mutex_lock(&lock);
+    entry *found = find_of_kind(kind, handle);
+    *real = found != NULL ? found->real : NULL;
+    pthread_mutex_unlock(&lock);
+    return found != NULL;
+}
+
+static void move_to_owner(entry *moved, ob_handle owner)
+{
+    ob_node *wanted = ob_registry_find(&by_handle, owner);
+    for (const ob_node *above = wanted; above != NULL; above = above->owner)
+        if (above == &moved->node)
+            return;
+    if (wanted != NULL)
+        ob_registry_set_owner(&moved->node, wanted);
+}
+
+ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bool is_new)
+{
+    if (stands_for_itself(kind, ob_handle_of(real)))
+        return ob_handle_of(real);
+    pthread_mutex_lock(&lock);
+    entry *found = is_new ? NULL : ob_table_get(&by_real, ob_handle_of(real));
+    if (found != NULL && find_of_kind(kind, found->node.id) != NULL)
+        move_to_owner(found, owner);
+    else
+        found = add(kind, last_handle += OB_HANDLE_STEP, real, owner);
+    ob_handle handle = found != NULL ? found->node.id : 0;
+    pthread_mutex_unlock(&lock);
+    return handle;
+}
+
+bool ob_handles_knows(ob_handle_kind kind, const void *real)
+{
+    pthread_mutex_lock(&lock);
+    const entry *found = ob_table_get(&by_real, ob_handle_of(real));
+    bool known = found != NULL && found->node.kind == (int)kind;
+    pthread_mutex_unlock(&lock);
+    return known;
+}
+
+bool ob_handles_is_free(ob_handle handle)
+{
+    pthread_mutex_lock(&lock);
+    bool taken = find(handle) != NULL;
+    pthread_mutex_unlock(&lock);
+    return !taken && handle >= window_start && handle < handles_end &&
+           handle % OB_HANDLE_STEP == OB_HANDLE_PICKED_BY_CLIENT;
+}
+
+CUresult ob_handles_adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_handle owner)
+{
+    pthread_mutex_lock(&lock);
+    CUresult result = CUDA_ERROR_INVALID_HANDLE;
+    if (find(handle) == NULL)
+        result = add(kind, handle, real, owner) != NULL ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+void ob_handles_redirect(ob_handle handle, void *real)
+{
+    pthread_mutex_lock(&lock);
+    entry *found = find(handle);
+    if (found != NULL) {
+        forget_real(found);
+        found->real = real;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void with_entry(ob_handle handle, void (*change)(ob_registry *, ob_node *))
+{
+    pthread_mutex_lock(&lock);
+    entry *found = find(handle);
+    if (found != NULL)
+        change(&by_handle, &found->node);
+    pthread_mutex_unlock(&lock);
+}
+
+ob_handle ob_handles_owner(ob_handle handle)
+{
+    pthread_mutex_lock(&lock);
+    const entry *found = find(handle);
+    ob_handle owner = found != NULL && found->node.owner != NULL ? found->node.owner->id : 0;
+    pthread_mutex_unlock(&lock);
+    return owner;
+}
+
+static void disown(ob_registry *registry, ob_node *node)
+{
+    (void)registry;
+    ob_registry_set_owner(node, NULL);
+}
+
+void ob_handles_disown(ob_handle handle)
+{
+    with_entry(handle, disown);
+}
+
+void ob_handles_remove(ob_handle handle)
+{
+    with_entry(handle, ob_registry_remove);
+}
+
+void ob_handles_remove_owned(ob_handle handle)
+{
+    with_entry(handle, ob_registry_remove_owned);
+}
+
+void ob_handles_set_notes(ob_handle handle, void *notes)
+{
+    pthread_mutex_lock(&lock);
+    entry *found = find(handle);
+    free(found != NULL ? found->notes : notes);
+    if (found != NULL)
+        found->notes = notes;
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult ob_handles_read_notes(ob_handle_kind kind, ob_handle handle,
+                               CUresult (*read)(void *real, const void *notes, void *argument), void *argument)
+{
+    pthread_mutex_lock(&lock);
+    entry *found = find_of_kind(kind, handle);
+    CUresult result = found != NULL ? read(found->real, found->notes, argument) : CUDA_ERROR_INVALID_HANDLE;
+    pthread_mutex_unlock(&lock);
+    return result;
+}

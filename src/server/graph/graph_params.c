@@ -1,0 +1,255 @@
+/* A node's parameters, from the wire to the driver and back. No pointer of the client's reaches the driver. */
+#include "server/core/call.h"
+#include "server/core/driver.h"
+#include "server/core/handles.h"
+#include "server/graph/graph.h"
+#include "server/kernel/function.h"
+#include "server/progress/host_call.h"
+#include "server/transfer/pitched_copy.h"
+
+#define IMPORT(kind, member) ((member) = ob_call_import(ob_call_current(), OB_HANDLE_##kind, ob_handle_of(member)))
+#define EXPORT(kind, member, owner)                                                                                    \
+    ob_call_export_all(ob_call_current(), OB_HANDLE_##kind, &(member), sizeof(void *), owner, false)
+
+static CUresult import_kernel(bool packed, const void *payload, size_t size, ob_graph_import *imported)
+{
+    CUDA_KERNEL_NODE_PARAMS_v3 *kernel = &imported->params.kernel;
+    bool by_kernel = kernel->func == NULL;
+    CUfunction function = by_kernel ? (CUfunction)kernel->kern : kernel->func;
+    CUresult result = CUDA_SUCCESS;
+    kernel->kernelParams = kernel->extra = NULL;
+    if (packed) {
+        void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)payload, CU_LAUNCH_PARAM_BUFFER_SIZE,
+                         &imported->packed_size, CU_LAUNCH_PARAM_END};
+        imported->packed_size = size;
+        kernel->extra = memcpy(imported->extra, extra, sizeof extra);
+        IMPORT(CUfunction, function);
+    } else {
+        result = ob_function_unpack(ob_handle_of(function), payload, size, &function, &kernel->kernelParams);
+    }
+    /* Beside a function the driver ignores the other two, so programs may leave anything in them. */
+    void *context;
+    bool has_context = ob_handles_import(OB_HANDLE_CUcontext, ob_handle_of(kernel->ctx), &context);
+    kernel->func = by_kernel ? NULL : function;
+    kernel->kern = by_kernel ? (CUkernel)function : NULL;
+    kernel->ctx = context;
+    return result == CUDA_SUCCESS && by_kernel && !has_context ? CUDA_ERROR_INVALID_CONTEXT : result;
+}
+
+static void clear_aliases(CUstreamBatchMemOpParams *operations, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ob_graph_operation_address(&operations[i]) != NULL)
+            operations[i].waitValue.alias = 0;
+}
+
+static CUresult import_batch(CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *batch, const void *payload, size_t size)
+{
+    if (size != batch->count * sizeof *batch->paramArray)
+        return CUDA_ERROR_INVALID_VALUE;
+    IMPORT(CUcontext, batch->ctx);
+    batch->paramArray = (CUstreamBatchMemOpParams *)payload;
+    clear_aliases(batch->paramArray, batch->count);
+    return CUDA_SUCCESS;
+}
+
+static CUresult import_by_type(bool packed, const void *payload, size_t size, ob_graph_import *imported)
+{
+    CUgraphNodeParams *p = &imported->params;
+    switch (p->type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        return import_kernel(packed, payload, size, imported);
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+        IMPORT(CUcontext, p->memcpy.copyCtx);
+        return ob_pitched_copy_import(&p->memcpy.copyParams);
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+        IMPORT(CUcontext, p->memset.ctx);
+        return CUDA_SUCCESS;
+    case CU_GRAPH_NODE_TYPE_HOST:
+        p->host.fn = ob_host_call_stand_in;
+        return CUDA_SUCCESS;
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        IMPORT(CUgraph, p->graph.graph);
+        return CUDA_SUCCESS;
+    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+        IMPORT(CUevent, p->eventRecord.event);
+        return CUDA_SUCCESS;
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        p->alloc.accessDescs = payload;
+        return size == ob_array_size(p->alloc.accessDescCount, sizeof *p->alloc.accessDescs) &&
+                       p->alloc.poolProps.win32SecurityAttributes == NULL
+                   ? CUDA_SUCCESS
+                   : CUDA_ERROR_INVALID_VALUE;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        return import_batch(&p->memOp, payload, size);
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        IMPORT(CUcontext, p->conditional.ctx);
+        p->conditional.phGraph_out = NULL;
+        return CUDA_SUCCESS;
+    case CU_GRAPH_NODE_TYPE_EMPTY:
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+        return CUDA_SUCCESS;
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult ob_graph_import_node(const ob_graph_node *node, const void *payload, size_t size, ob_graph_import *imported)
+{
+    if (node == NULL || (payload == NULL && size > 0) ||
+        ((node->fetch | node->deliver) != 0 && node->params.type != CU_GRAPH_NODE_TYPE_MEMCPY))
+        return CUDA_ERROR_INVALID_VALUE;
+    imported->params = node->params;
+    CUresult result = import_by_type(node->packed, payload, size, imported);
+    return result != CUDA_SUCCESS ? result : ob_call_current()->refusal;
+}
+
+/* A node remembers an event that has been destroyed, which must not get a new name. */
+static void export_event(CUevent *event)
+{
+    if (!ob_handles_knows(OB_HANDLE_CUevent, *event))
+        *event = NULL;
+    EXPORT(CUevent, *event, 0);
+}
+
+typedef struct answer {
+    ob_graph_node *node;
+    void *payload;
+    size_t *size;
+} answer;
+
+static CUresult give_payload(const answer *to, const void *bytes, size_t size)
+{
+    if (size > OB_MAX_NODE_PAYLOAD)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (bytes != NULL)
+        memcpy(to->payload, bytes, *to->size = size);
+    return CUDA_SUCCESS;
+}
+
+static CUresult give_packed(const answer *to, void **extra)
+{
+    const void *bytes = NULL;
+    const size_t *size = NULL;
+    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            bytes = extra[1];
+        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            size = extra[1];
+    }
+    to->node->packed = true;
+    return give_payload(to, bytes, size != NULL ? *size : 0);
+}
+
+static CUresult get_kernel(CUgraphNode node, const answer *to)
+{
+    CUDA_KERNEL_NODE_PARAMS kernel = {0};
+    CUresult result = ob_driver.cuGraphKernelNodeGetParams_v2(node, &kernel);
+    if (result != CUDA_SUCCESS)
+        return result;
+    const void *real = kernel.func != NULL ? (void *)kernel.func : (void *)kernel.kern;
+    if (!ob_handles_knows(OB_HANDLE_CUfunction, real) && !ob_handles_knows(OB_HANDLE_CUkernel, real))
+        return CUDA_ERROR_INVALID_HANDLE; /* it has been unloaded */
+    EXPORT(CUfunction, kernel.func, 0);
+    EXPORT(CUkernel, kernel.kern, 0);
+    EXPORT(CUcontext, kernel.ctx, 0);
+    ob_handle function = kernel.func != NULL ? ob_handle_of(kernel.func) : ob_handle_of(kernel.kern);
+    result = kernel.kernelParams == NULL && kernel.extra != NULL
+                 ? give_packed(to, kernel.extra)
+                 : ob_function_repack(function, kernel.kernelParams, to->payload, OB_MAX_NODE_PAYLOAD, to->size);
+    kernel.kernelParams = kernel.extra = NULL;
+    memcpy(&to->node->params.kernel, &kernel, sizeof kernel);
+    return result;
+}
+
+static CUresult get_copy(CUgraphNode node, const ob_staged_copy *staged, ob_graph_node *to)
+{
+    CUDA_MEMCPY3D *copy = &to->params.memcpy.copyParams;
+    CUresult result = ob_driver.cuGraphMemcpyNodeGetParams(staged->copy != NULL ? staged->copy : node, copy);
+    to->fetch = staged->fetch_id;
+    to->deliver = staged->deliver_id;
+    if (result == CUDA_SUCCESS)
+        ob_pitched_copy_export(copy);
+    return result;
+}
+
+static CUresult get_batch(CUgraphNode node, const answer *to)
+{
+    CUDA_BATCH_MEM_OP_NODE_PARAMS batch = {0};
+    CUresult result = ob_driver.cuGraphBatchMemOpNodeGetParams(node, &batch);
+    if (result == CUDA_SUCCESS)
+        result = give_payload(to, batch.paramArray, batch.count * sizeof *batch.paramArray);
+    clear_aliases(to->payload, *to->size / sizeof *batch.paramArray);
+    EXPORT(CUcontext, batch.ctx, 0);
+    to->node->params.memOp = (CUDA_BATCH_MEM_OP_NODE_PARAMS_v2){batch.ctx, batch.count, NULL, batch.flags};
+    return result;
+}
+
+static CUresult get_allocation(CUgraphNode node, const answer *to)
+{
+    CUDA_MEM_ALLOC_NODE_PARAMS got = {0};
+    CUresult result = ob_driver.cuGraphMemAllocNodeGetParams(node, &got);
+    to->node->params.alloc = (CUDA_MEM_ALLOC_NODE_PARAMS_v2){got.poolProps, NULL, 0, got.bytesize, got.dptr};
+    return result == CUDA_SUCCESS ? give_payload(to, got.accessDescs, got.accessDescCount * sizeof *got.accessDescs)
+                                  : result;
+}
+
+CUresult ob_serve_obGraphGet(ob_handle handle, CUgraphNodeType type, ob_graph_node *node, size_t *size, void *payload)
+{
+    CUgraphNode real = ob_call_import(ob_call_current(), OB_HANDLE_CUgraphNode, handle);
+    ob_staged_copy staged;
+    if (real == NULL || node == NULL || size == NULL || payload == NULL ||
+        (ob_staged_copy_find(real, &staged) && type != CU_GRAPH_NODE_TYPE_MEMCPY))
+        return CUDA_ERROR_INVALID_VALUE;
+    const answer to = {node, payload, size};
+    CUgraphNodeParams *p = &node->params;
+    CUresult result;
+    switch (type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        return get_kernel(real, &to);
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+        return get_copy(real, &staged, node);
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+        return ob_driver.cuGraphMemsetNodeGetParams(real, (CUDA_MEMSET_NODE_PARAMS *)&p->memset);
+    case CU_GRAPH_NODE_TYPE_HOST:
+        result = ob_driver.cuGraphHostNodeGetParams(real, (CUDA_HOST_NODE_PARAMS *)&p->host);
+        p->host.fn = NULL;
+        return result;
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        if ((result = ob_driver.cuGraphChildGraphNodeGetGraph(real, &p->graph.graph)) == CUDA_SUCCESS)
+            EXPORT(CUgraph, p->graph.graph, handle);
+        return result;
+    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+        result = type == CU_GRAPH_NODE_TYPE_WAIT_EVENT
+                     ? ob_driver.cuGraphEventWaitNodeGetEvent(real, &p->eventRecord.event)
+                     : ob_driver.cuGraphEventRecordNodeGetEvent(real, &p->eventRecord.event);
+        export_event(&p->eventRecord.event);
+        return result;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        return get_batch(real, &to);
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        return get_allocation(real, &to);
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+        return ob_driver.cuGraphMemFreeNodeGetParams(real, &p->free.dptr);
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult ob_serve_obGraphAttribute(CUgraphNode node, int sets, CUlaunchAttribute *attribute)
+{
+    if (attribute == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUevent *event = ob_launch_attribute_event(attribute);
+    if (event != NULL && !sets)
+        *event = NULL;
+    if (event != NULL && IMPORT(CUevent, *event) == NULL && ob_call_current()->refusal != CUDA_SUCCESS)
+        return ob_call_current()->refusal;
+    CUresult result = sets ? ob_driver.cuGraphKernelNodeSetAttribute(node, attribute->id, &attribute->value)
+                           : ob_driver.cuGraphKernelNodeGetAttribute(node, attribute->id, &attribute->value);
+    if (event != NULL)
+        export_event(event);
+    return result;
+}

@@ -1,0 +1,164 @@
+/* Finding a kernel or function by name, and describing it in the same step; and repeating a load or a look-up whose
+ * answer the client remembers. */
+#include "server/kernel/lookup.h"
+
+#include "base/table.h"
+#include "server/core/call.h"
+#include "server/core/driver.h"
+#include "server/core/handles.h"
+#include "server/core/outbox.h"
+#include "server/kernel/function.h"
+#include "server/kernel/remembered.h"
+
+/* The driver's handles. `kernel` is null in a module. */
+typedef struct finding {
+    CUkernel kernel;
+    CUfunction function;
+} finding;
+
+static CUresult find(ob_handle code, const char *name, finding *real)
+{
+    void *library, *module;
+    *real = (finding){0};
+    if (code == 0 || name == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (ob_handles_import(OB_HANDLE_CUlibrary, code, &library))
+        return ob_driver.cuLibraryGetKernel(&real->kernel, library, name);
+    return ob_handles_import(OB_HANDLE_CUmodule, code, &module)
+               ? ob_driver.cuModuleGetFunction(&real->function, module, name)
+               : CUDA_ERROR_INVALID_HANDLE;
+}
+
+/* Fills in all but the handles. */
+static CUresult describe(finding *real, const char *name, ob_found *found, ob_parameter *parameters)
+{
+    CUdevice device;
+    CUresult result = ob_driver.cuCtxGetDevice(&device);
+    if (result == CUDA_SUCCESS && real->kernel != NULL)
+        result = ob_driver.cuKernelGetFunction(&real->function, real->kernel);
+    if (result == CUDA_SUCCESS)
+        result = ob_function_describe(real->function, &found->of_function, &found->count, parameters,
+                                      OB_MAX_FOUND_PARAMETERS);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (real->kernel != NULL) /* if this fails, none of them is known, and the client asks */
+        ob_serve_obDescribeKernel(real->kernel, device, &found->of_kernel);
+    const char *own_name;
+    result = real->kernel != NULL ? ob_driver.cuKernelGetName(&own_name, real->kernel)
+                                  : ob_driver.cuFuncGetName(&own_name, real->function);
+    found->has_that_name = result == CUDA_SUCCESS && strcmp(own_name, name) == 0;
+    return CUDA_SUCCESS;
+}
+
+static const char *name_of_sole_kernel(ob_handle code)
+{
+    void *real;
+    unsigned count;
+    finding only;
+    const char *name = NULL;
+    if (ob_handles_import(OB_HANDLE_CUlibrary, code, &real)) {
+        if (ob_driver.cuLibraryGetKernelCount(&count, real) == CUDA_SUCCESS && count == 1 &&
+            ob_driver.cuLibraryEnumerateKernels(&only.kernel, 1, real) == CUDA_SUCCESS)
+            ob_driver.cuKernelGetName(&name, only.kernel);
+    } else if (ob_handles_import(OB_HANDLE_CUmodule, code, &real)) {
+        if (ob_driver.cuModuleGetFunctionCount(&count, real) == CUDA_SUCCESS && count == 1 &&
+            ob_driver.cuModuleEnumerateFunctions(&only.function, 1, real) == CUDA_SUCCESS)
+            ob_driver.cuFuncGetName(&name, only.function);
+    }
+    return name;
+}
+
+void ob_describe_sole_kernel(ob_handle code, ob_sole_kernel *sole, ob_parameter *parameters)
+{
+    finding real;
+    const char *name = name_of_sole_kernel(code);
+    if (find(code, name, &real) == CUDA_SUCCESS && describe(&real, name, &sole->found, parameters) == CUDA_SUCCESS)
+        sole->name_hash = ob_hash(0, name, strlen(name));
+    else
+        *sole = (ob_sole_kernel){0};
+}
+
+static CUresult keep_layouts(const ob_found *found, const ob_parameter *parameters)
+{
+    CUresult result = ob_function_keep_layout(found->function, parameters, found->count);
+    return result == CUDA_SUCCESS ? ob_function_keep_layout(found->handle, parameters, found->count) : result;
+}
+
+CUresult ob_serve_obLookUp(ob_handle code, const char *name, int describe_it, ob_found *found, ob_parameter *parameters)
+{
+    finding real;
+    CUresult result = found != NULL && parameters != NULL ? find(code, name, &real) : CUDA_ERROR_INVALID_VALUE;
+    if (result != CUDA_SUCCESS)
+        return result;
+    found->handle = real.kernel != NULL ? ob_handles_export(OB_HANDLE_CUkernel, real.kernel, code, false)
+                                        : ob_handles_export(OB_HANDLE_CUfunction, real.function, code, false);
+    if (found->handle == 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+
+    /* A failure to describe is not the look-up's: the call that needs the description will meet it. */
+    if (!describe_it || describe(&real, name, found, parameters) != CUDA_SUCCESS) {
+        *found = (ob_found){.handle = found->handle};
+        return CUDA_SUCCESS;
+    }
+    found->function = real.kernel != NULL ? ob_handles_export(OB_HANDLE_CUfunction, real.function, found->handle, false)
+                                          : found->handle;
+    return keep_layouts(found, parameters);
+}
+
+static CUresult adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_handle owner)
+{
+    return ob_handles_is_free(handle) ? ob_handles_adopt(kind, handle, real, owner) : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult ob_serve_obLoadAgain(const void *images, size_t size, unsigned count, const ob_jit_options *options,
+                              int is_module, ob_handle handle)
+{
+    if (options == NULL || options->symbols_size > 0 || options->info_log_size > 0 || options->error_log_size > 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_jit_options writable = *options;
+    ob_handle loaded;
+    CUresult result = ob_serve_obLoad(images, size, count, &writable, NULL, NULL, NULL, is_module ? &loaded : NULL,
+                                      is_module ? NULL : &loaded, NULL, NULL);
+    if (result != CUDA_SUCCESS)
+        return result;
+    void *real;
+    ob_handle_kind kind = is_module ? OB_HANDLE_CUmodule : OB_HANDLE_CUlibrary;
+    ob_handle owner = ob_handles_owner(loaded);
+    ob_handles_import(kind, loaded, &real);
+    ob_handles_remove(loaded);
+    return real != NULL ? adopt(kind, handle, real, owner) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* The client has laid out its launches by what it remembered, so none may run if that was wrong. */
+static void confirm(const char *name, const ob_found *remembered, const ob_parameter *remembered_parameters,
+                    const ob_found *found, const ob_parameter *parameters)
+{
+    if (memcmp(remembered, found, sizeof *found) == 0 &&
+        memcmp(remembered_parameters, parameters, found->count * sizeof *parameters) == 0)
+        return;
+    ob_remembered_forget_all();
+    ob_outbox_give_up("the driver no longer describes %.200s as it did; what the server remembered of it is now "
+                      "forgotten, so run the program again",
+                      name);
+}
+
+CUresult ob_serve_obLookUpAgain(ob_handle code, const char *name, const ob_found *remembered,
+                                const ob_parameter *remembered_parameters, unsigned count)
+{
+    if (remembered == NULL || remembered_parameters == NULL || remembered->count != count)
+        return CUDA_ERROR_INVALID_VALUE;
+    finding real;
+    ob_found found = {.handle = remembered->handle, .function = remembered->function};
+    ob_parameter parameters[OB_MAX_FOUND_PARAMETERS];
+    CUresult result = find(code, name, &real);
+    if (result == CUDA_SUCCESS)
+        result = describe(&real, name, &found, parameters);
+    if (result != CUDA_SUCCESS)
+        return result;
+    confirm(name, remembered, remembered_parameters, &found, parameters);
+    if (real.kernel != NULL)
+        result = adopt(OB_HANDLE_CUkernel, found.handle, real.kernel, code);
+    if (result == CUDA_SUCCESS)
+        result = adopt(OB_HANDLE_CUfunction, found.function, real.function, real.kernel != NULL ? found.handle : code);
+    return result == CUDA_SUCCESS ? keep_layouts(&found, parameters) : result;
+}

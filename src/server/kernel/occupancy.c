@@ -1,0 +1,16 @@
+/* Occupancy questions that come in series. */
+#include "server/core/driver.h"
+
+CUresult ob_serve_obClusterSweep(ob_cluster_answer *answers, CUfunction function, const ob_launch_shape *shape)
+{
+    if (answers == NULL || shape == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (unsigned width = 1; width <= OB_SWEPT_CLUSTERS; width++) {
+        CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {width, 1, 1}};
+        CUlaunchConfig config = {
+            width, 1, 1, shape->block[0], shape->block[1], shape->block[2], shape->shared_bytes, NULL, &cluster, 1};
+        ob_cluster_answer *answer = &answers[width - 1];
+        answer->result = ob_driver.cuOccupancyMaxActiveClusters(&answer->clusters, function, &config);
+    }
+    return CUDA_SUCCESS;
+}

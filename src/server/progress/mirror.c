@@ -1,0 +1,236 @@
+#include "server/progress/mirror.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+
+#include "base/doorbell.h"
+#include "base/thread.h"
+#include "memwatch/mappings.h"
+#include "mirror/diff.h"
+#include "mirror/replica_poll.h"
+#include "server/core/call.h"
+#include "server/core/driver.h"
+#include "server/core/outbox.h"
+#include "server/memory/memory.h"
+#include "server/memory/virtual_memory.h"
+#include "server/progress/mirror_pages.h"
+#include "server/progress/park.h"
+
+static pthread_once_t starting = PTHREAD_ONCE_INIT;
+static _Atomic(ob_replica *) replica; /* null until there has been a mirror */
+
+static _Atomic bool busy; /* as the client last said */
+static ob_doorbell became_busy;
+static _Atomic int64_t last_change;
+
+/* ---- Exchanging bytes. Nothing here calls the driver. ---- */
+
+static ob_status queue_diff(void *unused, const void *diff, size_t size)
+{
+    (void)unused;
+    ob_outbox_add((ob_notice){.type = OB_NOTICE_MIRROR, .size = size}, diff);
+    return OB_OK;
+}
+
+static bool publish(ob_replica_urgency urgency)
+{
+    ob_status status = ob_replica_publish(replica, urgency);
+    if (status == OB_NO_MEMORY)
+        ob_outbox_give_up("the server is out of memory for the changes to host memory");
+    return status == OB_OK;
+}
+
+void ob_mirror_collect(void)
+{
+    if (replica != NULL)
+        publish(OB_REPLICA_NOW);
+}
+
+static bool is_busy(void *unused)
+{
+    (void)unused;
+    return busy;
+}
+
+static void *poll_while_busy(void *unused)
+{
+    prctl(PR_SET_TIMERSLACK, (unsigned long)OB_MICROSECOND);
+    for (int64_t took = 0;;) {
+        ob_doorbell_sleep(&became_busy, is_busy, unused, -1);
+        ob_replica_nap(last_change, took);
+        int64_t started = ob_now();
+        if (publish(OB_REPLICA_WHEN_SETTLED)) {
+            ob_outbox_flush();
+            last_change = ob_now();
+        }
+        took = ob_now() - started;
+    }
+    return NULL;
+}
+
+static ob_status receive_diff(ob_link *link, size_t size)
+{
+    static ob_buffer diff;
+    diff.size = 0;
+    if (ob_buffer_extend(&diff, size) == NULL)
+        ob_outbox_give_up("the server is out of memory");
+    ob_status status = ob_link_read(link, diff.bytes, size);
+    ob_status stored = status == OB_OK ? ob_replica_apply(replica, diff.bytes, size) : OB_OK;
+    if (stored != OB_OK)
+        ob_outbox_give_up(stored == OB_NO_MEMORY ? "the server is out of memory"
+                                                 : "the client sent malformed changes to host memory");
+    return status;
+}
+
+ob_status ob_mirror_receive(ob_link *link, uint32_t subject, size_t size)
+{
+    last_change = ob_now();
+    if (subject == OB_MIRROR_DIFF && replica != NULL && size > 0 && size <= OB_DIFF_MAX_BYTES)
+        return receive_diff(link, size);
+    if ((subject != OB_MIRROR_BUSY && subject != OB_MIRROR_IDLE) || size > 0)
+        ob_outbox_give_up("the client sent a malformed message about host memory");
+    busy = subject == OB_MIRROR_BUSY;
+    ob_doorbell_ring(&became_busy);
+    return OB_OK;
+}
+
+/* ---- Opening and closing ---- */
+
+static void start(void)
+{
+    replica = ob_replica_create(OB_REPLICA_DEVICE, NULL, queue_diff, NULL);
+    if (replica == NULL || !ob_thread_start("ob-mirror", poll_while_busy, NULL))
+        ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
+}
+
+static CUresult add_mirror(ob_mirror_span span)
+{
+    pthread_once(&starting, start);
+    CUresult result = ob_mirror_pages_add(span);
+    ob_replica_memory memory = span.is_drivers ? OB_REPLICA_FOREIGN : OB_REPLICA_OWN;
+    if (result != CUDA_SUCCESS || ob_replica_add(replica, span.id, span.start, span.size, memory) == OB_OK)
+        return result;
+    ob_mirror_pages_remove(span.id);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static void remove_mirror(uint32_t id)
+{
+    ob_replica_remove(replica, id);
+    ob_mirror_pages_remove(id);
+}
+
+/* Registering pins every page, and a twin comes on top: more than this would only call in the kernel's OOM killer. */
+static bool could_fit(size_t size)
+{
+    return size / ob_page_size() < (size_t)sysconf(_SC_PHYS_PAGES) / 2;
+}
+
+static CUresult register_in_place(void *memory, size_t size, bool read_only)
+{
+    unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    CUresult result =
+        ob_driver.cuMemHostRegister_v2(memory, size, flags | (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0));
+    if (result != CUDA_SUCCESS)
+        return result;
+    CUdeviceptr on_device;
+    if (ob_driver.cuMemHostGetDevicePointer_v2(&on_device, memory, 0) == CUDA_SUCCESS &&
+        on_device == ob_handle_of(memory))
+        return CUDA_SUCCESS;
+    ob_driver.cuMemHostUnregister(memory);
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult ob_serve_obMirrorOpen(uint32_t id, uint64_t start, size_t size, int read_only)
+{
+    CUresult result = could_fit(size) ? add_mirror((ob_mirror_span){id, start, size, false}) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS)
+        return result;
+    CUstreamCaptureMode mode = ob_driver_relax_mode();
+    result = register_in_place(ob_pointer_to(start), size, read_only);
+    ob_driver_restore_mode(mode);
+    if (result != CUDA_SUCCESS)
+        remove_mirror(id);
+    return result;
+}
+
+static bool is_managed(uint64_t address)
+{
+    unsigned managed = 0;
+    return ob_driver.cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address) == CUDA_SUCCESS &&
+           managed;
+}
+
+/* Our looking would otherwise drag the pages away from a running kernel, again and again. The advice may be refused. */
+static CUresult keep_on_host(uint64_t start, size_t size)
+{
+    int count = 0, concurrent = 1;
+    ob_driver.cuDeviceGetCount(&count);
+    for (CUdevice device = 0; device < count && concurrent; device++) {
+        ob_driver.cuDeviceGetAttribute(&concurrent, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, device);
+        ob_driver.cuMemAdvise(start, size, CU_MEM_ADVISE_SET_ACCESSED_BY, device);
+    }
+    ob_driver.cuMemAdvise(start, size, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_DEVICE_CPU);
+    return concurrent ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static bool is_from_host_pool(uint64_t start, size_t size)
+{
+    ob_memory_facts facts;
+    CUmemoryPool pool = NULL;
+    ob_memory_describe(start, &facts);
+    return facts.type == CU_MEMORYTYPE_HOST && size > 0 &&
+           ob_memory_buffer_id(start) == ob_memory_buffer_id(start + size - 1) &&
+           ob_driver.cuPointerGetAttribute(&pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, start) == CUDA_SUCCESS &&
+           pool != NULL;
+}
+
+CUresult ob_serve_obMirrorAdopt(uint32_t id, uint64_t start, size_t size)
+{
+    if (could_fit(size) && (ob_mapping_has_host_access(start, size) || is_from_host_pool(start, size))) {
+        ob_park_forbid("the host can reach memory from cuMemMap or a pool that can be shared");
+        return add_mirror((ob_mirror_span){id, start, size, true});
+    }
+    if (size == 0 || !could_fit(size) || !is_managed(start + size - 1))
+        return CUDA_ERROR_INVALID_VALUE;
+    for (size_t offset = 0; offset < size; offset += ob_page_size())
+        if (!is_managed(start + offset))
+            return CUDA_ERROR_INVALID_VALUE;
+    CUstreamCaptureMode mode = ob_driver_relax_mode();
+    ob_park_forbid("it has __managed__ variables");
+    CUresult result = keep_on_host(start, size);
+    ob_driver_restore_mode(mode);
+    return result == CUDA_SUCCESS ? add_mirror((ob_mirror_span){id, start, size, true}) : result;
+}
+
+/* Only a context that has faulted refuses to unregister, and that one runs no more kernels. */
+static void unregister(uint32_t id)
+{
+    ob_mirror_span span;
+    if (!ob_mirror_pages_find(id, &span) || span.is_drivers)
+        return;
+    CUstreamCaptureMode mode = ob_driver_relax_mode();
+    ob_driver.cuMemHostUnregister(ob_pointer_to(span.start));
+    ob_driver_restore_mode(mode);
+}
+
+CUresult ob_serve_obMirrorClose(const uint32_t *ids, size_t count)
+{
+    if (ids == NULL || replica == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (size_t i = 0; i < count; i++)
+        unregister(ids[i]);
+    ob_mirror_collect();
+    for (size_t i = 0; i < count; i++)
+        remove_mirror(ids[i]);
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_serve_obMirrorDrop(uint32_t id)
+{
+    if (replica == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    unregister(id);
+    remove_mirror(id);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,104 @@
+#include "server/progress/packed_download.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "content/crew.h"
+#include "content/pace.h"
+#include "server/core/outbox.h"
+
+static _Atomic unsigned client_helpers; /* zero if it wants no compression */
+
+static pthread_mutex_t viewing = PTHREAD_MUTEX_INITIALIZER;
+static ob_link_view downlink;
+
+static ob_buffer body;
+static size_t bytes_on_the_clock;
+
+/* The parts are packed side by side, each where its own bytes would go, and then closed up. */
+typedef struct download {
+    const uint8_t *bytes;
+    ob_journey journey; /* of a part */
+    ob_packed_part *heads;
+    uint8_t *parts;
+} download;
+
+void ob_packed_download_start(const ob_parcel_wishes *wishes)
+{
+    client_helpers = wishes->compression ? (unsigned)ob_min(ob_max(wishes->helpers, 1), OB_CREW_MAX_SIZE) : 0;
+}
+
+void ob_packed_download_note_meter(const ob_link_meter *meter)
+{
+    pthread_mutex_lock(&viewing);
+    ob_link_view_update(&downlink, meter, ob_now());
+    pthread_mutex_unlock(&viewing);
+}
+
+static void pack_part(void *argument, size_t part)
+{
+    const download *whole = argument;
+    ob_journey journey = whole->journey;
+    size_t offset = part * OB_DOWNLOAD_PART, size = journey.size = ob_min(journey.total - offset, OB_DOWNLOAD_PART);
+    ob_codec *codec = ob_codec_borrow();
+    ob_packing packing = ob_pace_pack(codec, &journey, whole->bytes + offset, whole->parts + offset, &size);
+    whole->heads[part] = (ob_packed_part){packing, (uint32_t)size};
+    ob_codec_return(codec);
+}
+
+/* Returns the size of what it put in `body`, or zero if that is no gain. */
+static size_t pack(const uint8_t *bytes, size_t size, double link_rate)
+{
+    size_t count = ob_download_part_count(size), heads_size = count * sizeof(ob_packed_part);
+    unsigned senders = (unsigned)ob_min(count, ob_crew_size()), receivers = (unsigned)ob_min(count, client_helpers);
+    download whole = {bytes, {OB_DOWNLOAD_PART, size, link_rate, senders, receivers}, NULL, NULL};
+    body.size = 0;
+    if (!ob_pace_may_pack(&whole.journey) || ob_buffer_extend(&body, heads_size + size) == NULL)
+        return 0;
+    whole.heads = (ob_packed_part *)body.bytes;
+    whole.parts = body.bytes + heads_size;
+    ob_crew_share(count, pack_part, &whole);
+
+    size_t packed_size = heads_size;
+    for (size_t part = 0; part < count; part++)
+        packed_size += whole.heads[part].size;
+    if (packed_size >= size)
+        return 0;
+    for (size_t part = 0, used = 0; part < count; used += whole.heads[part++].size) {
+        const uint8_t *from = whole.heads[part].packing != OB_PACKING_NONE ? whole.parts : bytes;
+        memmove(whole.parts + used, from + part * OB_DOWNLOAD_PART, whole.heads[part].size);
+    }
+    return packed_size;
+}
+
+bool ob_packed_download_begin(ob_notice done, const uint8_t *bytes)
+{
+    if (ob_likely(done.size < OB_DOWNLOAD_PART) || ob_download_part_count(done.size) > OB_MAX_DOWNLOAD_PARTS ||
+        client_helpers == 0)
+        return false;
+    pthread_mutex_lock(&viewing);
+    bool must_time = ob_link_view_claim_timing(&downlink, done.size, ob_now()) > 0;
+    double rate = ob_link_view_rate(&downlink);
+    pthread_mutex_unlock(&viewing);
+    if (!must_time && rate >= OB_FAST_LINK)
+        return false;
+
+    size_t packed_size = pack(bytes, done.size, rate);
+    bool is_packed = packed_size >= (must_time ? OB_MIN_TIMED : 1);
+    bytes_on_the_clock = is_packed ? packed_size : done.size;
+    ob_outbox_send((ob_notice){.type = OB_NOTICE_PARCEL, .code = OB_PARCEL_CLOCK_START}, NULL);
+    if (is_packed)
+        ob_outbox_add((ob_notice){done.type, done.code, done.subject, true, packed_size}, body.bytes);
+    return is_packed;
+}
+
+void ob_packed_download_end(void)
+{
+    if (ob_likely(bytes_on_the_clock == 0))
+        return;
+    ob_outbox_send((ob_notice){.type = OB_NOTICE_PARCEL, .code = OB_PARCEL_CLOCK_STOP, .detail = bytes_on_the_clock},
+                   NULL);
+    bytes_on_the_clock = 0;
+}

@@ -1,4 +1,0 @@
-find_library(OUTBOARD_EVENT_CORE libevent_core.a REQUIRED)
-find_library(OUTBOARD_EVENT_EXTRA libevent_extra.a REQUIRED)
-outboard_layer(ob_supervisor server/supervisor ob_worker ob_store ob_protocol ob_json cuda_headers ${OUTBOARD_EVENT_EXTRA}
-               ${OUTBOARD_EVENT_CORE} ${CMAKE_DL_LIBS})

@@ -1,0 +1,249 @@
+#include "server/transfer/parcel.h"
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/doorbell.h"
+#include "content/codec.h"
+#include "server/core/call.h"
+#include "server/core/driver.h"
+#include "server/core/outbox.h"
+#include "server/progress/packed_download.h"
+#include "server/progress/progress.h"
+#include "server/transfer/cache.h"
+
+typedef enum stage { EXPECTED, IN_PROGRESS, READY } stage;
+
+typedef struct parcel {
+    ob_task task;
+    _Atomic stage stage; /* says whose the rest is: the reading thread's, a helper's, or the dispatcher's */
+    ob_parcel_label label;
+    ob_piece *piece, *packed;
+    bool is_admitted;
+} parcel;
+
+static parcel parcels[OB_PARCEL_WINDOW];
+static _Atomic uint64_t taken_count;
+static ob_doorbell readied;
+
+static pthread_mutex_t metering = PTHREAD_MUTEX_INITIALIZER;
+static ob_link_meter uplink;
+
+/* The reading thread's own. */
+static bool has_wishes, awaits_body;
+static parcel *labelled; /* null for a probe */
+static int64_t labelled_at;
+
+static _Noreturn void refuse(void)
+{
+    ob_outbox_give_up("the client sent a malformed parcel");
+}
+
+static void make_ready(parcel *own)
+{
+    own->stage = READY;
+    ob_doorbell_ring(&readied);
+}
+
+/* ---- On helper threads ---- */
+
+static void find(ob_task *task)
+{
+    parcel *own = (parcel *)task;
+    ob_notice missing = {.type = OB_NOTICE_PARCEL, .code = OB_PARCEL_MISSING, .subject = own->label.serial};
+    if ((own->piece = ob_cache_find(own->piece, &own->label.digest, own->label.size)) != NULL) {
+        make_ready(own);
+    } else {
+        own->stage = EXPECTED;
+        ob_outbox_send_express(missing, NULL);
+    }
+}
+
+static void open_up(ob_task *task)
+{
+    parcel *own = (parcel *)task;
+    ob_piece *piece = own->piece, *packed = own->packed;
+    bool is_admitted = own->is_admitted;
+    if (packed != NULL) {
+        ob_codec *codec = ob_codec_borrow();
+        if (codec == NULL)
+            ob_outbox_give_up("the server is out of memory");
+        if (!ob_codec_unpack(codec, own->label.packing, packed->bytes, packed->size, piece->bytes, piece->size))
+            refuse();
+        ob_codec_return(codec);
+        ob_piece_release(packed);
+    }
+    make_ready(own); /* a false digest would harm only the cache, so the upload need not wait for the check */
+    if (is_admitted)
+        ob_cache_check(piece);
+}
+
+/* ---- On the thread that reads ---- */
+
+static void hand_on(parcel *own, void (*run)(ob_task *))
+{
+    own->task.run = run;
+    if (!ob_crew_give(&own->task))
+        ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
+}
+
+static ob_status read_whole(ob_link *link, size_t size, void *to, size_t expected)
+{
+    if (size != expected)
+        refuse();
+    return ob_link_read(link, to, size);
+}
+
+static ob_status receive_label(ob_link *link, size_t size, parcel **found)
+{
+    ob_parcel_label label;
+    ob_status status = read_whole(link, size, &label, sizeof label);
+    if (status != OB_OK)
+        return status;
+    parcel *own = &parcels[label.serial % OB_PARCEL_WINDOW];
+    if (label.serial - taken_count >= OB_PARCEL_WINDOW || own->stage != EXPECTED || label.size > OB_CONTENT_PIECE)
+        refuse();
+    own->stage = IN_PROGRESS;
+    own->label = label;
+    *found = own;
+    return OB_OK;
+}
+
+static ob_status receive_reference(ob_link *link, size_t size)
+{
+    parcel *own;
+    ob_status status = receive_label(link, size, &own);
+    if (status == OB_OK) {
+        own->piece = ob_cache_find_unwritten(&own->label.digest);
+        hand_on(own, find);
+    }
+    return status;
+}
+
+static void take_in(parcel *own, ob_piece *body)
+{
+    bool is_packed = own->label.packing != OB_PACKING_NONE;
+    if (!is_packed && body->size != own->label.size)
+        refuse();
+    own->packed = is_packed ? body : NULL;
+    own->piece = is_packed ? ob_piece_new(own->label.size) : body;
+    own->piece->digest = own->label.digest;
+    own->is_admitted = own->label.keep && ob_cache_admit(own->piece);
+    if (is_packed || own->is_admitted)
+        hand_on(own, open_up);
+    else
+        make_ready(own);
+}
+
+static ob_status receive_body(ob_link *link, size_t size)
+{
+    if (size > OB_CONTENT_PIECE)
+        refuse();
+    ob_piece *body = ob_piece_new(size);
+    ob_status status = ob_link_read(link, body->bytes, size);
+    pthread_mutex_lock(&metering);
+    ob_link_meter_add(&uplink, size, ob_now() - labelled_at);
+    pthread_mutex_unlock(&metering);
+    if (status == OB_OK && labelled != NULL)
+        take_in(labelled, body);
+    else
+        ob_piece_release(body);
+    return status;
+}
+
+static ob_status receive_wishes(ob_link *link, size_t size)
+{
+    ob_parcel_wishes wishes;
+    if (has_wishes)
+        refuse();
+    has_wishes = true;
+    ob_status status = read_whole(link, size, &wishes, sizeof wishes);
+    if (status == OB_OK) {
+        ob_packed_download_start(&wishes);
+        ob_cache_start(wishes.cache);
+    }
+    return status;
+}
+
+static ob_status receive_meter(ob_link *link, size_t size)
+{
+    ob_link_meter meter;
+    ob_status status = read_whole(link, size, &meter, sizeof meter);
+    if (status == OB_OK)
+        ob_packed_download_note_meter(&meter);
+    return status;
+}
+
+ob_status ob_parcel_receive(ob_link *link, uint32_t subject, size_t size)
+{
+    if (subject == OB_PARCEL_METER)
+        return receive_meter(link, size);
+    if (awaits_body != (subject == OB_PARCEL_BODY))
+        refuse();
+    awaits_body = subject == OB_PARCEL_LABEL || subject == OB_PARCEL_PROBE;
+    if (awaits_body)
+        labelled_at = ob_now();
+    switch (subject) {
+    case OB_PARCEL_WISHES:
+        return receive_wishes(link, size);
+    case OB_PARCEL_REFERENCE:
+        return receive_reference(link, size);
+    case OB_PARCEL_LABEL:
+        return receive_label(link, size, &labelled);
+    case OB_PARCEL_PROBE:
+        labelled = NULL;
+        if (size != 0)
+            refuse();
+        return OB_OK;
+    case OB_PARCEL_BODY:
+        return receive_body(link, size);
+    default:
+        refuse();
+    }
+}
+
+/* ---- On the dispatcher ---- */
+
+static parcel *next_parcel(void)
+{
+    return &parcels[taken_count % OB_PARCEL_WINDOW];
+}
+
+static bool is_ready(void *own)
+{
+    return ((parcel *)own)->stage == READY;
+}
+
+const uint8_t *ob_parcel_take(size_t size)
+{
+    if (!ob_call_current()->is_dispatchers)
+        refuse();
+    parcel *own = next_parcel();
+    ob_doorbell_wait(&readied, is_ready, own);
+    if (own->piece->size != size)
+        refuse();
+    return own->piece->bytes;
+}
+
+void ob_parcel_finish(void)
+{
+    parcel *own = next_parcel();
+    ob_piece_release(own->piece);
+    own->stage = EXPECTED;
+    pthread_mutex_lock(&metering);
+    ob_link_meter meter = uplink;
+    pthread_mutex_unlock(&metering);
+    ob_outbox_send_express(
+        (ob_notice){OB_NOTICE_PARCEL, OB_PARCEL_TAKEN, taken_count++, ob_cache_takes_more(), sizeof meter}, &meter);
+}
+
+CUresult ob_serve_obUploadParcel(CUdeviceptr to, size_t size, ob_handle stream, ob_ticket ticket)
+{
+    ob_call *call = ob_call_current();
+    CUstream real = ob_call_import(call, OB_HANDLE_CUstream, stream);
+    const uint8_t *bytes = ob_parcel_take(size);
+    CUresult result = call->refusal == CUDA_SUCCESS ? ob_serve_obUpload(to, bytes, size, real, ticket)
+                                                    : ob_progress_refuse(call->refusal, ticket);
+    ob_parcel_finish();
+    return result;
+}

@@ -1,0 +1,152 @@
+/* A CUDA worker's main thread: it reads the link, and never calls the driver. */
+#include "server/worker/worker.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/doorbell.h"
+#include "base/log.h"
+#include "link/engine.h"
+#include "protocol/release.h"
+#include "protocol/window.h"
+#include "server/core/driver.h"
+#include "server/core/handles.h"
+#include "server/core/outbox.h"
+#include "server/core/window.h"
+#include "server/progress/fault.h"
+#include "server/progress/host_call.h"
+#include "server/progress/mirror.h"
+#include "server/progress/progress.h"
+#include "server/transfer/cache.h"
+#include "server/transfer/parcel.h"
+#include "server/worker/dispatch.h"
+#include "server/worker/upkeep.h"
+
+typedef struct arrival {
+    ob_link *link;
+    ob_status status;
+    size_t size;
+} arrival;
+
+/* Exiting is the quickest way to give the GPU back, and works even while other threads are stuck in the driver. */
+static void exit_unless_ok(const ob_link *link, ob_status status)
+{
+    if (status == OB_OK)
+        return;
+    if (ob_link_ran_out(link))
+        ob_log("ending a session: the server is out of memory");
+    ob_cache_finish();
+    _exit(EXIT_SUCCESS);
+}
+
+static bool has_arrived(void *argument)
+{
+    arrival *next = argument;
+    next->status = ob_link_poll(next->link, &next->size);
+    return next->status != OB_AGAIN;
+}
+
+/* Returns the size of the body, which the caller then reads. */
+static size_t receive_head(ob_link *link, ob_message_head *head)
+{
+    arrival next = {.link = link};
+    if (!ob_spin_patiently_until(has_arrived, &next)) {
+        do
+            ob_link_wait(link, -1);
+        while (!has_arrived(&next));
+    }
+    exit_unless_ok(link, next.status);
+    if (next.size < sizeof *head || next.size - sizeof *head > OB_MAX_MESSAGE_BODY)
+        ob_outbox_give_up("the client sent a message of %zu bytes", next.size);
+    exit_unless_ok(link, ob_link_read(link, head, sizeof *head));
+    return next.size - sizeof *head;
+}
+
+static _Noreturn void refuse_build(uint32_t release)
+{
+    if (release == 0 || release == ob_release_own())
+        ob_outbox_give_up("the client is another build of Outboard than the server (" OB_VERSION_STRING
+                          "); install the same one on both");
+    ob_outbox_give_up("the client is Outboard %s and the server " OB_VERSION_STRING
+                      ", whose CUDA commands differ; upgrade Outboard on the %s",
+                      ob_release_format(release).text, release < ob_release_own() ? "client" : "server");
+}
+
+static ob_window receive_open(ob_link *link)
+{
+    ob_message_head head;
+    ob_open open = {0};
+    if (receive_head(link, &head) == sizeof open && head.type == OB_MESSAGE_OPEN)
+        exit_unless_ok(link, ob_link_read(link, &open, sizeof open));
+    if (open.calls_digest != OB_CALLS_DIGEST || !ob_window_is_valid(open.window))
+        refuse_build(head.type == OB_MESSAGE_OPEN ? head.subject : 0);
+    return open.window;
+}
+
+static ob_link_place place_upload(void *unused, uint64_t context, size_t size)
+{
+    (void)unused;
+    size_t head = sizeof(ob_message_head);
+    return (ob_link_place){size > head ? ob_staging_land(context, size - head) : NULL, head};
+}
+
+static void receive_batch(ob_link *link, ob_message_type type, size_t size)
+{
+    ob_batch *batch = malloc(sizeof *batch);
+    void *landed = ob_link_current_place(link).bytes;
+    if (landed != NULL && type != OB_MESSAGE_BULK)
+        ob_outbox_give_up("the client sent commands as an upload");
+    uint8_t *bytes = landed != NULL ? landed : malloc(ob_max(size, 1));
+    if (batch == NULL || bytes == NULL)
+        ob_outbox_give_up("the server is out of memory");
+    exit_unless_ok(link, ob_link_read(link, bytes, size));
+    *batch = (ob_batch){.type = type, .size = size, .bytes = bytes, .has_landed = landed != NULL};
+    if (!ob_dispatch_enqueue(batch))
+        ob_outbox_give_up("the client sent more commands than it had credit for");
+}
+
+static void receive_message(ob_link *link)
+{
+    ob_message_head head;
+    size_t size = receive_head(link, &head);
+    ob_upkeep_begin_message(sizeof head + size);
+    switch (head.type) {
+    case OB_MESSAGE_COMMANDS:
+    case OB_MESSAGE_BULK:
+        receive_batch(link, head.type, size);
+        break;
+    case OB_MESSAGE_HOST_DONE:
+        exit_unless_ok(link, ob_host_call_receive(link, head.subject, size));
+        break;
+    case OB_MESSAGE_MIRROR:
+        exit_unless_ok(link, ob_mirror_receive(link, head.subject, size));
+        break;
+    case OB_MESSAGE_PARCEL:
+        exit_unless_ok(link, ob_parcel_receive(link, head.subject, size));
+        break;
+    default:
+        ob_outbox_give_up("the client sent unknown message %u", head.type);
+    }
+    ob_upkeep_end_message();
+}
+
+void ob_worker_serve_cuda(ob_link *link, const char *driver_path)
+{
+    /* Batches come and go by the megabyte; fresh pages for each would cost more than decrypting it. */
+    mallopt(M_MMAP_THRESHOLD, OB_MAX_MESSAGE_BODY);
+    mallopt(M_TRIM_THRESHOLD, 2 * OB_COMMAND_WINDOW);
+
+    ob_outbox_start(link);
+    ob_window window = receive_open(link);
+    ob_handles_start(window);
+    ob_outbox_forward_stdio();
+    ob_error error;
+    if (ob_window_confine(window, &error) != OB_OK || ob_driver_load(driver_path, &error) != OB_OK)
+        ob_outbox_give_up("%s", error.message);
+    if (!ob_upkeep_start() || !ob_dispatch_start() || !ob_progress_start() || !ob_fault_start())
+        ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
+    ob_link_set_placer(link, place_upload, NULL);
+    for (;;)
+        receive_message(link);
+}

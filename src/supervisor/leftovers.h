@@ -1,0 +1,10 @@
+/* Revoking a key never deletes its saved tensors. These tell the owner where they are, and how to remove them. */
+#pragma once
+
+#include "supervisor/state.h"
+
+/* `whose` starts the line, as in "ada". False, with nothing logged, if the key has saved nothing in `store_dir`. */
+bool ob_leftovers_report(const char *store_dir, const char *key_id, const char *whose);
+
+/* Reports those of every key that the server does not know. */
+void ob_leftovers_report_all(const ob_supervisor *supervisor);

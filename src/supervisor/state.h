@@ -1,0 +1,230 @@
+/* The supervisor's inside, shared by the files of this folder. supervisor.c has the loop. */
+#pragma once
+
+#include <event2/event.h>
+#include <sys/queue.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include "link/crowd.h"
+#include "link/greeting.h"
+#include "server/core/room.h"
+#include "supervisor/supervisor.h"
+
+/* A connection that has not been given to a worker. */
+typedef struct ob_visitor ob_visitor;
+
+/* A key that the server takes, or took and has not forgotten yet. */
+typedef struct ob_holder {
+    TAILQ_ENTRY(ob_holder) entry;
+    ob_key_terms terms;
+    bool is_owner;
+
+    /* A key that has left the list ends in three steps, so that a slip can be undone. A time of 0 is never. */
+    bool is_refused;   /* it starts nothing new */
+    int64_t evict_at;  /* from then on it has no sessions */
+    int64_t revoke_at; /* then `is_revoked` is set, and what it has stored goes */
+    bool is_revoked;
+
+    ob_ledger *ledger; /* null until its first session */
+    int ledger_fd;
+    bool has_account[OB_MAX_SESSIONS];
+    size_t session_count; /* of every kind */
+    uint64_t sessions_started, past_received, past_sent;
+} ob_holder;
+
+enum { OB_MAX_CLIENT_TEXT = 64 };
+
+typedef struct ob_session {
+    LIST_ENTRY(ob_session) entry;
+    ob_holder *holder;
+    ob_account *account; /* its worker writes there, so nothing in it can be trusted */
+    uint16_t request;
+    uint64_t number;
+    int64_t started_at;
+    char client[OB_MAX_CLIENT_TEXT];
+    const char *why_evicted;
+    ob_session_id id;
+    ob_secret secret;
+    pid_t worker;
+    int channel; /* to the worker */
+    bool is_ending, has_no_place;
+    int64_t wanted_since, wanted_at; /* when others first and last lacked its memory */
+    struct ob_supervisor *supervisor;
+    struct event *kill_timer, *asking;
+} ob_session;
+
+/* Why a session was ended. */
+typedef struct ob_ending {
+    ob_session_id id;
+    const char *why;
+} ob_ending;
+
+enum { OB_HANDLED_SIGNALS = 3 };
+
+struct ob_supervisor {
+    struct event_base *loop;
+    struct event *listening[OB_MAX_LISTENERS], *listen_again, *signals[OB_HANDLED_SIGNALS];
+    ob_listeners listeners;
+    ob_link_settings settings;
+    const char *driver_path;
+    ob_grant common;
+    ob_operation operation;
+    struct event *tick;
+    struct evhttp *http;
+    struct ob_http_gate *http_gate;
+    bool is_draining;
+    int64_t drain_deadline;
+    uint64_t sessions_started, refusals, crashes;
+
+    TAILQ_HEAD(, ob_holder) holders; /* the owner first */
+    struct {
+        struct stat file; /* when it was last read */
+        int64_t vanished_at;
+        bool is_broken;
+        bool is_unfinished; /* for a cause that may pass, so it is read again: it may revoke a key */
+    } key_list;
+
+    struct {
+        bool is_wanted;
+        pid_t worker; /* not positive when there is none */
+        int channel;
+    } spare;
+
+    TAILQ_HEAD(, ob_visitor) visitors; /* oldest first */
+    size_t visitor_count, max_visitors;
+    ob_crowd crowd;
+    int64_t last_complaint;
+
+    struct ob_store_host *store;
+
+    LIST_HEAD(, ob_session) sessions;
+    size_t session_count;
+    int locks; /* see room.h */
+    uint64_t machine_memory;
+
+    ob_ending endings[OB_MAX_SESSIONS]; /* the latest */
+    size_t ending_count;
+
+    struct {
+        bool passed;
+        pid_t probe; /* 0 when none is running */
+        struct event *answer;
+        int64_t finished_at;
+        ob_gpu_list served;
+    } gpu_check;
+};
+
+/* Takes over `socket`. */
+void ob_visitor_arrive(ob_supervisor *supervisor, int socket, unsigned scheme);
+
+/* Answers those who asked whether there is a GPU. `problem` is null if there is. */
+void ob_visitors_answer_check(ob_supervisor *supervisor, const char *problem);
+
+/* Looks again at those who wait for one of their key's sessions to end. */
+void ob_visitors_retry(ob_supervisor *supervisor);
+void ob_visitors_dismiss(ob_supervisor *supervisor);
+
+bool ob_holders_add_owner(ob_supervisor *supervisor, const ob_secret *key);
+void ob_holders_free(ob_supervisor *supervisor);
+
+/* Reads the list of keys if it has changed. A key whose own entry has a mistake stays as it was. */
+ob_status ob_holders_read(ob_supervisor *supervisor, ob_error *error);
+
+/* For a server that starts: deletes the caches of keys that were removed while none ran. */
+void ob_holders_clear_away(const ob_supervisor *supervisor);
+
+/* The same as reading, and then ends the sessions of keys that are revoked or have expired. */
+void ob_holders_review(ob_supervisor *supervisor);
+
+/* Whose key made `proof`; null if nobody's. The key may have expired. */
+ob_holder *ob_holders_identify(ob_supervisor *supervisor, const ob_transcript *transcript, const ob_secret *proof,
+                               ob_greeting_secrets *secrets);
+
+/* Zero if it has none. */
+uint64_t ob_holder_host_limit(const ob_supervisor *supervisor, const ob_holder *holder);
+
+/* Brings its accounts' host memory up to date, and returns the sum. */
+uint64_t ob_holder_measure_host(const ob_supervisor *supervisor, const ob_holder *holder);
+
+/* The same for each key with a limit. Ends a session of one that is far over. */
+void ob_holders_watch_host(ob_supervisor *supervisor);
+
+/* Null, with errno set, on failure. */
+ob_account *ob_holder_open_account(const ob_supervisor *supervisor, ob_holder *holder, unsigned *index);
+void ob_holder_close_account(ob_holder *holder, ob_account *account);
+
+static inline bool ob_holder_may_see(const ob_holder *asker, const ob_holder *other)
+{
+    return asker->is_owner || asker == other;
+}
+
+/* False without memory. */
+bool ob_holder_make_id(const ob_holder *holder, char id[OB_KEY_ID_DIGITS + 1]);
+ob_status ob_grant_make(const ob_supervisor *supervisor, const ob_holder *holder, ob_grant *grant, ob_error *error);
+
+/* OB_AGAIN if the key or the server has all the sessions that it may. */
+ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_holder *holder, uint16_t request,
+                                ob_error *error);
+
+/* Starts a worker, which waits for its first socket. Null, with `error` filled, on failure. */
+ob_session *ob_session_start(ob_supervisor *supervisor, ob_holder *holder, const char *client,
+                             const ob_transcript *transcript, const ob_secret *secret, ob_error *error);
+
+static inline bool ob_session_is_cuda(const ob_session *session)
+{
+    return session->request == OB_REQUEST_CUDA;
+}
+
+/* Gives the worker a copy of `socket`, the connection that began with `greeting`. */
+void ob_session_hand_over(ob_supervisor *supervisor, ob_session *session, int socket, const ob_greeting *greeting,
+                          const ob_secret *secret);
+ob_session *ob_session_find(ob_supervisor *supervisor, const ob_session_id *id);
+void ob_session_end(ob_session *session);
+
+/* Ends sessions whose clients live, and tells them `why`, which must last, unless it is null. */
+void ob_session_evict(ob_session *session, const char *why);
+void ob_sessions_evict(ob_supervisor *supervisor, const ob_holder *holder, const char *why);
+
+/* False if `asker` can see no session of that number. */
+bool ob_session_kill(ob_supervisor *supervisor, const ob_holder *asker, uint64_t number);
+void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status);
+
+/* Whether its client has been cut off for more than a moment. */
+bool ob_session_is_away(const ob_supervisor *supervisor, const ob_session *session);
+
+/* For how long a cut session may be kept. */
+int64_t ob_absence_longest(const ob_supervisor *supervisor);
+
+/* Ends the sessions that have been cut for too long, and shares out places. */
+void ob_absence_review(ob_supervisor *supervisor);
+
+/* Takes one step towards what `asker` lacks, if cut sessions have enough of it. */
+ob_room_answer ob_absence_make_room(ob_supervisor *supervisor, const ob_session *asker, const ob_shortage *shortage);
+
+/* A place is one of the sessions that a key may have. A cut session yields its own, and waits for one when it is back.
+ */
+size_t ob_absence_count_places(const ob_supervisor *supervisor, const ob_holder *holder, bool with_cut);
+void ob_absence_share_places(ob_supervisor *supervisor);
+
+/* For a server that has all the workers that it may: ends the one that has been cut for longest. */
+void ob_absence_free_a_worker(ob_supervisor *supervisor);
+
+/* `why` must last. It is empty for a session of which nothing is known. */
+void ob_absence_note_end(ob_supervisor *supervisor, const ob_session *session, const char *why);
+const char *ob_absence_explain(const ob_supervisor *supervisor, const ob_session_id *id);
+
+/* Starts a probe unless one is running. Its result goes to `ob_visitors_answer_check`. */
+void ob_gpu_check_start(ob_supervisor *supervisor);
+void ob_gpu_check_stop(ob_supervisor *supervisor);
+
+/* Starts a spare worker if one is wanted. */
+void ob_spare_start(ob_supervisor *supervisor);
+
+/* Sends the spare its grant. False if there is none. */
+bool ob_spare_take(ob_supervisor *supervisor, const ob_grant *grant, ob_grant_files files, pid_t *worker, int *channel);
+void ob_spare_stop(ob_supervisor *supervisor);
+void ob_spare_forget(ob_supervisor *supervisor);
+
+/* Gives a new status worker the text for its client. */
+void ob_status_send(const ob_supervisor *supervisor, const ob_holder *asker, int channel);

@@ -1,0 +1,47 @@
+/* `outboard serve`: one event loop that admits clients and gives each a worker process. It never loads the driver. */
+#pragma once
+
+#include "base/error.h"
+#include "link/address.h"
+#include "link/crypto.h"
+#include "link/settings.h"
+#include "supervisor/key_list.h"
+
+typedef struct ob_supervisor ob_supervisor;
+
+enum { OB_MAX_LISTENERS = 16 };
+
+typedef struct ob_listeners {
+    size_t count;
+    ob_address addresses[OB_MAX_LISTENERS];
+    int sockets[OB_MAX_LISTENERS];
+} ob_listeners;
+
+/* Takes over the sockets. From here on SIGTERM and SIGINT are held for `ob_supervisor_run`. Null without memory. */
+ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_settings *settings, const ob_secret *key,
+                                 const char *driver_path);
+
+/* What every grant starts from: the place for the server's settings. Fill it in before `ob_supervisor_run`. */
+ob_grant *ob_supervisor_common_grant(ob_supervisor *supervisor);
+
+/* How the server is shared and run. The strings must last. */
+typedef struct ob_operation {
+    const char *key_file, *key_list;     /* either may be null */
+    const char *store_dir, *store_limit; /* as the flags gave them, or null */
+    ob_key_list_reader read_key_list;
+    int64_t drain_timeout, grace, park_after, keep_parked, store_save_within; /* nanoseconds */
+    bool is_for_one_job;                                                      /* `--via` started it, and may stop it */
+    bool never_parks, is_unconfined, logs_json;
+} ob_operation;
+
+/* Fails if the list of keys cannot be read. */
+ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_operation *operation, ob_error *error);
+
+/* Takes over a listening socket, for /metrics and /healthz. False without memory. */
+bool ob_supervisor_serve_metrics(ob_supervisor *supervisor, int listener);
+
+/* Serves until SIGINT, or until SIGTERM and the drain that it starts. */
+void ob_supervisor_run(ob_supervisor *supervisor);
+
+/* Ends every session and waits for its worker. False if the store could not save all that it had acknowledged. */
+bool ob_supervisor_free(ob_supervisor *supervisor);
