@@ -1,4 +1,4 @@
-# Each target first installs what it needs. docs/testing.md describes them.
+# Each target first installs what it needs. docs/internals/testing.md describes them.
 # Two workers a core, because many tests mostly wait. They take one test at a time, so that the long ones spread out.
 PYTEST = .deps/venv/bin/python -m pytest -n $$((2 * $$(nproc))) --maxschedchunk=1 $(PYTEST_FLAGS)
 
@@ -78,7 +78,7 @@ test-packages: all wheel deb
 	.deps/venv/bin/python -m pytest tests/install/packages.py $(PYTEST_FLAGS)
 
 docs:
-	cd api && python3 -B -m generator.cuda_docs ../docs/compatibility.md
+	cd api && python3 -B -m generator.cuda_docs ../docs/reference/functions.md
 
 pins: all
 	@scripts/setup test

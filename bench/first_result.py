@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times a workload from its first CUDA call to its first result, with empty caches and again: natively, and remotely.
 
-The processes import their libraries side by side, then run one at a time. docs/benchmarks.md has the method.
+The processes import their libraries side by side, then run one at a time. docs/internals/benchmarks.md has the method.
 """
 
 from __future__ import annotations

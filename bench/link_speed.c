@@ -1,4 +1,4 @@
-/* The link beside a bare socket and ZeroMQ, on loopback and through slow_link. docs/link.md has the method.
+/* The link beside a bare socket and ZeroMQ, on loopback and through slow_link. See docs/internals/benchmarks.md.
  *
  *   link_speed [--loopback] [--only PATTERN] [LANES]...
  *

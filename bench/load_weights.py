@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times the loading of the load-weights workload over a slow link: with an empty cache, then from new processes.
 
-The clock starts once a context exists, and stops when a value of the last tensor has come back. docs/cache.md has more.
+The clock starts once a context exists, and stops when a value of the last tensor has come back.
+docs/internals/benchmarks.md has more.
 """
 
 # PyTorch is untyped here, and need not be installed where the types are checked.

@@ -2,7 +2,7 @@
 """Runs workloads natively and through Outboard, and prints a Markdown table that compares them.
 
 Each run is a process of its own. The processes of --jobs workloads set up at once; when all are idle, they take
-turns at timed rounds, and the median counts. docs/benchmarks.md explains the columns.
+turns at timed rounds, and the median counts. docs/internals/benchmarks.md explains the columns.
 """
 
 from __future__ import annotations

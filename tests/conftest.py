@@ -1,4 +1,4 @@
-"""Options and fixtures for every test. docs/testing.md describes them."""
+"""Options and fixtures for every test. docs/internals/testing.md describes them."""
 
 import fcntl
 import importlib

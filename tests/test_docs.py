@@ -145,12 +145,12 @@ def test_the_contributors_example_is_the_real_code(sources):
 def test_the_readmes_figures_are_those_of_the_benchmark():
     rows = [re.findall(r"(?<=\| )[\d.]+(?= \|)", line) for line in (ROOT / "README.md").read_text().splitlines()]
     measured = [
-        re.findall(r"\*\*([\d.]+)\*\*", line) for line in (ROOT / "docs/performance.md").read_text().split("\n")
+        re.findall(r"\*\*([\d.]+)\*\*", line) for line in (ROOT / "docs/use/performance.md").read_text().split("\n")
     ]
     assert any(rows) and [row for row in rows if row and row not in measured] == []
 
 
 def test_the_table_of_functions_is_current(tmp_path):
-    page = shutil.copytree(ROOT / "docs", tmp_path / "docs") / "compatibility.md"
+    page = shutil.copytree(ROOT / "docs", tmp_path / "docs") / "reference/functions.md"
     subprocess.run([sys.executable, "-B", "-m", "generator.cuda_docs", page], cwd=ROOT / "api", check=True)
-    assert page.read_text() == (ROOT / "docs/compatibility.md").read_text(), "run make docs"
+    assert page.read_text() == (ROOT / "docs/reference/functions.md").read_text(), "run make docs"

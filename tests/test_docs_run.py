@@ -88,8 +88,8 @@ def test_the_commands_run(reader, page):
 
 
 def test_the_sample_settings_are_valid(reader):
-    (settings,) = doc_pages.blocks(ROOT / "docs/settings.md", "ini")
-    (keys,) = doc_pages.blocks(ROOT / "docs/sharing.md", "ini")
+    (settings,) = doc_pages.blocks(ROOT / "docs/reference/settings.md", "ini")
+    (keys,) = doc_pages.blocks(ROOT / "docs/server/sharing.md", "ini")
     (reader.home / "settings").write_text(settings)
     (reader.home / "keys").write_text(keys.replace("64 hexadecimal digits", "5e" * 32))
     reader.follow("outboard key list --settings settings --key-list keys | grep ada")

@@ -1,4 +1,4 @@
-"""Imports point down the table of layers in docs/architecture.md."""
+"""Imports point down the table of layers in docs/internals/architecture.md."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ SEARCHED = ("src", "include")
 
 def read_depths():
     """The row of each folder in the table, from the top."""
-    section = (ROOT / "docs/architecture.md").read_text().partition("## Layout")[2].partition("\n## ")[0]
+    section = (ROOT / "docs/internals/architecture.md").read_text().partition("## Layout")[2].partition("\n## ")[0]
     cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
     return {folder: row for row, cell in enumerate(cells) for folder in re.findall(r"`(.*?)`", cell)}
 

@@ -1,4 +1,4 @@
-"""Rewrites the end of the compatibility page from the annotations: python -m generator.cuda_docs PAGE"""
+"""Rewrites the end of the page of functions from the annotations: python -m generator.cuda_docs PAGE"""
 
 import sys
 from collections import Counter, defaultdict
@@ -9,12 +9,6 @@ from . import annotations
 
 MARK = "<!-- `make docs` writes the rest of this page. -->\n"
 KINDS = ("local", "cached", "posted", "waited", "unsupported")
-
-
-def topic_pages(page: Path) -> Iterator[str]:
-    for path in sorted(page.with_suffix("").glob("*.md")):
-        title = path.read_text().partition("\n")[0].lstrip("# ")
-        yield f"- [{title}]({path.relative_to(page.parent)})"
 
 
 def tables() -> Iterator[str]:
@@ -37,9 +31,7 @@ def rewritten(page: Path) -> str:
     written, mark, _ = page.read_text().partition(MARK)
     if not mark:
         sys.exit(f"{page} lacks the line {MARK.strip()}")
-    return "\n".join(
-        [written + mark, "## By topic", "", *topic_pages(page), "", "## Every function", "", *tables(), ""]
-    )
+    return "\n".join([written + mark, *tables(), ""])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-"""Times the store beside gRPC, Redis and torch.distributed.rpc, in one run. docs/store-benchmarks.md has the method."""
+"""Times the store beside gRPC, Redis and torch.distributed.rpc, in one run.
+docs/internals/benchmarks.md has the method."""
 
 import argparse
 import contextlib

@@ -1,5 +1,5 @@
 /* Encrypted messages between processes, delivered once and in order across dropped connections. Link with -loutboard.
- * docs/library.md is the manual.
+ * docs/reference/link-library.md is the manual.
  *
  * Any thread may call any function, except that one thread at a time receives from an endpoint, and that nothing may be
  * in use when it is freed. Each `timeout_ms` is a limit, OB_NO_WAIT or OB_FOREVER. */

@@ -1,5 +1,5 @@
 /* Learn when memory goes away, and keep registrations of it no longer than that. Link with -loutboard_memory.
- * Every function is thread-safe. docs/memory-events.md says what each source of events can see. */
+ * Every function is thread-safe. docs/reference/memory-events.md says what each source of events can see. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,5 @@
 /* Named tensors kept by `outboard serve`, or by a service inside your own program. Link with -loutboard.
- * docs/store.md is the manual.
+ * docs/reference/store-api.md is the manual.
  *
  * Any thread may call any function, except that nothing may be in use when it is freed. The calls on one handle take
  * effect in the order in which they were made. `ob_last_error` explains each failure. */

@@ -1,4 +1,4 @@
-# One server that stays. docs/via.md says how to make its image and its key.
+# One server that stays. docs/server/serve.md says how to make its image and its key.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

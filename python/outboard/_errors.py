@@ -2,7 +2,7 @@
 
 
 class StoreError(Exception):
-    """A call on the store failed. docs/store-python.md says when a write may have been applied all the same."""
+    """A call on the store failed. docs/reference/store-api.md says when a write may have been applied all the same."""
 
     def __str__(self) -> str:
         return Exception.__str__(self)  # a KeyError would add quotes

@@ -1,4 +1,4 @@
-"""The store's handle. docs/store-python.md is the manual."""
+"""The store's handle. docs/reference/store-api.md is the manual."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-/* Gives the options that no flag has set their values from variables and the settings file. See docs/settings.md. */
+/* Sets the options that no flag has, from variables and the settings file. See docs/reference/settings.md. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* `--via`: a server that is started for one job, through ssh, Slurm or Kubernetes. See docs/via.md. */
+/* `--via`: a server that is started for one job, through ssh, Slurm or Kubernetes. See docs/use/via.md. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,5 @@
 /* Pieces on a shelf under convergent encryption: a piece's digest is its key, and the disk has only a hash of that.
- * docs/cache.md has the scheme. */
+ * docs/internals/cache.md has the scheme. */
 #pragma once
 
 #include "content/shelf.h"

@@ -1,5 +1,5 @@
 /* A folder of entries that is held to a size. Any number of threads and processes may use it at once. Nothing in it is
- * trusted, so whoever reads an entry checks it. docs/cache.md has the format. */
+ * trusted, so whoever reads an entry checks it. docs/internals/cache.md has the format. */
 #pragma once
 
 #include <stdbool.h>

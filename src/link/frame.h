@@ -1,4 +1,4 @@
-/* Frames: what travels on a lane, and the memory that holds them at both ends. See docs/link.md. */
+/* Frames: what travels on a lane, and the memory that holds them at both ends. See docs/internals/link.md. */
 #pragma once
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* What a client and the supervisor say before TLS starts. Everything has a fixed size. See docs/link.md.
+/* What a client and the supervisor say before TLS starts. Everything has a fixed size. See docs/internals/link.md.
  *
  *     client                        supervisor
  *     greeting                  ->

@@ -1,4 +1,4 @@
-/* The messages of a CUDA session. docs/architecture.md tells how they fit together. */
+/* The messages of a CUDA session. docs/internals/architecture.md tells how they fit together. */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
 /* One private copy of the client's libcuda.so.1 for each server. Server N has window N, so its handles and addresses
- * tell their owner. docs/several-servers.md has the design. */
+ * tell their owner. docs/internals/architecture.md has the design. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,5 +1,5 @@
 /* Sessions whose clients are cut off. Each is kept for as long as it is in nobody's way, parks if it is, and is ended
- * only if that does not help. docs/operating.md has the rules. */
+ * only if that does not help. docs/server/operating.md has the rules. */
 #include <string.h>
 
 #include "base/clock.h"

@@ -1,4 +1,4 @@
-/* The folder of the content cache, which holds a folder for each key. docs/cache.md says what is in those. */
+/* The folder of the content cache, which holds a folder for each key. docs/internals/cache.md says what is in those. */
 #pragma once
 
 #include <dirent.h>

@@ -1,4 +1,4 @@
-/* The answer to `outboard status`. docs/operating.md describes it. */
+/* The answer to `outboard status`. docs/server/operating.md describes it. */
 #include <json-c/json.h>
 #include <string.h>
 #include <sys/mman.h>

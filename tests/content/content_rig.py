@@ -21,7 +21,7 @@ def wait_until(condition):
 
 
 def sealed(piece):
-    """The name and bytes that docs/cache.md gives a piece, by another library's cipher."""
+    """The name and bytes that docs/internals/cache.md gives a piece, by another library's cipher."""
     digest = hashlib.sha256(piece).digest()
     cipher = ["openssl", "enc", "-aes-256-ctr", "-K", digest.hex(), "-iv", "00" * 16]
     encrypted = subprocess.run(cipher, input=piece, capture_output=True, check=True).stdout

@@ -1,4 +1,5 @@
-"""Random programs give the same results directly and through Outboard. docs/testing.md describes the variables."""
+"""Random programs give the same results directly and through Outboard.
+docs/internals/testing.md describes the variables."""
 
 import contextlib
 import os

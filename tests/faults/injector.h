@@ -1,4 +1,5 @@
-/* A preloaded library that makes one of Outboard's calls to the C library fail. docs/faults.md has the method. */
+/* A preloaded library that makes one of Outboard's calls to the C library fail. docs/internals/stress-tests.md has the
+ * method. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-"""A process is killed at a seeded point in the middle of work. docs/faults.md has the method and the variables."""
+"""A process is killed at a seeded point in the middle of work.
+docs/internals/stress-tests.md has the method and the variables."""
 
 import ctypes
 import os

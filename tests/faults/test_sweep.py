@@ -1,4 +1,5 @@
-"""Each call that the scenarios make to the C library fails in turn. docs/faults.md has the method and the variables."""
+"""Each call that the scenarios make to the C library fails in turn.
+docs/internals/stress-tests.md has the method and the variables."""
 
 import os
 import random

@@ -1,5 +1,5 @@
-/* What every fuzzer shares. A fuzzer defines `fuzz_parsers` and `fuzz_make_seeds`; docs/fuzzing.md tells how to run it.
- */
+/* What every fuzzer shares. A fuzzer defines `fuzz_parsers` and `fuzz_make_seeds`; docs/internals/stress-tests.md tells
+ * how to run it. */
 #pragma once
 
 #include <stdbool.h>

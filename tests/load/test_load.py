@@ -1,4 +1,5 @@
-"""Many sessions, many calls and many handles. `make test-load` runs the full sizes; docs/limits.md has the figures."""
+"""Many sessions, many calls and many handles.
+`make test-load` runs the full sizes; docs/internals/stress-tests.md has the figures."""
 
 import time
 

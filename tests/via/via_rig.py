@@ -34,7 +34,7 @@ for _ in sys.stdin:
 def find_program(name, *folders):
     found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.defpath, "/usr/sbin"]))
     if found is None:
-        pytest.skip(f"{name} is not installed: see docs/via.md")
+        pytest.skip(f"{name} is not installed: see docs/internals/testing.md")
     return found
 
 

@@ -1,5 +1,5 @@
-/* Host memory that kernels can reach: the worker keeps a mirror of it at the same address. docs/host-memory.md tells
- * how. The caller holds the session's lock, and the functions that take a thread may pause. */
+/* Host memory that kernels can reach: the worker keeps a mirror of it at the same address. docs/internals/memory.md
+ * tells how. The caller holds the session's lock, and the functions that take a thread may pause. */
 #pragma once
 
 #include "client/model/ranges.h"

@@ -1,6 +1,6 @@
 /* Keeps stream order where the host can see it. Bytes reach the host in two ways, downloads and changes to mirrored
- * memory, and an upload may leave long before its stream gets there. docs/host-memory.md lists the cases. The caller
- * holds the session's lock. */
+ * memory, and an upload may leave long before its stream gets there. docs/internals/memory.md lists the cases. The
+ * caller holds the session's lock. */
 #pragma once
 
 #include "client/model/ranges.h"

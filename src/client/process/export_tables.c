@@ -1,5 +1,5 @@
 /* The undocumented tables of functions that NVIDIA's libraries fetch with cuGetExportTable. Their functions take
- * pointers into the calling process, so the client answers them. docs/architecture.md lists the tested versions. */
+ * pointers into the calling process, so the client answers them. docs/internals/architecture.md has the list. */
 #include <stdio.h>
 #include <stdlib.h>
 

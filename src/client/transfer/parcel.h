@@ -1,5 +1,5 @@
-/* Sending large pieces as parcels: by digest if the server has them, else compressed if that wins. See docs/cache.md.
- * The calling thread only copies a piece; helper threads do the rest. */
+/* Sending large pieces as parcels: by digest if the server has them, else compressed if that wins. See
+ * docs/internals/cache.md. The calling thread only copies a piece; helper threads do the rest. */
 #pragma once
 
 #include "client/session/commands.h"

@@ -1,4 +1,4 @@
-/* The file in which a key's sessions keep answers for later ones. docs/architecture.md has its format. */
+/* The file in which a key's sessions keep answers for later ones. docs/internals/cache.md has its format. */
 #pragma once
 
 #include "generated/calls.h"

@@ -1,7 +1,6 @@
 /* Counts the memory that the driver holds for this worker, and keeps its key to its limits. It works by replacing
- * functions in `ob_driver`, so nothing that goes through that table can pass it by. docs/sharing.md says what counts
- * for how much.
- */
+ * functions in `ob_driver`, so nothing that goes through that table can pass it by. docs/server/sharing.md says what
+ * counts for how much. */
 #pragma once
 
 #include "server/core/driver.h"
