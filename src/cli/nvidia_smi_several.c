@@ -7,8 +7,11 @@
 #include "base/log.h"
 #include "cli/nvidia_smi.h"
 #include "cli/options.h"
+#include "job/gpus.h"
+#include "protocol/messages.h"
 
 #define LIST_PREFIX "GPU "
+#define UUID_PREFIX "(UUID: "
 
 enum { MAX_IDS = 512 };
 
@@ -19,11 +22,11 @@ typedef struct request {
     int index_column; /* of CSV; -1 for none */
 } request;
 
-typedef struct share {
-    unsigned first, count;
-    char ids[MAX_IDS]; /* an argument, with the server's own numbers */
-    bool is_wanted;
-} share;
+typedef struct joined_list {
+    ob_gpu_counts counts;
+    size_t length;
+    ob_gpu_name names[OB_MAX_SERVERS * OB_MAX_DEVICES];
+} joined_list;
 
 static bool is_one_of(const char *argument, const char *name, const char *other)
 {
@@ -90,58 +93,56 @@ static int capture(size_t server, char **arguments, char **text)
     exit(EXIT_FAILURE);
 }
 
-static bool names_gpu(const char *listing, const char *id, size_t length)
+/* From lines such as "GPU 0: NVIDIA H200 (UUID: GPU-01234567-...)". */
+static void add_gpus(joined_list *list, size_t server, char *listing)
 {
-    return length > 0 && memmem(listing, strlen(listing), id, length) != NULL;
-}
-
-/* Adds the ids that mean a GPU of this server: an index in the joined list, or a UUID. Returns how many. */
-static size_t take_ids(const request *asked, const char *listing, share *own, bool *taken)
-{
-    size_t count = 0, used = (size_t)(asked->ids_text - *asked->ids), i = 0;
-    memcpy(own->ids, *asked->ids, used);
-    for (const char *id = asked->ids_text; id != NULL; id = next_entry(id), i++) {
-        size_t length = strcspn(id, ",");
-        bool is_index = length > 0 && strspn(id, "0123456789") == length;
-        unsigned long index = strtoul(id, NULL, 10) - own->first;
-        if (taken[i] || !(is_index ? index < own->count : names_gpu(listing, id, length)))
+    for (char *line; list->counts.of[server] < OB_MAX_DEVICES && (line = strsep(&listing, "\n")) != NULL;) {
+        if (strncmp(line, LIST_PREFIX, strlen(LIST_PREFIX)) != 0)
             continue;
-        const char *comma = count++ > 0 ? "," : "";
-        used += (size_t)(is_index ? sprintf(own->ids + used, "%s%lu", comma, index)
-                                  : sprintf(own->ids + used, "%s%.*s", comma, (int)length, id));
-        taken[i] = true;
+        const char *uuid = strstr(line, UUID_PREFIX);
+        uuid = uuid != NULL ? uuid + strlen(UUID_PREFIX) : "";
+        snprintf(list->names[list->length++].text, sizeof(ob_gpu_name), "%.*s", (int)strcspn(uuid, ")"), uuid);
+        list->counts.of[server]++;
     }
-    return count;
 }
 
-static int share_out(const ob_servers *servers, const request *asked, share *shares)
+static int list_gpus(const ob_servers *servers, joined_list *list)
 {
-    bool taken[MAX_IDS] = {false};
-    size_t left = 0;
-    for (const char *id = asked->ids_text; id != NULL; id = next_entry(id))
-        left++;
-    for (size_t server = 0; server < servers->count; server++) {
-        share *own = &shares[server];
+    int status = EXIT_SUCCESS;
+    for (size_t server = 0; status == EXIT_SUCCESS && server < servers->count; server++) {
         char *listing;
-        int status = capture(server, (char *[]){"-L", NULL}, &listing);
-        own->first = server > 0 ? own[-1].first + own[-1].count : 0;
-        for (const char *line = listing; *line != '\0'; line += strcspn(line, "\n"), line += *line == '\n')
-            own->count += strncmp(line, LIST_PREFIX, strlen(LIST_PREFIX)) == 0;
-        size_t count = asked->ids != NULL ? take_ids(asked, listing, own, taken) : 0;
-        own->is_wanted = asked->ids == NULL || count > 0;
-        left -= count;
-        if (status != 0)
+        status = capture(server, (char *[]){"-L", NULL}, &listing);
+        if (status == EXIT_SUCCESS)
+            add_gpus(list, server, listing);
+        else
             ob_log("nvidia-smi failed on %s%s%.*s", ob_address_format(&servers->addresses[server]).text,
                    *listing != '\0' ? ": " : "", (int)strcspn(listing, "\n"), listing);
         free(listing);
-        if (status != 0)
-            return status;
     }
-    if (left == 0)
-        return EXIT_SUCCESS;
-    ob_log("-i %.100s does not name GPUs of these servers; give indices or UUIDs that `nvidia-smi -L` shows",
-           asked->ids_text);
-    return OB_EXIT_USAGE;
+    return status;
+}
+
+/* Writes, for each server that -i names a GPU of, that argument with the server's own numbers. */
+static int split_ids(const request *asked, const joined_list *list, size_t servers, char (*own_ids)[MAX_IDS])
+{
+    for (const char *id = asked->ids_text; id != NULL; id = next_entry(id)) {
+        /* CUDA would take a PCI id for the index that it starts with. */
+        bool is_number_and_more = !isalpha((unsigned char)*id) && strspn(id, "0123456789") != strcspn(id, ",");
+        int index = is_number_and_more ? -1 : ob_gpus_find(list->names, list->length, id);
+        if (index < 0) {
+            ob_log("-i %.100s does not name GPUs of these servers; give indices or UUIDs that `nvidia-smi -L` shows",
+                   asked->ids_text);
+            return OB_EXIT_USAGE;
+        }
+        ob_gpu_place place = ob_gpus_place(&list->counts, servers, (unsigned)index);
+        char *own = own_ids[place.server], number[sizeof "4294967295"];
+        snprintf(number, sizeof number, "%u", place.index);
+        const char *own_id = isalpha((unsigned char)*id) ? id : number;
+        size_t used = strlen(own);
+        snprintf(own + used, MAX_IDS - used, "%.*s%.*s", used > 0 ? 1 : (int)(asked->ids_text - *asked->ids),
+                 used > 0 ? "," : *asked->ids, (int)strcspn(own_id, ","), own_id);
+    }
+    return EXIT_SUCCESS;
 }
 
 static void print_renumbered(const request *asked, const char *line, unsigned first)
@@ -174,15 +175,14 @@ static int run_joined(size_t server, char **arguments, const request *asked, uns
     return fflush(stdout) == 0 ? status : EXIT_FAILURE;
 }
 
-static void print_heading(const ob_address *server, const share *own)
+static void print_heading(const ob_address *server, unsigned first)
 {
-    printf("== %s: its GPU 0 is device %u of the job ==\n", ob_address_format(server).text, own->first);
+    printf("== %s: its GPU 0 is device %u of the job ==\n", ob_address_format(server).text, first);
     fflush(stdout);
 }
 
 int ob_smi_run_on_several(const ob_servers *servers, char **arguments)
 {
-    share shares[OB_MAX_SERVERS] = {0};
     request asked = read_request(arguments);
     if (asked.is_once)
         return ob_smi_run(0, arguments, NULL);
@@ -190,24 +190,28 @@ int ob_smi_run_on_several(const ob_servers *servers, char **arguments)
         ob_log("the value of -i exceeds %d bytes; name fewer GPUs", MAX_IDS - 1);
         return OB_EXIT_USAGE;
     }
-    int status = share_out(servers, &asked, shares);
+    joined_list list = {0};
+    char own_ids[OB_MAX_SERVERS][MAX_IDS] = {0};
+    int status = list_gpus(servers, &list);
+    if (status == 0)
+        status = split_ids(&asked, &list, servers->count, own_ids);
     size_t wanted = 0, done = 0;
     for (size_t server = 0; server < servers->count; server++)
-        wanted += shares[server].is_wanted;
+        wanted += asked.ids == NULL || own_ids[server][0] != '\0';
     if (status == 0 && asked.repeats && wanted > 1) {
         ob_log("nvidia-smi can loop on only one server; select its GPUs with -i, or use `watch nvidia-smi`");
         return OB_EXIT_USAGE;
     }
     for (size_t server = 0; status == 0 && server < servers->count; server++) {
-        share *own = &shares[server];
-        if (!own->is_wanted)
+        if (asked.ids != NULL && own_ids[server][0] == '\0')
             continue;
         if (asked.ids != NULL)
-            *asked.ids = own->ids;
+            *asked.ids = own_ids[server];
+        unsigned first = ob_gpus_before(&list.counts, server);
         bool is_for_programs = asked.is_list || asked.is_csv;
         if (!is_for_programs && (wanted > 1 || asked.ids == NULL))
-            print_heading(&servers->addresses[server], own);
-        status = is_for_programs && !asked.repeats ? run_joined(server, arguments, &asked, own->first, done++ == 0)
+            print_heading(&servers->addresses[server], first);
+        status = is_for_programs && !asked.repeats ? run_joined(server, arguments, &asked, first, done++ == 0)
                                                    : ob_smi_run(server, arguments, NULL);
     }
     return status;

@@ -1,12 +1,11 @@
 #include "client/nvml/several.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "client/nvml/call.h"
 #include "client/nvml/session.h"
-#include "job/servers.h"
+#include "job/gpus.h"
 #include "nvml_functions.h"
 
 enum { TAG_SHIFT = 56 };
@@ -65,30 +64,31 @@ void ob_nvml_tag_handles(const ob_nvml_function *function, const ob_nvml_bytes *
     }
 }
 
-/* Adds the devices of the servers before `end`. */
+/* Asks the servers before `end`, and none past the one that has GPU `wanted`: a later server may have been lost. */
+static nvmlReturn_t count_gpus(size_t end, size_t counter, unsigned wanted, ob_gpu_counts *counts)
+{
+    *counts = (ob_gpu_counts){0};
+    nvmlReturn_t result = NVML_SUCCESS;
+    for (size_t server = 0; result == NVML_SUCCESS && server < end && ob_gpus_before(counts, server) <= wanted;
+         server++)
+        result = ob_nvml_call_on(&(size_t){server}, counter, (void *[]){&counts->of[server]});
+    return result;
+}
+
 static nvmlReturn_t add_counts(size_t end, size_t counter, unsigned *total)
 {
-    nvmlReturn_t result = NVML_SUCCESS;
-    for (size_t server = 0; result == NVML_SUCCESS && server < end; server++) {
-        unsigned count = 0;
-        result = ob_nvml_call_on(&(size_t){server}, counter, (void *[]){&count});
-        *total += count;
-    }
+    ob_gpu_counts counts;
+    nvmlReturn_t result = count_gpus(end, counter, UINT_MAX, &counts);
+    *total += ob_gpus_before(&counts, end);
     return result;
 }
 
 static nvmlReturn_t find_by_index(size_t servers, size_t index, unsigned wanted, nvmlDevice_t *device)
 {
-    size_t server = 0;
-    for (unsigned count; server + 1 < servers; server++) {
-        nvmlReturn_t result = ob_nvml_call_on(&server, OB_nvmlDeviceGetCount_v2, (void *[]){&count});
-        if (result != NVML_SUCCESS)
-            return result;
-        if (wanted < count)
-            break;
-        wanted -= count;
-    }
-    return ob_nvml_call_on(&server, index, (void *[]){&wanted, device});
+    ob_gpu_counts counts;
+    nvmlReturn_t result = count_gpus(servers - 1, OB_nvmlDeviceGetCount_v2, wanted, &counts);
+    ob_gpu_place place = ob_gpus_place(&counts, servers, wanted);
+    return result == NVML_SUCCESS ? ob_nvml_call_on(&place.server, index, (void *[]){&place.index, device}) : result;
 }
 
 static nvmlReturn_t search(size_t servers, size_t index, void *const *parameters, bool by_pci_id)

@@ -1,12 +1,12 @@
 #include "server/process/visible_devices.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "job/gpus.h"
 #include "link/fd.h"
 #include "protocol/wire.h"
 #include "server/core/driver.h"
@@ -14,12 +14,11 @@
 
 #define VISIBLE "CUDA_VISIBLE_DEVICES"
 
-enum { NAME_SIZE = OB_GPU_NAME_SIZE, PREFIX_LENGTH = sizeof "GPU-" - 1 };
 enum { LISTING_SECONDS = 120 };
 
 typedef struct listing {
-    int count;
-    char names[OB_MAX_DEVICES][NAME_SIZE];
+    size_t count;
+    ob_gpu_name names[OB_MAX_DEVICES];
 } listing;
 
 bool ob_device_name(int device, char *name)
@@ -28,11 +27,7 @@ bool ob_device_name(int device, char *name)
     if (ob_driver.cuDeviceGetUuid_v2(&own, device) != CUDA_SUCCESS ||
         ob_driver.cuDeviceGetUuid(&whole, device) != CUDA_SUCCESS)
         return false;
-    int used = snprintf(name, NAME_SIZE, "%s", memcmp(&own, &whole, sizeof own) == 0 ? "GPU" : "MIG");
-    for (int i = 0; i < (int)sizeof own.bytes; i++) {
-        bool dash = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
-        used += snprintf(name + used, (size_t)(NAME_SIZE - used), "%s%02x", dash ? "-" : "", (uint8_t)own.bytes[i]);
-    }
+    memcpy(name, ob_gpu_name_of(own.bytes, memcmp(&own, &whole, sizeof own) != 0).text, OB_GPU_NAME_SIZE);
     return true;
 }
 
@@ -41,7 +36,7 @@ static _Noreturn void send_listing(int pipe)
     listing devices = {0};
     alarm(LISTING_SECONDS);
     if (ob_driver.cuInit(0) == CUDA_SUCCESS)
-        while (devices.count < OB_MAX_DEVICES && ob_device_name(devices.count, devices.names[devices.count]))
+        while (devices.count < OB_MAX_DEVICES && ob_device_name((int)devices.count, devices.names[devices.count].text))
             devices.count++;
     _exit(ob_fd_write(pipe, &devices, sizeof devices) ? EXIT_SUCCESS : EXIT_FAILURE);
 }
@@ -63,38 +58,18 @@ static bool list_in_a_child(listing *devices)
     return listed;
 }
 
-/* Null unless the entry, which ends at a comma, is the index of a device or begins the name of just one. */
-static const char *device_named(const listing *devices, const char *entry)
-{
-    char *end;
-    long index = strtol(entry, &end, 10);
-    if (end != entry)
-        return index >= 0 && index < devices->count ? devices->names[index] : NULL;
-    const char *found = NULL;
-    size_t length = strcspn(entry, ","), matches = 0;
-    for (int i = 0; length > PREFIX_LENGTH && i < devices->count; i++) {
-        if (strncasecmp(devices->names[i], entry, length) == 0) {
-            found = devices->names[i];
-            matches++;
-        }
-    }
-    return matches == 1 ? found : NULL;
-}
-
-/* As with the driver, the list ends at the first entry that names nothing. Repeats are left for the driver to judge. */
-static bool select_among_servers(const char *entry)
+/* Repeats are left for the driver to judge. With one entry more than there can be devices, a long list keeps one. */
+static bool select_among_servers(const char *visible)
 {
     listing devices;
     if (!list_in_a_child(&devices))
         return false;
-    char chosen[(OB_MAX_DEVICES + 1) * NAME_SIZE] = "";
-    const char *name;
-    for (size_t used = 0; used + NAME_SIZE < sizeof chosen && (name = device_named(&devices, entry)) != NULL;) {
-        used += (size_t)snprintf(chosen + used, sizeof chosen - used, "%s%s", used > 0 ? "," : "", name);
-        entry += strcspn(entry, ",");
-        entry += *entry == ',';
-    }
-    return setenv(VISIBLE, chosen, 1) == 0;
+    int selected[OB_MAX_DEVICES + 1];
+    size_t count = ob_gpus_select(devices.names, devices.count, visible, selected, OB_COUNT(selected));
+    char names[OB_COUNT(selected) * sizeof(ob_gpu_name)] = "", *end = names;
+    for (size_t i = 0; i < count; i++)
+        end = stpcpy(stpcpy(end, i > 0 ? "," : ""), devices.names[selected[i]].text);
+    return setenv(VISIBLE, names, 1) == 0;
 }
 
 static bool set_if_given(const char *name, const char *value)
