@@ -20,7 +20,7 @@
 
 #include "base/clock.h"
 #include "carriers/carrier.h"
-#include "link/settings.h"
+#include "link/core/settings.h"
 
 enum { SMALL = 64, MEDIUM = 256 << 10, COPY_PIECE = 1 << 20, LARGE = 16 << 20, BURST_BYTES = 256 << 20 };
 enum { MAX_ROUNDS = 20000, WARMING_SHARE = 4 };

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "carrier.h"
-#include "link/address.h"
+#include "link/core/address.h"
 
 enum { PATIENCE_MS = 30000 };
 

@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "carrier.h"
-#include "link/fd.h"
 
 static int listener, sockets[SIDES];
 

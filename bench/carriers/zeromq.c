@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "carrier.h"
-#include "link/address.h"
+#include "link/core/address.h"
 #include "link/tcp/tcp.h"
 
 enum { PAIR = 0, DONTWAIT = 1, SRCFD = 2, LINGER = 17, LAST_ENDPOINT = 32 };

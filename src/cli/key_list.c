@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "cli/key_terms.h"
 #include "cli/settings_file.h"
 #include "job/environment.h"
-#include "link/fd.h"
 
 #define HEADING                                                                                                        \
     "# The keys that `outboard serve` takes beside its owner's. It notices changes by itself.\nversion = 1\n"

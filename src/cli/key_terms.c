@@ -9,7 +9,7 @@
 #include "base/quantity.h"
 #include "cli/nearest.h"
 #include "job/key.h"
-#include "link/settings.h"
+#include "link/core/settings.h"
 
 #define DIGITS "0123456789"
 #define MIB (UINT64_C(1) << 20)

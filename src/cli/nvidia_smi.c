@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/nvidia_smi.h"
@@ -11,7 +12,6 @@
 #include "cli/smi_pids.h"
 #include "job/dial.h"
 #include "job/servers.h"
-#include "link/fd.h"
 #include "protocol/smi.h"
 
 static ob_status encode(char **arguments, char *message, size_t *size, ob_error *error)

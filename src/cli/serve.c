@@ -11,7 +11,7 @@
 #include "cli/output_file.h"
 #include "cli/serve_operation.h"
 #include "job/environment.h"
-#include "link/transport.h"
+#include "link/transports.h"
 #include "supervisor/own_shims.h"
 #include "supervisor/supervisor.h"
 

@@ -10,7 +10,7 @@
 #include "cli/key_list.h"
 #include "job/dial.h"
 #include "job/environment.h"
-#include "link/transport.h"
+#include "link/transports.h"
 
 enum { METRICS_PORT = 14834 };
 

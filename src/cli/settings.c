@@ -10,11 +10,11 @@
 #include <unistd.h>
 
 #include "all_names.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "cli/nearest.h"
 #include "cli/settings_file.h"
 #include "job/environment.h"
-#include "link/fd.h"
 
 #define PREFIX "OUTBOARD_"
 #define TEST_PREFIX PREFIX "TEST_"

@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/fd.h"
 #include "cli/output_file.h"
 #include "cli/store.h"
-#include "link/fd.h"
 
 enum { PIPE_PIECE = 1 << 20 };
 

@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "cli/settings.h"
 #include "cli/via/holder.h"
 #include "job/environment.h"
-#include "link/fd.h"
 #include "protocol/messages.h"
 
 /* A firewall that drops packets costs this much, during which the server's driver is starting anyway. */

@@ -15,10 +15,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/thread.h"
 #include "cli/orphan.h"
 #include "cli/report.h"
-#include "link/fd.h"
 
 enum { LISTENER_FD = STDERR_FILENO + 1 };
 

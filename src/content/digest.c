@@ -4,7 +4,7 @@
 
 #include "base/compiler.h"
 #include "content/crew.h"
-#include "link/crypto.h"
+#include "link/core/crypto.h"
 
 static const char hex_digits[] = "0123456789abcdef";
 

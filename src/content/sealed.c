@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "link/crypto.h"
+#include "link/core/crypto.h"
 
 #define NAME_PREFIX "outboard cache name"
 

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "link/transport.h"
-
 enum { DEFAULT_PORT = 14833 };
 
 /* In order of precedence. The later ones, and the port's, are for people who come from other tools. */
@@ -64,8 +62,7 @@ ob_status ob_environment_server(const char *flag, ob_address *server, ob_error *
 ob_status ob_environment_parse_server(const char *origin, const char *text, ob_address *server, ob_error *error)
 {
     ob_status status = parse(origin, text, server, error);
-    if (status == OB_OK && !ob_transport_for(server->scheme)->has_path &&
-        (server->host[0] == '\0' || server->port == 0))
+    if (status == OB_OK && !ob_scheme_has_path(server->scheme) && (server->host[0] == '\0' || server->port == 0))
         return ob_error_set(error, OB_INVALID, "%s is \"%.100s\", which names no %s; write HOST or HOST:PORT", origin,
                             text, server->port == 0 ? "usable port" : "host");
     return status;

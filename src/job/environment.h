@@ -1,8 +1,8 @@
 /* The variables that say where the server is. */
 #pragma once
 
-#include "link/address.h"
-#include "link/settings.h"
+#include "link/core/address.h"
+#include "link/core/settings.h"
 
 #define OB_ENV_SERVER "OUTBOARD_SERVER"
 #define OB_ENV_KEY "OUTBOARD_KEY"

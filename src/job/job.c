@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "job/environment.h"
 #include "job/job_socket.h"
-#include "link/fd.h"
 
 _Static_assert((int)OB_SERVICE_CUDA == OB_REQUEST_CUDA && (int)OB_SERVICE_NVML == OB_REQUEST_NVML,
                "a service is a request");

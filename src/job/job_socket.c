@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 
 /* A note follows its connection at once, unless its sender has been stopped. */
 #define NOTE_PATIENCE OB_SECOND

@@ -11,9 +11,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "job/environment.h"
-#include "link/fd.h"
 
 enum { MAX_KEY_FILE = 4096 };
 

@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "base/error.h"
-#include "link/crypto.h"
+#include "link/core/crypto.h"
 
 enum { OB_KEY_DIGITS = 2 * sizeof(ob_secret) };
 

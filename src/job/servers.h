@@ -2,7 +2,7 @@
 #pragma once
 
 #include "job/key.h"
-#include "link/address.h"
+#include "link/core/address.h"
 #include "protocol/window.h"
 
 enum { OB_MAX_SERVERS = OB_WINDOW_COUNT };

@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "job/environment.h"
-#include "link/fd.h"
 
 enum { MAX_VALUE = 128 };
 

@@ -5,9 +5,9 @@
 #include <sys/epoll.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/sized.h"
 #include "library/library.h"
-#include "link/fd.h"
 #include "link/state.h"
 
 typedef struct envelope {

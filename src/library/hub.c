@@ -5,8 +5,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "library/library.h"
-#include "link/fd.h"
 
 ob_result ob_hub_create(const void *key, size_t key_size, ob_hub **hub)
 {

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/thread.h"
 #include "library/library.h"
-#include "link/fd.h"
 
 enum { MAX_BACKLOG = 1024 };
 #define MEETING_PATIENCE (10 * OB_SECOND)

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "library/library.h"
 #include "link/dial.h"
-#include "link/fd.h"
 
 #define ATTEMPT_PATIENCE (10 * OB_SECOND)
 #define FIRST_PAUSE (5 * OB_MILLISECOND)

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "library/library.h"
-#include "link/fd.h"
 
 static _Thread_local ob_error last;
 

@@ -8,11 +8,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/thread.h"
 #include "link/admit.h"
 #include "link/crowd.h"
-#include "link/fd.h"
 #include "link/state.h"
+#include "link/transports.h"
 
 enum { MAX_CALLERS = 256 };
 #define CALLER_PATIENCE (10 * OB_SECOND)

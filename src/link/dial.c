@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/state.h"
+#include "link/transports.h"
 
 static ob_status explain_no_greeting(const ob_dialing *c, const char *what_happened)
 {

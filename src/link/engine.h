@@ -3,10 +3,10 @@
 
 #include <poll.h>
 
-#include "link/address.h"
-#include "link/crypto.h"
+#include "link/core/address.h"
+#include "link/core/crypto.h"
+#include "link/core/settings.h"
 #include "link/link.h"
-#include "link/settings.h"
 
 typedef enum ob_link_event {
     OB_LINK_CUT,     /* calls block or queue until it is back */

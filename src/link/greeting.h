@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "link/crypto.h"
-#include "link/settings.h"
+#include "link/core/crypto.h"
+#include "link/core/settings.h"
 
 /* Covers everything that crosses the wire: raise it with any change that an older peer would misread. */
 enum { OB_PROTOCOL_VERSION = 1 };

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/thread.h"
-#include "link/fd.h"
 #include "link/state.h"
 
 /* A path is dead after this many beats with nothing heard, which is noticed within one more. */

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/state.h"
 
 #define DEFAULT_GRACE (600 * OB_SECOND)

@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "link/admit.h"
 #include "link/state.h"
+#include "link/transports.h"
 
 /* An attempt into a dead path is soon replaced, since the kernel would wait ever longer between its own. Now and then
  * one is patient, in case the path has become a slow one. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/state.h"
 
 /* Enough to keep a lane busy, and few enough that a piece is still in the cache when its turn comes. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "link/crypto.h"
+#include "link/core/crypto.h"
 
 enum {
     OB_TLS_RECORD = 16384,                      /* the most plain text in one record */

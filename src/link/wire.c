@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 
 /* Batches start small and double, so that the peer is decrypting a frame's start while we encrypt the rest. */
 enum { FIRST_BATCH = 2 * OB_TLS_RECORD, SEALED_OUT = OB_WIRE_BATCH + OB_TLS_SEALED_RECORD };

@@ -4,9 +4,9 @@
 
 #include <stdatomic.h>
 
-#include "link/ends.h"
+#include "link/core/ends.h"
+#include "link/core/transport.h"
 #include "link/tls.h"
-#include "link/transport.h"
 
 /* Large enough to make system calls cheap, small enough to stay in a core's own cache. */
 enum { OB_WIRE_BATCH = 256 << 10 };

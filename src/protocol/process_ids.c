@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/table.h"
-#include "link/fd.h"
 
 /* The host's name tells apart machines that were cloned while running. */
 uint64_t ob_pid_space(void)

@@ -11,10 +11,10 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/reserve.h"
 #include "base/table.h"
-#include "link/fd.h"
 #include "router/lane.h"
 
 int ob_server_count;

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/doorbell.h"
-#include "link/fd.h"
+#include "base/fd.h"
 
 enum { LENT_CHUNK = 8 << 20 };
 

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "store/safetensors_json.h"
 
 static ob_status cannot_read(const char *path, ob_status status, const char *cause, ob_error *error)

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "store/safetensors.h"
 #include "store/safetensors_json.h"
 

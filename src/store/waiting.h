@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 
 static inline int64_t ob_deadline_in(int timeout_ms)
 {

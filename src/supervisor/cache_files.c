@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 
 enum { SAFELY = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, OPEN_FOLDERS = 8 };
 

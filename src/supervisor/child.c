@@ -13,10 +13,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "link/admit.h"
-#include "link/fd.h"
 #include "server/core/grant.h"
 #include "supervisor/confine.h"
 #include "supervisor/spawn.h"

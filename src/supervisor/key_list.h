@@ -3,7 +3,7 @@
 
 #include <time.h>
 
-#include "link/crypto.h"
+#include "link/core/crypto.h"
 #include "server/core/grant.h"
 
 enum { OB_MAX_KEYS = 100, OB_MAX_TYPED_GPUS = 256, OB_MAX_KEY_LIST_DIGITS = 100 << 10 };

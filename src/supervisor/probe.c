@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "server/core/driver.h"
 #include "server/core/gauge.h"
 #include "server/process/visible_devices.h"

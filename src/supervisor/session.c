@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/quantity.h"
-#include "link/fd.h"
 #include "supervisor/spawn.h"
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"

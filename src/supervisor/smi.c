@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 #include "supervisor/child.h"
 #include "supervisor/smi_queries.h"
 #include "supervisor/spawn.h"

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "link/settings.h"
+#include "link/core/settings.h"
 
 #define DIGITS "0123456789"
 #define VALUE_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_.,:- "

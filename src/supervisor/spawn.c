@@ -12,8 +12,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
-#include "link/fd.h"
 #include "supervisor/own_shims.h"
 #include "supervisor/store_host.h"
 

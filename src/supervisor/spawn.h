@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "link/crypto.h"
-#include "link/settings.h"
+#include "link/core/crypto.h"
+#include "link/core/settings.h"
 #include "server/core/grant.h"
 
 #define OB_ROLE_CUDA "cuda"

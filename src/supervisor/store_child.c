@@ -12,9 +12,9 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "link/admit.h"
-#include "link/fd.h"
 #include "supervisor/confine.h"
 #include "supervisor/spawn.h"
 #include "supervisor/store_host.h"

@@ -13,9 +13,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/quantity.h"
-#include "link/fd.h"
 #include "supervisor/cache_folder.h"
 #include "supervisor/spawn.h"
 #include "supervisor/store_notes.h"

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/error.h"
-#include "link/address.h"
-#include "link/crypto.h"
-#include "link/settings.h"
+#include "link/core/address.h"
+#include "link/core/crypto.h"
+#include "link/core/settings.h"
 #include "supervisor/key_list.h"
 
 typedef struct ob_supervisor ob_supervisor;

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
-#include "link/fd.h"
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"
 

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "allocation.h"
+#include "base/fd.h"
 #include "base/thread.h"
-#include "link/fd.h"
 
 typedef struct file_name {
     pid_t process;

@@ -10,8 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
-#include "link/fd.h"
 
 static const char *seed_folder, *build_folder = "build";
 static char scratch_folder[PATH_MAX / 2];

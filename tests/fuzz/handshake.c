@@ -7,11 +7,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "fuzz.h"
 #include "link/admit.h"
 #include "link/dial.h"
-#include "link/fd.h"
-#include "link/transport.h"
+#include "link/transports.h"
+#include "link/unix/unix_transport.h"
 #include "supervisor/spawn.h"
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"
@@ -147,7 +148,7 @@ static ob_status give_socket(const ob_address *address, const char *from, const 
 WRAP(ob_transport_for);
 const ob_transport *wrapped_ob_transport_for(unsigned scheme)
 {
-    static const ob_transport prepared = {.scheme = "tcp", .dial = give_socket};
+    static const ob_transport prepared = {.dial = give_socket};
     return scheme == OB_SCHEME_TCP ? &prepared : real_ob_transport_for(scheme);
 }
 

@@ -12,11 +12,11 @@
 
 #include "base/clock.h"
 #include "base/doorbell.h"
+#include "base/fd.h"
 #include "client/model/host_call.h"
 #include "isolate.h"
 #include "job/environment.h"
 #include "job/job.h"
-#include "link/fd.h"
 #include "protocol/messages.h"
 #include "scenes.h"
 #include "stub_link.h"

@@ -13,7 +13,7 @@
 #include "cli/via/words.h"
 #include "fuzz.h"
 #include "job/servers.h"
-#include "link/settings.h"
+#include "link/core/settings.h"
 #include "supervisor/smi_queries.h"
 
 #define DIGITS "00112233445566778899aabbccddeeff00112233445566778899AABBCCDDEEF"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/state.h"
 
 static const ob_transport no_transport = {.is_always_armed = true};

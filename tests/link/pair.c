@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "rdma_faults.h"
 
 const ob_secret test_key = {{1, 2, 3}};

@@ -2,7 +2,8 @@
 
 #include <errno.h>
 
-#include "link/transport.h"
+#include "link/rdma/rdma_transport.h"
+#include "link/transports.h"
 #include "pair.h"
 
 enum { MAX_CONNECTIONS = 16 };
@@ -97,7 +98,7 @@ const ob_transport *__wrap_ob_transport_for(unsigned scheme)
 void rdma_faults_enable(bool enabled)
 {
     pthread_mutex_lock(&lock);
-    if (faulty.scheme == NULL) {
+    if (faulty.establish == NULL) {
         faulty = ob_rdma_transport;
         faulty.establish = establish;
         faulty.send = send_some;

@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/greeting.h"
 #include "link/tcp/tcp.h"
 #include "rdma_faults.h"

@@ -2,7 +2,7 @@
  * and has the RDMA connections stalled and cut with them. */
 #pragma once
 
-#include "link/address.h"
+#include "link/core/address.h"
 
 typedef struct relay relay;
 

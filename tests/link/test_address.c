@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "link/address.h"
+#include "link/core/address.h"
 
 static void reads_addresses_as_people_write_them(void **state)
 {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 
 enum { CUTS = 1000, CUTS_OVER_RDMA = 50, SENDERS = 2, LARGEST = 1 << 20, MOST_UNREAD = 24 };
 

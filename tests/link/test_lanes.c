@@ -9,9 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/state.h"
 #include "link/tcp/tcp.h"
+#include "link/tcp/tcp_transport.h"
 
 static uint8_t bulk[2 * OB_BULK_BEFORE_LANES];
 

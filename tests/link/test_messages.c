@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/state.h"
 
 enum { SENDERS = 3, MESSAGES = 150, LARGEST = 1 << 20 };

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/state.h"
 
 typedef struct events {

@@ -8,7 +8,7 @@
 #include "../memwatch/counts.h"
 #include "../memwatch/support.h"
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/rdma/rdma.h"
 
 #define DEADLINE (ob_now() + 30 * OB_SECOND)

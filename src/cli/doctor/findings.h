@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 #include "job/key.h"
-#include "link/address.h"
+#include "link/core/address.h"
 
 typedef enum ob_grade { OB_GRADE_OK, OB_GRADE_NOTE, OB_GRADE_WARNING, OB_GRADE_FAILED } ob_grade;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "job/key.h"
-#include "link/address.h"
+#include "link/core/address.h"
 
 typedef struct ob_measures {
     int cuda_version, gpu_count;

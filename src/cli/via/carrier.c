@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "cli/via/tunnel.h"
 #include "job/environment.h"
-#include "link/fd.h"
 
 #define CANCEL_PATIENCE (10 * OB_SECOND)
 enum { PIPE_SIZE = 256 << 10 };

@@ -8,12 +8,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "cli/orphan.h"
 #include "cli/via/background.h"
 #include "cli/via/carrier.h"
 #include "link/dial.h"
-#include "link/fd.h"
 #include "link/tcp/tcp.h"
 
 #define STOP_PATIENCE (30 * OB_SECOND)

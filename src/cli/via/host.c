@@ -10,13 +10,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/via/served.h"
 #include "cli/via/way.h"
 #include "job/environment.h"
-#include "link/fd.h"
 
 #define LIFELINE_PATIENCE (5 * OB_SECOND)
 

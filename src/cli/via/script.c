@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "cli/via/tunnel.h"
-#include "link/crypto.h"
+#include "link/core/crypto.h"
 
 /* A copy gets its name only once its digest is right. Each use renews its date, and a copy unused for 30 days goes. */
 static const char script_format[] =

@@ -11,10 +11,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "job/environment.h"
 #include "job/key.h"
-#include "link/fd.h"
 #include "link/tcp/tcp.h"
 #include "supervisor/spawn.h"
 

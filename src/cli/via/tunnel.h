@@ -7,8 +7,8 @@
 
 #include "cli/via/words.h"
 #include "job/job_socket.h"
-#include "link/address.h"
-#include "link/crypto.h"
+#include "link/core/address.h"
+#include "link/core/crypto.h"
 
 /* The lines that the far end prints before the tunnel starts. The number covers all in this file. */
 #define OB_TUNNEL_MARK "@outboard "

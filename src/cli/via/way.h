@@ -3,7 +3,7 @@
 
 #include "cli/via.h"
 #include "cli/via/words.h"
-#include "link/address.h"
+#include "link/core/address.h"
 
 typedef struct ob_plan {
     const struct ob_way *way;

@@ -11,8 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
-#include "link/fd.h"
 
 static void *insist(void *memory)
 {

@@ -5,12 +5,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/table.h"
 #include "base/thread.h"
 #include "client/session/entry.h"
 #include "generated/client_calls.h"
-#include "link/fd.h"
 
 /* Our end of a stand-in hangs up when the last copy of the program's end is closed. */
 static int hang_ups = -1; /* an epoll set of our ends */

@@ -11,10 +11,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "client/nvml/call.h"
 #include "client/nvml/session.h"
-#include "link/fd.h"
 #include "nvml_functions.h"
 #include "protocol/process_ids.h"
 

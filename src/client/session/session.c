@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "client/model/context.h"
 #include "client/model/remembered.h"
@@ -19,7 +20,6 @@
 #include "client/transfer/parcel.h"
 #include "cudart/cufile.h"
 #include "generated/client_calls.h"
-#include "link/fd.h"
 #include "protocol/process_ids.h"
 #include "protocol/release.h"
 #include "protocol/window.h"

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "link/tcp/tcp_transport.h"
 
 /* Writes complete without the peer's process, so only a dead path takes this long. */
 #define FLUSH_TIME (2 * OB_SECOND)
@@ -61,7 +62,6 @@ static void close_connection(ob_connection *connection, bool orderly)
 }
 
 const ob_transport ob_rdma_transport = {
-    .scheme = "rdma",
     .in_place_from = OB_RDMA_IN_PLACE_FROM,
     .dial = dial,
     .listen = start_listening,

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "link/rdma/rdma_library.h"
-#include "link/transport.h"
+#include "link/rdma/rdma_transport.h"
 #include "outboard/memory_events.h"
 
 enum {

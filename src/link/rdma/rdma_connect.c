@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/rdma/rdma.h"
 
 enum { TO_SERVER, TO_CLIENT, DIRECTIONS, MOST_RETRIES = 7, RESOLVE_MS = 4000, BACKLOG = 8 };

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/rdma/rdma.h"
 
 enum { WANTED_INLINE = 220, CACHED_REGIONS = 1024, CACHED_BYTES = 1 << 30 };

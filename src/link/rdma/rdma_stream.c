@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 #include "link/rdma/rdma.h"
 
 enum {

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/ends.h"
-#include "link/fd.h"
-#include "link/resolve.h"
+#include "base/fd.h"
+#include "link/core/ends.h"
+#include "link/core/resolve.h"
 
 enum { MAX_ATTEMPTS = 16 };
 

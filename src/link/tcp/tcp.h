@@ -1,8 +1,8 @@
 /* TCP sockets. Every one is non-blocking and close-on-exec. */
 #pragma once
 
-#include "link/address.h"
-#include "link/settings.h"
+#include "link/core/address.h"
+#include "link/core/settings.h"
 
 /* As a transport's `dial` and `listen`. A listener's host may be an interface's name. */
 ob_status ob_tcp_dial(const ob_address *address, const char *from, const ob_link_settings *settings, int64_t deadline,

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "link/tcp/tcp.h"
-#include "link/transport.h"
+#include "link/tcp/tcp_transport.h"
 
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
@@ -96,7 +96,6 @@ static void close_connection(ob_connection *connection, bool orderly)
 }
 
 const ob_transport ob_tcp_transport = {
-    .scheme = "tcp",
     .needs_tls = true,
     .has_lanes = true,
     .establishes_mutely = true,

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 
 #define RETRY_INTERVAL (5 * OB_MILLISECOND)
 #define LOCK_PATIENCE OB_SECOND

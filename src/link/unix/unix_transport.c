@@ -13,8 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "link/fd.h"
-#include "link/transport.h"
+#include "base/fd.h"
 #include "link/unix/unix_socket.h"
 
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
@@ -209,8 +208,6 @@ static bool hush(ob_connection *connection, bool is_hushed)
 }
 
 const ob_transport ob_unix_transport = {
-    .scheme = "unix",
-    .has_path = true,
     .has_lanes = true,
     .dial = ob_unix_dial,
     .listen = ob_unix_listen,

@@ -1,7 +1,10 @@
-/* What the two ends of a unix:// connection share. */
+/* unix://, and what the two ends of a connection share. */
 #pragma once
 
+#include "link/core/transport.h"
 #include "link/unix/byte_ring.h"
+
+extern const ob_transport ob_unix_transport;
 
 /* Both arrays are indexed by whether the end that writes is the client. */
 typedef struct ob_unix_memory {

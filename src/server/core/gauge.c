@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/fd.h"
+#include "base/fd.h"
 #include "server/core/ledger.h"
 
 #define ASK(function, ...)                                                                                             \

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "server/core/room.h"
 
 static ob_grant grant;

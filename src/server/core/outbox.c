@@ -8,9 +8,9 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "link/engine.h"
-#include "link/fd.h"
 #include "server/core/ledger.h"
 
 enum { GATHERED = 64 << 10, SMALLEST_LENT = 256 << 10, FAREWELL_SECONDS = 1 };

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/quantity.h"
-#include "link/fd.h"
 #include "server/core/grant.h"
 #include "server/core/outbox.h"
 

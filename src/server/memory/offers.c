@@ -11,11 +11,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/table.h"
 #include "base/thread.h"
 #include "generated/server_calls.h"
-#include "link/crypto.h"
-#include "link/fd.h"
+#include "link/core/crypto.h"
 #include "protocol/wire.h"
 #include "server/core/grant.h"
 #include "server/core/handles.h"

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "job/gpus.h"
-#include "link/fd.h"
 #include "protocol/wire.h"
 #include "server/core/driver.h"
 #include "server/core/ledger.h"

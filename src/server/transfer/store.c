@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "protocol/store_door.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"

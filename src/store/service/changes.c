@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 #include "store/service/arithmetic.h"
 #include "store/service/service.h"
 

@@ -16,8 +16,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
-#include "link/fd.h"
 #include "store/service/service.h"
 
 #define ASIDE_SUFFIX OB_CHANGES_SUFFIX "/whole" OB_SNAPSHOT_SUFFIX

@@ -1,4 +1,4 @@
-#include "link/crypto.h"
+#include "link/core/crypto.h"
 
 #include <limits.h>
 #include <openssl/evp.h>

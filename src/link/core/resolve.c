@@ -1,4 +1,4 @@
-#include "link/resolve.h"
+#include "link/core/resolve.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -6,8 +6,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/thread.h"
-#include "link/fd.h"
 
 /* Owned by the caller and the thread together, because the caller may give up first. */
 typedef struct lookup {

@@ -9,9 +9,9 @@
 #include <poll.h>
 #include <sys/uio.h>
 
-#include "link/address.h"
-#include "link/crypto.h"
-#include "link/settings.h"
+#include "link/core/address.h"
+#include "link/core/crypto.h"
+#include "link/core/settings.h"
 
 /* The first member of each transport's own struct. */
 typedef struct ob_connection {
@@ -39,8 +39,6 @@ typedef struct ob_establishment {
 enum { OB_STABLE_PART = 4096 };
 
 typedef struct ob_transport {
-    const char *scheme;      /* without "://" */
-    bool has_path;           /* its addresses are paths, kept in `host`, rather than HOST:PORT */
     bool needs_tls;          /* otherwise the link's bytes travel as they are */
     bool has_lanes;          /* large messages gain from further connections */
     bool establishes_mutely; /* `establish` exchanges no bytes, so it need not wait for the verdict */
@@ -85,13 +83,3 @@ typedef struct ob_transport {
     /* For the child of a fork: closes its descriptors without a word to the peer. Async-signal-safe. */
     void (*abandon)(ob_connection *connection);
 } ob_transport;
-
-extern const ob_transport ob_tcp_transport;
-extern const ob_transport ob_unix_transport;
-extern const ob_transport ob_rdma_transport;
-
-/* By `ob_address.scheme`; null for one that this build lacks. The list is in transport.c. */
-const ob_transport *ob_transport_for(unsigned scheme);
-
-/* For after a listener's socket has been closed. */
-void ob_transport_clean_up(const ob_address *address);

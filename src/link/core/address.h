@@ -11,6 +11,12 @@ enum { OB_MAX_HOST = 256, OB_MAX_ADDRESS_TEXT = OB_MAX_HOST + sizeof "scheme://[
 /* These numbers cross the wire. */
 typedef enum ob_scheme { OB_SCHEME_TCP, OB_SCHEME_UNIX, OB_SCHEME_RDMA, OB_SCHEME_COUNT } ob_scheme;
 
+/* Whether its addresses are paths, kept in `host`, rather than HOST:PORT. */
+static inline bool ob_scheme_has_path(unsigned scheme)
+{
+    return scheme == OB_SCHEME_UNIX;
+}
+
 typedef struct ob_address {
     char host[OB_MAX_HOST]; /* empty: every interface */
     uint16_t port;

@@ -1,4 +1,8 @@
-#include "link/transport.h"
+#include "link/transports.h"
+
+#include "link/rdma/rdma_transport.h"
+#include "link/tcp/tcp_transport.h"
+#include "link/unix/unix_transport.h"
 
 const ob_transport *ob_transport_for(unsigned scheme)
 {

@@ -1,11 +1,11 @@
-#include "link/ends.h"
+#include "link/core/ends.h"
 
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "link/fd.h"
+#include "base/fd.h"
 
 typedef struct end {
     int family;

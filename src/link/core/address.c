@@ -1,4 +1,4 @@
-#include "link/address.h"
+#include "link/core/address.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -6,12 +6,12 @@
 #include <string.h>
 #include <strings.h>
 
-#include "link/transport.h"
-
-#define SCHEME_END "://"
 #define SPACES " \t\r\n"
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_"
+
+static const char *const prefixes[OB_SCHEME_COUNT] = {
+    [OB_SCHEME_TCP] = "tcp://", [OB_SCHEME_UNIX] = "unix://", [OB_SCHEME_RDMA] = "rdma://"};
 
 static bool consists_of(const char *text, const char *characters)
 {
@@ -65,12 +65,10 @@ static const char *split(char *text, uint16_t *port)
 static const char *skip_scheme(const char *text, uint8_t *scheme)
 {
     for (unsigned each = 0; each < OB_SCHEME_COUNT; each++) {
-        const ob_transport *transport = ob_transport_for(each);
-        size_t length = transport != NULL ? strlen(transport->scheme) : 0;
-        if (length > 0 && strncasecmp(text, transport->scheme, length) == 0 &&
-            strncmp(text + length, SCHEME_END, strlen(SCHEME_END)) == 0) {
+        size_t length = strlen(prefixes[each]);
+        if (strncasecmp(text, prefixes[each], length) == 0) {
             *scheme = (uint8_t)each;
-            return text + length + strlen(SCHEME_END);
+            return text + length;
         }
     }
     return text;
@@ -92,7 +90,7 @@ bool ob_address_parse(const char *text, uint16_t default_port, ob_address *addre
 {
     uint8_t scheme = OB_SCHEME_TCP;
     text = skip_scheme(text + strspn(text, SPACES), &scheme);
-    if (ob_transport_for(scheme)->has_path)
+    if (ob_scheme_has_path(scheme))
         return parse_path(text, scheme, address);
     char copy[OB_MAX_ADDRESS_TEXT];
     size_t length = strcspn(text, SPACES);
@@ -112,13 +110,12 @@ bool ob_address_parse(const char *text, uint16_t default_port, ob_address *addre
 ob_address_text ob_address_format(const ob_address *address)
 {
     ob_address_text result;
-    const ob_transport *transport = ob_transport_for(address->scheme);
-    bool is_named = transport != NULL && address->scheme != OB_SCHEME_TCP;
-    const char *scheme = is_named ? transport->scheme : "", *end = is_named ? SCHEME_END : "";
-    if (is_named && transport->has_path)
-        snprintf(result.text, sizeof result.text, "%.6s%s%s", scheme, end, address->host);
+    const char *prefix =
+        address->scheme != OB_SCHEME_TCP && address->scheme < OB_SCHEME_COUNT ? prefixes[address->scheme] : "";
+    if (ob_scheme_has_path(address->scheme))
+        snprintf(result.text, sizeof result.text, "%s%s", prefix, address->host);
     else
-        snprintf(result.text, sizeof result.text, strchr(address->host, ':') != NULL ? "%.6s%s[%s]:%u" : "%.6s%s%s:%u",
-                 scheme, end, address->host, address->port);
+        snprintf(result.text, sizeof result.text, strchr(address->host, ':') != NULL ? "%s[%s]:%u" : "%s%s:%u", prefix,
+                 address->host, address->port);
     return result;
 }

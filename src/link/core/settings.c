@@ -1,4 +1,4 @@
-#include "link/settings.h"
+#include "link/core/settings.h"
 
 #include <ctype.h>
 #include <net/if.h>
@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/address.h"
+#include "link/core/address.h"
 
 #define SPACES " \t\r\n"
 
