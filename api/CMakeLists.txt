@@ -1,6 +1,6 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
-set(outputs calls.h calls.c client_procedures.c client_calls.h client_calls.c client_entries.c server_calls.h
-            server_calls.c)
+set(outputs calls.h calls.c client_procedures.c client_calls.h client_calls.c client_functions.c client_entries.c
+            server_calls.h server_calls.c)
 list(TRANSFORM outputs PREPEND ${generated}/)
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB inputs CONFIGURE_DEPENDS cuda/*.api generator/*.py ${src}/protocol/cuda/*.h ${src}/protocol/*.h ${src}/content/*.h)

@@ -1,4 +1,4 @@
-"""Reads .api files: a line a function, `NAME KIND WORD... KEY=VALUE...`, with comments after `#`."""
+"""Reads .api files: a line a function, `NAME KIND WORD... KEY=VALUE... = RESTATEMENT`, with comments after `#`."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ class Annotation:
     kind: str
     flags: frozenset[str]
     settings: dict[str, str]
+    restatement: str
     comment: str
     topic: str
     place: str
@@ -28,15 +29,17 @@ def read(paths: Iterable[Path]) -> dict[str, Annotation]:
     for path in sorted(paths):
         for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
             code, _, comment = line.partition("#")
+            code, _, restatement = (part.strip() for part in code.partition(" = "))
             words = code.split()
             if not words:
                 continue
             place = f"{path}:{number}"
-            if len(words) < 2:
+            if len(words) < 2 and not restatement:
                 raise AnnotationError(f"{place}: {words[0]} has no kind")
             flags = frozenset(word for word in words[2:] if "=" not in word)
             settings = dict(word.split("=", 1) for word in words[2:] if "=" in word)
-            annotation = Annotation(words[0], words[1], flags, settings, comment.strip(), path.stem, place)
+            kind = "".join(words[1:2])
+            annotation = Annotation(words[0], kind, flags, settings, restatement, comment.strip(), path.stem, place)
             if annotation.name in found:
                 raise annotation.error(f"already annotated at {found[annotation.name].place}")
             found[annotation.name] = annotation

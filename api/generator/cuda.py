@@ -12,6 +12,7 @@ FILES = {
     "client_procedures.c": cuda_tables.procedures,
     "client_calls.h": cuda_client.header,
     "client_calls.c": cuda_client.encoders,
+    "client_functions.c": cuda_client.functions,
     "client_entries.c": cuda_entries.entries,
     "server_calls.h": cuda_server.header,
     "server_calls.c": cuda_server.decoders,

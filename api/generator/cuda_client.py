@@ -1,7 +1,8 @@
-"""The client's side of each driver function: its encoder."""
+"""The client's side of each driver function: its encoder, and `ob_NAME` unless that is written by hand."""
 
 from collections.abc import Iterator
 
+from . import cuda_annotations
 from .cuda_model import Api, Call
 from .output import function
 
@@ -9,12 +10,8 @@ THREAD = "ob_thread *thread"
 
 
 def encoder_head(call: Call) -> tuple[str, list[str]]:
-    verb, extra = {
-        "waited": ("call", []),
-        "posted": ("submit", ["ob_how how_"]),
-        "cached": ("recall", ["uint64_t salt_"]),
-    }[call.kind]
-    return f"CUresult ob_{verb}_{call.name}", [THREAD, *extra, *call.prototype.declarations]
+    extra = {"call": [], "submit": ["ob_how how_"], "recall": ["uint64_t salt_"]}[call.encoder]
+    return f"CUresult ob_{call.encoder}_{call.name}", [THREAD, *extra, *call.prototype.declarations]
 
 
 def encoder_body(call: Call) -> Iterator[str]:
@@ -35,15 +32,15 @@ def encoder_body(call: Call) -> Iterator[str]:
             sizes.append(f"ob_value_wire_size(sizeof {name})")
             puts.append(f"ob_put_value(&at_, &{name}, sizeof {name});")
 
-    how = "how_" if call.kind == "posted" else "OB_WAIT"
+    how = "how_" if call.encoder == "submit" else "OB_WAIT"
     yield "uint8_t *at_;"
     yield f"CUresult result_ = ob_command_begin(thread, {how}, OB_OP_{call.name}, {' + '.join(sizes)}, &at_);"
     yield "if (ob_unlikely(result_ != CUDA_SUCCESS)) return result_;"
     yield from puts
-    if call.kind == "posted":
+    if call.encoder == "submit":
         yield "if (ob_likely(how_ == OB_POST)) return ob_command_post(at_);"
     yield "ob_reader reply_;"
-    if call.kind == "cached":
+    if call.encoder == "recall":
         yield "result_ = ob_memo_wait(thread, salt_, &reply_);"
     else:
         yield "result_ = ob_command_wait(thread, &reply_);"
@@ -51,11 +48,32 @@ def encoder_body(call: Call) -> Iterator[str]:
     for argument in call.arguments:
         if argument.returns_bytes:
             yield f"ob_get_block_into(&reply_, {argument.name}, {argument.name}_size_);"
+    if call.has("work"):
+        stream = next(argument.name for argument in call.arguments if argument.handle_type == "CUstream")
+        yield f"if (result_ == CUDA_SUCCESS) ob_stream_note_work_by_handle(thread, {stream});"
     yield "return ob_reader_finished(&reply_) ? result_ : ob_session_refuse_reply();"
 
 
-def is_handwritten(call: Call) -> bool:
-    return call.is_public and (call.kind == "local" or call.has("client"))
+def forwarding(api: Api, call: Call) -> str:
+    """The expression that a function which is not written by hand returns."""
+    arguments = ", ".join(call.prototype.names)
+    if not call.annotation.restatement:
+        callee, leading = f"ob_{call.encoder}_{call.name}", "thread, 0" if call.encoder == "recall" else "thread"
+    else:
+        callee, leading = cuda_annotations.callee(call.annotation), "thread"
+        if not call.alias:
+            arguments = call.annotation.restatement.removeprefix(callee)[1:-1]
+        if callee in api.calls:
+            callee = f"ob_{callee}"
+    return f"{callee}({', '.join(filter(None, (leading, arguments)))})"
+
+
+def functions(api: Api) -> Iterator[str]:
+    yield from ('#include "generated/client_calls.h"', *api.restatement_includes)
+    for call in api.calls.values():
+        if call.is_public and call.is_supported and not call.has("client"):
+            parameters = [THREAD, *call.prototype.declarations]
+            yield from function(f"CUresult ob_{call.name}", parameters, [f"return {forwarding(api, call)};"])
 
 
 def header(api: Api) -> Iterator[str]:
@@ -64,7 +82,7 @@ def header(api: Api) -> Iterator[str]:
         if call.crosses_wire:
             head, parameters = encoder_head(call)
             yield f"{head}({', '.join(parameters)});"
-        if is_handwritten(call):
+        if call.is_public and call.is_supported:
             yield f"CUresult ob_{call.name}({', '.join([THREAD, *call.prototype.declarations])});"
 
 
@@ -73,6 +91,6 @@ def encoders(api: Api) -> Iterator[str]:
         yield f'#include "{name}.h"'
     for call in api.calls.values():
         if call.crosses_wire:
-            if call.kind == "posted":  # In a file this large, the compiler inlines little by itself.
+            if call.encoder == "submit":  # In a file this large, the compiler inlines little by itself.
                 yield "__attribute__((flatten))"
             yield from function(*encoder_head(call), encoder_body(call))

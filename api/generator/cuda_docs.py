@@ -1,30 +1,29 @@
 """Rewrites the end of the page of functions from the annotations: python -m generator.cuda_docs PAGE"""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import annotations
+from . import cuda_annotations
+from .cuda_annotations import COSTS
 
 MARK = "<!-- `make docs` writes the rest of this page. -->\n"
-KINDS = ("local", "cached", "posted", "waited", "unsupported")
 
 
 def tables() -> Iterator[str]:
-    notes = annotations.read((Path(__file__).parents[1] / "cuda").glob("*.api"))
+    notes = [
+        note for name, note in sorted(cuda_annotations.read(Path(__file__).parents[2]).items()) if name[:2] == "cu"
+    ]
+    yield from ("| cost | functions | meaning |", "|---|---:|---|")
+    for cost, meaning in COSTS.items():
+        yield f"| {cost} | {sum(note.kind == cost for note in notes)} | {meaning} |"
     groups: dict[tuple[str, int, str], list[str]] = defaultdict(list)
-    totals: Counter[str] = Counter()
-    for name, note in sorted(notes.items()):
-        if name.startswith("cu"):
-            meant = notes[note.settings["of"]] if note.kind == "alias" else note
-            reason = f": {meant.comment}" if meant.kind == "unsupported" and meant.comment else ""
-            groups[note.topic, KINDS.index(meant.kind), reason].append(name)
-            totals[meant.kind] += 1
-    yield f"Of {totals.total()} functions, {totals['unsupported']} are unsupported."
-    yield from ("", "| topic | kind | functions |", "|---|---|---|")
-    for (topic, kind, reason), names in sorted(groups.items()):
-        yield f"| {topic.replace('_', ' ')} | {KINDS[kind]}{reason} | {', '.join(names)} |"
+    for note in notes:
+        groups[note.topic, list(COSTS).index(note.kind), note.comment].append(note.name)
+    yield from ("", "| topic | cost | functions | note |", "|---|---|---|---|")
+    for (topic, cost, comment), names in sorted(groups.items()):
+        yield f"| {topic.replace('_', ' ')} | {list(COSTS)[cost]} | {', '.join(names)} | {comment} |"
 
 
 def rewritten(page: Path) -> str:

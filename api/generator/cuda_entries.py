@@ -2,27 +2,18 @@
 
 from collections.abc import Iterator
 
-from .cuda_client import THREAD, is_handwritten
+from .cuda_client import THREAD
 from .cuda_model import Api, Call
 from .output import function
 
 
-def entry_body(api: Api, call: Call, per_thread: bool) -> Iterator[str]:
+def entry_body(call: Call, per_thread: bool) -> Iterator[str]:
     names = call.prototype.names
-    if call.kind == "unsupported":
+    if not call.is_supported:
         yield from (f"(void){name};" for name in names)
         yield f'return ob_unsupported("{call.name}");'
         return
     operation = f"OB_OP_{call.name}"
-    if call.kind == "alias":
-        call = api.calls[call.annotation.settings["of"]]
-    if is_handwritten(call):
-        callee, names = f"ob_{call.name}", ["thread", *names]
-    elif call.kind == "cached":
-        callee, names = f"ob_recall_{call.name}", ["thread", "0", *names]
-    else:
-        callee, names = f"ob_call_{call.name}", ["thread", *names]
-
     yield f"{THREAD} = ob_enter{'_early' if call.has('early') else ''}({operation});"
     refusal = "CUDA_ERROR_OUT_OF_MEMORY" if call.has("early") else "ob_entry_refusal()"
     yield f"if (ob_unlikely(thread == NULL)) return {refusal};"
@@ -30,12 +21,7 @@ def entry_body(api: Api, call: Call, per_thread: bool) -> Iterator[str]:
         yield "thread->per_thread_default = true;"
     if not call.has("unlocked"):
         yield "ob_lock();"
-    yield f"CUresult result_ = {callee}({', '.join(names)});"
-    if call.has("work"):
-        stream = next(
-            name for name, p in zip(names[1:], call.prototype.parameters, strict=False) if p.type == "CUstream"
-        )
-        yield f"if (result_ == CUDA_SUCCESS) ob_stream_note_work_by_handle(thread, {stream});"
+    yield f"CUresult result_ = ob_{call.name}({', '.join(['thread', *names])});"
     if not call.has("unlocked"):
         yield "ob_unlock();"
     if per_thread:
@@ -44,9 +30,9 @@ def entry_body(api: Api, call: Call, per_thread: bool) -> Iterator[str]:
 
 
 def entries(api: Api) -> Iterator[str]:
-    for name in ("generated/client_calls", "client/session/entry", "client/model/stream"):
+    for name in ("generated/client_calls", "client/session/entry"):
         yield f'#include "{name}.h"'
     for call in api.calls.values():
         for name in filter(None, (call.name, call.per_thread_name) if call.is_public else ()):
-            body = entry_body(api, call, per_thread=name != call.name)
+            body = entry_body(call, per_thread=name != call.name)
             yield from function(f"OB_EXPORT CUresult {name}", call.prototype.declarations, body)

@@ -4,14 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import annotations, headers
+from . import annotations, cuda_annotations, headers
 from .annotations import Annotation
 from .headers import Parameter, Prototype
 
-WIRE_KINDS = {"waited", "posted", "cached"}
-KINDS = WIRE_KINDS | {"local", "alias", "unsupported"}
-RUN_TIME_FLAGS = ("syncs", "express", "polls", "blind")  # these are fields of ob_op_facts
-FLAGS = {"client", "server", "early", "unlocked", "work", "always", "flat", *RUN_TIME_FLAGS}
 PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")
 
 # The headers in src/ that say what a CUDA session's bytes mean. Any edit to their code changes the build's digest.
@@ -90,12 +86,22 @@ class Call:
         return self.prototype.name
 
     @property
-    def kind(self) -> str:
-        return self.annotation.kind
+    def is_supported(self) -> bool:
+        return self.annotation.kind != "unsupported"
 
     @property
     def crosses_wire(self) -> bool:
-        return self.kind in WIRE_KINDS
+        """Whether it has an operation of its own."""
+        return "op" in self.annotation.settings
+
+    @property
+    def encoder(self) -> str:
+        return cuda_annotations.encoder(self.annotation)
+
+    @property
+    def alias(self) -> str:
+        """The function that this is only another name for, if there is one."""
+        return "" if "(" in self.annotation.restatement else self.annotation.restatement
 
     @property
     def is_public(self) -> bool:
@@ -110,6 +116,7 @@ class Api:
     calls: dict[str, Call]
     handle_types: list[str]
     internal_headers: list[str]
+    restatement_includes: list[str]
     extra_declarations: str  # of what the driver exports and cuda.h lacks
     text: str  # all the headers, preprocessed
     wire_tokens: list[str]  # of WIRE_HEADERS
@@ -140,16 +147,6 @@ def describe(parameter: Parameter, annotation: Annotation, handles: list[str], u
     return Argument(parameter, match[1], match[2] or "1", match[3] or "", handle_type if parameter.depth == 1 else "")
 
 
-def check(annotation: Annotation, prototype: Prototype) -> None:
-    if annotation.kind not in KINDS:
-        raise annotation.error(f"unknown kind {annotation.kind}")
-    unknown = (annotation.flags - FLAGS) | (set(annotation.settings) - {"of", "owner", "destroys", *prototype.names})
-    if unknown:
-        raise annotation.error(f"unknown word {min(unknown)}")
-    if annotation.kind == "posted" and annotation.name.startswith("cu") and "client" not in annotation.flags:
-        raise annotation.error("a posted call needs a `client` function to check its arguments")
-
-
 def load(compiler: str, root: Path, cuda_include: str) -> Api:
     internal = sorted(f"protocol/cuda/{path.name}" for path in (root / "src/protocol/cuda").glob("*.h"))
     flags = ["-D__CUDA_API_VERSION_INTERNAL", f"-I{cuda_include}", f"-I{root / 'src'}"]
@@ -157,7 +154,7 @@ def load(compiler: str, root: Path, cuda_include: str) -> Api:
     text = headers.preprocess(compiler, ["cuda.h", "cudaTypedefs.h", *internal], flags) + extra
     declared = headers.prototypes(text, "CUresult")
     plain = {name: prototype for name, prototype in declared.items() if not name.endswith(PER_THREAD_SUFFIXES)}
-    notes = annotations.read((root / "api/cuda").glob("*.api"))
+    notes = cuda_annotations.read(root)
     annotations.check_coverage(notes, plain)
 
     handles = [name for name in headers.handle_types(text) if name.startswith("CU")]
@@ -165,11 +162,12 @@ def load(compiler: str, root: Path, cuda_include: str) -> Api:
     calls = {}
     for name, prototype in sorted(plain.items()):
         annotation = notes[name]
-        check(annotation, prototype)
-        sent = prototype.parameters if annotation.kind in WIRE_KINDS else ()
+        if unknown := set(annotation.settings) - {*cuda_annotations.SETTINGS, *prototype.names}:
+            raise annotation.error(f"unknown word {min(unknown)}")
+        sent = prototype.parameters if "op" in annotation.settings else ()
         arguments = tuple(describe(parameter, annotation, handles, unsafe) for parameter in sent)
         twin = next((name + suffix for suffix in PER_THREAD_SUFFIXES if name + suffix in declared), "")
         calls[name] = Call(prototype, annotation, arguments, twin)
     wire_headers = sorted(path for pattern in WIRE_HEADERS for path in (root / "src").glob(pattern))
     wire_tokens = [token for path in wire_headers for token in headers.tokens(path.read_text(encoding="utf-8"))]
-    return Api(calls, handles, internal, extra, text, wire_tokens)
+    return Api(calls, handles, internal, cuda_annotations.included_headers(root), extra, text, wire_tokens)

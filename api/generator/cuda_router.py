@@ -44,7 +44,7 @@ class Router:
                     raise route.error(f"cannot read {key}={role}")
 
     def original(self, call: Call) -> Call:
-        return self.api.calls[call.annotation.settings["of"]] if call.kind == "alias" else call
+        return self.api.calls[call.alias] if call.alias else call
 
     def settings(self, call: Call) -> dict[str, str]:
         return self.routes[call.name].settings if call.name in self.routes else {}
@@ -52,7 +52,7 @@ class Router:
     def kind(self, call: Call) -> str:
         if call.name in self.routes:
             return self.routes[call.name].kind
-        return "derived" if call.kind == "unsupported" or all(map(self.knows, call.prototype.parameters)) else "refused"
+        return "derived" if not call.is_supported or all(map(self.knows, call.prototype.parameters)) else "refused"
 
     def knows(self, parameter: Parameter) -> bool:
         if parameter.base in ("CUdevice", ALLOCATION, *CODE):
@@ -125,7 +125,7 @@ class Router:
     def body(self, exported: Call, symbol: str) -> Iterator[str]:
         call, per_thread = self.original(exported), symbol != exported.name
         names, kind = exported.prototype.names, self.kind(call)
-        if call.has("early") or call.kind == "unsupported":
+        if call.has("early") or not call.is_supported:
             yield "if (ob_unlikely(!ob_router_load())) return CUDA_ERROR_DEVICE_UNAVAILABLE;"
         else:
             yield "if (ob_unlikely(!ob_router_is_ready())) return ob_router_refusal();"
@@ -135,7 +135,7 @@ class Router:
         elif kind == "by_hand":
             leading = [str(per_thread).lower()] if call.per_thread_name else []
             yield f"return ob_router_{call.name}({', '.join([*leading, *names])});"
-        elif call.kind == "unsupported":
+        elif not call.is_supported:
             yield f"return ob_shims[0].{symbol}({', '.join(names)});"
         elif call is not exported:
             yield f"return {call.per_thread_name if per_thread else call.name}({', '.join(names)});"

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from . import cuda_server, headers
-from .cuda_model import RUN_TIME_FLAGS, Api
+from .cuda_annotations import RUN_TIME_FLAGS
+from .cuda_model import Api
 
 PROFILER_VERSION = 4000
 

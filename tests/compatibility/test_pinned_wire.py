@@ -112,7 +112,7 @@ def digest_after(generator, tmp_path):
     files = dict.fromkeys(("cudaTypedefs.h", *generator.cuda_model.GRAPHICS_TYPEDEFS), "")
     files["cuda.h"] = "typedef int CUresult;\ntypedef struct CUstream_st *CUstream;\nCUresult cuFill(char *to, int n);"
     files["src/protocol/cuda/own.h"] = "typedef struct { int a, b; } ob_pair;\nCUresult obPair(ob_pair *pair);\n"
-    files["api/cuda/all.api"] = "cuFill waited to=out[n]\nobPair waited\n"
+    files["api/cuda/all.api"] = "cuFill waited op=0 to=out[n]\nobPair waited op=1\n"
     files["api/cuda/all.api"] += "".join(f"cuProfiler{name} unsupported\n" for name in ("Initialize", "Start", "Stop"))
     for name, text in files.items():
         (tmp_path / name).write_text(text)

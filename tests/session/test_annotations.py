@@ -15,7 +15,7 @@ CUresult cuFill_ptsz(void *bytes, int size, const CUplain *plain, CUstream strea
 CUresult cuHold(const CUholder *holder);
 """
 OTHERS = "".join(f"cuProfiler{name} unsupported\n" for name in ("Initialize", "Start", "Stop"))
-FILL, HOLD = "cuFill waited bytes=out[size]\n", "cuHold waited server\n"
+FILL, HOLD = "cuFill waited op=0 bytes=out[size]\n", "cuHold waited op=1 server\n"
 
 
 @pytest.fixture
@@ -44,10 +44,10 @@ def test_parameters_get_their_directions(load):
     ("text", "complaint"),
     [
         (HOLD, "no annotation for: cuFill"),
-        (FILL + HOLD + "cuGone waited", "cuGone: no header declares it"),
+        (FILL + HOLD + "cuGone waited op=2", "cuGone: no header declares it"),
         (FILL + HOLD + FILL, "cuFill: already annotated"),
-        ("cuFill waited\n" + HOLD, "bytes needs a direction and a size"),
-        (FILL + "cuHold waited", "holder holds pointers"),
+        ("cuFill waited op=0\n" + HOLD, "bytes needs a direction and a size"),
+        (FILL + "cuHold waited op=1", "holder holds pointers"),
         (FILL + "cuHold waited sever", "unknown word sever"),
         (FILL + "cuHold posted server", "needs a `client` function"),
     ],

@@ -87,7 +87,7 @@ def test_a_new_function_is_routed_by_its_parameters_or_refused(tmp_path, monkeyp
         (tmp_path / name).write_text("")
     (tmp_path / "api/cuda").mkdir(parents=True)
     names = ["Plain", "Nested", "Listed", "ProfilerInitialize", "ProfilerStart", "ProfilerStop"]
-    (tmp_path / "api/cuda/all.api").write_text("".join(f"cu{name} local\n" for name in names))
+    (tmp_path / "api/cuda/all.api").write_text("".join(f"cu{name} local client\n" for name in names))
     router = cuda_router.load("cc", tmp_path, str(tmp_path))
     plain, nested, listed = ("".join(router.body(router.api.calls[f"cu{name}"], f"cu{name}")) for name in names[:3])
     assert "ob_route_handle(&route_, event)" in plain and "ob_route_device(&route_, &device)" in plain

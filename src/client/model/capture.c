@@ -231,11 +231,7 @@ CUresult ob_cuStreamIsCapturing(ob_thread *thread, CUstream hStream, CUstreamCap
 CUresult ob_cuStreamUpdateCaptureDependencies(ob_thread *thread, CUstream hStream, CUgraphNode *dependencies,
                                               size_t numDependencies, unsigned int flags)
 {
-    CUresult result =
-        ob_call_cuStreamUpdateCaptureDependencies_v2(thread, hStream, dependencies, NULL, numDependencies, flags);
-    if (result == CUDA_SUCCESS)
-        ob_stream_note_work_by_handle(thread, hStream);
-    return result;
+    return ob_call_cuStreamUpdateCaptureDependencies_v2(thread, hStream, dependencies, NULL, numDependencies, flags);
 }
 
 CUresult ob_cuThreadExchangeStreamCaptureMode(ob_thread *thread, CUstreamCaptureMode *mode)
