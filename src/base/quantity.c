@@ -7,8 +7,8 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "base/text.h"
 
-#define SPACES " \t\r\n"
 #define DAY (24 * 3600.0)
 
 typedef struct unit {
@@ -30,7 +30,7 @@ static const unit times[] = {{1, {"s", "", "sec", "second", "seconds"}},
 /* By hand, because the program's locale may write a comma for the point. Negative if it is no quantity. */
 static double parse(const char *text, const unit *units, size_t count)
 {
-    text += strspn(text, SPACES);
+    text += ob_text_span_spaces(text);
     if (!isdigit((unsigned char)*text))
         return -1;
     double number = 0, divisor = 1;
@@ -40,9 +40,11 @@ static double parse(const char *text, const unit *units, size_t count)
         number = number * 10 + (*text - '0');
         divisor *= 10;
     }
-    text += strspn(text, SPACES);
-    size_t length = strcspn(text, SPACES);
-    if (text[length + strspn(text + length, SPACES)] != '\0')
+    text += ob_text_span_spaces(text);
+    size_t length = 0;
+    while (isalpha((unsigned char)text[length]))
+        length++;
+    if (text[length + ob_text_span_spaces(text + length)] != '\0')
         return -1;
     for (const unit *each = units; each < units + count; each++) {
         for (const char *const *name = each->names; *name != NULL; name++) {

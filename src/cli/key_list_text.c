@@ -147,6 +147,8 @@ static void take_lines(parse *state, const char *text)
         const ob_setting *line = &from.setting;
         if (from.kind == OB_SETTINGS_BAD_SECTION || from.kind == OB_SETTINGS_BAD_LINE) {
             note_mistake(state, open_entry(state, line), line->line, "write NAME = VALUE, [NAME] or a # comment");
+        } else if (from.kind == OB_SETTINGS_CURLY_QUOTES) {
+            note_mistake(state, open_entry(state, line), line->line, OB_CURLY_QUOTES_ADVICE);
         } else if (from.kind == OB_SETTINGS_SETTING && strcmp(line->name, "version") != 0) {
             take_term(state, line);
         } else if (from.kind == OB_SETTINGS_SETTING && !take_version(state, line)) {
@@ -220,7 +222,8 @@ static bool note_secret(const reader *from, ob_key_removal *removal)
 {
     const char *value = value_of(&from->setting);
     ob_secret secret;
-    if (from->kind != OB_SETTINGS_SETTING || !ob_key_parse(value, strlen(value), &secret))
+    if ((from->kind != OB_SETTINGS_SETTING && from->kind != OB_SETTINGS_CURLY_QUOTES) ||
+        !ob_key_parse(value, strlen(value), &secret))
         return false;
     if (!removal->has_secret)
         removal->secret = secret;

@@ -2,71 +2,15 @@
 
 #include <ctype.h>
 #include <stdbool.h>
-#include <stdint.h>
 #include <string.h>
 #include <strings.h>
 
 #define FORMAT_VERSION "1"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 
-static char *put_utf8(char *to, uint32_t code)
-{
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *to++ = (char)(more == 0 ? code : 0xff80U >> more | code >> 6 * more);
-    while (more-- > 0)
-        *to++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-    return to;
-}
-
-/* Windows PowerShell writes UTF-16. Returns the length of the UTF-8. */
-static size_t decode(const uint8_t *bytes, size_t size, char *text)
-{
-    bool is_little = size >= 2 && ((bytes[0] == 0xff && bytes[1] == 0xfe) || (bytes[0] != 0 && bytes[1] == 0));
-    bool is_big = size >= 2 && ((bytes[0] == 0xfe && bytes[1] == 0xff) || (bytes[0] == 0 && bytes[1] != 0));
-    if ((!is_little && !is_big) || size % 2 != 0) {
-        if (size > 0)
-            memcpy(text, bytes, size);
-        return size;
-    }
-    char *end = text;
-    for (size_t i = 0; i < size; i += 2) {
-        uint32_t code = (uint32_t)bytes[i + is_little] << 8 | bytes[i + is_big];
-        if (code >> 10 == 0xd800 >> 10 && i + 2 < size) { /* the first of a pair */
-            i += 2;
-            code = 0x10000 + ((code & 0x3ff) << 10 | (bytes[i + is_little] & 3U) << 8 | bytes[i + is_big]);
-        }
-        end = put_utf8(end, code);
-    }
-    return (size_t)(end - text);
-}
-
-/* What editors and web pages leave in text, and what it stands for. */
-static void make_plain(char *text)
-{
-    static const struct {
-        const char *from, *to;
-    } changes[] = {{"\r\n", "\n"},  {"\r", "\n"},     {"\t", " "},     {"\x1a", ""},    {"\ufeff", ""},
-                   {"\u200b", ""},  {"\u00a0", " "},  {"\u202f", " "}, {"\u3000", " "}, {"\u2018", "'"},
-                   {"\u2019", "'"}, {"\u201c", "\""}, {"\u201d", "\""}};
-    char *to = text;
-    while (*text != '\0') {
-        size_t i = 0;
-        while (i < OB_COUNT(changes) && strncmp(text, changes[i].from, strlen(changes[i].from)) != 0)
-            i++;
-        if (i == OB_COUNT(changes)) {
-            *to++ = *text++;
-            continue;
-        }
-        text += strlen(changes[i].from);
-        if (changes[i].to[0] != '\0')
-            *to++ = changes[i].to[0];
-    }
-    *to = '\0';
-}
-
 static char *skip_spaces(char *text)
 {
-    return text + strspn(text, " ");
+    return text + ob_text_span_spaces(text);
 }
 
 static char *skip_prefix(char *text, const char *prefix)
@@ -84,41 +28,53 @@ static bool is_at_end(char *text)
 static char *normalize(char *text)
 {
     char *to = text;
-    for (char *from = skip_spaces(text); *from != '\0'; from++) {
-        if (*from != ' ' || (from[1] != ' ' && from[1] != '\0'))
-            *to++ = (char)(*from == '_' ? '-' : tolower((unsigned char)*from));
+    for (char *from = skip_spaces(text); *from != '\0';) {
+        char *next = skip_spaces(from);
+        if (next == from)
+            *to++ = (char)(*next++ == '_' ? '-' : tolower((unsigned char)*from));
+        else if (*next != '\0')
+            *to++ = ' ';
+        from = next;
     }
     *to = '\0';
     return text;
 }
 
+/* All that is inside the quotes, or else up to a comment and without the spaces around it. */
 static char *read_value(char *text)
 {
-    char *end = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
+    char *start = skip_spaces(text), *end = *start == '"' || *start == '\'' ? strchr(start + 1, *start) : NULL;
     if (end != NULL && is_at_end(end + 1)) {
         *end = '\0';
-        return text + 1;
+        return start + 1;
     }
-    for (end = text; *end != '\0' && !(*end == '#' && end[-1] == ' ');)
-        end++;
-    while (end > text && end[-1] == ' ')
-        end--;
+    end = text;
+    for (char *next; *(next = skip_spaces(end)) != '\0' && (*next != '#' || next == end);)
+        end = next + 1;
     *end = '\0';
-    return text;
+    return end > text ? start : end;
+}
+
+/* A word processor's. They may or may not be meant as part of the value. */
+static bool starts_with_curly_quote(const char *text)
+{
+    return strncmp(text, "\u201c", strlen("\u201c")) == 0 || strncmp(text, "\u2018", strlen("\u2018")) == 0;
 }
 
 /* A line may be pasted from a command or from a shell's profile. */
-static bool read_setting(char *line, ob_setting *setting)
+static ob_settings_line read_setting(char *line, ob_setting *setting)
 {
-    char *name = skip_prefix(skip_prefix(skip_spaces(skip_prefix(line, "export ")), "--"), "OUTBOARD_");
+    char *name = skip_prefix(line, "export");
+    name = skip_prefix(skip_prefix(skip_spaces(name) > name ? skip_spaces(name) : line, "--"), "OUTBOARD_");
     char *name_end = name + strspn(name, NAME_CHARACTERS), *rest = skip_spaces(name_end);
     bool has_sign = *rest == '=' || (*rest == ':' && rest == name_end);
     if (name_end == name || (!has_sign && rest == name_end && *rest != '\0'))
-        return false;
-    setting->value = has_sign ? read_value(skip_spaces(rest + 1)) : is_at_end(rest) ? NULL : read_value(rest);
+        return OB_SETTINGS_BAD_LINE;
+    bool is_curly = starts_with_curly_quote(skip_spaces(rest + has_sign));
+    setting->value = !has_sign && is_at_end(rest) ? NULL : read_value(rest + has_sign);
     *name_end = '\0';
     setting->name = normalize(name);
-    return true;
+    return is_curly ? OB_SETTINGS_CURLY_QUOTES : OB_SETTINGS_SETTING;
 }
 
 ob_settings_line ob_settings_file_read_line(char *line, ob_setting *setting)
@@ -127,8 +83,9 @@ ob_settings_line ob_settings_file_read_line(char *line, ob_setting *setting)
     line = skip_spaces(line);
     if (is_at_end(line))
         return OB_SETTINGS_NOTHING;
-    if (*line != '[' && read_setting(line, setting))
-        return OB_SETTINGS_SETTING;
+    ob_settings_line kind = read_setting(line, setting);
+    if (kind != OB_SETTINGS_BAD_LINE)
+        return kind;
     char *end = line + strcspn(line, "]");
     if (*line != '[' && *end != ']')
         return OB_SETTINGS_BAD_LINE;
@@ -166,6 +123,16 @@ static ob_status add(ob_settings_file *file, const ob_setting *setting, const ch
     return OB_OK;
 }
 
+static void unify_line_ends(char *text)
+{
+    char *to = text;
+    for (; *text != '\0'; text++) {
+        if (text[0] != '\r' || text[1] != '\n')
+            *to++ = (char)(*text == '\r' ? '\n' : *text);
+    }
+    *to = '\0';
+}
+
 ob_status ob_settings_file_decode(const void *bytes, size_t size, const char *path, ob_settings_file *file,
                                   ob_error *error)
 {
@@ -173,11 +140,15 @@ ob_status ob_settings_file_decode(const void *bytes, size_t size, const char *pa
     if (size > OB_MAX_SETTINGS_FILE)
         return ob_error_set(error, OB_INVALID, "%.300s is larger than %d KiB; name a settings file", path,
                             OB_MAX_SETTINGS_FILE >> 10);
-    size_t length = decode(bytes, size, file->text);
-    file->text[length] = '\0';
+    size_t length;
+    if (!ob_text_decode(bytes, size, file->text, &length))
+        return ob_error_set(error, OB_INVALID,
+                            "%.300s cannot be read as the UTF-16 that it says it is; save it as UTF-8", path);
     if (strlen(file->text) != length)
-        return ob_error_set(error, OB_INVALID, "%.300s is not text; save it as UTF-8", path);
-    make_plain(file->text);
+        return ob_error_set(
+            error, OB_INVALID,
+            "%.300s has zero bytes, so it is not text, or is UTF-16 with no byte-order mark; save it as UTF-8", path);
+    unify_line_ends(file->text);
     return OB_OK;
 }
 
@@ -192,6 +163,8 @@ ob_status ob_settings_file_parse(const void *bytes, size_t size, const char *pat
         if (kind == OB_SETTINGS_BAD_SECTION || kind == OB_SETTINGS_BAD_LINE)
             return ob_error_set(error, OB_INVALID, "%.300s, line %u: write NAME = VALUE, [COMMAND] or a # comment",
                                 path, setting.line);
+        if (kind == OB_SETTINGS_CURLY_QUOTES)
+            return ob_error_set(error, OB_INVALID, "%.300s, line %u: " OB_CURLY_QUOTES_ADVICE, path, setting.line);
         if (kind == OB_SETTINGS_SETTING && add(file, &setting, path, error) != OB_OK)
             return OB_INVALID;
     }

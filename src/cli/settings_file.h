@@ -1,7 +1,9 @@
-/* The text of a settings file. It knows no names and touches no file, so any bytes may be given to it. */
+/* Parses the text of a settings file, or of a list of keys. It knows no names and touches no file, so any bytes may be
+ * given to it. */
 #pragma once
 
 #include "base/error.h"
+#include "base/text.h"
 
 enum { OB_MAX_SETTINGS_FILE = 64 << 10, OB_MAX_SETTINGS = 512 };
 
@@ -15,10 +17,10 @@ typedef struct ob_setting {
 typedef struct ob_settings_file {
     size_t count;
     ob_setting settings[OB_MAX_SETTINGS];
-    char text[OB_MAX_SETTINGS_FILE / 2 * 3 + 1]; /* the strings point here; UTF-16 may grow by half */
+    char text[OB_TEXT_CAPACITY(OB_MAX_SETTINGS_FILE)]; /* the strings point here */
 } ob_settings_file;
 
-/* Makes `bytes` plain UTF-8 in `file->text`, with one \n for each line's end. Parsing starts with this. */
+/* Puts the text of `bytes` in `file->text`, with one \n for each line's end. Parsing starts with this. */
 ob_status ob_settings_file_decode(const void *bytes, size_t size, const char *path, ob_settings_file *file,
                                   ob_error *error);
 
@@ -28,7 +30,11 @@ typedef enum ob_settings_line {
     OB_SETTINGS_SETTING,
     OB_SETTINGS_BAD_SECTION, /* a mistake that was meant to start the section which it seems to name */
     OB_SETTINGS_BAD_LINE,
+    OB_SETTINGS_CURLY_QUOTES, /* a mistake too, but its name and value have been read */
 } ob_settings_line;
+
+#define OB_CURLY_QUOTES_ADVICE                                                                                         \
+    "the value starts with a curly quote; use \" in its place, or around the value to keep it"
 
 /* Cuts the next decoded line into the strings of `setting`, which keeps the section and counts the lines. */
 ob_settings_line ob_settings_file_read_line(char *line, ob_setting *setting);

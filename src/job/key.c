@@ -13,14 +13,15 @@
 
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "job/environment.h"
 
 enum { MAX_KEY_FILE = 4096 };
 
 static const char hex_digits[] = "0123456789abcdef";
 
-/* What editors and shells put around text: spaces, quotes, Ctrl-Z, the zero bytes of UTF-16, and the bytes of
- * byte-order marks and invisible spaces. None of them can be mistaken for a digit. */
+/* What editors and shells put around text: spaces, quotes, control characters, and the bytes of a byte-order mark or an
+ * invisible space. None of them can be mistaken for a digit. */
 static bool is_padding(unsigned char c)
 {
     return c <= ' ' || c >= 0x80 || c == '"' || c == '\'';
@@ -100,9 +101,9 @@ static ob_status read_located(ob_key *key, ob_error *error)
     if (key->path[0] == '\0')
         return ob_key_parse(variable, strlen(variable), &key->secret) ? OB_OK : refuse_text(key, error);
 
-    char text[MAX_KEY_FILE + 1];
+    char bytes[MAX_KEY_FILE + 1], text[OB_TEXT_CAPACITY(sizeof bytes)];
     int fd = open(key->path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    ptrdiff_t size = fd >= 0 ? ob_fd_read(fd, text, sizeof text) : -1;
+    ptrdiff_t size = fd >= 0 ? ob_fd_read(fd, bytes, sizeof bytes) : -1;
     int cause = errno;
     if (fd >= 0)
         close(fd);
@@ -111,7 +112,10 @@ static ob_status read_located(ob_key *key, ob_error *error)
                             "cannot read the key file %s (%s); copy the server's key file there, or use --key-file "
                             "or " OB_ENV_KEY,
                             key->path, strerror(cause));
-    bool parsed = size <= MAX_KEY_FILE && ob_key_parse(text, (size_t)size, &key->secret);
+    size_t length;
+    ob_text_decode(bytes, (size_t)size, text, &length); /* damage after the digits does no harm */
+    bool parsed = size <= MAX_KEY_FILE && ob_key_parse(text, length, &key->secret);
+    explicit_bzero(bytes, sizeof bytes);
     explicit_bzero(text, sizeof text);
     return parsed ? OB_OK : refuse_text(key, error);
 }

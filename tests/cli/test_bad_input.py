@@ -111,7 +111,7 @@ def test_ways_to_give_the_key(rig, served, script):
     [
         ("{key}", "ascii"),
         ("{upper}\r\n", "utf-8-sig"),
-        ("{key}\r\n", "utf-16"),
+        ("# kl\u00ed\u010d to the lab\r\n{key}\r\n", "utf-16"),  # one byte of U+010D is a carriage return
         ("\n\n \t{key}\u00a0 \n\n\x1a", "utf-8"),
         ('# the lab\'s GPU, caf\u00e9\r"{key}" # mine', "latin-1"),
     ],

@@ -79,6 +79,7 @@ def test_a_list_reads_the_same_however_it_was_saved(lab):
     for content in [
         LIST.replace("\n", "\r\n").encode("utf-8-sig"),
         LIST.encode("utf-16"),
+        LIST.replace(" ", "\u00a0"),
         LIST.upper().replace("\n", " \t\n\n  ").rstrip(),
         LIST.replace("2999-01-31", "2999-02-01T01:59:59+02:00"),
     ]:
@@ -94,10 +95,11 @@ def test_a_list_reads_the_same_however_it_was_saved(lab):
         (LIST.replace("memory", "memroy"), "line 8: unknown setting memroy; the nearest is memory"),
         (LIST.replace("version = 1", "version = 2"), "upgrade"),
         (LIST.replace("key =", "# key ="), "[ada] has no key"),
+        (LIST.replace("key = ", "key = \u201c"), "the value starts with a curly quote"),
         (LIST + f"[bob]\nkey = {OTHER_KEY}\n", "the same key"),
         ("".join(f"[k{n}]\nkey = {n + 1:064x}\n" for n in range(101)), "more than 100 keys"),
     ],
-    ids=["misspelt", "newer", "keyless", "twice", "full"],
+    ids=["misspelt", "newer", "keyless", "curly", "twice", "full"],
 )
 def test_a_bad_list_is_explained_and_never_overwritten(lab, content, phrase):
     write_list(lab, content)

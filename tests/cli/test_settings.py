@@ -1,5 +1,6 @@
 """Flag over variable over file."""
 
+import os
 import re
 
 import pytest
@@ -39,8 +40,8 @@ def test_files_as_people_save_them_read_as_clean_ones(rig, served):
         CLEAN.replace("\n", "\r"),
         CLEAN.upper().rstrip(),
         ("# \U0001f600\n" + CLEAN).encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
-        "version = 1\n \t[ Run ] ; mine\n\tlanes\u00a0=\u00a0\u201c3\u201d  # why\n track_all_host_memory \n",
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
+        "version = 1\n \t[ Run ] ; mine\n\tlanes\u00a0=\u00a03\u00a0\t# why\n track_all_host_memory \n",
         "export OUTBOARD_LANES='3'\nOUTBOARD_TRACK_ALL_HOST_MEMORY=1\nreport =\n",
         "--lanes 3\n--track-all-host-memory\n",
         "lanes: 3\nlanes: 3\ntrack-all-host-memory: True\n",
@@ -57,6 +58,21 @@ def test_the_file_can_name_the_server_and_the_key_but_other_variables_for_them_w
     assert shown(rig) == ","
     save(rig, "server = !\nkey-file = missing\n")
     assert shown(rig, LUPINE_SERVER=served.address, OUTBOARD_KEY=key.read_text()) == ","
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_value_reaches_the_program_as_typed(rig, served, encoding):
+    odd = "Ada\u2019s \u201cbest\u201d\u00a0run\t\u3000\u200b\U0001f600#1"
+    for written, meant in [(f" {odd}\t# why", odd), (f'" {odd} # "', f" {odd} # "), ("'\u201ca'", "\u201ca")]:
+        save(rig, f"report ={written}\r\n".encode(encoding))
+        shown(rig)
+        (rig.home / meant).unlink()
+
+
+def test_bytes_that_are_not_utf_8_are_kept(rig, served):
+    save(rig, b"# caf\xe9\nreport = caf\xe9\n")
+    shown(rig)
+    assert (rig.home / os.fsdecode(b"caf\xe9")).exists()
 
 
 @pytest.mark.parametrize("command", ["run", "serve"])
@@ -82,6 +98,9 @@ def test_every_flag_is_a_known_variable_and_setting(rig, command):
         ("version = 2\nwhat!\n", 'reads version 1 of the format, not "2"'),
         ("= 3\n", "line 1: write NAME = VALUE"),
         ("lanes = 1\0\n", "is not text"),
+        ("lanes = 1\n".encode("utf-16-le"), "UTF-16 with no byte-order mark; save it as UTF-8"),
+        ("lanes = 1\n".encode("utf-16")[:-1], "cannot be read as the UTF-16 that it says it is; save it as UTF-8"),
+        ("\nreport = \u201ca\u201d\n", 'line 2: the value starts with a curly quote; use "'),
         pytest.param("#" * 65537, "larger than 64 KiB", id="large"),
         pytest.param("lanes = 1\n" * 513, "more than 512 settings", id="many"),
     ],

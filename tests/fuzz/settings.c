@@ -122,7 +122,7 @@ fuzz_parser *const fuzz_parsers[] = {parse_settings, parse_key_list,     parse_k
 
 void fuzz_make_seeds(void)
 {
-    static const uint16_t wide[] = u"\ufeffserver = \u201cgpu\U0001F600\u201d\r\n";
+    static const uint16_t wide[] = u"\ufeffserver = \u00a0gpu\U0001F600\u2019\r\n";
     fuzz_seed(parse_settings, wide, sizeof wide - sizeof *wide);
     fuzz_seed_text(parse_settings, "\xef\xbb\xbfversion = 1\r\n# a\nexport OUTBOARD_SERVER='a:1' ; b\n[key  Add]\n"
                                    "--no-cache\nlanes: 4 # c\n");
