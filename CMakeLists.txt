@@ -48,7 +48,7 @@ function(outboard_generated_sources)
   set_source_files_properties(${ARGN} PROPERTIES GENERATED ON COMPILE_OPTIONS $<$<BOOL:${OUTBOARD_SANITIZE}>:-O0>)
 endfunction()
 
-outboard_layer(ob_base base Threads::Threads)
+outboard_layer(ob_base base Threads::Threads ob_json)
 
 enable_testing()
 set(for_developers)

@@ -1,8 +1,10 @@
-# ob_json is json-c, as <json-c/json.h>. Static, so that the programs run where it is not installed.
-find_path(JSON_C_INCLUDE_DIR json-c/json.h REQUIRED)
-find_library(JSON_C_LIBRARY NAMES libjson-c.a json-c REQUIRED)
-add_library(ob_json INTERFACE)
-target_include_directories(ob_json SYSTEM INTERFACE ${JSON_C_INCLUDE_DIR})
-target_link_libraries(ob_json INTERFACE ${JSON_C_LIBRARY})
-# src/store/safetensors_json.c has the wrappers, and says why.
-target_link_options(ob_json INTERFACE LINKER:--wrap=json_object_object_add LINKER:--wrap=printbuf_memappend)
+# ob_json is yyjson, as <yyjson.h>: one source file, which scripts/setup has fetched.
+set(yyjson ${PROJECT_SOURCE_DIR}/.deps/yyjson-0.10.0)
+if(NOT EXISTS ${yyjson}/yyjson.c)
+  message(FATAL_ERROR "${yyjson} is missing; run scripts/setup build")
+endif()
+add_library(ob_json STATIC ${yyjson}/yyjson.c)
+target_include_directories(ob_json SYSTEM PUBLIC ${yyjson})
+# Its own switches: export nothing, and leave out the parts that we do not call.
+target_compile_definitions(ob_json PUBLIC yyjson_api= YYJSON_DISABLE_UTILS=1)
+target_compile_options(ob_json PRIVATE -w $<$<BOOL:${OUTBOARD_SANITIZE}>:-O0>)

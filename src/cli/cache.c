@@ -4,11 +4,11 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/quantity.h"
 #include "cli/commands.h"
@@ -131,32 +131,30 @@ static int largest_first(const void *a, const void *b)
     return strcmp(left->id, right->id);
 }
 
-static void add_summary(json_object *to, const ob_shelf_summary *summary)
+static void add_summary(ob_json *json, yyjson_mut_val *to, const ob_shelf_summary *summary)
 {
-    json_object_object_add(to, "entries", json_object_new_uint64(summary->entries));
-    json_object_object_add(to, "bytes", json_object_new_uint64(summary->bytes));
+    yyjson_mut_obj_add_uint(json->doc, to, "entries", summary->entries);
+    yyjson_mut_obj_add_uint(json->doc, to, "bytes", summary->bytes);
 }
 
 static void print_json(const request *asked, const holding *holdings, size_t count, const ob_shelf_summary *total)
 {
-    json_object *all = json_object_new_object(), *keys = json_object_new_array();
-    json_object_object_add(all, "version", json_object_new_int(1));
-    json_object_object_add(all, "folder", json_object_new_string(asked->folder));
-    json_object_object_add(all, "cleared", json_object_new_boolean(asked->clears));
-    add_summary(all, total);
+    ob_json json;
+    ob_json_begin(&json);
+    yyjson_mut_val *all = yyjson_mut_obj(json.doc);
+    yyjson_mut_obj_add_int(json.doc, all, "version", 1);
+    ob_json_add_text(&json, all, "folder", asked->folder);
+    yyjson_mut_obj_add_bool(json.doc, all, "cleared", asked->clears);
+    add_summary(&json, all, total);
+    yyjson_mut_val *keys = yyjson_mut_obj_add_arr(json.doc, all, "keys");
     for (size_t i = 0; i < count; i++) {
-        json_object *key = json_object_new_object();
-        int64_t used = holdings[i].summary.last_used;
-        json_object_object_add(key, "name", json_object_new_string(holdings[i].name));
-        json_object_object_add(key, "id", json_object_new_string(holdings[i].id));
-        add_summary(key, &holdings[i].summary);
-        json_object_object_add(key, "last_used", used != 0 ? json_object_new_int64(used) : NULL);
-        json_object_array_add(keys, key);
+        yyjson_mut_val *key = yyjson_mut_arr_add_obj(json.doc, keys);
+        ob_json_add_text(&json, key, "name", holdings[i].name);
+        ob_json_add_text(&json, key, "id", holdings[i].id);
+        add_summary(&json, key, &holdings[i].summary);
+        ob_json_add_nonzero(&json, key, "last_used", (uint64_t)holdings[i].summary.last_used);
     }
-    json_object_object_add(all, "keys", keys);
-    puts(json_object_to_json_string_ext(all, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-                                                 JSON_C_TO_STRING_NOSLASHESCAPE));
-    json_object_put(all);
+    ob_json_print(&json, all, YYJSON_WRITE_PRETTY_TWO_SPACES);
 }
 
 static void print_table(const holding *holdings, size_t count)

@@ -1,10 +1,11 @@
 /* `outboard key add`, `list` and `revoke`. They change a file, which a running server follows. */
-#include <json-c/json.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/quantity.h"
 #include "cli/cache.h"
@@ -160,32 +161,31 @@ static void print_table(const ob_key_list *keys)
 }
 
 /* Only the server knows what a default comes to. */
-static void put_limit(json_object *to, const char *bytes_name, const char *default_name, uint64_t bytes)
+static void put_limit(ob_json *json, yyjson_mut_val *to, const char *bytes_name, const char *default_name,
+                      uint64_t bytes)
 {
-    json_object_object_add(to, bytes_name,
-                           bytes != 0 && bytes != OB_UNLIMITED ? json_object_new_int64((int64_t)bytes) : NULL);
-    json_object_object_add(to, default_name, json_object_new_boolean(bytes == 0));
+    ob_json_add_nonzero(json, to, bytes_name, bytes != OB_UNLIMITED ? bytes : 0);
+    yyjson_mut_obj_add_bool(json->doc, to, default_name, bytes == 0);
 }
 
 static void print_json(const ob_key_list *keys)
 {
-    json_object *all = json_object_new_array();
+    ob_json json;
+    ob_json_begin(&json);
+    yyjson_mut_val *all = yyjson_mut_arr(json.doc);
     for (const ob_key_terms *key = keys->keys; key < keys->keys + keys->count; key++) {
-        json_object *one = json_object_new_object();
+        yyjson_mut_val *one = yyjson_mut_arr_add_obj(json.doc, all);
         ob_time_text expiry = ob_time_format(key->expires);
-        json_object_object_add(one, "name", json_object_new_string(key->name));
-        json_object_object_add(one, "expires", key->expires != 0 ? json_object_new_string(expiry.text) : NULL);
-        json_object_object_add(one, "expired", json_object_new_boolean(ob_key_has_expired(key)));
-        json_object_object_add(one, "gpus", key->gpus[0] != '\0' ? json_object_new_string(key->gpus) : NULL);
-        json_object_object_add(one, "memory_limit_bytes",
-                               key->memory != 0 ? json_object_new_int64((int64_t)key->memory) : NULL);
-        json_object_object_add(one, "session_limit", key->sessions != 0 ? json_object_new_int64(key->sessions) : NULL);
-        put_limit(one, "host_memory_limit_bytes", "host_memory_limit_is_default", key->host_memory);
-        put_limit(one, "store_limit_bytes", "store_limit_is_default", key->store);
-        json_object_array_add(all, one);
+        ob_json_add_text(&json, one, "name", key->name);
+        ob_json_add_text(&json, one, "expires", key->expires != 0 ? expiry.text : NULL);
+        yyjson_mut_obj_add_bool(json.doc, one, "expired", ob_key_has_expired(key));
+        ob_json_add_text(&json, one, "gpus", key->gpus[0] != '\0' ? key->gpus : NULL);
+        ob_json_add_nonzero(&json, one, "memory_limit_bytes", key->memory);
+        ob_json_add_nonzero(&json, one, "session_limit", key->sessions);
+        put_limit(&json, one, "host_memory_limit_bytes", "host_memory_limit_is_default", key->host_memory);
+        put_limit(&json, one, "store_limit_bytes", "store_limit_is_default", key->store);
     }
-    puts(json_object_to_json_string_ext(all, JSON_C_TO_STRING_PLAIN));
-    json_object_put(all);
+    ob_json_print(&json, all, 0);
 }
 
 static ob_status list(char **arguments, ob_error *error)

@@ -1,5 +1,5 @@
 /* `outboard status` and `outboard kill`. */
-#include <json-c/json.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,9 +58,9 @@ static ob_dialing plan(const target *at, ob_request request, ob_error *error)
 }
 
 /* Null, with `error` filled, on failure. */
-static json_object *fetch(const target *at, ob_error *error)
+static yyjson_doc *fetch(const target *at, ob_error *error)
 {
-    static char text[MAX_ANSWER + 1];
+    static char text[MAX_ANSWER];
     ob_link *link;
     ob_dialing dialing = plan(at, OB_REQUEST_STATUS, error);
     if (ob_dialing_open_link(&dialing, &link, NULL) != OB_OK)
@@ -70,13 +70,12 @@ static json_object *fetch(const target *at, ob_error *error)
     while ((status = ob_link_poll(link, &size)) == OB_AGAIN && ob_now() < dialing.deadline + PATIENCE)
         ob_link_wait(link, 100);
     bool has_text = status == OB_OK && size <= MAX_ANSWER && ob_link_read(link, text, size) == OB_OK;
-    text[has_text ? size : 0] = '\0';
     ob_link_close(link);
-    json_object *answer = json_tokener_parse(text);
-    if (json_object_is_type(json_object_object_get(answer, "sessions"), json_type_array) &&
-        json_object_is_type(json_object_object_get(answer, "keys"), json_type_array))
+    yyjson_doc *answer = yyjson_read(text, has_text ? size : 0, 0);
+    yyjson_val *root = yyjson_doc_get_root(answer);
+    if (yyjson_is_arr(yyjson_obj_get(root, "sessions")) && yyjson_is_arr(yyjson_obj_get(root, "keys")))
         return answer;
-    json_object_put(answer);
+    yyjson_doc_free(answer);
     ob_error_set(error, OB_CLOSED, "the server at %s gave no status; see its log", ob_address_format(&at->server).text);
     return NULL;
 }
@@ -100,19 +99,21 @@ int ob_command_status(char **arguments)
     for (bool is_first = true; is_first || (watch != NULL && !ferror(stdout)); is_first = false) {
         if (!is_first)
             sleep(WATCH_SECONDS);
-        json_object *answer = fetch(&at, &error);
+        yyjson_doc *answer = fetch(&at, &error);
         if (answer == NULL && (is_first || error.status == OB_DENIED))
             return ob_exit_status_for(&error);
         if (watch != NULL && json == NULL)
             fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : is_first ? "" : "\n", stdout);
-        if (answer != NULL && json != NULL)
-            puts(json_object_to_json_string_ext(answer, JSON_C_TO_STRING_PLAIN));
-        else if (answer != NULL)
-            ob_status_print_table(answer);
+        if (answer != NULL && json == NULL)
+            ob_status_print_table(yyjson_doc_get_root(answer));
+        else if (answer != NULL && !yyjson_write_fp(stdout, answer, YYJSON_WRITE_NEWLINE_AT_END, NULL, NULL)) {
+            ob_log("cannot write the output (%s)", strerror(errno));
+            exit(EXIT_FAILURE);
+        }
         fflush(stdout);
         if (answer == NULL)
             ob_log("%s", error.message); /* a watch outlasts a restart */
-        json_object_put(answer);
+        yyjson_doc_free(answer);
     }
     return ferror(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -12,25 +12,20 @@
 
 enum { MAX_CELL = 80 };
 
-static json_object *member(const json_object *of, const char *name)
-{
-    return json_object_object_get(of, name);
-}
-
 enum { SESSION, KEY, CLIENT, GPU, MEMORY, HOST, RECEIVED, SENT, AGE, IDLE, STATE, COLUMNS };
 
 typedef struct row {
     char cells[COLUMNS][MAX_CELL];
 } row;
 
-static uint64_t number_in(const json_object *of, const char *name)
+static uint64_t number_in(yyjson_val *of, const char *name)
 {
-    return (uint64_t)json_object_get_int64(member(of, name));
+    return yyjson_get_uint(yyjson_obj_get(of, name));
 }
 
-static bool is_set(const json_object *of, const char *name)
+static bool is_set(yyjson_val *of, const char *name)
 {
-    return json_object_get_boolean(member(of, name));
+    return yyjson_get_bool(yyjson_obj_get(of, name));
 }
 
 /* Nothing that a server sends may steer the terminal. */
@@ -46,15 +41,16 @@ static void copy_time(char *cell, uint64_t seconds)
     copy_text(cell, ob_format_duration((int64_t)ob_min(seconds, INT32_MAX) * OB_SECOND).text);
 }
 
-static void fill(row *made, const json_object *session)
+static void fill(row *made, yyjson_val *session)
 {
     snprintf(made->cells[SESSION], MAX_CELL, "%" PRIu64, number_in(session, "session"));
-    copy_text(made->cells[KEY], json_object_get_string(member(session, "key")));
-    copy_text(made->cells[CLIENT], json_object_get_string(member(session, "client")));
-    json_object *gpus = member(session, "gpus");
-    const char *listed = json_object_is_type(gpus, json_type_array) ? json_object_to_json_string_ext(gpus, 0) : "[]";
-    copy_text(made->cells[GPU], listed[1] != ']' ? listed + 1 : "-");
-    made->cells[GPU][strcspn(made->cells[GPU], "]")] = '\0';
+    copy_text(made->cells[KEY], yyjson_get_str(yyjson_obj_get(session, "key")));
+    copy_text(made->cells[CLIENT], yyjson_get_str(yyjson_obj_get(session, "client")));
+    yyjson_arr_iter gpus = yyjson_arr_iter_with(yyjson_obj_get(session, "gpus"));
+    copy_text(made->cells[GPU], "-");
+    for (size_t at = 0; at < MAX_CELL && yyjson_arr_iter_has_next(&gpus);)
+        at += (size_t)snprintf(made->cells[GPU] + at, MAX_CELL - at, "%s%d", at > 0 ? "," : "",
+                               yyjson_get_int(yyjson_arr_iter_next(&gpus)));
     copy_text(made->cells[MEMORY], ob_format_size(number_in(session, "memory_bytes")).text);
     copy_text(made->cells[HOST], ob_format_size(number_in(session, "host_memory_bytes")).text);
     copy_text(made->cells[RECEIVED], ob_format_size(number_in(session, "received_bytes")).text);
@@ -69,9 +65,9 @@ static void fill(row *made, const json_object *session)
              is_set(session, "cut") ? ", cut" : "");
 }
 
-static void print_sessions(const json_object *sessions)
+static void print_sessions(yyjson_val *sessions)
 {
-    size_t count = 1 + json_object_array_length(sessions);
+    size_t count = 1 + yyjson_arr_size(sessions);
     row *rows = count > 1 ? calloc(count, sizeof *rows) : NULL;
     if (rows == NULL) {
         puts(count > 1 ? "too many sessions to show" : "no sessions");
@@ -79,9 +75,10 @@ static void print_sessions(const json_object *sessions)
     }
     rows[0] = (row){{"SESSION", "KEY", "CLIENT", "GPU", "MEMORY", "HOST", "RECEIVED", "SENT", "AGE", "IDLE", "STATE"}};
     size_t widths[COLUMNS] = {0};
+    yyjson_arr_iter each = yyjson_arr_iter_with(sessions);
     for (size_t i = 0; i < count; i++) {
         if (i > 0)
-            fill(&rows[i], json_object_array_get_idx(sessions, i - 1));
+            fill(&rows[i], yyjson_arr_iter_next(&each));
         for (size_t column = 0; column < STATE; column++)
             widths[column] = ob_max(widths[column], strlen(rows[i].cells[column]));
     }
@@ -93,7 +90,7 @@ static void print_sessions(const json_object *sessions)
 }
 
 /* A key that holds nothing is left out, unless it is the only one and has limits. */
-static void print_key(const json_object *key, bool is_alone)
+static void print_key(yyjson_val *key, bool is_alone)
 {
     static const struct {
         const char *used, *limit, *what;
@@ -101,7 +98,7 @@ static void print_key(const json_object *key, bool is_alone)
                    {"host_memory_bytes", "host_memory_limit_bytes", "host memory"},
                    {"store_bytes", "store_limit_bytes", "the store"}};
     char name[MAX_CELL];
-    copy_text(name, json_object_get_string(member(key, "name")));
+    copy_text(name, yyjson_get_str(yyjson_obj_get(key, "name")));
     bool is_shown = is_alone && strcmp(name, OB_OWNER_NAME) != 0;
     for (size_t i = 0; i < OB_COUNT(figures); i++)
         is_shown |= number_in(key, figures[i].used) != 0 && number_in(key, figures[i].limit) != 0;
@@ -117,12 +114,12 @@ static void print_key(const json_object *key, bool is_alone)
         putchar('\n');
 }
 
-void ob_status_print_table(const json_object *answer)
+void ob_status_print_table(yyjson_val *answer)
 {
-    print_sessions(member(answer, "sessions"));
-    const json_object *keys = member(answer, "keys");
-    for (size_t i = 0; i < json_object_array_length(keys); i++)
-        print_key(json_object_array_get_idx(keys, i), json_object_array_length(keys) == 1);
+    print_sessions(yyjson_obj_get(answer, "sessions"));
+    yyjson_val *keys = yyjson_obj_get(answer, "keys");
+    for (yyjson_arr_iter each = yyjson_arr_iter_with(keys); yyjson_arr_iter_has_next(&each);)
+        print_key(yyjson_arr_iter_next(&each), yyjson_arr_size(keys) == 1);
     if (is_set(answer, "draining"))
         puts("the server is stopping, and takes no new sessions");
 }

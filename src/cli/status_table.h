@@ -1,6 +1,6 @@
 /* A server's status, for people. */
 #pragma once
 
-#include <json-c/json.h>
+#include <yyjson.h>
 
-void ob_status_print_table(const json_object *answer);
+void ob_status_print_table(yyjson_val *answer);

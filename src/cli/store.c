@@ -14,17 +14,13 @@
 
 enum { WIDEST_NAME_COLUMN = 64 };
 
-static json_object *to_json(const ob_tensor *tensor)
+static void describe(yyjson_mut_doc *doc, yyjson_mut_val *entry, const ob_tensor *tensor)
 {
-    json_object *entry = json_object_new_object(), *shape = json_object_new_array();
-    for (uint32_t i = 0; i < tensor->rank; i++)
-        json_object_array_add(shape, json_object_new_int64(tensor->shape[i]));
-    json_object_object_add(entry, "name", json_object_new_string(tensor->name));
-    json_object_object_add(entry, "dtype", json_object_new_string(ob_type_name(tensor->type)));
-    json_object_object_add(entry, "shape", shape);
-    json_object_object_add(entry, "bytes", json_object_new_uint64(ob_tensor_size(tensor)));
-    json_object_object_add(entry, "version", json_object_new_uint64(tensor->version));
-    return entry;
+    yyjson_mut_obj_add_str(doc, entry, "name", tensor->name);
+    yyjson_mut_obj_add_strcpy(doc, entry, "dtype", ob_type_name(tensor->type));
+    yyjson_mut_obj_add_val(doc, entry, "shape", yyjson_mut_arr_with_sint64(doc, tensor->shape, tensor->rank));
+    yyjson_mut_obj_add_uint(doc, entry, "bytes", ob_tensor_size(tensor));
+    yyjson_mut_obj_add_uint(doc, entry, "version", tensor->version);
 }
 
 static void print_table(const ob_tensor *tensors, size_t count)
@@ -50,12 +46,14 @@ static void list(ob_store_job *job)
     ob_store_job_connect(job);
     ob_store_job_check(ob_store_list(job->store, job->operands[0], &tensors, &count, &call));
     if (job->json != NULL) {
-        json_object *listing = json_object_new_object(), *entries = json_object_new_array();
+        ob_json json;
+        ob_json_begin(&json);
+        yyjson_mut_val *listing = yyjson_mut_obj(json.doc);
+        yyjson_mut_obj_add_uint(json.doc, listing, "version", call.version);
+        yyjson_mut_val *entries = yyjson_mut_obj_add_arr(json.doc, listing, "tensors");
         for (size_t i = 0; i < count; i++)
-            json_object_array_add(entries, to_json(&tensors[i]));
-        json_object_object_add(listing, "version", json_object_new_uint64(call.version));
-        json_object_object_add(listing, "tensors", entries);
-        ob_store_job_print_json(job, listing);
+            describe(json.doc, yyjson_mut_arr_add_obj(json.doc, entries), &tensors[i]);
+        ob_store_job_print_json(job, &json, listing);
     } else {
         print_table(tensors, count);
     }
@@ -83,7 +81,7 @@ static void snapshot(ob_store_job *job)
     ob_store_call call = {.struct_size = sizeof call};
     ob_store_job_connect(job);
     ob_store_job_check(ob_store_snapshot(job->store, &call));
-    printf(job->json != NULL ? "{ \"version\": %" PRIu64 " }\n" : "version %" PRIu64 " is on the server's disk\n",
+    printf(job->json != NULL ? "{\"version\":%" PRIu64 "}\n" : "version %" PRIu64 " is on the server's disk\n",
            call.version);
 }
 

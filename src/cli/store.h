@@ -1,11 +1,11 @@
 /* What the commands of `outboard store` share. A failure is logged and ends the process. */
 #pragma once
 
-#include <json-c/json.h>
 #include <outboard/store.h>
 #include <stdbool.h>
 
 #include "base/compiler.h"
+#include "base/json.h"
 
 typedef struct ob_store_job {
     char **operands;
@@ -30,8 +30,8 @@ void ob_store_job_report(const ob_store_job *job, const char *verb, const ob_ten
 void ob_store_job_report_write(const ob_store_job *job, const char *verb, const ob_tensor *tensors, size_t count,
                                uint64_t version);
 
-/* Takes `object`, and adds `loss` to it. */
-void ob_store_job_print_json(const ob_store_job *job, json_object *object);
+/* Adds `loss` to `object`, and ends `json`. */
+void ob_store_job_print_json(const ob_store_job *job, ob_json *json, yyjson_mut_val *object);
 
 /* The commands that read or write files. */
 void ob_store_put_file(ob_store_job *job);

@@ -80,12 +80,11 @@ uint64_t ob_store_job_get(ob_store_job *job, ob_tensor *tensors, size_t count, c
     return watch(&call, "fetching tensors");
 }
 
-void ob_store_job_print_json(const ob_store_job *job, json_object *object)
+void ob_store_job_print_json(const ob_store_job *job, ob_json *json, yyjson_mut_val *object)
 {
     if (ob_store_loss(job->store) != NULL)
-        json_object_object_add(object, "loss", json_object_new_string(ob_store_loss(job->store)));
-    puts(json_object_to_json_string_ext(object, JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
-    json_object_put(object);
+        ob_json_add_text(json, object, "loss", ob_store_loss(job->store));
+    ob_json_print(json, object, 0);
 }
 
 /* `is_saved` is null for a read. */
@@ -103,13 +102,15 @@ static void report(const ob_store_job *job, const char *verb, const ob_tensor *t
                                 : " is in memory only, until the server stops: it has no --store-dir");
         return;
     }
-    json_object *object = json_object_new_object();
-    json_object_object_add(object, "version", json_object_new_uint64(version));
-    json_object_object_add(object, "count", json_object_new_uint64(count));
-    json_object_object_add(object, "bytes", json_object_new_uint64(bytes));
+    ob_json json;
+    ob_json_begin(&json);
+    yyjson_mut_val *object = yyjson_mut_obj(json.doc);
+    yyjson_mut_obj_add_uint(json.doc, object, "version", version);
+    yyjson_mut_obj_add_uint(json.doc, object, "count", count);
+    yyjson_mut_obj_add_uint(json.doc, object, "bytes", bytes);
     if (is_saved != NULL)
-        json_object_object_add(object, "saved", json_object_new_boolean(*is_saved));
-    ob_store_job_print_json(job, object);
+        yyjson_mut_obj_add_bool(json.doc, object, "saved", *is_saved);
+    ob_store_job_print_json(job, &json, object);
 }
 
 void ob_store_job_report(const ob_store_job *job, const char *verb, const ob_tensor *tensors, size_t count,

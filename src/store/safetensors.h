@@ -45,7 +45,7 @@ typedef struct ob_safetensors {
     size_t count;
     ob_safetensors_note *metadata;
     size_t metadata_count;
-    struct json_object *json; /* the reader's: holds the strings */
+    struct yyjson_doc *json; /* the reader's: holds the strings */
 } ob_safetensors;
 
 /* Reading. A bad file is OB_INVALID. Free a header that was read, whatever the result. */

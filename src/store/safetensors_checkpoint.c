@@ -46,7 +46,7 @@ static ob_status add_shard(ob_checkpoint *checkpoint, const char *path, ob_error
     return status;
 }
 
-static ob_status parse_index(int fd, json_object **index, ob_error *error)
+static ob_status parse_index(int fd, yyjson_doc **index, ob_error *error)
 {
     struct stat file;
     if (fstat(fd, &file) != 0 || !S_ISREG(file.st_mode) || file.st_size > OB_SAFETENSORS_MAX_HEADER)
@@ -72,8 +72,14 @@ static bool stays_in_folder(const char *name)
     return true;
 }
 
+/* An index's "weight_map", which gives each tensor's shard. */
+typedef struct weight_map {
+    ob_json_names tensors;
+    bool *is_found; /* for each of them: its shard has been read, and has it */
+} weight_map;
+
 /* Reads the shard `name`, all of whose tensors `map` must assign to it. */
-static ob_status add_listed_shard(ob_checkpoint *checkpoint, const char *index, json_object *map, const char *name,
+static ob_status add_listed_shard(ob_checkpoint *checkpoint, const char *index, weight_map *map, const char *name,
                                   ob_error *error)
 {
     const char *slash = strrchr(index, '/');
@@ -87,38 +93,35 @@ static ob_status add_listed_shard(ob_checkpoint *checkpoint, const char *index, 
         return status;
     const ob_safetensors *header = &checkpoint->shards[checkpoint->count - 1].header;
     for (size_t i = 0; i < header->count; i++) {
-        json_object *listed = ob_safetensors_json_member(map, header->tensors[i].name, json_type_string);
-        if (listed == NULL || strcmp(json_object_get_string(listed), name) != 0)
+        yyjson_val **listed = ob_json_names_find(&map->tensors, header->tensors[i].name);
+        if (listed == NULL || !yyjson_equals_str(yyjson_obj_iter_get_val(*listed), name))
             return ob_error_set(error, OB_INVALID, "%.200s holds '%.200s', which the index does not list there", path,
                                 header->tensors[i].name);
+        map->is_found[listed - map->tensors.sorted] = true;
     }
     return OB_OK;
 }
 
-/* `opened` maps each shard's name to its place in the checkpoint. */
-static ob_status add_shards(ob_checkpoint *checkpoint, const char *index, json_object *map, json_object *opened,
-                            ob_error *error)
+static ob_status add_shards(ob_checkpoint *checkpoint, const char *index, yyjson_val *object, ob_error *error)
 {
-    json_object_object_foreach (map, tensor, value) {
-        if (!json_object_is_type(value, json_type_string))
-            return ob_error_set(error, OB_INVALID, "%.200s gives no file name for '%.200s'", index, tensor);
-        const char *name = json_object_get_string(value);
-        json_object *place = json_object_object_get(opened, name);
-        if (place == NULL) {
-            place = json_object_new_int64((int64_t)checkpoint->count);
-            if (place == NULL || json_object_object_add(opened, name, place) != 0)
-                return cannot_read(index, OB_NO_MEMORY, "out of memory", error);
-            ob_status status = add_listed_shard(checkpoint, index, map, name, error);
-            if (status != OB_OK)
-                return status;
-        }
-        const ob_checkpoint_shard *shard = &checkpoint->shards[json_object_get_int64(place)];
-        if (strcmp(tensor, OB_SAFETENSORS_METADATA) == 0 ||
-            !json_object_object_get_ex(shard->header.json, tensor, NULL))
-            return ob_error_set(error, OB_INVALID, "%.200s lacks '%.200s', which the index lists there", shard->path,
-                                tensor);
+    weight_map map = {ob_json_names_sort(object), calloc(yyjson_obj_size(object) + 1, sizeof(bool))};
+    ob_status status = OB_OK;
+    if (map.tensors.sorted == NULL || map.is_found == NULL)
+        status = cannot_read(index, OB_NO_MEMORY, "out of memory", error);
+    for (size_t i = 0; status == OB_OK && i < map.tensors.count; i++) {
+        const char *tensor = yyjson_get_str(map.tensors.sorted[i]);
+        const char *shard = yyjson_get_str(yyjson_obj_iter_get_val(map.tensors.sorted[i]));
+        if (shard == NULL)
+            status = ob_error_set(error, OB_INVALID, "%.200s gives no file name for '%.200s'", index, tensor);
+        else if (!map.is_found[i])
+            status = add_listed_shard(checkpoint, index, &map, shard, error);
+        if (status == OB_OK && !map.is_found[i])
+            status = ob_error_set(error, OB_INVALID, "%.200s lacks '%.200s', which the index lists there",
+                                  checkpoint->shards[checkpoint->count - 1].path, tensor);
     }
-    return OB_OK;
+    free(map.tensors.sorted);
+    free(map.is_found);
+    return status;
 }
 
 static ob_status read_index(const char *path, ob_checkpoint *checkpoint, ob_error *error)
@@ -126,22 +129,17 @@ static ob_status read_index(const char *path, ob_checkpoint *checkpoint, ob_erro
     int fd = open_file(path);
     if (fd < 0)
         return cannot_read(path, OB_SYSTEM, strerror(errno), error);
-    json_object *index = NULL;
+    yyjson_doc *index = NULL;
     ob_error cause;
     ob_status status = parse_index(fd, &index, &cause);
     close(fd);
     if (status != OB_OK)
         return cannot_read(path, status, cause.message, error);
-    json_object *map = ob_safetensors_json_member(index, "weight_map", json_type_object);
-    json_object *opened = json_object_new_object();
-    if (map == NULL)
-        status = cannot_read(path, OB_INVALID, "it has no weight_map, so it is not a checkpoint's index", error);
-    else if (opened == NULL)
-        status = cannot_read(path, OB_NO_MEMORY, "out of memory", error);
-    else
-        status = add_shards(checkpoint, path, map, opened, error);
-    json_object_put(opened);
-    json_object_put(index);
+    yyjson_val *map = yyjson_obj_get(yyjson_doc_get_root(index), "weight_map");
+    status = yyjson_is_obj(map)
+                 ? add_shards(checkpoint, path, map, error)
+                 : cannot_read(path, OB_INVALID, "it has no weight_map, so it is not a checkpoint's index", error);
+    yyjson_doc_free(index);
     return status;
 }
 

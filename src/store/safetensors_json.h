@@ -1,21 +1,20 @@
-/* The JSON of headers and indexes: json-c, less what it forgives, and within limits. */
+/* The JSON of a safetensors header or of a checkpoint's index, parsed strictly and within limits. */
 #pragma once
 
-#include <json-c/json.h>
-#include <stdbool.h>
+#include <yyjson.h>
 
 #include "base/error.h"
 
-/* Parses one object. Refuses repeated keys, bad UTF-8 and NULs, each of which could make two readers disagree. */
-ob_status ob_safetensors_json_parse(const char *text, size_t size, json_object **object, ob_error *error);
+/* Parses one object. Refuses repeated names, bad UTF-8 and NULs, each of which could make two readers disagree. */
+ob_status ob_safetensors_json_parse(const char *text, size_t size, yyjson_doc **doc, ob_error *error);
 
-/* The text belongs to `object`. Null if memory has run out. */
-const char *ob_safetensors_json_format(json_object *object, size_t *size);
+/* The names of an object's members, sorted. yyjson's own look-up goes through the members one by one. */
+typedef struct ob_json_names {
+    yyjson_val **sorted; /* the caller frees it. Null if memory ran out */
+    size_t count;
+} ob_json_names;
 
-/* Whether `text` is within the parser's limits, so that we never write what we could not read. */
-bool ob_safetensors_json_fits(const char *text, size_t size);
+ob_json_names ob_json_names_sort(yyjson_val *object);
 
-bool ob_safetensors_is_utf8(const char *text, size_t size);
-
-/* A member of `object`, if it is there and of that type. */
-json_object *ob_safetensors_json_member(json_object *object, const char *key, json_type type);
+/* The place of `name` in `sorted`, or null. */
+yyjson_val **ob_json_names_find(const ob_json_names *names, const char *name);

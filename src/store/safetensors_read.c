@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -20,12 +21,12 @@ static ob_status bad_tensor(const ob_safetensors_tensor *tensor, const char *fau
     return ob_error_set(error, OB_INVALID, "tensor '%.200s' %s", tensor->name, fault);
 }
 
-/* json-c gives INT64_MAX for anything larger. */
-static bool read_count(json_object *array, size_t index, int64_t *count)
+/* The parser makes a real number of an integer that is over 64 bits. */
+static bool read_count(yyjson_val *array, size_t index, int64_t *count)
 {
-    json_object *value = json_object_array_get_idx(array, index);
-    *count = json_object_get_int64(value);
-    return json_object_is_type(value, json_type_int) && *count >= 0 && *count < INT64_MAX;
+    yyjson_val *value = yyjson_arr_get(array, index);
+    *count = yyjson_get_sint(value);
+    return yyjson_is_int(value) && *count >= 0 && *count < INT64_MAX;
 }
 
 static bool keep_shape(ob_safetensors_tensor *tensor, const int64_t *shape)
@@ -57,25 +58,23 @@ static bool restore_type(const char *note, ob_safetensors_tensor *tensor, int64_
     return true;
 }
 
-static ob_status read_tensor(json_object *entry, json_object *types, ob_safetensors_tensor *tensor, ob_error *error)
+static ob_status read_tensor(yyjson_val *entry, const char *note, ob_safetensors_tensor *tensor, ob_error *error)
 {
-    json_object *dtype = ob_safetensors_json_member(entry, "dtype", json_type_string);
-    json_object *dims = ob_safetensors_json_member(entry, "shape", json_type_array);
-    json_object *offsets = ob_safetensors_json_member(entry, "data_offsets", json_type_array);
-    if (dtype == NULL || dims == NULL || offsets == NULL)
+    const char *dtype = yyjson_get_str(yyjson_obj_get(entry, "dtype"));
+    yyjson_val *dims = yyjson_obj_get(entry, "shape"), *offsets = yyjson_obj_get(entry, "data_offsets");
+    if (dtype == NULL || !yyjson_is_arr(dims) || !yyjson_is_arr(offsets))
         return bad_tensor(tensor, "needs a dtype, a shape and data_offsets", error);
-    if (!ob_safetensors_type_parse(json_object_get_string(dtype), &tensor->type))
-        return ob_error_set(error, OB_INVALID, "tensor '%.200s' has the unknown dtype '%.40s'", tensor->name,
-                            json_object_get_string(dtype));
-    if (json_object_array_length(dims) > OB_SAFETENSORS_MAX_DIMS)
+    if (!ob_safetensors_type_parse(dtype, &tensor->type))
+        return ob_error_set(error, OB_INVALID, "tensor '%.200s' has the unknown dtype '%.40s'", tensor->name, dtype);
+    if (yyjson_arr_size(dims) > OB_SAFETENSORS_MAX_DIMS)
         return bad_tensor(tensor, "has more than 64 dimensions", error);
 
     int64_t shape[OB_SAFETENSORS_MAX_DIMS], start, end;
-    tensor->ndim = (int32_t)json_object_array_length(dims);
+    tensor->ndim = (int32_t)yyjson_arr_size(dims);
     for (int32_t i = 0; i < tensor->ndim; i++)
         if (!read_count(dims, i, &shape[i]))
             return bad_tensor(tensor, "has a dimension that is not a count", error);
-    if (json_object_array_length(offsets) != 2 || !read_count(offsets, 0, &start) || !read_count(offsets, 1, &end) ||
+    if (yyjson_arr_size(offsets) != 2 || !read_count(offsets, 0, &start) || !read_count(offsets, 1, &end) ||
         end < start)
         return bad_tensor(tensor, "has data_offsets that are not a start and an end", error);
     tensor->offset = start;
@@ -87,9 +86,8 @@ static ob_status read_tensor(json_object *entry, json_object *types, ob_safetens
     if (!ob_safetensors_bits(&shaped, &bits) || bits % 8 != 0 || bits / 8 != tensor->size)
         return bad_tensor(tensor, "has a shape and dtype that do not match its data_offsets", error);
 
-    json_object *note = ob_safetensors_json_member(types, tensor->name, json_type_string);
-    if (note != NULL && (!restore_type(json_object_get_string(note), &shaped, shape) ||
-                         !ob_safetensors_bits(&shaped, &bits) || (bits + 7) / 8 != tensor->size))
+    if (note != NULL &&
+        (!restore_type(note, &shaped, shape) || !ob_safetensors_bits(&shaped, &bits) || (bits + 7) / 8 != tensor->size))
         return bad_tensor(tensor, "does not match its entry in the metadata", error);
     tensor->type = shaped.type;
     tensor->ndim = shaped.ndim;
@@ -97,44 +95,46 @@ static ob_status read_tensor(json_object *entry, json_object *types, ob_safetens
     return keep_shape(tensor, shape) ? OB_OK : no_memory(error);
 }
 
-/* Our own entries go to `types`, by tensor, and the rest to the header. */
-static ob_status read_metadata(ob_safetensors *header, json_object *types, ob_error *error)
+/* Our own entries are left out. */
+static ob_status read_metadata(ob_safetensors *header, yyjson_val *metadata, ob_error *error)
 {
-    json_object *metadata = json_object_object_get(header->json, OB_SAFETENSORS_METADATA);
-    if (metadata == NULL)
+    if (metadata == NULL || yyjson_is_null(metadata))
         return OB_OK;
-    if (!json_object_is_type(metadata, json_type_object))
+    if (!yyjson_is_obj(metadata))
         return ob_error_set(error, OB_INVALID, "its metadata is not an object");
-    header->metadata = calloc(json_object_object_length(metadata) + 1, sizeof *header->metadata);
+    header->metadata = calloc(yyjson_obj_size(metadata) + 1, sizeof *header->metadata);
     if (header->metadata == NULL)
         return no_memory(error);
-    const size_t prefix = strlen(OB_SAFETENSORS_TYPE_NOTE);
-    json_object_object_foreach (metadata, key, value) {
-        if (!json_object_is_type(value, json_type_string))
-            return ob_error_set(error, OB_INVALID, "its metadata entry '%.200s' is not a string", key);
-        if (strncmp(key, OB_SAFETENSORS_TYPE_NOTE, prefix) != 0)
-            header->metadata[header->metadata_count++] = (ob_safetensors_note){key, json_object_get_string(value)};
-        else if (json_object_object_add(types, key + prefix, json_object_get(value)) != 0)
-            return no_memory(error);
+    yyjson_obj_iter members = yyjson_obj_iter_with(metadata);
+    for (yyjson_val *name; (name = yyjson_obj_iter_next(&members)) != NULL;) {
+        ob_safetensors_note note = {yyjson_get_str(name), yyjson_get_str(yyjson_obj_iter_get_val(name))};
+        if (note.value == NULL)
+            return ob_error_set(error, OB_INVALID, "its metadata entry '%.200s' is not a string", note.key);
+        if (strncmp(note.key, OB_SAFETENSORS_TYPE_NOTE, strlen(OB_SAFETENSORS_TYPE_NOTE)) != 0)
+            header->metadata[header->metadata_count++] = note;
     }
     return OB_OK;
 }
 
-static ob_status read_tensors(ob_safetensors *header, json_object *types, ob_error *error)
+static ob_status read_tensors(ob_safetensors *header, yyjson_val *root, const ob_json_names *metadata, ob_error *error)
 {
-    header->tensors = calloc(json_object_object_length(header->json) + 1, sizeof *header->tensors);
-    if (header->tensors == NULL)
-        return no_memory(error);
-    json_object_object_foreach (header->json, name, entry) {
-        if (strcmp(name, OB_SAFETENSORS_METADATA) == 0)
+    header->tensors = calloc(yyjson_obj_size(root) + 1, sizeof *header->tensors);
+    ob_status status = header->tensors != NULL && metadata->sorted != NULL ? OB_OK : no_memory(error);
+    yyjson_obj_iter members = yyjson_obj_iter_with(root);
+    for (yyjson_val *name; status == OB_OK && (name = yyjson_obj_iter_next(&members)) != NULL;) {
+        if (yyjson_equals_str(name, OB_SAFETENSORS_METADATA))
             continue;
         ob_safetensors_tensor *tensor = &header->tensors[header->count++];
-        tensor->name = name;
-        ob_status status = read_tensor(entry, types, tensor, error);
-        if (status != OB_OK)
-            return status;
+        tensor->name = yyjson_get_str(name);
+        char *note_name;
+        if (asprintf(&note_name, OB_SAFETENSORS_TYPE_NOTE "%s", tensor->name) < 0)
+            return no_memory(error);
+        yyjson_val **found = ob_json_names_find(metadata, note_name);
+        free(note_name);
+        const char *note = found != NULL ? yyjson_get_str(yyjson_obj_iter_get_val(*found)) : NULL;
+        status = read_tensor(yyjson_obj_iter_get_val(name), note, tensor, error);
     }
-    return OB_OK;
+    return status;
 }
 
 static int by_position(const void *left, const void *right)
@@ -197,13 +197,15 @@ ob_status ob_safetensors_parse(const void *bytes, size_t size, uint64_t file_siz
         status = ob_safetensors_json_parse((const char *)bytes + LENGTH_SIZE, length, &header->json, error);
     if (status != OB_OK)
         return status;
-    json_object *types = json_object_new_object();
-    if (types == NULL)
-        return no_memory(error);
-    status = read_metadata(header, types, error);
-    if (status == OB_OK)
-        status = read_tensors(header, types, error);
-    json_object_put(types);
+    yyjson_val *root = yyjson_doc_get_root(header->json), *metadata = yyjson_obj_get(root, OB_SAFETENSORS_METADATA);
+    if (yyjson_obj_size(root) - (metadata != NULL) > OB_SAFETENSORS_MAX_TENSORS)
+        return ob_error_set(error, OB_INVALID, "it has too many entries: one file holds at most %d tensors",
+                            OB_SAFETENSORS_MAX_TENSORS);
+    if ((status = read_metadata(header, metadata, error)) != OB_OK)
+        return status;
+    ob_json_names notes = ob_json_names_sort(metadata);
+    status = read_tensors(header, root, &notes, error);
+    free(notes.sorted);
     return status == OB_OK ? place_tensors(header, LENGTH_SIZE + length, file_size, error) : status;
 }
 
@@ -277,6 +279,6 @@ void ob_safetensors_free(ob_safetensors *header)
         free((void *)header->tensors[i].shape);
     free(header->tensors);
     free(header->metadata);
-    json_object_put(header->json);
+    yyjson_doc_free(header->json);
     *header = (ob_safetensors){0};
 }

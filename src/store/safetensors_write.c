@@ -6,48 +6,28 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/json.h"
 #include "store/safetensors.h"
 #include "store/safetensors_json.h"
 
 enum { WIDEST = 16 }; /* bytes in a complex128; the data starts at a multiple */
 
-/* Takes `value`. False when out of memory. */
-static bool add(json_object *object, const char *key, json_object *value)
-{
-    if (object != NULL && value != NULL && json_object_object_add(object, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return false;
-}
-
-static json_object *new_counts(const int64_t *counts, int32_t length)
-{
-    json_object *array = json_object_new_array_ext(length + 1);
-    for (int32_t i = 0; array != NULL && i < length; i++) {
-        json_object *count = json_object_new_int64(counts[i]);
-        if (count == NULL || json_object_array_add(array, count) != 0) {
-            json_object_put(count);
-            json_object_put(array);
-            return NULL;
-        }
-    }
-    return array;
-}
-
-static bool add_type_note(json_object *metadata, const ob_safetensors_tensor *tensor)
+static void add_type_note(ob_json *json, yyjson_mut_val *metadata, const ob_safetensors_tensor *tensor)
 {
     char note[21 * (3 + OB_SAFETENSORS_MAX_DIMS)], *key;
     int length = sprintf(note, "%u %u %u", tensor->type.code, tensor->type.bits, tensor->type.lanes);
     for (int32_t i = 0; i < tensor->ndim; i++)
         length += sprintf(note + length, " %" PRId64, tensor->shape[i]);
-    if (asprintf(&key, OB_SAFETENSORS_TYPE_NOTE "%s", tensor->name) < 0)
-        return false;
-    bool added = add(metadata, key, json_object_new_string(note));
+    if (asprintf(&key, OB_SAFETENSORS_TYPE_NOTE "%s", tensor->name) < 0) {
+        json->ran_out = true;
+        return;
+    }
+    yyjson_mut_obj_add(metadata, yyjson_mut_strcpy(json->doc, key), yyjson_mut_strcpy(json->doc, note));
     free(key);
-    return added;
 }
 
-static bool add_tensor(json_object *root, json_object *metadata, const ob_safetensors_tensor *tensor)
+static void add_tensor(ob_json *json, yyjson_mut_val *root, yyjson_mut_val *metadata,
+                       const ob_safetensors_tensor *tensor)
 {
     uint64_t bits = 0;
     ob_safetensors_bits(tensor, &bits);
@@ -62,16 +42,15 @@ static bool add_tensor(json_object *root, json_object *metadata, const ob_safete
     bool needs_note = dtype == NULL || ob_safetensors_is_fp4(&named, 1);
     int64_t size = (int64_t)tensor->size;
     int64_t offsets[] = {(int64_t)tensor->offset, (int64_t)tensor->offset + size};
-    json_object *entry = json_object_new_object();
-    return add(root, tensor->name, entry) &&
-           add(entry, "dtype", json_object_new_string(dtype != NULL ? dtype : "U8")) &&
-           add(entry, "shape", dtype != NULL ? new_counts(named.shape, named.ndim) : new_counts(&size, 1)) &&
-           add(entry, "data_offsets", new_counts(offsets, 2)) && (!needs_note || add_type_note(metadata, tensor));
-}
-
-static bool is_text(const char *text)
-{
-    return ob_safetensors_is_utf8(text, strlen(text));
+    yyjson_mut_doc *doc = json->doc;
+    yyjson_mut_val *entry = yyjson_mut_obj_add_obj(doc, root, tensor->name);
+    yyjson_mut_obj_add_str(doc, entry, "dtype", dtype != NULL ? dtype : "U8");
+    yyjson_mut_obj_add_val(doc, entry, "shape",
+                           dtype != NULL ? yyjson_mut_arr_with_sint64(doc, named.shape, named.ndim)
+                                         : yyjson_mut_arr_with_sint64(doc, &size, 1));
+    yyjson_mut_obj_add_val(doc, entry, "data_offsets", yyjson_mut_arr_with_sint64(doc, offsets, 2));
+    if (needs_note)
+        add_type_note(json, metadata, tensor);
 }
 
 static size_t alignment_of(const ob_safetensors_tensor *tensor)
@@ -86,7 +65,7 @@ static ob_status place(ob_safetensors *header, ob_error *error)
     for (size_t i = 0; i < header->count; i++) {
         ob_safetensors_tensor *tensor = &header->tensors[i];
         uint64_t bits;
-        if (!is_text(tensor->name) || strcmp(tensor->name, OB_SAFETENSORS_METADATA) == 0)
+        if (strcmp(tensor->name, OB_SAFETENSORS_METADATA) == 0)
             return ob_error_set(error, OB_INVALID, "a safetensors file cannot name a tensor '%.200s'", tensor->name);
         if (tensor->ndim < 0 || tensor->ndim > OB_SAFETENSORS_MAX_DIMS || tensor->type.bits == 0 ||
             tensor->type.lanes == 0 || !ob_safetensors_bits(tensor, &bits))
@@ -106,39 +85,35 @@ static ob_status place(ob_safetensors *header, ob_error *error)
     return OB_OK;
 }
 
-static ob_status describe(const ob_safetensors *header, json_object *root, ob_error *error)
+/* The header's JSON, which the caller frees. Null, with errno, as from ob_json_end. */
+static char *describe(const ob_safetensors *header)
 {
-    json_object *metadata = json_object_new_object();
-    bool added = add(root, OB_SAFETENSORS_METADATA, metadata);
-    for (size_t i = 0; added && i < header->metadata_count; i++) {
-        const ob_safetensors_note *note = &header->metadata[i];
-        if (!is_text(note->key) || !is_text(note->value) ||
-            strncmp(note->key, OB_SAFETENSORS_TYPE_NOTE, strlen(OB_SAFETENSORS_TYPE_NOTE)) == 0)
-            return ob_error_set(error, OB_INVALID, "metadata entry '%.200s' is reserved, or not UTF-8", note->key);
-        added = add(metadata, note->key, json_object_new_string(note->value));
-    }
-    for (size_t i = 0; added && i < header->count; i++) {
-        if (json_object_object_get_ex(root, header->tensors[i].name, NULL))
-            return ob_error_set(error, OB_INVALID, "two tensors are named '%.200s'", header->tensors[i].name);
-        added = add_tensor(root, metadata, &header->tensors[i]);
-    }
-    if (!added)
-        return ob_error_set(error, OB_NO_MEMORY, "out of memory");
-    if (json_object_object_length(metadata) == 0)
-        json_object_object_del(root, OB_SAFETENSORS_METADATA);
-    return OB_OK;
+    ob_json json;
+    ob_json_begin(&json);
+    yyjson_mut_val *root = yyjson_mut_obj(json.doc);
+    yyjson_mut_val *metadata = yyjson_mut_obj_add_obj(json.doc, root, OB_SAFETENSORS_METADATA);
+    for (size_t i = 0; i < header->metadata_count; i++)
+        yyjson_mut_obj_add_str(json.doc, metadata, header->metadata[i].key, header->metadata[i].value);
+    for (size_t i = 0; i < header->count; i++)
+        add_tensor(&json, root, metadata, &header->tensors[i]);
+    if (yyjson_mut_obj_size(metadata) == 0)
+        yyjson_mut_obj_remove_key(root, OB_SAFETENSORS_METADATA);
+    return ob_json_end(&json, root, 0);
 }
 
-static ob_status append_json(json_object *root, ob_buffer *bytes, uint64_t *data_start, ob_error *error)
+/* Parses the text first, so that we never write what we could not read: a name twice, or too much. */
+static ob_status append_json(const char *text, ob_buffer *bytes, uint64_t *data_start, ob_error *error)
 {
-    size_t size;
-    const char *text = ob_safetensors_json_format(root, &size);
-    if (text == NULL)
-        return ob_error_set(error, OB_NO_MEMORY, "out of memory");
+    size_t size = strlen(text);
     *data_start = ob_align_up(sizeof(uint64_t) + size, WIDEST);
     uint64_t length = *data_start - sizeof length;
-    if (length > OB_SAFETENSORS_MAX_HEADER || !ob_safetensors_json_fits(text, size))
+    if (length > OB_SAFETENSORS_MAX_HEADER)
         return ob_error_set(error, OB_INVALID, "too many tensors, or names too long, for one safetensors file");
+    yyjson_doc *parsed;
+    ob_error cause;
+    if (ob_safetensors_json_parse(text, size, &parsed, &cause) != OB_OK)
+        return ob_error_set(error, cause.status, "cannot make the header: %s", cause.message);
+    yyjson_doc_free(parsed);
     uint8_t *start = ob_buffer_extend(bytes, *data_start);
     if (start == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "out of memory");
@@ -151,14 +126,20 @@ ob_status ob_safetensors_format(ob_safetensors *header, ob_buffer *bytes, ob_err
 {
     if (header->count > OB_SAFETENSORS_MAX_TENSORS)
         return ob_error_set(error, OB_INVALID, "one file holds at most %d tensors", OB_SAFETENSORS_MAX_TENSORS);
-    json_object *root = json_object_new_object();
-    uint64_t data_start = 0;
+    for (size_t i = 0; i < header->metadata_count; i++) {
+        if (strncmp(header->metadata[i].key, OB_SAFETENSORS_TYPE_NOTE, strlen(OB_SAFETENSORS_TYPE_NOTE)) == 0)
+            return ob_error_set(error, OB_INVALID, "metadata entry '%.200s' is reserved", header->metadata[i].key);
+    }
     ob_status status = place(header, error);
-    if (status == OB_OK)
-        status = describe(header, root, error);
-    if (status == OB_OK)
-        status = append_json(root, bytes, &data_start, error);
-    json_object_put(root);
+    if (status != OB_OK)
+        return status;
+    char *text = describe(header);
+    if (text == NULL)
+        return errno == EILSEQ ? ob_error_set(error, OB_INVALID, "a name or a metadata entry is not UTF-8")
+                               : ob_error_set(error, OB_NO_MEMORY, "out of memory");
+    uint64_t data_start = 0;
+    status = append_json(text, bytes, &data_start, error);
+    free(text);
     for (size_t i = 0; status == OB_OK && i < header->count; i++)
         header->tensors[i].offset += data_start;
     return status;

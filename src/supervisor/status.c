@@ -1,34 +1,21 @@
 /* The answer to `outboard status`. docs/server/operating.md describes it. */
-#include <json-c/json.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/json.h"
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"
 
 enum { FORMAT_VERSION = 1 };
 
-static void put_number(json_object *to, const char *name, uint64_t number)
+/* A worker wrote some of these numbers, and readers of JSON may take no more than 63 bits. */
+static void put_number(ob_json *json, yyjson_mut_val *to, const char *name, uint64_t number)
 {
-    json_object_object_add(to, name, json_object_new_int64((int64_t)(number & INT64_MAX)));
-}
-
-static void put_limit(json_object *to, const char *name, uint64_t limit)
-{
-    json_object_object_add(to, name, limit != 0 ? json_object_new_int64((int64_t)limit) : NULL);
-}
-
-static void put_text(json_object *to, const char *name, const char *text)
-{
-    json_object_object_add(to, name, json_object_new_string(text));
-}
-
-static void put_switch(json_object *to, const char *name, bool is_on)
-{
-    json_object_object_add(to, name, json_object_new_boolean(is_on));
+    yyjson_mut_obj_add_uint(json->doc, to, name, number & INT64_MAX);
 }
 
 static uint64_t seconds_since(int64_t then)
@@ -37,74 +24,62 @@ static uint64_t seconds_since(int64_t then)
 }
 
 /* The names are only compared: a worker wrote them. */
-static json_object *list_gpus(const ob_gpu_list *served, const ob_account *account)
+static void list_gpus(ob_json *json, yyjson_mut_val *numbers, const ob_gpu_list *served, const ob_account *account)
 {
-    json_object *numbers = json_object_new_array();
-    for (const ob_gpu *gpu = served->gpus; numbers != NULL && gpu < served->gpus + served->count; gpu++) {
+    for (const ob_gpu *gpu = served->gpus; gpu < served->gpus + served->count; gpu++) {
         for (size_t i = 0; i < OB_MAX_GPUS; i++) {
             if ((account->devices >> i & 1) != 0 && strncmp(account->device_names[i], gpu->name, sizeof gpu->name) == 0)
-                json_object_array_add(numbers, json_object_new_int((int)gpu->number));
+                yyjson_mut_arr_add_uint(json->doc, numbers, gpu->number);
         }
     }
-    return numbers;
 }
 
-static json_object *describe_session(const ob_supervisor *supervisor, const ob_session *session)
+static void describe_session(ob_json *json, yyjson_mut_val *made, const ob_supervisor *supervisor,
+                             const ob_session *session)
 {
     const ob_account *account = session->account;
-    json_object *made = json_object_new_object();
-    if (made == NULL)
-        return NULL;
-    put_number(made, "session", session->number);
-    put_text(made, "key", session->holder->terms.name);
-    put_text(made, "client", session->client);
-    put_number(made, "worker_pid", (uint64_t)session->worker);
-    json_object_object_add(made, "gpus", list_gpus(&supervisor->gpu_check.served, account));
-    put_number(made, "memory_bytes", account->memory);
-    put_number(made, "host_memory_bytes", ob_account_host_memory(account));
-    put_number(made, "received_bytes", account->received);
-    put_number(made, "sent_bytes", account->sent);
-    put_number(made, "age_seconds", seconds_since(session->started_at));
-    put_number(made, "idle_seconds", seconds_since(account->active_at));
-    put_switch(made, "parked", account->rest != OB_AWAKE);
-    put_switch(made, "waiting_for_memory", account->rest == OB_WAITING_FOR_ROOM);
-    put_switch(made, "waiting_for_place", session->has_no_place && account->cut_at == 0);
-    put_switch(made, "cut", account->cut_at != 0);
-    return made;
+    put_number(json, made, "session", session->number);
+    ob_json_add_text(json, made, "key", session->holder->terms.name);
+    ob_json_add_text(json, made, "client", session->client);
+    put_number(json, made, "worker_pid", (uint64_t)session->worker);
+    list_gpus(json, yyjson_mut_obj_add_arr(json->doc, made, "gpus"), &supervisor->gpu_check.served, account);
+    put_number(json, made, "memory_bytes", account->memory);
+    put_number(json, made, "host_memory_bytes", ob_account_host_memory(account));
+    put_number(json, made, "received_bytes", account->received);
+    put_number(json, made, "sent_bytes", account->sent);
+    put_number(json, made, "age_seconds", seconds_since(session->started_at));
+    put_number(json, made, "idle_seconds", seconds_since(account->active_at));
+    yyjson_mut_obj_add_bool(json->doc, made, "parked", account->rest != OB_AWAKE);
+    yyjson_mut_obj_add_bool(json->doc, made, "waiting_for_memory", account->rest == OB_WAITING_FOR_ROOM);
+    yyjson_mut_obj_add_bool(json->doc, made, "waiting_for_place", session->has_no_place && account->cut_at == 0);
+    yyjson_mut_obj_add_bool(json->doc, made, "cut", account->cut_at != 0);
 }
 
-static json_object *describe_key(const ob_supervisor *supervisor, const ob_holder *holder)
+static void describe_key(ob_json *json, yyjson_mut_val *made, const ob_supervisor *supervisor, const ob_holder *holder)
 {
-    json_object *made = json_object_new_object();
-    if (made == NULL)
-        return NULL;
-    put_text(made, "name", holder->terms.name);
-    put_number(made, "memory_bytes", holder->ledger != NULL ? ob_ledger_total(holder->ledger) : 0);
-    put_limit(made, "memory_limit_bytes", holder->terms.memory);
-    put_limit(made, "session_limit", holder->terms.sessions);
-    put_number(made, "host_memory_bytes", ob_holder_measure_host(supervisor, holder));
-    put_limit(made, "host_memory_limit_bytes", ob_holder_host_limit(supervisor, holder));
+    ob_json_add_text(json, made, "name", holder->terms.name);
+    put_number(json, made, "memory_bytes", holder->ledger != NULL ? ob_ledger_total(holder->ledger) : 0);
+    ob_json_add_nonzero(json, made, "memory_limit_bytes", holder->terms.memory);
+    ob_json_add_nonzero(json, made, "session_limit", holder->terms.sessions);
+    put_number(json, made, "host_memory_bytes", ob_holder_measure_host(supervisor, holder));
+    ob_json_add_nonzero(json, made, "host_memory_limit_bytes", ob_holder_host_limit(supervisor, holder));
     ob_store_holding stored = ob_store_host_measure(supervisor, holder);
-    put_number(made, "store_bytes", stored.bytes);
-    put_limit(made, "store_limit_bytes", stored.limit);
-    return made;
+    put_number(json, made, "store_bytes", stored.bytes);
+    ob_json_add_nonzero(json, made, "store_limit_bytes", stored.limit);
 }
 
-static bool describe(const ob_supervisor *supervisor, const ob_holder *asker, json_object *whole)
+static void describe(ob_json *json, yyjson_mut_val *whole, const ob_supervisor *supervisor, const ob_holder *asker)
 {
-    json_object *keys = json_object_new_array(), *sessions = json_object_new_array();
-    put_number(whole, "version", FORMAT_VERSION);
-    put_text(whole, "server_version", OB_VERSION_STRING);
-    put_switch(whole, "draining", supervisor->is_draining);
-    put_text(whole, "asked_by", asker->terms.name);
-    json_object_object_add(whole, "keys", keys);
-    json_object_object_add(whole, "sessions", sessions);
-    if (keys == NULL || sessions == NULL)
-        return false;
+    put_number(json, whole, "version", FORMAT_VERSION);
+    ob_json_add_text(json, whole, "server_version", OB_VERSION_STRING);
+    yyjson_mut_obj_add_bool(json->doc, whole, "draining", supervisor->is_draining);
+    ob_json_add_text(json, whole, "asked_by", asker->terms.name);
+    yyjson_mut_val *keys = yyjson_mut_obj_add_arr(json->doc, whole, "keys");
+    yyjson_mut_val *sessions = yyjson_mut_obj_add_arr(json->doc, whole, "sessions");
     const ob_holder *holder;
     TAILQ_FOREACH (holder, &supervisor->holders, entry) {
         if (!holder->is_refused && ob_holder_may_see(asker, holder))
-            json_object_array_add(keys, describe_key(supervisor, holder));
+            describe_key(json, yyjson_mut_arr_add_obj(json->doc, keys), supervisor, holder);
     }
     const ob_session *session, *shown[OB_MAX_SESSIONS];
     size_t count = 0;
@@ -113,20 +88,21 @@ static bool describe(const ob_supervisor *supervisor, const ob_holder *asker, js
             shown[count++] = session;
     }
     while (count-- > 0) /* oldest first */
-        json_object_array_add(sessions, describe_session(supervisor, shown[count]));
-    return true;
+        describe_session(json, yyjson_mut_arr_add_obj(json->doc, sessions), supervisor, shown[count]);
 }
 
 /* In a file, because the text may be more than the channel holds. On failure the worker gets no file, and ends. */
 void ob_status_send(const ob_supervisor *supervisor, const ob_holder *asker, int channel)
 {
-    json_object *whole = json_object_new_object();
-    const char *text =
-        whole != NULL && describe(supervisor, asker, whole) ? json_object_to_json_string_ext(whole, 0) : NULL;
+    ob_json json;
+    ob_json_begin(&json);
+    yyjson_mut_val *whole = yyjson_mut_obj(json.doc);
+    describe(&json, whole, supervisor, asker);
+    char *text = ob_json_end(&json, whole, 0);
     size_t size = text != NULL ? strlen(text) : 0;
     int file = memfd_create("outboard-status", MFD_CLOEXEC);
     ob_fd_send_note(channel, &size, sizeof size, size > 0 && ob_fd_write(file, text, size) ? file : -1);
     if (file >= 0)
         close(file);
-    json_object_put(whole);
+    free(text);
 }

@@ -20,7 +20,7 @@ if(NOT OUTBOARD_SANITIZE)
   add_executable(test_link_cuts_tsan test_cuts.c pair.c relay.c rdma_faults.c ${sources})
   target_compile_options(test_link_cuts_tsan PRIVATE -fsanitize=thread -O1 $<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
   target_link_options(test_link_cuts_tsan PRIVATE -fsanitize=thread LINKER:--wrap=ob_transport_for)
-  target_link_libraries(test_link_cuts_tsan PRIVATE $<TARGET_PROPERTY:ob_link,LINK_LIBRARIES> cmocka)
+  target_link_libraries(test_link_cuts_tsan PRIVATE $<TARGET_PROPERTY:ob_link,LINK_LIBRARIES> ob_json cmocka)
   set_target_properties(test_link_cuts_tsan PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # or clang-tidy reads each file twice
   # Older TSan runtimes cannot start under the wider address randomization of newer kernels.
   add_test(NAME link.cuts_tsan COMMAND sh -c "setarch -R true && exec setarch -R \"$0\" || exec \"$0\""

@@ -34,10 +34,14 @@ static void refuses_bad_headers_and_says_why(void **state)
         uint64_t data_size;
         const char *cause;
     } cases[] = {
-        {"", 0, "ends early"},
+        {"", 0, "empty"},
         {"[]", 0, "not one object"},
         {"{} x", 0, "JSON is wrong"},
-        {"{'a':1}", 0, "single quote"},
+        {"{\"a\":", 0, "unexpected end"},
+        {"{'a':1}", 0, "wrong at byte 1"},
+        {"{\"a\":{\"b\":1,\"\\u0062\":2}}", 0, "'b' twice"},
+        {"{\"a\":[\"\\u0000\"]}", 0, "NUL"},
+        {"{\"\\ud800\":1}", 0, "surrogate"},
         {"{\"a\\u0000b\":1}", 0, "NUL"},
         {"{\"\xc0\x80\":1}", 0, "UTF-8"},
         {"{\"a\":[[[[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]]]]}", 0, "too deep"},
@@ -53,6 +57,7 @@ static void refuses_bad_headers_and_says_why(void **state)
         {"{" TENSOR("a", "U8", "[-1]", "[0,1]") "}", 1, "not a count"},
         {"{" TENSOR("a", "U8", "[1.0]", "[0,1]") "}", 1, "not a count"},
         {"{" TENSOR("a", "U8", "[0,18446744073709551617]", "[0,0]") "}", 0, "not a count"},
+        {"{" TENSOR("a", "U8", "[0,9223372036854775808]", "[0,0]") "}", 0, "not a count"},
         {"{" TENSOR("a", "U8", "[4294967296,4294967296]", "[0,0]") "}", 0, "do not match"},
         {"{" TENSOR("a", "U8", "[1]", "[1,0]") "}", 1, "a start and an end"},
         {"{\"__metadata__\":{\"outboard.v1.type:a\":\"5 128 1 9\"}," TENSOR("a", "U8", "[1]", "[0,1]") "}", 1,
@@ -63,6 +68,36 @@ static void refuses_bad_headers_and_says_why(void **state)
         if (parse_text(cases[i].json, cases[i].data_size, &error) != OB_INVALID ||
             !strstr(error.message, cases[i].cause))
             fail_msg("%s gave '%s'", cases[i].json, error.message);
+    }
+}
+
+static void refuses_more_values_than_any_header_needs(void **state)
+{
+    (void)state;
+    enum { SIZE = 42000000 };
+    char *json = malloc(SIZE + 1), *at = stpcpy(json, "{\"a\":[");
+    for (; at < json + SIZE - 4; at += 2)
+        at[0] = '0', at[1] = ',';
+    memcpy(at, "0]}", 4);
+    ob_error error;
+    assert_int_equal(parse_text(json, 0, &error), OB_INVALID);
+    assert_non_null(strstr(error.message, "too many entries"));
+    free(json);
+}
+
+static void never_writes_what_it_would_refuse(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"a", "'a' twice"}, {"\xc0\x80", "not UTF-8"}, {"__metadata__", "cannot name"}};
+    for (size_t i = 0; i < OB_COUNT(cases); i++) {
+        ob_safetensors_tensor two[] = {{.name = "a", .type = {1, 8, 1}}, {.name = cases[i][0], .type = {1, 8, 1}}};
+        ob_buffer bytes = {0};
+        ob_error error;
+        assert_int_equal(ob_safetensors_format(&(ob_safetensors){.tensors = two, .count = 2}, &bytes, &error),
+                         OB_INVALID);
+        assert_non_null(strstr(error.message, cases[i][1]));
+        assert_int_equal(bytes.size, 0);
     }
 }
 
@@ -153,6 +188,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(refuses_bad_headers_and_says_why),
+        cmocka_unit_test(refuses_more_values_than_any_header_needs),
+        cmocka_unit_test(never_writes_what_it_would_refuse),
         cmocka_unit_test(keeps_sizes_that_a_double_cannot_hold),
         cmocka_unit_test(reads_back_what_it_wrote),
         cmocka_unit_test(a_damaged_header_never_points_outside_the_file),

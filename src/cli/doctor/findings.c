@@ -1,21 +1,27 @@
 #include "cli/doctor/findings.h"
 
-#include <json-c/json.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json.h"
+
 enum { FORMAT_VERSION = 1 };
 
 static struct {
-    json_object *checks, *latest; /* null for text */
+    bool as_json;
+    ob_json json;
+    yyjson_mut_val *checks, *latest;
     ob_address_text server;
     bool has_failed;
 } findings;
 
 void ob_findings_begin(bool as_json)
 {
-    findings.checks = as_json ? json_object_new_array() : NULL;
+    findings.as_json = as_json;
+    if (as_json)
+        ob_json_begin(&findings.json);
+    findings.checks = yyjson_mut_arr(findings.json.doc);
 }
 
 void ob_findings_concern(const ob_address *server)
@@ -36,38 +42,36 @@ void ob_finding(ob_grade grade, const char *check, const char *format, ...)
         if ((unsigned char)*c < ' ' || *c == 0x7f)
             *c = '?';
     }
-    if (findings.checks == NULL) {
+    if (!findings.as_json) {
         printf("%-8s %-11s %s\n", grades[grade], check, detail);
         fflush(stdout);
         return;
     }
-    findings.latest = json_object_new_object();
-    json_object_object_add(findings.latest, "check", json_object_new_string(check));
-    json_object_object_add(findings.latest, "status", json_object_new_string(grades[grade]));
+    findings.latest = yyjson_mut_arr_add_obj(findings.json.doc, findings.checks);
+    ob_json_add_text(&findings.json, findings.latest, "check", check);
+    ob_json_add_text(&findings.json, findings.latest, "status", grades[grade]);
     if (findings.server.text[0] != '\0')
-        json_object_object_add(findings.latest, "server", json_object_new_string(findings.server.text));
-    json_object_object_add(findings.latest, "detail", json_object_new_string(detail));
-    json_object_array_add(findings.checks, findings.latest);
+        ob_json_add_text(&findings.json, findings.latest, "server", findings.server.text);
+    ob_json_add_text(&findings.json, findings.latest, "detail", detail);
 }
 
 void ob_finding_number(const char *name, double value)
 {
     char text[32];
     snprintf(text, sizeof text, "%.6g", value);
-    if (findings.latest != NULL)
-        json_object_object_add(findings.latest, name, json_object_new_double_s(value, text));
+    yyjson_mut_doc *doc = findings.json.doc;
+    yyjson_mut_obj_add(findings.latest, yyjson_mut_strcpy(doc, name), yyjson_mut_rawcpy(doc, text));
 }
 
 int ob_findings_end(void)
 {
-    if (findings.checks != NULL) {
-        json_object *all = json_object_new_object();
-        json_object_object_add(all, "version", json_object_new_int(FORMAT_VERSION));
-        json_object_object_add(all, "ok", json_object_new_boolean(!findings.has_failed));
-        json_object_object_add(all, "checks", findings.checks);
-        puts(json_object_to_json_string_ext(all, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-                                                     JSON_C_TO_STRING_NOSLASHESCAPE));
-        json_object_put(all);
+    if (findings.as_json) {
+        yyjson_mut_doc *doc = findings.json.doc;
+        yyjson_mut_val *all = yyjson_mut_obj(doc);
+        yyjson_mut_obj_add_int(doc, all, "version", FORMAT_VERSION);
+        yyjson_mut_obj_add_bool(doc, all, "ok", !findings.has_failed);
+        yyjson_mut_obj_add_val(doc, all, "checks", findings.checks);
+        ob_json_print(&findings.json, all, YYJSON_WRITE_PRETTY_TWO_SPACES);
     }
     return findings.has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
