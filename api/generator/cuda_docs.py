@@ -22,8 +22,8 @@ def tables() -> Iterator[str]:
     for note in notes:
         groups[note.topic, list(COSTS).index(note.kind), note.comment].append(note.name)
     yield from ("", "| topic | cost | functions | note |", "|---|---|---|---|")
-    for (topic, cost, comment), names in sorted(groups.items()):
-        yield f"| {topic.replace('_', ' ')} | {list(COSTS)[cost]} | {', '.join(names)} | {comment} |"
+    for (topic, rank, comment), names in sorted(groups.items()):
+        yield f"| {topic.replace('_', ' ')} | {list(COSTS)[rank]} | {', '.join(names)} | {comment} |"
 
 
 def rewritten(page: Path) -> str:

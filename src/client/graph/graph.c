@@ -114,11 +114,6 @@ CUresult ob_cuGraphGetEdges_v2(ob_thread *thread, CUgraph hGraph, CUgraphNode *f
     return note_listed(hGraph, to, &room, note_listed(hGraph, from, &room, result));
 }
 
-CUresult ob_cuGraphGetEdges(ob_thread *thread, CUgraph hGraph, CUgraphNode *from, CUgraphNode *to, size_t *numEdges)
-{
-    return ob_cuGraphGetEdges_v2(thread, hGraph, from, to, NULL, numEdges);
-}
-
 typedef CUresult (*neighbour_lister)(ob_thread *, CUgraphNode, CUgraphNode *, CUgraphEdgeData *, size_t *);
 
 static CUresult list_neighbours(ob_thread *thread, neighbour_lister list, CUgraphNode node, CUgraphNode *nodes,
@@ -138,20 +133,10 @@ CUresult ob_cuGraphNodeGetDependencies_v2(ob_thread *thread, CUgraphNode hNode, 
     return list_neighbours(thread, ob_call_cuGraphNodeGetDependencies_v2, hNode, nodes, edgeData, count);
 }
 
-CUresult ob_cuGraphNodeGetDependencies(ob_thread *thread, CUgraphNode hNode, CUgraphNode *nodes, size_t *count)
-{
-    return ob_cuGraphNodeGetDependencies_v2(thread, hNode, nodes, NULL, count);
-}
-
 CUresult ob_cuGraphNodeGetDependentNodes_v2(ob_thread *thread, CUgraphNode hNode, CUgraphNode *nodes,
                                             CUgraphEdgeData *edgeData, size_t *count)
 {
     return list_neighbours(thread, ob_call_cuGraphNodeGetDependentNodes_v2, hNode, nodes, edgeData, count);
-}
-
-CUresult ob_cuGraphNodeGetDependentNodes(ob_thread *thread, CUgraphNode hNode, CUgraphNode *nodes, size_t *count)
-{
-    return ob_cuGraphNodeGetDependentNodes_v2(thread, hNode, nodes, NULL, count);
 }
 
 /* After a failure too: the driver may have changed some of the edges. */
@@ -167,22 +152,10 @@ CUresult ob_cuGraphAddDependencies_v2(ob_thread *thread, CUgraph hGraph, const C
     return note_new_edges(hGraph, ob_call_cuGraphAddDependencies_v2(thread, hGraph, from, to, edgeData, count));
 }
 
-CUresult ob_cuGraphAddDependencies(ob_thread *thread, CUgraph hGraph, const CUgraphNode *from, const CUgraphNode *to,
-                                   size_t count)
-{
-    return ob_cuGraphAddDependencies_v2(thread, hGraph, from, to, NULL, count);
-}
-
 CUresult ob_cuGraphRemoveDependencies_v2(ob_thread *thread, CUgraph hGraph, const CUgraphNode *from,
                                          const CUgraphNode *to, const CUgraphEdgeData *edgeData, size_t count)
 {
     return note_new_edges(hGraph, ob_call_cuGraphRemoveDependencies_v2(thread, hGraph, from, to, edgeData, count));
-}
-
-CUresult ob_cuGraphRemoveDependencies(ob_thread *thread, CUgraph hGraph, const CUgraphNode *from, const CUgraphNode *to,
-                                      size_t count)
-{
-    return ob_cuGraphRemoveDependencies_v2(thread, hGraph, from, to, NULL, count);
 }
 
 CUresult ob_cuGraphConditionalHandleCreate(ob_thread *thread, CUgraphConditionalHandle *pHandle_out, CUgraph hGraph,

@@ -218,12 +218,6 @@ CUresult ob_cuGraphAddNode_v2(ob_thread *thread, CUgraphNode *phGraphNode, CUgra
     return ob_graph_add(thread, phGraphNode, hGraph, dependencies, dependencyData, numDependencies, nodeParams, false);
 }
 
-CUresult ob_cuGraphAddNode(ob_thread *thread, CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
-                           size_t numDependencies, CUgraphNodeParams *nodeParams)
-{
-    return ob_graph_add(thread, phGraphNode, hGraph, dependencies, NULL, numDependencies, nodeParams, false);
-}
-
 CUresult ob_cuGraphNodeSetParams(ob_thread *thread, CUgraphNode hNode, CUgraphNodeParams *nodeParams)
 {
     return ob_graph_set(thread, hNode, nodeParams, false);

@@ -53,16 +53,6 @@ CUresult ob_cuModuleLoadDataEx(ob_thread *thread, CUmodule *module, const void *
     return load(thread, &(load_request){numOptions, options, optionValues, module, NULL}, image, OB_MAX_COMMAND);
 }
 
-CUresult ob_cuModuleLoadData(ob_thread *thread, CUmodule *module, const void *image)
-{
-    return ob_cuModuleLoadDataEx(thread, module, image, 0, NULL, NULL);
-}
-
-CUresult ob_cuModuleLoadFatBinary(ob_thread *thread, CUmodule *module, const void *fatCubin)
-{
-    return ob_cuModuleLoadData(thread, module, fatCubin);
-}
-
 CUresult ob_cuModuleLoad(ob_thread *thread, CUmodule *module, const char *fname)
 {
     return load_file(thread, &(load_request){.module = module}, fname);

@@ -90,13 +90,6 @@ CUresult ob_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(ob_thread *thre
     return result;
 }
 
-CUresult ob_cuOccupancyMaxActiveBlocksPerMultiprocessor(ob_thread *thread, int *numBlocks, CUfunction func,
-                                                        int blockSize, size_t dynamicSMemSize)
-{
-    return ob_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(thread, numBlocks, func, blockSize, dynamicSMemSize,
-                                                                   CU_OCCUPANCY_DEFAULT);
-}
-
 CUresult ob_cuOccupancyAvailableDynamicSMemPerBlock(ob_thread *thread, size_t *dynamicSmemSize, CUfunction func,
                                                     int numBlocks, int blockSize)
 {
@@ -168,15 +161,6 @@ CUresult ob_cuOccupancyMaxPotentialBlockSizeWithFlags(ob_thread *thread, int *mi
         *blockSize = sizes[1];
     }
     return remember(thread, result, key, sizes, sizeof sizes);
-}
-
-CUresult ob_cuOccupancyMaxPotentialBlockSize(ob_thread *thread, int *minGridSize, int *blockSize, CUfunction func,
-                                             CUoccupancyB2DSize blockSizeToDynamicSMemSize, size_t dynamicSMemSize,
-                                             int blockSizeLimit)
-{
-    return ob_cuOccupancyMaxPotentialBlockSizeWithFlags(thread, minGridSize, blockSize, func,
-                                                        blockSizeToDynamicSMemSize, dynamicSMemSize, blockSizeLimit,
-                                                        CU_OCCUPANCY_DEFAULT);
 }
 
 typedef struct cluster_question {

@@ -55,16 +55,6 @@ CUresult ob_cuParamSetv(ob_thread *thread, CUfunction hfunc, int offset, void *p
     return result;
 }
 
-CUresult ob_cuParamSeti(ob_thread *thread, CUfunction hfunc, int offset, unsigned int value)
-{
-    return ob_cuParamSetv(thread, hfunc, offset, &value, sizeof value);
-}
-
-CUresult ob_cuParamSetf(ob_thread *thread, CUfunction hfunc, int offset, float value)
-{
-    return ob_cuParamSetv(thread, hfunc, offset, &value, sizeof value);
-}
-
 CUresult ob_cuLaunchGridAsync(ob_thread *thread, CUfunction f, int grid_width, int grid_height, CUstream hStream)
 {
     ob_function *function;
@@ -77,16 +67,6 @@ CUresult ob_cuLaunchGridAsync(ob_thread *thread, CUfunction f, int grid_width, i
                      CU_LAUNCH_PARAM_END};
     return ob_cuLaunchKernel(thread, f, (unsigned)grid_width, (unsigned)grid_height, 1, set->block[0], set->block[1],
                              set->block[2], set->shared_bytes, hStream, NULL, size > 0 ? extra : NULL);
-}
-
-CUresult ob_cuLaunchGrid(ob_thread *thread, CUfunction f, int grid_width, int grid_height)
-{
-    return ob_cuLaunchGridAsync(thread, f, grid_width, grid_height, NULL);
-}
-
-CUresult ob_cuLaunch(ob_thread *thread, CUfunction f)
-{
-    return ob_cuLaunchGrid(thread, f, 1, 1);
 }
 
 static CUresult add_launch(ob_thread *thread, const CUDA_LAUNCH_PARAMS *given, ob_device_launch *launch,

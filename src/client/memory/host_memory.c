@@ -166,11 +166,6 @@ CUresult ob_cuMemHostAlloc(ob_thread *thread, void **pp, size_t bytesize, unsign
     return result;
 }
 
-CUresult ob_cuMemAllocHost_v2(ob_thread *thread, void **pp, size_t bytesize)
-{
-    return ob_cuMemHostAlloc(thread, pp, bytesize, 0);
-}
-
 /* Waits for the device, as the driver does, and for copies from other contexts that still use the memory. */
 static CUresult retire(ob_thread *thread, ob_range *range)
 {

@@ -190,12 +190,6 @@ CUresult ob_cuMemRangeGetAttributes(ob_thread *thread, void **data, size_t *data
     return result;
 }
 
-CUresult ob_cuMemRangeGetAttribute(ob_thread *thread, void *data, size_t dataSize, CUmem_range_attribute attribute,
-                                   CUdeviceptr devPtr, size_t count)
-{
-    return ob_cuMemRangeGetAttributes(thread, &data, &dataSize, &attribute, 1, devPtr, count);
-}
-
 /* ---- Prefetching, discarding and attaching ---- */
 
 static CUresult prefetch(uint64_t address, size_t size, CUmemLocation location)
@@ -256,14 +250,6 @@ CUresult ob_cuMemDiscardAndPrefetchBatchAsync(ob_thread *thread, CUdeviceptr *dp
         result = prefetch(dptrs[i], sizes[i], prefetchLocs[location]);
     }
     return result;
-}
-
-CUresult ob_cuMemPrefetchBatchAsync(ob_thread *thread, CUdeviceptr *dptrs, size_t *sizes, size_t count,
-                                    CUmemLocation *prefetchLocs, size_t *prefetchLocIdxs, size_t numPrefetchLocs,
-                                    unsigned long long flags, CUstream hStream)
-{
-    return ob_cuMemDiscardAndPrefetchBatchAsync(thread, dptrs, sizes, count, prefetchLocs, prefetchLocIdxs,
-                                                numPrefetchLocs, flags, hStream);
 }
 
 /* The host and every stream can always reach the memory, which is all that any attachment promises. */

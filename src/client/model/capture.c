@@ -99,11 +99,6 @@ CUresult ob_cuStreamBeginCapture_v2(ob_thread *thread, CUstream hStream, CUstrea
     return begin(thread, hStream, NULL, NULL, NULL, 0, mode);
 }
 
-CUresult ob_cuStreamBeginCapture(ob_thread *thread, CUstream hStream)
-{
-    return ob_cuStreamBeginCapture_v2(thread, hStream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-}
-
 static bool is_one_chain(const ob_capture *capture)
 {
     const ob_graph *graph = ob_graph_find(capture->graph);
@@ -207,31 +202,6 @@ CUresult ob_cuStreamGetCaptureInfo_v3(ob_thread *thread, CUstream hStream, CUstr
     if (numDependencies_out != NULL)
         *numDependencies_out = info.count;
     return CUDA_SUCCESS;
-}
-
-CUresult ob_cuStreamGetCaptureInfo_v2(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
-                                      cuuint64_t *id_out, CUgraph *graph_out, const CUgraphNode **dependencies_out,
-                                      size_t *numDependencies_out)
-{
-    return ob_cuStreamGetCaptureInfo_v3(thread, hStream, captureStatus_out, id_out, graph_out, dependencies_out, NULL,
-                                        numDependencies_out);
-}
-
-CUresult ob_cuStreamGetCaptureInfo(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
-                                   cuuint64_t *id_out)
-{
-    return ob_cuStreamGetCaptureInfo_v3(thread, hStream, captureStatus_out, id_out, NULL, NULL, NULL, NULL);
-}
-
-CUresult ob_cuStreamIsCapturing(ob_thread *thread, CUstream hStream, CUstreamCaptureStatus *captureStatus)
-{
-    return ob_cuStreamGetCaptureInfo_v3(thread, hStream, captureStatus, NULL, NULL, NULL, NULL, NULL);
-}
-
-CUresult ob_cuStreamUpdateCaptureDependencies(ob_thread *thread, CUstream hStream, CUgraphNode *dependencies,
-                                              size_t numDependencies, unsigned int flags)
-{
-    return ob_call_cuStreamUpdateCaptureDependencies_v2(thread, hStream, dependencies, NULL, numDependencies, flags);
 }
 
 CUresult ob_cuThreadExchangeStreamCaptureMode(ob_thread *thread, CUstreamCaptureMode *mode)

@@ -266,11 +266,6 @@ CUresult ob_cuCtxCreate_v3(ob_thread *thread, CUcontext *pctx, CUexecAffinityPar
     return ob_cuCtxPushCurrent_v2(thread, *pctx);
 }
 
-CUresult ob_cuCtxCreate_v2(ob_thread *thread, CUcontext *pctx, unsigned int flags, CUdevice dev)
-{
-    return ob_cuCtxCreate_v3(thread, pctx, NULL, 0, flags, dev);
-}
-
 CUresult ob_cuCtxCreate_v4(ob_thread *thread, CUcontext *pctx, CUctxCreateParams *ctxCreateParams, unsigned int flags,
                            CUdevice dev)
 {
@@ -337,9 +332,4 @@ CUresult ob_cuCtxSynchronize_v2(ob_thread *thread, CUcontext ctx)
     ob_the_session.synchronizations++;
     CUresult result = ob_context_resolve(thread, ctx, &context);
     return result == CUDA_SUCCESS ? ob_session_after_wait(ob_context_synchronize(thread, context)) : result;
-}
-
-CUresult ob_cuCtxSynchronize(ob_thread *thread)
-{
-    return ob_cuCtxSynchronize_v2(thread, NULL);
 }

@@ -109,11 +109,6 @@ CUresult ob_cuEventRecordWithFlags(ob_thread *thread, CUevent hEvent, CUstream h
     return fresh != 0 ? ob_stream_note_work(stream, fresh, result) : result;
 }
 
-CUresult ob_cuEventRecord(ob_thread *thread, CUevent hEvent, CUstream hStream)
-{
-    return ob_cuEventRecordWithFlags(thread, hEvent, hStream, CU_EVENT_RECORD_DEFAULT);
-}
-
 static bool ticket_tells(const ob_event *event)
 {
     return !event->unticketed && !event->recorded_elsewhere;

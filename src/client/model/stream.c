@@ -73,11 +73,6 @@ CUresult ob_cuStreamCreateWithPriority(ob_thread *thread, CUstream *phStream, un
     return CUDA_SUCCESS;
 }
 
-CUresult ob_cuStreamCreate(ob_thread *thread, CUstream *phStream, unsigned int Flags)
-{
-    return ob_cuStreamCreateWithPriority(thread, phStream, Flags, 0);
-}
-
 /* A thread's own default stream behaves as an ordinary blocking stream, so on the server it is one. */
 static CUresult find_own(ob_thread *thread, const ob_context *context, ob_stream **stream)
 {

@@ -73,11 +73,6 @@ CUresult ob_cuCtxGetDevice_v2(ob_thread *thread, CUdevice *device, CUcontext ctx
     return result;
 }
 
-CUresult ob_cuCtxGetDevice(ob_thread *thread, CUdevice *device)
-{
-    return ob_cuCtxGetDevice_v2(thread, device, NULL);
-}
-
 CUresult ob_cuCtxGetId(ob_thread *thread, CUcontext ctx, unsigned long long *ctxId)
 {
     ob_context *context;

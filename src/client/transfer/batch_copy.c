@@ -188,23 +188,11 @@ CUresult ob_cuMemcpyBatchAsync(ob_thread *thread, CUdeviceptr *dsts, CUdeviceptr
 }
 // NOLINTEND(readability-non-const-parameter)
 
-CUresult ob_cuMemcpyBatchAsync_v2(ob_thread *thread, CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
-                                  CUmemcpyAttributes *attrs, size_t *attrsIdxs, size_t numAttrs, CUstream hStream)
-{
-    return ob_cuMemcpyBatchAsync(thread, dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs, NULL, hStream);
-}
-
 CUresult ob_cuMemcpy3DBatchAsync(ob_thread *thread, size_t numOps, CUDA_MEMCPY3D_BATCH_OP *opList, size_t *failIdx,
                                  unsigned long long flags, CUstream hStream)
 {
     return copy_all(thread, &(batch){.count = numOps, .operations = opList}, opList != NULL && flags == 0, failIdx,
                     hStream);
-}
-
-CUresult ob_cuMemcpy3DBatchAsync_v2(ob_thread *thread, size_t numOps, CUDA_MEMCPY3D_BATCH_OP *opList,
-                                    unsigned long long flags, CUstream hStream)
-{
-    return ob_cuMemcpy3DBatchAsync(thread, numOps, opList, NULL, flags, hStream);
 }
 
 CUresult ob_cuMemBatchDecompressAsync(ob_thread *thread, CUmemDecompressParams *paramsArray, size_t count,

@@ -197,11 +197,6 @@ CUresult ob_cuMemcpy2D_v2(ob_thread *thread, const CUDA_MEMCPY2D *pCopy)
     return copy_flat(thread, pCopy, NULL, true);
 }
 
-CUresult ob_cuMemcpy2DUnaligned_v2(ob_thread *thread, const CUDA_MEMCPY2D *pCopy)
-{
-    return copy_flat(thread, pCopy, NULL, true);
-}
-
 CUresult ob_cuMemcpy2DAsync_v2(ob_thread *thread, const CUDA_MEMCPY2D *pCopy, CUstream hStream)
 {
     return copy_flat(thread, pCopy, hStream, false);
