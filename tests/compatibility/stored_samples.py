@@ -1,16 +1,13 @@
-"""Has a build write one of everything that Outboard stores. test_stored.py says what must be read back from it."""
+"""Has a build write one of everything that users store. test_stored.py says what must be read back from it."""
 
 import lzma
 import shutil
 from pathlib import Path
 
 import numpy as np
-from cli_rig import wait_until
 
 SAMPLES = Path(__file__).with_name("samples")
 KEYS = {"owner": "0a" * 32, "ada": "ad" * 32, "bob": "b0" * 32}
-UPLOAD = "zeros:0:1048576"
-SLOW_LINK = {"OUTBOARD_TEST_LINK_RATE": "20000000", "OUTBOARD_NO_COMPRESSION": "1"}
 PACKED_FROM = 64 << 10
 
 SETTINGS = """\
@@ -69,25 +66,13 @@ def store_tensors(lab, outboard, address):
         store.snapshot()
 
 
-def fill_cache(lab, address):
-    mover = [lab.build_dir / "tests/content/mover", UPLOAD, "module:1:1000", "pause"]
-    program = lab.start(lab.outboard, "run", "--server", address, *mover, env=SLOW_LINK)
-    wait_until(lambda: list(lab.home.glob("cache/content/*/v2/" + "[0-9a-f]" * 64)))
-    wait_until(lambda: any(each.stat().st_size for each in lab.home.glob("cache/content/*/answers/*")))
-    assert program.communicate("\n")[0] == "paused\nok\n"
-
-
 def write(lab, outboard, folder):
     add_keys(lab)
     (lab.home / "settings").write_text(SETTINGS)
     lab.environment["OUTBOARD_SETTINGS"] = "settings"
-    address = lab.serve(env=SLOW_LINK).address
-    store_tensors(lab, outboard, address)
-    fill_cache(lab, address)
-    for name in ("key", "key.list", "settings", "exported.safetensors", "store", "split-0", "split-1", "cache"):
+    store_tensors(lab, outboard, lab.serve().address)
+    for name in ("key", "key.list", "settings", "exported.safetensors", "store", "split-0", "split-1"):
         for path in filter(Path.is_file, [lab.home / name, *(lab.home / name).rglob("*")]):
-            if path.name in ("origin", "jit"):  # paths on this machine
-                continue
             copy, content = folder / path.relative_to(lab.home), path.read_bytes()
             copy.parent.mkdir(parents=True, exist_ok=True)
             if len(content) >= PACKED_FROM:
@@ -100,5 +85,3 @@ def unpack(folder, home):
     for packed in list(home.rglob("*.xz")):
         packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
         packed.unlink()
-    for each in home.rglob("*"):
-        each.touch()  # or an old checkout's cache would count as abandoned

@@ -44,7 +44,8 @@ def test_the_interface_is_as_pinned(unit, exports, hold):
     for name in filter(lambda name: name.lower().startswith("ob_"), [*unit.types, *unit.constants]):
         may_grow = name in MADE_BY_THE_LIBRARY or (name in unit.types and begins_with_its_size(unit.types[name]))
         facts += [fact for fact in unit.describe(name, may_grow) if ".reserved " not in fact]
-    hold("c", [*facts, *(f"<outboard/{header.name}>" for header in HEADERS)])
+    headers = {f"<outboard/{header.name}>": header.stem for header in HEADERS}
+    hold("c", {fact: re.match(r"\w+", fact)[0] for fact in facts} | headers)
 
 
 def test_each_struct_that_a_program_sizes_is_tried_at_other_sizes(unit):

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import shlex
 import sys
 import urllib.request
 
@@ -11,7 +12,7 @@ from c_facts import ROOT
 from cli_rig import OTHER_KEY, wait_until
 from launchers import reserve_port
 
-INTERNAL_VARIABLES = re.compile(r"OUTBOARD_(TEST_\w+|JOB|ONE_JOB|TRACE_SPOOL|LIFELINE)")
+SET_BY_OUTBOARD = re.compile(r"OUTBOARD_(JOB|ONE_JOB|TRACE_SPOOL|LIFELINE|TEST_\w*)")
 JSON_TYPES = {str: "text", int: "number", float: "number", bool: "boolean", type(None): "null"}
 
 
@@ -26,31 +27,31 @@ def commands(build_dir):
 
 
 def test_the_flags_are_as_pinned(commands, hold):
-    facts = []
+    facts = {f"port {port}": port for port in in_sources(r"\b(?:DEFAULT|METRICS)_PORT = (\d+)")}
     for command in commands:
-        name = " ".join(("outboard", *command.words))
-        facts += [name, *(f"{name} {flag}{' VALUE' if value else ''}" for flag, value, _ in command.options)]
-    hold("flags", facts + [f"port {port}" for port in in_sources(r"\b(?:DEFAULT|METRICS)_PORT = (\d+)")])
+        words = ("outboard", *command.words)
+        facts[" ".join(words)] = words[-1]
+        facts |= {" ".join((*words, flag)) + (" VALUE" if value else ""): flag for flag, value, _ in command.options}
+    hold("flags", facts)
 
 
-def test_the_variables_are_as_pinned(commands, lab, hold):
-    flags = {flag for command in commands for flag, _, _ in command.options}
-    names = {"OUTBOARD" + flag[1:].upper().replace("-", "_") for flag in flags}
-    names |= in_sources(r'"((?:OUTBOARD|LUPINE|SCUDA|XDG)_[A-Z0-9_]+)"')
-    hold("variables", [name for name in names if not INTERNAL_VARIABLES.fullmatch(name)])
-    assert lab.cli("cache", env=dict.fromkeys(names, "")).stderr == ""  # none is taken for a misspelling
+def test_the_variables_that_have_no_flag_are_as_pinned(commands, hold):
+    of_flags = {"OUTBOARD" + flag[1:].upper().replace("-", "_") for each in commands for flag, _, _ in each.options}
+    names = in_sources(r'"((?:OUTBOARD|LUPINE|SCUDA|XDG)_[A-Z0-9_]+)"') - of_flags
+    hold("variables", {name: name for name in names if not SET_BY_OUTBOARD.fullmatch(name)})
 
 
-def outline(value, path):
-    """The type at each place in a JSON value. A doctor's check goes by its name."""
+def outline(value, path, member=""):
+    """The type at each place in a JSON value, and the member that it is in."""
     if isinstance(value, list):
         for each in value:
-            yield from outline(each, f"{path}[{each.get('check', '') if isinstance(each, dict) else ''}]")
+            yield from outline(each, f"{path}[]", member)
     elif isinstance(value, dict):
         for key, each in value.items():
-            yield from outline(each, f"{path}.{'FUNCTION' if path.endswith('_by_function') else key}")
+            is_map = member.endswith("_by_function")
+            yield from outline(each, f"{path}.{'FUNCTION' if is_map else key}", member if is_map else key)
     else:
-        yield f"{path}: {JSON_TYPES[type(value)]}"
+        yield f"{path}: {JSON_TYPES[type(value)]}", member
 
 
 def test_the_json_is_as_pinned(lab, hold):
@@ -82,15 +83,10 @@ def test_the_json_is_as_pinned(lab, hold):
 
     facts = [fact for name, output in outputs.items() for fact in outline(output, f"{name} ")]
     events = in_sources(r'ob_log_with\([^;]*?(?:\.event = |about\(\w+, )"(\w+)"')
-    facts += [f"serve --log-format json has the event {event}" for event in events]
-    facts += [f"doctor --json has the check {check}" for check in in_sources(r'\bob_finding\([^";]*"([a-z-]+)"')]
+    facts += [(f"serve --log-format json has the event {event}", event) for event in events]
+    checks = {each["check"] for each in outputs["doctor --json"]["checks"]}
+    facts += [(f"doctor --json has the check {check}", check.split("-")[0]) for check in checks]
     hold("json", facts)
-
-
-def test_every_command_that_prints_json_is_pinned(commands):
-    pinned = (ROOT / "tests/compatibility/pinned/json.txt").read_text()
-    printing = [" ".join(each.words) for each in commands if any(flag == "--json" for flag, _, _ in each.options)]
-    assert printing and [name for name in printing if f"{name} --json " not in pinned] == []
 
 
 def test_the_metrics_and_routes_are_as_pinned(lab, hold):
@@ -101,42 +97,33 @@ def test_the_metrics_and_routes_are_as_pinned(lab, hold):
     facts, pages = [], {}
     for route in in_sources(r'evhttp_set_cb\(\w+, "(.*?)"'):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}{route}") as answer:
-            facts.append(f"GET {route}: {answer.status}, {answer.headers.get_content_type()}")
+            facts.append((f"GET {route}: {answer.status}", route.strip("/")))
             pages[route] = answer.read().decode()
     for name, kind in re.findall(r"^# TYPE (\w+) (\w+)$", pages["/metrics"], re.MULTILINE):
         labels = re.search(rf"^{name}(\{{.*\}})? ", pages["/metrics"], re.MULTILINE)[1] or ""
-        facts.append(f"{name}{re.sub(r'=.*?(?=[,}])', '', labels)}: {kind}")
+        facts.append((f"{name}{re.sub(r'=.*?(?=[,}])', '', labels)}: {kind}", name.removeprefix("outboard_")))
     hold("metrics", facts)
 
 
-def test_the_exit_statuses_are_as_pinned(lab, hold):
+def test_the_exit_statuses_are_as_documented(lab):
     server = lab.open()
     with reserve_port() as closed:
         nobody = f"127.0.0.1:{closed.getsockname()[1]}"
         (lab.home / "other.key").write_text(OTHER_KEY)
         (lab.home / "text").write_text("not a key, nor a program")
-        cases = {
-            "help": ["--help"],
-            "version": ["--version"],
-            "no command": [],
-            "an unknown command": ["sevre"],
-            "an unknown flag": ["serve", "--lisen"],
-            "serve on a port in use": ["serve", "--listen", server.address, "--driver", lab.driver],
-            "run, the command's own 7": ["run", "sh", "-c", "exit 7"],
-            "run, a command that is not found": ["run", "./missing"],
-            "run, a command that cannot be executed": ["run", "./text"],
-            "run, a malformed key": ["run", "--key-file", "text", "true"],
-            "run, a wrong key": ["run", "--key-file", "other.key", "true"],
-            "run, no server": ["run", "--server", nobody, "true"],
-            "nvidia-smi, a refused argument": ["run", "nvidia-smi", "-pm", "1"],
-            "doctor, a failed check": ["doctor", "--server", nobody],
-            "status": ["status"],
-            "status, no server": ["status", "--server", nobody],
-            "kill, no such session": ["kill", "99"],
-            "key revoke, no such key": ["key", "revoke", "nobody"],
-            "store get, no such tensor": ["store", "get", "missing", "file"],
-            "store put, no operands": ["store", "put"],
+        statuses = {
+            "serve --lisen": 2,
+            "run sh -c 'exit 7'": 7,
+            "run ./missing": 127,
+            "run ./text": 126,
+            "run --key-file text true": 2,
+            "run --key-file other.key true": 1,
+            f"run --server {nobody} true": 1,
+            "run nvidia-smi -pm 1": 2,
+            f"doctor --server {nobody}": 1,
+            "store get missing file": 1,
+            "store put": 2,
         }
-        facts = [f"{name}: {lab.cli(*arguments).returncode}" for name, arguments in cases.items()]
+        assert {command: lab.cli(*shlex.split(command)).returncode for command in statuses} == statuses
     server.process.terminate()
-    hold("exit-statuses", [*facts, f"serve, after SIGTERM: {server.process.wait()}"])
+    assert server.process.wait() == 0

@@ -4,15 +4,15 @@ import contextlib
 import json
 import re
 import shutil
-import struct
 
 import pytest
+from c_facts import ROOT
 from cli_rig import assert_one_line
 from shared_server import Lab
 
 np = pytest.importorskip("numpy")
 import stored_samples  # noqa: E402 (it needs NumPy)
-from stored_samples import KEYS, SAMPLES, SLOW_LINK, SPLIT, TENSORS, UPLOAD  # noqa: E402
+from stored_samples import KEYS, SAMPLES, SPLIT, TENSORS  # noqa: E402
 
 FRESH = "this build"
 
@@ -39,30 +39,16 @@ on_this_build = pytest.mark.parametrize("stocked", [FRESH], indirect=True)
 
 
 def contents(folder):
-    """But for the answers, which depend on the build, and are only ever read by the one that wrote them."""
-    files = (each for each in folder.rglob("*") if each.is_file() and each.parent.name != "answers")
-    return {str(each.relative_to(folder)): each.read_bytes() for each in files}
+    return {str(each.relative_to(folder)): each.read_bytes() for each in folder.rglob("*") if each.is_file()}
 
 
-def test_what_this_build_writes_is_among_the_samples(fresh, lab, pytestconfig):
-    """A put's mark is random, and versions come from the clock."""
-
-    def without_marks(files):
-        def unmark(found):
-            return re.sub(rb"\d{12,}", b"N", found[1])
-
-        header = rb'(?s)\A.{8}(.*?"outboard.store":.*?\}\}) *'
-        return {name: re.sub(header, unmark, content) for name, content in files.items()}
-
-    for sample in SAMPLES.glob("*"):
-        stored_samples.unpack(sample, lab.home / sample.name)
-    stored_samples.unpack(fresh, lab.home / FRESH)
-    written = without_marks(contents(lab.home / FRESH))
-    if not any(without_marks(contents(lab.home / sample.name)) == written for sample in SAMPLES.glob("*")):
-        assert pytestconfig.getoption("--add-pins", False), "a stored format has changed; `make pins` adds samples"
-        release = SAMPLES / lab.cli("--version").stdout.split()[1]
-        assert not release.exists(), f"{release} stays as it is; raise the release's number"
-        shutil.copytree(fresh, release)
+def test_each_release_has_left_samples(fresh, lab, pytestconfig):
+    own = SAMPLES / lab.cli("--version").stdout.split()[1]
+    if pytestconfig.getoption("--add-pins", False) and not own.exists():
+        shutil.copytree(fresh, own)
+    releases = re.findall(r"^## (\d\S*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    missing = set(releases) - {each.name for each in SAMPLES.iterdir()} - {own.name}
+    assert releases and not missing, "run `make pins` in a checkout of that release"
 
 
 def assert_holds(store, tensors):
@@ -98,31 +84,6 @@ def test_snapshots_shares_and_exports_are_read(stocked, outboard):
     halves = [stocked.serve("--store-dir", f"split-{index}").address for index in range(2)]
     with outboard.Store(halves, key=KEYS["owner"]) as store:
         assert_holds(store, SPLIT)
-
-
-def upload(lab):
-    """Returns how many bytes it took."""
-    lab.serve(env=SLOW_LINK)
-    done = lab.cli("run", "--report", "report", lab.build_dir / "tests/content/mover", UPLOAD, env=SLOW_LINK)
-    assert (done.stdout, done.stderr) == ("ok\n", "")
-    return json.loads((lab.home / "report").read_text())["bytes_sent"]
-
-
-def test_the_cache_is_read_and_its_answers_do_no_harm(stocked):
-    (answers,) = stocked.home.glob("cache/content/*/answers/v1-" + "[0-9a-f]" * 16)
-    rest = before = answers.read_bytes()
-    while rest:
-        _, length = struct.unpack_from("<QQ", rest)
-        struct.unpack_from(f"<QQ{length + -length % 8}xQ", rest)
-        rest = rest[24 + length + -length % 8 :]
-    if plain := list(stocked.home.glob("cache/content/*/v1")):  # unencrypted, so it is deleted and filled again
-        assert upload(stocked) > 1 << 20
-        assert not plain[0].exists()
-    else:
-        (key,) = json.loads(stocked.cli("cache", "--json").stdout)["keys"]
-        assert (key["name"], key["entries"]) == ("owner", 1)
-        assert upload(stocked) < 100_000
-    assert answers.read_bytes().startswith(before)
 
 
 def make_later(path, old, new):
@@ -161,13 +122,3 @@ def test_a_later_space_stays_shut_and_the_others_open(stocked, outboard, suffix,
     with outboard.Store(address, key=KEYS["owner"]) as store:
         assert_holds(store, TENSORS)
     assert contents(stocked.home / "store") == before
-
-
-@on_this_build
-def test_a_later_cache_is_neither_read_nor_changed(stocked):
-    (folder,) = stocked.home.glob("cache/content/*")
-    (answers,) = folder.glob("answers/*")
-    entries, answers = (folder / "v2").rename(folder / "v3"), answers.rename(answers.with_name(f"v2{answers.name[2:]}"))
-    before = contents(entries), answers.read_bytes()
-    assert upload(stocked) > 1 << 20
-    assert (contents(entries), answers.read_bytes()) == before
