@@ -25,3 +25,10 @@ void ob_log_as_json(ob_log_fields usual);
 
 /* Sends later lines to `fd`, for a process whose stderr is put to another use. */
 void ob_log_redirect(int fd);
+
+/* For log_json.c, which is apart so that the shims do not link a JSON library. A writer makes a message into a line,
+ * and gives that to `ob_log_write`. */
+enum { OB_LOG_MAX_TEXT = 1024 };
+typedef void ob_log_writer(ob_log_fields fields, const char *text);
+void ob_log_set_writer(ob_log_writer *other);
+void ob_log_write(const char *line, size_t size);

@@ -1,4 +1,4 @@
-foreach(subject containers formats gpus)
+foreach(subject containers formats gpus log)
   add_executable(test_${subject} test_${subject}.c)
   target_link_libraries(test_${subject} PRIVATE ob_job ob_base cmocka)
   add_test(NAME base.${subject} COMMAND test_${subject})
