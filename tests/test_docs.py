@@ -136,6 +136,17 @@ def test_each_link_leads_somewhere_and_each_page_is_linked():
     assert (broken, set(PAGES) - reached) == ([], set())
 
 
+def test_each_page_that_the_code_cites_exists(sources):
+    """Stored samples cite the pages of their own release."""
+    cited = {
+        (name_of(path), page)
+        for path, text in sources.items()
+        for page in re.findall(r"\bdocs/[\w/-]+\.md", text)
+        if "samples" not in name_of(path)
+    }
+    assert cited and [each for each in cited if not (ROOT / each[1]).exists()] == []
+
+
 def test_the_contributors_example_is_the_real_code(sources):
     lines = [line.strip() for block in doc_pages.blocks(ROOT / "CONTRIBUTING.md", "c") for line in block.splitlines()]
     code = "".join(text for path, text in sources.items() if path.suffix == ".c")

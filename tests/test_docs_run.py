@@ -14,7 +14,7 @@ from doc_pages import PAGES, ROOT, name_of
 from shared_server import Lab
 
 RUNS = re.compile(r"(\(umask \d+; )?([A-Z_]+=\S+ )*(outboard |build/|python train\.py|cc -Iinclude )")
-HAS_ITS_OWN_TESTS = re.compile(r"rdma://|--via (slurm|kubernetes)")
+HAS_ITS_OWN_TESTS = re.compile(r"rdma://|--paths |--via (slurm|kubernetes)")
 STAND_INS = {
     "python": 'exec "$HOME/build/examples/saxpy"',
     "nvidia-smi": "echo a table",
