@@ -211,9 +211,8 @@ const char *ob_inbox_add(ob_link *link, ob_frame *frame, bool *completes_large)
     const char *problem = add(link, &frame, completes_large);
     const ob_message *oldest = link->inbox.partial;
     uint64_t announced = link->inbox.announced;
-    uint64_t arrived = oldest != NULL && oldest->number <= announced ? oldest->number - 1 : announced;
-    atomic_store_explicit(&link->inbox.arrived, arrived, memory_order_release);
-    atomic_store(&link->inbox.has_ready, link->inbox.ready.first != NULL); /* pairs with the look after clear_signal */
+    atomic_store(&link->inbox.has_ready, link->inbox.ready.first != NULL);
+    atomic_store(&link->inbox.arrived, oldest != NULL && oldest->number <= announced ? oldest->number - 1 : announced);
     pthread_mutex_unlock(&link->inbox.lock);
     ob_frame_free(&link->pool, frame);
     return problem;
@@ -226,7 +225,7 @@ ob_message *ob_inbox_take(ob_link *link)
     pthread_mutex_lock(&link->inbox.lock);
     ob_message *message = link->inbox.ready.first;
     link->inbox.ready.first = message->next;
-    atomic_store_explicit(&link->inbox.has_ready, message->next != NULL, memory_order_release);
+    atomic_store(&link->inbox.has_ready, message->next != NULL);
     pthread_mutex_unlock(&link->inbox.lock);
     return message;
 }

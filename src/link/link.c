@@ -93,8 +93,8 @@ void ob_link_signal(ob_link *link)
 
 void ob_link_note_change(ob_link *link)
 {
-    atomic_fetch_add(&link->changes, 1); /* this is the fence that ringing would add */
-    ob_doorbell_wake_sleepers(&link->changed);
+    atomic_fetch_add(&link->changes, 1);
+    ob_doorbell_ring(&link->changed);
 }
 
 typedef struct sighting {

@@ -107,8 +107,7 @@ static ob_status send_numbered(ob_link *link, ob_frame *frame, size_t size, int6
     }
     ob_lane *lane = ob_link_main_lane(link);
     link->spent[size_class] += ob_message_cost(size);
-    *number = frame->header.number = link->last_number + 1;
-    atomic_store_explicit(&link->last_number, *number, memory_order_release); /* written only under this lock */
+    *number = frame->header.number = ++link->last_number;
     ob_lane_enqueue(lane, frame);
     ob_lane_transmit(lane);
     pthread_mutex_unlock(&lane->out.lock);
