@@ -1,22 +1,31 @@
 # Each target first installs what it needs. docs/internals/testing.md describes them.
 # Two workers a core, because many tests mostly wait. They take one test at a time, so that the long ones spread out.
-PYTEST = .deps/venv/bin/python -m pytest -n $$((2 * $$(nproc))) --maxschedchunk=1 $(PYTEST_FLAGS)
+PYTEST = .deps/venv/bin/python -m pytest -n $$((2 * $$(nproc))) --maxschedchunk=1
+SUITE = $(PYTEST) -m 'not integration' $(PYTEST_FLAGS)
 
-.PHONY: all docs sanitize demo test test-sanitized test-optimized test-gpu test-differential test-packages
-.PHONY: fuzzers fuzz test-load test-faults pins bundle lint install wheel deb clean
+.PHONY: all configured docs sanitize demo test test-sanitized test-optimized test-integration test-gpu test-differential
+.PHONY: test-packages fuzzers fuzz test-load test-faults pins bundle lint install wheel deb clean
 .NOTPARALLEL:
 
-all:
-	@scripts/setup build
-	@test -f build/build.ninja || cmake --preset default
+all: configured
 	@cmake --build build
 
+# PACKAGED_OPENSSL=ON links the packages' OpenSSL in place of the system's, until PACKAGED_OPENSSL=OFF.
+configured:
+	@scripts/setup develop
+	@test -f build/build.ninja || cmake --preset default $(CMAKE_FLAGS)
+ifdef PACKAGED_OPENSSL
+	@test $(PACKAGED_OPENSSL) = OFF || scripts/setup openssl
+	@cmake --preset default -DOUTBOARD_PACKAGED_OPENSSL=$(PACKAGED_OPENSSL)
+endif
+
 sanitize:
-	@scripts/setup build
+	@scripts/setup develop
 	@test -f build-sanitize/build.ninja || cmake --preset sanitize
 	@cmake --build build-sanitize
 
 fuzzers:
+	@scripts/setup develop
 	@scripts/setup fuzz
 	@test -f build-fuzz/build.ninja || cmake --preset fuzz
 	@cmake --build build-fuzz --target fuzzers
@@ -24,24 +33,30 @@ fuzzers:
 fuzz: all fuzzers
 	@python3 -B tests/fuzz/fuzzers.py build-fuzz/tests/fuzz build $(or $(FUZZ_SECONDS),600) $(FUZZERS)
 
-demo: all
+demo: configured
+	@cmake --build build --target outboard cuda_shim test_driver example_saxpy
 	@scripts/demo build
 
 test: all sanitize fuzzers
 	@scripts/setup test
-	$(PYTEST) --build-dir=build-sanitize; sanitized=$$?; $(PYTEST) --build-dir=build && exit $$sanitized
+	$(SUITE) --build-dir=build-sanitize; sanitized=$$?; $(SUITE) --build-dir=build && exit $$sanitized
 
 test-sanitized: sanitize
 	@scripts/setup test
-	$(PYTEST) --build-dir=build-sanitize
+	$(SUITE) --build-dir=build-sanitize
 
 test-optimized: all fuzzers
 	@scripts/setup test
-	$(PYTEST) --build-dir=build
+	$(SUITE) --build-dir=build
+
+test-integration: all sanitize
+	@scripts/setup integration
+	$(PYTEST) -m integration $(PYTEST_FLAGS) --build-dir=build-sanitize; sanitized=$$?; \
+	    $(PYTEST) -m integration $(PYTEST_FLAGS) --build-dir=build && exit $$sanitized
 
 test-gpu: all
 	@scripts/setup test
-	$(PYTEST) --build-dir=build --gpu --maxprocesses 8
+	$(SUITE) --build-dir=build --gpu --maxprocesses 8
 
 test-differential: all
 	@scripts/setup test
@@ -69,11 +84,12 @@ install: all
 	cmake --install build $(if $(PREFIX),--prefix '$(PREFIX)')
 
 wheel deb:
-	@scripts/setup package
+	@scripts/setup package $(ARCH)
 	@scripts/package $@ $(ARCH)
 
 test-packages: all wheel deb
 	@scripts/setup test
+	@scripts/setup package aarch64
 	@scripts/package wheel aarch64
 	.deps/venv/bin/python -m pytest tests/install/packages.py $(PYTEST_FLAGS)
 

@@ -105,10 +105,8 @@ ptrdiff_t ob_fd_read(int fd, void *bytes, size_t capacity)
 
 void ob_fd_close_from(int first)
 {
-#ifdef SYS_close_range
-    if (syscall(SYS_close_range, first, UINT_MAX, 0) == 0)
+    if (syscall(__NR_close_range, first, UINT_MAX, 0) == 0)
         return;
-#endif
     /* Before Linux 5.9. Containers set limits in the billions, hence the cap. */
     enum { HIGHEST_TRIED = 1 << 14 };
     struct rlimit limit = {.rlim_cur = HIGHEST_TRIED};

@@ -1,4 +1,4 @@
-/* MD2 (RFC 1319), which the CUDA runtime's start-up handshake is built on and BoringSSL leaves out. It protects
+/* MD2 (RFC 1319), which the CUDA runtime's start-up handshake is built on and OpenSSL leaves out. It protects
  * nothing of ours. */
 #pragma once
 

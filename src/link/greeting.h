@@ -12,7 +12,7 @@
 #include "link/core/settings.h"
 
 /* Covers everything that crosses the wire: raise it with any change that an older peer would misread. */
-enum { OB_PROTOCOL_VERSION = 1 };
+enum { OB_PROTOCOL_VERSION = 2 };
 
 typedef enum ob_request {
     OB_REQUEST_CUDA = 1,

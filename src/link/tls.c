@@ -1,20 +1,19 @@
 #include "link/tls.h"
 
-#include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/quick_lock.h"
-
-/* RFC 8446 section 5.5 allows AES-GCM 2^24.5 records under one key, and BoringSSL leaves the counting to us. */
+/* RFC 8446 section 5.5 allows AES-GCM 2^24.5 records under one key, and OpenSSL leaves the counting to us. */
 #define DEFAULT_KEY_LIFETIME (UINT64_C(1) << 23)
 
-static const uint8_t identity[] = "outboard";
+static const unsigned char identity[] = "outboard";
 
 struct ob_tls {
-    ob_quick_lock lock; /* guards everything here: an SSL object serves one thread at a time */
+    pthread_mutex_t lock; /* guards everything here: an SSL object serves one thread at a time */
     SSL *ssl;
+    ob_secret secret;
     ob_tls_buffer *incoming, *outgoing;
     bool unsealing; /* `outgoing` belongs to another thread */
     bool ran_dry;
@@ -25,30 +24,33 @@ struct ob_tls {
 static SSL_CTX *context;
 static BIO_METHOD *buffer_method;
 
-static int read_incoming(BIO *bio, char *to, int size)
+static int read_incoming(BIO *bio, char *to, size_t size, size_t *taken)
 {
     ob_tls *tls = BIO_get_data(bio);
     ob_tls_buffer *from = tls->incoming;
-    size_t taken = ob_min((size_t)size, from->end - from->start);
-    if (taken == 0) {
+    *taken = ob_min(size, from->end - from->start);
+    if (*taken == 0) {
         tls->ran_dry = true;
-        return -1;
+        BIO_set_retry_read(bio);
+        return 0;
     }
-    memcpy(to, from->bytes + from->start, taken);
-    from->start += taken;
-    return (int)taken;
+    BIO_clear_retry_flags(bio);
+    memcpy(to, from->bytes + from->start, *taken);
+    from->start += *taken;
+    return 1;
 }
 
-static int write_outgoing(BIO *bio, const char *from, int size)
+static int write_outgoing(BIO *bio, const char *from, size_t size, size_t *written)
 {
     ob_tls *tls = BIO_get_data(bio);
     ob_tls_buffer *to = tls->outgoing;
     /* Unsealing writes only the alert for a bad record, and the link ends without it. */
-    if (tls->unsealing || (size_t)size > to->capacity - to->end)
-        return -1;
-    memcpy(to->bytes + to->end, from, (size_t)size);
-    to->end += (size_t)size;
-    return size;
+    if (tls->unsealing || size > to->capacity - to->end)
+        return 0;
+    memcpy(to->bytes + to->end, from, size);
+    to->end += size;
+    *written = size;
+    return 1;
 }
 
 static long control_buffers(BIO *bio, int command, long number, void *pointer)
@@ -57,16 +59,48 @@ static long control_buffers(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
+static SSL_SESSION *session_from_secret(SSL *ssl)
+{
+    static const unsigned char aes_128_gcm_sha256[] = {0x13, 0x01};
+    const ob_tls *tls = SSL_get_app_data(ssl);
+    SSL_SESSION *session = SSL_SESSION_new();
+    if (session != NULL && SSL_SESSION_set1_master_key(session, tls->secret.bytes, sizeof tls->secret.bytes) &&
+        SSL_SESSION_set_cipher(session, SSL_CIPHER_find(ssl, aes_128_gcm_sha256)) &&
+        SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
+        return session;
+    SSL_SESSION_free(session);
+    return NULL;
+}
+
+static int offer_secret(SSL *ssl, const EVP_MD *digest, const unsigned char **name, size_t *size, SSL_SESSION **session)
+{
+    (void)digest;
+    *name = identity;
+    *size = sizeof identity - 1;
+    *session = session_from_secret(ssl);
+    return *session != NULL;
+}
+
+static int find_secret(SSL *ssl, const unsigned char *name, size_t size, SSL_SESSION **session)
+{
+    (void)name, (void)size;
+    *session = session_from_secret(ssl);
+    return *session != NULL;
+}
+
 static SSL_CTX *make_context(void)
 {
-    SSL_CTX *made = SSL_CTX_new(TLS_with_buffers_method());
+    SSL_CTX *made = SSL_CTX_new(TLS_method());
     if (made == NULL || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
-        !SSL_CTX_set1_tls13_ciphers(made, &(uint16_t){SSL_CIPHER_AES_128_GCM_SHA256}, NULL, 1) ||
-        !SSL_CTX_set1_group_ids(made, &(uint16_t){SSL_GROUP_X25519}, 1)) {
+        !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256") || !SSL_CTX_set1_groups_list(made, "X25519")) {
         SSL_CTX_free(made);
         return NULL;
     }
-    SSL_CTX_set_options(made, SSL_OP_NO_TICKET);
+    SSL_CTX_set_psk_use_session_callback(made, offer_secret);
+    SSL_CTX_set_psk_find_session_callback(made, find_secret);
+    SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(made, 0);
+    SSL_CTX_clear_options(made, SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
     return made;
 }
 
@@ -74,35 +108,15 @@ static BIO_METHOD *make_buffer_method(void)
 {
     BIO_METHOD *made = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "outboard buffers");
     if (made != NULL) {
-        BIO_meth_set_read(made, read_incoming);
-        BIO_meth_set_write(made, write_outgoing);
+        BIO_meth_set_read_ex(made, read_incoming);
+        BIO_meth_set_write_ex(made, write_outgoing);
         BIO_meth_set_ctrl(made, control_buffers);
     }
     return made;
 }
 
-/* With this as its only credential and no verify mode, each end accepts no handshake but one with that key. */
-static bool require_secret(SSL *ssl, const ob_secret *secret)
+static SSL *make_ssl(ob_tls *tls)
 {
-    SSL_CREDENTIAL *key = SSL_CREDENTIAL_new_pre_shared_key(secret->bytes, sizeof secret->bytes, identity,
-                                                            sizeof identity - 1, EVP_sha256(), NULL, 0);
-    bool is_added = key != NULL && SSL_add1_credential(ssl, key);
-    SSL_CREDENTIAL_free(key);
-    return is_added;
-}
-
-/* BoringSSL's random generator frees its state twice if it is the first to need the thread's table and there is no
- * memory for that. The error queue makes the same table safely. */
-static bool make_thread_table(void)
-{
-    ERR_put_error(ERR_LIB_USER, 0, ERR_R_MALLOC_FAILURE, NULL, 0);
-    return ERR_get_error() != 0;
-}
-
-static SSL *make_ssl(ob_tls *tls, const ob_secret *secret)
-{
-    if (!make_thread_table())
-        return NULL;
     if (context == NULL)
         context = make_context();
     if (buffer_method == NULL)
@@ -111,13 +125,12 @@ static SSL *make_ssl(ob_tls *tls, const ob_secret *secret)
         return NULL;
     SSL *ssl = SSL_new(context);
     BIO *bio = BIO_new(buffer_method);
-    if (ssl == NULL || bio == NULL || !require_secret(ssl, secret)) {
+    if (ssl == NULL || bio == NULL || !SSL_set_app_data(ssl, tls)) {
         BIO_free(bio);
         SSL_free(ssl);
         return NULL;
     }
     BIO_set_data(bio, tls);
-    BIO_set_init(bio, 1);
     SSL_set_bio(ssl, bio, bio);
     return ssl;
 }
@@ -127,18 +140,24 @@ ob_tls *ob_tls_new(bool is_client, const ob_secret *secret, ob_tls_buffer *incom
     ob_tls *tls = malloc(sizeof *tls);
     if (tls == NULL)
         return NULL;
-    *tls = (ob_tls){.incoming = incoming, .outgoing = outgoing, .key_lifetime = DEFAULT_KEY_LIFETIME};
+    *tls = (ob_tls){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                    .secret = *secret,
+                    .incoming = incoming,
+                    .outgoing = outgoing,
+                    .key_lifetime = DEFAULT_KEY_LIFETIME};
     ob_crypto_enter();
-    tls->ssl = make_ssl(tls, secret);
+    tls->ssl = make_ssl(tls);
     ob_crypto_leave();
     if (tls->ssl == NULL) {
         ob_tls_free(tls);
         return NULL;
     }
-    if (is_client)
+    if (is_client) {
         SSL_set_connect_state(tls->ssl);
-    else
+        SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL); /* trusting nobody: no certificate stands in for the key */
+    } else {
         SSL_set_accept_state(tls->ssl);
+    }
     return tls;
 }
 
@@ -149,6 +168,7 @@ void ob_tls_free(ob_tls *tls)
     ob_crypto_enter();
     SSL_free(tls->ssl);
     ob_crypto_leave();
+    explicit_bzero(&tls->secret, sizeof tls->secret);
     free(tls);
 }
 
@@ -158,33 +178,37 @@ ob_status ob_tls_handshake(ob_tls *tls)
     tls->ran_dry = false;
     bool done = SSL_do_handshake(tls->ssl) == 1;
     ob_crypto_leave();
-    return done ? OB_OK : tls->ran_dry ? OB_AGAIN : OB_DENIED;
+    if (done)
+        return SSL_session_reused(tls->ssl) ? OB_OK : OB_DENIED;
+    return tls->ran_dry && SSL_want_read(tls->ssl) ? OB_AGAIN : OB_DENIED;
 }
 
 bool ob_tls_seal(ob_tls *tls, const void *plain, size_t size)
 {
-    ob_quick_lock_take(&tls->lock);
+    ob_crypto_enroll_thread();
+    pthread_mutex_lock(&tls->lock);
     bool sealed = true;
     if (ob_unlikely(++tls->key_age > tls->key_lifetime)) {
         tls->key_age = 1;
         sealed = SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED) == 1;
     }
-    sealed = sealed && SSL_write(tls->ssl, plain, (int)size) == (int)size;
-    ob_quick_lock_release(&tls->lock);
+    size_t written;
+    sealed = sealed && SSL_write_ex(tls->ssl, plain, size, &written) == 1;
+    pthread_mutex_unlock(&tls->lock);
     return sealed;
 }
 
 ob_status ob_tls_unseal(ob_tls *tls, void *plain, size_t *size)
 {
-    ob_quick_lock_take(&tls->lock);
+    ob_crypto_enroll_thread();
+    pthread_mutex_lock(&tls->lock);
     tls->unsealing = true;
     tls->ran_dry = false;
-    int got = SSL_read(tls->ssl, plain, OB_TLS_RECORD);
-    ob_status status = got > 0 ? OB_OK : tls->ran_dry ? OB_AGAIN : OB_INVALID;
-    if (got > 0)
-        *size = (size_t)got;
+    ob_status status = OB_OK;
+    if (SSL_read_ex(tls->ssl, plain, OB_TLS_RECORD, size) != 1)
+        status = tls->ran_dry ? OB_AGAIN : OB_INVALID;
     tls->unsealing = false;
-    ob_quick_lock_release(&tls->lock);
+    pthread_mutex_unlock(&tls->lock);
     return status;
 }
 

@@ -56,7 +56,7 @@ def assert_one_line(result, *phrases, status=1):
         assert phrase in line
 
 
-def greeting(version=1, request=1, session=b""):
+def greeting(version=2, request=1, session=b""):
     return GREETING.pack(b"OUTBOARD", version, request, 0, session, b"nonce")
 
 

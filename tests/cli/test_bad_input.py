@@ -35,8 +35,8 @@ def test_wrong_key(client, served):
 @pytest.mark.parametrize(
     ("answer", "phrases"),
     [
-        (greeting(version=2), ["protocol version 2", "upgrade Outboard on the client"]),
-        (greeting(version=0), ["protocol version 0", "upgrade Outboard on the server"]),
+        (greeting(version=3), ["protocol version 3", "upgrade Outboard on the client"]),
+        (greeting(version=1), ["protocol version 1", "upgrade Outboard on the server"]),
         (b"SSH-2.0-Mock\r\n", ["not an Outboard server"]),
         (b"", ["did not answer"]),
         (None, ["closed the connection"]),

@@ -141,8 +141,8 @@ def test_the_shim_is_refused_as_a_driver(rig):
 
 def test_another_version_is_told_ours(served):
     with served.connect() as client:
-        client.sendall(greeting(version=2))
-        assert GREETING.unpack(client.recv(GREETING.size, socket.MSG_WAITALL))[:2] == (b"OUTBOARD", 1)
+        client.sendall(greeting(version=1))
+        assert GREETING.unpack(client.recv(GREETING.size, socket.MSG_WAITALL))[:2] == (b"OUTBOARD", 2)
         assert client.recv(1) == b""
 
 

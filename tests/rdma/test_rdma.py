@@ -44,6 +44,7 @@ def passes(output):
     return len(re.findall(r"^\[ +OK \]", output, re.MULTILINE))
 
 
+@pytest.mark.integration
 @pytest.mark.timeout(VM_SECONDS + 60)
 def test_on_soft_roce(in_vm, build_dir):
     """One machine for all, since starting it takes as long as most of them."""

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from via_rig import find_program, free_port, is_listening, step, wait_until
 
+pytestmark = pytest.mark.integration
+
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / ".deps/kubernetes/bin"
 KUBECTL = """#!/bin/sh

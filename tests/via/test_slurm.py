@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from via_rig import assert_one_line, find_program, free_port, step, wait_until
 
+pytestmark = pytest.mark.integration
+
 CONFIG = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)

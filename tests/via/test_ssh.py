@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from via_rig import assert_one_line, find_program, free_port, is_listening, step, wait_until, write_program
 
+pytestmark = pytest.mark.integration
+
 SSHD_CONFIG = """
 ListenAddress 127.0.0.1:{port}
 HostKey {keys}/host

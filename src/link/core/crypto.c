@@ -1,15 +1,18 @@
 #include "link/core/crypto.h"
 
+#define OPENSSL_SUPPRESS_DEPRECATED /* for SHA256_Init, the only form of the hash that cannot fail */
 #include <limits.h>
-#include <openssl/evp.h>
+#include <openssl/err.h>
 #include <openssl/hmac.h>
-#include <openssl/mem.h>
-#include <openssl/sha2.h>
+#include <openssl/sha.h>
+#include <openssl/ssl.h>
 #include <pthread.h>
 
 static pthread_mutex_t fork_guard = PTHREAD_MUTEX_INITIALIZER;
+static pthread_key_t has_entered;
+static bool has_key;
 
-void ob_crypto_enter(void)
+static void hold_fork_guard(void)
 {
     pthread_mutex_lock(&fork_guard);
 }
@@ -19,24 +22,60 @@ void ob_crypto_leave(void)
     pthread_mutex_unlock(&fork_guard);
 }
 
+/* OpenSSL would do this itself, by a key that is made later than ours, but outside the guard. */
+static void forget_thread(void *unused)
+{
+    (void)unused;
+    hold_fork_guard();
+    OPENSSL_thread_stop();
+    ob_crypto_leave();
+}
+
 /* Before any other handler of ours, so that `fork` takes this lock last: callers connect while holding their own. */
 __attribute__((constructor(101))) static void register_fork_guard(void)
 {
-    pthread_atfork(ob_crypto_enter, ob_crypto_leave, ob_crypto_leave);
+    pthread_atfork(hold_fork_guard, ob_crypto_leave, ob_crypto_leave);
+    has_key = pthread_key_create(&has_entered, forget_thread) == 0;
+}
+
+void ob_crypto_enter(void)
+{
+    hold_fork_guard();
+    /* Links are used from destructors that run after exit handlers. The machine's openssl.cnf describes another OpenSSL
+     * than ours, and names providers to load. A failure here shows in the first real call. */
+    OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_SSL_STRINGS |
+                         OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS | OPENSSL_INIT_NO_ADD_ALL_CIPHERS |
+                         OPENSSL_INIT_NO_ADD_ALL_DIGESTS,
+                     NULL);
+    ERR_clear_error(); /* makes the thread's state */
+    if (has_key)
+        pthread_setspecific(has_entered, &has_entered);
+}
+
+void ob_crypto_enroll_thread(void)
+{
+    if (has_key && pthread_getspecific(has_entered) == NULL) {
+        ob_crypto_enter();
+        ob_crypto_leave();
+    }
 }
 
 void ob_sha256(const void *bytes, size_t size, uint8_t digest[32])
 {
-    SHA256(bytes, size, digest);
+    SHA256_CTX hash;
+    SHA256_Init(&hash);
+    SHA256_Update(&hash, bytes, size);
+    SHA256_Final(digest, &hash);
 }
 
 bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t size)
 {
     static const uint8_t counter[16];
+    ob_crypto_enter();
     EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    bool done = cipher != NULL && size <= INT_MAX &&
-                EVP_EncryptInit_ex(cipher, EVP_aes_256_ctr(), NULL, key, counter) &&
-                EVP_EncryptUpdate(cipher, to, &(int){0}, from, (int)size);
+    bool is_ready = cipher != NULL && EVP_EncryptInit_ex(cipher, EVP_aes_256_ctr(), NULL, key, counter);
+    ob_crypto_leave();
+    bool done = is_ready && size <= INT_MAX && EVP_EncryptUpdate(cipher, to, &(int){0}, from, (int)size);
     EVP_CIPHER_CTX_free(cipher);
     return done;
 }

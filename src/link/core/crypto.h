@@ -1,4 +1,4 @@
-/* BoringSSL, set up for life in someone else's process, and the secrets that a link rests on. */
+/* OpenSSL, set up for life in someone else's process, and the secrets that a link rests on. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,9 +9,12 @@ typedef struct ob_secret {
     uint8_t bytes[32];
 } ob_secret;
 
-/* Brackets work that takes BoringSSL's global locks, so that a `fork` never copies one while it is held. */
+/* Brackets work that takes OpenSSL's global locks, so that a `fork` never copies one while it is held. */
 void ob_crypto_enter(void);
 void ob_crypto_leave(void);
+
+/* Comes before work outside those brackets, since a thread's first use of OpenSSL takes such a lock too. */
+void ob_crypto_enroll_thread(void);
 
 void ob_sha256(const void *bytes, size_t size, uint8_t digest[32]);
 
