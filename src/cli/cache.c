@@ -27,9 +27,9 @@ static void tidy(const char *chosen)
         ob_cache_folder_tidy(path);
 }
 
-ob_status ob_cache_set_up(const ob_cache_options *options, ob_cache_terms *terms, ob_error *error)
+ob_status ob_cache_set_up(ob_cache_terms *terms, ob_error *error)
 {
-    const char *limit = options->limit, *name = options->name != NULL ? options->name : "";
+    const char *limit = ob_flags.cache_limit, *name = ob_flags.cache_as != NULL ? ob_flags.cache_as : "";
     *terms = (ob_cache_terms){.limit = DEFAULT_LIMIT};
     if (limit != NULL &&
         (!ob_parse_size(limit, &terms->limit) || (terms->limit > 0 && terms->limit < OB_CONTENT_PIECE)))
@@ -42,24 +42,24 @@ ob_status ob_cache_set_up(const ob_cache_options *options, ob_cache_terms *terms
     for (size_t i = 0; name[i] != '\0'; i++)
         terms->name[i] = (char)tolower(name[i]);
     tidy(NULL); /* whatever the options, since `--via` fills this one */
-    if (options->folder != NULL)
-        tidy(options->folder);
+    if (ob_flags.cache_dir != NULL)
+        tidy(ob_flags.cache_dir);
     ob_jit_caches_set_up();
-    if (options->off != NULL || terms->limit == 0 ||
-        (ob_cache_folder_locate(options->folder, terms->folder, error) == OB_OK &&
+    if (ob_flags.no_cache != NULL || terms->limit == 0 ||
+        (ob_cache_folder_locate(ob_flags.cache_dir, terms->folder, error) == OB_OK &&
          ob_cache_folder_prepare(terms->folder, error) == OB_OK))
         return OB_OK;
-    if (options->folder != NULL)
+    if (ob_flags.cache_dir != NULL)
         return error->status;
     ob_log("warning: serving without a content cache: %s", error->message);
     terms->folder[0] = '\0';
     return OB_OK;
 }
 
-ob_status ob_cache_forget_key(const char *folder, const char *key_id, ob_error *error)
+ob_status ob_cache_forget_key(const char *key_id, ob_error *error)
 {
     char path[PATH_MAX];
-    ob_status status = ob_cache_folder_locate(folder, path, error);
+    ob_status status = ob_cache_folder_locate(ob_flags.cache_dir, path, error);
     if (status != OB_OK || ob_cache_folder_remove_key(path, key_id) || errno == ENOTDIR)
         return status;
     return ob_error_set(error, OB_SYSTEM,
@@ -194,14 +194,8 @@ static void print(const request *asked, bool as_json)
 
 int ob_command_cache(char **arguments)
 {
-    const char *folder = NULL, *as_json = NULL;
-    const ob_option options[] = {
-        OB_CACHE_DIR_OPTION(folder),
-        {"--json", NULL, "print JSON", &as_json},
-    };
     ob_usage usage = {"cache", "[list|clear] [KEY]",
-                      "Shows or clears this machine's cache of modules and uploads: all of it, or one key's part.",
-                      options, OB_COUNT(options)};
+                      "Shows or clears this machine's cache of modules and uploads: all of it, or one key's part."};
     char **operands = ob_options_parse_mixed(&usage, arguments);
     const char *words[3] = {0};
     for (size_t i = 0; i < OB_COUNT(words) && operands[i] != NULL; i++)
@@ -212,9 +206,9 @@ int ob_command_cache(char **arguments)
         ob_log("unexpected \"%.100s\"; use `outboard cache [list|clear] [KEY]`", words[words[2] != NULL ? 2 : 0]);
         return OB_EXIT_USAGE;
     }
-    ob_status status = ob_cache_folder_locate(folder, asked.folder, &error);
+    ob_status status = ob_cache_folder_locate(ob_flags.cache_dir, asked.folder, &error);
     if (status == OB_OK && (status = visit_all(&asked, &error)) == OB_OK)
-        print(&asked, as_json != NULL);
+        print(&asked, ob_flags.json != NULL);
     ob_buffer_free(&asked.holdings);
     if (status == OB_OK && fflush(stdout) != 0)
         status = ob_error_set(&error, OB_SYSTEM, "cannot write the output (%s)", strerror(errno));

@@ -15,8 +15,7 @@ int ob_command_demo(char **arguments)
 {
     ob_options_parse(&(ob_usage){"demo", NULL,
                                  "Starts a server on loopback, and runs a small CUDA program through it: on the GPU if "
-                                 "there is one, else on the CPU.",
-                                 NULL, 0},
+                                 "there is one, else on the CPU."},
                      arguments);
     char own[PATH_MAX], script[PATH_MAX + sizeof OB_SHIM_FOLDER "/demo/run"];
     const char *prefix = realpath("/proc/self/exe", own) != NULL ? dirname(dirname(own)) : "";

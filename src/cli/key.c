@@ -15,19 +15,11 @@
 #include "cli/options.h"
 #include "supervisor/leftovers.h"
 
-static const char *key_file, *key_list;
-
-#define PLACE_OPTIONS                                                                                                  \
-    {"--key-file", "FILE", "the server's; default: ~/.config/outboard/key", &key_file},                                \
-    {                                                                                                                  \
-        "--key-list", "FILE", "default: the key file's name and .list", &key_list                                      \
-    }
-
 static ob_status locate(char *path, ob_error *error)
 {
     ob_key owner;
-    ob_status status = ob_key_locate(key_file, &owner, error);
-    return status == OB_OK ? ob_key_list_locate(key_list, &owner, path, error) : status;
+    ob_status status = ob_key_locate(ob_flags.key_file, &owner, error);
+    return status == OB_OK ? ob_key_list_locate(ob_flags.key_list, &owner, path, error) : status;
 }
 
 /* On the command line, an expiry may also be a time from now. */
@@ -49,28 +41,13 @@ static ob_status take_term(ob_key_terms *key, const ob_option *option, ob_error 
 
 static ob_status add(char **arguments, ob_error *error)
 {
-    enum { TERMS = OB_KEY_TERMS - 1 }; /* they come first */
-    const char *values[TERMS] = {0};
-    const ob_option options[] = {
-        {"--expires", "WHEN", "as in 30d or 2030-01-31; default: never", &values[0]},
-        {"--gpus", "LIST", "numbers or UUIDs from `nvidia-smi -L`; default: all", &values[1]},
-        {"--memory", "SIZE", "GPU memory for all of its sessions together, as in 20GiB; default: unlimited",
-         &values[2]},
-        {"--sessions", "COUNT", "processes that use CUDA at once; default: unlimited", &values[3]},
-        {"--host-memory", "SIZE", "the server's own memory that its sessions take; default: a quarter of it",
-         &values[4]},
-        {"--store-memory", "SIZE", "the tensor store's memory; default: a quarter of --store-limit", &values[5]},
-        PLACE_OPTIONS,
-    };
     const char *name = ob_options_parse_with_operand(
-        &(ob_usage){"key add", "NAME", "Makes a key for this machine's server, and prints it.", options,
-                    OB_COUNT(options)},
-        arguments);
+        &(ob_usage){"key add", "NAME", "Makes a key for this machine's server, and prints it."}, arguments);
     ob_key_terms key = {0};
     ob_status status = ob_key_terms_set_name(&key, name, error);
-    for (size_t i = 0; status == OB_OK && i < TERMS; i++) {
-        if (values[i] != NULL)
-            status = take_term(&key, &options[i], error);
+    for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next("key add", each)) != NULL;) {
+        if (*each->value != NULL && strcmp(each->commands, "key add") == 0) /* its own flags are the key's terms */
+            status = take_term(&key, each, error);
     }
     if (status == OB_OK && getentropy(&key.secret, sizeof key.secret) != 0)
         status = ob_error_set(error, OB_SYSTEM, "this system has no random bytes to give");
@@ -83,31 +60,25 @@ static ob_status add(char **arguments, ob_error *error)
     return OB_OK;
 }
 
-static ob_status clear_away(const ob_key_terms *key, const char *cache_dir, const char *store_dir, ob_error *error)
+static ob_status clear_away(const ob_key_terms *key, ob_error *error)
 {
     char id[OB_KEY_ID_DIGITS + 1];
     if (!ob_holder_make_id(&(ob_holder){.terms = *key}, id))
         return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+    const char *store_dir = ob_flags.store_dir;
     if (store_dir == NULL)
         ob_log("if the server has a --store-dir, the snapshots of %s remain in it; to remove them: rm -r STORE_DIR/%s",
                key->name, id);
     else if (!ob_leftovers_report(store_dir, id, key->name))
         ob_log("%s leaves no snapshots in %s", key->name, store_dir);
-    return ob_cache_forget_key(cache_dir, id, error);
+    return ob_cache_forget_key(id, error);
 }
 
 static ob_status revoke_key(char **arguments, ob_error *error)
 {
-    const char *cache_dir = NULL, *store_dir = NULL;
-    const ob_option options[] = {
-        PLACE_OPTIONS,
-        OB_CACHE_DIR_OPTION(cache_dir),
-        {"--store-dir", "DIR", "the server's, to say which snapshots remain there", &store_dir},
-    };
     const char *name = ob_options_parse_with_operand(
         &(ob_usage){"key revoke", "NAME",
-                    "Removes a key and deletes its caches. A running server ends its sessions and frees its tensors.",
-                    options, OB_COUNT(options)},
+                    "Removes a key and deletes its caches. A running server ends its sessions and frees its tensors."},
         arguments);
     ob_key_terms key = {0};
     ob_key_revocation done;
@@ -128,7 +99,7 @@ static ob_status revoke_key(char **arguments, ob_error *error)
     if (done.trace != OB_KEY_ABSENT)
         ob_log("warning: a running server keeps its tensors until the other copy of its key is removed from %s", path);
     key.secret = done.removal.secret;
-    return done.removal.has_secret ? clear_away(&key, cache_dir, store_dir, error) : OB_OK;
+    return done.removal.has_secret ? clear_away(&key, error) : OB_OK;
 }
 
 static ob_quantity_text format_limit(uint64_t bytes)
@@ -190,16 +161,12 @@ static void print_json(const ob_key_list *keys)
 
 static ob_status list(char **arguments, ob_error *error)
 {
-    const char *json = NULL;
-    const ob_option options[] = {{"--json", NULL, "print JSON", &json}, PLACE_OPTIONS};
-    ob_options_parse(&(ob_usage){"key list", NULL, "Lists the keys and their limits, without the secrets.", options,
-                                 OB_COUNT(options)},
-                     arguments);
+    ob_options_parse(&(ob_usage){"key list", NULL, "Lists the keys and their limits, without the secrets."}, arguments);
     static ob_key_list keys;
     char path[PATH_MAX];
     if (locate(path, error) != OB_OK || ob_key_list_read(path, &keys, error) != OB_OK)
         return error->status;
-    (json != NULL ? print_json : print_table)(&keys);
+    (ob_flags.json != NULL ? print_json : print_table)(&keys);
     return OB_OK;
 }
 

@@ -12,16 +12,6 @@
 enum { HELP_COLUMN = 24 };
 
 static bool mixes_operands;
-static const char *settings_path;
-static const ob_option settings_option = {"--settings", "FILE", "default: ~/.config/outboard/settings", &settings_path};
-
-/* The command's own, then the one that every command has, then null. */
-static const ob_option *option_at(const ob_usage *usage, size_t index)
-{
-    return index < usage->option_count    ? &usage->options[index]
-           : index == usage->option_count ? &settings_option
-                                          : NULL;
-}
 
 static _Noreturn void show_help(const ob_usage *usage)
 {
@@ -30,8 +20,7 @@ static _Noreturn void show_help(const ob_usage *usage)
            : mixes_operands        ? " "
                                    : " -- ",
            usage->operands != NULL ? usage->operands : "", usage->summary);
-    const ob_option *option;
-    for (size_t i = 0; (option = option_at(usage, i)) != NULL; i++)
+    for (const ob_option *option = NULL; (option = ob_option_next(usage->command, option)) != NULL;)
         printf("  %s %-*s%s\n", option->name, HELP_COLUMN - (int)strlen(option->name),
                option->value_name != NULL ? option->value_name : "", option->help);
     puts("\nEach --some-name is also the variable OUTBOARD_SOME_NAME, and `some-name = VALUE` in the settings file.");
@@ -45,7 +34,7 @@ static _Noreturn void refuse(const ob_usage *usage, const char *problem, const c
 }
 
 /* Returns how many arguments the option took. */
-static size_t parse_option(const ob_usage *usage, char **arguments, bool *given)
+static size_t parse_option(const ob_usage *usage, char **arguments)
 {
     const char *text = arguments[0];
     if (strcmp(text, "--help") == 0 || strcmp(text, "-h") == 0)
@@ -54,12 +43,10 @@ static size_t parse_option(const ob_usage *usage, char **arguments, bool *given)
     char typed[OB_MAX_NAME];
     snprintf(typed, sizeof typed, "%.*s", (int)length, text);
     ob_nearest nearest = {.typed = typed};
-    const ob_option *option;
-    for (size_t i = 0; (option = option_at(usage, i)) != NULL; i++) {
+    for (const ob_option *option = NULL; (option = ob_option_next(usage->command, option)) != NULL;) {
         ob_nearest_offer(&nearest, option->name);
         if (strlen(option->name) != length || strncmp(option->name, text, length) != 0)
             continue;
-        given[i] = true;
         bool joined = text[length] == '=';
         if (option->value_name == NULL) {
             if (joined)
@@ -80,10 +67,8 @@ static size_t parse_option(const ob_usage *usage, char **arguments, bool *given)
 
 char **ob_options_parse(const ob_usage *usage, char **arguments)
 {
-    bool given[usage->option_count + 1];
-    memset(given, 0, sizeof given);
     while (*arguments != NULL && (*arguments)[0] == '-' && strcmp(*arguments, "--") != 0)
-        arguments += parse_option(usage, arguments, given);
+        arguments += parse_option(usage, arguments);
     if (*arguments != NULL && strcmp(*arguments, "--") == 0)
         arguments++;
     if (usage->operands == NULL && *arguments != NULL)
@@ -91,15 +76,14 @@ char **ob_options_parse(const ob_usage *usage, char **arguments)
     if (usage->operands != NULL && *arguments == NULL)
         refuse(usage, "missing", "the command to run");
     ob_error error;
-    if (ob_settings_apply(usage, given, settings_path, &error) != OB_OK)
+    if (ob_settings_apply(usage->command, &error) != OB_OK)
         exit(ob_exit_status_for(&error));
     return arguments;
 }
 
 char **ob_options_parse_mixed(const ob_usage *usage, char **arguments)
 {
-    bool given[usage->option_count + 1], are_options_over = false;
-    memset(given, 0, sizeof given);
+    bool are_options_over = false;
     mixes_operands = true;
     char **kept = arguments;
     for (char **next = arguments; *next != NULL;) {
@@ -108,11 +92,11 @@ char **ob_options_parse_mixed(const ob_usage *usage, char **arguments)
         else if ((are_options_over = strcmp(*next, "--") == 0))
             next++;
         else
-            next += parse_option(usage, next, given);
+            next += parse_option(usage, next);
     }
     *kept = NULL;
     ob_error error;
-    if (ob_settings_apply(usage, given, settings_path, &error) != OB_OK)
+    if (ob_settings_apply(usage->command, &error) != OB_OK)
         exit(ob_exit_status_for(&error));
     return arguments;
 }

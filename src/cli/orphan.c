@@ -35,10 +35,5 @@ int ob_fork_orphan(bool leaves_session)
 
 int ob_process_open(pid_t pid)
 {
-#ifdef SYS_pidfd_open
-    return (int)syscall(SYS_pidfd_open, pid, 0);
-#else
-    (void)pid;
-    return -1;
-#endif
+    return (int)syscall(__NR_pidfd_open, pid, 0);
 }

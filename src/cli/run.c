@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/launch.h"
 #include "cli/options.h"
+#include "cli/settings.h"
 #include "cli/summary.h"
 #include "cli/via.h"
 #include "cli/watcher.h"
@@ -68,14 +69,14 @@ static ob_status prepare_environment(const char *prefix, const ob_servers *serve
     return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
 }
 
-static ob_status check_servers(const ob_servers *servers, const ob_summary *summary, ob_error *error)
+static ob_status check_servers(const ob_servers *servers, ob_error *error)
 {
     ob_status status = OB_OK;
     for (size_t i = 0; i < servers->count; i++)
         if (i == 0 || strcmp(servers->keys[i].path, servers->keys[i - 1].path) != 0)
             ob_key_warn_if_exposed(servers->keys[i].path);
     for (size_t i = 0; status == OB_OK && i < servers->count; i++)
-        status = ob_summary_check(summary, &servers->keys[i], error);
+        status = ob_summary_check(&servers->keys[i], error);
     for (size_t i = 0; status == OB_OK && i < servers->count; i++)
         status = ob_dial_check(&servers->addresses[i], &servers->keys[i], error);
     return status;
@@ -83,61 +84,20 @@ static ob_status check_servers(const ob_servers *servers, const ob_summary *summ
 
 int ob_command_run(char **arguments)
 {
-    const char *server_flag = NULL, *key_file = NULL, *track_all = NULL, *strict_sync = NULL;
-    const char *lanes = NULL, *bind = NULL, *paths = NULL, *socket_buffer = NULL, *cpus = NULL, *unencrypted = NULL;
-    const char *no_cache = NULL, *no_compression = NULL;
-    const char *no_progress = NULL;
-    ob_summary summary = {0};
-    ob_via via = {0};
-    const ob_option options[] = {
-        {"--server", "HOST[:PORT]",
-         "or unix:///PATH, or up to 4 with commas; default: $" OB_ENV_SERVER "; the port defaults to 14833",
-         &server_flag},
-        {"--key-file", "FILE", "default: $" OB_ENV_KEY ", $" OB_ENV_KEY_FILE ", ~/.config/outboard/key", &key_file},
-        OB_VIA_OPTIONS(via),
-        OB_SUMMARY_OPTIONS(summary),
-        {"--no-progress", NULL, "show no bar for a long transfer", &no_progress},
-        {"--track-all-host-memory", NULL, "let kernels reach all pinned memory, however they learn its address",
-         &track_all},
-        {"--strict-sync", NULL, "wait even in the synchronize that directly follows a pageable upload", &strict_sync},
-        {"--no-cache", NULL, "neither use the server's cache of modules and uploads, nor add to it", &no_cache},
-        {"--no-compression", NULL, "send and receive bytes as they are", &no_compression},
-        {"--lanes", "COUNT", "connections for large copies, up to 16; default: by the number of cores", &lanes},
-        {"--bind", "LIST", "local addresses or interfaces to connect from", &bind},
-        {"--paths", "LIST", "further addresses or ports of the same server", &paths},
-        {"--socket-buffer", "SIZE", "as in 8M; default: the kernel adapts it", &socket_buffer},
-        {"--cpus", "LIST", "pin the lanes' threads to these cores, as in 0-3,8", &cpus},
-        {"--unencrypted", NULL, "allow an rdma:// server, whose link is not encrypted", &unencrypted},
-    };
-    char **command = ob_options_parse(&(ob_usage){"run", "COMMAND [ARGUMENT]...",
-                                                  "Runs COMMAND, and all that it starts, on the server's GPUs.",
-                                                  options, OB_COUNT(options)},
-                                      arguments);
-    if (track_all != NULL)
-        setenv(OB_ENV_TRACK_ALL_HOST_MEMORY, track_all, 1);
-    if (no_cache != NULL)
-        setenv(OB_ENV_NO_CACHE, no_cache, 1);
-    if (no_compression != NULL)
-        setenv(OB_ENV_NO_COMPRESSION, no_compression, 1);
-    if (no_progress != NULL)
-        setenv(OB_ENV_NO_PROGRESS, no_progress, 1);
-    if (strict_sync != NULL)
-        setenv(OB_ENV_STRICT_SYNC, strict_sync, 1);
-    if (unencrypted != NULL)
-        setenv(OB_ENV_UNENCRYPTED, unencrypted, 1);
+    char **command = ob_options_parse(
+        &(ob_usage){"run", "COMMAND [ARGUMENT]...", "Runs COMMAND, and all that it starts, on the server's GPUs."},
+        arguments);
     ob_error error;
-    for (size_t i = 0; i < OB_COUNT(options); i++) {
-        if (ob_environment_export_link_flag(options[i].name, *options[i].value, &error) != OB_OK)
-            return ob_exit_status_for(&error);
-    }
-    if (ob_via_start(&via, &server_flag, &key_file, &error) != OB_OK)
+    ob_via via = {0};
+    if (ob_settings_export("run", &error) != OB_OK || ob_via_start(&via, &error) != OB_OK)
         return ob_exit_status_for(&error);
+    ob_summary summary;
     ob_servers servers;
     ob_job_name job;
     char prefix[PATH_MAX];
-    if (ob_servers_read(server_flag, &servers, &error) != OB_OK ||
-        ob_servers_load_keys(key_file, &servers, &error) != OB_OK ||
-        check_servers(&servers, &summary, &error) != OB_OK || ob_summary_start(&summary, &error) != OB_OK ||
+    if (ob_servers_read(ob_flags.server, &servers, &error) != OB_OK ||
+        ob_servers_load_keys(ob_flags.key_file, &servers, &error) != OB_OK ||
+        check_servers(&servers, &error) != OB_OK || ob_summary_start(&summary, &error) != OB_OK ||
         ob_find_installation(prefix, &error) != OB_OK ||
         (servers.count > 1 && check_shim(prefix, OB_ROUTER_FOLDER, &error) != OB_OK) ||
         ob_watcher_start(&job, &error) != OB_OK || prepare_environment(prefix, &servers, &job, &error) != OB_OK)
@@ -145,7 +105,7 @@ int ob_command_run(char **arguments)
     ob_via_follow(&via, &job);
 
     /* As a container's first process, the command would inherit the watcher as a child that it never started. */
-    if (!ob_summary_is_wanted(&summary) && getpid() != 1)
+    if (!ob_summary_is_wanted() && getpid() != 1)
         ob_launch_in_place(command);
 
     int wait_status;
@@ -153,7 +113,7 @@ int ob_command_run(char **arguments)
         return ob_exit_status_for(&error);
     if (getpid() == 1) /* every other process ends with this one */
         ob_via_stop(&via);
-    if (ob_summary_is_wanted(&summary) && ob_summary_give(&summary, &job, &error) != OB_OK) {
+    if (ob_summary_is_wanted() && ob_summary_give(&summary, &job, &error) != OB_OK) {
         int failure = ob_exit_status_for(&error);
         if (wait_status == 0)
             return failure;

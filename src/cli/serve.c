@@ -112,18 +112,26 @@ static ob_status parse_listeners(const char *flag, ob_listeners *listeners, ob_e
     return status;
 }
 
-static ob_status parse_settings(const ob_option *options, size_t count, ob_link_settings *settings, ob_error *error)
+static ob_status parse_link_settings(ob_link_settings *settings, ob_error *error)
 {
+    const struct {
+        const char *name, *value;
+    } flags[] = {{"--grace", ob_flags.grace},
+                 {"--lanes", ob_flags.lanes},
+                 {"--socket-buffer", ob_flags.socket_buffer},
+                 {"--cpus", ob_flags.cpus}};
+    *settings = (ob_link_settings){.unencrypted = ob_flags.unencrypted != NULL};
     ob_status status = OB_OK;
-    for (const ob_option *each = options; status == OB_OK && each < options + count; each++) {
-        if (*each->value != NULL)
-            status = ob_link_settings_parse(settings, each->name + strlen("--"), *each->value, each->name, error);
+    for (size_t i = 0; status == OB_OK && i < OB_COUNT(flags); i++) {
+        if (flags[i].value != NULL)
+            status =
+                ob_link_settings_parse(settings, flags[i].name + strlen("--"), flags[i].value, flags[i].name, error);
     }
     return status;
 }
 
 static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings, const ob_key *key, const char *driver,
-                       const char *port_file, ob_serve_operation *operation, ob_error *error)
+                       ob_serve_operation *operation, ob_error *error)
 {
     for (size_t i = 0; i < listeners->count; i++) {
         ob_address *each = &listeners->addresses[i];
@@ -143,6 +151,7 @@ static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings
     if (status == OB_OK)
         announce(address, key);
 
+    const char *port_file = ob_flags.port_file;
     char port[sizeof "65535\n"];
     snprintf(port, sizeof port, "%u\n", address->port);
     if (status == OB_OK && port_file != NULL)
@@ -161,58 +170,22 @@ static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings
 
 int ob_command_serve(char **arguments)
 {
-    const char *listen = NULL, *port_file = NULL, *key_file = NULL, *driver_flag = NULL, *unencrypted = NULL;
-    enum { LINK_OPTIONS = 4 }; /* they come first */
-    const char *grace = NULL, *lanes = NULL, *socket_buffer = NULL, *cpus = NULL;
-    ob_serve_operation operation = {0};
-    const ob_option options[] = {
-        {"--grace", "TIME", "how long a session that was cut off is held; default: 24h", &grace},
-        {"--lanes", "COUNT", "connections for a session's large copies, up to 16; default: by the number of cores",
-         &lanes},
-        {"--socket-buffer", "SIZE", "as in 8M; default: the kernel adapts it", &socket_buffer},
-        {"--cpus", "LIST", "pin the lanes' threads to these cores, as in 0-3,8", &cpus},
-        {"--listen", "HOST:PORT,...", "or unix:///PATH; default: every interface, port 14833; port 0: any free one",
-         &listen},
-        {"--port-file", "FILE", "write the port there once clients can connect", &port_file},
-        {"--key-file", "FILE", "made if missing; default: ~/.config/outboard/key", &key_file},
-        {"--driver", "PATH", "the CUDA driver to load; default: libcuda.so.1", &driver_flag},
-        {"--unencrypted", NULL, "allow rdma:// in --listen, whose links are not encrypted", &unencrypted},
-        {"--key-list", "FILE", "the keys from `outboard key add`; default: the key file's name and .list",
-         &operation.key_list},
-        {"--park-after", "TIME",
-         "move an idle session's GPU memory to host memory, or never; default: only a cut one's",
-         &operation.park_after},
-        {"--keep-parked", "TIME", "how long a parked session that was cut off is held; default: 24h",
-         &operation.keep_parked},
-        {"--drain-timeout", "TIME", "how long sessions may run on after SIGTERM; default: 25s",
-         &operation.drain_timeout},
-        {"--metrics", "HOST:PORT", "serve /metrics and /healthz there, without a key", &operation.metrics},
-        {"--log-format", "FORMAT", "text or json; default: text", &operation.log_format},
-        {"--store-dir", "DIR", "save the tensor store there; default: none, so its tensors end with the server",
-         &operation.store_dir},
-        {"--store-save-within", "TIME", "with --store-dir, the most that a crash loses; default: 5s",
-         &operation.store_save_within},
-        {"--store-limit", "SIZE", "the tensor store's memory, as in 64G; default: half of the machine's",
-         &operation.store_limit},
-        {"--unconfined", NULL, "let workers read all that this user can", &operation.unconfined},
-        OB_CACHE_OPTIONS(operation.cache),
-    };
-    ob_options_parse(&(ob_usage){"serve", NULL, "Lends this machine's GPUs to clients that hold the key.", options,
-                                 OB_COUNT(options)},
-                     arguments);
+    ob_options_parse(&(ob_usage){"serve", NULL, "Lends this machine's GPUs to clients that hold the key."}, arguments);
     open_missing_stdio();
 
     ob_error error;
     ob_listeners listeners = {0};
-    ob_link_settings settings = {.unencrypted = unencrypted != NULL};
+    ob_link_settings settings;
+    ob_serve_operation operation = {0};
     ob_key key;
     char driver[PATH_MAX];
-    ob_status status = parse_settings(options, LINK_OPTIONS, &settings, &error);
+    ob_status status = parse_link_settings(&settings, &error);
     if (ob_serve_operation_parse(&operation, settings.grace, &error) != OB_OK || status != OB_OK ||
-        parse_listeners(listen, &listeners, &error) != OB_OK || choose_driver(driver_flag, driver, &error) != OB_OK ||
-        ob_key_load_or_create(key_file, &key, &error) != OB_OK ||
-        (port_file != NULL && ob_output_file_check(port_file, &key, &error) != OB_OK) ||
-        serve(&listeners, &settings, &key, driver, port_file, &operation, &error) != OB_OK)
+        parse_listeners(ob_flags.listen, &listeners, &error) != OB_OK ||
+        choose_driver(ob_flags.driver, driver, &error) != OB_OK ||
+        ob_key_load_or_create(ob_flags.key_file, &key, &error) != OB_OK ||
+        (ob_flags.port_file != NULL && ob_output_file_check(ob_flags.port_file, &key, &error) != OB_OK) ||
+        serve(&listeners, &settings, &key, driver, &operation, &error) != OB_OK)
         return ob_exit_status_for(&error);
     return EXIT_SUCCESS;
 }

@@ -1,16 +1,10 @@
 /* The options of `outboard serve` for sharing and running it. */
 #pragma once
 
-#include "cli/cache.h"
 #include "job/key.h"
 #include "supervisor/supervisor.h"
 
 typedef struct ob_serve_operation {
-    /* As given, or null. */
-    const char *key_list, *park_after, *keep_parked, *drain_timeout, *metrics, *log_format, *unconfined;
-    ob_cache_options cache;
-    const char *store_dir, *store_limit, *store_save_within;
-
     ob_operation parsed;
     ob_address metrics_address;
     char key_list_path[PATH_MAX];

@@ -9,19 +9,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "all_names.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "cli/flags.h"
 #include "cli/nearest.h"
 #include "cli/settings_file.h"
 #include "job/environment.h"
 
 #define PREFIX "OUTBOARD_"
 #define TEST_PREFIX PREFIX "TEST_"
-
-static const char *const all_commands[] = {OB_ALL_COMMANDS};
-static const char *const all_flags[] = {OB_ALL_FLAGS};
-static const char *const all_variables[] = {OB_ALL_VARIABLES};
 
 /* Variables that say in another way what a flag says, and that the command reads for itself. */
 static const struct {
@@ -59,14 +55,6 @@ static const char *name_of(const ob_option *option)
     return option->name + strlen("--");
 }
 
-static ob_nearest find_nearest(const char *typed, const char *const *names, size_t count)
-{
-    ob_nearest nearest = {.typed = typed};
-    for (size_t i = 0; i < count; i++)
-        ob_nearest_offer(&nearest, names[i]);
-    return nearest;
-}
-
 /* Only a warning, because one environment may serve several releases. */
 static void warn_of_unknown_variables(void)
 {
@@ -75,9 +63,11 @@ static void warn_of_unknown_variables(void)
             continue;
         char typed[OB_MAX_NAME];
         snprintf(typed, sizeof typed, "%.*s", (int)strcspn(*entry, "="), *entry);
-        ob_nearest nearest = find_nearest(typed, all_variables, OB_COUNT(all_variables));
-        for (size_t i = 0; i < OB_COUNT(all_flags); i++)
-            ob_nearest_offer(&nearest, variable_for(all_flags[i]).text);
+        ob_nearest nearest = {.typed = typed};
+        for (const char *const *each = ob_variables_without_flag; *each != NULL; each++)
+            ob_nearest_offer(&nearest, *each);
+        for (const ob_option *each = NULL; (each = ob_option_next(NULL, each)) != NULL;)
+            ob_nearest_offer(&nearest, variable_for(name_of(each)).text);
         if (strcmp(nearest.name, typed) != 0)
             ob_log("warning: unknown variable %s is ignored; the nearest is %s", typed, nearest.name);
     }
@@ -93,23 +83,27 @@ static bool is_for(const char *section, const char *command)
            (strncmp(section, command, length) == 0 && (command[length] == '\0' || command[length] == ' '));
 }
 
-static ob_status check_names(const ob_usage *usage, const ob_setting *setting, const char *path, ob_error *error)
+/* One file serves all commands, so outside the command's own section a name is unknown only if no command has it. */
+static ob_status check_names(const char *command, const ob_setting *setting, const char *path, ob_error *error)
 {
-    char command[OB_MAX_NAME];
-    snprintf(command, sizeof command, "%.*s", (int)strcspn(setting->section, " "), setting->section);
-    ob_nearest nearest = find_nearest(command, all_commands, OB_COUNT(all_commands));
-    if (command[0] != '\0' && strcmp(nearest.name, command) != 0)
+    char section[OB_MAX_NAME], known[OB_MAX_SETTING];
+    snprintf(section, sizeof section, "%.*s", (int)strcspn(setting->section, " "), setting->section);
+    ob_nearest nearest = {.typed = section};
+    for (size_t i = 0; i < ob_list_length(OB_EVERY_COMMAND); i++) {
+        ob_list_pick(OB_EVERY_COMMAND, i, known);
+        ob_nearest_offer(&nearest, known);
+    }
+    if (section[0] != '\0' && strcmp(nearest.name, section) != 0)
         return ob_error_set(error, OB_INVALID, "%.300s, above line %u: unknown section [%s]; the nearest is [%s]", path,
-                            setting->line, command, nearest.name);
+                            setting->line, section, nearest.name);
 
-    bool is_own = strcmp(setting->section, usage->command) == 0 && usage->option_count > 0;
-    nearest = find_nearest(setting->name, all_flags, is_own ? 0 : OB_COUNT(all_flags));
-    for (size_t i = 0; i < usage->option_count; i++)
-        ob_nearest_offer(&nearest, name_of(&usage->options[i]));
+    bool is_own = strcmp(setting->section, command) == 0;
+    nearest = (ob_nearest){.typed = setting->name};
+    for (const ob_option *each = NULL; (each = ob_option_next(is_own ? command : NULL, each)) != NULL;)
+        ob_nearest_offer(&nearest, name_of(each));
     if (strcmp(nearest.name, setting->name) != 0)
         return ob_error_set(error, OB_INVALID, "%.300s, line %u: unknown setting %.64s%s%s; the nearest is %s", path,
-                            setting->line, setting->name, is_own ? " for " : "", is_own ? usage->command : "",
-                            nearest.name);
+                            setting->line, setting->name, is_own ? " for " : "", is_own ? command : "", nearest.name);
     return OB_OK;
 }
 
@@ -220,19 +214,35 @@ static ob_status fill(const ob_option *option, const ob_setting *line, const cha
     return take(option, value, OB_SOURCE_VARIABLE, variable.text, error);
 }
 
-ob_status ob_settings_apply(const ob_usage *usage, const bool *given, const char *named, ob_error *error)
+ob_status ob_settings_apply(const char *command, ob_error *error)
 {
     static ob_settings_file file;
     char path[PATH_MAX];
     warn_of_unknown_variables();
-    locate(named != NULL ? named : ob_environment_get(variable_for("settings").text), path);
+    locate(ob_flags.settings != NULL ? ob_flags.settings : ob_environment_get(variable_for("settings").text), path);
     ob_status status = path[0] != '\0' ? load(path, &file, error) : OB_OK;
     for (size_t i = 0; status == OB_OK && i < file.count; i++)
-        status = check_names(usage, &file.settings[i], path, error);
-    for (size_t i = 0; status == OB_OK && i < usage->option_count; i++) {
-        const ob_option *option = &usage->options[i];
-        if (!given[i])
-            status = fill(option, find_line(&file, usage->command, name_of(option)), path, error);
+        status = check_names(command, &file.settings[i], path, error);
+    for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next(command, each)) != NULL;) {
+        if (*each->value == NULL)
+            status = fill(each, find_line(&file, command, name_of(each)), path, error);
+    }
+    return status;
+}
+
+ob_status ob_settings_export(const char *command, ob_error *error)
+{
+    const char *const *const switches[] = {
+        &ob_flags.track_all_host_memory, &ob_flags.strict_sync, &ob_flags.no_cache,
+        &ob_flags.no_compression,        &ob_flags.no_progress, &ob_flags.unencrypted};
+    ob_status status = OB_OK;
+    for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next(command, each)) != NULL;) {
+        for (size_t i = 0; i < OB_COUNT(switches); i++) {
+            if (each->value == switches[i] && *each->value != NULL &&
+                setenv(variable_for(name_of(each)).text, "1", 1) != 0)
+                return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+        }
+        status = ob_environment_export_link_flag(each->name, *each->value, error);
     }
     return status;
 }

@@ -1,16 +1,16 @@
 /* Sets the options that no flag has, from variables and the settings file. See docs/reference/settings.md. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "cli/options.h"
+#include "base/error.h"
 
 /* The stronger comes later. */
 typedef enum ob_source { OB_SOURCE_FILE, OB_SOURCE_VARIABLE, OB_SOURCE_FLAG } ob_source;
 
-/* `given` says for each option whether a flag has set it. `path` is that of `--settings`, or null. Warns of unknown
- * variables. The values last as long as the process. */
-ob_status ob_settings_apply(const ob_usage *usage, const bool *given, const char *path, ob_error *error);
+/* Fills in the command's values in `ob_flags` that are still null. Warns of unknown variables. */
+ob_status ob_settings_apply(const char *command, ob_error *error);
+
+/* For `run` and `doctor`: puts in the environment the flags that the shims read, and checks their values. */
+ob_status ob_settings_export(const char *command, ob_error *error);
 
 /* Where the value of an option that has one came from. */
 ob_source ob_settings_source(const char *flag);

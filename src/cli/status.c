@@ -25,25 +25,16 @@ typedef struct target {
     ob_key key;
 } target;
 
-static const char *server_flag, *key_file, *unencrypted;
-
-#define TARGET_OPTIONS                                                                                                 \
-    {"--server", "HOST:PORT", "default: this machine", &server_flag},                                                  \
-        {"--key-file", "FILE", "default: ~/.config/outboard/key", &key_file},                                          \
-    {                                                                                                                  \
-        "--unencrypted", NULL, "for an rdma:// server", &unencrypted                                                   \
-    }
-
 static ob_status aim(target *at, ob_error *error)
 {
-    bool is_named = server_flag != NULL || ob_environment_get("LUPINE_SERVER") != NULL ||
+    bool is_named = ob_flags.server != NULL || ob_environment_get("LUPINE_SERVER") != NULL ||
                     ob_environment_get("SCUDA_SERVER") != NULL;
-    if (ob_environment_server(is_named ? server_flag : "localhost", &at->server, error) != OB_OK ||
+    if (ob_environment_server(is_named ? ob_flags.server : "localhost", &at->server, error) != OB_OK ||
         ob_environment_link_settings(&at->settings, error) != OB_OK)
         return error->status;
-    at->settings.unencrypted = unencrypted != NULL;
+    at->settings.unencrypted = ob_flags.unencrypted != NULL;
     at->settings.bulk_lanes = OB_NO_BULK_LANES;
-    return ob_key_load(key_file, &at->key, error);
+    return ob_key_load(ob_flags.key_file, &at->key, error);
 }
 
 static ob_dialing plan(const target *at, ob_request request, ob_error *error)
@@ -82,29 +73,22 @@ static yyjson_doc *fetch(const target *at, ob_error *error)
 
 int ob_command_status(char **arguments)
 {
-    const char *json = NULL, *watch = NULL;
-    const ob_option options[] = {
-        {"--json", NULL, "print one line of JSON", &json},
-        {"--watch", NULL, "again every two seconds", &watch},
-        TARGET_OPTIONS,
-    };
-    ob_options_parse(&(ob_usage){"status", NULL,
-                                 "Shows a server's sessions: all to its owner, and to other keys their own.", options,
-                                 OB_COUNT(options)},
-                     arguments);
+    ob_options_parse(
+        &(ob_usage){"status", NULL, "Shows a server's sessions: all to its owner, and to other keys their own."},
+        arguments);
     target at;
     ob_error error;
     if (aim(&at, &error) != OB_OK)
         return ob_exit_status_for(&error);
-    for (bool is_first = true; is_first || (watch != NULL && !ferror(stdout)); is_first = false) {
+    for (bool is_first = true; is_first || (ob_flags.watch != NULL && !ferror(stdout)); is_first = false) {
         if (!is_first)
             sleep(WATCH_SECONDS);
         yyjson_doc *answer = fetch(&at, &error);
         if (answer == NULL && (is_first || error.status == OB_DENIED))
             return ob_exit_status_for(&error);
-        if (watch != NULL && json == NULL)
+        if (ob_flags.watch != NULL && ob_flags.json == NULL)
             fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : is_first ? "" : "\n", stdout);
-        if (answer != NULL && json == NULL)
+        if (answer != NULL && ob_flags.json == NULL)
             ob_status_print_table(yyjson_doc_get_root(answer));
         else if (answer != NULL && !yyjson_write_fp(stdout, answer, YYJSON_WRITE_NEWLINE_AT_END, NULL, NULL)) {
             ob_log("cannot write the output (%s)", strerror(errno));
@@ -120,10 +104,8 @@ int ob_command_status(char **arguments)
 
 int ob_command_kill(char **arguments)
 {
-    const ob_option options[] = {TARGET_OPTIONS};
     const char *typed = ob_options_parse_with_operand(
-        &(ob_usage){"kill", "SESSION", "Ends a session: any for the server's owner, and for other keys their own.",
-                    options, OB_COUNT(options)},
+        &(ob_usage){"kill", "SESSION", "Ends a session: any for the server's owner, and for other keys their own."},
         arguments);
     uint64_t number;
     if (!ob_parse_count(typed, UINT64_C(1) << 53, &number)) {

@@ -45,7 +45,7 @@ static void list(ob_store_job *job)
     ob_store_call call = {.struct_size = sizeof call};
     ob_store_job_connect(job);
     ob_store_job_check(ob_store_list(job->store, job->operands[0], &tensors, &count, &call));
-    if (job->json != NULL) {
+    if (ob_flags.json != NULL) {
         ob_json json;
         ob_json_begin(&json);
         yyjson_mut_val *listing = yyjson_mut_obj(json.doc);
@@ -81,7 +81,7 @@ static void snapshot(ob_store_job *job)
     ob_store_call call = {.struct_size = sizeof call};
     ob_store_job_connect(job);
     ob_store_job_check(ob_store_snapshot(job->store, &call));
-    printf(job->json != NULL ? "{\"version\":%" PRIu64 "}\n" : "version %" PRIu64 " is on the server's disk\n",
+    printf(ob_flags.json != NULL ? "{\"version\":%" PRIu64 "}\n" : "version %" PRIu64 " is on the server's disk\n",
            call.version);
 }
 
@@ -106,26 +106,9 @@ static const command commands[] = {
 static int run(const command *chosen, char **arguments)
 {
     ob_store_job job = {0};
-    ob_option options[7] = {
-        {"--server", "HOST[:PORT],...", "default: $OUTBOARD_STORE, $OUTBOARD_SERVER", &job.server},
-        {"--key-file", "FILE", "as for `outboard run`", &job.key_file},
-        {"--space", "NAME", "the set of tensors; default: default", &job.space},
-        {"--owner", "KEY", "the name of the key that has shared the space; default: your own", &job.owner},
-        {"--json", NULL, "print the result as JSON", &job.json},
-    };
-    size_t count = 5;
-    if (chosen->run == ob_store_put_file) {
-        options[count++] = (ob_option){"--dtype", "TYPE", "of raw bytes, as in float32 or bfloat16", &job.dtype};
-        options[count++] = (ob_option){"--shape", "LIST", "of raw bytes, as in 1000,64; default: flat", &job.shape};
-    } else if (chosen->run == ob_store_import_file) {
-        options[count++] = (ob_option){"--prefix", "TEXT", "put it before each name", &job.prefix};
-    } else if (chosen->run == ob_store_export_file) {
-        options[count++] = (ob_option){"--prefix", "TEXT", "only the names that start so, without it", &job.prefix};
-    }
     char name[32];
     snprintf(name, sizeof name, "store %s", chosen->name);
-    job.operands =
-        ob_options_parse_mixed(&(ob_usage){name, chosen->operands, chosen->summary, options, count}, arguments);
+    job.operands = ob_options_parse_mixed(&(ob_usage){name, chosen->operands, chosen->summary}, arguments);
     size_t given = 0;
     while (job.operands[given] != NULL)
         given++;

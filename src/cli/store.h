@@ -6,10 +6,10 @@
 
 #include "base/compiler.h"
 #include "base/json.h"
+#include "cli/flags.h"
 
 typedef struct ob_store_job {
     char **operands;
-    const char *server, *key_file, *space, *owner, *json, *prefix, *dtype, *shape;
     ob_store *store;
 } ob_store_job;
 

@@ -45,10 +45,10 @@ void ob_store_job_connect(ob_store_job *job)
     /* As in the library, the store's own variable wins over the GPU's server. */
     bool defers = ob_environment_get("OUTBOARD_STORE") != NULL && ob_settings_source("--server") != OB_SOURCE_FLAG;
     ob_store_options options = {.struct_size = sizeof options,
-                                .servers = defers ? NULL : job->server,
-                                .key_file = job->key_file,
-                                .space = job->space,
-                                .owner = job->owner};
+                                .servers = defers ? NULL : ob_flags.server,
+                                .key_file = ob_flags.key_file,
+                                .space = ob_flags.space,
+                                .owner = ob_flags.owner};
     ob_store_job_check(ob_store_open(&options, &job->store));
 }
 
@@ -94,7 +94,7 @@ static void report(const ob_store_job *job, const char *verb, const ob_tensor *t
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += ob_tensor_size(&tensors[i]);
-    if (job->json == NULL) {
+    if (ob_flags.json == NULL) {
         ob_log("%s %zu tensor%s, %s; version %" PRIu64 "%s", verb, count, count == 1 ? "" : "s",
                ob_size_format((double)bytes).text, version,
                is_saved == NULL ? ""

@@ -41,12 +41,12 @@ static ob_type parse_type(const char *name)
 
 static void shape_raw_bytes(const ob_store_job *job, size_t size, ob_tensor *tensor)
 {
-    tensor->type = parse_type(job->dtype);
+    tensor->type = parse_type(ob_flags.dtype);
     tensor->rank = 1;
     tensor->shape[0] = (int64_t)(size * 8 / tensor->type.bits / tensor->type.lanes);
-    const char *end = job->shape != NULL ? ob_shape_parse(job->shape, tensor) : "";
+    const char *end = ob_flags.shape != NULL ? ob_shape_parse(ob_flags.shape, tensor) : "";
     if (end == NULL || *end != '\0' || ob_tensor_size(tensor) == SIZE_MAX)
-        ob_store_job_fail(OB_EXIT_USAGE, "--shape is \"%.100s\"; write up to 16 counts, as in 1000,64", job->shape);
+        ob_store_job_fail(OB_EXIT_USAGE, "--shape is \"%.100s\"; write up to 16 counts, as in 1000,64", ob_flags.shape);
     if (ob_tensor_size(tensor) != size)
         ob_store_job_fail(EXIT_FAILURE, "%.300s has %zu bytes, but that type and shape take %zu", job->operands[1],
                           size, ob_tensor_size(tensor));
@@ -58,9 +58,9 @@ void ob_store_put_file(ob_store_job *job)
     size_t size;
     ob_tensor tensor = {.name = job->operands[0], .data = ob_input_map(path, &size)};
     if (ob_npy_is(tensor.data, size))
-        fault = job->dtype != NULL || job->shape != NULL ? "a .npy file has its own type and shape"
-                                                         : ob_npy_parse(tensor.data, size, &tensor);
-    else if (job->dtype != NULL)
+        fault = ob_flags.dtype != NULL || ob_flags.shape != NULL ? "a .npy file has its own type and shape"
+                                                                 : ob_npy_parse(tensor.data, size, &tensor);
+    else if (ob_flags.dtype != NULL)
         shape_raw_bytes(job, size, &tensor);
     else
         fault = "it is not a .npy file; give --dtype for raw bytes, or use `outboard store import` for safetensors";
@@ -105,7 +105,7 @@ void ob_store_import_file(ob_store_job *job)
         count += checkpoint.shards[i].header.count;
     ob_tensor *tensors = ob_store_job_allocate(count, sizeof *tensors), *next = tensors;
     for (size_t i = 0; i < checkpoint.count; i++)
-        next = map_shard(&checkpoint.shards[i], job->prefix != NULL ? job->prefix : "", next);
+        next = map_shard(&checkpoint.shards[i], ob_flags.prefix != NULL ? ob_flags.prefix : "", next);
     ob_checkpoint_free(&checkpoint);
     ob_store_job_connect(job);
     ob_store_job_report_write(job, "stored", tensors, count, ob_store_job_put(job, tensors, count));
@@ -115,7 +115,7 @@ void ob_store_import_file(ob_store_job *job)
 }
 
 /* Opens the draft, writes its header, and points each tensor at its place. Names lose their first `skip` bytes. */
-static void draft_safetensors(const ob_store_job *job, const char *path, ob_tensor *tensors, size_t count, size_t skip)
+static void draft_safetensors(const char *path, ob_tensor *tensors, size_t count, size_t skip)
 {
     ob_safetensors_note layout = {"format", "pt"}; /* without it, some releases of transformers refuse a file */
     ob_safetensors header = {ob_store_job_allocate(count, sizeof *header.tensors), count, &layout, 1, NULL};
@@ -133,7 +133,7 @@ static void draft_safetensors(const ob_store_job *job, const char *path, ob_tens
     size_t size = start.size;
     for (size_t i = 0; i < count; i++)
         size += header.tensors[i].size;
-    uint8_t *bytes = memcpy(ob_draft_open(path, size, job->key_file), start.bytes, start.size);
+    uint8_t *bytes = memcpy(ob_draft_open(path, size, ob_flags.key_file), start.bytes, start.size);
     for (size_t i = 0; i < count; i++)
         tensors[i].data = bytes + header.tensors[i].offset;
     ob_buffer_free(&start);
@@ -142,7 +142,7 @@ static void draft_safetensors(const ob_store_job *job, const char *path, ob_tens
 
 static ob_store_pin *pin_for_writing(ob_store_job *job, const char *path)
 {
-    if (job->json != NULL && strcmp(path, "-") == 0)
+    if (ob_flags.json != NULL && strcmp(path, "-") == 0)
         ob_store_job_fail(OB_EXIT_USAGE, "the tensors and --json cannot both go to stdout; name a file");
     ob_store_pin *pin;
     ob_store_job_connect(job);
@@ -165,21 +165,21 @@ void ob_store_get_file(ob_store_job *job)
     ob_store_pin *pin = pin_for_writing(job, path);
     ob_store_job_check(ob_store_describe(job->store, &tensor, 1, &(ob_store_call){sizeof(ob_store_call), .pin = pin}));
     if (has_extension(path, ".safetensors")) {
-        draft_safetensors(job, path, &tensor, 1, 0);
+        draft_safetensors(path, &tensor, 1, 0);
     } else {
         char header[OB_NPY_MAX_HEADER];
         size_t size = 0;
         if (has_extension(path, ".npy") && (size = ob_npy_format(&tensor, header)) == 0)
             ob_store_job_fail(EXIT_FAILURE, "a .npy file cannot hold %s; name a .safetensors file",
                               ob_type_name(tensor.type));
-        tensor.data = mempcpy(ob_draft_open(path, size + ob_tensor_size(&tensor), job->key_file), header, size);
+        tensor.data = mempcpy(ob_draft_open(path, size + ob_tensor_size(&tensor), ob_flags.key_file), header, size);
     }
     fill_draft(job, &tensor, 1, pin);
 }
 
 void ob_store_export_file(ob_store_job *job)
 {
-    const char *path = job->operands[0], *prefix = job->prefix != NULL ? job->prefix : "";
+    const char *path = job->operands[0], *prefix = ob_flags.prefix != NULL ? ob_flags.prefix : "";
     ob_store_pin *pin = pin_for_writing(job, path);
     ob_tensor *tensors;
     size_t count;
@@ -187,7 +187,7 @@ void ob_store_export_file(ob_store_job *job)
         ob_store_list(job->store, prefix, &tensors, &count, &(ob_store_call){sizeof(ob_store_call), .pin = pin}));
     if (count == 0) /* likely a wrong space or prefix, for which a good file should not be lost */
         ob_store_job_fail(EXIT_FAILURE, "there are no tensors to export; check --space and --prefix");
-    draft_safetensors(job, path, tensors, count, strlen(prefix));
+    draft_safetensors(path, tensors, count, strlen(prefix));
     fill_draft(job, tensors, count, pin);
     ob_store_free(tensors);
 }

@@ -12,18 +12,18 @@
 #include "cli/watcher.h"
 #include "job/trace_spool.h"
 
-ob_status ob_summary_check(const ob_summary *summary, const ob_key *key, ob_error *error)
+ob_status ob_summary_check(const ob_key *key, ob_error *error)
 {
-    if (summary->report != NULL && summary->trace != NULL && strcmp(summary->report, summary->trace) == 0)
+    if (ob_flags.report != NULL && ob_flags.trace != NULL && strcmp(ob_flags.report, ob_flags.trace) == 0)
         return ob_error_set(error, OB_INVALID, "--report and --trace name one file; give each its own");
-    ob_status status = summary->report != NULL ? ob_output_file_check(summary->report, key, error) : OB_OK;
-    return status == OB_OK && summary->trace != NULL ? ob_output_file_check(summary->trace, key, error) : status;
+    ob_status status = ob_flags.report != NULL ? ob_output_file_check(ob_flags.report, key, error) : OB_OK;
+    return status == OB_OK && ob_flags.trace != NULL ? ob_output_file_check(ob_flags.trace, key, error) : status;
 }
 
 ob_status ob_summary_start(ob_summary *summary, ob_error *error)
 {
     summary->started = ob_now();
-    return summary->trace != NULL ? ob_trace_spool_create(&summary->spool, error) : OB_OK;
+    return ob_flags.trace != NULL ? ob_trace_spool_create(&summary->spool, error) : OB_OK;
 }
 
 /* A daemon may still be adding lines, and a full disk may have cut one short. */
@@ -53,7 +53,7 @@ static ob_status write_trace(const ob_summary *summary, ob_error *error)
     FILE *spool = fdopen(summary->spool, "r");
     if (spool == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "no memory for the trace; raise this process's limit");
-    ob_status status = ob_output_file_print(summary->trace, print_trace, spool, error);
+    ob_status status = ob_output_file_print(ob_flags.trace, print_trace, spool, error);
     fclose(spool);
     return status;
 }
@@ -63,11 +63,11 @@ ob_status ob_summary_give(const ob_summary *summary, const ob_job_name *job, ob_
     static ob_job_counters total;
     int64_t elapsed = ob_now() - summary->started;
     bool has_total = ob_watcher_total(job, &total);
-    ob_status status = summary->trace != NULL ? write_trace(summary, error) : OB_OK;
-    if (!has_total && (summary->report != NULL || summary->stats != NULL))
+    ob_status status = ob_flags.trace != NULL ? write_trace(summary, error) : OB_OK;
+    if (!has_total && (ob_flags.report != NULL || ob_flags.stats != NULL))
         return ob_error_set(error, OB_SYSTEM,
                             "no report: the job's outboard-watch process was killed; leave it running");
-    if (summary->stats != NULL)
+    if (ob_flags.stats != NULL)
         ob_report_print_stats(&total, elapsed);
-    return summary->report != NULL && ob_report_write(&total, summary->report, error) != OB_OK ? error->status : status;
+    return ob_flags.report != NULL && ob_report_write(&total, ob_flags.report, error) != OB_OK ? error->status : status;
 }

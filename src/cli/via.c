@@ -33,7 +33,7 @@ static ob_status parse_number(const char *flag, const char *text, unsigned most,
 static ob_status choose_way(ob_plan *plan, ob_error *error)
 {
     static const ob_way *const ways[] = {&ob_way_ssh, &ob_way_slurm, &ob_way_kubernetes};
-    const char *target = plan->flags->target, *separator = strstr(target, "://");
+    const char *target = ob_flags.via, *separator = strstr(target, "://");
     size_t length = separator != NULL ? (size_t)(separator - target) : strlen(target);
     for (size_t i = 0; i < OB_COUNT(ways); i++) {
         if (strlen(ways[i]->name) == length && strncasecmp(ways[i]->name, target, length) == 0) {
@@ -45,16 +45,16 @@ static ob_status choose_way(ob_plan *plan, ob_error *error)
                         target);
 }
 
-static ob_status make_plan(const ob_via *via, ob_plan *plan, ob_start_note *start, ob_error *error)
+static ob_status make_plan(ob_plan *plan, ob_start_note *start, ob_error *error)
 {
-    const char *grace = via->grace != NULL ? via->grace : DEFAULT_GRACE;
+    const char *grace = ob_flags.via_grace != NULL ? ob_flags.via_grace : DEFAULT_GRACE;
     ob_link_settings settings = {0};
-    *plan = (ob_plan){.flags = via, .gpus = 1};
+    *plan = (ob_plan){.gpus = 1};
     if (ob_link_settings_parse(&settings, "grace", grace, "--via-grace", error) != OB_OK ||
-        parse_number("--via-port", via->port, UINT16_MAX, &start->port, error) != OB_OK ||
-        parse_number("--via-gpus", via->gpus, OB_MAX_DEVICES, &plan->gpus, error) != OB_OK ||
-        ob_words_split(&plan->options, via->options, "--via-options", error) != OB_OK ||
-        ob_words_split(&plan->serve_options, via->serve, "--via-serve", error) != OB_OK ||
+        parse_number("--via-port", ob_flags.via_port, UINT16_MAX, &start->port, error) != OB_OK ||
+        parse_number("--via-gpus", ob_flags.via_gpus, OB_MAX_DEVICES, &plan->gpus, error) != OB_OK ||
+        ob_words_split(&plan->options, ob_flags.via_options, "--via-options", error) != OB_OK ||
+        ob_words_split(&plan->serve_options, ob_flags.via_serve, "--via-serve", error) != OB_OK ||
         choose_way(plan, error) != OB_OK)
         return error->status;
     ob_words_format(&plan->serve_options, "--grace=%.*s", OB_MAX_SETTING, grace);
@@ -106,17 +106,18 @@ static ob_status start_server(ob_via *via, const ob_plan *plan, const ob_start_n
     return OB_OK;
 }
 
-ob_status ob_via_start(ob_via *via, const char **server_flag, const char **key_file_flag, ob_error *error)
+ob_status ob_via_start(ob_via *via, ob_error *error)
 {
-    if (via->target == NULL || (*server_flag != NULL && ob_settings_source("--server") > ob_settings_source("--via")))
+    if (ob_flags.via == NULL ||
+        (ob_flags.server != NULL && ob_settings_source("--server") > ob_settings_source("--via")))
         return OB_OK;
-    if (*server_flag != NULL && ob_settings_source("--server") == ob_settings_source("--via"))
+    if (ob_flags.server != NULL && ob_settings_source("--server") == ob_settings_source("--via"))
         return ob_error_set(error, OB_INVALID,
                             "--via starts a server, but one is named beside it; keep one of the two");
-    *server_flag = *key_file_flag = NULL;
+    ob_flags.server = ob_flags.key_file = NULL;
     ob_plan plan;
     ob_start_note start = {0};
-    ob_status status = make_plan(via, &plan, &start, error);
+    ob_status status = make_plan(&plan, &start, error);
     if (status == OB_OK)
         status = start_server(via, &plan, &start, error);
     ob_words_free(&plan.options);

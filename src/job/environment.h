@@ -1,4 +1,4 @@
-/* The variables that say where the server is. */
+/* The environment variables that the command and the shims share: their names, and reading them. */
 #pragma once
 
 #include "link/core/address.h"
@@ -7,6 +7,9 @@
 #define OB_ENV_SERVER "OUTBOARD_SERVER"
 #define OB_ENV_KEY "OUTBOARD_KEY"
 #define OB_ENV_KEY_FILE "OUTBOARD_KEY_FILE"
+#define OB_ENV_STORE "OUTBOARD_STORE"
+#define OB_ENV_DEBUG "OUTBOARD_DEBUG"
+#define OB_ENV_LIFELINE "OUTBOARD_LIFELINE" /* a FIFO: the pod of --via kubernetes lasts while that is held open */
 #define OB_ENV_JOB "OUTBOARD_JOB"
 #define OB_ENV_ONE_JOB "OUTBOARD_ONE_JOB"
 #define OB_ENV_TRACE_SPOOL "OUTBOARD_TRACE_SPOOL"

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 from cli_rig import assert_one_line
@@ -82,6 +83,21 @@ def test_every_flag_is_a_known_variable_and_setting(rig, command):
     path = save(rig, "".join(f"{name} =\n" for name in names) + "last-line = 1\n")
     result = rig.cli("run", "--", "true", env={"OUTBOARD_" + name.upper().replace("-", "_"): "" for name in names})
     assert_one_line(result, f"{path}, line {len(names) + 1}: unknown setting last-line", status=2)
+
+
+def test_every_variable_in_the_sources_is_known(rig):
+    root = Path(__file__).parents[2]
+    sources = [*(root / "src").rglob("*.[ch]"), *(root / "python").rglob("*.py")]
+    names = {name for source in sources for name in re.findall(r'"(OUTBOARD_[A-Z0-9_]+)"', source.read_text())}
+    assert "OUTBOARD_DEBUG" in names
+    assert rig.cli("cache", env=dict.fromkeys(names, "")).stderr == ""
+
+
+def test_every_command_has_a_section(rig):
+    commands = re.findall(r"^  outboard ([a-z]+) ", rig.cli("--help").stdout, re.MULTILINE)
+    assert len(commands) > 8
+    save(rig, "".join(f"[{command}]\njson = no\n" for command in commands))
+    assert rig.cli("cache").stderr == ""
 
 
 @pytest.mark.parametrize(

@@ -44,12 +44,12 @@ static ob_words kubectl(const ob_plan *plan)
 static ob_status create_pod(const ob_plan *plan, ob_error *error)
 {
     static char pod[MAX_POD];
-    snprintf(pod, sizeof pod, pod_format, plan->pod, plan->flags->image != NULL ? plan->flags->image : DEFAULT_IMAGE,
+    snprintf(pod, sizeof pod, pod_format, plan->pod, ob_flags.via_image != NULL ? ob_flags.via_image : DEFAULT_IMAGE,
              plan->gpus);
-    if (plan->flags->pod != NULL) {
+    if (ob_flags.via_pod != NULL) {
         ob_words patch = kubectl(plan);
         OB_WORDS_ADD(&patch, "patch", "--local", "--filename=-", "--output=json");
-        ob_words_format(&patch, "--patch-file=%s", plan->flags->pod);
+        ob_words_format(&patch, "--patch-file=%s", ob_flags.via_pod);
         if (ob_words_run(&patch, pod, pod, sizeof pod, error) != OB_OK)
             return error->status;
     }
@@ -116,7 +116,7 @@ static bool clean_up(const ob_plan *plan)
 
 static ob_status make_plan(ob_plan *plan, const char *rest, ob_error *error)
 {
-    const char *image = plan->flags->image;
+    const char *image = ob_flags.via_image;
     uint64_t random;
     if (rest != NULL)
         return ob_error_set(error, OB_INVALID,

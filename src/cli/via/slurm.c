@@ -28,7 +28,7 @@ static void make_command(const ob_plan *plan, const char *script, bool is_redial
 {
     (void)is_redial;
     OB_WORDS_ADD(command, "srun", "--job-name=outboard");
-    if (plan->gpus > 0 && (plan->flags->gpus != NULL || !has_chosen_gpus(plan)))
+    if (plan->gpus > 0 && (ob_flags.via_gpus != NULL || !has_chosen_gpus(plan)))
         ob_words_format(command, "--gpus=%u", plan->gpus);
     OB_WORDS_JOIN(command, &plan->options);
     OB_WORDS_ADD(command, "--nodes=1", "--ntasks=1", "--unbuffered", "/bin/sh", "-c", script);
@@ -86,7 +86,7 @@ static ob_status make_plan(ob_plan *plan, const char *rest, ob_error *error)
                                 plan->options.list[i]);
     }
     snprintf(plan->place, sizeof plan->place, "the Slurm node");
-    plan->wants_direct = plan->flags->tunnel == NULL;
+    plan->wants_direct = ob_flags.via_tunnel == NULL;
     return OB_OK;
 }
 

@@ -37,7 +37,7 @@ static ob_status find_direct_host(ob_plan *plan, ob_error *error)
     if (ob_words_run(&command, "", configuration, sizeof configuration, error) != OB_OK)
         return error->status;
     const char *line = strstr(configuration, "\nhostname ");
-    plan->wants_direct = plan->flags->tunnel == NULL && strstr(configuration, "\nproxyjump ") == NULL &&
+    plan->wants_direct = ob_flags.via_tunnel == NULL && strstr(configuration, "\nproxyjump ") == NULL &&
                          strstr(configuration, "\nproxycommand ") == NULL && line != NULL &&
                          sscanf(line, " hostname %255s", plan->direct_host) == 1;
     return OB_OK;
@@ -55,8 +55,7 @@ static ob_status make_plan(ob_plan *plan, const char *rest, ob_error *error)
         text[0] == '-' || strchr(host, '/') != NULL || !ob_address_parse(host, 0, &plan->host) ||
         plan->host.host[0] == '\0' || plan->host.host[0] == '-')
         return ob_error_set(error, OB_INVALID,
-                            "--via is \"%.100s\", which names no host; write ssh://[USER@]HOST[:PORT]",
-                            plan->flags->target);
+                            "--via is \"%.100s\", which names no host; write ssh://[USER@]HOST[:PORT]", ob_flags.via);
     snprintf(plan->user, sizeof plan->user, "%.*s", (int)user_length, text);
     snprintf(plan->place, sizeof plan->place, "%s", plan->host.host);
     return find_direct_host(plan, error);

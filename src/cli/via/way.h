@@ -1,13 +1,13 @@
 /* A way to run a shell script next to a GPU, with its stdin and stdout led here. */
 #pragma once
 
-#include "cli/via.h"
+#include "cli/flags.h"
 #include "cli/via/words.h"
+#include "job/environment.h"
 #include "link/core/address.h"
 
 typedef struct ob_plan {
     const struct ob_way *way;
-    const ob_via *flags;
     ob_words options, serve_options;
     unsigned gpus;
     char place[OB_MAX_HOST + 32]; /* for messages */
@@ -40,6 +40,3 @@ typedef struct ob_way {
 } ob_way;
 
 extern const ob_way ob_way_ssh, ob_way_slurm, ob_way_kubernetes;
-
-/* Names a FIFO that the host keeps open: a pod lasts as long as that. */
-#define OB_ENV_LIFELINE "OUTBOARD_LIFELINE"
