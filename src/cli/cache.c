@@ -27,10 +27,10 @@ static void tidy(const char *chosen)
         ob_cache_folder_tidy(path);
 }
 
-ob_status ob_cache_set_up(ob_cache_terms *terms, ob_error *error)
+ob_status ob_cache_set_up(ob_cache_config *terms, ob_error *error)
 {
     const char *limit = ob_flags.cache_limit, *name = ob_flags.cache_as != NULL ? ob_flags.cache_as : "";
-    *terms = (ob_cache_terms){.limit = DEFAULT_LIMIT};
+    *terms = (ob_cache_config){.limit = DEFAULT_LIMIT};
     if (limit != NULL &&
         (!ob_parse_size(limit, &terms->limit) || (terms->limit > 0 && terms->limit < OB_CONTENT_PIECE)))
         return ob_error_set(error, OB_INVALID, "--cache-limit takes a size from 1M up, such as 100G, not \"%.100s\"",
@@ -67,22 +67,22 @@ ob_status ob_cache_forget_key(const char *key_id, ob_error *error)
                         strerror(errno));
 }
 
-typedef struct holding {
+typedef struct key_cache {
     char id[OB_KEY_ID_DIGITS + 1], name[OB_SHELF_MAX_LABEL + 1];
     ob_shelf_summary summary;
-} holding;
+} key_cache;
 
 typedef struct request {
     char folder[PATH_MAX];
     const char *key; /* null for all */
     bool clears;
-    ob_buffer holdings;
+    ob_buffer caches;
 } request;
 
 static ob_status visit(request *asked, int folder, const char *id, ob_error *error)
 {
     ob_shelf shelf;
-    holding found = {0};
+    key_cache found = {0};
     bool done = ob_shelf_open(folder, id, OB_SEALED_FORMAT, false, &shelf);
     if (!done && errno == ENOENT)
         return OB_OK;
@@ -91,7 +91,7 @@ static ob_status visit(request *asked, int folder, const char *id, ob_error *err
         ob_shelf_read_label(&shelf, found.name);
     }
     if (done && (asked->key == NULL || strcasecmp(asked->key, found.name) == 0 || strcasecmp(asked->key, id) == 0)) {
-        uint8_t *to = ob_buffer_extend(&asked->holdings, sizeof found);
+        uint8_t *to = ob_buffer_extend(&asked->caches, sizeof found);
         done = to != NULL && ob_shelf_summarize(&shelf, &found.summary) && (!asked->clears || ob_shelf_clear(&shelf));
         if (done)
             memcpy(to, &found, sizeof found);
@@ -117,7 +117,7 @@ static ob_status visit_all(request *asked, ob_error *error)
         status = visit(asked, dirfd(listing), id, error);
     if (listing != NULL)
         closedir(listing);
-    if (status == OB_OK && asked->key != NULL && asked->holdings.size == 0)
+    if (status == OB_OK && asked->key != NULL && asked->caches.size == 0)
         return ob_error_set(error, OB_INVALID, "the cache has nothing of a key \"%.100s\"; `outboard cache` lists them",
                             asked->key);
     return status;
@@ -125,7 +125,7 @@ static ob_status visit_all(request *asked, ob_error *error)
 
 static int largest_first(const void *a, const void *b)
 {
-    const holding *left = a, *right = b;
+    const key_cache *left = a, *right = b;
     if (left->summary.bytes != right->summary.bytes)
         return left->summary.bytes > right->summary.bytes ? -1 : 1;
     return strcmp(left->id, right->id);
@@ -137,7 +137,7 @@ static void add_summary(ob_json *json, yyjson_mut_val *to, const ob_shelf_summar
     yyjson_mut_obj_add_uint(json->doc, to, "bytes", summary->bytes);
 }
 
-static void print_json(const request *asked, const holding *holdings, size_t count, const ob_shelf_summary *total)
+static void print_json(const request *asked, const key_cache *caches, size_t count, const ob_shelf_summary *total)
 {
     ob_json json;
     ob_json_begin(&json);
@@ -149,18 +149,18 @@ static void print_json(const request *asked, const holding *holdings, size_t cou
     yyjson_mut_val *keys = yyjson_mut_obj_add_arr(json.doc, all, "keys");
     for (size_t i = 0; i < count; i++) {
         yyjson_mut_val *key = yyjson_mut_arr_add_obj(json.doc, keys);
-        ob_json_add_text(&json, key, "name", holdings[i].name);
-        ob_json_add_text(&json, key, "id", holdings[i].id);
-        add_summary(&json, key, &holdings[i].summary);
-        ob_json_add_nonzero(&json, key, "last_used", (uint64_t)holdings[i].summary.last_used);
+        ob_json_add_text(&json, key, "name", caches[i].name);
+        ob_json_add_text(&json, key, "id", caches[i].id);
+        add_summary(&json, key, &caches[i].summary);
+        ob_json_add_nonzero(&json, key, "last_used", (uint64_t)caches[i].summary.last_used);
     }
     ob_json_print(&json, all, YYJSON_WRITE_PRETTY_TWO_SPACES);
 }
 
-static void print_table(const holding *holdings, size_t count)
+static void print_table(const key_cache *caches, size_t count)
 {
     printf("%-16s %-32s %9s %10s  %s\n", "KEY", "ID", "ENTRIES", "SIZE", "LAST USED");
-    for (const holding *each = holdings; each < holdings + count; each++) {
+    for (const key_cache *each = caches; each < caches + count; each++) {
         char used[32] = "-";
         struct tm local;
         if (each->summary.last_used != 0 && localtime_r(&(time_t){each->summary.last_used}, &local) != NULL)
@@ -172,21 +172,21 @@ static void print_table(const holding *holdings, size_t count)
 
 static void print(const request *asked, bool as_json)
 {
-    holding *holdings = (holding *)asked->holdings.bytes;
-    size_t count = asked->holdings.size / sizeof *holdings;
+    key_cache *caches = (key_cache *)asked->caches.bytes;
+    size_t count = asked->caches.size / sizeof *caches;
     ob_shelf_summary total = {0};
     if (count > 0)
-        qsort(holdings, count, sizeof *holdings, largest_first);
+        qsort(caches, count, sizeof *caches, largest_first);
     for (size_t i = 0; i < count; i++) {
-        total.entries += holdings[i].summary.entries;
-        total.bytes += holdings[i].summary.bytes;
+        total.entries += caches[i].summary.entries;
+        total.bytes += caches[i].summary.bytes;
     }
     if (as_json) {
-        print_json(asked, holdings, count, &total);
+        print_json(asked, caches, count, &total);
         return;
     }
     if (count > 0 && !asked->clears)
-        print_table(holdings, count);
+        print_table(caches, count);
     printf("%s%" PRIu64 " %s, %s, %s %s\n", asked->clears ? "removed " : "", total.entries,
            total.entries == 1 ? "entry" : "entries", ob_format_size(total.bytes).text, asked->clears ? "from" : "in",
            asked->folder);
@@ -209,7 +209,7 @@ int ob_command_cache(char **arguments)
     ob_status status = ob_cache_folder_locate(ob_flags.cache_dir, asked.folder, &error);
     if (status == OB_OK && (status = visit_all(&asked, &error)) == OB_OK)
         print(&asked, ob_flags.json != NULL);
-    ob_buffer_free(&asked.holdings);
+    ob_buffer_free(&asked.caches);
     if (status == OB_OK && fflush(stdout) != 0)
         status = ob_error_set(&error, OB_SYSTEM, "cannot write the output (%s)", strerror(errno));
     return status == OB_OK ? EXIT_SUCCESS : ob_exit_status_for(&error);

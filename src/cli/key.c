@@ -13,7 +13,7 @@
 #include "cli/key_list.h"
 #include "cli/key_terms.h"
 #include "cli/options.h"
-#include "supervisor/leftovers.h"
+#include "supervisor/orphaned_snapshots.h"
 
 static ob_status locate(char *path, ob_error *error)
 {
@@ -63,13 +63,13 @@ static ob_status add(char **arguments, ob_error *error)
 static ob_status clear_away(const ob_key_terms *key, ob_error *error)
 {
     char id[OB_KEY_ID_DIGITS + 1];
-    if (!ob_holder_make_id(&(ob_holder){.terms = *key}, id))
+    if (!ob_principal_make_id(&(ob_principal){.terms = *key}, id))
         return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
     const char *store_dir = ob_flags.store_dir;
     if (store_dir == NULL)
         ob_log("if the server has a --store-dir, the snapshots of %s remain in it; to remove them: rm -r STORE_DIR/%s",
                key->name, id);
-    else if (!ob_leftovers_report(store_dir, id, key->name))
+    else if (!ob_orphaned_snapshots_report(store_dir, id, key->name))
         ob_log("%s leaves no snapshots in %s", key->name, store_dir);
     return ob_cache_forget_key(id, error);
 }

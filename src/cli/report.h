@@ -3,7 +3,7 @@
 
 #include "job/job.h"
 
-/* Functions are matched by name, since each library numbers its own. `part` is a total, or a member's counters, which
+/* Functions are matched by name, since each library numbers its own. `part` is a total, or a process's counters, which
  * may still be counting; its session lasted until `now`. */
 void ob_report_add(ob_job_counters *total, const ob_job_counters *part, int64_t now);
 

@@ -8,11 +8,11 @@
 
 #include "cli/commands.h"
 #include "cli/launch.h"
+#include "cli/monitor.h"
 #include "cli/options.h"
 #include "cli/settings.h"
 #include "cli/summary.h"
 #include "cli/via.h"
-#include "cli/watcher.h"
 #include "job/environment.h"
 #include "job/servers.h"
 #include "job/shim_folder.h"
@@ -100,11 +100,11 @@ int ob_command_run(char **arguments)
         check_servers(&servers, &error) != OB_OK || ob_summary_start(&summary, &error) != OB_OK ||
         ob_find_installation(prefix, &error) != OB_OK ||
         (servers.count > 1 && check_shim(prefix, OB_ROUTER_FOLDER, &error) != OB_OK) ||
-        ob_watcher_start(&job, &error) != OB_OK || prepare_environment(prefix, &servers, &job, &error) != OB_OK)
+        ob_monitor_start(&job, &error) != OB_OK || prepare_environment(prefix, &servers, &job, &error) != OB_OK)
         return ob_exit_status_for(&error);
     ob_via_follow(&via, &job);
 
-    /* As a container's first process, the command would inherit the watcher as a child that it never started. */
+    /* As a container's first process, the command would inherit the monitor as a child that it never started. */
     if (!ob_summary_is_wanted() && getpid() != 1)
         ob_launch_in_place(command);
 

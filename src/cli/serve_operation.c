@@ -27,18 +27,18 @@ static ob_status parse_time(const char *flag, const char *text, int64_t *time, o
 
 ob_status ob_serve_operation_parse(ob_serve_operation *operation, int64_t grace, ob_error *error)
 {
-    ob_operation *parsed = &operation->parsed;
+    ob_serve_settings *parsed = &operation->parsed;
     const char *format = ob_flags.log_format != NULL ? ob_flags.log_format : "text";
-    *parsed = (ob_operation){.read_key_list = ob_key_list_read,
-                             .drain_timeout = 25 * OB_SECOND, /* Kubernetes waits for 30 */
-                             .grace = grace > 0 ? grace : OB_USUAL_GRACE,
-                             .keep_parked = OB_USUAL_GRACE,
-                             .store_dir = ob_flags.store_dir,
-                             .store_limit = ob_flags.store_limit,
-                             .store_save_within = 5 * OB_SECOND,
-                             .is_for_one_job = ob_environment_is_on(OB_ENV_ONE_JOB),
-                             .is_unconfined = ob_flags.unconfined != NULL,
-                             .logs_json = strcasecmp(format, "json") == 0};
+    *parsed = (ob_serve_settings){.read_key_list = ob_key_list_read,
+                                  .drain_timeout = 25 * OB_SECOND, /* Kubernetes waits for 30 */
+                                  .grace = grace > 0 ? grace : OB_USUAL_GRACE,
+                                  .keep_parked = OB_USUAL_GRACE,
+                                  .store_dir = ob_flags.store_dir,
+                                  .store_limit = ob_flags.store_limit,
+                                  .store_save_within = 5 * OB_SECOND,
+                                  .is_for_one_job = ob_environment_is_on(OB_ENV_ONE_JOB),
+                                  .is_unconfined = ob_flags.unconfined != NULL,
+                                  .logs_json = strcasecmp(format, "json") == 0};
     if (parsed->logs_json)
         ob_log_as_json((ob_log_fields){0});
     else if (strcasecmp(format, "text") != 0)
@@ -77,7 +77,7 @@ static ob_status serve_metrics(ob_address *address, ob_supervisor *supervisor, o
 ob_status ob_serve_operation_apply(ob_serve_operation *operation, const ob_key *key, ob_supervisor *supervisor,
                                    ob_error *error)
 {
-    if (ob_cache_set_up(&ob_supervisor_common_grant(supervisor)->cache, error) != OB_OK)
+    if (ob_cache_set_up(&ob_supervisor_common_config(supervisor)->cache, error) != OB_OK)
         return error->status;
     if (key->path[0] != '\0')
         operation->parsed.key_file = key->path;

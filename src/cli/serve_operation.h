@@ -5,7 +5,7 @@
 #include "supervisor/supervisor.h"
 
 typedef struct ob_serve_operation {
-    ob_operation parsed;
+    ob_serve_settings parsed;
     ob_address metrics_address;
     char key_list_path[PATH_MAX];
 } ob_serve_operation;

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "base/quantity.h"
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 
 enum { MAX_CELL = 80 };
 

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "cli/monitor.h"
 #include "cli/output_file.h"
 #include "cli/report.h"
-#include "cli/watcher.h"
 #include "job/trace_spool.h"
 
 ob_status ob_summary_check(const ob_key *key, ob_error *error)
@@ -62,7 +62,7 @@ ob_status ob_summary_give(const ob_summary *summary, const ob_job_name *job, ob_
 {
     static ob_job_counters total;
     int64_t elapsed = ob_now() - summary->started;
-    bool has_total = ob_watcher_total(job, &total);
+    bool has_total = ob_monitor_total(job, &total);
     ob_status status = ob_flags.trace != NULL ? write_trace(summary, error) : OB_OK;
     if (!has_total && (ob_flags.report != NULL || ob_flags.stats != NULL))
         return ob_error_set(error, OB_SYSTEM,

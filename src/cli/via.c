@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "cli/settings.h"
-#include "cli/via/holder.h"
+#include "cli/via/controller.h"
 #include "job/environment.h"
 #include "protocol/messages.h"
 
@@ -30,15 +30,15 @@ static ob_status parse_number(const char *flag, const char *text, unsigned most,
     return OB_OK;
 }
 
-static ob_status choose_way(ob_plan *plan, ob_error *error)
+static ob_status choose_backend(ob_plan *plan, ob_error *error)
 {
-    static const ob_way *const ways[] = {&ob_way_ssh, &ob_way_slurm, &ob_way_kubernetes};
+    static const ob_backend *const backends[] = {&ob_backend_ssh, &ob_backend_slurm, &ob_backend_kubernetes};
     const char *target = ob_flags.via, *separator = strstr(target, "://");
     size_t length = separator != NULL ? (size_t)(separator - target) : strlen(target);
-    for (size_t i = 0; i < OB_COUNT(ways); i++) {
-        if (strlen(ways[i]->name) == length && strncasecmp(ways[i]->name, target, length) == 0) {
-            plan->way = ways[i];
-            return ways[i]->plan(plan, separator != NULL ? separator + strlen("://") : NULL, error);
+    for (size_t i = 0; i < OB_COUNT(backends); i++) {
+        if (strlen(backends[i]->name) == length && strncasecmp(backends[i]->name, target, length) == 0) {
+            plan->backend = backends[i];
+            return backends[i]->plan(plan, separator != NULL ? separator + strlen("://") : NULL, error);
         }
     }
     return ob_error_set(error, OB_INVALID, "--via is \"%.100s\"; write ssh://[USER@]HOST[:PORT], slurm or kubernetes",
@@ -55,7 +55,7 @@ static ob_status make_plan(ob_plan *plan, ob_start_note *start, ob_error *error)
         parse_number("--via-gpus", ob_flags.via_gpus, OB_MAX_DEVICES, &plan->gpus, error) != OB_OK ||
         ob_words_split(&plan->options, ob_flags.via_options, "--via-options", error) != OB_OK ||
         ob_words_split(&plan->serve_options, ob_flags.via_serve, "--via-serve", error) != OB_OK ||
-        choose_way(plan, error) != OB_OK)
+        choose_backend(plan, error) != OB_OK)
         return error->status;
     ob_words_format(&plan->serve_options, "--grace=%.*s", OB_MAX_SETTING, grace);
     start->grace = settings.grace;
@@ -83,11 +83,11 @@ static bool answers(const ob_address *server, const ob_secret *key)
 
 static ob_status start_server(ob_via *via, const ob_plan *plan, const ob_start_note *start, ob_error *error)
 {
-    ob_holder_report report;
-    if ((via->holder = ob_holder_start(plan, start)) < 0)
+    ob_controller_report report;
+    if ((via->controller = ob_controller_start(plan, start)) < 0)
         return ob_error_set(error, OB_SYSTEM, "cannot start a process (%s); raise the limit", strerror(errno));
     via->is_started = true;
-    if (ob_fd_receive(via->holder, &report, sizeof report, OB_NO_DEADLINE) != OB_OK)
+    if (ob_fd_receive(via->controller, &report, sizeof report, OB_NO_DEADLINE) != OB_OK)
         return ob_error_set(error, OB_SYSTEM, "the outboard-via process was ended; leave it running");
     if (report.error.status != OB_OK) {
         ob_via_stop(via);
@@ -128,12 +128,12 @@ ob_status ob_via_start(ob_via *via, ob_error *error)
 void ob_via_follow(const ob_via *via, const ob_job_name *job)
 {
     if (via->is_started)
-        ob_fd_send(via->holder, job, sizeof *job, OB_NO_DEADLINE);
+        ob_fd_send(via->controller, job, sizeof *job, OB_NO_DEADLINE);
 }
 
 void ob_via_stop(const ob_via *via)
 {
     ob_via_follow(via, &(ob_job_name){0});
     if (via->is_started)
-        ob_fd_receive(via->holder, &(char){0}, 1, OB_NO_DEADLINE);
+        ob_fd_receive(via->controller, &(char){0}, 1, OB_NO_DEADLINE);
 }

@@ -7,14 +7,14 @@
 
 typedef struct ob_via {
     bool is_started, is_tunnelled;
-    int holder; /* a socket to the process that holds the server */
+    int controller; /* a socket to the process that holds the server */
 } ob_via;
 
 /* Does nothing unless `--via` is given and outranks `--server`. Otherwise it starts the server, puts its address and
  * key in the environment, and clears their flags. The server stops when this process ends. */
 ob_status ob_via_start(ob_via *via, ob_error *error);
 
-/* Keeps the server for as long as the job's watcher stays, too. */
+/* Keeps the server for as long as the job's monitor stays, too. */
 void ob_via_follow(const ob_via *via, const ob_job_name *job);
 
 /* Stops the server now, and waits for that. */

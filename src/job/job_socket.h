@@ -1,14 +1,14 @@
-/* The local socket on which a job's processes reach its watcher. OUTBOARD_JOB holds its abstract name. */
+/* The local socket on which a job's processes reach its monitor. OUTBOARD_JOB holds its abstract name. */
 #pragma once
 
 #include "job/dial.h"
 #include "job/job.h"
 
 typedef enum ob_job_note_kind {
-    /* Comes with the file that holds the member's counters. The member keeps a POSIX lock on that file: a child of
+    /* Comes with the file that holds the process's counters. The process keeps a POSIX lock on that file: a child of
      * `fork` never inherits one, and `exec` or any kind of death releases it. */
     OB_JOB_ENROL = 1,
-    /* Answered with the `ob_job_counters` of all members so far, added up. */
+    /* Answered with the `ob_job_counters` of all processes so far, added up. */
     OB_JOB_TOTAL = 2,
 } ob_job_note_kind;
 

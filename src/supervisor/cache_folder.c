@@ -122,7 +122,7 @@ static bool is_on_same_disk(int a, int b)
     return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev;
 }
 
-uint64_t ob_cache_folder_give_way(const ob_cache_terms *cache, int needy, uint64_t bytes)
+uint64_t ob_cache_folder_give_way(const ob_cache_config *cache, int needy, uint64_t bytes)
 {
     DIR *listing = opendir(cache->folder);
     if (listing == NULL)

@@ -3,7 +3,7 @@
 
 #include <dirent.h>
 
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 
 /* Puts in `path` the folder inside `chosen`, or for null, inside the user's own cache folder. */
 ob_status ob_cache_folder_locate(const char *chosen, char path[PATH_MAX], ob_error *error);
@@ -25,4 +25,4 @@ bool ob_cache_folder_remove_key(const char *path, const char *key);
 
 /* Deletes about `bytes` of entries, of any key, least recently used first, if they lie on the file system of the open
  * folder `needy`. Workers then store nothing for a minute. Returns how many bytes it freed, and never waits for one. */
-uint64_t ob_cache_folder_give_way(const ob_cache_terms *cache, int needy, uint64_t bytes);
+uint64_t ob_cache_folder_give_way(const ob_cache_config *cache, int needy, uint64_t bytes);

@@ -17,7 +17,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "link/admit.h"
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 #include "supervisor/confine.h"
 #include "supervisor/spawn.h"
 
@@ -57,8 +57,8 @@ static void *adopt_sockets_until_lost(void *link)
             ob_link_adopt(link, socket, handover.lane, &handover.secret);
         explicit_bzero(&handover, sizeof handover);
     }
-    if (tell_eviction != NULL && ob_own_account->farewell[0] != '\0')
-        tell_eviction(ob_own_account->farewell);
+    if (tell_eviction != NULL && ob_own_account->end_reason[0] != '\0')
+        tell_eviction(ob_own_account->end_reason);
     ob_link_shutdown(link); /* if the server is stopping, a client behind a relay learns it only so */
     ob_fd_poll(NULL, 0, ob_now() + OB_WORKER_GRACE_MS * OB_MILLISECOND);
     _exit(EXIT_SUCCESS);
@@ -90,29 +90,30 @@ void ob_child_warm_up(const char *driver_path)
     }
 }
 
-static bool set_drivers_variables(const ob_grant *grant)
+static bool set_drivers_variables(const ob_worker_config *config)
 {
     char names[OB_MAX_GPUS * OB_GPU_NAME_SIZE];
-    for (size_t i = 0, used = 0; i < grant->gpus.count; i++)
-        used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i > 0 ? "," : "", grant->gpus.gpus[i].name);
-    return (grant->gpus.count == 0 || setenv("CUDA_VISIBLE_DEVICES", names, 1) == 0) &&
-           setenv("CUDA_CACHE_PATH", grant->jit_cache[0] != '\0' ? grant->jit_cache : "/dev/null", 1) == 0;
+    for (size_t i = 0, used = 0; i < config->gpus.count; i++)
+        used +=
+            (size_t)snprintf(names + used, sizeof names - used, "%s%s", i > 0 ? "," : "", config->gpus.gpus[i].name);
+    return (config->gpus.count == 0 || setenv("CUDA_VISIBLE_DEVICES", names, 1) == 0) &&
+           setenv("CUDA_CACHE_PATH", config->jit_cache[0] != '\0' ? config->jit_cache : "/dev/null", 1) == 0;
 }
 
 /* Before there is a second thread. */
-static void accept_grant(void)
+static void accept_config(void)
 {
     errno = 0;
-    if (!ob_grant_receive(OB_CHILD_CHANNEL_FD))
+    if (!ob_worker_config_receive(OB_CHILD_CHANNEL_FD))
         give_up_on_channel();
     prctl(PR_SET_NAME, "outboard-worker");
-    const ob_grant *grant = ob_grant_get();
-    if (grant->logs_json)
-        ob_log_as_json((ob_log_fields){.key = grant->key_name, .session = grant->session});
+    const ob_worker_config *config = ob_worker_config_get();
+    if (config->logs_json)
+        ob_log_as_json((ob_log_fields){.key = config->key_name, .session = config->session});
     ob_error error;
-    if (!set_drivers_variables(grant))
+    if (!set_drivers_variables(config))
         give_up("out of memory");
-    if (!grant->is_unconfined && ob_confine(grant, &error) != OB_OK)
+    if (!config->is_unconfined && ob_confine(config, &error) != OB_OK)
         give_up(error.message);
 }
 
@@ -137,13 +138,13 @@ static ob_link *accept_link(void)
 
 ob_link *ob_child_open_link(void)
 {
-    accept_grant();
+    accept_config();
     return accept_link();
 }
 
 void ob_child_serve_status(void)
 {
-    accept_grant();
+    accept_config();
     size_t size = 0;
     int file;
     ob_fd_poll(&(struct pollfd){.fd = OB_CHILD_CHANNEL_FD, .events = POLLIN}, 1, OB_NO_DEADLINE);

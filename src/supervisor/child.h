@@ -3,11 +3,11 @@
 
 #include "link/link.h"
 
-/* For a spare: does what needs no session. */
+/* For a standby worker: does what needs no session. */
 void ob_child_warm_up(const char *driver_path);
 
-/* Waits for the grant and is confined, and then makes the link to the client, or exits. From then on the process ends
- * soon after the link is lost, whatever its other threads are stuck in. */
+/* Waits for the configuration and is confined, and then makes the link to the client, or exits. From then on the
+ * process ends soon after the link is lost, whatever its other threads are stuck in. */
 ob_link *ob_child_open_link(void);
 
 /* `tell` is to pass on why the supervisor ends the session. It runs on another thread. */

@@ -88,12 +88,12 @@ static bool drop_capabilities(void)
     return syscall(SYS_capset, &header, sets) == 0;
 }
 
-ob_status ob_confine(const ob_grant *grant, ob_error *error)
+ob_status ob_confine(const ob_worker_config *config, ob_error *error)
 {
     const char *failed = NULL;
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || !drop_capabilities())
         failed = "giving up privileges";
-    else if (ob_landlock_version() > 0 && !ob_landlock_enter(grant))
+    else if (ob_landlock_version() > 0 && !ob_landlock_enter(config))
         failed = "Landlock";
     else if (has_seccomp() && !filter_calls())
         failed = "seccomp";

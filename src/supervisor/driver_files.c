@@ -18,10 +18,10 @@
 #define SELF "/proc/self/exe"
 #define NVML "libnvidia-ml.so.1"
 
-typedef struct visitor {
+typedef struct handshake {
     ob_file_visitor *visit;
     void *context;
-} visitor;
+} handshake;
 
 typedef struct folder_name {
     char text[PATH_MAX];
@@ -53,7 +53,7 @@ static bool is_drivers_library(const char *name)
     return fnmatch("libcuda*.so*", name, 0) == 0 || fnmatch("libnv*.so*", name, 0) == 0;
 }
 
-static void visit_in(const visitor *to, const char *folder, const char *name)
+static void visit_in(const handshake *to, const char *folder, const char *name)
 {
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path)
@@ -61,7 +61,7 @@ static void visit_in(const visitor *to, const char *folder, const char *name)
 }
 
 /* Never the whole folder, which may be the user's home. */
-static void visit_libraries_in(const visitor *to, const char *folder)
+static void visit_libraries_in(const handshake *to, const char *folder)
 {
     DIR *listing = opendir(folder);
     if (listing == NULL)
@@ -73,12 +73,12 @@ static void visit_libraries_in(const visitor *to, const char *folder)
     closedir(listing);
 }
 
-static void visit_smi_in(const visitor *to, const char *folder)
+static void visit_smi_in(const handshake *to, const char *folder)
 {
     visit_in(to, folder, "nvidia-smi");
 }
 
-static void visit_search_path(const visitor *to, const char *variable, void (*visit)(const visitor *, const char *))
+static void visit_search_path(const handshake *to, const char *variable, void (*visit)(const handshake *, const char *))
 {
     const char *set = ob_environment_get(variable);
     char *copy = set != NULL ? strdup(set) : NULL;
@@ -110,7 +110,7 @@ static _Noreturn void become_tracer(const char *driver, int output)
 }
 
 /* A line is "NAME => PATH (ADDRESS)" or "PATH (ADDRESS)". */
-static void visit_traced(const visitor *to, char *line)
+static void visit_traced(const handshake *to, char *line)
 {
     char *arrow = strstr(line, " => "), *path = arrow != NULL ? arrow + strlen(" => ") : line + strspn(line, "\t ");
     char *end = strrchr(path, '(');
@@ -123,7 +123,7 @@ static void visit_traced(const visitor *to, char *line)
 }
 
 /* Only the loader knows what its cache and each library's run path lead to. */
-static void visit_linked(const visitor *to, const char *driver)
+static void visit_linked(const handshake *to, const char *driver)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
@@ -145,7 +145,7 @@ static void visit_linked(const visitor *to, const char *driver)
 
 void ob_driver_files_visit(const char *driver, ob_file_visitor *visit, void *context)
 {
-    const visitor to = {visit, context};
+    const handshake to = {visit, context};
     visit(context, SELF);
     visit_linked(&to, driver);
     if (strchr(driver, '/') != NULL) { /* which the loader cannot be asked about if it has a space or a colon */

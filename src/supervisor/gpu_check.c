@@ -33,8 +33,8 @@ static void finish(ob_supervisor *supervisor, const ob_error *result)
         ob_log("serving %s", result->message);
     else
         ob_log("warning: no GPU to serve yet: %s", result->message);
-    ob_visitors_answer_check(supervisor, supervisor->gpu_check.passed ? NULL : result->message);
-    ob_spare_start(supervisor);
+    ob_handshakes_answer_check(supervisor, supervisor->gpu_check.passed ? NULL : result->message);
+    ob_standby_start(supervisor);
 }
 
 static void read_answer(evutil_socket_t channel, short events, void *argument)

@@ -7,12 +7,12 @@ enum { DEFAULT_SHARE = 4 };
 /* What a key's workers may hold uncounted, beside its limit, before one is ended. */
 #define ALLOWANCE (UINT64_C(1) << 30)
 
-uint64_t ob_holder_host_limit(const ob_supervisor *supervisor, const ob_holder *holder)
+uint64_t ob_principal_host_limit(const ob_supervisor *supervisor, const ob_principal *principal)
 {
-    uint64_t chosen = holder->terms.host_memory;
-    return holder->is_owner || chosen == OB_UNLIMITED ? 0
-           : chosen != 0                              ? chosen
-                                                      : supervisor->machine_memory / DEFAULT_SHARE;
+    uint64_t chosen = principal->terms.host_memory;
+    return principal->is_owner || chosen == OB_UNLIMITED ? 0
+           : chosen != 0                                 ? chosen
+                                                         : supervisor->machine_memory / DEFAULT_SHARE;
 }
 
 /* The worker may count or give back meanwhile, and neither must pass for overhead. */
@@ -25,22 +25,22 @@ static uint64_t measure(const ob_session *session)
     return overhead;
 }
 
-uint64_t ob_holder_measure_host(const ob_supervisor *supervisor, const ob_holder *holder)
+uint64_t ob_principal_measure_host(const ob_supervisor *supervisor, const ob_principal *principal)
 {
     uint64_t total = 0;
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
-        total += each->holder == holder ? measure(each) + each->account->host_memory : 0;
+        total += each->principal == principal ? measure(each) + each->account->host_memory : 0;
     return total;
 }
 
 /* Calls that could be refused have been by then. This stops a program that grows by those that cannot. */
-static void enforce(ob_supervisor *supervisor, const ob_holder *holder, uint64_t limit)
+static void enforce(ob_supervisor *supervisor, const ob_principal *principal, uint64_t limit)
 {
     ob_session *each, *largest = NULL;
     uint64_t overhead = 0, most = 0;
     LIST_FOREACH (each, &supervisor->sessions, entry) {
-        uint64_t own = each->holder == holder && !each->is_ending ? measure(each) : 0;
+        uint64_t own = each->principal == principal && !each->is_ending ? measure(each) : 0;
         overhead += own;
         if (own > most) {
             largest = each;
@@ -52,11 +52,11 @@ static void enforce(ob_supervisor *supervisor, const ob_holder *holder, uint64_t
         ob_session_evict(largest, "its key's sessions held far more of the server's host memory than the key allows");
 }
 
-void ob_holders_watch_host(ob_supervisor *supervisor)
+void ob_principals_watch_host(ob_supervisor *supervisor)
 {
-    const ob_holder *each;
-    TAILQ_FOREACH (each, &supervisor->holders, entry) {
-        uint64_t limit = ob_holder_host_limit(supervisor, each);
+    const ob_principal *each;
+    TAILQ_FOREACH (each, &supervisor->principals, entry) {
+        uint64_t limit = ob_principal_host_limit(supervisor, each);
         if (limit != 0 && each->session_count > 0)
             enforce(supervisor, each, limit);
     }

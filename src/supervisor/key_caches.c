@@ -32,44 +32,44 @@ static void note_origin(const ob_supervisor *supervisor, const char *key_folder)
         ob_note_write(key_folder, ORIGIN, origin.text);
 }
 
-bool ob_key_caches_grant(const ob_supervisor *supervisor, ob_grant *grant, ob_error *error)
+bool ob_key_caches_config(const ob_supervisor *supervisor, ob_worker_config *config, ob_error *error)
 {
     const char *all = supervisor->common.cache.folder;
-    char *path = grant->cache.folder, id[OB_DIGEST_TEXT];
+    char *path = config->cache.folder, id[OB_DIGEST_TEXT];
     if (all[0] == '\0')
         return true;
-    bool outlasts_key = grant->is_owner && grant->cache.name[0] != '\0';
+    bool outlasts_key = config->is_owner && config->cache.name[0] != '\0';
     if (outlasts_key) {
         ob_digest digest;
-        ob_digest_piece(grant->cache.name, strlen(grant->cache.name), &digest);
+        ob_digest_piece(config->cache.name, strlen(config->cache.name), &digest);
         ob_digest_format(&digest, id);
     } else {
-        memcpy(id, grant->key_id, sizeof grant->key_id);
-        memcpy(grant->cache.name, grant->key_name, sizeof grant->key_name);
+        memcpy(id, config->key_id, sizeof config->key_id);
+        memcpy(config->cache.name, config->key_name, sizeof config->key_name);
     }
     id[OB_KEY_ID_DIGITS] = '\0';
     memcpy(path, ob_path_join(all, id).text, PATH_MAX);
     ob_key_make_parent_folders(path); /* someone may have removed it all */
-    if ((mkdir(path, S_IRWXU) == 0 || errno == EEXIST) && ob_path_list_add(&grant->own, path, NULL) == OB_OK) {
+    if ((mkdir(path, S_IRWXU) == 0 || errno == EEXIST) && ob_path_list_add(&config->own, path, NULL) == OB_OK) {
         if (!outlasts_key)
             note_origin(supervisor, path);
         ob_path jit_cache = ob_jit_cache_open(path);
-        if (jit_cache.text[0] != '\0' && ob_path_list_add(&grant->own, jit_cache.text, NULL) == OB_OK)
-            memcpy(grant->jit_cache, jit_cache.text, PATH_MAX);
+        if (jit_cache.text[0] != '\0' && ob_path_list_add(&config->own, jit_cache.text, NULL) == OB_OK)
+            memcpy(config->jit_cache, jit_cache.text, PATH_MAX);
         utimensat(AT_FDCWD, path, NULL, 0);
     } else {
         ob_log("cannot make a folder in %s (%s); this session goes without a cache", all, strerror(errno));
         path[0] = '\0';
     }
-    return ob_grant_hide(grant, all, error);
+    return ob_worker_config_hide(config, all, error);
 }
 
 static bool may_be_held(const ob_supervisor *supervisor, const char *key)
 {
-    const ob_holder *each;
-    TAILQ_FOREACH (each, &supervisor->holders, entry) {
+    const ob_principal *each;
+    TAILQ_FOREACH (each, &supervisor->principals, entry) {
         char id[OB_KEY_ID_DIGITS + 1];
-        if (!ob_holder_make_id(each, id) || strcmp(id, key) == 0)
+        if (!ob_principal_make_id(each, id) || strcmp(id, key) == 0)
             return true;
     }
     return false;

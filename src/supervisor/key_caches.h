@@ -4,9 +4,9 @@
 
 #include "supervisor/supervisor.h"
 
-/* Narrows a grant that has its key's id to that key's caches, which this makes. A session goes without if that fails.
- * False if the other keys' folders cannot be hidden. */
-bool ob_key_caches_grant(const ob_supervisor *supervisor, ob_grant *grant, ob_error *error);
+/* Narrows a configuration that has its key's id to that key's caches, which this makes. A session goes without if that
+ * fails. False if the other keys' folders cannot be hidden. */
+bool ob_key_caches_config(const ob_supervisor *supervisor, ob_worker_config *config, ob_error *error);
 
 /* Removes the caches of keys that this server's list once had, and that it holds no longer. */
 void ob_key_caches_review(const ob_supervisor *supervisor);

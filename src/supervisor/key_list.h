@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "link/core/crypto.h"
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 
 enum { OB_MAX_KEYS = 100, OB_MAX_TYPED_GPUS = 256, OB_MAX_KEY_LIST_DIGITS = 100 << 10 };
 

@@ -181,13 +181,14 @@ static void allow_test_files(const ruleset *rules)
     }
 }
 
-bool ob_landlock_enter(const ob_grant *grant)
+bool ob_landlock_enter(const ob_worker_config *config)
 {
     int version = ob_landlock_version();
     ruleset_attributes attributes = {.files = FIRST_VERSIONS_RIGHTS | (version >= 2 ? REFER : 0) |
                                               (version >= 3 ? TRUNCATE : 0),
                                      .scoped = version >= 6 ? SCOPE_SIGNAL : 0};
-    ruleset rules = {(int)syscall(CREATE_RULESET, &attributes, sizeof attributes, 0), attributes.files, &grant->hidden};
+    ruleset rules = {(int)syscall(CREATE_RULESET, &attributes, sizeof attributes, 0), attributes.files,
+                     &config->hidden};
     if (rules.fd < 0)
         return false;
 
@@ -196,8 +197,8 @@ bool ob_landlock_enter(const ob_grant *grant)
     allow_target(&rules, "/proc", EVERYTHING); /* the driver names its threads there */
     allow_target(&rules, mps != NULL ? mps : "/tmp/nvidia-mps", EVERYTHING);
     allow_test_files(&rules);
-    ob_driver_files_visit(grant->driver, allow_program, &rules);
-    for (const char *each = grant->own.paths; *each != '\0'; each += strlen(each) + 1)
+    ob_driver_files_visit(config->driver, allow_program, &rules);
+    for (const char *each = config->own.paths; *each != '\0'; each += strlen(each) + 1)
         allow(&rules, each, EVERYTHING, true);
 
     bool entered = allow_system(rules) && syscall(RESTRICT_SELF, rules.fd, 0) == 0;

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "supervisor/http_gate.h"
+#include "supervisor/http_limiter.h"
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"
 
@@ -50,20 +50,20 @@ static const metric key_metrics[FIGURES] = {
     [SENT] = {"sent_bytes_total", "counter", "Bytes of messages to CUDA clients."},
 };
 
-static void measure(const ob_supervisor *supervisor, const ob_holder *holder, uint64_t figures[FIGURES])
+static void measure(const ob_supervisor *supervisor, const ob_principal *principal, uint64_t figures[FIGURES])
 {
-    figures[LIMIT] = holder->terms.memory;
-    figures[HOST_MEMORY] = ob_holder_measure_host(supervisor, holder);
-    figures[HOST_LIMIT] = ob_holder_host_limit(supervisor, holder);
-    ob_store_holding stored = ob_store_host_measure(supervisor, holder);
+    figures[LIMIT] = principal->terms.memory;
+    figures[HOST_MEMORY] = ob_principal_measure_host(supervisor, principal);
+    figures[HOST_LIMIT] = ob_principal_host_limit(supervisor, principal);
+    ob_store_holding stored = ob_store_host_measure(supervisor, principal);
     figures[STORE] = stored.bytes;
     figures[STORE_LIMIT] = stored.limit;
-    figures[STARTED] = holder->sessions_started;
-    figures[RECEIVED] = holder->past_received;
-    figures[SENT] = holder->past_sent;
+    figures[STARTED] = principal->sessions_started;
+    figures[RECEIVED] = principal->past_received;
+    figures[SENT] = principal->past_sent;
     const ob_session *session;
     LIST_FOREACH (session, &supervisor->sessions, entry) {
-        if (session->holder != holder || !ob_session_is_cuda(session))
+        if (session->principal != principal || !ob_session_is_cuda(session))
             continue;
         bool is_parked = session->account->rest != OB_AWAKE;
         figures[SESSIONS]++;
@@ -93,11 +93,11 @@ static void put_keys(const ob_supervisor *supervisor, struct evbuffer *to)
     uint64_t figures[1 + OB_MAX_KEYS][FIGURES] = {0};
     const char *names[1 + OB_MAX_KEYS];
     size_t count = 0;
-    const ob_holder *holder;
-    TAILQ_FOREACH (holder, &supervisor->holders, entry) {
-        if (!holder->is_refused && count < OB_COUNT(names)) {
-            names[count] = holder->terms.name;
-            measure(supervisor, holder, figures[count++]);
+    const ob_principal *principal;
+    TAILQ_FOREACH (principal, &supervisor->principals, entry) {
+        if (!principal->is_refused && count < OB_COUNT(names)) {
+            names[count] = principal->terms.name;
+            measure(supervisor, principal, figures[count++]);
         }
     }
     for (figure which = 0; which < FIGURES; which++) {
@@ -151,7 +151,7 @@ bool ob_supervisor_serve_metrics(ob_supervisor *supervisor, int listener)
     evhttp_set_max_headers_size(http, MAX_HEADERS);
     evhttp_set_max_body_size(http, 0);
     evhttp_set_timeout(http, PATIENCE_SECONDS);
-    supervisor->http_gate = ob_http_gate_new(http, bound, (size_t)2 * MAX_HEADERS);
-    return supervisor->http_gate != NULL && evhttp_set_cb(http, "/metrics", answer_metrics, supervisor) == 0 &&
+    supervisor->http_limiter = ob_http_limiter_new(http, bound, (size_t)2 * MAX_HEADERS);
+    return supervisor->http_limiter != NULL && evhttp_set_cb(http, "/metrics", answer_metrics, supervisor) == 0 &&
            evhttp_set_cb(http, "/healthz", answer_health, supervisor) == 0;
 }

@@ -57,7 +57,7 @@ static void answer_worker(evutil_socket_t channel, short events, void *argument)
     if (recv(channel, &shortage, sizeof shortage, MSG_DONTWAIT) != sizeof shortage || shortage.of >= OB_RESOURCES)
         event_del(session->asking);
     else
-        session->account->room_answer = ob_absence_make_room(session->supervisor, session, &shortage);
+        session->account->room_answer = ob_disconnected_make_room(session->supervisor, session, &shortage);
 }
 
 static void free_session(ob_session *session)
@@ -67,48 +67,48 @@ static void free_session(ob_session *session)
     if (session != NULL && session->kill_timer != NULL)
         event_free(session->kill_timer);
     if (session != NULL && session->account != NULL)
-        ob_holder_close_account(session->holder, session->account);
+        ob_principal_close_account(session->principal, session->account);
     free(session);
 }
 
 static ob_log_fields about(const ob_session *session, const char *event)
 {
-    return (ob_log_fields){event, session->holder->terms.name, session->client, session->number};
+    return (ob_log_fields){event, session->principal->terms.name, session->client, session->number};
 }
 
-ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_holder *holder, uint16_t request,
+ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_principal *principal, uint16_t request,
                                 ob_error *error)
 {
-    size_t limit = holder->terms.sessions, others = 0;
+    size_t limit = principal->terms.sessions, others = 0;
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
-        others += each->holder == holder && !ob_session_is_cuda(each) && each->account->cut_at == 0;
-    if (limit != 0 && (request == OB_REQUEST_CUDA ? ob_absence_count_places(supervisor, holder, false) >= limit
+        others += each->principal == principal && !ob_session_is_cuda(each) && each->account->cut_at == 0;
+    if (limit != 0 && (request == OB_REQUEST_CUDA ? ob_disconnected_count_slots(supervisor, principal, false) >= limit
                                                   : others >= limit * OTHERS_A_SESSION))
         return ob_error_set(error, OB_AGAIN,
                             "the key %s is at its limit of %zu session%s; end a program, or see `outboard status`",
-                            holder->terms.name, limit, limit == 1 ? "" : "s");
+                            principal->terms.name, limit, limit == 1 ? "" : "s");
     if (supervisor->session_count >= OB_MAX_SESSIONS)
         return ob_error_set(error, OB_AGAIN, "the limit of %d sessions is reached; try again when one has ended",
                             OB_MAX_SESSIONS);
     return OB_OK;
 }
 
-static bool start_worker(ob_supervisor *supervisor, ob_session *session, const ob_grant *grant)
+static bool start_worker(ob_supervisor *supervisor, ob_session *session, const ob_worker_config *config)
 {
-    ob_grant_files files = {session->holder->ledger_fd, supervisor->locks};
-    if (ob_session_is_cuda(session) && ob_spare_take(supervisor, grant, files, &session->worker, &session->channel))
+    ob_worker_config_files files = {session->principal->accounting_fd, supervisor->locks};
+    if (ob_session_is_cuda(session) && ob_standby_take(supervisor, config, files, &session->worker, &session->channel))
         return true;
     if ((session->worker = ob_spawn(role_for(session->request), supervisor->driver_path, &session->channel)) < 0)
         return false;
-    if (!ob_grant_send(session->channel, grant, files))
+    if (!ob_worker_config_send(session->channel, config, files))
         shutdown(session->channel, SHUT_RDWR); /* it leaves, and the client tries again */
     if (session->request == OB_REQUEST_STATUS)
-        ob_status_send(supervisor, session->holder, session->channel);
+        ob_status_send(supervisor, session->principal, session->channel);
     return true;
 }
 
-ob_session *ob_session_start(ob_supervisor *supervisor, ob_holder *holder, const char *client,
+ob_session *ob_session_start(ob_supervisor *supervisor, ob_principal *principal, const char *client,
                              const ob_transcript *transcript, const ob_secret *secret, ob_error *error)
 {
     uint16_t request = transcript->client.request;
@@ -116,23 +116,23 @@ ob_session *ob_session_start(ob_supervisor *supervisor, ob_holder *holder, const
         ob_error_set(error, OB_VERSION, "the request is unknown to this server; upgrade Outboard there");
         return NULL;
     }
-    ob_grant grant;
-    if (ob_session_check_room(supervisor, holder, request, error) != OB_OK ||
-        ob_grant_make(supervisor, holder, &grant, error) != OB_OK)
+    ob_worker_config config;
+    if (ob_session_check_room(supervisor, principal, request, error) != OB_OK ||
+        ob_worker_config_make(supervisor, principal, &config, error) != OB_OK)
         return NULL;
-    grant.session = request == OB_REQUEST_CUDA ? supervisor->sessions_started + 1 : 0;
+    config.session = request == OB_REQUEST_CUDA ? supervisor->sessions_started + 1 : 0;
     ob_session *session = malloc(sizeof *session);
     if (session != NULL)
         *session = (ob_session){.id = transcript->server.session,
                                 .secret = *secret,
-                                .holder = holder,
+                                .principal = principal,
                                 .request = request,
-                                .number = grant.session,
+                                .number = config.session,
                                 .supervisor = supervisor,
                                 .started_at = ob_now()};
     if (session == NULL || (session->kill_timer = evtimer_new(supervisor->loop, kill_worker, session)) == NULL ||
-        (session->account = ob_holder_open_account(supervisor, holder, &grant.account)) == NULL ||
-        !start_worker(supervisor, session, &grant)) {
+        (session->account = ob_principal_open_account(supervisor, principal, &config.account)) == NULL ||
+        !start_worker(supervisor, session, &config)) {
         ob_error_set(error, OB_SYSTEM, "a worker could not start (%s); raise the server's limits", strerror(errno));
         free_session(session);
         return NULL;
@@ -144,11 +144,11 @@ ob_session *ob_session_start(ob_supervisor *supervisor, ob_holder *holder, const
         session->asking = event_new(supervisor->loop, session->channel, EV_READ | EV_PERSIST, answer_worker, session);
         if (session->asking != NULL)
             event_add(session->asking, NULL);
-        ob_absence_share_places(supervisor);
+        ob_disconnected_share_slots(supervisor);
         supervisor->sessions_started++;
-        holder->sessions_started++;
+        principal->sessions_started++;
         ob_log_with(about(session, "session_started"), "session %" PRIu64 " started for %s at %s, in worker %d",
-                    session->number, holder->terms.name, client, session->worker);
+                    session->number, principal->terms.name, client, session->worker);
     }
     return session;
 }
@@ -160,7 +160,7 @@ void ob_session_hand_over(ob_supervisor *supervisor, ob_session *session, int so
     ob_handover handover = {*secret, greeting->lane, greeting->scheme, supervisor->settings};
     /* A program's links last together. The client learns the time from the worker, and never gives up first. */
     if (session->request != OB_REQUEST_SMI && session->request != OB_REQUEST_STATUS)
-        handover.settings.grace = ob_absence_longest(supervisor) + LINK_SLACK;
+        handover.settings.grace = ob_disconnected_time_limit(supervisor) + LINK_SLACK;
     if (!ob_fd_send_note(session->channel, &handover, sizeof handover, socket) && greeting->request != OB_REQUEST_JOIN)
         shutdown(session->channel, SHUT_RDWR); /* or it would wait for ever for its first socket */
 }
@@ -187,31 +187,31 @@ void ob_session_evict(ob_session *session, const char *why)
     session->is_ending = true;
     session->why_evicted = why;
     if (why != NULL)
-        ob_absence_note_end(session->supervisor, session, why);
-    snprintf(session->account->farewell, sizeof session->account->farewell, "%s", why != NULL ? why : "");
+        ob_disconnected_note_end(session->supervisor, session, why);
+    snprintf(session->account->end_reason, sizeof session->account->end_reason, "%s", why != NULL ? why : "");
     shutdown(session->channel, SHUT_RDWR);
     event_add(session->kill_timer, &(struct timeval){.tv_sec = FAREWELL_SECONDS});
 }
 
-void ob_sessions_evict(ob_supervisor *supervisor, const ob_holder *holder, const char *why)
+void ob_sessions_evict(ob_supervisor *supervisor, const ob_principal *principal, const char *why)
 {
-    ob_store_host_evict(supervisor, holder);
+    ob_store_host_evict(supervisor, principal);
     ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry) {
-        if (each->holder == holder)
+        if (each->principal == principal)
             ob_session_evict(each, why);
     }
 }
 
-bool ob_session_kill(ob_supervisor *supervisor, const ob_holder *asker, uint64_t number)
+bool ob_session_kill(ob_supervisor *supervisor, const ob_principal *asker, uint64_t number)
 {
     ob_session *found = LIST_FIRST(&supervisor->sessions);
     while (found != NULL && !(ob_session_is_cuda(found) && found->number == number))
         found = LIST_NEXT(found, entry);
-    if (found == NULL || !ob_holder_may_see(asker, found->holder))
+    if (found == NULL || !ob_principal_may_see(asker, found->principal))
         return false;
-    ob_session_evict(found, asker == found->holder ? "`outboard kill` was run with its key"
-                                                   : "the server's owner ran `outboard kill`");
+    ob_session_evict(found, asker == found->principal ? "`outboard kill` was run with its key"
+                                                      : "the server's owner ran `outboard kill`");
     return true;
 }
 
@@ -224,15 +224,16 @@ void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status)
         return;
     if (WIFSIGNALED(wait_status) && !session->is_ending) {
         supervisor->crashes++;
-        ob_absence_note_end(supervisor, session,
-                            WTERMSIG(wait_status) == SIGKILL ? "its worker was killed, perhaps for lack of host memory"
-                                                             : "its worker crashed");
+        ob_disconnected_note_end(supervisor, session,
+                                 WTERMSIG(wait_status) == SIGKILL
+                                     ? "its worker was killed, perhaps for lack of host memory"
+                                     : "its worker crashed");
         ob_log_with(about(session, "worker_died"), "worker %d died (%s); other sessions go on", worker,
                     strsignal(WTERMSIG(wait_status)));
     }
     if (ob_session_is_cuda(session))
         ob_log_with(about(session, "session_ended"), "session %" PRIu64 " of %s ended after %s%s%s", session->number,
-                    session->holder->terms.name, ob_format_duration(ob_now() - session->started_at).text,
+                    session->principal->terms.name, ob_format_duration(ob_now() - session->started_at).text,
                     session->why_evicted != NULL ? ": " : "", session->why_evicted != NULL ? session->why_evicted : "");
     LIST_REMOVE(session, entry);
     supervisor->session_count--;

@@ -139,7 +139,7 @@ void ob_child_serve_smi(ob_link *link)
     bool on_terminal = false;
     ob_error error;
     if (receive_query(link, command + 1, &on_terminal, &error) != OB_OK ||
-        ob_smi_keep_to(&ob_grant_get()->gpus, command + 1, &error) != OB_OK)
+        ob_smi_keep_to(&ob_worker_config_get()->gpus, command + 1, &error) != OB_OK)
         refuse(link, EXIT_BAD_ARGUMENT, &error);
 
     struct pollfd streams[STREAMS];

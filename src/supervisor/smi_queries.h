@@ -1,7 +1,7 @@
 /* Which nvidia-smi command lines only ask. Anything not listed is refused, so a new option is safe by default. */
 #pragma once
 
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 
 /* Returns the first of the null-terminated `arguments` that is not allowed, or null if all are. */
 const char *ob_smi_first_refused(char *const *arguments);

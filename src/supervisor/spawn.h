@@ -6,13 +6,13 @@
 
 #include "link/core/crypto.h"
 #include "link/core/settings.h"
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 
 #define OB_ROLE_CUDA "cuda"
 #define OB_ROLE_NVML "nvml"
 #define OB_ROLE_SMI "smi"
 #define OB_ROLE_STATUS "status"
-#define OB_ROLE_SPARE "spare" /* loads the driver, and then is a CUDA worker */
+#define OB_ROLE_STANDBY "standby" /* loads the driver, and then is a CUDA worker */
 #define OB_ROLE_PROBE "probe"
 
 enum {

@@ -12,11 +12,11 @@
 #include "supervisor/supervisor.h"
 
 /* A connection that has not been given to a worker. */
-typedef struct ob_visitor ob_visitor;
+typedef struct ob_handshake ob_handshake;
 
 /* A key that the server takes, or took and has not forgotten yet. */
-typedef struct ob_holder {
-    TAILQ_ENTRY(ob_holder) entry;
+typedef struct ob_principal {
+    TAILQ_ENTRY(ob_principal) entry;
     ob_key_terms terms;
     bool is_owner;
 
@@ -26,18 +26,18 @@ typedef struct ob_holder {
     int64_t revoke_at; /* then `is_revoked` is set, and what it has stored goes */
     bool is_revoked;
 
-    ob_ledger *ledger; /* null until its first session */
-    int ledger_fd;
+    ob_accounting *accounting; /* null until its first session */
+    int accounting_fd;
     bool has_account[OB_MAX_SESSIONS];
     size_t session_count; /* of every kind */
     uint64_t sessions_started, past_received, past_sent;
-} ob_holder;
+} ob_principal;
 
 enum { OB_MAX_CLIENT_TEXT = 64 };
 
 typedef struct ob_session {
     LIST_ENTRY(ob_session) entry;
-    ob_holder *holder;
+    ob_principal *principal;
     ob_account *account; /* its worker writes there, so nothing in it can be trusted */
     uint16_t request;
     uint64_t number;
@@ -48,7 +48,7 @@ typedef struct ob_session {
     ob_secret secret;
     pid_t worker;
     int channel; /* to the worker */
-    bool is_ending, has_no_place;
+    bool is_ending, has_no_slot;
     int64_t wanted_since, wanted_at; /* when others first and last lacked its memory */
     struct ob_supervisor *supervisor;
     struct event *kill_timer, *asking;
@@ -68,16 +68,16 @@ struct ob_supervisor {
     ob_listeners listeners;
     ob_link_settings settings;
     const char *driver_path;
-    ob_grant common;
-    ob_operation operation;
+    ob_worker_config common;
+    ob_serve_settings operation;
     struct event *tick;
     struct evhttp *http;
-    struct ob_http_gate *http_gate;
+    struct ob_http_limiter *http_limiter;
     bool is_draining;
     int64_t drain_deadline;
     uint64_t sessions_started, refusals, crashes;
 
-    TAILQ_HEAD(, ob_holder) holders; /* the owner first */
+    TAILQ_HEAD(, ob_principal) principals; /* the owner first */
     struct {
         struct stat file; /* when it was last read */
         int64_t vanished_at;
@@ -89,10 +89,10 @@ struct ob_supervisor {
         bool is_wanted;
         pid_t worker; /* not positive when there is none */
         int channel;
-    } spare;
+    } standby;
 
-    TAILQ_HEAD(, ob_visitor) visitors; /* oldest first */
-    size_t visitor_count, max_visitors;
+    TAILQ_HEAD(, ob_handshake) handshakes; /* oldest first */
+    size_t handshake_count, max_handshakes;
     ob_crowd crowd;
     int64_t last_complaint;
 
@@ -116,59 +116,60 @@ struct ob_supervisor {
 };
 
 /* Takes over `socket`. */
-void ob_visitor_arrive(ob_supervisor *supervisor, int socket, unsigned scheme);
+void ob_handshake_start(ob_supervisor *supervisor, int socket, unsigned scheme);
 
 /* Answers those who asked whether there is a GPU. `problem` is null if there is. */
-void ob_visitors_answer_check(ob_supervisor *supervisor, const char *problem);
+void ob_handshakes_answer_check(ob_supervisor *supervisor, const char *problem);
 
 /* Looks again at those who wait for one of their key's sessions to end. */
-void ob_visitors_retry(ob_supervisor *supervisor);
-void ob_visitors_dismiss(ob_supervisor *supervisor);
+void ob_handshakes_retry(ob_supervisor *supervisor);
+void ob_handshakes_dismiss(ob_supervisor *supervisor);
 
-bool ob_holders_add_owner(ob_supervisor *supervisor, const ob_secret *key);
-void ob_holders_free(ob_supervisor *supervisor);
+bool ob_principals_add_owner(ob_supervisor *supervisor, const ob_secret *key);
+void ob_principals_free(ob_supervisor *supervisor);
 
 /* Reads the list of keys if it has changed. A key whose own entry has a mistake stays as it was. */
-ob_status ob_holders_read(ob_supervisor *supervisor, ob_error *error);
+ob_status ob_principals_read(ob_supervisor *supervisor, ob_error *error);
 
 /* For a server that starts: deletes the caches of keys that were removed while none ran. */
-void ob_holders_clear_away(const ob_supervisor *supervisor);
+void ob_principals_clear_away(const ob_supervisor *supervisor);
 
 /* The same as reading, and then ends the sessions of keys that are revoked or have expired. */
-void ob_holders_review(ob_supervisor *supervisor);
+void ob_principals_review(ob_supervisor *supervisor);
 
 /* Whose key made `proof`; null if nobody's. The key may have expired. */
-ob_holder *ob_holders_identify(ob_supervisor *supervisor, const ob_transcript *transcript, const ob_secret *proof,
-                               ob_greeting_secrets *secrets);
+ob_principal *ob_principals_identify(ob_supervisor *supervisor, const ob_transcript *transcript, const ob_secret *proof,
+                                     ob_greeting_secrets *secrets);
 
 /* Zero if it has none. */
-uint64_t ob_holder_host_limit(const ob_supervisor *supervisor, const ob_holder *holder);
+uint64_t ob_principal_host_limit(const ob_supervisor *supervisor, const ob_principal *principal);
 
 /* Brings its accounts' host memory up to date, and returns the sum. */
-uint64_t ob_holder_measure_host(const ob_supervisor *supervisor, const ob_holder *holder);
+uint64_t ob_principal_measure_host(const ob_supervisor *supervisor, const ob_principal *principal);
 
 /* The same for each key with a limit. Ends a session of one that is far over. */
-void ob_holders_watch_host(ob_supervisor *supervisor);
+void ob_principals_watch_host(ob_supervisor *supervisor);
 
 /* Null, with errno set, on failure. */
-ob_account *ob_holder_open_account(const ob_supervisor *supervisor, ob_holder *holder, unsigned *index);
-void ob_holder_close_account(ob_holder *holder, ob_account *account);
+ob_account *ob_principal_open_account(const ob_supervisor *supervisor, ob_principal *principal, unsigned *index);
+void ob_principal_close_account(ob_principal *principal, ob_account *account);
 
-static inline bool ob_holder_may_see(const ob_holder *asker, const ob_holder *other)
+static inline bool ob_principal_may_see(const ob_principal *asker, const ob_principal *other)
 {
     return asker->is_owner || asker == other;
 }
 
 /* False without memory. */
-bool ob_holder_make_id(const ob_holder *holder, char id[OB_KEY_ID_DIGITS + 1]);
-ob_status ob_grant_make(const ob_supervisor *supervisor, const ob_holder *holder, ob_grant *grant, ob_error *error);
+bool ob_principal_make_id(const ob_principal *principal, char id[OB_KEY_ID_DIGITS + 1]);
+ob_status ob_worker_config_make(const ob_supervisor *supervisor, const ob_principal *principal,
+                                ob_worker_config *config, ob_error *error);
 
 /* OB_AGAIN if the key or the server has all the sessions that it may. */
-ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_holder *holder, uint16_t request,
+ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_principal *principal, uint16_t request,
                                 ob_error *error);
 
 /* Starts a worker, which waits for its first socket. Null, with `error` filled, on failure. */
-ob_session *ob_session_start(ob_supervisor *supervisor, ob_holder *holder, const char *client,
+ob_session *ob_session_start(ob_supervisor *supervisor, ob_principal *principal, const char *client,
                              const ob_transcript *transcript, const ob_secret *secret, ob_error *error);
 
 static inline bool ob_session_is_cuda(const ob_session *session)
@@ -184,47 +185,49 @@ void ob_session_end(ob_session *session);
 
 /* Ends sessions whose clients live, and tells them `why`, which must last, unless it is null. */
 void ob_session_evict(ob_session *session, const char *why);
-void ob_sessions_evict(ob_supervisor *supervisor, const ob_holder *holder, const char *why);
+void ob_sessions_evict(ob_supervisor *supervisor, const ob_principal *principal, const char *why);
 
 /* False if `asker` can see no session of that number. */
-bool ob_session_kill(ob_supervisor *supervisor, const ob_holder *asker, uint64_t number);
+bool ob_session_kill(ob_supervisor *supervisor, const ob_principal *asker, uint64_t number);
 void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status);
 
 /* Whether its client has been cut off for more than a moment. */
-bool ob_session_is_away(const ob_supervisor *supervisor, const ob_session *session);
+bool ob_session_is_disconnected(const ob_supervisor *supervisor, const ob_session *session);
 
 /* For how long a cut session may be kept. */
-int64_t ob_absence_longest(const ob_supervisor *supervisor);
+int64_t ob_disconnected_time_limit(const ob_supervisor *supervisor);
 
-/* Ends the sessions that have been cut for too long, and shares out places. */
-void ob_absence_review(ob_supervisor *supervisor);
+/* Ends the sessions that have been cut for too long, and shares out slots. */
+void ob_disconnected_review(ob_supervisor *supervisor);
 
 /* Takes one step towards what `asker` lacks, if cut sessions have enough of it. */
-ob_room_answer ob_absence_make_room(ob_supervisor *supervisor, const ob_session *asker, const ob_shortage *shortage);
+ob_room_answer ob_disconnected_make_room(ob_supervisor *supervisor, const ob_session *asker,
+                                         const ob_shortage *shortage);
 
-/* A place is one of the sessions that a key may have. A cut session yields its own, and waits for one when it is back.
+/* A slot is one of the sessions that a key may have. A cut session yields its own, and waits for one when it is back.
  */
-size_t ob_absence_count_places(const ob_supervisor *supervisor, const ob_holder *holder, bool with_cut);
-void ob_absence_share_places(ob_supervisor *supervisor);
+size_t ob_disconnected_count_slots(const ob_supervisor *supervisor, const ob_principal *principal, bool with_cut);
+void ob_disconnected_share_slots(ob_supervisor *supervisor);
 
 /* For a server that has all the workers that it may: ends the one that has been cut for longest. */
-void ob_absence_free_a_worker(ob_supervisor *supervisor);
+void ob_disconnected_free_a_worker(ob_supervisor *supervisor);
 
 /* `why` must last. It is empty for a session of which nothing is known. */
-void ob_absence_note_end(ob_supervisor *supervisor, const ob_session *session, const char *why);
-const char *ob_absence_explain(const ob_supervisor *supervisor, const ob_session_id *id);
+void ob_disconnected_note_end(ob_supervisor *supervisor, const ob_session *session, const char *why);
+const char *ob_disconnected_explain(const ob_supervisor *supervisor, const ob_session_id *id);
 
-/* Starts a probe unless one is running. Its result goes to `ob_visitors_answer_check`. */
+/* Starts a probe unless one is running. Its result goes to `ob_handshakes_answer_check`. */
 void ob_gpu_check_start(ob_supervisor *supervisor);
 void ob_gpu_check_stop(ob_supervisor *supervisor);
 
-/* Starts a spare worker if one is wanted. */
-void ob_spare_start(ob_supervisor *supervisor);
+/* Starts a standby worker if one is wanted. */
+void ob_standby_start(ob_supervisor *supervisor);
 
-/* Sends the spare its grant. False if there is none. */
-bool ob_spare_take(ob_supervisor *supervisor, const ob_grant *grant, ob_grant_files files, pid_t *worker, int *channel);
-void ob_spare_stop(ob_supervisor *supervisor);
-void ob_spare_forget(ob_supervisor *supervisor);
+/* Sends the standby worker its configuration. False if there is none. */
+bool ob_standby_take(ob_supervisor *supervisor, const ob_worker_config *config, ob_worker_config_files files,
+                     pid_t *worker, int *channel);
+void ob_standby_stop(ob_supervisor *supervisor);
+void ob_standby_forget(ob_supervisor *supervisor);
 
 /* Gives a new status worker the text for its client. */
-void ob_status_send(const ob_supervisor *supervisor, const ob_holder *asker, int channel);
+void ob_status_send(const ob_supervisor *supervisor, const ob_principal *asker, int channel);

@@ -39,7 +39,7 @@ static void describe_session(ob_json *json, yyjson_mut_val *made, const ob_super
 {
     const ob_account *account = session->account;
     put_number(json, made, "session", session->number);
-    ob_json_add_text(json, made, "key", session->holder->terms.name);
+    ob_json_add_text(json, made, "key", session->principal->terms.name);
     ob_json_add_text(json, made, "client", session->client);
     put_number(json, made, "worker_pid", (uint64_t)session->worker);
     list_gpus(json, yyjson_mut_obj_add_arr(json->doc, made, "gpus"), &supervisor->gpu_check.served, account);
@@ -51,24 +51,26 @@ static void describe_session(ob_json *json, yyjson_mut_val *made, const ob_super
     put_number(json, made, "idle_seconds", seconds_since(account->active_at));
     yyjson_mut_obj_add_bool(json->doc, made, "parked", account->rest != OB_AWAKE);
     yyjson_mut_obj_add_bool(json->doc, made, "waiting_for_memory", account->rest == OB_WAITING_FOR_ROOM);
-    yyjson_mut_obj_add_bool(json->doc, made, "waiting_for_place", session->has_no_place && account->cut_at == 0);
+    yyjson_mut_obj_add_bool(json->doc, made, "waiting_for_place", session->has_no_slot && account->cut_at == 0);
     yyjson_mut_obj_add_bool(json->doc, made, "cut", account->cut_at != 0);
 }
 
-static void describe_key(ob_json *json, yyjson_mut_val *made, const ob_supervisor *supervisor, const ob_holder *holder)
+static void describe_key(ob_json *json, yyjson_mut_val *made, const ob_supervisor *supervisor,
+                         const ob_principal *principal)
 {
-    ob_json_add_text(json, made, "name", holder->terms.name);
-    put_number(json, made, "memory_bytes", holder->ledger != NULL ? ob_ledger_total(holder->ledger) : 0);
-    ob_json_add_nonzero(json, made, "memory_limit_bytes", holder->terms.memory);
-    ob_json_add_nonzero(json, made, "session_limit", holder->terms.sessions);
-    put_number(json, made, "host_memory_bytes", ob_holder_measure_host(supervisor, holder));
-    ob_json_add_nonzero(json, made, "host_memory_limit_bytes", ob_holder_host_limit(supervisor, holder));
-    ob_store_holding stored = ob_store_host_measure(supervisor, holder);
+    ob_json_add_text(json, made, "name", principal->terms.name);
+    put_number(json, made, "memory_bytes",
+               principal->accounting != NULL ? ob_accounting_total(principal->accounting) : 0);
+    ob_json_add_nonzero(json, made, "memory_limit_bytes", principal->terms.memory);
+    ob_json_add_nonzero(json, made, "session_limit", principal->terms.sessions);
+    put_number(json, made, "host_memory_bytes", ob_principal_measure_host(supervisor, principal));
+    ob_json_add_nonzero(json, made, "host_memory_limit_bytes", ob_principal_host_limit(supervisor, principal));
+    ob_store_holding stored = ob_store_host_measure(supervisor, principal);
     put_number(json, made, "store_bytes", stored.bytes);
     ob_json_add_nonzero(json, made, "store_limit_bytes", stored.limit);
 }
 
-static void describe(ob_json *json, yyjson_mut_val *whole, const ob_supervisor *supervisor, const ob_holder *asker)
+static void describe(ob_json *json, yyjson_mut_val *whole, const ob_supervisor *supervisor, const ob_principal *asker)
 {
     put_number(json, whole, "version", FORMAT_VERSION);
     ob_json_add_text(json, whole, "server_version", OB_VERSION_STRING);
@@ -76,15 +78,15 @@ static void describe(ob_json *json, yyjson_mut_val *whole, const ob_supervisor *
     ob_json_add_text(json, whole, "asked_by", asker->terms.name);
     yyjson_mut_val *keys = yyjson_mut_obj_add_arr(json->doc, whole, "keys");
     yyjson_mut_val *sessions = yyjson_mut_obj_add_arr(json->doc, whole, "sessions");
-    const ob_holder *holder;
-    TAILQ_FOREACH (holder, &supervisor->holders, entry) {
-        if (!holder->is_refused && ob_holder_may_see(asker, holder))
-            describe_key(json, yyjson_mut_arr_add_obj(json->doc, keys), supervisor, holder);
+    const ob_principal *principal;
+    TAILQ_FOREACH (principal, &supervisor->principals, entry) {
+        if (!principal->is_refused && ob_principal_may_see(asker, principal))
+            describe_key(json, yyjson_mut_arr_add_obj(json->doc, keys), supervisor, principal);
     }
     const ob_session *session, *shown[OB_MAX_SESSIONS];
     size_t count = 0;
     LIST_FOREACH (session, &supervisor->sessions, entry) {
-        if (ob_session_is_cuda(session) && ob_holder_may_see(asker, session->holder))
+        if (ob_session_is_cuda(session) && ob_principal_may_see(asker, session->principal))
             shown[count++] = session;
     }
     while (count-- > 0) /* oldest first */
@@ -92,7 +94,7 @@ static void describe(ob_json *json, yyjson_mut_val *whole, const ob_supervisor *
 }
 
 /* In a file, because the text may be more than the channel holds. On failure the worker gets no file, and ends. */
-void ob_status_send(const ob_supervisor *supervisor, const ob_holder *asker, int channel)
+void ob_status_send(const ob_supervisor *supervisor, const ob_principal *asker, int channel)
 {
     ob_json json;
     ob_json_begin(&json);

@@ -172,10 +172,10 @@ static ob_store_service *start_service(void)
             ob_log("only `outboard serve` can start the tensor store");
         return NULL;
     }
-    if (setup.grant.logs_json)
+    if (setup.config.logs_json)
         ob_log_as_json((ob_log_fields){0});
     ob_error error;
-    if (!setup.grant.is_unconfined && ob_confine(&setup.grant, &error) != OB_OK) {
+    if (!setup.config.is_unconfined && ob_confine(&setup.config, &error) != OB_OK) {
         ob_log("the tensor store could not start: %s", error.message);
         return NULL;
     }

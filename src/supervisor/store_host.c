@@ -65,18 +65,18 @@ static void note_client_left(evutil_socket_t fd, short events, void *gone)
     free_client(gone);
 }
 
-static bool describe_tenant(const ob_holder *holder, ob_tenant *tenant)
+static bool describe_tenant(const ob_principal *principal, ob_tenant *tenant)
 {
     *tenant = (ob_tenant){OB_STORE_OWNER, ""};
-    snprintf(tenant->name, sizeof tenant->name, "%s", holder->terms.name);
-    return holder->is_owner || ob_holder_make_id(holder, tenant->id);
+    snprintf(tenant->name, sizeof tenant->name, "%s", principal->terms.name);
+    return principal->is_owner || ob_principal_make_id(principal, tenant->id);
 }
 
-static uint64_t limit_of(const ob_store_host *host, const ob_holder *holder)
+static uint64_t limit_of(const ob_store_host *host, const ob_principal *principal)
 {
-    if (holder->is_owner)
+    if (principal->is_owner)
         return host->setup.limit;
-    return holder->terms.store != 0 ? ob_min(holder->terms.store, host->setup.limit) : host->usual_key_limit;
+    return principal->terms.store != 0 ? ob_min(principal->terms.store, host->setup.limit) : host->usual_key_limit;
 }
 
 /* Unless the process has them. A key that is left out loses its tensors, so it is all of them or nothing. */
@@ -88,7 +88,8 @@ static bool send_terms(const ob_supervisor *supervisor)
     terms.kind = OB_NOTE_TERMS;
     /* Whoever has asked the server to stop may kill it at any time from now on. */
     terms.save_within = supervisor->is_draining ? 0 : supervisor->operation.store_save_within;
-    for (const ob_holder *each = TAILQ_FIRST(&supervisor->holders); each != NULL; each = TAILQ_NEXT(each, entry)) {
+    for (const ob_principal *each = TAILQ_FIRST(&supervisor->principals); each != NULL;
+         each = TAILQ_NEXT(each, entry)) {
         if (each->is_revoked)
             continue;
         ob_key_limit *key = &terms.keys[terms.key_count];
@@ -162,12 +163,12 @@ static void hear(evutil_socket_t fd, short events, void *argument)
 }
 
 /* All is hidden that is hidden from a worker, but for the snapshots. */
-static bool make_grant(const ob_supervisor *supervisor, ob_store_setup *setup)
+static bool make_config(const ob_supervisor *supervisor, ob_store_setup *setup)
 {
     ob_error error;
-    if (ob_grant_make(supervisor, TAILQ_FIRST(&supervisor->holders), &setup->grant, &error) == OB_OK) {
-        setup->grant.own = (ob_path_list){0};
-        if (setup->directory[0] == '\0' || ob_path_list_add(&setup->grant.own, setup->directory, &error) == OB_OK)
+    if (ob_worker_config_make(supervisor, TAILQ_FIRST(&supervisor->principals), &setup->config, &error) == OB_OK) {
+        setup->config.own = (ob_path_list){0};
+        if (setup->directory[0] == '\0' || ob_path_list_add(&setup->config.own, setup->directory, &error) == OB_OK)
             return true;
     }
     ob_log("the tensor store could not start: %s", error.message);
@@ -193,7 +194,7 @@ static bool make_books(ob_store_host *host)
 static bool start_process(ob_supervisor *supervisor)
 {
     ob_store_host *host = supervisor->store;
-    if ((host->books == NULL && !make_books(host)) || !make_grant(supervisor, &host->setup))
+    if ((host->books == NULL && !make_books(host)) || !make_config(supervisor, &host->setup))
         return false;
     pid_t process = ob_spawn(OB_ROLE_STORE, supervisor->driver_path, &host->channel);
     if (process < 0)
@@ -239,11 +240,11 @@ ob_status ob_store_host_configure(ob_supervisor *supervisor, const char *directo
     return OB_OK;
 }
 
-static bool has_room(const ob_store_host *host, const ob_holder *holder, ob_error *error)
+static bool has_room(const ob_store_host *host, const ob_principal *principal, ob_error *error)
 {
     size_t all = 0, own = 0;
     for (const client *each = LIST_FIRST(&host->clients); each != NULL; each = LIST_NEXT(each, entry), all++)
-        own += each->session.holder == holder;
+        own += each->session.principal == principal;
     if (all < OB_STORE_MAX_CLIENTS && own < OB_STORE_MAX_CLIENTS_A_KEY)
         return true;
     ob_error_set(error, OB_AGAIN, "its store is at the limit of %d clients, or %d for one key; close some",
@@ -251,22 +252,23 @@ static bool has_room(const ob_store_host *host, const ob_holder *holder, ob_erro
     return false;
 }
 
-ob_session *ob_store_host_admit(ob_supervisor *supervisor, ob_holder *holder, const ob_transcript *transcript,
+ob_session *ob_store_host_admit(ob_supervisor *supervisor, ob_principal *principal, const ob_transcript *transcript,
                                 const ob_secret *secret, ob_error *error)
 {
     ob_store_host *host = supervisor->store;
-    if (!has_room(host, holder, error))
+    if (!has_room(host, principal, error))
         return NULL;
     ob_client_note note = {.kind = OB_NOTE_CLIENT};
     int ends[2];
     client *made = malloc(sizeof *made);
-    if (made == NULL || !describe_tenant(holder, &note.tenant) || (host->process == 0 && !start_process(supervisor)) ||
+    if (made == NULL || !describe_tenant(principal, &note.tenant) ||
+        (host->process == 0 && !start_process(supervisor)) ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
         ob_error_set(error, OB_SYSTEM, "its store could not start (%s); raise the server's limits", strerror(errno));
         free(made);
         return NULL;
     }
-    *made = (client){.session = {.holder = holder,
+    *made = (client){.session = {.principal = principal,
                                  .request = OB_REQUEST_STORE,
                                  .id = transcript->server.session,
                                  .secret = *secret,
@@ -291,22 +293,22 @@ ob_session *ob_store_host_find(ob_supervisor *supervisor, const ob_session_id *i
     return each != NULL ? &each->session : NULL;
 }
 
-/* All of them, if `holder` is null. */
-void ob_store_host_evict(ob_supervisor *supervisor, const ob_holder *holder)
+/* All of them, if `principal` is null. */
+void ob_store_host_evict(ob_supervisor *supervisor, const ob_principal *principal)
 {
     for (client *each = LIST_FIRST(&supervisor->store->clients), *next; each != NULL; each = next) {
         next = LIST_NEXT(each, entry);
-        if (holder == NULL || each->session.holder == holder)
+        if (principal == NULL || each->session.principal == principal)
             free_client(each);
     }
 }
 
-ob_store_holding ob_store_host_measure(const ob_supervisor *supervisor, const ob_holder *holder)
+ob_store_holding ob_store_host_measure(const ob_supervisor *supervisor, const ob_principal *principal)
 {
     const ob_store_host *host = supervisor->store;
-    ob_store_holding holding = {.limit = limit_of(host, holder)};
+    ob_store_holding holding = {.limit = limit_of(host, principal)};
     ob_tenant tenant;
-    if (host->process == 0 || !describe_tenant(holder, &tenant))
+    if (host->process == 0 || !describe_tenant(principal, &tenant))
         return holding;
     for (const ob_key_book *each = host->books; each < host->books + OB_STORE_BOOKS; each++) {
         if (strncmp(each->id, tenant.id, sizeof each->id) == 0)

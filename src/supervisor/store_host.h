@@ -10,10 +10,10 @@
 ob_status ob_store_host_configure(ob_supervisor *supervisor, const char *directory, const char *limit, ob_error *error);
 
 /* A session for `ob_session_hand_over`, and for nothing else. Null, with `error` filled, on failure. */
-ob_session *ob_store_host_admit(ob_supervisor *supervisor, ob_holder *holder, const ob_transcript *transcript,
+ob_session *ob_store_host_admit(ob_supervisor *supervisor, ob_principal *principal, const ob_transcript *transcript,
                                 const ob_secret *secret, ob_error *error);
 ob_session *ob_store_host_find(ob_supervisor *supervisor, const ob_session_id *id);
-void ob_store_host_evict(ob_supervisor *supervisor, const ob_holder *holder);
+void ob_store_host_evict(ob_supervisor *supervisor, const ob_principal *principal);
 
 /* Waits for the store to save. False if something that it had acknowledged could not be saved. */
 bool ob_store_host_stop(ob_supervisor *supervisor);
@@ -23,7 +23,7 @@ typedef struct ob_store_holding {
     uint64_t bytes, limit;
 } ob_store_holding;
 
-ob_store_holding ob_store_host_measure(const ob_supervisor *supervisor, const ob_holder *holder);
+ob_store_holding ob_store_host_measure(const ob_supervisor *supervisor, const ob_principal *principal);
 
 /* The process itself. */
 _Noreturn void ob_child_serve_store(void);

@@ -14,7 +14,7 @@ enum { OB_STORE_BOOKS = 256 }; /* a revoked key keeps its book until its spaces 
 /* The first. The locked directory comes with it, if there is one. */
 typedef struct ob_store_setup {
     uint64_t limit;
-    ob_grant grant; /* its own folder is the directory alone */
+    ob_worker_config config; /* its own folder is the directory alone */
     char directory[PATH_MAX];
 } ob_store_setup;
 

@@ -17,7 +17,7 @@
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"
 
-enum { MAX_VISITORS = 4096, ACCEPTS_A_TURN = 32, TICK_MICROSECONDS = 500000 };
+enum { MAX_HANDSHAKES = 4096, ACCEPTS_A_TURN = 32, TICK_MICROSECONDS = 500000 };
 
 /* A worker that the driver holds in the kernel cannot be killed, and must not keep the server from stopping. */
 #define STOP_PATIENCE (5 * OB_SECOND)
@@ -30,7 +30,7 @@ static void listen_again(evutil_socket_t fd, short events, void *argument)
         event_add(supervisor->listening[i], NULL);
 }
 
-static void accept_visitors(evutil_socket_t listener, short events, void *argument)
+static void accept_handshakes(evutil_socket_t listener, short events, void *argument)
 {
     (void)events;
     ob_supervisor *supervisor = argument;
@@ -47,7 +47,7 @@ static void accept_visitors(evutil_socket_t listener, short events, void *argume
             }
             return;
         }
-        ob_visitor_arrive(supervisor, socket, supervisor->listeners.addresses[which].scheme);
+        ob_handshake_start(supervisor, socket, supervisor->listeners.addresses[which].scheme);
     }
 }
 
@@ -68,8 +68,8 @@ static void reap_children(ob_supervisor *supervisor)
     for (pid_t child; (child = reap_one(&status)) > 0;) {
         if (child == supervisor->gpu_check.probe)
             supervisor->gpu_check.probe = 0;
-        else if (child == supervisor->spare.worker)
-            ob_spare_forget(supervisor);
+        else if (child == supervisor->standby.worker)
+            ob_standby_forget(supervisor);
         else
             ob_session_reaped(supervisor, child, status);
     }
@@ -81,7 +81,7 @@ static size_t count_running(const ob_supervisor *supervisor)
     size_t count = 0;
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
-        count += ob_session_is_cuda(each) && !each->is_ending && !ob_session_is_away(supervisor, each);
+        count += ob_session_is_cuda(each) && !each->is_ending && !ob_session_is_disconnected(supervisor, each);
     return count;
 }
 
@@ -89,7 +89,7 @@ static void start_draining(ob_supervisor *supervisor)
 {
     supervisor->is_draining = true;
     supervisor->drain_deadline = ob_now() + supervisor->operation.drain_timeout;
-    ob_spare_stop(supervisor);
+    ob_standby_stop(supervisor);
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
         each->account->stops_at = supervisor->drain_deadline;
@@ -102,7 +102,7 @@ static void start_draining(ob_supervisor *supervisor)
 
 static void move_on(ob_supervisor *supervisor)
 {
-    ob_visitors_retry(supervisor);
+    ob_handshakes_retry(supervisor);
     if (supervisor->is_draining && (count_running(supervisor) == 0 || ob_now() >= supervisor->drain_deadline))
         event_base_loopbreak(supervisor->loop);
 }
@@ -110,10 +110,10 @@ static void move_on(ob_supervisor *supervisor)
 static void tick(evutil_socket_t fd, short events, void *supervisor)
 {
     (void)fd, (void)events;
-    ob_holders_review(supervisor);
-    ob_holders_watch_host(supervisor);
-    ob_absence_review(supervisor);
-    ob_spare_start(supervisor);
+    ob_principals_review(supervisor);
+    ob_principals_watch_host(supervisor);
+    ob_disconnected_review(supervisor);
+    ob_standby_start(supervisor);
     move_on(supervisor);
 }
 
@@ -131,13 +131,13 @@ static void handle_signal(evutil_socket_t number, short events, void *argument)
 }
 
 /* Raises the descriptor limit, and leaves half of it for everything else. */
-static size_t room_for_visitors(void)
+static size_t room_for_handshakes(void)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
         limit.rlim_cur = limit.rlim_max;
-    return ob_max(1, ob_min(MAX_VISITORS, limit.rlim_cur / 2));
+    return ob_max(1, ob_min(MAX_HANDSHAKES, limit.rlim_cur / 2));
 }
 
 static bool add_events(ob_supervisor *supervisor)
@@ -154,7 +154,7 @@ static bool add_events(ob_supervisor *supervisor)
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
     for (size_t i = 0; i < supervisor->listeners.count; i++) {
         supervisor->listening[i] = event_new(supervisor->loop, supervisor->listeners.sockets[i], EV_READ | EV_PERSIST,
-                                             accept_visitors, supervisor);
+                                             accept_handshakes, supervisor);
         if (supervisor->listening[i] == NULL || event_add(supervisor->listening[i], NULL) != 0)
             return false;
     }
@@ -184,30 +184,30 @@ ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_se
         return NULL;
     }
     *supervisor = (ob_supervisor){
-        .listeners = *listeners, .settings = *settings, .driver_path = driver_path, .spare.is_wanted = true};
+        .listeners = *listeners, .settings = *settings, .driver_path = driver_path, .standby.is_wanted = true};
     supervisor->locks = memfd_create("outboard-locks", MFD_CLOEXEC);
     supervisor->machine_memory = ob_machine_memory_total();
-    supervisor->max_visitors = room_for_visitors();
-    TAILQ_INIT(&supervisor->visitors);
+    supervisor->max_handshakes = room_for_handshakes();
+    TAILQ_INIT(&supervisor->handshakes);
     LIST_INIT(&supervisor->sessions);
-    TAILQ_INIT(&supervisor->holders);
+    TAILQ_INIT(&supervisor->principals);
     signal(SIGPIPE, SIG_IGN); /* whoever read our log may have gone */
     event_set_log_callback(log_for_libevent);
     supervisor->loop = event_base_new();
     if (supervisor->locks < 0 || supervisor->loop == NULL || !add_events(supervisor) ||
-        !ob_holders_add_owner(supervisor, key)) {
+        !ob_principals_add_owner(supervisor, key)) {
         ob_supervisor_free(supervisor);
         return NULL;
     }
     return supervisor;
 }
 
-ob_grant *ob_supervisor_common_grant(ob_supervisor *supervisor)
+ob_worker_config *ob_supervisor_common_config(ob_supervisor *supervisor)
 {
     return &supervisor->common;
 }
 
-ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_operation *operation, ob_error *error)
+ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_serve_settings *operation, ob_error *error)
 {
     supervisor->operation = *operation;
     supervisor->common.is_unconfined = operation->is_unconfined;
@@ -216,7 +216,7 @@ ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_operation 
     supervisor->common.never_parks = operation->never_parks;
     supervisor->common.grace = operation->grace;
     ob_status status = ob_store_host_configure(supervisor, operation->store_dir, operation->store_limit, error);
-    return status == OB_OK ? ob_holders_read(supervisor, error) : status;
+    return status == OB_OK ? ob_principals_read(supervisor, error) : status;
 }
 
 void ob_supervisor_run(ob_supervisor *supervisor)
@@ -225,9 +225,9 @@ void ob_supervisor_run(ob_supervisor *supervisor)
         ob_log("warning: workers are not confined, so a worker can read this user's files, keys included");
     else
         ob_confine_announce();
-    uint64_t store = ob_store_host_measure(supervisor, TAILQ_FIRST(&supervisor->holders)).limit;
+    uint64_t store = ob_store_host_measure(supervisor, TAILQ_FIRST(&supervisor->principals)).limit;
     ob_spawn_rank_above((double)store / (double)supervisor->machine_memory);
-    ob_holders_clear_away(supervisor);
+    ob_principals_clear_away(supervisor);
     ob_gpu_check_start(supervisor);
     event_base_dispatch(supervisor->loop);
 }
@@ -240,7 +240,7 @@ static void free_event(struct event *event)
 
 static bool has_workers(const ob_supervisor *supervisor)
 {
-    return supervisor->session_count > 0 || supervisor->spare.worker > 0 || supervisor->gpu_check.probe > 0;
+    return supervisor->session_count > 0 || supervisor->standby.worker > 0 || supervisor->gpu_check.probe > 0;
 }
 
 static void await_workers(ob_supervisor *supervisor, int64_t patience)
@@ -258,7 +258,7 @@ static void stop_children(ob_supervisor *supervisor)
     pid_t probe = supervisor->gpu_check.probe;
     ob_gpu_check_stop(supervisor);
     supervisor->gpu_check.probe = probe;
-    ob_spare_stop(supervisor);
+    ob_standby_stop(supervisor);
     ob_session *session;
     for (session = LIST_FIRST(&supervisor->sessions); session != NULL; session = LIST_NEXT(session, entry))
         ob_session_evict(session, NULL);
@@ -281,12 +281,12 @@ bool ob_supervisor_free(ob_supervisor *supervisor)
     free_event(supervisor->tick);
     if (supervisor->http != NULL)
         evhttp_free(supervisor->http);
-    free(supervisor->http_gate);
+    free(supervisor->http_limiter);
     close_listeners(&supervisor->listeners);
-    ob_visitors_dismiss(supervisor);
+    ob_handshakes_dismiss(supervisor);
     stop_children(supervisor);
     bool is_saved = ob_store_host_stop(supervisor);
-    ob_holders_free(supervisor);
+    ob_principals_free(supervisor);
     if (supervisor->locks >= 0)
         close(supervisor->locks);
     for (size_t i = 0; i < OB_HANDLED_SIGNALS; i++)

@@ -94,7 +94,7 @@ class Served:
     def workers(self):
         return [pid for pid in children(self.process.pid) if process_name(pid) == "outboard-worker"]
 
-    def spares(self):
+    def standbys(self):
         return [pid for pid in children(self.process.pid) if process_name(pid) == "outboard-spare"]
 
     def wait_until_idle(self):

@@ -1,4 +1,4 @@
-"""What a worker can reach, and the spare that waits to become one."""
+"""What a worker can reach, and the standby that waits to become one."""
 
 import os
 import shutil
@@ -79,18 +79,18 @@ def test_workers_start_after_the_servers_file_is_replaced(lab):
     wait_until(lambda: puppet("info()")[0] <= 1 << 30)
 
 
-def test_a_spare_with_the_driver_loaded_becomes_the_next_worker(lab):
+def test_a_standby_with_the_driver_loaded_becomes_the_next_worker(lab):
     served = lab.open(env={"OUTBOARD_TEST_DEVICES": "2"})
-    (spare,) = wait_until(served.spares)
-    wait_until(lambda: "libcuda" in Path(f"/proc/{spare}/maps").read_text())
+    (standby,) = wait_until(served.standbys)
+    wait_until(lambda: "libcuda" in Path(f"/proc/{standby}/maps").read_text())
     puppet = lab.puppet(env={"CUDA_VISIBLE_DEVICES": "1"})
     (session,) = lab.sessions()
-    assert (session["worker_pid"], session["gpus"]) == (spare, [1])
+    assert (session["worker_pid"], session["gpus"]) == (standby, [1])
     assert 64 << 40 <= puppet("alloc(MIB)") < 80 << 40, "in the client's window"
-    threads = list(Path(f"/proc/{spare}/task").iterdir())
+    threads = list(Path(f"/proc/{standby}/task").iterdir())
     assert len(threads) > 3 and all("Seccomp:\t2" in (thread / "status").read_text() for thread in threads)
 
-    (second,) = wait_until(served.spares)
+    (second,) = wait_until(served.standbys)
     os.kill(second, signal.SIGKILL)
     wait_until(lambda: not Path(f"/proc/{second}").exists())
     lab.puppet()

@@ -127,7 +127,7 @@ def test_a_daemon_keeps_its_session_and_opens_more_after_the_command_has_ended(r
     assert process.stdout.read() == "joined\n"
 
 
-def test_the_watcher_leaves_with_the_job(rig, run):
+def test_the_monitor_leaves_with_the_job(rig, run):
     job = rig.finish(*run, "sh", "-c", '"$0" && echo $OUTBOARD_JOB', rig.member).stdout.strip()
     assert job.startswith("outboard-job-")
     wait_until(lambda: job not in Path("/proc/net/unix").read_text(errors="replace"))

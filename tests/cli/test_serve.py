@@ -96,10 +96,10 @@ def test_stopping_leaves_no_worker(rig, number):
     served = rig.serve("--drain-timeout", "0")
     served.wait_until_idle()
     _, _, worker = rig.hold_session(served)
-    (spare,) = wait_until(served.spares)
+    (standby,) = wait_until(served.standbys)
     served.process.send_signal(number)
     assert served.process.wait() == (-number if number == signal.SIGKILL else 0)
-    wait_until(lambda: is_gone(worker) and is_gone(spare), seconds=1)
+    wait_until(lambda: is_gone(worker) and is_gone(standby), seconds=1)
     assert served.log.with_suffix(".port").exists() == (number == signal.SIGKILL)
     rig.serve("--listen", served.address)
 

@@ -187,12 +187,12 @@ static int note_module(struct dl_phdr_info *module, size_t size, void *is_comman
     return 0;
 }
 
-/* `outboard serve` is "serve", and `outboard worker store` is "store". A spare becomes a CUDA session's worker. */
+/* `outboard serve` is "serve", and `outboard worker store` is "store". A standby becomes a CUDA session's worker. */
 static const char *role_of_command(int count, char **arguments)
 {
     if (count < 3 || strcmp(arguments[1], "worker") != 0)
         return arguments[1];
-    return strcmp(arguments[2], "spare") == 0 || strcmp(arguments[2], "cuda") == 0 ? "worker" : arguments[2];
+    return strcmp(arguments[2], "standby") == 0 || strcmp(arguments[2], "cuda") == 0 ? "worker" : arguments[2];
 }
 
 __attribute__((constructor)) static void join_board(int count, char **arguments)

@@ -7,12 +7,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "accounting.h"
 #include "base/clock.h"
 #include "base/doorbell.h"
 #include "base/log.h"
 #include "command_examples.h"
 #include "isolate.h"
-#include "ledger.h"
 #include "protocol/messages.h"
 #include "protocol/window.h"
 #include "server/core/call.h"
@@ -256,7 +256,7 @@ static bool serve(fuzz_input input)
 {
     steps = input;
     sem_init(&news, 0, 0);
-    fuzz_join_ledger();
+    fuzz_join_accounting();
     fuzz_confine();
     link_to_worker = fuzz_link_new((fuzz_peer){speak, hear});
     deliver((ob_message_head){OB_MESSAGE_OPEN}, &(ob_open){OB_CALLS_DIGEST, {OB_FIRST_WINDOW, OB_WINDOW_SIZE}},

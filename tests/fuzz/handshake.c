@@ -25,16 +25,16 @@ WRAP(ob_spawn);
 pid_t wrapped_ob_spawn(const char *role, const char *driver_path, int *channel)
 {
     (void)driver_path, (void)channel;
-    admissions += strcmp(role, OB_ROLE_SPARE) != 0;
+    admissions += strcmp(role, OB_ROLE_STANDBY) != 0;
     errno = EAGAIN;
     return -1;
 }
 
 WRAP(ob_store_host_admit);
-ob_session *wrapped_ob_store_host_admit(ob_supervisor *supervisor, ob_holder *holder, const ob_transcript *transcript,
-                                        const ob_secret *secret, ob_error *error)
+ob_session *wrapped_ob_store_host_admit(ob_supervisor *supervisor, ob_principal *principal,
+                                        const ob_transcript *transcript, const ob_secret *secret, ob_error *error)
 {
-    (void)supervisor, (void)holder, (void)transcript, (void)secret;
+    (void)supervisor, (void)principal, (void)transcript, (void)secret;
     admissions++;
     ob_error_set(error, OB_SYSTEM, "no store");
     return NULL;
@@ -107,14 +107,14 @@ static bool call_supervisor(fuzz_input input)
         sigaction(SIGTERM, NULL, &terminate);
         supervisor = ob_supervisor_new(&(ob_listeners){0}, &settings, &key, "none");
         CHECK(supervisor != NULL &&
-              ob_supervisor_configure(supervisor, &(ob_operation){.is_unconfined = true}, NULL) == OB_OK);
+              ob_supervisor_configure(supervisor, &(ob_serve_settings){.is_unconfined = true}, NULL) == OB_OK);
         supervisor->gpu_check.passed = true;
         sigaction(SIGINT, &interrupt, NULL);
         sigaction(SIGTERM, &terminate, NULL);
     }
     int ends[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-    ob_visitor_arrive(supervisor, ends[1], OB_SCHEME_TCP);
+    ob_handshake_start(supervisor, ends[1], OB_SCHEME_TCP);
     return call(ends[0], input, run_supervisor);
 }
 

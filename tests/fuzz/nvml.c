@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "accounting.h"
 #include "client/nvml/call.h"
 #include "client/nvml/session.h"
 #include "job/job.h"
-#include "ledger.h"
 #include "nvml_functions.h"
 #include "server/nvml/handles.h"
 #include "server/nvml/library.h"
@@ -151,7 +151,7 @@ static bool parse_requests(fuzz_input input)
                                     OB_nvmlGpmSampleAlloc, OB_nvmlDeviceGetGpuInstances};
     static ob_buffer start;
     if (start.size == 0) {
-        fuzz_join_ledger();
+        fuzz_join_accounting();
         for (size_t i = 0; i < OB_COUNT(makers); i++)
             add_request(&start, makers[i]);
     }

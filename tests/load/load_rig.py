@@ -53,14 +53,14 @@ def await_idle(remote):
     wait_until(lambda: [process_name(pid) for pid in children(remote.server.pid)] == ["outboard-spare"], seconds=60)
 
 
-def watcher(key_file):
+def monitor(key_file):
     """Of the job that was given this key file."""
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         if process_name(pid) == "outboard-watch":
             with contextlib.suppress(OSError):
                 if os.fsencode(key_file) in Path(f"/proc/{pid}/cmdline").read_bytes():
                     return pid
-    raise AssertionError("the job has no watcher")
+    raise AssertionError("the job has no monitor")
 
 
 class Subject:

@@ -6,7 +6,7 @@ import time
 import pytest
 from cli_rig import wait_until
 from launchers import ThroughOutboard
-from load_rig import IS_FULL, Subject, await_idle, full_only, usage, watcher, workers
+from load_rig import IS_FULL, Subject, await_idle, full_only, monitor, usage, workers
 
 PARTS = 10  # of a long run
 WARM_UP_CALLS = 500_000  # go once round the command ring, and use every slot for a module's pieces
@@ -46,19 +46,19 @@ def test_sessions_at_once(remote, on_gpu):
         print(f"\n{count} sessions began in {took:.1f} s; the largest worker holds {max(held)} KiB")
         print(f"the supervisor grew by {usage(remote.server.pid) - idle}")
     await_idle(remote)
-    ledger = 1  # made by the key's first session
-    wait_until(lambda: usage(remote.server.pid).descriptors == idle.descriptors + ledger)
+    accounting = 1  # made by the key's first session
+    wait_until(lambda: usage(remote.server.pid).descriptors == idle.descriptors + accounting)
 
 
 @pytest.mark.usefixtures("test_driver_only")
 def test_sessions_in_turn(remote):
     count = 10_000 if IS_FULL else 50
     with Subject(remote, "sessions_in_turn") as subject:
-        pids = {"supervisor": remote.server.pid, "watcher": watcher(remote.folder / "key")}
+        pids = {"supervisor": remote.server.pid, "monitor": monitor(remote.folder / "key")}
         histories = {name: [] for name in pids}
         for _ in range(PARTS):
             subject.go_on(count // PARTS)
-            wait_until(lambda: not workers(remote) and usage(pids["watcher"]).threads == 1)
+            wait_until(lambda: not workers(remote) and usage(pids["monitor"]).threads == 1)
             for name, pid in pids.items():
                 histories[name].append(usage(pid))
     assert remote.server_log().count(" ended after ") == count

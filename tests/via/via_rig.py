@@ -102,13 +102,13 @@ class ViaRig(Rig):
         return process, *line.split()
 
     def port_is_tunnel(self, address):
-        """Whether the holder, rather than the server, listens there."""
+        """Whether the controller, rather than the server, listens there."""
         local = f"0100007F:{int(address.rpartition(':')[2]):04X}"
         rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
         inode = next(row[9] for row in rows if row[1] == local and row[3] == "0A")
-        (holder,) = self.running("outboard-via")
+        (controller,) = self.running("outboard-via")
         with contextlib.suppress(FileNotFoundError):
-            return any(os.readlink(fd) == f"socket:[{inode}]" for fd in Path(f"/proc/{holder}/fd").iterdir())
+            return any(os.readlink(fd) == f"socket:[{inode}]" for fd in Path(f"/proc/{controller}/fd").iterdir())
 
     def close(self):
         for pid in self.running():

@@ -35,10 +35,10 @@ bool ob_followed_lives(ob_followed *followed)
         return true;
     followed->owner = 0;
     dup2(STDOUT_FILENO, STDERR_FILENO); /* whoever reads the command's output must see its end */
-    int watcher = ob_job_socket_connect(followed->job.text);
-    if (watcher >= 0)
-        close(watcher);
-    return watcher >= 0;
+    int monitor = ob_job_socket_connect(followed->job.text);
+    if (monitor >= 0)
+        close(monitor);
+    return monitor >= 0;
 }
 
 void ob_turn_away(int socket)

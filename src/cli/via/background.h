@@ -1,4 +1,4 @@
-/* The holder's dealings with the job on this machine. */
+/* The controller's dealings with the job on this machine. */
 #pragma once
 
 #include <sys/types.h>
@@ -16,7 +16,7 @@ typedef struct ob_followed {
     ob_job_name job;
 } ob_followed;
 
-/* Whether the owner or the job's watcher is still there. Lets go of stderr when the owner has ended. */
+/* Whether the owner or the job's monitor is still there. Lets go of stderr when the owner has ended. */
 bool ob_followed_lives(ob_followed *followed);
 
 /* Answers in the place of a server that has gone, so that a process does not wait out its grace. Closes the socket. */

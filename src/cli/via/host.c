@@ -1,5 +1,5 @@
 /* The far end of `--via`. The host runs `outboard serve` for one job, and is the tunnel's end. It stops the server when
- * the holder says so, or when nobody has come for the grace. */
+ * the controller says so, or when nobody has come for the grace. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -14,8 +14,8 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/via/served.h"
-#include "cli/via/way.h"
+#include "cli/via/backend.h"
+#include "cli/via/server_process.h"
 #include "job/environment.h"
 
 #define LIFELINE_PATIENCE (5 * OB_SECOND)
@@ -23,15 +23,15 @@
 static struct {
     struct event_base *loop;
     ob_tunnel *tunnel;
-    int visitor; /* closing it lets the process go that brought the tunnel; -1 if we are that process */
+    int tunnel_source; /* closing it lets the process go that brought the tunnel; -1 if we are that process */
     ob_job_name name;
     bool has_server;
     int64_t grace, last_heard;
-} host = {.visitor = -1, .grace = 600 * OB_SECOND};
+} host = {.tunnel_source = -1, .grace = 600 * OB_SECOND};
 
 static _Noreturn void finish(const char *why)
 {
-    ob_served_stop();
+    ob_server_process_stop();
     if (host.tunnel != NULL)
         ob_tunnel_say(host.tunnel, OB_NOTE_STOPPED, why, strlen(why));
     _exit(EXIT_SUCCESS);
@@ -51,7 +51,7 @@ static void hear(ob_note note, const void *body, size_t size)
     if (note == OB_NOTE_START && !host.has_server && size >= sizeof(ob_start_note)) {
         host.has_server = true;
         host.grace = ((const ob_start_note *)body)->grace;
-        ob_served_start(host.loop, body, size, host.visitor < 0, report_start, finish);
+        ob_server_process_start(host.loop, body, size, host.tunnel_source < 0, report_start, finish);
     } else if (note == OB_NOTE_STOP) {
         finish("it was told to");
     }
@@ -61,40 +61,40 @@ static void drop_tunnel(void)
 {
     ob_tunnel_free(host.tunnel);
     host.tunnel = NULL;
-    if (host.visitor >= 0)
-        close(host.visitor);
-    host.visitor = -1;
+    if (host.tunnel_source >= 0)
+        close(host.tunnel_source);
+    host.tunnel_source = -1;
 }
 
 static void lose(void)
 {
-    bool can_return = host.visitor >= 0 && host.has_server;
+    bool can_return = host.tunnel_source >= 0 && host.has_server;
     drop_tunnel();
     if (!can_return)
         finish("");
 }
 
-static void adopt(int in, int out, int visitor)
+static void adopt(int in, int out, int tunnel_source)
 {
-    static const ob_tunnel_owner owner = {hear, lose, ob_served_dial};
+    static const ob_tunnel_owner owner = {hear, lose, ob_server_process_dial};
     drop_tunnel();
     dprintf(out, "\n" OB_TUNNEL_MARK OB_TUNNEL_READY "\n");
     host.tunnel = ob_tunnel_new(host.loop, in, out, &owner);
-    host.visitor = visitor;
+    host.tunnel_source = tunnel_source;
     host.last_heard = ob_now();
 }
 
-static void admit_visitor(evutil_socket_t listener, short events, void *argument)
+static void admit_tunnel_source(evutil_socket_t listener, short events, void *argument)
 {
     (void)events, (void)argument;
-    int visitor = ob_job_socket_accept(listener), in = -1, out = -1;
+    int tunnel_source = ob_job_socket_accept(listener), in = -1, out = -1;
     ob_job_note note;
-    if (visitor >= 0 && ob_job_socket_receive(visitor, &note, &in) && ob_job_socket_receive(visitor, &note, &out) &&
-        in >= 0 && out >= 0) {
-        adopt(in, out, visitor);
+    if (tunnel_source >= 0 && ob_job_socket_receive(tunnel_source, &note, &in) &&
+        ob_job_socket_receive(tunnel_source, &note, &out) && in >= 0 && out >= 0) {
+        adopt(in, out, tunnel_source);
         return;
     }
-    const int all[] = {visitor, in, out};
+    const int all[] = {tunnel_source, in, out};
     for (size_t i = 0; i < OB_COUNT(all); i++) {
         if (all[i] >= 0)
             close(all[i]);
@@ -107,7 +107,7 @@ static void beat(evutil_socket_t fd, short events, void *argument)
     (void)fd, (void)events, (void)argument;
     if (host.tunnel != NULL && ob_tunnel_beat(host.tunnel) <= 2)
         host.last_heard = ob_now();
-    else if (ob_now() - host.last_heard > host.grace && !ob_served_has_workers())
+    else if (ob_now() - host.last_heard > host.grace && !ob_server_process_has_workers())
         finish("its client was away for longer than --via-grace");
 }
 
@@ -126,7 +126,7 @@ static void hold_lifeline(void)
         ob_fd_poll(NULL, 0, ob_now() + 20 * OB_MILLISECOND);
 }
 
-static _Noreturn void be_host(int visitor)
+static _Noreturn void be_host(int tunnel_source)
 {
     prctl(PR_SET_NAME, "outboard-host");
     signal(SIGPIPE, SIG_IGN);
@@ -144,9 +144,9 @@ static _Noreturn void be_host(int visitor)
     static const int endings[] = {SIGTERM, SIGINT, SIGHUP};
     for (size_t i = 0; i < OB_COUNT(endings); i++)
         event_add(evsignal_new(host.loop, endings[i], handle_signal, NULL), NULL);
-    event_add(event_new(host.loop, listener, EV_READ | EV_PERSIST, admit_visitor, NULL), NULL);
+    event_add(event_new(host.loop, listener, EV_READ | EV_PERSIST, admit_tunnel_source, NULL), NULL);
     event_add(event_new(host.loop, -1, EV_PERSIST, beat, NULL), &(struct timeval){.tv_sec = OB_TUNNEL_BEAT_SECONDS});
-    adopt(in, out, visitor);
+    adopt(in, out, tunnel_source);
     event_base_dispatch(host.loop);
     finish("its event loop failed");
 }

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
-#include "cli/via/way.h"
+#include "cli/via/backend.h"
 
 #define DEFAULT_IMAGE "ubuntu:24.04"
 #define IMAGE_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:@"
@@ -130,10 +130,10 @@ static ob_status make_plan(ob_plan *plan, const char *rest, ob_error *error)
     return OB_OK;
 }
 
-const ob_way ob_way_kubernetes = {.name = "kubernetes",
-                                  .program = "kubectl",
-                                  .can_redial = true,
-                                  .plan = make_plan,
-                                  .prepare = prepare,
-                                  .command = make_command,
-                                  .clean_up = clean_up};
+const ob_backend ob_backend_kubernetes = {.name = "kubernetes",
+                                          .program = "kubectl",
+                                          .can_redial = true,
+                                          .plan = make_plan,
+                                          .prepare = prepare,
+                                          .command = make_command,
+                                          .clean_up = clean_up};

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/via/way.h"
+#include "cli/via/backend.h"
 #include "job/environment.h"
 
 /* In an allocation a step gets the job's GPUs. */
@@ -90,8 +90,8 @@ static ob_status make_plan(ob_plan *plan, const char *rest, ob_error *error)
     return OB_OK;
 }
 
-const ob_way ob_way_slurm = {.name = "slurm",
-                             .program = "srun",
-                             .plan = make_plan,
-                             .command = make_command,
-                             .tidy_environment = tidy_environment};
+const ob_backend ob_backend_slurm = {.name = "slurm",
+                                     .program = "srun",
+                                     .plan = make_plan,
+                                     .command = make_command,
+                                     .tidy_environment = tidy_environment};

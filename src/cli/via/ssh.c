@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/via/way.h"
+#include "cli/via/backend.h"
 
 #define USER_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-+@"
 
@@ -61,9 +61,9 @@ static ob_status make_plan(ob_plan *plan, const char *rest, ob_error *error)
     return find_direct_host(plan, error);
 }
 
-const ob_way ob_way_ssh = {.name = "ssh",
-                           .program = "ssh",
-                           .can_redial = true,
-                           .may_prompt = true,
-                           .plan = make_plan,
-                           .command = make_command};
+const ob_backend ob_backend_ssh = {.name = "ssh",
+                                   .program = "ssh",
+                                   .can_redial = true,
+                                   .may_prompt = true,
+                                   .plan = make_plan,
+                                   .command = make_command};

@@ -17,9 +17,9 @@
 
 typedef enum ob_note {
     OB_NOTE_START = 1, /* to the host: ob_start_note, then options for `serve`, each ending with a zero */
-    OB_NOTE_STARTED,   /* to the holder: ob_started_note */
+    OB_NOTE_STARTED,   /* to the controller: ob_started_note */
     OB_NOTE_STOP,      /* to the host */
-    OB_NOTE_STOPPED,   /* to the holder: why, as text */
+    OB_NOTE_STOPPED,   /* to the controller: why, as text */
     OB_NOTE_BEAT,
 } ob_note;
 

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 
 /* A launch needs its kernel's parameters, and cuFuncGetParamInfo came with this version. Of what is newer, a worker
  * itself calls only what parks a session, and can do without. */
@@ -37,7 +37,7 @@ ob_status ob_driver_check_version(int version, ob_error *error)
 /* For this process's life. supervisor/jit_cache.c says why. */
 static void hold_jit_cache(void)
 {
-    int folder = open(ob_grant_get()->jit_cache, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder = open(ob_worker_config_get()->jit_cache, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0)
         flock(folder, LOCK_SH | LOCK_NB);
 }

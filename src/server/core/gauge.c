@@ -13,7 +13,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "server/core/ledger.h"
+#include "server/core/accounting.h"
 
 #define ASK(function, ...)                                                                                             \
     (dlsym(library, #function) != NULL &&                                                                              \

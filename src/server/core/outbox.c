@@ -11,7 +11,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "link/engine.h"
-#include "server/core/ledger.h"
+#include "server/core/accounting.h"
 
 enum { GATHERED = 64 << 10, SMALLEST_LENT = 256 << 10, FAREWELL_SECONDS = 1 };
 

@@ -11,8 +11,8 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/quantity.h"
-#include "server/core/grant.h"
 #include "server/core/outbox.h"
+#include "server/core/worker_config.h"
 
 #define ANSWER_PATIENCE (5 * OB_SECOND)
 #define ROOM_PATIENCE (600 * OB_SECOND)
@@ -67,7 +67,7 @@ static void explain_host_limit(void)
     if (!atomic_exchange(&has_explained, true))
         ob_room_tell_user("the key %s may hold %s of the server's host memory, and this program needs more; free "
                           "pinned or managed memory, or ask the server's owner to raise the key's host-memory",
-                          ob_grant_get()->key_name, ob_format_size(ob_ledger_host_limit()).text);
+                          ob_worker_config_get()->key_name, ob_format_size(ob_accounting_host_limit()).text);
 }
 
 bool ob_room_await(ob_room_wait *wait, ob_resource of, const char *gpu, uint64_t bytes)
@@ -88,8 +88,8 @@ bool ob_room_await(ob_room_wait *wait, ob_resource of, const char *gpu, uint64_t
 
 bool ob_room_take_host_memory(uint64_t bytes)
 {
-    for (ob_room_wait wait = {0}; !ob_ledger_charge_host(bytes);) {
-        if (!ob_room_await(&wait, OB_RESOURCE_KEY_HOST, NULL, ob_ledger_host_lack(bytes)))
+    for (ob_room_wait wait = {0}; !ob_accounting_charge_host(bytes);) {
+        if (!ob_room_await(&wait, OB_RESOURCE_KEY_HOST, NULL, ob_accounting_host_lack(bytes)))
             return false;
     }
     return true;

@@ -1,11 +1,11 @@
 /* A worker's side of sharing memory with sessions that are cut off. When it is short of some, it asks the supervisor,
- * which has those park or ends them (supervisor/absence.c). */
+ * which has those park or ends them (supervisor/disconnected.c). */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "server/core/ledger.h"
+#include "server/core/accounting.h"
 
 typedef enum ob_resource {
     OB_RESOURCE_GPU,        /* a device's memory */

@@ -12,7 +12,7 @@
 
 #include "base/table.h"
 #include "server/core/driver.h"
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 
 enum { MAX_FILE = 2 * OB_MAX_REMEMBERED, MAX_FILES = 16, MAX_NAME = 64 };
 
@@ -136,7 +136,7 @@ static size_t read_answers(uint8_t *answers)
 
 static int open_folder(void)
 {
-    const char *cache = ob_grant_get()->cache.folder;
+    const char *cache = ob_worker_config_get()->cache.folder;
     char path[PATH_MAX + sizeof "/" OB_ANSWERS_FOLDER];
     if (cache[0] == '\0')
         return -1;

@@ -17,8 +17,8 @@
 #include "generated/server_calls.h"
 #include "link/core/crypto.h"
 #include "protocol/wire.h"
-#include "server/core/grant.h"
 #include "server/core/handles.h"
+#include "server/core/worker_config.h"
 #include "server/memory/memory.h"
 #include "server/progress/park.h"
 
@@ -123,7 +123,7 @@ static void answer(int visitor)
 {
     claim asked;
     if (!is_same_user(visitor) || ob_fd_receive(visitor, &asked, sizeof asked, ob_now() + PATIENCE) != OB_OK ||
-        memcmp(asked.key_id, ob_grant_get()->key_id, sizeof asked.key_id) != 0)
+        memcmp(asked.key_id, ob_worker_config_get()->key_id, sizeof asked.key_id) != 0)
         return;
     pthread_mutex_lock(&lock);
     offer *found = ob_table_get(&offers, asked.token.offer);
@@ -222,7 +222,7 @@ static CUresult redeem(ob_offer_kind kind, const void *token_bytes, goods *redee
 {
     claim asked;
     memcpy(&asked.token, token_bytes, sizeof asked.token);
-    memcpy(asked.key_id, ob_grant_get()->key_id, sizeof asked.key_id);
+    memcpy(asked.key_id, ob_worker_config_get()->key_id, sizeof asked.key_id);
     *redeemed = (goods){.descriptor = -1};
     int socket = open_socket(asked.token.worker, false);
     if (socket < 0)

@@ -3,7 +3,7 @@
 #include <nvml.h>
 #include <string.h>
 
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 #include "server/nvml/library.h"
 
 #define CALL(function, ...)                                                                                            \
@@ -15,13 +15,13 @@ static nvmlReturn_t get_count(unsigned *count)
 {
     nvmlReturn_t result = CALL(nvmlDeviceGetCount_v2, count);
     if (result == NVML_SUCCESS)
-        *count = (unsigned)ob_grant_get()->gpus.count;
+        *count = (unsigned)ob_worker_config_get()->gpus.count;
     return result;
 }
 
 static nvmlReturn_t get_by_index(unsigned index, nvmlDevice_t *device)
 {
-    const ob_gpu_list *allowed = &ob_grant_get()->gpus;
+    const ob_gpu_list *allowed = &ob_worker_config_get()->gpus;
     return CALL(nvmlDeviceGetHandleByIndex_v2, index < allowed->count ? allowed->gpus[index].number : UINT_MAX, device);
 }
 
@@ -31,7 +31,7 @@ static bool find_place(nvmlDevice_t device, unsigned *place)
     nvmlDevice_t whole, allowed;
     if (CALL(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, device, &whole) != NVML_SUCCESS)
         whole = device;
-    for (*place = 0; *place < ob_grant_get()->gpus.count; ++*place) {
+    for (*place = 0; *place < ob_worker_config_get()->gpus.count; ++*place) {
         if (get_by_index(*place, &allowed) == NVML_SUCCESS && allowed == whole)
             return true;
     }
@@ -115,8 +115,8 @@ static nvmlReturn_t list_in_unit(nvmlUnit_t unit, unsigned *count, nvmlDevice_t 
 /* `used` becomes the key's own, and `free` what it could still have here. */
 static void apply_limit(unsigned long long *total, unsigned long long *used, unsigned long long *available)
 {
-    *total = ob_min(*total, ob_ledger_limit());
-    *used = ob_min(*total, ob_ledger_used());
+    *total = ob_min(*total, ob_accounting_limit());
+    *used = ob_min(*total, ob_accounting_used());
     *available = ob_min(*available, *total - *used);
 }
 
@@ -162,7 +162,8 @@ void *ob_nvml_view_substitute(const char *name, void *real)
         {"nvmlDeviceGetMemoryInfo_v2", get_memory_v2, true},
     };
     for (size_t i = 0; i < OB_COUNT(substitutes); i++) {
-        bool applies = substitutes[i].is_for_memory ? ob_ledger_limit() != 0 : ob_grant_get()->gpus.count > 0;
+        bool applies =
+            substitutes[i].is_for_memory ? ob_accounting_limit() != 0 : ob_worker_config_get()->gpus.count > 0;
         if (applies && strcmp(name, substitutes[i].name) == 0)
             return substitutes[i].function;
     }

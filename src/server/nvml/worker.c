@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 #include "nvml_functions.h"
-#include "server/core/ledger.h"
+#include "server/core/accounting.h"
 #include "server/nvml/call.h"
 #include "server/nvml/handles.h"
 #include "server/nvml/library.h"
@@ -47,10 +47,10 @@ static nvmlReturn_t list_sessions(ob_nvml_bytes asked, ob_nvml_bytes *reply)
     ob_nvml_session_pids *sessions = calloc(OB_MAX_SESSIONS, sizeof *sessions);
     if (sessions == NULL)
         return NVML_ERROR_MEMORY;
-    const ob_ledger *ledger = ob_ledger_own();
+    const ob_accounting *accounting = ob_accounting_own();
     size_t count = 0;
-    for (size_t i = ob_min(ledger->account_count, OB_MAX_SESSIONS); i-- > 0;) {
-        const ob_account *account = &ledger->accounts[i];
+    for (size_t i = ob_min(accounting->account_count, OB_MAX_SESSIONS); i-- > 0;) {
+        const ob_account *account = &accounting->accounts[i];
         uint32_t worker = account->worker_pid, client = account->client_pid;
         if (worker != 0 && client != 0 && account->client_pid_space == pid_space)
             sessions[count++] = (ob_nvml_session_pids){worker, client};

@@ -1,7 +1,7 @@
 #include <unistd.h>
 
 #include "generated/server_calls.h"
-#include "server/core/ledger.h"
+#include "server/core/accounting.h"
 
 /* The key's NVML workers read it in nvml/worker.c. */
 CUresult ob_serve_obIntroduce(unsigned pid, uint64_t pid_space)

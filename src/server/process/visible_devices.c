@@ -9,8 +9,8 @@
 #include "base/fd.h"
 #include "job/gpus.h"
 #include "protocol/wire.h"
+#include "server/core/accounting.h"
 #include "server/core/driver.h"
-#include "server/core/ledger.h"
 
 #define VISIBLE "CUDA_VISIBLE_DEVICES"
 

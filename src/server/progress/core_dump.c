@@ -10,8 +10,8 @@
 
 #include "base/thread.h"
 #include "server/core/driver.h"
-#include "server/core/grant.h"
 #include "server/core/outbox.h"
+#include "server/core/worker_config.h"
 #include "server/progress/core_dump_file.h"
 
 enum { PIECE = 1 << 20, POLL_MICROSECONDS = 50000, POLLS_AFTER_FAULT = 10 };
@@ -38,7 +38,7 @@ static bool open_file(void)
 {
     pthread_mutex_lock(&lock);
     if (file < 0) {
-        for (const char *own = ob_grant_get()->own.paths; file < 0 && *own != '\0'; own += strlen(own) + 1)
+        for (const char *own = ob_worker_config_get()->own.paths; file < 0 && *own != '\0'; own += strlen(own) + 1)
             file = open(own, O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
         if (file < 0)
             file = memfd_create("core.cuda", MFD_CLOEXEC);

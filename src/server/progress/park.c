@@ -16,10 +16,10 @@
 #include "base/table.h"
 #include "protocol/wire.h"
 #include "server/core/gauge.h"
-#include "server/core/grant.h"
 #include "server/core/machine_memory.h"
 #include "server/core/outbox.h"
 #include "server/core/room.h"
+#include "server/core/worker_config.h"
 #include "server/progress/fault.h"
 #include "server/quota/quota.h"
 
@@ -160,7 +160,7 @@ static bool stay(const char *why)
     static const char *said;
     if (why != said)
         ob_log_with((ob_log_fields){.event = "not_parked"}, "session %" PRIu64 " stays on the GPU: %s",
-                    ob_grant_get()->session, why);
+                    ob_worker_config_get()->session, why);
     said = why;
     return false;
 }
@@ -263,7 +263,7 @@ bool ob_park_try(void)
 
     ob_quota_survey(true);
     parked_bytes = ob_own_account->memory;
-    if (!ob_ledger_charge_host(parked_bytes))
+    if (!ob_accounting_charge_host(parked_bytes))
         return stay("its key has too little host memory left");
     ob_fault_pause();
     int turn = await_turn(TURN_PATIENCE);
@@ -276,7 +276,7 @@ bool ob_park_try(void)
     }
     ob_own_account->rest = OB_PARKED;
     ob_log_with((ob_log_fields){.event = "parked"}, "session %" PRIu64 " is parked, which frees %s",
-                ob_grant_get()->session, ob_format_size(ob_own_account->memory).text);
+                ob_worker_config_get()->session, ob_format_size(ob_own_account->memory).text);
     return true;
 }
 
@@ -293,7 +293,7 @@ static void lack(ob_resource of, const char *gpu, uint64_t needed, uint64_t avai
                       of == OB_RESOURCE_GPU ? "the GPU" : "its key's share of GPU memory", ob_format_size(needed).text,
                       ob_format_size(available).text);
     ob_log_with((ob_log_fields){.event = "waiting_for_memory"}, "session %" PRIu64 " waits for %s of GPU memory",
-                ob_grant_get()->session, ob_format_size(needed).text);
+                ob_worker_config_get()->session, ob_format_size(needed).text);
 }
 
 /* The first device with too little free, or OB_MAX_GPUS. */
@@ -309,7 +309,7 @@ static CUdevice find_full_device(uint64_t *available)
 
 static CUresult restore_if_room(void)
 {
-    uint64_t available[OB_MAX_GPUS], own = ob_own_account->memory, over_limit = ob_ledger_take_back();
+    uint64_t available[OB_MAX_GPUS], own = ob_own_account->memory, over_limit = ob_accounting_take_back();
     if (over_limit > 0) {
         lack(OB_RESOURCE_KEY_MEMORY, NULL, ob_max(own, over_limit), own - ob_min(own, over_limit));
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -344,6 +344,7 @@ bool ob_park_wake(void)
     ob_fault_resume();
     if (atomic_exchange(&ob_own_account->rest, OB_AWAKE) == OB_WAITING_FOR_ROOM)
         ob_room_tell_user("the session is back on the GPU");
-    ob_log_with((ob_log_fields){.event = "woken"}, "session %" PRIu64 " is back on the GPU", ob_grant_get()->session);
+    ob_log_with((ob_log_fields){.event = "woken"}, "session %" PRIu64 " is back on the GPU",
+                ob_worker_config_get()->session);
     return true;
 }

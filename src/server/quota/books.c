@@ -76,13 +76,13 @@ static void survey(bool trim, bool measures)
 
 void ob_books_survey(bool after_change)
 {
-    if (after_change || (ob_ledger_limit() != 0 && ob_now() - surveyed_at > SURVEY_INTERVAL))
-        survey(false, ob_ledger_limit() != 0);
+    if (after_change || (ob_accounting_limit() != 0 && ob_now() - surveyed_at > SURVEY_INTERVAL))
+        survey(false, ob_accounting_limit() != 0);
 }
 
 static uint64_t lack(CUdevice device, uint64_t bytes)
 {
-    return device == OB_HOST ? ob_ledger_host_lack(bytes) : ob_ledger_lack(bytes);
+    return device == OB_HOST ? ob_accounting_host_lack(bytes) : ob_accounting_lack(bytes);
 }
 
 static bool refuse(CUdevice device, uint64_t lacking)
@@ -93,7 +93,7 @@ static bool refuse(CUdevice device, uint64_t lacking)
 
 bool ob_books_take(CUdevice device, uint64_t bytes)
 {
-    bool (*charge)(uint64_t) = device == OB_HOST ? ob_ledger_charge_host : ob_ledger_charge;
+    bool (*charge)(uint64_t) = device == OB_HOST ? ob_accounting_charge_host : ob_accounting_charge;
     ob_books_survey(false);
     if (!charge(bytes)) {
         survey(true, true);
@@ -117,9 +117,9 @@ bool ob_books_is_within(CUdevice device, uint64_t tolerated)
 
 bool ob_books_has_room(uint64_t bytes)
 {
-    if (ob_ledger_lack(bytes) > 0)
+    if (ob_accounting_lack(bytes) > 0)
         survey(true, true);
-    uint64_t lacking = ob_ledger_lack(bytes);
+    uint64_t lacking = ob_accounting_lack(bytes);
     return lacking == 0 || refuse(OB_CURRENT_DEVICE, lacking);
 }
 
@@ -127,7 +127,7 @@ void ob_quota_survey(bool closely)
 {
     OB_BOOKS_LOCKED();
     if (ob_places != NULL)
-        survey(false, closely || ob_ledger_limit() != 0);
+        survey(false, closely || ob_accounting_limit() != 0);
 }
 
 ob_device_holding ob_quota_holding(CUdevice device)
@@ -146,7 +146,7 @@ size_t ob_quota_capacity(CUdevice device)
 static CUresult get_total(size_t *total, CUdevice device)
 {
     CUresult result = ob_unmetered.cuDeviceTotalMem_v2(total, device);
-    uint64_t limit = ob_ledger_limit();
+    uint64_t limit = ob_accounting_limit();
     if (result == CUDA_SUCCESS && limit != 0)
         *total = ob_min(*total, limit);
     return result;
@@ -155,14 +155,14 @@ static CUresult get_total(size_t *total, CUdevice device)
 static CUresult get_info(size_t *available, size_t *total)
 {
     CUresult result = ob_unmetered.cuMemGetInfo_v2(available, total);
-    uint64_t limit = ob_ledger_limit();
+    uint64_t limit = ob_accounting_limit();
     if (result != CUDA_SUCCESS || limit == 0)
         return result;
     OB_BOOKS_LOCKED();
     ob_pools_survey(false);
     ob_books_survey(false);
     if (available != NULL)
-        *available = ob_min(*available, limit - ob_min(limit, ob_ledger_used()));
+        *available = ob_min(*available, limit - ob_min(limit, ob_accounting_used()));
     if (total != NULL)
         *total = ob_min(*total, limit);
     return CUDA_SUCCESS;

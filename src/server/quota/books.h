@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "base/table.h"
-#include "server/core/ledger.h"
+#include "server/core/accounting.h"
 #include "server/core/room.h"
 #include "server/quota/quota.h"
 

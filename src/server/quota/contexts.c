@@ -231,7 +231,7 @@ static CUresult load_module(CUmodule *module, const void *image, unsigned count,
 {
     uint64_t held = ob_own_account->memory;
     CUresult result = ob_unmetered.cuModuleLoadDataEx(module, image, count, options, values);
-    if (result != CUDA_SUCCESS || ob_ledger_limit() == 0 || !has_gone_over(held))
+    if (result != CUDA_SUCCESS || ob_accounting_limit() == 0 || !has_gone_over(held))
         return result;
     ob_unmetered.cuModuleUnload(*module);
     ob_quota_survey(false);
@@ -244,7 +244,7 @@ static CUresult load_library(CUlibrary *library, const void *code, CUjit_option 
     uint64_t held = ob_own_account->memory;
     CUresult result =
         ob_unmetered.cuLibraryLoadData(library, code, jit_options, jit_values, jit_count, options, values, count);
-    if (result != CUDA_SUCCESS || ob_ledger_limit() == 0 || !has_gone_over(held))
+    if (result != CUDA_SUCCESS || ob_accounting_limit() == 0 || !has_gone_over(held))
         return result;
     ob_unmetered.cuLibraryUnload(*library);
     ob_quota_survey(false);

@@ -49,7 +49,7 @@ static bool await_room(retrying *state)
 /* What these take of host memory shows only afterwards, so they are refused to a key that is over its limit. */
 static bool is_within_host_limit(void)
 {
-    uint64_t lacking = ob_ledger_host_lack(0);
+    uint64_t lacking = ob_accounting_host_lack(0);
     if (lacking > 0)
         ob_last_attempt = (ob_attempt){OB_RESOURCE_KEY_HOST, OB_HOST, lacking};
     return lacking == 0;

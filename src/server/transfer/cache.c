@@ -12,8 +12,8 @@
 #include "base/thread.h"
 #include "content/sealed.h"
 #include "protocol/cuda/parcel.h"
-#include "server/core/grant.h"
 #include "server/core/outbox.h"
+#include "server/core/worker_config.h"
 
 #define SPELL (3600 * OB_SECOND)
 #define PAUSE_WHEN_FULL (10 * OB_SECOND)
@@ -77,7 +77,7 @@ static ob_shelf_terms next_terms(void)
     if (now - spell_began > SPELL)
         spell_began = last_given = now;
     last_given -= FILE_TIME_STEP;
-    ob_shelf_terms terms = {ob_grant_get()->cache.limit, last_given - OB_MILLISECOND, last_given};
+    ob_shelf_terms terms = {ob_worker_config_get()->cache.limit, last_given - OB_MILLISECOND, last_given};
     pthread_mutex_unlock(&lock);
     return terms;
 }
@@ -91,15 +91,15 @@ static void store(const ob_piece *piece)
 {
     static bool has_warned;
     static uint8_t scratch[OB_CONTENT_PIECE];
-    const ob_grant *grant = ob_grant_get();
+    const ob_worker_config *config = ob_worker_config_get();
     ob_shelf_terms terms = next_terms();
     if (!ob_cache_takes_more() || ob_sealed_put(&shelf, &terms, &piece->digest, piece->bytes, piece->size, scratch))
         return;
     full_until = ob_now() + PAUSE_WHEN_FULL;
     if (!has_warned && errno == EDQUOT)
-        ob_log("a session has more to keep than the cache in %s may hold; raise --cache-limit", grant->cache.folder);
+        ob_log("a session has more to keep than the cache in %s may hold; raise --cache-limit", config->cache.folder);
     else if (!has_warned)
-        ob_log("cannot add to the cache in %s (%s); its bytes will be sent again", grant->cache.folder,
+        ob_log("cannot add to the cache in %s (%s); its bytes will be sent again", config->cache.folder,
                strerror(errno));
     has_warned = true;
 }
@@ -133,15 +133,15 @@ static void announce(const ob_buffer *keys)
 static void *keep_writing(void *unused)
 {
     (void)unused;
-    const ob_grant *grant = ob_grant_get();
+    const ob_worker_config *config = ob_worker_config_get();
     ob_buffer keys = {0};
-    if (ob_shelf_open(AT_FDCWD, grant->cache.folder, OB_SEALED_FORMAT, true, &shelf)) {
-        ob_shelf_write_label(&shelf, grant->cache.name);
-        ob_shelf_trim(&shelf, grant->cache.limit);
+    if (ob_shelf_open(AT_FDCWD, config->cache.folder, OB_SEALED_FORMAT, true, &shelf)) {
+        ob_shelf_write_label(&shelf, config->cache.name);
+        ob_shelf_trim(&shelf, config->cache.limit);
         ob_shelf_list(&shelf, OB_MAX_HOLDINGS, &keys);
         is_open = true;
     } else {
-        ob_log("cannot open the cache in %s (%s); this session goes without", grant->cache.folder, strerror(errno));
+        ob_log("cannot open the cache in %s (%s); this session goes without", config->cache.folder, strerror(errno));
     }
     announce(&keys);
     ob_buffer_free(&keys);
@@ -152,7 +152,7 @@ static void *keep_writing(void *unused)
 
 void ob_cache_start(bool wanted)
 {
-    if (!wanted || ob_grant_get()->cache.folder[0] == '\0' || !ob_thread_start("ob-cache", keep_writing, NULL))
+    if (!wanted || ob_worker_config_get()->cache.folder[0] == '\0' || !ob_thread_start("ob-cache", keep_writing, NULL))
         announce(&(ob_buffer){0});
 }
 
@@ -217,7 +217,7 @@ ob_piece *ob_cache_find(ob_piece *unwritten_piece, const ob_digest *digest, size
     if (finding == OB_SHELF_FOUND)
         return piece;
     if (finding == OB_SHELF_DAMAGED && !atomic_exchange(&has_warned, true))
-        ob_log("an entry in %s was damaged; the client sends it again", ob_grant_get()->cache.folder);
+        ob_log("an entry in %s was damaged; the client sends it again", ob_worker_config_get()->cache.folder);
     ob_piece_release(piece);
     return NULL;
 }

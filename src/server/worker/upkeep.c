@@ -7,9 +7,9 @@
 #include "base/doorbell.h"
 #include "base/quantity.h"
 #include "base/thread.h"
-#include "server/core/grant.h"
 #include "server/core/room.h"
 #include "server/core/window.h"
+#include "server/core/worker_config.h"
 #include "server/progress/park.h"
 #include "server/progress/progress.h"
 #include "server/quota/quota.h"
@@ -43,17 +43,17 @@ static bool is_open(void *unused)
 static void await_place(void)
 {
     usleep(3 * ROOM_POLL_MICROSECONDS); /* the supervisor may have one, and not have looked yet */
-    if (ob_own_account->has_no_place)
+    if (ob_own_account->has_no_slot)
         ob_room_tell_user("the key %s reached its limit of sessions while this one was cut off. Waiting for another "
                           "program to end; nothing is lost",
-                          ob_grant_get()->key_name);
-    while (ob_own_account->has_no_place)
+                          ob_worker_config_get()->key_name);
+    while (ob_own_account->has_no_slot)
         usleep(ROOM_POLL_MICROSECONDS);
 }
 
 void ob_upkeep_begin_message(size_t size)
 {
-    if (ob_unlikely(atomic_load_explicit(&ob_own_account->has_no_place, memory_order_relaxed)))
+    if (ob_unlikely(atomic_load_explicit(&ob_own_account->has_no_slot, memory_order_relaxed)))
         await_place();
     is_in_message = true;
     ob_account_add(&ob_own_account->received, size);
@@ -144,16 +144,16 @@ static int64_t later(int64_t a, int64_t b)
 }
 
 /* It has been cut for long, or another session lacks its memory, since `tried_at`. */
-static bool should_give_way(const ob_grant *grant, int64_t tried_at)
+static bool should_give_way(const ob_worker_config *config, int64_t tried_at)
 {
     int64_t cut_at = ob_own_account->cut_at, since = later(cut_at, tried_at);
     return cut_at != 0 &&
-           (ob_own_account->wanted_at > since || ob_now() - since >= shorter(CUT_BEFORE_PARKING, grant->grace / 4));
+           (ob_own_account->wanted_at > since || ob_now() - since >= shorter(CUT_BEFORE_PARKING, config->grace / 4));
 }
 
-static bool has_idled(const ob_grant *grant, int64_t tried_at)
+static bool has_idled(const ob_worker_config *config, int64_t tried_at)
 {
-    return grant->park_after > 0 && ob_now() - later(ob_own_account->active_at, tried_at) >= grant->park_after;
+    return config->park_after > 0 && ob_now() - later(ob_own_account->active_at, tried_at) >= config->park_after;
 }
 
 /* `seen` is how much had been received when the session was found idle. */
@@ -166,19 +166,19 @@ static bool try_to_park(uint64_t seen)
     return is_parked;
 }
 
-static void give_way(const ob_grant *grant, bool is_active, uint64_t seen)
+static void give_way(const ob_worker_config *config, bool is_active, uint64_t seen)
 {
     ob_own_account->stayed_at = 0;
-    if (!is_active && !grant->never_parks && try_to_park(seen))
+    if (!is_active && !config->never_parks && try_to_park(seen))
         ob_own_account->is_set_aside = true;
     else if (ob_own_account->memory > 0)
         ob_own_account->stayed_at = ob_now();
 }
 
 /* False while it stays parked. */
-static bool tend_parked(const ob_grant *grant)
+static bool tend_parked(const ob_worker_config *config)
 {
-    if (should_give_way(grant, 0))
+    if (should_give_way(config, 0))
         ob_own_account->is_set_aside = true;
     if (is_quiet())
         return false;
@@ -202,8 +202,8 @@ static void warn_of_drain(void)
 
 static void *keep_up(void *unused)
 {
-    const ob_grant *grant = ob_grant_get();
-    int64_t soonest = grant->park_after > 0 ? shorter(grant->park_after, grant->grace / 2) : grant->grace / 2;
+    const ob_worker_config *config = ob_worker_config_get();
+    int64_t soonest = config->park_after > 0 ? shorter(config->park_after, config->grace / 2) : config->grace / 2;
     int64_t tick = shorter(soonest / 4 + SHORTEST_TICK, OB_SECOND);
     uint64_t seen = 0;
     bool was_active = false, was_cut = false;
@@ -212,7 +212,7 @@ static void *keep_up(void *unused)
         warn_of_drain();
         if (is_park_asked)
             answer_executor();
-        if (is_gate_closed && !tend_parked(grant))
+        if (is_gate_closed && !tend_parked(config))
             continue;
         bool is_active = !is_quiet() || ob_own_account->received != seen, is_cut = ob_own_account->cut_at != 0;
         seen = ob_own_account->received;
@@ -222,10 +222,10 @@ static void *keep_up(void *unused)
             ob_quota_survey(is_cut && !was_cut); /* the supervisor must know what ending it would free */
         was_active = is_active;
         was_cut = is_cut;
-        if (should_give_way(grant, tried_at)) {
-            give_way(grant, is_active, seen);
+        if (should_give_way(config, tried_at)) {
+            give_way(config, is_active, seen);
             tried_at = ob_now();
-        } else if (!is_active && has_idled(grant, tried_at)) {
+        } else if (!is_active && has_idled(config, tried_at)) {
             try_to_park(seen);
             tried_at = ob_now();
         }

@@ -1,4 +1,4 @@
-/* Filling in a session's grant. */
+/* Filling in a session's configuration. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,37 +36,38 @@ static ob_status choose_gpus(const ob_gpu_list *served, const ob_key_terms *key,
 }
 
 /* Afresh for each session, since either may be a link that has been pointed elsewhere. */
-static bool hide_keys(const ob_operation *operation, ob_grant *grant, ob_error *error)
+static bool hide_keys(const ob_serve_settings *operation, ob_worker_config *config, ob_error *error)
 {
     const char *files[] = {operation->key_file, operation->key_list};
     for (size_t i = 0; i < OB_COUNT(files); i++) {
-        if (files[i] != NULL && !ob_grant_hide(grant, files[i], error))
+        if (files[i] != NULL && !ob_worker_config_hide(config, files[i], error))
             return false;
     }
     return true;
 }
 
-bool ob_holder_make_id(const ob_holder *holder, char id[OB_KEY_ID_DIGITS + 1])
+bool ob_principal_make_id(const ob_principal *principal, char id[OB_KEY_ID_DIGITS + 1])
 {
     static const char label[] = "outboard key id";
     ob_secret derived;
-    if (!ob_secret_derive(&holder->terms.secret, label, sizeof label - 1, &derived))
+    if (!ob_secret_derive(&principal->terms.secret, label, sizeof label - 1, &derived))
         return false;
     snprintf(id, OB_KEY_ID_DIGITS + 1, "%.*s", OB_KEY_ID_DIGITS, ob_key_format(&derived).text);
     return true;
 }
 
-ob_status ob_grant_make(const ob_supervisor *supervisor, const ob_holder *holder, ob_grant *grant, ob_error *error)
+ob_status ob_worker_config_make(const ob_supervisor *supervisor, const ob_principal *principal,
+                                ob_worker_config *config, ob_error *error)
 {
-    *grant = supervisor->common;
-    if (!ob_holder_make_id(holder, grant->key_id))
+    *config = supervisor->common;
+    if (!ob_principal_make_id(principal, config->key_id))
         return ob_error_set(error, OB_NO_MEMORY, "the server is out of memory");
-    memcpy(grant->key_name, holder->terms.name, sizeof grant->key_name);
-    snprintf(grant->driver, sizeof grant->driver, "%s", supervisor->driver_path);
-    grant->is_owner = holder->is_owner;
-    grant->memory_limit = holder->terms.memory;
-    if (choose_gpus(&supervisor->gpu_check.served, &holder->terms, &grant->gpus, error) != OB_OK ||
-        !hide_keys(&supervisor->operation, grant, error) || !ob_key_caches_grant(supervisor, grant, error))
+    memcpy(config->key_name, principal->terms.name, sizeof config->key_name);
+    snprintf(config->driver, sizeof config->driver, "%s", supervisor->driver_path);
+    config->is_owner = principal->is_owner;
+    config->memory_limit = principal->terms.memory;
+    if (choose_gpus(&supervisor->gpu_check.served, &principal->terms, &config->gpus, error) != OB_OK ||
+        !hide_keys(&supervisor->operation, config, error) || !ob_key_caches_config(supervisor, config, error))
         return error->status;
     return OB_OK;
 }

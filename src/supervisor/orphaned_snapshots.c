@@ -1,4 +1,4 @@
-#include "supervisor/leftovers.h"
+#include "supervisor/orphaned_snapshots.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ static void quote_for_shell(const char *word, char *quoted)
     stpcpy(quoted, "'");
 }
 
-bool ob_leftovers_report(const char *store_dir, const char *key_id, const char *whose)
+bool ob_orphaned_snapshots_report(const char *store_dir, const char *key_id, const char *whose)
 {
     char path[PATH_MAX], real[PATH_MAX], quoted[4 * PATH_MAX];
     size_t spaces;
@@ -33,15 +33,15 @@ bool ob_leftovers_report(const char *store_dir, const char *key_id, const char *
 static bool is_known(const ob_supervisor *supervisor, const char *key_id)
 {
     char id[OB_KEY_ID_DIGITS + 1];
-    const ob_holder *each;
-    TAILQ_FOREACH (each, &supervisor->holders, entry) {
-        if (!ob_holder_make_id(each, id) || strcmp(id, key_id) == 0)
+    const ob_principal *each;
+    TAILQ_FOREACH (each, &supervisor->principals, entry) {
+        if (!ob_principal_make_id(each, id) || strcmp(id, key_id) == 0)
             return true;
     }
     return false;
 }
 
-void ob_leftovers_report_all(const ob_supervisor *supervisor)
+void ob_orphaned_snapshots_report_all(const ob_supervisor *supervisor)
 {
     const char *store_dir = supervisor->operation.store_dir;
     DIR *listing = store_dir != NULL ? opendir(store_dir) : NULL;
@@ -50,7 +50,7 @@ void ob_leftovers_report_all(const ob_supervisor *supervisor)
     for (const struct dirent *each; (each = readdir(listing)) != NULL;) {
         const char *id = each->d_name;
         if (strlen(id) == OB_KEY_ID_DIGITS && id[strspn(id, "0123456789abcdef")] == '\0' && !is_known(supervisor, id))
-            ob_leftovers_report(store_dir, id, "a key that is not in the list");
+            ob_orphaned_snapshots_report(store_dir, id, "a key that is not in the list");
     }
     closedir(listing);
 }

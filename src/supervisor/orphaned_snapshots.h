@@ -4,7 +4,7 @@
 #include "supervisor/state.h"
 
 /* `whose` starts the line, as in "ada". False, with nothing logged, if the key has saved nothing in `store_dir`. */
-bool ob_leftovers_report(const char *store_dir, const char *key_id, const char *whose);
+bool ob_orphaned_snapshots_report(const char *store_dir, const char *key_id, const char *whose);
 
 /* Reports those of every key that the server does not know. */
-void ob_leftovers_report_all(const ob_supervisor *supervisor);
+void ob_orphaned_snapshots_report_all(const ob_supervisor *supervisor);

@@ -4,13 +4,13 @@
 #include "cli/via/tunnel.h"
 
 /* `size` covers the options after the note. `is_step`: this is a Slurm job step. `ended` gets the log's last line. */
-void ob_served_start(struct event_base *loop, const ob_start_note *start, size_t size, bool is_step,
-                     void (*started)(const ob_address *address), void (*ended)(const char *why));
+void ob_server_process_start(struct event_base *loop, const ob_start_note *start, size_t size, bool is_step,
+                             void (*started)(const ob_address *address), void (*ended)(const char *why));
 
 /* A connection to it, or -1. */
-int ob_served_dial(void);
+int ob_server_process_dial(void);
 
-bool ob_served_has_workers(void);
+bool ob_server_process_has_workers(void);
 
 /* Ends its sessions, and waits a few seconds for it to leave. */
-void ob_served_stop(void);
+void ob_server_process_stop(void);

@@ -18,7 +18,7 @@ typedef enum ob_rest { OB_AWAKE, OB_PARKED, OB_WAITING_FOR_ROOM } ob_rest;
 
 typedef struct OB_CACHE_ALIGNED ob_account {
     _Atomic uint64_t received; /* bytes, written by the receiving thread */
-    _Atomic bool has_no_place; /* from the supervisor: while it was cut, another took its place among the key's */
+    _Atomic bool has_no_slot;  /* from the supervisor: while it was cut, another took its place among the key's */
     OB_CACHE_ALIGNED _Atomic uint64_t sent;
     OB_CACHE_ALIGNED _Atomic uint64_t memory; /* bytes on GPUs, or parked */
     _Atomic bool is_set_aside;                /* parked for a cut: until it wakes, `memory` leaves the limit alone */
@@ -35,18 +35,18 @@ typedef struct OB_CACHE_ALIGNED ob_account {
     _Atomic uint64_t device_memory[OB_MAX_GPUS];
     _Atomic uint32_t worker_pid, client_pid; /* of a CUDA session; `worker_pid` is written last */
     _Atomic uint64_t client_pid_space;       /* where `client_pid` means something */
-    char farewell[160];                      /* from the supervisor: why it is ending the session */
+    char end_reason[160];                    /* from the supervisor: why it is ending the session */
 } ob_account;
 
-typedef struct ob_ledger {
+typedef struct ob_accounting {
     _Atomic uint64_t memory_limit, host_limit; /* 0: none */
     _Atomic uint32_t account_count;            /* no later account has been used */
     ob_account accounts[OB_MAX_SESSIONS];
-} ob_ledger;
+} ob_accounting;
 
 /* For the supervisor. Null, with errno set, on failure. */
-ob_ledger *ob_ledger_create(int *fd);
-void ob_ledger_destroy(ob_ledger *ledger, int fd);
+ob_accounting *ob_accounting_create(int *fd);
+void ob_accounting_destroy(ob_accounting *accounting, int fd);
 
 /* What counts against the key's two limits. */
 static inline uint64_t ob_account_counted_memory(const ob_account *account)
@@ -60,31 +60,31 @@ static inline uint64_t ob_account_host_memory(const ob_account *account)
 }
 
 /* The GPU memory that counts, in all accounts. */
-uint64_t ob_ledger_total(const ob_ledger *ledger);
+uint64_t ob_accounting_total(const ob_accounting *accounting);
 
 /* For a worker: takes over `fd`, and makes account `index` its own. */
-bool ob_ledger_join(int fd, unsigned index);
+bool ob_accounting_join(int fd, unsigned index);
 
 extern ob_account *ob_own_account;
-const ob_ledger *ob_ledger_own(void);
+const ob_accounting *ob_accounting_own(void);
 
 /* The key's limit, as it is now, and what its sessions hold. */
-uint64_t ob_ledger_limit(void);
-uint64_t ob_ledger_used(void);
+uint64_t ob_accounting_limit(void);
+uint64_t ob_accounting_used(void);
 
 /* Adds to this worker's account, unless that would take the key over its limit. */
-bool ob_ledger_charge(uint64_t bytes);
+bool ob_accounting_charge(uint64_t bytes);
 
 /* By how much the key would pass its limit with `bytes` more. */
-uint64_t ob_ledger_lack(uint64_t bytes);
+uint64_t ob_accounting_lack(uint64_t bytes);
 
 /* Makes an account that was set aside count again. Returns by how much that would pass the limit instead, or 0. */
-uint64_t ob_ledger_take_back(void);
+uint64_t ob_accounting_take_back(void);
 
 /* The same for host memory. */
-uint64_t ob_ledger_host_limit(void);
-bool ob_ledger_charge_host(uint64_t bytes);
-uint64_t ob_ledger_host_lack(uint64_t bytes);
+uint64_t ob_accounting_host_limit(void);
+bool ob_accounting_charge_host(uint64_t bytes);
+uint64_t ob_accounting_host_lack(uint64_t bytes);
 
 /* For a counter that one thread writes at a time. */
 static inline void ob_account_add(_Atomic uint64_t *counter, uint64_t bytes)

@@ -31,7 +31,7 @@ static int64_t stayed_after(const ob_session *session)
     return cut_at > 0 && stayed_at >= cut_at ? stayed_at - cut_at : -1;
 }
 
-bool ob_session_is_away(const ob_supervisor *supervisor, const ob_session *session)
+bool ob_session_is_disconnected(const ob_supervisor *supervisor, const ob_session *session)
 {
     return cut_for(session) >= shelter(supervisor);
 }
@@ -56,7 +56,7 @@ static uint64_t could_give(const ob_session *session, const ob_session *asker, c
         return 0;
     if (shortage->of == OB_RESOURCE_GPU)
         return account->rest == OB_AWAKE ? held_on(account, shortage->gpu) : 0;
-    if (session->holder != asker->holder)
+    if (session->principal != asker->principal)
         return 0;
     return shortage->of == OB_RESOURCE_KEY_HOST ? ob_account_host_memory(account) : ob_account_counted_memory(account);
 }
@@ -83,7 +83,7 @@ static ob_session *choose_victim(const ob_supervisor *supervisor, const ob_sessi
     uint64_t most = 0;
     LIST_FOREACH (each, &supervisor->sessions, entry) {
         uint64_t bytes = ob_min(could_give(each, asker, shortage), lacking);
-        if (bytes == 0 || each->is_ending || !ob_session_is_away(supervisor, each) ||
+        if (bytes == 0 || each->is_ending || !ob_session_is_disconnected(supervisor, each) ||
             (shortage->of != OB_RESOURCE_KEY_HOST && !cannot_park(supervisor, each)))
             continue;
         if (bytes > most || (bytes == most && cut_for(each) > cut_for(chosen))) {
@@ -94,7 +94,8 @@ static ob_session *choose_victim(const ob_supervisor *supervisor, const ob_sessi
     return chosen;
 }
 
-ob_room_answer ob_absence_make_room(ob_supervisor *supervisor, const ob_session *asker, const ob_shortage *shortage)
+ob_room_answer ob_disconnected_make_room(ob_supervisor *supervisor, const ob_session *asker,
+                                         const ob_shortage *shortage)
 {
     static const char *const reasons[OB_RESOURCES] = {
         [OB_RESOURCE_GPU] = "it was cut off and could not park, and another session needed its GPU memory",
@@ -120,42 +121,42 @@ ob_room_answer ob_absence_make_room(ob_supervisor *supervisor, const ob_session 
     return OB_ROOM_COMING;
 }
 
-/* ---- Places ---- */
+/* ---- Slots ---- */
 
-size_t ob_absence_count_places(const ob_supervisor *supervisor, const ob_holder *holder, bool with_cut)
+size_t ob_disconnected_count_slots(const ob_supervisor *supervisor, const ob_principal *principal, bool with_cut)
 {
     size_t count = 0;
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
-        count += each->holder == holder && ob_session_is_cuda(each) && !each->has_no_place &&
+        count += each->principal == principal && ob_session_is_cuda(each) && !each->has_no_slot &&
                  (with_cut || cut_for(each) < 0);
     return count;
 }
 
-void ob_absence_share_places(ob_supervisor *supervisor)
+void ob_disconnected_share_slots(ob_supervisor *supervisor)
 {
     ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry) {
-        size_t limit = each->holder->terms.sessions;
-        if (each->has_no_place && cut_for(each) < 0 &&
-            (limit == 0 || ob_absence_count_places(supervisor, each->holder, false) < limit))
-            each->account->has_no_place = each->has_no_place = false;
+        size_t limit = each->principal->terms.sessions;
+        if (each->has_no_slot && cut_for(each) < 0 &&
+            (limit == 0 || ob_disconnected_count_slots(supervisor, each->principal, false) < limit))
+            each->account->has_no_slot = each->has_no_slot = false;
     }
     LIST_FOREACH (each, &supervisor->sessions, entry) {
-        size_t limit = each->holder->terms.sessions;
-        if (limit != 0 && ob_session_is_cuda(each) && !each->has_no_place && cut_for(each) >= 0 &&
-            ob_absence_count_places(supervisor, each->holder, true) > limit)
-            each->account->has_no_place = each->has_no_place = true;
+        size_t limit = each->principal->terms.sessions;
+        if (limit != 0 && ob_session_is_cuda(each) && !each->has_no_slot && cut_for(each) >= 0 &&
+            ob_disconnected_count_slots(supervisor, each->principal, true) > limit)
+            each->account->has_no_slot = each->has_no_slot = true;
     }
 }
 
-void ob_absence_free_a_worker(ob_supervisor *supervisor)
+void ob_disconnected_free_a_worker(ob_supervisor *supervisor)
 {
     ob_session *each, *longest = NULL;
     LIST_FOREACH (each, &supervisor->sessions, entry) {
         if (each->is_ending)
             return;
-        if (ob_session_is_away(supervisor, each) && (longest == NULL || cut_for(each) > cut_for(longest)))
+        if (ob_session_is_disconnected(supervisor, each) && (longest == NULL || cut_for(each) > cut_for(longest)))
             longest = each;
     }
     if (longest != NULL)
@@ -164,31 +165,31 @@ void ob_absence_free_a_worker(ob_supervisor *supervisor)
 
 /* ---- Time ---- */
 
-int64_t ob_absence_longest(const ob_supervisor *supervisor)
+int64_t ob_disconnected_time_limit(const ob_supervisor *supervisor)
 {
     return (int64_t)ob_max((size_t)supervisor->common.grace, (size_t)supervisor->operation.keep_parked);
 }
 
-void ob_absence_review(ob_supervisor *supervisor)
+void ob_disconnected_review(ob_supervisor *supervisor)
 {
     ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry) {
-        if (cut_for(each) > ob_absence_longest(supervisor))
+        if (cut_for(each) > ob_disconnected_time_limit(supervisor))
             ob_session_evict(each, "its connection did not come back in time");
         else if (stayed_after(each) > supervisor->common.grace)
             ob_session_evict(each, "its connection did not come back in time, and it is not parked");
     }
-    ob_absence_share_places(supervisor);
+    ob_disconnected_share_slots(supervisor);
 }
 
 /* ---- For a client that comes back too late ---- */
 
-void ob_absence_note_end(ob_supervisor *supervisor, const ob_session *session, const char *why)
+void ob_disconnected_note_end(ob_supervisor *supervisor, const ob_session *session, const char *why)
 {
     supervisor->endings[supervisor->ending_count++ % OB_COUNT(supervisor->endings)] = (ob_ending){session->id, why};
 }
 
-const char *ob_absence_explain(const ob_supervisor *supervisor, const ob_session_id *id)
+const char *ob_disconnected_explain(const ob_supervisor *supervisor, const ob_session_id *id)
 {
     for (size_t i = 0; i < ob_min(supervisor->ending_count, OB_COUNT(supervisor->endings)); i++) {
         if (memcmp(&supervisor->endings[i].id, id, sizeof *id) == 0)

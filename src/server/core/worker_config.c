@@ -1,4 +1,4 @@
-#include "server/core/grant.h"
+#include "server/core/worker_config.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -8,16 +8,16 @@
 #include "base/fd.h"
 #include "server/core/room.h"
 
-static ob_grant grant;
+static ob_worker_config config;
 
-const ob_grant *ob_grant_get(void)
+const ob_worker_config *ob_worker_config_get(void)
 {
-    return &grant;
+    return &config;
 }
 
-bool ob_grant_send(int channel, const ob_grant *sent, ob_grant_files files)
+bool ob_worker_config_send(int channel, const ob_worker_config *sent, ob_worker_config_files files)
 {
-    return ob_fd_send_note(channel, "", 1, files.ledger) && ob_fd_send_note(channel, "", 1, files.locks) &&
+    return ob_fd_send_note(channel, "", 1, files.accounting) && ob_fd_send_note(channel, "", 1, files.locks) &&
            ob_fd_send_note(channel, sent, sizeof *sent, -1);
 }
 
@@ -27,14 +27,14 @@ static bool receive_file(int channel, int *file)
     return ob_fd_receive_note(channel, &(char){0}, 1, file);
 }
 
-bool ob_grant_receive(int channel)
+bool ob_worker_config_receive(int channel)
 {
-    ob_grant_files files;
-    if (!receive_file(channel, &files.ledger) || !receive_file(channel, &files.locks) ||
-        ob_fd_receive(channel, &grant, sizeof grant, OB_NO_DEADLINE) != OB_OK)
+    ob_worker_config_files files;
+    if (!receive_file(channel, &files.accounting) || !receive_file(channel, &files.locks) ||
+        ob_fd_receive(channel, &config, sizeof config, OB_NO_DEADLINE) != OB_OK)
         return false;
     ob_room_join(channel, files.locks);
-    return ob_ledger_join(files.ledger, grant.account);
+    return ob_accounting_join(files.accounting, config.account);
 }
 
 /* Any other failure says that the path leads nowhere, for the workers either. */
@@ -75,7 +75,7 @@ ob_status ob_path_list_add(ob_path_list *list, const char *path, ob_error *error
     return OB_OK;
 }
 
-bool ob_grant_hide(ob_grant *to, const char *path, ob_error *error)
+bool ob_worker_config_hide(ob_worker_config *to, const char *path, ob_error *error)
 {
     ob_status status = ob_path_list_add(&to->hidden, path, error);
     return status == OB_OK || status == OB_SYSTEM;

@@ -1,4 +1,4 @@
-#include "cli/watcher.h"
+#include "cli/monitor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -28,27 +28,27 @@ enum { LISTENER_FD = STDERR_FILENO + 1 };
 #define LONGEST_END_PAUSE (5 * OB_SECOND)
 #define OWNER_CHECK_INTERVAL OB_SECOND /* before Linux 5.3, which has no descriptors for processes */
 
-typedef struct member {
-    LIST_ENTRY(member) entry;
+typedef struct process {
+    LIST_ENTRY(process) entry;
     ob_pass pass;
     int counters_fd;
     _Atomic int64_t died_at; /* or zero */
     ob_job_counters *counters;
-} member;
+} process;
 
 static struct {
-    pthread_mutex_t lock; /* guards `members` and `departed` */
-    LIST_HEAD(, member) members;
+    pthread_mutex_t lock; /* guards `processes` and `departed` */
+    LIST_HEAD(, process) processes;
     ob_job_counters departed;
     int departure_fd;
 } job = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void add_counters(ob_job_counters *total, const member *from)
+static void add_counters(ob_job_counters *total, const process *from)
 {
     ob_report_add(total, from->counters, from->died_at != 0 ? from->died_at : ob_now());
 }
 
-static void remove_member(member *gone)
+static void remove_process(process *gone)
 {
     pthread_mutex_lock(&job.lock);
     add_counters(&job.departed, gone);
@@ -72,9 +72,9 @@ static void report_death(const ob_pass *pass)
                        (int64_t)ob_min(SHORTEST_END_PAUSE + (size_t)(ob_now() - started) / 50, LONGEST_END_PAUSE));
 }
 
-static void *watch_member(void *argument)
+static void *watch_process(void *argument)
 {
-    member *watched = argument;
+    process *watched = argument;
     int result;
     do
         result = fcntl(watched->counters_fd, F_SETLKW, &(struct flock){.l_type = F_WRLCK});
@@ -82,15 +82,15 @@ static void *watch_member(void *argument)
     watched->died_at = ob_now();
     if (result == 0)
         report_death(&watched->pass);
-    remove_member(watched);
+    remove_process(watched);
     return NULL;
 }
 
 /* Takes over `counters_fd`. */
-static void add_member(const ob_pass *pass, int counters_fd)
+static void add_process(const ob_pass *pass, int counters_fd)
 {
     struct stat file;
-    member *added = malloc(sizeof *added);
+    process *added = malloc(sizeof *added);
     void *counters = MAP_FAILED;
     if (added != NULL && fstat(counters_fd, &file) == 0 && file.st_size == sizeof(ob_job_counters))
         counters = mmap(NULL, sizeof(ob_job_counters), PROT_READ, MAP_SHARED, counters_fd, 0);
@@ -99,12 +99,12 @@ static void add_member(const ob_pass *pass, int counters_fd)
         close(counters_fd);
         return;
     }
-    *added = (member){.pass = *pass, .counters_fd = counters_fd, .counters = counters};
+    *added = (process){.pass = *pass, .counters_fd = counters_fd, .counters = counters};
     pthread_mutex_lock(&job.lock);
-    LIST_INSERT_HEAD(&job.members, added, entry);
+    LIST_INSERT_HEAD(&job.processes, added, entry);
     pthread_mutex_unlock(&job.lock);
-    if (!ob_thread_start("ob-member", watch_member, added))
-        remove_member(added);
+    if (!ob_thread_start("ob-process", watch_process, added))
+        remove_process(added);
 }
 
 static void send_total(int socket)
@@ -113,13 +113,13 @@ static void send_total(int socket)
     memset(&total, 0, sizeof total);
     pthread_mutex_lock(&job.lock);
     ob_report_add(&total, &job.departed, 0);
-    for (member *each = LIST_FIRST(&job.members); each != NULL; each = LIST_NEXT(each, entry))
+    for (process *each = LIST_FIRST(&job.processes); each != NULL; each = LIST_NEXT(each, entry))
         add_counters(&total, each);
     pthread_mutex_unlock(&job.lock);
     ob_fd_send(socket, &total, sizeof total, ob_now() + TOTAL_PATIENCE);
 }
 
-/* In order of arrival, so a total covers every member that enrolled before it was asked for. */
+/* In order of arrival, so a total covers every process that enrolled before it was asked for. */
 static void answer_next_note(void)
 {
     int socket = ob_job_socket_accept(LISTENER_FD);
@@ -131,17 +131,17 @@ static void answer_next_note(void)
     int attached;
     if (ob_job_socket_receive(socket, &note, &attached)) {
         if (attached >= 0)
-            add_member(&note.pass, attached);
+            add_process(&note.pass, attached);
         else if (note.kind == OB_JOB_TOTAL)
             send_total(socket);
     }
     close(socket);
 }
 
-static bool has_members(void)
+static bool has_processes(void)
 {
     pthread_mutex_lock(&job.lock);
-    bool any = !LIST_EMPTY(&job.members);
+    bool any = !LIST_EMPTY(&job.processes);
     pthread_mutex_unlock(&job.lock);
     return any;
 }
@@ -163,7 +163,7 @@ static void watch(pid_t owner)
         }
         if (fds[NOTE].revents != 0)
             answer_next_note();
-    } while (owner_lives || has_members() || poll(&fds[NOTE], 1, 0) > 0);
+    } while (owner_lives || has_processes() || poll(&fds[NOTE], 1, 0) > 0);
 }
 
 /* Holds nothing of the job's: whoever reads its output must see the end when the command ends. */
@@ -182,7 +182,7 @@ static void detach(int listener)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
 
-static bool fork_watcher(int listener)
+static bool fork_monitor(int listener)
 {
     pid_t owner = getpid();
     int forked = ob_fork_orphan(true);
@@ -194,19 +194,19 @@ static bool fork_watcher(int listener)
     return forked > 0;
 }
 
-ob_status ob_watcher_start(ob_job_name *name, ob_error *error)
+ob_status ob_monitor_start(ob_job_name *name, ob_error *error)
 {
     int listener = ob_job_socket_listen(name);
-    bool started = listener >= 0 && fork_watcher(listener);
+    bool started = listener >= 0 && fork_monitor(listener);
     if (!started)
-        ob_error_set(error, OB_SYSTEM, "cannot start the job's watcher (%s); raise the process and descriptor limits",
+        ob_error_set(error, OB_SYSTEM, "cannot start the job's monitor (%s); raise the process and descriptor limits",
                      strerror(errno));
     if (listener >= 0)
         close(listener);
     return started ? OB_OK : OB_SYSTEM;
 }
 
-bool ob_watcher_total(const ob_job_name *name, ob_job_counters *total)
+bool ob_monitor_total(const ob_job_name *name, ob_job_counters *total)
 {
     int socket = ob_job_socket_connect(name->text);
     if (socket < 0)

@@ -1,4 +1,4 @@
-#include "cli/via/served.h"
+#include "cli/via/server_process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -94,8 +94,8 @@ static _Noreturn void become_server(const ob_start_note *start, const char *opti
     _exit(EXIT_FAILURE);
 }
 
-void ob_served_start(struct event_base *loop, const ob_start_note *start, size_t size, bool is_step,
-                     void (*started)(const ob_address *address), void (*ended)(const char *why))
+void ob_server_process_start(struct event_base *loop, const ob_start_note *start, size_t size, bool is_step,
+                             void (*started)(const ob_address *address), void (*ended)(const char *why))
 {
     served.started = started;
     served.ended = ended;
@@ -120,7 +120,7 @@ void ob_served_start(struct event_base *loop, const ob_start_note *start, size_t
     event_base_once(loop, port[0], EV_READ, read_port, NULL, NULL);
 }
 
-int ob_served_dial(void)
+int ob_server_process_dial(void)
 {
     int socket;
     return ob_tcp_dial(&served.address, "", &(ob_link_settings){0}, ob_now() + LOCAL_PATIENCE, &socket, NULL) == OB_OK
@@ -139,8 +139,8 @@ static void read_about(const char *process, const char *file, char *text, size_t
         close(fd);
 }
 
-/* Its other children, such as a spare worker, hold no session. */
-bool ob_served_has_workers(void)
+/* Its other children, such as a standby worker, hold no session. */
+bool ob_server_process_has_workers(void)
 {
     char server[16], children[4096], name[32] = "";
     snprintf(server, sizeof server, "%d", served.pid);
@@ -153,7 +153,7 @@ bool ob_served_has_workers(void)
     return false;
 }
 
-void ob_served_stop(void)
+void ob_server_process_stop(void)
 {
     int64_t deadline = ob_now() + STOP_PATIENCE;
     if (served.pid > 0)

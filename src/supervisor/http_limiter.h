@@ -4,7 +4,7 @@
 
 #include <event2/http.h>
 
-typedef struct ob_http_gate ob_http_gate;
+typedef struct ob_http_limiter ob_http_limiter;
 
 /* Null without memory. Free it with free(), after `http`. */
-ob_http_gate *ob_http_gate_new(struct evhttp *http, struct evhttp_bound_socket *listener, size_t most_unread);
+ob_http_limiter *ob_http_limiter_new(struct evhttp *http, struct evhttp_bound_socket *listener, size_t most_unread);

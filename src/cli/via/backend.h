@@ -1,4 +1,4 @@
-/* A way to run a shell script next to a GPU, with its stdin and stdout led here. */
+/* A backend to run a shell script next to a GPU, with its stdin and stdout led here. */
 #pragma once
 
 #include "cli/flags.h"
@@ -7,7 +7,7 @@
 #include "link/core/address.h"
 
 typedef struct ob_plan {
-    const struct ob_way *way;
+    const struct ob_backend *backend;
     ob_words options, serve_options;
     unsigned gpus;
     char place[OB_MAX_HOST + 32]; /* for messages */
@@ -18,7 +18,7 @@ typedef struct ob_plan {
     char direct_host[OB_MAX_HOST]; /* empty: the address on which the server says that it listens */
 } ob_plan;
 
-typedef struct ob_way {
+typedef struct ob_backend {
     const char *name, *program;
     bool can_redial; /* the server outlives the program, and a second one reaches the same machine */
     bool may_prompt; /* the first one needs the terminal */
@@ -37,6 +37,6 @@ typedef struct ob_way {
 
     /* May be null. Undoes `prepare`, even one that failed. False if it could not. */
     bool (*clean_up)(const ob_plan *plan);
-} ob_way;
+} ob_backend;
 
-extern const ob_way ob_way_ssh, ob_way_slurm, ob_way_kubernetes;
+extern const ob_backend ob_backend_ssh, ob_backend_slurm, ob_backend_kubernetes;

@@ -3,12 +3,12 @@
 
 #include <event2/event.h>
 
+#include "cli/via/backend.h"
 #include "cli/via/script.h"
-#include "cli/via/way.h"
 
-typedef struct ob_carrier ob_carrier;
+typedef struct ob_remote_shell ob_remote_shell;
 
-typedef struct ob_carrying {
+typedef struct ob_remote_shell_options {
     struct event_base *loop;
     const ob_plan *plan;
     const ob_program *program;
@@ -19,10 +19,10 @@ typedef struct ob_carrying {
      * was refused. */
     void (*ready)(int in, int out);
     void (*fail)(const ob_error *error);
-} ob_carrying;
+} ob_remote_shell_options;
 
 /* Null if no process can be started. */
-ob_carrier *ob_carrier_start(const ob_carrying *how);
+ob_remote_shell *ob_remote_shell_start(const ob_remote_shell_options *how);
 
 /* Gives the process `patience` to leave by itself, and then ends it. Takes null. */
-void ob_carrier_free(ob_carrier *carrier, int64_t patience);
+void ob_remote_shell_free(ob_remote_shell *shell, int64_t patience);
