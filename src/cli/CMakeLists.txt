@@ -1,7 +1,7 @@
-configure_file(nvidia-smi.sh ${PROJECT_BINARY_DIR}/lib/outboard/bin/nvidia-smi COPYONLY)
-configure_file(jax_plugin.py ${PROJECT_BINARY_DIR}/lib/outboard/python/jax_plugins/outboard.py COPYONLY)
+configure_file(nvidia_smi/nvidia-smi.sh ${PROJECT_BINARY_DIR}/lib/outboard/bin/nvidia-smi COPYONLY)
+configure_file(run/jax_plugin.py ${PROJECT_BINARY_DIR}/lib/outboard/python/jax_plugins/outboard.py COPYONLY)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c doctor/*.c via/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(outboard ${sources})
 target_link_libraries(outboard PRIVATE ob_supervisor ob_worker ob_nvml_worker ob_json)
 set_target_properties(outboard PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

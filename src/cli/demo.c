@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "cli/commands.h"
-#include "cli/options.h"
+#include "cli/options/commands.h"
+#include "cli/options/options.h"
 #include "job/shim_folder.h"
 
 int ob_command_demo(char **arguments)

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "cli/commands.h"
-#include "cli/nearest.h"
-#include "cli/options.h"
+#include "cli/options/commands.h"
+#include "cli/options/nearest.h"
+#include "cli/options/options.h"
 #include "link/greeting.h"
 
 static int print_help(char **arguments);

@@ -7,8 +7,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "supervisor/driver_files.h"
-#include "supervisor/spawn.h"
+#include "supervisor/process/driver_files.h"
+#include "supervisor/process/spawn.h"
 #include "supervisor/state.h"
 
 void ob_gpu_check_stop(ob_supervisor *supervisor)

@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "content/digest.h"
 #include "job/key.h"
-#include "supervisor/cache_folder.h"
-#include "supervisor/jit_cache.h"
+#include "supervisor/cache/cache_folder.h"
+#include "supervisor/cache/jit_cache.h"
 #include "supervisor/state.h"
 
 #define ORIGIN "origin"

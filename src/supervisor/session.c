@@ -13,7 +13,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/quantity.h"
-#include "supervisor/spawn.h"
+#include "supervisor/process/spawn.h"
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"
 

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "supervisor/spawn.h"
+#include "supervisor/process/spawn.h"
 #include "supervisor/state.h"
 
 void ob_standby_start(ob_supervisor *supervisor)

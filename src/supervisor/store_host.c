@@ -16,9 +16,9 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/quantity.h"
-#include "supervisor/cache_folder.h"
-#include "supervisor/spawn.h"
-#include "supervisor/store_notes.h"
+#include "supervisor/cache/cache_folder.h"
+#include "supervisor/child/store_notes.h"
+#include "supervisor/process/spawn.h"
 
 enum { REVIEW_MICROSECONDS = 250000 };
 #define STOP_PATIENCE (2 * OB_SECOND)

@@ -4,8 +4,6 @@
 
 #include "supervisor/state.h"
 
-#define OB_ROLE_STORE "store"
-
 /* Either flag may be null. */
 ob_status ob_store_host_configure(ob_supervisor *supervisor, const char *directory, const char *limit, ob_error *error);
 
@@ -24,6 +22,3 @@ typedef struct ob_store_holding {
 } ob_store_holding;
 
 ob_store_holding ob_store_host_measure(const ob_supervisor *supervisor, const ob_principal *principal);
-
-/* The process itself. */
-_Noreturn void ob_child_serve_store(void);

@@ -12,8 +12,8 @@
 #include "base/log.h"
 #include "base/quantity.h"
 #include "server/core/machine_memory.h"
-#include "supervisor/confine.h"
-#include "supervisor/spawn.h"
+#include "supervisor/process/confine.h"
+#include "supervisor/process/spawn.h"
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"
 

@@ -5,7 +5,7 @@
 #include "link/core/address.h"
 #include "link/core/crypto.h"
 #include "link/core/settings.h"
-#include "supervisor/key_list.h"
+#include "supervisor/keys/key_list.h"
 
 typedef struct ob_supervisor ob_supervisor;
 

@@ -30,8 +30,9 @@ add_library(fuzz_support OBJECT EXCLUDE_FROM_ALL fuzz.c)
 target_link_libraries(fuzz_support PUBLIC ob_link)
 
 set(cli ${PROJECT_SOURCE_DIR}/src/cli)
-product_part(fuzz_cli SOURCES ${cli}/settings_file.c ${cli}/key_list.c ${cli}/key_list_text.c ${cli}/key_terms.c
-             ${cli}/nearest.c ${cli}/via/words.c ${cli}/store_npy.c LIBRARIES ob_supervisor)
+product_part(fuzz_cli SOURCES ${cli}/options/settings_file.c ${cli}/options/nearest.c ${cli}/keys/key_list.c
+             ${cli}/keys/key_list_text.c ${cli}/keys/key_terms.c ${cli}/via/words.c ${cli}/store/store_npy.c
+             LIBRARIES ob_supervisor)
 
 fuzzer(settings LIBRARIES fuzz_cli ob_supervisor)
 fuzzer(tensor_files LIBRARIES fuzz_cli ob_store)

@@ -13,7 +13,7 @@
 #include "link/dial.h"
 #include "link/transports.h"
 #include "link/unix/unix_transport.h"
-#include "supervisor/spawn.h"
+#include "supervisor/process/spawn.h"
 #include "supervisor/state.h"
 #include "supervisor/store_host.h"
 

@@ -7,14 +7,14 @@
 #include <unistd.h>
 
 #include "base/quantity.h"
-#include "cli/key_list.h"
-#include "cli/key_terms.h"
-#include "cli/settings_file.h"
+#include "cli/keys/key_list.h"
+#include "cli/keys/key_terms.h"
+#include "cli/options/settings_file.h"
 #include "cli/via/words.h"
 #include "fuzz.h"
 #include "job/servers.h"
 #include "link/core/settings.h"
-#include "supervisor/smi_queries.h"
+#include "supervisor/child/smi_queries.h"
 
 #define DIGITS "00112233445566778899aabbccddeeff00112233445566778899AABBCCDDEEF"
 

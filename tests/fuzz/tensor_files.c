@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/store_npy.h"
+#include "cli/store/store_npy.h"
 #include "fuzz.h"
 #include "store/safetensors_checkpoint.h"
 #include "store/service/service.h"

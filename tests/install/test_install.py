@@ -60,8 +60,7 @@ def share(plain_build, on_gpu):
 
 def test_the_man_page_has_every_option(share):
     page = (share / "man/man1/outboard.1").read_text().replace("\\-", "-")
-    sources = "".join(path.read_text() for path in (ROOT / "src/cli").glob("*.c"))
-    flags = set(re.findall(r'\{\s*"(--[a-z-]+)",\s*(?:"[^"]*"|NULL),\s*"', sources))
+    flags = set(re.findall(r'"(--[a-z-]+)"', (ROOT / "src/cli/options/flags.c").read_text()))
     assert "--server" in flags
     assert {flag for flag in flags if flag + "\\fR" not in page} == set()
 

@@ -12,7 +12,7 @@
 
 #include "base/clock.h"
 #include "job/environment.h"
-#include "supervisor/spawn.h"
+#include "supervisor/process/spawn.h"
 
 enum { MOST_TRIPS = 201, FEWEST_TRIPS = 5, PATIENCE_SECONDS = 90 };
 #define SMALLEST_COPY ((size_t)512 << 10)

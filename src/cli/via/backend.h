@@ -1,7 +1,7 @@
 /* A backend to run a shell script next to a GPU, with its stdin and stdout led here. */
 #pragma once
 
-#include "cli/flags.h"
+#include "cli/options/flags.h"
 #include "cli/via/words.h"
 #include "job/environment.h"
 #include "link/core/address.h"

@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
-#include "cli/orphan.h"
+#include "cli/system/orphan.h"
 #include "cli/via/background.h"
 #include "cli/via/remote_shell.h"
 #include "link/dial.h"

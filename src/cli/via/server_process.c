@@ -16,7 +16,7 @@
 #include "job/environment.h"
 #include "job/key.h"
 #include "link/tcp/tcp.h"
-#include "supervisor/spawn.h"
+#include "supervisor/process/spawn.h"
 
 #define STOP_PATIENCE (8 * OB_SECOND)
 #define LOCAL_PATIENCE (5 * OB_SECOND)

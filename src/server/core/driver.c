@@ -34,7 +34,7 @@ ob_status ob_driver_check_version(int version, ob_error *error)
                         OLDEST_CUDA % 1000 / 10);
 }
 
-/* For this process's life. supervisor/jit_cache.c says why. */
+/* For this process's life. supervisor/cache/jit_cache.c says why. */
 static void hold_jit_cache(void)
 {
     int folder = open(ob_worker_config_get()->jit_cache, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

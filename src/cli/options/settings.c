@@ -1,0 +1,268 @@
+#include "cli/options/settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "cli/options/flags.h"
+#include "cli/options/nearest.h"
+#include "cli/options/settings_file.h"
+#include "job/environment.h"
+
+#define PREFIX "OUTBOARD_"
+#define TEST_PREFIX PREFIX "TEST_"
+
+/* Variables that say in another way what a flag says, and that the command reads for itself. */
+static const struct {
+    const char *flag, *variable;
+    ob_source beats;
+} rivals[] = {{"--key-file", OB_ENV_KEY, OB_SOURCE_VARIABLE},
+              {"--server", "LUPINE_SERVER", OB_SOURCE_FILE},
+              {"--server", "SCUDA_SERVER", OB_SOURCE_FILE}};
+
+typedef struct taken {
+    struct taken *next;
+    const char *flag;
+    ob_source source;
+    char origin[PATH_MAX + 2 * OB_MAX_NAME];
+    char value[];
+} taken;
+
+static taken *all_taken;
+
+typedef struct variable_name {
+    char text[OB_MAX_NAME];
+} variable_name;
+
+static variable_name variable_for(const char *name)
+{
+    variable_name variable;
+    snprintf(variable.text, sizeof variable.text, PREFIX "%s", name);
+    for (char *c = variable.text; *c != '\0'; c++)
+        *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
+    return variable;
+}
+
+static const char *name_of(const ob_option *option)
+{
+    return option->name + strlen("--");
+}
+
+/* Only a warning, because one environment may serve several releases. */
+static void warn_of_unknown_variables(void)
+{
+    for (char **entry = environ; *entry != NULL; entry++) {
+        if (strncasecmp(*entry, PREFIX, strlen(PREFIX)) != 0 || strncmp(*entry, TEST_PREFIX, strlen(TEST_PREFIX)) == 0)
+            continue;
+        char typed[OB_MAX_NAME];
+        snprintf(typed, sizeof typed, "%.*s", (int)strcspn(*entry, "="), *entry);
+        ob_nearest nearest = {.typed = typed};
+        for (const char *const *each = ob_variables_without_flag; *each != NULL; each++)
+            ob_nearest_offer(&nearest, *each);
+        for (const ob_option *each = NULL; (each = ob_option_next(NULL, each)) != NULL;)
+            ob_nearest_offer(&nearest, variable_for(name_of(each)).text);
+        if (strcmp(nearest.name, typed) != 0)
+            ob_log("warning: unknown variable %s is ignored; the nearest is %s", typed, nearest.name);
+    }
+}
+
+/* The section [key] is for `key add` too, and `doctor` examines what `run` would do. */
+static bool is_for(const char *section, const char *command)
+{
+    size_t length = strlen(section);
+    if (strcmp(section, "run") == 0 && strcmp(command, "doctor") == 0)
+        return true;
+    return length == 0 ||
+           (strncmp(section, command, length) == 0 && (command[length] == '\0' || command[length] == ' '));
+}
+
+/* One file serves all commands, so outside the command's own section a name is unknown only if no command has it. */
+static ob_status check_names(const char *command, const ob_setting *setting, const char *path, ob_error *error)
+{
+    char section[OB_MAX_NAME], known[OB_MAX_SETTING];
+    snprintf(section, sizeof section, "%.*s", (int)strcspn(setting->section, " "), setting->section);
+    ob_nearest nearest = {.typed = section};
+    for (size_t i = 0; i < ob_list_length(OB_EVERY_COMMAND); i++) {
+        ob_list_pick(OB_EVERY_COMMAND, i, known);
+        ob_nearest_offer(&nearest, known);
+    }
+    if (section[0] != '\0' && strcmp(nearest.name, section) != 0)
+        return ob_error_set(error, OB_INVALID, "%.300s, above line %u: unknown section [%s]; the nearest is [%s]", path,
+                            setting->line, section, nearest.name);
+
+    bool is_own = strcmp(setting->section, command) == 0;
+    nearest = (ob_nearest){.typed = setting->name};
+    for (const ob_option *each = NULL; (each = ob_option_next(is_own ? command : NULL, each)) != NULL;)
+        ob_nearest_offer(&nearest, name_of(each));
+    if (strcmp(nearest.name, setting->name) != 0)
+        return ob_error_set(error, OB_INVALID, "%.300s, line %u: unknown setting %.64s%s%s; the nearest is %s", path,
+                            setting->line, setting->name, is_own ? " for " : "", is_own ? command : "", nearest.name);
+    return OB_OK;
+}
+
+/* Leaves `path` empty if there is no file, as is usual. */
+static void locate(const char *named, char *path)
+{
+    const char *config = ob_environment_get("XDG_CONFIG_HOME"), *home = ob_environment_get("HOME");
+    path[0] = '\0';
+    if (named != NULL)
+        snprintf(path, PATH_MAX, "%s", named);
+    else if (config != NULL && config[0] == '/')
+        snprintf(path, PATH_MAX, "%s/outboard/settings", config);
+    else if (home != NULL)
+        snprintf(path, PATH_MAX, "%s/.config/outboard/settings", home);
+    if (named == NULL && access(path, F_OK) != 0)
+        path[0] = '\0';
+}
+
+static ob_status load(const char *path, ob_settings_file *file, ob_error *error)
+{
+    static char bytes[OB_MAX_SETTINGS_FILE + 1];
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    ptrdiff_t size = fd >= 0 ? ob_fd_read(fd, bytes, sizeof bytes) : -1;
+    if (size < 0)
+        ob_error_set(error, OB_INVALID, "cannot read the settings file %.300s (%s); name another with --settings", path,
+                     strerror(errno));
+    if (fd >= 0)
+        close(fd);
+    return size < 0 ? OB_INVALID : ob_settings_file_parse(bytes, (size_t)size, path, file, error);
+}
+
+/* `key revoke` must know where the server keeps what a key has stored. */
+static bool is_borrowed(const ob_setting *setting, const char *command)
+{
+    return strcmp(setting->section, "serve") == 0 && strcmp(command, "key revoke") == 0 &&
+           (strcmp(setting->name, "cache-dir") == 0 || strcmp(setting->name, "store-dir") == 0);
+}
+
+/* The line in the narrowest section that applies. */
+static const ob_setting *find_line(const ob_settings_file *file, const char *command, const char *name)
+{
+    const ob_setting *best = NULL;
+    for (const ob_setting *each = file->settings; each < file->settings + file->count; each++) {
+        if (strcmp(each->name, name) == 0 && (is_for(each->section, command) || is_borrowed(each, command)) &&
+            (best == NULL || strlen(each->section) > strlen(best->section)))
+            best = each;
+    }
+    return best;
+}
+
+static bool is_outranked(const ob_option *option, ob_source source)
+{
+    for (size_t i = 0; i < OB_COUNT(rivals); i++) {
+        if (strcmp(rivals[i].flag, option->name) == 0 && source <= rivals[i].beats &&
+            ob_environment_get(rivals[i].variable) != NULL)
+            return true;
+    }
+    return false;
+}
+
+/* A null `value` turns a switch off. No shell has seen the value, so a leading ~/ is expanded here. */
+static ob_status take(const ob_option *option, const char *value, ob_source source, const char *origin, ob_error *error)
+{
+    if (is_outranked(option, source))
+        return OB_OK;
+    *option->value = NULL;
+    if (value == NULL)
+        return OB_OK;
+    const char *home = strncmp(value, "~/", 2) == 0 ? ob_environment_get("HOME") : NULL;
+    size_t size = strlen(value) + (home != NULL ? strlen(home) : 1);
+    taken *made = malloc(sizeof *made + size);
+    if (made == NULL)
+        return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+    *made = (taken){.next = all_taken, .flag = option->name, .source = source};
+    snprintf(made->origin, sizeof made->origin, "%s", origin);
+    snprintf(made->value, size, "%s%s", home != NULL ? home : "", value + (home != NULL));
+    all_taken = made;
+    *option->value = made->value;
+    return OB_OK;
+}
+
+static ob_status take_line(const ob_option *option, const ob_setting *line, const char *path, ob_error *error)
+{
+    static const char *const answers[] = {"0", "1", "no", "yes", "off", "on", "false", "true"};
+    char origin[sizeof all_taken->origin];
+    snprintf(origin, sizeof origin, "%.300s, line %u: %s", path, line->line, line->name);
+    if (line->value != NULL && line->value[0] == '\0')
+        return OB_OK;
+    if (option->value_name != NULL)
+        return line->value != NULL ? take(option, line->value, OB_SOURCE_FILE, origin, error)
+                                   : ob_error_set(error, OB_INVALID, "%s has no value; write %s = %s", origin,
+                                                  line->name, option->value_name);
+    for (size_t i = 0; i < OB_COUNT(answers); i++) {
+        if (strcasecmp(line->value != NULL ? line->value : "yes", answers[i]) == 0)
+            return take(option, i % 2 != 0 ? "1" : NULL, OB_SOURCE_FILE, origin, error);
+    }
+    return ob_error_set(error, OB_INVALID, "%s is \"%.100s\"; write yes or no", origin, line->value);
+}
+
+static ob_status fill(const ob_option *option, const ob_setting *line, const char *path, ob_error *error)
+{
+    variable_name variable = variable_for(name_of(option));
+    const char *value = ob_environment_get(variable.text);
+    if (value == NULL)
+        return line != NULL ? take_line(option, line, path, error) : OB_OK;
+    if (option->value_name == NULL)
+        value = ob_environment_is_on(variable.text) ? "1" : NULL;
+    return take(option, value, OB_SOURCE_VARIABLE, variable.text, error);
+}
+
+ob_status ob_settings_apply(const char *command, ob_error *error)
+{
+    static ob_settings_file file;
+    char path[PATH_MAX];
+    warn_of_unknown_variables();
+    locate(ob_flags.settings != NULL ? ob_flags.settings : ob_environment_get(variable_for("settings").text), path);
+    ob_status status = path[0] != '\0' ? load(path, &file, error) : OB_OK;
+    for (size_t i = 0; status == OB_OK && i < file.count; i++)
+        status = check_names(command, &file.settings[i], path, error);
+    for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next(command, each)) != NULL;) {
+        if (*each->value == NULL)
+            status = fill(each, find_line(&file, command, name_of(each)), path, error);
+    }
+    return status;
+}
+
+ob_status ob_settings_export(const char *command, ob_error *error)
+{
+    const char *const *const switches[] = {
+        &ob_flags.track_all_host_memory, &ob_flags.strict_sync, &ob_flags.no_cache,
+        &ob_flags.no_compression,        &ob_flags.no_progress, &ob_flags.unencrypted};
+    ob_status status = OB_OK;
+    for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next(command, each)) != NULL;) {
+        for (size_t i = 0; i < OB_COUNT(switches); i++) {
+            if (each->value == switches[i] && *each->value != NULL &&
+                setenv(variable_for(name_of(each)).text, "1", 1) != 0)
+                return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+        }
+        status = ob_environment_export_link_flag(each->name, *each->value, error);
+    }
+    return status;
+}
+
+static const taken *find_taken(const char *flag, size_t length)
+{
+    const taken *each = all_taken;
+    while (each != NULL && (strlen(each->flag) != length || strncmp(each->flag, flag, length) != 0))
+        each = each->next;
+    return each;
+}
+
+ob_source ob_settings_source(const char *flag)
+{
+    const taken *found = find_taken(flag, strlen(flag));
+    return found != NULL ? found->source : OB_SOURCE_FLAG;
+}
+
+const char *ob_settings_origin(const char *flag, size_t length)
+{
+    const taken *found = find_taken(flag, length);
+    return found != NULL ? found->origin : NULL;
+}
