@@ -1,5 +1,7 @@
-"""Reads .api files: a line a function, `NAME KIND WORD... KEY=VALUE... = RESTATEMENT`, with comments after `#`."""
+"""Reads .api files: a line a function, `NAME KIND WORD... KEY=VALUE... = RESTATEMENT`, with comments after `#`.
+An indented line continues the one before, and a word may have spaces inside square brackets."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,13 +26,23 @@ class Annotation:
         return AnnotationError(f"{self.place}: {self.name}: {message}")
 
 
+def joined_lines(path: Path) -> list[tuple[int, str]]:
+    lines: list[tuple[int, str]] = []
+    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
+        if line[:1].isspace() and lines:
+            number, before = lines.pop()
+            line = before.partition("#")[0] + line
+        lines.append((number, line))
+    return lines
+
+
 def read(paths: Iterable[Path]) -> dict[str, Annotation]:
     found: dict[str, Annotation] = {}
     for path in sorted(paths):
-        for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
+        for number, line in joined_lines(path):
             code, _, comment = line.partition("#")
             code, _, restatement = (part.strip() for part in code.partition(" = "))
-            words = code.split()
+            words = re.findall(r"(?:\[[^\]]*\]|\S)+", code)
             if not words:
                 continue
             place = f"{path}:{number}"

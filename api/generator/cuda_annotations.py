@@ -21,7 +21,7 @@ COSTS = {
 RUN_TIME_FLAGS = ("syncs", "express", "polls", "blind")  # these are fields of ob_op_facts
 ENTRY_FLAGS = frozenset({"early", "unlocked"})
 FLAGS = {"client", "server", "work", "always", "flat", *ENTRY_FLAGS, *RUN_TIME_FLAGS}
-SETTINGS = {"op", "encoder", "owner", "destroys"}
+SETTINGS = {"op", "encoder", "owner", "destroys", "required"}
 USUAL_ENCODERS = {"posted": "submit", "learned": "submit", "cached": "recall"}
 
 
@@ -69,8 +69,15 @@ def check(note: Annotation, next_number: int) -> None:
         raise note.error(f"crosses the wire, and so needs a number: the next is op={next_number}")
 
 
-def read(root: Path) -> dict[str, Annotation]:
+def read_types(root: Path) -> dict[str, Annotation]:
     written = annotations.read((root / "api/cuda").glob("*.api"))
+    return {name: note for name, note in written.items() if note.kind == "type"}
+
+
+def read(root: Path) -> dict[str, Annotation]:
+    """The lines about functions."""
+    lines = annotations.read((root / "api/cuda").glob("*.api"))
+    written = {name: note for name, note in lines.items() if note.kind != "type"}
     notes = {name: completed(note, written) for name, note in written.items()}
     numbered: dict[int, str] = {}
     for note in notes.values():
@@ -84,6 +91,6 @@ def read(root: Path) -> dict[str, Annotation]:
 
 
 def included_headers(root: Path) -> list[str]:
-    """The `#include` lines of the annotations, which declare what restatements call."""
+    """The headers in the `#include` lines of the annotations, which declare what those mention."""
     text = "".join(path.read_text(encoding="utf-8-sig") for path in (root / "api/cuda").glob("*.api"))
-    return sorted(set(re.findall(r'^#include "[^"]+"', text, re.MULTILINE)))
+    return sorted(set(re.findall(r'^#include "([^"]+)"', text, re.MULTILINE)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from . import cuda_annotations
 from .cuda_model import Api, Call
+from .cuda_structs import Site, block_size
 from .output import function
 
 THREAD = "ob_thread *thread"
@@ -12,6 +13,15 @@ THREAD = "ob_thread *thread"
 def encoder_head(call: Call) -> tuple[str, list[str]]:
     extra = {"call": [], "submit": ["ob_how how_"], "recall": ["uint64_t salt_"]}[call.encoder]
     return f"CUresult ob_{call.encoder}_{call.name}", [THREAD, *extra, *call.prototype.declarations]
+
+
+def measure_site(site: Site) -> str:
+    size = f"ob_block_wire_size({site.path}, {block_size(site)})"
+    return f"followed_ = ob_min(followed_ + {size}, OB_WIRE_TOO_LARGE);" if site.role == "in" else ""
+
+
+def put_site(site: Site) -> str:
+    return f"ob_put_block(&at_, {site.path}, {block_size(site)});" if site.role == "in" else ""
 
 
 def encoder_body(call: Call) -> Iterator[str]:
@@ -31,6 +41,12 @@ def encoder_body(call: Call) -> Iterator[str]:
         else:
             sizes.append(f"ob_value_wire_size(sizeof {name})")
             puts.append(f"ob_put_value(&at_, &{name}, sizeof {name});")
+
+    # What members point to comes after all the arguments, which tell the worker how much to expect.
+    if measures := [line for argument in call.inputs for line in argument.visit(measure_site)]:
+        yield from ("size_t followed_ = 0;", *measures)
+        sizes.append("followed_")
+        puts += [line for argument in call.inputs for line in argument.visit(put_site)]
 
     how = "how_" if call.encoder == "submit" else "OB_WAIT"
     yield "uint8_t *at_;"
@@ -69,7 +85,7 @@ def forwarding(api: Api, call: Call) -> str:
 
 
 def functions(api: Api) -> Iterator[str]:
-    yield from ('#include "generated/client_calls.h"', *api.restatement_includes)
+    yield from ('#include "generated/client_calls.h"', *api.includes("client"))
     for call in api.calls.values():
         if call.is_public and call.is_supported and not call.has("client"):
             parameters = [THREAD, *call.prototype.declarations]

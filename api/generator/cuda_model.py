@@ -1,11 +1,14 @@
 """Joins the driver's prototypes with their annotations. api/README.md explains the annotations."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import annotations, cuda_annotations, headers
+from . import annotations, cuda_annotations, cuda_structs, headers
 from .annotations import Annotation
+from .c_types import Declaration, Types
+from .cuda_structs import Finder, Site, Statement
 from .headers import Parameter, Prototype
 
 PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")
@@ -48,6 +51,7 @@ class Argument:
     count: str = "1"
     used: str = ""  # how many of an output's elements come back, if not all
     handle_type: str = ""
+    sites: tuple[Site, ...] = ()  # what else in it, or in each of its elements, needs work
 
     @property
     def name(self) -> str:
@@ -72,6 +76,13 @@ class Argument:
     @property
     def size(self) -> str:
         return self.size_of(self.count)
+
+    def visit(self, statement: Statement, size: str = "", follows: bool = True) -> Iterator[str]:
+        """C that runs `statement` at each of its sites, within the first `size` bytes if it is a pointer."""
+        if self.mode == "value":
+            return cuda_structs.visit(self.name, self.sites, statement, follows)
+        count = f"{size or f'{self.name}_size_'} / sizeof *{self.name}"
+        return cuda_structs.visit_all(self.name, count, self.sites, statement, follows)
 
 
 @dataclass(frozen=True)
@@ -107,6 +118,16 @@ class Call:
     def is_public(self) -> bool:
         return self.name.startswith("cu")
 
+    @property
+    def inputs(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.mode in ("value", "in", "inout")]
+
+    @property
+    def required(self) -> list[Argument]:
+        """The pointers that the worker refuses to take null for."""
+        names = re.findall(r"\w+", self.annotation.settings.get("required", ""))
+        return [argument for argument in self.arguments if argument.name in names]
+
     def has(self, flag: str) -> bool:
         return flag in self.annotation.flags
 
@@ -116,35 +137,44 @@ class Api:
     calls: dict[str, Call]
     handle_types: list[str]
     internal_headers: list[str]
-    restatement_includes: list[str]
+    included_headers: list[str]  # by the annotations
     extra_declarations: str  # of what the driver exports and cuda.h lacks
     text: str  # all the headers, preprocessed
     wire_tokens: list[str]  # of WIRE_HEADERS
 
+    def includes(self, folder: str) -> list[str]:
+        return [f'#include "{name}"' for name in self.included_headers if name.startswith(f"{folder}/")]
 
-def describe(parameter: Parameter, annotation: Annotation, handles: list[str], unsafe: set[str]) -> Argument:
-    written = annotation.settings.get(parameter.name, "")
-    handle_type = parameter.base if parameter.base in handles else ""
+
+def describe(parameter: Parameter, finder: Finder) -> Argument:
+    annotation, name = finder.function, parameter.name
+    written = annotation.settings.get(name, "")
+    handle_type = parameter.base if parameter.base in finder.handles and parameter.depth <= 1 else ""
+    element = Declaration(name, parameter.base, max(parameter.depth - 1, 0))
     if written == "value":
         return Argument(parameter, "value")
     if parameter.depth == 0 and handle_type:
         return Argument(parameter, "handle", handle_type=handle_type)
-    holds_pointers = parameter.depth > 1 or (parameter.base in unsafe and not handle_type)
-    checked_by_hand = "server" in annotation.flags or "flat" in annotation.flags or annotation.name.startswith("ob")
-    if holds_pointers and not checked_by_hand:
-        raise annotation.error(f"{parameter.name} holds pointers: check them in a `server` function")
-    if parameter.depth == 0:
-        return Argument(parameter, "value")
+    if parameter.depth == 0 and written in ("", "null", "shared"):
+        return Argument(parameter, "value", sites=finder.find(element, written))
+    if parameter.depth == 1 and handle_type and written == "weak":
+        return Argument(parameter, "out", sites=finder.find(element, written))
     if not written:
         if parameter.type == "const char *":
             return Argument(parameter, "string")
         if parameter.base in ("void", "char") and parameter.depth == 1:
-            raise annotation.error(f"{parameter.name} needs a direction and a size")
+            raise annotation.error(f"{name} needs a direction and a size")
         written = "in" if parameter.is_const else "out"
     match = re.fullmatch(r"(in|out|inout|new|text)(?:\[([^,]+)(?:,(.+))?\])?", written)
-    if match is None:
-        raise annotation.error(f"cannot read {parameter.name}={written}")
-    return Argument(parameter, match[1], match[2] or "1", match[3] or "", handle_type if parameter.depth == 1 else "")
+    if match is None or parameter.depth == 0:
+        raise annotation.error(f"cannot read {name}={written}")
+    sites = () if handle_type or "flat" in annotation.flags else finder.find(element)
+    if match[1] == "inout" and any(site.role == "in" for site in sites):
+        raise annotation.error(f"{name} has a member that is followed, and so cannot come back")
+    is_generated = annotation.name.startswith("cu") and "client" not in annotation.flags
+    if is_generated and match[1] != "out" and any(site.detail == "CUstream" for site in sites):
+        raise annotation.error(f"{name} may hold a thread's default stream: resolve it in a `client` function")
+    return Argument(parameter, match[1], match[2] or "1", match[3] or "", handle_type, sites)
 
 
 def load(compiler: str, root: Path, cuda_include: str) -> Api:
@@ -158,14 +188,20 @@ def load(compiler: str, root: Path, cuda_include: str) -> Api:
     annotations.check_coverage(notes, plain)
 
     handles = [name for name in headers.handle_types(text) if name.startswith("CU")]
-    unsafe = headers.types_with_pointers(text)
+    types, rules = Types(text), cuda_annotations.read_types(root)
+    for name, rule in rules.items():
+        if name not in types.defined:
+            raise rule.error("no header defines it")
     calls = {}
     for name, prototype in sorted(plain.items()):
         annotation = notes[name]
         if unknown := set(annotation.settings) - {*cuda_annotations.SETTINGS, *prototype.names}:
             raise annotation.error(f"unknown word {min(unknown)}")
         sent = prototype.parameters if "op" in annotation.settings else ()
-        arguments = tuple(describe(parameter, annotation, handles, unsafe) for parameter in sent)
+        arguments = tuple(describe(parameter, Finder(types, handles, rules, annotation)) for parameter in sent)
+        pointers = {argument.name for argument in arguments if argument.sends_bytes or argument.returns_bytes}
+        if unknown := set(re.findall(r"\w+", annotation.settings.get("required", ""))) - pointers:
+            raise annotation.error(f"{min(unknown)} is required, but is no pointer")
         twin = next((name + suffix for suffix in PER_THREAD_SUFFIXES if name + suffix in declared), "")
         calls[name] = Call(prototype, annotation, arguments, twin)
     wire_headers = sorted(path for pattern in WIRE_HEADERS for path in (root / "src").glob(pattern))

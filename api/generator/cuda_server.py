@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from .cuda_model import Api, Argument, Call
+from .cuda_structs import Site, block_size
 from .output import function
 
 
@@ -13,6 +14,37 @@ def is_handwritten(call: Call) -> bool:
 def writable_declaration(argument: Argument) -> str:
     parameter = argument.parameter
     return parameter.declaration if parameter.depth > 1 else parameter.declaration.removeprefix("const ")
+
+
+def read_site(site: Site) -> str:
+    """The client's pointer is overwritten before anything could follow it."""
+    return f"{site.path} = ob_get_block_of(in_, {block_size(site)});" if site.role == "in" else ""
+
+
+def check_site(site: Site) -> str:
+    refusal = "ob_call_refuse(call_, CUDA_ERROR_INVALID_VALUE);"
+    return {
+        "valid": f"if (!({site.detail})) {refusal}",
+        "null": f"if ({site.path} != NULL) {refusal}",
+        "in": f"if ({site.path} == NULL && ({site.detail}) != 0) {refusal}",
+        "accept": f"ob_call_refuse(call_, {site.detail}(&{site.path}));",
+    }.get(site.role, "")
+
+
+def import_site(site: Site) -> str:
+    if site.role in ("handle", "weak"):
+        return f"ob_call_import_all(call_, OB_HANDLE_{site.detail}, (void *)&{site.path}, sizeof(void *));"
+    return f"{site.path} = NULL;" if site.role == "cleared" else ""
+
+
+def export_site(site: Site) -> str:
+    if site.role in ("null", "cleared", "in"):
+        return f"{site.path} = NULL;"
+    return {
+        "handle": f"ob_call_export_all(call_, OB_HANDLE_{site.detail}, &{site.path}, sizeof(void *), 0, false);",
+        "weak": f"ob_call_export_weak(call_, OB_HANDLE_{site.detail}, &{site.path});",
+        "issue": f"if (result_ == CUDA_SUCCESS) ob_call_refuse(call_, {site.detail}(&{site.path}));",
+    }.get(site.role, "")
 
 
 def read_arguments(call: Call) -> Iterator[str]:
@@ -34,6 +66,8 @@ def read_arguments(call: Call) -> Iterator[str]:
     for argument in sorted(call.arguments, key=lambda argument: argument.count != "1"):
         if argument.mode in ("in", "inout"):
             yield f"{argument.name} = ob_expect_size(in_, {argument.name}, {argument.name}_size_, {argument.size});"
+    for argument in call.inputs:
+        yield from argument.visit(read_site)
     yield "if (ob_unlikely(!ob_reader_finished(in_))) return ob_call_malformed(call_);"
 
 
@@ -50,6 +84,11 @@ def prepare_arguments(call: Call) -> Iterator[str]:
             yield f"if ({name}_wanted_) {name} = ob_call_scratch(call_, NULL, {name}_size_);"
         if argument.handle_type and argument.sends_bytes:
             yield f"ob_call_import_all(call_, {kind}, {name}, {name}_size_);"
+    for argument in call.required:
+        yield f"if ({argument.name} == NULL && {argument.size} > 0) ob_call_refuse(call_, CUDA_ERROR_INVALID_VALUE);"
+    for argument in call.inputs:
+        yield from argument.visit(check_site)
+        yield from argument.visit(import_site)
     yield "if (ob_unlikely(call_->refusal != CUDA_SUCCESS)) return call_->refusal;"
 
 
@@ -69,6 +108,7 @@ def write_results(call: Call) -> Iterator[str]:
         if argument.handle_type:
             is_new = "true" if argument.mode == "new" else "false"
             yield f"ob_call_export_all(call_, OB_HANDLE_{argument.handle_type}, {name}, {size}, {owner}, {is_new});"
+        yield from argument.visit(export_site, size, follows=False)
         yield f"ob_call_reply(call_, {name}, {size});"
     yield "return result_;"
 
@@ -93,6 +133,7 @@ def header(api: Api) -> Iterator[str]:
 def decoders(api: Api) -> Iterator[str]:
     for name in ("server/core/call", "server/core/driver", "server/core/handles"):
         yield f'#include "{name}.h"'
+    yield from api.includes("server")
     calls = [call for call in api.calls.values() if call.crosses_wire]
     for call in calls:
         yield from function(f"static CUresult decode_{call.name}", ["ob_call *call_"], decoder_body(call))

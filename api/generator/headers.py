@@ -93,19 +93,6 @@ def statements(text: str) -> Iterator[str]:
             start = match.end()
 
 
-def types_with_pointers(text: str) -> set[str]:
-    """Types whose bytes hold an address or a handle, and so mean nothing when copied to another process."""
-    found: set[str] = set()
-    for statement in statements(text):
-        body = re.sub(r"\[[^\]]*\]", "", statement)
-        if re.match(r"typedef\s+enum", body) or not re.match(r"typedef\b|(struct|union)\s+\w+\s*{", body):
-            continue
-        if "*" in body or found.intersection(re.findall(r"\w+", body)):
-            for pattern in (r"\(\s*\*\s*(\w+)\s*\)\s*\([^{}]*$", r"(\w+)\s*$", r"^(?:typedef\s+)?\w+\s+(\w+)\s*{"):
-                found.update(set(re.findall(pattern, body)) - QUALIFIERS)
-    return found
-
-
 def enum_values(text: str, enum_name: str) -> list[str]:
     """The names in `typedef enum ... { } enum_name;`."""
     match = re.search(rf"{{([^{{}}]*)}}\s*{enum_name}\s*;", text)

@@ -119,6 +119,14 @@ static inline void *ob_expect_size(ob_reader *reader, void *bytes, size_t size, 
     return reader->failed ? NULL : bytes;
 }
 
+/* A block that is null or has just this size. */
+static inline void *ob_get_block_of(ob_reader *reader, size_t expected)
+{
+    size_t size;
+    void *bytes = ob_get_block(reader, &size);
+    return ob_expect_size(reader, bytes, size, expected);
+}
+
 static inline char *ob_get_string(ob_reader *reader)
 {
     size_t size;

@@ -140,6 +140,9 @@ CUresult ob_cuGraphKernelNodeGetAttribute(ob_thread *thread, CUgraphNode hNode, 
     if (value_out == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     CUlaunchAttribute attribute = {.id = attr, .value = *value_out};
+    CUevent *event = ob_launch_attribute_event(&attribute);
+    if (event != NULL)
+        *event = NULL; /* the worker would check it */
     CUresult result = ob_call_obGraphAttribute(thread, hNode, false, &attribute);
     if (result == CUDA_SUCCESS)
         *value_out = attribute.value;

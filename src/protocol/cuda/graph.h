@@ -3,8 +3,8 @@
 
 #include "protocol/cuda/types.h"
 
-/* A node's parameters, with the client's names for handles. A host node's `userData` is the id of a host call. What the
- * one other pointer leads to (a kernel's parameters, a batch's operations, an allocation's access) is the payload. */
+/* A node's parameters, with the client's names for handles. A host node's `userData` is the id of a host call. A
+ * kernel's parameters are the payload; in an answer, so are a batch's operations and an allocation's access. */
 typedef struct ob_graph_node {
     CUgraphNodeParams params;
     uint64_t fetch, deliver; /* host calls that a copy of pageable memory needs before and after it; zero for none */

@@ -49,7 +49,7 @@ CUresult ob_call_malformed(ob_call *call)
     ob_outbox_give_up("the client sent malformed arguments for %s", ob_ops[current_op].name);
 }
 
-static void refuse(ob_call *call, CUresult why)
+void ob_call_refuse(ob_call *call, CUresult why)
 {
     if (call->refusal == CUDA_SUCCESS)
         call->refusal = why;
@@ -58,13 +58,13 @@ static void refuse(ob_call *call, CUresult why)
 void *ob_call_scratch(ob_call *call, const void *initial, size_t size)
 {
     if (size > OB_MAX_MESSAGE_BODY) {
-        refuse(call, CUDA_ERROR_INVALID_VALUE);
+        ob_call_refuse(call, CUDA_ERROR_INVALID_VALUE);
         return NULL;
     }
     struct ob_scratch *scratch =
         aligned_alloc(SCRATCH_ALIGNMENT, sizeof *scratch + ob_align_up(size + 1, SCRATCH_ALIGNMENT));
     if (scratch == NULL) {
-        refuse(call, CUDA_ERROR_OUT_OF_MEMORY);
+        ob_call_refuse(call, CUDA_ERROR_OUT_OF_MEMORY);
         return NULL;
     }
     scratch->next = call->scratch;
@@ -76,7 +76,7 @@ void *ob_call_import(ob_call *call, ob_handle_kind kind, ob_handle handle)
 {
     void *real;
     if (ob_unlikely(!ob_handles_import(kind, handle, &real)))
-        refuse(call, kind == OB_HANDLE_CUcontext ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_HANDLE);
+        ob_call_refuse(call, kind == OB_HANDLE_CUcontext ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_HANDLE);
     return real;
 }
 
@@ -93,16 +93,24 @@ void ob_call_export_all(ob_call *call, ob_handle_kind kind, void *handles, size_
     for (size_t i = 0; each != NULL && i < size / sizeof *each; i++) {
         ob_handle handle = ob_handles_export(kind, each[i], owner, is_new);
         if (handle == 0 && each[i] != NULL)
-            refuse(call, CUDA_ERROR_OUT_OF_MEMORY);
+            ob_call_refuse(call, CUDA_ERROR_OUT_OF_MEMORY);
         each[i] = ob_pointer_to(handle);
     }
+}
+
+void ob_call_export_weak(ob_call *call, ob_handle_kind kind, void *handle)
+{
+    void **real = handle;
+    if (!ob_handles_knows(kind, *real))
+        *real = NULL;
+    ob_call_export_all(call, kind, handle, sizeof *real, 0, false);
 }
 
 void ob_call_reply(ob_call *call, const void *bytes, size_t size)
 {
     uint8_t *at = ob_buffer_extend(&call->reply, ob_block_wire_size(bytes, size));
     if (at == NULL || call->reply.size > OB_MAX_MESSAGE_BODY)
-        refuse(call, CUDA_ERROR_OUT_OF_MEMORY);
+        ob_call_refuse(call, CUDA_ERROR_OUT_OF_MEMORY);
     else
         ob_put_block(&at, bytes, size);
 }

@@ -30,6 +30,9 @@ CUresult ob_call_run(ob_call *call, unsigned op, void *arguments, size_t size);
 /* Ends the session: a client that sends such bytes cannot be reasoned with. */
 _Noreturn CUresult ob_call_malformed(ob_call *call);
 
+/* Makes `why` the call's result, unless an earlier refusal stands. Success changes nothing. */
+void ob_call_refuse(ob_call *call, CUresult why);
+
 /* These set `call->refusal` when they fail. */
 
 /* `size` bytes, copied from `initial` or else zero, aligned for any CUDA type and freed when the call ends. */
@@ -38,6 +41,8 @@ void *ob_call_import(ob_call *call, ob_handle_kind kind, ob_handle handle);
 /* In place, for `size` bytes of handles; `handles` may be null. */
 void ob_call_import_all(ob_call *call, ob_handle_kind kind, void *handles, size_t size);
 void ob_call_export_all(ob_call *call, ob_handle_kind kind, void *handles, size_t size, ob_handle owner, bool is_new);
+/* For one handle that the driver merely remembers, as a texture does its array: null if it has been destroyed. */
+void ob_call_export_weak(ob_call *call, ob_handle_kind kind, void *handle);
 void ob_call_reply(ob_call *call, const void *bytes, size_t size);
 
 static inline size_t ob_text_size(const char *text, size_t capacity)

@@ -1,4 +1,5 @@
-/* A node's parameters, from the wire to the driver and back. No pointer of the client's reaches the driver. */
+/* A node's parameters, from the wire to the driver and back: what api/cuda/graph.api leaves to `server`. No pointer of
+ * the client's reaches the driver. */
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/handles.h"
@@ -6,10 +7,6 @@
 #include "server/kernel/function.h"
 #include "server/progress/host_call.h"
 #include "server/transfer/pitched_copy.h"
-
-#define IMPORT(kind, member) ((member) = ob_call_import(ob_call_current(), OB_HANDLE_##kind, ob_handle_of(member)))
-#define EXPORT(kind, member, owner)                                                                                    \
-    ob_call_export_all(ob_call_current(), OB_HANDLE_##kind, &(member), sizeof(void *), owner, false)
 
 static CUresult import_kernel(bool packed, const void *payload, size_t size, ob_graph_import *imported)
 {
@@ -23,7 +20,7 @@ static CUresult import_kernel(bool packed, const void *payload, size_t size, ob_
                          &imported->packed_size, CU_LAUNCH_PARAM_END};
         imported->packed_size = size;
         kernel->extra = memcpy(imported->extra, extra, sizeof extra);
-        IMPORT(CUfunction, function);
+        function = ob_call_import(ob_call_current(), OB_HANDLE_CUfunction, ob_handle_of(function));
     } else {
         result = ob_function_unpack(ob_handle_of(function), payload, size, &function, &kernel->kernelParams);
     }
@@ -43,74 +40,23 @@ static void clear_aliases(CUstreamBatchMemOpParams *operations, size_t count)
             operations[i].waitValue.alias = 0;
 }
 
-static CUresult import_batch(CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *batch, const void *payload, size_t size)
-{
-    if (size != batch->count * sizeof *batch->paramArray)
-        return CUDA_ERROR_INVALID_VALUE;
-    IMPORT(CUcontext, batch->ctx);
-    batch->paramArray = (CUstreamBatchMemOpParams *)payload;
-    clear_aliases(batch->paramArray, batch->count);
-    return CUDA_SUCCESS;
-}
-
-static CUresult import_by_type(bool packed, const void *payload, size_t size, ob_graph_import *imported)
-{
-    CUgraphNodeParams *p = &imported->params;
-    switch (p->type) {
-    case CU_GRAPH_NODE_TYPE_KERNEL:
-        return import_kernel(packed, payload, size, imported);
-    case CU_GRAPH_NODE_TYPE_MEMCPY:
-        IMPORT(CUcontext, p->memcpy.copyCtx);
-        return ob_pitched_copy_import(&p->memcpy.copyParams);
-    case CU_GRAPH_NODE_TYPE_MEMSET:
-        IMPORT(CUcontext, p->memset.ctx);
-        return CUDA_SUCCESS;
-    case CU_GRAPH_NODE_TYPE_HOST:
-        p->host.fn = ob_host_call_stand_in;
-        return CUDA_SUCCESS;
-    case CU_GRAPH_NODE_TYPE_GRAPH:
-        IMPORT(CUgraph, p->graph.graph);
-        return CUDA_SUCCESS;
-    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
-    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
-        IMPORT(CUevent, p->eventRecord.event);
-        return CUDA_SUCCESS;
-    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
-        p->alloc.accessDescs = payload;
-        return size == ob_array_size(p->alloc.accessDescCount, sizeof *p->alloc.accessDescs) &&
-                       p->alloc.poolProps.win32SecurityAttributes == NULL
-                   ? CUDA_SUCCESS
-                   : CUDA_ERROR_INVALID_VALUE;
-    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
-        return import_batch(&p->memOp, payload, size);
-    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
-        IMPORT(CUcontext, p->conditional.ctx);
-        p->conditional.phGraph_out = NULL;
-        return CUDA_SUCCESS;
-    case CU_GRAPH_NODE_TYPE_EMPTY:
-    case CU_GRAPH_NODE_TYPE_MEM_FREE:
-        return CUDA_SUCCESS;
-    default:
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-}
-
 CUresult ob_graph_import_node(const ob_graph_node *node, const void *payload, size_t size, ob_graph_import *imported)
 {
     if (node == NULL || (payload == NULL && size > 0) ||
         ((node->fetch | node->deliver) != 0 && node->params.type != CU_GRAPH_NODE_TYPE_MEMCPY))
         return CUDA_ERROR_INVALID_VALUE;
     imported->params = node->params;
-    CUresult result = import_by_type(node->packed, payload, size, imported);
+    CUgraphNodeParams *p = &imported->params;
+    CUresult result = CUDA_SUCCESS;
+    if (p->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        result = import_kernel(node->packed, payload, size, imported);
+    else if (p->type == CU_GRAPH_NODE_TYPE_MEMCPY)
+        result = ob_pitched_copy_import(&p->memcpy.copyParams);
+    else if (p->type == CU_GRAPH_NODE_TYPE_HOST)
+        p->host.fn = ob_host_call_stand_in;
+    else if (p->type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP)
+        clear_aliases(p->memOp.paramArray, p->memOp.count);
     return result != CUDA_SUCCESS ? result : ob_call_current()->refusal;
-}
-
-/* A node remembers an event that has been destroyed, which must not get a new name. */
-static void export_event(CUevent *event)
-{
-    if (!ob_handles_knows(OB_HANDLE_CUevent, *event))
-        *event = NULL;
-    EXPORT(CUevent, *event, 0);
 }
 
 typedef struct answer {
@@ -151,9 +97,10 @@ static CUresult get_kernel(CUgraphNode node, const answer *to)
     const void *real = kernel.func != NULL ? (void *)kernel.func : (void *)kernel.kern;
     if (!ob_handles_knows(OB_HANDLE_CUfunction, real) && !ob_handles_knows(OB_HANDLE_CUkernel, real))
         return CUDA_ERROR_INVALID_HANDLE; /* it has been unloaded */
-    EXPORT(CUfunction, kernel.func, 0);
-    EXPORT(CUkernel, kernel.kern, 0);
-    EXPORT(CUcontext, kernel.ctx, 0);
+    ob_call *call = ob_call_current();
+    ob_call_export_all(call, OB_HANDLE_CUfunction, &kernel.func, sizeof(void *), 0, false);
+    ob_call_export_all(call, OB_HANDLE_CUkernel, &kernel.kern, sizeof(void *), 0, false);
+    ob_call_export_all(call, OB_HANDLE_CUcontext, &kernel.ctx, sizeof(void *), 0, false);
     ob_handle function = kernel.func != NULL ? ob_handle_of(kernel.func) : ob_handle_of(kernel.kern);
     result = kernel.kernelParams == NULL && kernel.extra != NULL
                  ? give_packed(to, kernel.extra)
@@ -181,7 +128,6 @@ static CUresult get_batch(CUgraphNode node, const answer *to)
     if (result == CUDA_SUCCESS)
         result = give_payload(to, batch.paramArray, batch.count * sizeof *batch.paramArray);
     clear_aliases(to->payload, *to->size / sizeof *batch.paramArray);
-    EXPORT(CUcontext, batch.ctx, 0);
     to->node->params.memOp = (CUDA_BATCH_MEM_OP_NODE_PARAMS_v2){batch.ctx, batch.count, NULL, batch.flags};
     return result;
 }
@@ -205,6 +151,7 @@ CUresult ob_serve_obGraphGet(ob_handle handle, CUgraphNodeType type, ob_graph_no
     const answer to = {node, payload, size};
     CUgraphNodeParams *p = &node->params;
     CUresult result;
+    p->type = type;
     switch (type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
         return get_kernel(real, &to);
@@ -218,15 +165,12 @@ CUresult ob_serve_obGraphGet(ob_handle handle, CUgraphNodeType type, ob_graph_no
         return result;
     case CU_GRAPH_NODE_TYPE_GRAPH:
         if ((result = ob_driver.cuGraphChildGraphNodeGetGraph(real, &p->graph.graph)) == CUDA_SUCCESS)
-            EXPORT(CUgraph, p->graph.graph, handle);
+            ob_handles_export(OB_HANDLE_CUgraph, p->graph.graph, handle, false); /* so that it dies with the node */
         return result;
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+        return ob_driver.cuGraphEventWaitNodeGetEvent(real, &p->eventWait.event);
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
-        result = type == CU_GRAPH_NODE_TYPE_WAIT_EVENT
-                     ? ob_driver.cuGraphEventWaitNodeGetEvent(real, &p->eventRecord.event)
-                     : ob_driver.cuGraphEventRecordNodeGetEvent(real, &p->eventRecord.event);
-        export_event(&p->eventRecord.event);
-        return result;
+        return ob_driver.cuGraphEventRecordNodeGetEvent(real, &p->eventRecord.event);
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
         return get_batch(real, &to);
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
@@ -242,14 +186,6 @@ CUresult ob_serve_obGraphAttribute(CUgraphNode node, int sets, CUlaunchAttribute
 {
     if (attribute == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    CUevent *event = ob_launch_attribute_event(attribute);
-    if (event != NULL && !sets)
-        *event = NULL;
-    if (event != NULL && IMPORT(CUevent, *event) == NULL && ob_call_current()->refusal != CUDA_SUCCESS)
-        return ob_call_current()->refusal;
-    CUresult result = sets ? ob_driver.cuGraphKernelNodeSetAttribute(node, attribute->id, &attribute->value)
-                           : ob_driver.cuGraphKernelNodeGetAttribute(node, attribute->id, &attribute->value);
-    if (event != NULL)
-        export_event(event);
-    return result;
+    return sets ? ob_driver.cuGraphKernelNodeSetAttribute(node, attribute->id, &attribute->value)
+                : ob_driver.cuGraphKernelNodeGetAttribute(node, attribute->id, &attribute->value);
 }

@@ -3,7 +3,6 @@
 #include "server/core/driver.h"
 #include "server/kernel/function.h"
 
-/* Imports the events in `attributes` in place: the bytes are this call's own. */
 static CUresult configure(const ob_launch_shape *shape, const CUlaunchAttribute *attributes, unsigned count,
                           CUstream stream, CUlaunchConfig *config)
 {
@@ -19,13 +18,7 @@ static CUresult configure(const ob_launch_shape *shape, const CUlaunchAttribute 
                                stream,
                                (CUlaunchAttribute *)attributes,
                                count};
-    ob_call *call = ob_call_current();
-    for (unsigned i = 0; i < count; i++) {
-        CUevent *event = ob_launch_attribute_event(&config->attrs[i]);
-        if (event != NULL)
-            *event = ob_call_import(call, OB_HANDLE_CUevent, ob_handle_of(*event));
-    }
-    return call->refusal;
+    return CUDA_SUCCESS;
 }
 
 CUresult ob_serve_obLaunch(ob_handle function, CUstream stream, const ob_launch_shape *shape,
@@ -79,15 +72,4 @@ CUresult ob_serve_obClusterOccupancy(int *answer, int of_size, CUfunction functi
         return result;
     return of_size ? ob_driver.cuOccupancyMaxPotentialClusterSize(answer, function, &config)
                    : ob_driver.cuOccupancyMaxActiveClusters(answer, function, &config);
-}
-
-CUresult ob_serve_cuOccupancyMaxPotentialBlockSizeWithFlags(int *minGridSize, int *blockSize, CUfunction func,
-                                                            CUoccupancyB2DSize blockSizeToDynamicSMemSize,
-                                                            size_t dynamicSMemSize, int blockSizeLimit,
-                                                            unsigned int flags)
-{
-    if (blockSizeToDynamicSMemSize != NULL) /* the client calls its own function */
-        return CUDA_ERROR_INVALID_VALUE;
-    return ob_driver.cuOccupancyMaxPotentialBlockSizeWithFlags(minGridSize, blockSize, func, NULL, dynamicSMemSize,
-                                                               blockSizeLimit, flags);
 }

@@ -4,13 +4,6 @@
 #include "server/memory/memory.h"
 #include "server/memory/offers.h"
 
-CUresult ob_serve_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps)
-{
-    if (poolProps != NULL && poolProps->win32SecurityAttributes != NULL)
-        return CUDA_ERROR_INVALID_VALUE;
-    return ob_driver.cuMemPoolCreate(pool, poolProps);
-}
-
 CUresult ob_serve_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
 {
     return ob_pool_attribute_size(attr) > 0 ? ob_driver.cuMemPoolSetAttribute(pool, attr, value)

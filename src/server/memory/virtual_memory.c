@@ -24,38 +24,20 @@ static bool change_references(CUmemGenericAllocationHandle handle, int change)
     return changed;
 }
 
-bool ob_allocation_is_held(CUmemGenericAllocationHandle handle)
+CUresult ob_allocation_check(const CUmemGenericAllocationHandle *handle)
 {
     pthread_mutex_lock(&lock);
-    bool held = ob_table_get(&references, handle) != NULL;
+    bool held = ob_table_get(&references, *handle) != NULL;
     pthread_mutex_unlock(&lock);
-    return held;
+    return held ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* Counts the reference that a call with this `result` gave. */
-static CUresult hold(CUresult result, const CUmemGenericAllocationHandle *handle)
+CUresult ob_allocation_hold(const CUmemGenericAllocationHandle *handle)
 {
-    if (result != CUDA_SUCCESS || handle == NULL || change_references(*handle, 1))
-        return result;
+    if (change_references(*handle, 1))
+        return CUDA_SUCCESS;
     ob_driver.cuMemRelease(*handle);
     return CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-static bool holds_no_pointer(const CUmemAllocationProp *prop)
-{
-    return prop == NULL || prop->win32HandleMetaData == NULL;
-}
-
-CUresult ob_serve_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *prop,
-                              unsigned long long flags)
-{
-    return holds_no_pointer(prop) ? hold(ob_driver.cuMemCreate(handle, size, prop, flags), handle)
-                                  : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult ob_serve_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr)
-{
-    return hold(ob_driver.cuMemRetainAllocationHandle(handle, addr), handle);
 }
 
 CUresult ob_serve_cuMemRelease(CUmemGenericAllocationHandle handle)
@@ -68,23 +50,10 @@ CUresult ob_serve_cuMemRelease(CUmemGenericAllocationHandle handle)
     return result;
 }
 
-CUresult ob_serve_cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *prop,
-                                                CUmemAllocationGranularity_flags option)
-{
-    return holds_no_pointer(prop) ? ob_driver.cuMemGetAllocationGranularity(granularity, prop, option)
-                                  : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult ob_serve_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop, CUmemGenericAllocationHandle handle)
-{
-    return ob_allocation_is_held(handle) ? ob_driver.cuMemGetAllocationPropertiesFromHandle(prop, handle)
-                                         : CUDA_ERROR_INVALID_VALUE;
-}
-
 CUresult ob_serve_obAllocationMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                                   unsigned long long flags, CUmemLocation *location)
 {
-    if (location == NULL || !ob_allocation_is_held(handle))
+    if (location == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     CUmemAllocationProp properties = {0};
     if (ob_driver.cuMemGetAllocationPropertiesFromHandle(&properties, handle) == CUDA_SUCCESS)
@@ -157,7 +126,7 @@ CUresult ob_serve_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccess
 CUresult ob_serve_obAllocationExport(ob_shareable *shareable, CUmemGenericAllocationHandle handle,
                                      CUmemAllocationHandleType type, unsigned long long flags)
 {
-    if (shareable == NULL || !ob_allocation_is_held(handle))
+    if (shareable == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = ob_driver.cuMemExportToShareableHandle(shareable, handle, type, flags);
     return result == CUDA_SUCCESS ? ob_offer_shareable(OB_OFFER_ALLOCATION, type, shareable) : result;
@@ -170,7 +139,7 @@ CUresult ob_serve_obAllocationImport(CUmemGenericAllocationHandle *handle, ob_sh
     CUresult result = ob_offer_redeem_shareable(OB_OFFER_ALLOCATION, type, &shareable, &os_handle);
     if (result != CUDA_SUCCESS)
         return result;
-    result = hold(ob_driver.cuMemImportFromShareableHandle(handle, os_handle, type), handle);
+    result = ob_driver.cuMemImportFromShareableHandle(handle, os_handle, type);
     ob_offer_close_shareable(type, os_handle);
     return result;
 }
@@ -178,32 +147,5 @@ CUresult ob_serve_obAllocationImport(CUmemGenericAllocationHandle *handle, ob_sh
 CUresult ob_serve_cuMulticastCreate(CUmemGenericAllocationHandle *mcHandle, const CUmulticastObjectProp *prop)
 {
     ob_park_forbid("it uses multicast memory");
-    return hold(ob_driver.cuMulticastCreate(mcHandle, prop), mcHandle);
-}
-
-CUresult ob_serve_cuMulticastAddDevice(CUmemGenericAllocationHandle mcHandle, CUdevice dev)
-{
-    return ob_allocation_is_held(mcHandle) ? ob_driver.cuMulticastAddDevice(mcHandle, dev) : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult ob_serve_cuMulticastBindMem(CUmemGenericAllocationHandle mcHandle, size_t mcOffset,
-                                     CUmemGenericAllocationHandle memHandle, size_t memOffset, size_t size,
-                                     unsigned long long flags)
-{
-    if (!ob_allocation_is_held(mcHandle) || !ob_allocation_is_held(memHandle))
-        return CUDA_ERROR_INVALID_VALUE;
-    return ob_driver.cuMulticastBindMem(mcHandle, mcOffset, memHandle, memOffset, size, flags);
-}
-
-CUresult ob_serve_cuMulticastBindAddr(CUmemGenericAllocationHandle mcHandle, size_t mcOffset, CUdeviceptr memptr,
-                                      size_t size, unsigned long long flags)
-{
-    return ob_allocation_is_held(mcHandle) ? ob_driver.cuMulticastBindAddr(mcHandle, mcOffset, memptr, size, flags)
-                                           : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult ob_serve_cuMulticastUnbind(CUmemGenericAllocationHandle mcHandle, CUdevice dev, size_t mcOffset, size_t size)
-{
-    return ob_allocation_is_held(mcHandle) ? ob_driver.cuMulticastUnbind(mcHandle, dev, mcOffset, size)
-                                           : CUDA_ERROR_INVALID_VALUE;
+    return ob_driver.cuMulticastCreate(mcHandle, prop);
 }

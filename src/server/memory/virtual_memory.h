@@ -4,8 +4,9 @@
 
 #include "generated/calls.h"
 
-/* No handle may reach the driver unless this is true of it. */
-bool ob_allocation_is_held(CUmemGenericAllocationHandle handle);
+/* The decoders check each handle that comes from the client, and count a reference for each that goes there. */
+CUresult ob_allocation_check(const CUmemGenericAllocationHandle *handle);
+CUresult ob_allocation_hold(const CUmemGenericAllocationHandle *handle);
 
 /* Whether cuMemSetAccess has let the CPU reach all of these addresses. */
 bool ob_mapping_has_host_access(CUdeviceptr address, size_t size);

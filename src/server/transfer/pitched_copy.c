@@ -3,7 +3,6 @@
 #include "protocol/box.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
-#include "server/memory/array.h"
 #include "server/memory/graph_memory.h"
 #include "server/progress/mirror.h"
 #include "server/progress/progress.h"
@@ -72,8 +71,8 @@ CUresult ob_pitched_copy_import(CUDA_MEMCPY3D *copy)
 
 void ob_pitched_copy_export(CUDA_MEMCPY3D *copy)
 {
-    ob_array_export(OB_HANDLE_CUarray, &copy->srcArray);
-    ob_array_export(OB_HANDLE_CUarray, &copy->dstArray);
+    ob_call_export_weak(ob_call_current(), OB_HANDLE_CUarray, &copy->srcArray);
+    ob_call_export_weak(ob_call_current(), OB_HANDLE_CUarray, &copy->dstArray);
 }
 
 typedef struct box_copy {
