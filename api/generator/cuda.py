@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from . import cuda_client, cuda_entries, cuda_model, cuda_server, cuda_tables, output
+from . import annotations, cuda_client, cuda_entries, cuda_model, cuda_server, cuda_tables, cuda_wrappers, output
 from .annotations import AnnotationError
 
 FILES = {
@@ -21,10 +21,13 @@ FILES = {
 
 def main() -> None:
     compiler, cuda_include, folder = sys.argv[1:]
+    root = Path(__file__).resolve().parents[2]
     try:
-        api = cuda_model.load(compiler, Path(__file__).resolve().parents[2], cuda_include)
+        api = cuda_model.load(compiler, root, cuda_include)
         for name, generate in FILES.items():
             output.write(Path(folder) / name, generate(api))
+        for name, wrapper in annotations.read([root / "api/wrappers.api"]).items():
+            output.write(Path(folder) / f"{name}_wrappers.h", cuda_wrappers.header(api, wrapper))
     except AnnotationError as error:
         sys.exit(str(error))
 

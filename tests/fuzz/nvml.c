@@ -12,7 +12,7 @@
 #include "nvml_functions.h"
 #include "server/nvml/handles.h"
 #include "server/nvml/library.h"
-#include "server/worker/worker.h"
+#include "server/nvml/worker.h"
 #include "stub_link.h"
 
 /* In a request, this and a byte of type stand for the newest handle of that type, whose token no input can know. */

@@ -8,6 +8,7 @@
 #include "cli/options/options.h"
 #include "server/core/gauge.h"
 #include "server/core/outbox.h"
+#include "server/nvml/worker.h"
 #include "supervisor/child/child.h"
 #include "supervisor/process/spawn.h"
 

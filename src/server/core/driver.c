@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/file.h>
 
+#include "job/gpus.h"
 #include "server/core/worker_config.h"
 
 /* A launch needs its kernel's parameters, and cuFuncGetParamInfo came with this version. Of what is newer, a worker
@@ -54,6 +56,16 @@ ob_status ob_driver_load(const char *path, ob_error *error)
 #undef OB_FIND
     int version;
     return ob_driver.cuDriverGetVersion(&version) == CUDA_SUCCESS ? ob_driver_check_version(version, error) : OB_OK;
+}
+
+bool ob_device_name(int device, char *name)
+{
+    CUuuid own, whole;
+    if (ob_driver.cuDeviceGetUuid_v2(&own, device) != CUDA_SUCCESS ||
+        ob_driver.cuDeviceGetUuid(&whole, device) != CUDA_SUCCESS)
+        return false;
+    memcpy(name, ob_gpu_name_of(own.bytes, memcmp(&own, &whole, sizeof own) != 0).text, OB_GPU_NAME_SIZE);
+    return true;
 }
 
 CUstreamCaptureMode ob_driver_relax_mode(void)

@@ -18,6 +18,9 @@ ob_status ob_driver_check_version(int version, ob_error *error);
 
 ob_status ob_driver_load(const char *path, ob_error *error);
 
+/* Writes what stands for the device in CUDA_VISIBLE_DEVICES: OB_GPU_NAME_SIZE bytes. */
+bool ob_device_name(int device, char *name);
+
 /* Frees this thread from the ban on allocation during a capture, for work of our own that the program did not ask for.
  * Returns the mode to hand to `ob_driver_restore_mode`. */
 CUstreamCaptureMode ob_driver_relax_mode(void);

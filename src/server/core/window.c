@@ -91,7 +91,6 @@ void ob_window_close_driver_zone(void)
 
 /* ---- The overflow zone is closed until there is a need, because the driver would put pools there too. ---- */
 
-static ob_driver_functions first_try;
 static pthread_mutex_t overflow_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool stays_open;
 
@@ -111,33 +110,29 @@ static void close_overflow_zone(void)
     pthread_mutex_unlock(&overflow_lock);
 }
 
-// clang-format off
-#define MAY_OVERFLOW(X) \
-    X(cuDevicePrimaryCtxRetain, (CUcontext *a, CUdevice b), (a, b)) \
-    X(cuCtxCreate_v2, (CUcontext *a, unsigned b, CUdevice c), (a, b, c)) \
-    X(cuCtxCreate_v3, (CUcontext *a, CUexecAffinityParam *b, int c, unsigned d, CUdevice e), (a, b, c, d, e)) \
-    X(cuCtxSetLimit, (CUlimit a, size_t b), (a, b)) \
-    X(cuModuleLoadDataEx, (CUmodule *a, const void *b, unsigned c, CUjit_option *d, void **e), (a, b, c, d, e)) \
-    X(cuModuleGetFunction, (CUfunction *a, CUmodule b, const char *c), (a, b, c)) \
-    X(cuKernelGetFunction, (CUfunction *a, CUkernel b), (a, b)) \
-    X(cuFuncLoad, (CUfunction a), (a)) \
-    X(cuLaunchKernelEx, (const CUlaunchConfig *a, CUfunction b, void **c, void **d), (a, b, c, d)) \
-    X(cuLaunchKernel, (CUfunction a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g, \
-      unsigned h, CUstream i, void **j, void **k), (a, b, c, d, e, f, g, h, i, j, k))
-// clang-format on
+typedef struct attempts {
+    bool is_second;
+} attempts;
 
-#define DEFINE(name, parameters, arguments)                                                                            \
-    static CUresult overflowing_##name parameters                                                                      \
-    {                                                                                                                  \
-        CUresult result = first_try.name arguments;                                                                    \
-        if (result != CUDA_ERROR_OUT_OF_MEMORY && result != CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)                        \
-            return result;                                                                                             \
-        open_overflow_zone();                                                                                          \
-        result = first_try.name arguments;                                                                             \
-        close_overflow_zone();                                                                                         \
-        return result;                                                                                                 \
+static bool begin_attempt(const attempts *state, ob_op op)
+{
+    (void)op;
+    if (state->is_second)
+        open_overflow_zone();
+    return true;
+}
+
+static bool tries_again(attempts *state, CUresult result)
+{
+    if (state->is_second) {
+        close_overflow_zone();
+        return false;
     }
-MAY_OVERFLOW(DEFINE)
+    state->is_second = result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    return state->is_second;
+}
+
+#include "generated/overflow_wrappers.h"
 
 /* The heap is made by whichever call first needs it. */
 static CUresult set_limit(CUlimit limit, size_t value)
@@ -147,14 +142,12 @@ static CUresult set_limit(CUlimit limit, size_t value)
         stays_open = true;
         close_overflow_zone();
     }
-    return overflowing_cuCtxSetLimit(limit, value);
+    return wrapped_cuCtxSetLimit(limit, value);
 }
 
 void ob_window_allow_overflow(void)
 {
-    first_try = ob_driver;
-#define INSTALL(name, ...) ob_driver.name = overflowing_##name;
-    MAY_OVERFLOW(INSTALL)
+    install_wrappers();
     ob_driver.cuCtxSetLimit = set_limit;
 }
 

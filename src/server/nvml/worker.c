@@ -1,6 +1,6 @@
 /* Serves a session's NVML calls, one at a time. None of them blocks for long: the client waits for events by polling.
  */
-#include "server/worker/worker.h"
+#include "server/nvml/worker.h"
 
 #include <stdlib.h>
 #include <string.h>

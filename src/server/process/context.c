@@ -31,7 +31,7 @@ static CUresult describe(CUcontext context, ob_context_facts *facts)
     if (result == CUDA_SUCCESS)
         result = ob_driver.cuCtxGetStreamPriorityRange(&facts->least_priority, &facts->greatest_priority);
     if (result == CUDA_SUCCESS) /* if this fails, the client takes the device to be full */
-        ob_serve_cuMemGetInfo_v2(&facts->free_memory, &(size_t){0});
+        ob_driver.cuMemGetInfo_v2(&facts->free_memory, &(size_t){0});
     return result;
 }
 

@@ -5,6 +5,7 @@
 #include "base/reserve.h"
 #include "protocol/wire.h"
 #include "server/core/driver.h"
+#include "server/core/environment.h"
 #include "server/core/outbox.h"
 #include "server/core/window.h"
 #include "server/kernel/remembered.h"
@@ -69,8 +70,8 @@ static bool take_environment(const char *environment, size_t size)
             dumps = value;
         else if (strcmp(name, "CUDA_COREDUMP_GENERATION_FLAGS") == 0)
             dump_flags = value;
-        else if (is_clients_to_set(name))
-            setenv(name, value, 1);
+        else if (is_clients_to_set(name) && !ob_environment_set(name, value))
+            return false;
     }
     return ob_core_dump_take_variables(dumps, dump_flags) && ob_visible_devices_narrow(visible, order);
 }

@@ -11,6 +11,7 @@
 #include "protocol/wire.h"
 #include "server/core/accounting.h"
 #include "server/core/driver.h"
+#include "server/core/environment.h"
 
 #define VISIBLE "CUDA_VISIBLE_DEVICES"
 
@@ -20,16 +21,6 @@ typedef struct listing {
     size_t count;
     ob_gpu_name names[OB_MAX_DEVICES];
 } listing;
-
-bool ob_device_name(int device, char *name)
-{
-    CUuuid own, whole;
-    if (ob_driver.cuDeviceGetUuid_v2(&own, device) != CUDA_SUCCESS ||
-        ob_driver.cuDeviceGetUuid(&whole, device) != CUDA_SUCCESS)
-        return false;
-    memcpy(name, ob_gpu_name_of(own.bytes, memcmp(&own, &whole, sizeof own) != 0).text, OB_GPU_NAME_SIZE);
-    return true;
-}
 
 static _Noreturn void send_listing(int pipe)
 {
@@ -69,12 +60,12 @@ static bool select_among_servers(const char *visible)
     char names[OB_COUNT(selected) * sizeof(ob_gpu_name)] = "", *end = names;
     for (size_t i = 0; i < count; i++)
         end = stpcpy(stpcpy(end, i > 0 ? "," : ""), devices.names[selected[i]].text);
-    return setenv(VISIBLE, names, 1) == 0;
+    return ob_environment_set(VISIBLE, names);
 }
 
 static bool set_if_given(const char *name, const char *value)
 {
-    return value == NULL || setenv(name, value, 1) == 0;
+    return value == NULL || ob_environment_set(name, value);
 }
 
 bool ob_visible_devices_narrow(const char *visible, const char *order)

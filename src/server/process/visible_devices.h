@@ -7,6 +7,3 @@
  * devices that the server's own CUDA_VISIBLE_DEVICES shows. Call before cuInit; once it has succeeded, it does nothing.
  */
 bool ob_visible_devices_narrow(const char *visible, const char *order);
-
-/* Writes what stands for the device in CUDA_VISIBLE_DEVICES: OB_GPU_NAME_SIZE bytes. */
-bool ob_device_name(int device, char *name);

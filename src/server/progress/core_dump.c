@@ -10,6 +10,7 @@
 
 #include "base/thread.h"
 #include "server/core/driver.h"
+#include "server/core/environment.h"
 #include "server/core/outbox.h"
 #include "server/core/worker_config.h"
 #include "server/progress/core_dump_file.h"
@@ -58,9 +59,9 @@ bool ob_core_dump_take_variables(const char *enable, const char *flags)
         return true;
     bool has_flags = flags != NULL && flags[0] != '\0';
     snprintf(all_flags, sizeof all_flags, "skip_abort%s%s", has_flags ? "," : "", has_flags ? flags : "");
-    is_set_by_variables = open_file() && setenv("CUDA_COREDUMP_FILE", path, 1) == 0 &&
-                          setenv("CUDA_COREDUMP_GENERATION_FLAGS", all_flags, 1) == 0 &&
-                          setenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1", 1) == 0;
+    is_set_by_variables = open_file() && ob_environment_set("CUDA_COREDUMP_FILE", path) &&
+                          ob_environment_set("CUDA_COREDUMP_GENERATION_FLAGS", all_flags) &&
+                          ob_environment_set("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1");
     return is_set_by_variables;
 }
 

@@ -11,10 +11,6 @@
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/outbox.h"
-#include "server/memory/memory.h"
-#include "server/memory/virtual_memory.h"
-#include "server/progress/mirror_pages.h"
-#include "server/progress/park.h"
 
 static pthread_once_t starting = PTHREAD_ONCE_INIT;
 static _Atomic(ob_replica *) replica; /* null until there has been a mirror */
@@ -103,7 +99,7 @@ static void start(void)
         ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
 }
 
-static CUresult add_mirror(ob_mirror_span span)
+CUresult ob_mirror_add(ob_mirror_span span)
 {
     pthread_once(&starting, start);
     CUresult result = ob_mirror_pages_add(span);
@@ -120,8 +116,7 @@ static void remove_mirror(uint32_t id)
     ob_mirror_pages_remove(id);
 }
 
-/* Registering pins every page, and a twin comes on top: more than this would only call in the kernel's OOM killer. */
-static bool could_fit(size_t size)
+bool ob_mirror_could_fit(size_t size)
 {
     return size / ob_page_size() < (size_t)sysconf(_SC_PHYS_PAGES) / 2;
 }
@@ -143,7 +138,8 @@ static CUresult register_in_place(void *memory, size_t size, bool read_only)
 
 CUresult ob_serve_obMirrorOpen(uint32_t id, uint64_t start, size_t size, int read_only)
 {
-    CUresult result = could_fit(size) ? add_mirror((ob_mirror_span){id, start, size, false}) : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result =
+        ob_mirror_could_fit(size) ? ob_mirror_add((ob_mirror_span){id, start, size, false}) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result != CUDA_SUCCESS)
         return result;
     CUstreamCaptureMode mode = ob_driver_relax_mode();
@@ -152,55 +148,6 @@ CUresult ob_serve_obMirrorOpen(uint32_t id, uint64_t start, size_t size, int rea
     if (result != CUDA_SUCCESS)
         remove_mirror(id);
     return result;
-}
-
-static bool is_managed(uint64_t address)
-{
-    unsigned managed = 0;
-    return ob_driver.cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address) == CUDA_SUCCESS &&
-           managed;
-}
-
-/* Our looking would otherwise drag the pages away from a running kernel, again and again. The advice may be refused. */
-static CUresult keep_on_host(uint64_t start, size_t size)
-{
-    int count = 0, concurrent = 1;
-    ob_driver.cuDeviceGetCount(&count);
-    for (CUdevice device = 0; device < count && concurrent; device++) {
-        ob_driver.cuDeviceGetAttribute(&concurrent, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, device);
-        ob_driver.cuMemAdvise(start, size, CU_MEM_ADVISE_SET_ACCESSED_BY, device);
-    }
-    ob_driver.cuMemAdvise(start, size, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_DEVICE_CPU);
-    return concurrent ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
-}
-
-static bool is_from_host_pool(uint64_t start, size_t size)
-{
-    ob_memory_facts facts;
-    CUmemoryPool pool = NULL;
-    ob_memory_describe(start, &facts);
-    return facts.type == CU_MEMORYTYPE_HOST && size > 0 &&
-           ob_memory_buffer_id(start) == ob_memory_buffer_id(start + size - 1) &&
-           ob_driver.cuPointerGetAttribute(&pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, start) == CUDA_SUCCESS &&
-           pool != NULL;
-}
-
-CUresult ob_serve_obMirrorAdopt(uint32_t id, uint64_t start, size_t size)
-{
-    if (could_fit(size) && (ob_mapping_has_host_access(start, size) || is_from_host_pool(start, size))) {
-        ob_park_forbid("the host can reach memory from cuMemMap or a pool that can be shared");
-        return add_mirror((ob_mirror_span){id, start, size, true});
-    }
-    if (size == 0 || !could_fit(size) || !is_managed(start + size - 1))
-        return CUDA_ERROR_INVALID_VALUE;
-    for (size_t offset = 0; offset < size; offset += ob_page_size())
-        if (!is_managed(start + offset))
-            return CUDA_ERROR_INVALID_VALUE;
-    CUstreamCaptureMode mode = ob_driver_relax_mode();
-    ob_park_forbid("it has __managed__ variables");
-    CUresult result = keep_on_host(start, size);
-    ob_driver_restore_mode(mode);
-    return result == CUDA_SUCCESS ? add_mirror((ob_mirror_span){id, start, size, true}) : result;
 }
 
 /* Only a context that has faulted refuses to unregister, and that one runs no more kernels. */

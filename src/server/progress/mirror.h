@@ -5,6 +5,12 @@
 #include <stdint.h>
 
 #include "link/link.h"
+#include "server/progress/mirror_pages.h"
+
+/* Registering pins every page, and a twin comes on top: more than this would only call in the kernel's OOM killer. */
+bool ob_mirror_could_fit(size_t size);
+
+CUresult ob_mirror_add(ob_mirror_span span);
 
 /* Queues in the outbox what the device has changed. Called before any news that work has finished; never calls the
  * driver. */

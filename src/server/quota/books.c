@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "server/core/gauge.h"
-#include "server/process/visible_devices.h"
 
 #define SURVEY_INTERVAL (250 * OB_MILLISECOND)
 

@@ -1,14 +1,12 @@
 /* The outermost replacements. A call that runs out of memory is tried again while room is being made for it. */
+#include "server/core/accounting.h"
 #include "server/core/gauge.h"
-#include "server/process/visible_devices.h"
 #include "server/quota/books.h"
 
 /* With this much free beyond what a call asked for, it failed for another reason, such as a pool's own limit. */
 #define PLENTY (64 * OB_MIB)
 
 _Thread_local ob_attempt ob_last_attempt;
-
-static ob_driver_functions once;
 
 /* Zero if nothing tells. NVML is the last resort, because it takes a process. */
 static uint64_t free_memory(CUdevice device, const char *gpu)
@@ -23,12 +21,12 @@ static uint64_t free_memory(CUdevice device, const char *gpu)
     return measured;
 }
 
-typedef struct retrying {
+typedef struct attempts {
     ob_room_wait wait;
     bool has_seen_plenty;
-} retrying;
+} attempts;
 
-static bool await_room(retrying *state)
+static bool await_room(attempts *state)
 {
     ob_attempt failed = ob_last_attempt;
     char gpu[OB_GPU_NAME_SIZE];
@@ -47,65 +45,32 @@ static bool await_room(retrying *state)
 }
 
 /* What these take of host memory shows only afterwards, so they are refused to a key that is over its limit. */
-static bool is_within_host_limit(void)
+static bool takes_host_memory(ob_op op)
 {
-    uint64_t lacking = ob_accounting_host_lack(0);
+    return op == OB_OP_cuDevicePrimaryCtxRetain || op == OB_OP_cuCtxCreate_v2 || op == OB_OP_cuCtxCreate_v3 ||
+           op == OB_OP_cuModuleLoadDataEx || op == OB_OP_cuLibraryLoadData;
+}
+
+static bool begin_attempt(const attempts *state, ob_op op)
+{
+    (void)state;
+    ob_last_attempt = (ob_attempt){OB_RESOURCE_GPU, OB_CURRENT_DEVICE, 0};
+    ob_room_begin_allocating();
+    uint64_t lacking = takes_host_memory(op) ? ob_accounting_host_lack(0) : 0;
     if (lacking > 0)
         ob_last_attempt = (ob_attempt){OB_RESOURCE_KEY_HOST, OB_HOST, lacking};
     return lacking == 0;
 }
 
-/* Each row: the function, whether it may be called, its parameters, and their names. */
-// clang-format off
-#define RETRIED(X) \
-    X(cuMemAlloc_v2, true, (CUdeviceptr *a, size_t b), (a, b)) \
-    X(cuMemAllocPitch_v2, true, (CUdeviceptr *a, size_t *b, size_t c, size_t d, unsigned e), (a, b, c, d, e)) \
-    X(cuMemAllocAsync, true, (CUdeviceptr *a, size_t b, CUstream c), (a, b, c)) \
-    X(cuMemAllocFromPoolAsync, true, (CUdeviceptr *a, size_t b, CUmemoryPool c, CUstream d), (a, b, c, d)) \
-    X(cuMemCreate, true, \
-      (CUmemGenericAllocationHandle *a, size_t b, const CUmemAllocationProp *c, unsigned long long d), (a, b, c, d)) \
-    X(cuArrayCreate_v2, true, (CUarray *a, const CUDA_ARRAY_DESCRIPTOR *b), (a, b)) \
-    X(cuArray3DCreate_v2, true, (CUarray *a, const CUDA_ARRAY3D_DESCRIPTOR *b), (a, b)) \
-    X(cuMipmappedArrayCreate, true, (CUmipmappedArray *a, const CUDA_ARRAY3D_DESCRIPTOR *b, unsigned c), (a, b, c)) \
-    X(cuCtxSetLimit, true, (CUlimit a, size_t b), (a, b)) \
-    X(cuGraphAddNode_v2, true, \
-      (CUgraphNode *a, CUgraph b, const CUgraphNode *c, const CUgraphEdgeData *d, size_t e, CUgraphNodeParams *f), \
-      (a, b, c, d, e, f)) \
-    X(cuModuleGetFunction, true, (CUfunction *a, CUmodule b, const char *c), (a, b, c)) \
-    X(cuKernelGetFunction, true, (CUfunction *a, CUkernel b), (a, b)) \
-    X(cuFuncLoad, true, (CUfunction a), (a)) \
-    X(cuDevicePrimaryCtxRetain, is_within_host_limit(), (CUcontext *a, CUdevice b), (a, b)) \
-    X(cuCtxCreate_v2, is_within_host_limit(), (CUcontext *a, unsigned b, CUdevice c), (a, b, c)) \
-    X(cuCtxCreate_v3, is_within_host_limit(), \
-      (CUcontext *a, CUexecAffinityParam *b, int c, unsigned d, CUdevice e), (a, b, c, d, e)) \
-    X(cuModuleLoadDataEx, is_within_host_limit(), \
-      (CUmodule *a, const void *b, unsigned c, CUjit_option *d, void **e), (a, b, c, d, e)) \
-    X(cuLibraryLoadData, is_within_host_limit(), \
-      (CUlibrary *a, const void *b, CUjit_option *c, void **d, unsigned e, CUlibraryOption *f, void **g, unsigned h), \
-      (a, b, c, d, e, f, g, h)) \
-    X(cuGraphInstantiate_v2, true, (CUgraphExec *a, CUgraph b, CUgraphNode *c, char *d, size_t e), (a, b, c, d, e)) \
-    X(cuGraphInstantiateWithFlags, true, (CUgraphExec *a, CUgraph b, unsigned long long c), (a, b, c)) \
-    X(cuGraphInstantiateWithParams, true, (CUgraphExec *a, CUgraph b, CUDA_GRAPH_INSTANTIATE_PARAMS *c), (a, b, c))
-// clang-format on
+static bool tries_again(attempts *state, CUresult result)
+{
+    ob_room_end_allocating();
+    return result == CUDA_ERROR_OUT_OF_MEMORY && await_room(state);
+}
 
-#define DEFINE(name, is_allowed, parameters, arguments)                                                                \
-    static CUresult retried_##name parameters                                                                          \
-    {                                                                                                                  \
-        CUresult result;                                                                                               \
-        retrying state = {0};                                                                                          \
-        do {                                                                                                           \
-            ob_last_attempt = (ob_attempt){OB_RESOURCE_GPU, OB_CURRENT_DEVICE, 0};                                     \
-            ob_room_begin_allocating();                                                                                \
-            result = (is_allowed) ? once.name arguments : CUDA_ERROR_OUT_OF_MEMORY;                                    \
-            ob_room_end_allocating();                                                                                  \
-        } while (result == CUDA_ERROR_OUT_OF_MEMORY && await_room(&state));                                            \
-        return result;                                                                                                 \
-    }
-RETRIED(DEFINE)
+#include "generated/retry_wrappers.h"
 
 void ob_quota_install_retries(void)
 {
-    once = ob_driver;
-#define INSTALL(name, ...) ob_driver.name = retried_##name;
-    RETRIED(INSTALL)
+    install_wrappers();
 }

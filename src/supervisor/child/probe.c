@@ -7,7 +7,6 @@
 #include "base/fd.h"
 #include "server/core/driver.h"
 #include "server/core/gauge.h"
-#include "server/process/visible_devices.h"
 #include "supervisor/child/child.h"
 #include "supervisor/process/own_shims.h"
 #include "supervisor/process/spawn.h"
