@@ -1,8 +1,6 @@
 # ob_json is yyjson, as <yyjson.h>: one source file, which scripts/setup has fetched.
-set(yyjson ${PROJECT_SOURCE_DIR}/.deps/yyjson-0.10.0)
-if(NOT EXISTS ${yyjson}/yyjson.c)
-  message(FATAL_ERROR "${yyjson} is missing; run scripts/setup build")
-endif()
+outboard_needs(yyjson-0.10.0/yyjson.c build)
+set(yyjson ${OUTBOARD_DEPS}/yyjson-0.10.0)
 add_library(ob_json STATIC ${yyjson}/yyjson.c)
 target_include_directories(ob_json SYSTEM PUBLIC ${yyjson})
 # Its own switches: export nothing, and leave out the parts that we do not call.

@@ -2,7 +2,8 @@
  * docs/reference/link-library.md is the manual.
  *
  * Any thread may call any function, except that one thread at a time receives from an endpoint, and that nothing may be
- * in use when it is freed. Each `timeout_ms` is a limit, OB_NO_WAIT or OB_FOREVER. */
+ * in use when it is freed. The child of a fork closes its copies of the connections, and must make its own hub.
+ * Each `timeout_ms` is a limit, OB_NO_WAIT or OB_FOREVER. */
 #pragma once
 
 #include <stddef.h>
@@ -17,6 +18,7 @@ extern "C" {
 typedef struct ob_hub ob_hub;
 typedef struct ob_listener ob_listener;
 typedef struct ob_endpoint ob_endpoint;
+typedef struct ob_byte_stream ob_byte_stream;
 
 enum { OB_NO_WAIT = 0, OB_FOREVER = -1 };
 enum { OB_MIN_KEY = 16, OB_MAX_METADATA = 64 << 10, OB_MAX_PAYLOAD = 63 << 20, OB_MAX_CHANNEL = 255 };
@@ -139,6 +141,10 @@ ob_result ob_endpoint_await_acknowledgement(ob_endpoint *endpoint, uint64_t id, 
 /* Takes the next message, and drops what is unread of the last. CLOSED comes only after all that has arrived. */
 ob_result ob_endpoint_receive(ob_endpoint *endpoint, int timeout_ms, ob_incoming *message);
 
+/* Makes the `ob_endpoint_receive` or `ob_byte_stream_wait` that is waiting give up as if its time had passed. If none
+ * is, the next one that would wait does. */
+void ob_endpoint_wake(ob_endpoint *endpoint);
+
 /* Fills the parts with the next bytes of that message's payload. Never waits. */
 ob_result ob_endpoint_read(ob_endpoint *endpoint, const struct iovec *parts, size_t count);
 
@@ -161,6 +167,12 @@ typedef enum ob_endpoint_state {
 
 ob_endpoint_state ob_endpoint_get_state(const ob_endpoint *endpoint);
 
+/* For how many milliseconds its connection has been down; -1 while it is up. */
+int64_t ob_endpoint_get_cut_ms(const ob_endpoint *endpoint);
+
+/* Why it has ended, as a phrase such as "closed at this end"; null until it has. Valid until it is closed. */
+const char *ob_endpoint_get_failure(const ob_endpoint *endpoint);
+
 /* A pointer of the caller's own, null at first. */
 void ob_endpoint_set_context(ob_endpoint *endpoint, void *context);
 void *ob_endpoint_get_context(const ob_endpoint *endpoint);
@@ -168,8 +180,42 @@ void *ob_endpoint_get_context(const ob_endpoint *endpoint);
 /* Ends it for all its holders, and wakes the threads that wait in it. It must still be closed. */
 void ob_endpoint_shutdown(ob_endpoint *endpoint);
 
+/* The same, but what the peer does not have yet is dropped. Lent and placed memory is yours again on return, and the
+ * close will not wait for the peer. */
+void ob_endpoint_abort(ob_endpoint *endpoint);
+
 /* The last close ends and frees it, after waiting some seconds at most for the peer to have all that was sent. */
 void ob_endpoint_close(ob_endpoint *endpoint);
+
+/* ---- A byte stream: an endpoint with no message boundaries, and so no limit on size ----
+ *
+ * One thread at a time writes and flushes, and one waits, expects and reads. Writes and reads take as long as they
+ * need; `ob_endpoint_shutdown` ends them. After one has failed, the endpoint has ended. */
+
+enum { OB_MIN_LOAN = 512 << 10 }; /* a shorter run is copied at both ends */
+
+/* Both peers do this, once, while no other thread uses the endpoint. It then refuses sends, receives and placers. The
+ * endpoint's last close frees the stream. */
+ob_result ob_byte_stream_open(ob_endpoint *endpoint, ob_byte_stream **stream);
+
+/* Queues the bytes, which must stay as they are until the next flush. With OB_SEND_LEND in `flags`, OB_MIN_LOAN or more
+ * are not copied, and must stay until `ob_byte_stream_recall` too. */
+ob_result ob_byte_stream_write(ob_byte_stream *stream, const void *bytes, size_t size, uint32_t flags);
+ob_result ob_byte_stream_flush(ob_byte_stream *stream);
+
+/* Gives back all that has been lent. Waits up to `timeout_ms` for the peer to have it, and then copies what the peer
+ * still lacks, so a slow peer cannot hold your memory. Any thread may call it. */
+void ob_byte_stream_recall(ob_byte_stream *stream, int timeout_ms);
+
+/* Waits until there is a byte to read. The endpoint's descriptor works with it as with `ob_endpoint_receive`. */
+ob_result ob_byte_stream_wait(ob_byte_stream *stream, int timeout_ms);
+
+/* Reads exactly `size` bytes. A null `to` drops them. */
+ob_result ob_byte_stream_read(ob_byte_stream *stream, void *to, size_t size);
+
+/* Says where coming bytes will be read to: those after what earlier such calls cover, or else the next. Large runs then
+ * arrive there without a copy. The memory is the link's until all expected bytes are read, or a read has failed. */
+ob_result ob_byte_stream_expect(ob_byte_stream *stream, void *to, size_t size);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

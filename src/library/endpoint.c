@@ -10,13 +10,8 @@
 #include "library/library.h"
 #include "link/state.h"
 
-typedef struct envelope {
-    uint64_t reply_to;
-    uint32_t metadata_size;
-    uint32_t channel;
-} envelope;
-
-_Static_assert(sizeof(envelope) + OB_MAX_METADATA + OB_MAX_PAYLOAD <= OB_LINK_MAX_MESSAGE, "a message fits the link");
+_Static_assert(sizeof(ob_envelope) + OB_MAX_METADATA + OB_MAX_PAYLOAD <= OB_LINK_MAX_MESSAGE,
+               "a message fits the link");
 _Static_assert((int)OB_MAX_METADATA <= (int)OB_LINK_ALWAYS_COPIED, "metadata is never lent");
 
 /* The structs' sizes in the first release, which callers may give for ever. A new field must be read or written only if
@@ -25,7 +20,7 @@ _Static_assert((int)OB_MAX_METADATA <= (int)OB_LINK_ALWAYS_COPIED, "metadata is 
 #define FIRST_INCOMING_SIZE OB_SIZE_THROUGH(ob_incoming, reserved)
 enum { OWN_PARTS = 2, FEW_PARTS = 16 };
 
-static ob_result explain_closed(const ob_endpoint *endpoint)
+ob_result ob_endpoint_explain_closed(const ob_endpoint *endpoint)
 {
     return ob_result_fail(OB_RESULT_CLOSED, "the endpoint has ended: %s", ob_link_failure(endpoint->link));
 }
@@ -34,7 +29,7 @@ static ob_result explain(const ob_endpoint *endpoint, ob_status status, int time
 {
     if (status == OB_AGAIN || status == OB_TIMED_OUT)
         return ob_result_late(timeout_ms);
-    return status == OB_OK ? OB_RESULT_OK : explain_closed(endpoint);
+    return status == OB_OK ? OB_RESULT_OK : ob_endpoint_explain_closed(endpoint);
 }
 
 static ob_result refuse_struct(const char *name)
@@ -42,9 +37,13 @@ static ob_result refuse_struct(const char *name)
     return ob_result_fail(OB_RESULT_INVALID, "struct_size is wrong; set it to sizeof(%s)", name);
 }
 
-static ob_result refuse_served(void)
+ob_result ob_endpoint_check_plain(const ob_endpoint *endpoint)
 {
-    return ob_result_fail(OB_RESULT_INVALID, "a handler may only call ob_endpoint_read and ob_endpoint_reply");
+    if (endpoint->is_served)
+        return ob_result_fail(OB_RESULT_INVALID, "a handler may only call ob_endpoint_read and ob_endpoint_reply");
+    if (endpoint->stream != NULL)
+        return ob_result_fail(OB_RESULT_INVALID, "the endpoint is a byte stream; use the ob_byte_stream functions");
+    return OB_RESULT_OK;
 }
 
 /* False if a part is null, or they hold more than `most` bytes. */
@@ -74,13 +73,13 @@ static ob_result check_outgoing(const ob_outgoing *message, size_t *size)
     if (!add_up(message->parts, message->part_count, OB_MAX_PAYLOAD, size))
         return ob_result_fail(OB_RESULT_INVALID, "the payload has a null part or is over %d MiB; send it in pieces",
                               OB_MAX_PAYLOAD >> 20);
-    *size += sizeof(envelope) + message->metadata_size;
+    *size += sizeof(ob_envelope) + message->metadata_size;
     return OB_RESULT_OK;
 }
 
 static ob_result park(ob_endpoint *endpoint, const struct iovec *parts, size_t count, size_t size, ob_link_terms terms)
 {
-    uint8_t *bytes = malloc(ob_max(size, sizeof(envelope)));
+    uint8_t *bytes = malloc(ob_max(size, sizeof(ob_envelope)));
     if (bytes == NULL)
         return ob_result_exhausted();
     endpoint->parked.bytes = (struct iovec){bytes, size};
@@ -102,8 +101,10 @@ bool ob_endpoint_unpark(ob_endpoint *endpoint)
     return true;
 }
 
-static ob_result post(ob_endpoint *endpoint, const ob_outgoing *message, bool is_reply, int timeout_ms, uint64_t *id)
+ob_result ob_endpoint_post(ob_endpoint *endpoint, const ob_outgoing *message, ob_link_loan loan, int timeout_ms,
+                           uint64_t *id)
 {
+    bool is_reply = endpoint->is_served;
     size_t size = 0;
     ob_result result = check_outgoing(message, &size);
     if (ob_unlikely(result != OB_RESULT_OK))
@@ -114,8 +115,8 @@ static ob_result post(ob_endpoint *endpoint, const ob_outgoing *message, bool is
     struct iovec few[FEW_PARTS], *parts = count <= FEW_PARTS ? few : calloc(count, sizeof *parts);
     if (ob_unlikely(parts == NULL))
         return ob_result_exhausted();
-    envelope head = {is_reply ? endpoint->unanswered : message->reply_to, (uint32_t)message->metadata_size,
-                     message->channel};
+    ob_envelope head = {is_reply ? endpoint->unanswered : message->reply_to, (uint32_t)message->metadata_size,
+                        message->channel};
     parts[0] = (struct iovec){&head, sizeof head};
     parts[1] = (struct iovec){(void *)message->metadata, message->metadata_size};
     for (size_t i = OWN_PARTS; i < count; i++)
@@ -123,7 +124,7 @@ static ob_result post(ob_endpoint *endpoint, const ob_outgoing *message, bool is
 
     ob_link_terms terms = {.deadline = ob_deadline_after(timeout_ms),
                            .tag = ob_placing_tag(sizeof head + head.metadata_size, head.channel, head.reply_to),
-                           .loan = message->flags & OB_SEND_LEND ? OB_LINK_LENT : OB_LINK_COPIED,
+                           .loan = message->flags & OB_SEND_LEND ? OB_LINK_LENT : loan,
                            .sequence = (uint8_t)message->channel,
                            .urgent = (message->flags & OB_SEND_URGENT) != 0};
     uint64_t number;
@@ -141,7 +142,8 @@ ob_result ob_endpoint_send(ob_endpoint *endpoint, const ob_outgoing *message, in
 {
     if (endpoint == NULL || message == NULL)
         return ob_result_missing(__func__);
-    return endpoint->is_served ? refuse_served() : post(endpoint, message, false, timeout_ms, id);
+    ob_result result = ob_endpoint_check_plain(endpoint);
+    return result == OB_RESULT_OK ? ob_endpoint_post(endpoint, message, OB_LINK_COPIED, timeout_ms, id) : result;
 }
 
 ob_result ob_endpoint_reply(ob_endpoint *from, const ob_outgoing *reply)
@@ -150,7 +152,7 @@ ob_result ob_endpoint_reply(ob_endpoint *from, const ob_outgoing *reply)
         return ob_result_missing(__func__);
     if (!from->is_served || from->unanswered == 0)
         return ob_result_fail(OB_RESULT_INVALID, "only a handler replies, and once a request; use ob_endpoint_send");
-    ob_result result = post(from, reply, true, OB_NO_WAIT, NULL);
+    ob_result result = ob_endpoint_post(from, reply, OB_LINK_COPIED, OB_NO_WAIT, NULL);
     if (result == OB_RESULT_OK)
         from->unanswered = 0;
     return result;
@@ -169,23 +171,34 @@ ob_result ob_endpoint_await_acknowledgement(ob_endpoint *endpoint, uint64_t id, 
 
 typedef struct arrival {
     ob_link *link;
+    atomic_bool *is_woken; /* null while that is to be ignored */
     ob_status status;
     size_t size;
 } arrival;
 
+/* The flag comes second, since a poll clears the signal that `ob_endpoint_wake` sends after setting it. */
 static bool has_news(void *argument)
 {
     arrival *next = argument;
-    return (next->status = ob_link_poll(next->link, &next->size)) != OB_AGAIN;
+    return (next->status = ob_link_poll(next->link, &next->size)) != OB_AGAIN ||
+           (next->is_woken != NULL && atomic_load(next->is_woken) && atomic_exchange(next->is_woken, false));
+}
+
+static bool spin(arrival *next)
+{
+    ob_link_spin(next->link, true);
+    bool has_ended = ob_spin_until(has_news, next);
+    ob_link_spin(next->link, false);
+    return has_ended;
 }
 
 /* Leaves the descriptor armed if nothing came. */
-static void await_arrival(arrival *next, int timeout_ms)
+static void await_arrival(arrival *next, ob_patience patience)
 {
     if (has_news(next))
         return;
-    int64_t deadline = ob_deadline_after(timeout_ms);
-    if (timeout_ms != OB_NO_WAIT && ob_spin_until(has_news, next))
+    int64_t deadline = ob_deadline_after(patience.timeout_ms);
+    if (deadline != 0 && !patience.skips_spin && spin(next))
         return;
     do {
         if (!ob_link_arm(next->link))
@@ -205,7 +218,7 @@ static void drop_unread(ob_endpoint *endpoint)
     endpoint->unread = 0;
 }
 
-static ob_status open_envelope(ob_endpoint *endpoint, size_t size, envelope *head)
+static ob_status open_envelope(ob_endpoint *endpoint, size_t size, ob_envelope *head)
 {
     ob_status status = ob_link_read(endpoint->link, head, sizeof *head);
     if (ob_unlikely(status != OB_OK))
@@ -225,15 +238,17 @@ static ob_status open_envelope(ob_endpoint *endpoint, size_t size, envelope *hea
     return ob_link_read(endpoint->link, endpoint->metadata, head->metadata_size);
 }
 
-ob_result ob_endpoint_take(ob_endpoint *endpoint, int timeout_ms, ob_incoming *message)
+ob_result ob_endpoint_take(ob_endpoint *endpoint, ob_patience patience, ob_incoming *message)
 {
     static const max_align_t no_metadata; /* callers may pass it to memcpy, which takes no null */
     drop_unread(endpoint);
-    arrival next = {.link = endpoint->link};
-    await_arrival(&next, timeout_ms);
+    int timeout_ms = patience.timeout_ms;
+    bool heeds_wake = timeout_ms != OB_NO_WAIT && !patience.ignores_wake;
+    arrival next = {.link = endpoint->link, .is_woken = heeds_wake ? &endpoint->is_woken : NULL};
+    await_arrival(&next, patience);
     if (next.status != OB_OK)
         return explain(endpoint, next.status, timeout_ms);
-    envelope head = {0};
+    ob_envelope head = {0};
     ob_status status = open_envelope(endpoint, next.size, &head);
     *message = (ob_incoming){.struct_size = sizeof *message,
                              .id = ob_link_current_number(endpoint->link) - endpoint->received_before,
@@ -252,19 +267,29 @@ ob_result ob_endpoint_receive(ob_endpoint *endpoint, int timeout_ms, ob_incoming
         return ob_result_missing(__func__);
     if (!ob_sized_is_valid(message, FIRST_INCOMING_SIZE))
         return refuse_struct("ob_incoming");
-    if (endpoint->is_served)
-        return refuse_served();
     ob_incoming whole;
-    ob_result result = ob_endpoint_take(endpoint, timeout_ms, &whole);
+    ob_result result = ob_endpoint_check_plain(endpoint);
+    if (result == OB_RESULT_OK)
+        result = ob_endpoint_take(endpoint, (ob_patience){.timeout_ms = timeout_ms}, &whole);
     if (result == OB_RESULT_OK)
         ob_sized_write(message, &whole, sizeof whole);
     return result;
+}
+
+void ob_endpoint_wake(ob_endpoint *endpoint)
+{
+    if (endpoint == NULL)
+        return;
+    atomic_store(&endpoint->is_woken, true);
+    ob_link_signal(endpoint->link);
 }
 
 ob_result ob_endpoint_read(ob_endpoint *endpoint, const struct iovec *parts, size_t count)
 {
     if (endpoint == NULL)
         return ob_result_missing(__func__);
+    if (endpoint->stream != NULL)
+        return ob_endpoint_check_plain(endpoint);
     size_t size;
     if (!add_up(parts, count, endpoint->unread, &size))
         return ob_result_fail(OB_RESULT_INVALID, "a part is null, or they exceed the %zu bytes left of the payload",
@@ -272,7 +297,7 @@ ob_result ob_endpoint_read(ob_endpoint *endpoint, const struct iovec *parts, siz
     endpoint->unread -= size;
     for (size_t i = 0; i < count; i++) {
         if (ob_link_read(endpoint->link, parts[i].iov_base, parts[i].iov_len) != OB_OK)
-            return explain_closed(endpoint);
+            return ob_endpoint_explain_closed(endpoint);
     }
     return OB_RESULT_OK;
 }
@@ -304,7 +329,18 @@ ob_endpoint_state ob_endpoint_get_state(const ob_endpoint *endpoint)
 {
     if (atomic_load(&endpoint->link->failure) != NULL)
         return OB_ENDPOINT_ENDED;
-    return atomic_load(&endpoint->is_cut) ? OB_ENDPOINT_CUT : OB_ENDPOINT_CONNECTED;
+    return atomic_load(&endpoint->cut_since) != 0 ? OB_ENDPOINT_CUT : OB_ENDPOINT_CONNECTED;
+}
+
+int64_t ob_endpoint_get_cut_ms(const ob_endpoint *endpoint)
+{
+    int64_t since = atomic_load(&endpoint->cut_since);
+    return since != 0 ? (ob_now() - since) / OB_MILLISECOND : -1;
+}
+
+const char *ob_endpoint_get_failure(const ob_endpoint *endpoint)
+{
+    return atomic_load(&endpoint->link->failure);
 }
 
 void ob_endpoint_set_context(ob_endpoint *endpoint, void *context)
@@ -315,10 +351,4 @@ void ob_endpoint_set_context(ob_endpoint *endpoint, void *context)
 void *ob_endpoint_get_context(const ob_endpoint *endpoint)
 {
     return atomic_load(&endpoint->context);
-}
-
-void ob_endpoint_shutdown(ob_endpoint *endpoint)
-{
-    if (endpoint != NULL)
-        ob_link_shutdown(endpoint->link);
 }

@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "library/library.h"
+#include "library/wrap.h"
 
 ob_result ob_hub_create(const void *key, size_t key_size, ob_hub **hub)
 {
@@ -83,26 +84,14 @@ ob_link_settings ob_hub_settings(ob_hub *hub)
     return settings;
 }
 
-static void note_event(void *context, ob_link_event event, const char *why)
-{
-    (void)why;
-    atomic_store(&((ob_endpoint *)context)->is_cut, event == OB_LINK_CUT);
-}
-
 ob_endpoint *ob_hub_add(ob_hub *hub, ob_link *link, ob_listener *listener)
 {
-    ob_endpoint *made = malloc(sizeof *made);
-    if (made == NULL) {
-        ob_link_abandon(link); /* so that closing does not wait */
-        ob_link_close(link);
+    ob_endpoint *made = ob_endpoint_wrap(link);
+    if (made == NULL)
         return NULL;
-    }
-    *made = (ob_endpoint){.source.endpoint = made,
-                          .hub = hub,
-                          .link = link,
-                          .listener = listener,
-                          .is_served = listener != NULL && listener->handler != NULL};
-    ob_link_observe(link, note_event, made);
+    made->hub = hub;
+    made->listener = listener;
+    made->is_served = listener != NULL && listener->handler != NULL;
     pthread_mutex_lock(&hub->lock);
     LIST_INSERT_HEAD(&hub->endpoints, made, entry);
     pthread_mutex_unlock(&hub->lock);
@@ -120,24 +109,12 @@ static void unlist(ob_endpoint *endpoint)
         hub->last_ready = NULL;
 }
 
-static void destroy_endpoint(ob_endpoint *endpoint)
-{
-    ob_link_close(endpoint->link);
-    for (ob_alias *each = endpoint->aliases, *next; each != NULL; each = next) {
-        next = each->next;
-        free(each);
-    }
-    free(endpoint->metadata);
-    free(endpoint->parked.bytes.iov_base);
-    free(endpoint);
-}
-
 void ob_hub_remove(ob_endpoint *endpoint)
 {
     pthread_mutex_lock(&endpoint->hub->lock);
     unlist(endpoint);
     pthread_mutex_unlock(&endpoint->hub->lock);
-    destroy_endpoint(endpoint);
+    ob_endpoint_destroy(endpoint);
 }
 
 bool ob_hub_show(ob_endpoint *endpoint)
@@ -161,13 +138,17 @@ void ob_endpoint_close(ob_endpoint *endpoint)
 {
     if (endpoint == NULL || endpoint->is_served)
         return;
+    if (endpoint->hub == NULL) {
+        ob_endpoint_destroy(endpoint);
+        return;
+    }
     pthread_mutex_lock(&endpoint->hub->lock);
     bool is_last = --endpoint->holders == 0;
     if (is_last)
         unlist(endpoint);
     pthread_mutex_unlock(&endpoint->hub->lock);
     if (is_last)
-        destroy_endpoint(endpoint);
+        ob_endpoint_destroy(endpoint);
 }
 
 static bool fill_set(ob_hub *hub)

@@ -1,9 +1,10 @@
-/* The inside of include/outboard/link.h.
+/* The types behind include/outboard/link.h, which is built on src/link, and what its files call in each other.
  *
- *     hub.c       its life, its endpoints, its loop     meeting.c   dialing, and one connection for two peers
- *     listener.c  new endpoints                         service.c   the loop of a listener with a handler
- *     endpoint.c  messages                              result.c    failures and timeouts
- *     placing.c   where large payloads land */
+ *     hub.c       a hub, its endpoints, its loop      meeting.c      dialing, and one connection for two peers
+ *     listener.c  new endpoints                       service.c      the loop of a listener with a handler
+ *     lifetime.c  making and freeing endpoints        placing.c      where large payloads land
+ *     endpoint.c  messages                            byte_stream.c  bytes with no message boundaries
+ *     result.c    failures                            prefault.c     pages for the memory that a stream expects */
 #pragma once
 
 #include <outboard/link.h>
@@ -11,12 +12,21 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "base/deadline.h"
+#include "library/result.h"
 #include "link/engine.h"
 
 /* Random. It names a hub, or a listener with a handler, by whatever address that is reached. */
 typedef struct ob_identity {
     uint8_t bytes[16];
 } ob_identity;
+
+/* What each message starts with on the link. Its metadata and its payload follow. */
+typedef struct ob_envelope {
+    uint64_t reply_to;
+    uint32_t metadata_size;
+    uint32_t channel;
+} ob_envelope;
 
 /* What an entry of an epoll set stands for: one of the two. */
 typedef struct ob_source {
@@ -63,14 +73,18 @@ struct ob_listener {
 
 struct ob_endpoint {
     ob_source source;
-    ob_hub *hub;
+    LIST_ENTRY(ob_endpoint) process_entry; /* in lifetime.c's list */
+    ob_hub *hub;                           /* null if it comes from `ob_endpoint_wrap` alone */
     ob_link *link;
+    ob_byte_stream *stream; /* or null */
     ob_identity peer;
     uint32_t peer_format;
     uint64_t sent_before, received_before; /* the link's messages that the meeting took */
     bool is_served;                        /* by a handler at this end */
-    atomic_bool is_cut;
+    _Atomic int64_t cut_since;             /* 0: it is connected */
+    atomic_bool is_woken;
     _Atomic(void *) context;
+    pthread_mutex_t placer_lock;
     ob_placer *placer; /* changed only while the link has none */
     void *placer_context;
 
@@ -96,22 +110,21 @@ struct ob_endpoint {
 
 /* ---- result.c ---- */
 
-ob_result ob_result_fail(ob_result result, const char *format, ...) OB_PRINTF(2, 3);
-ob_result ob_result_exhausted(void);
-ob_result ob_result_missing(const char *function);
-
 /* Passes on the engine's failure, with `cure` in place of one that only suits the `outboard` command. */
 ob_result ob_result_adopt(ob_result result, const ob_error *error, const char *cure);
 
 ob_result ob_result_parse_address(const char *text, ob_address *address);
 
-/* As `ob_link_terms` takes it. */
-int64_t ob_deadline_after(int timeout_ms);
-
 static inline ob_result ob_result_late(int timeout_ms)
 {
     return timeout_ms == OB_NO_WAIT ? OB_RESULT_AGAIN : OB_RESULT_TIMED_OUT;
 }
+
+/* ---- lifetime.c and byte_stream.c ---- */
+
+/* Once its hub no longer lists it. */
+void ob_endpoint_destroy(ob_endpoint *endpoint);
+void ob_byte_stream_free(ob_byte_stream *stream);
 
 /* ---- hub.c ---- */
 
@@ -149,6 +162,9 @@ void *ob_service_run(void *listener);
 
 /* ---- placing.c ---- */
 
+/* A message with a larger `reply_to` is never placed. */
+#define OB_PLACING_MAX_REPLY_TO ((UINT64_C(1) << 39) - 1)
+
 /* The link's tag for a message whose payload starts at `offset`. */
 uint64_t ob_placing_tag(size_t offset, uint32_t channel, uint64_t reply_to);
 
@@ -161,8 +177,20 @@ void ob_endpoint_unwatch(ob_endpoint *endpoint, int set);
 /* Keeps its descriptor readable if a receiver has left before it heard AGAIN. */
 void ob_endpoint_rearm(ob_endpoint *endpoint);
 
-/* `ob_endpoint_receive` with no checks. */
-ob_result ob_endpoint_take(ob_endpoint *endpoint, int timeout_ms, ob_incoming *message);
+/* How a receive waits. */
+typedef struct ob_patience {
+    int timeout_ms;
+    bool skips_spin, ignores_wake;
+} ob_patience;
+
+/* `ob_endpoint_receive` and `ob_endpoint_send`, for a served endpoint or a byte stream too. */
+ob_result ob_endpoint_take(ob_endpoint *endpoint, ob_patience patience, ob_incoming *message);
+ob_result ob_endpoint_post(ob_endpoint *endpoint, const ob_outgoing *message, ob_link_loan loan, int timeout_ms,
+                           uint64_t *id);
+
+/* Fails unless the program itself may send and receive on it. */
+ob_result ob_endpoint_check_plain(const ob_endpoint *endpoint);
+ob_result ob_endpoint_explain_closed(const ob_endpoint *endpoint);
 
 /* False while the parked reply still finds no room. */
 bool ob_endpoint_unpark(ob_endpoint *endpoint);

@@ -4,10 +4,11 @@
 enum { OFFSET_BITS = 17, CHANNEL_BITS = 8, REPLY_SHIFT = OFFSET_BITS + CHANNEL_BITS };
 
 _Static_assert(OB_MAX_METADATA < 1 << OFFSET_BITS && 1 << OFFSET_BITS <= OB_LINK_MAX_PLACE_OFFSET, "an offset fits");
+_Static_assert(OB_PLACING_MAX_REPLY_TO == UINT64_MAX >> REPLY_SHIFT, "the rest of a tag is for reply_to");
 
 uint64_t ob_placing_tag(size_t offset, uint32_t channel, uint64_t reply_to)
 {
-    bool fits = reply_to <= UINT64_MAX >> REPLY_SHIFT;
+    bool fits = reply_to <= OB_PLACING_MAX_REPLY_TO;
     return fits ? reply_to << REPLY_SHIFT | (uint64_t)channel << OFFSET_BITS | offset : 0;
 }
 
@@ -30,11 +31,13 @@ ob_result ob_endpoint_set_placer(ob_endpoint *endpoint, ob_placer *placer, void 
         return ob_result_missing(__func__);
     if (endpoint->is_served)
         return ob_result_fail(OB_RESULT_INVALID, "a handler's endpoint takes no placer; use ob_endpoint_read");
-    pthread_mutex_lock(&endpoint->hub->lock);
+    if (ob_endpoint_check_plain(endpoint) != OB_RESULT_OK)
+        return OB_RESULT_INVALID;
+    pthread_mutex_lock(&endpoint->placer_lock);
     ob_link_set_placer(endpoint->link, NULL, NULL);
     endpoint->placer = placer;
     endpoint->placer_context = context;
     ob_link_set_placer(endpoint->link, placer != NULL ? place : NULL, endpoint);
-    pthread_mutex_unlock(&endpoint->hub->lock);
+    pthread_mutex_unlock(&endpoint->placer_lock);
     return OB_RESULT_OK;
 }

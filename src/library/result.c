@@ -1,10 +1,8 @@
-/* Failures and timeouts, as the public calls state them. */
+/* Failures, as the public calls state them. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/fd.h"
 #include "library/library.h"
 
 static _Thread_local ob_error last;
@@ -50,11 +48,4 @@ ob_result ob_result_parse_address(const char *text, ob_address *address)
     if (ob_address_parse(text, 0, address))
         return OB_RESULT_OK;
     return ob_result_fail(OB_RESULT_INVALID, "\"%.100s\" is not an address; write HOST:PORT or [IPV6]:PORT", text);
-}
-
-int64_t ob_deadline_after(int timeout_ms)
-{
-    if (timeout_ms == OB_NO_WAIT)
-        return 0;
-    return timeout_ms < 0 ? OB_NO_DEADLINE : ob_now() + timeout_ms * OB_MILLISECOND;
 }

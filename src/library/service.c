@@ -13,7 +13,7 @@ static void serve(ob_listener *listener, ob_endpoint *endpoint, ob_endpoint **pa
 {
     for (int turn = 0; turn < REQUESTS_A_TURN; turn++) {
         ob_incoming request;
-        ob_result result = ob_endpoint_take(endpoint, OB_NO_WAIT, &request);
+        ob_result result = ob_endpoint_take(endpoint, (ob_patience){.timeout_ms = OB_NO_WAIT}, &request);
         if (result != OB_RESULT_OK) {
             if (result != OB_RESULT_AGAIN)
                 ob_hub_remove(endpoint);

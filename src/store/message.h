@@ -5,7 +5,7 @@
 #include "protocol/store_door.h"
 #include "store/tensor.h"
 
-enum { OB_STORE_FORMAT = 2 }; /* of all that is in this file. A HELLO and its reply stay readable to every format */
+enum { OB_STORE_FORMAT = 3 }; /* of all that is in this file. A HELLO and its reply stay readable to every format */
 enum { OB_STORE_MAX_HEAD = 64 << 20, OB_STORE_MAX_WAITS = 64, OB_STORE_MAX_PINS = 1024 };
 
 /* `number` is the field of the terms. */

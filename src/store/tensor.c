@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/sized.h"
-#include "library/library.h"
+#include "library/result.h"
 
 /* Snapshots depend on this and on `home_of`: neither may change. */
 enum { SPLIT_FROM = 1 << 20 };

@@ -1,9 +1,9 @@
 /* Peers that share the link's version, but speak an earlier or a later format of the library or of the store. */
 #include <string.h>
 
-#include "job/dial.h"
 #include "link/pair.h"
-#include "store/channel.h"
+#include "store/connection.h"
+#include "store/handshake.h"
 
 typedef struct stranger {
     uint32_t introduction[16];
@@ -55,23 +55,19 @@ static void expect_advice_from_store(uint64_t format, const char *advice)
     ob_store_service_options options = {sizeof options, .key = digits.text};
     assert_int_equal(ob_store_service_start(&options, &service), OB_STORE_OK);
     ob_address address;
-    ob_link *link;
+    ob_store_connection connection = {0};
     assert_true(ob_address_parse(ob_store_service_address(service), 0, &address));
-    assert_int_equal(ob_dial_store(&address, &key, &link, &(bool){0}, &(ob_error){0}), OB_OK);
+    assert_true(ob_connection_open(&connection, ob_handshake_dial(&address, &key, 0, &(ob_failure){0})));
 
     ob_buffer hello = {0};
     assert_true(ob_head_begin(&hello, &(ob_terms){.number = format, .shard = {0, 1}}, NULL) &&
                 ob_head_add(&hello, &(ob_item){.name = "default"}));
     ob_head_seal(&hello, OB_VERB_HELLO, 1, 0);
-    assert_int_equal(send_bytes(link, hello.bytes, hello.size), OB_OK);
-    ob_channel channel = {0};
-    ob_channel_attach(&channel, link);
-    assert_true(ob_channel_next(&channel));
-    assert_int_equal(channel.frame.kind, OB_STORE_REFUSED);
-    assert_non_null(strstr(channel.head.text, advice));
+    assert_true(ob_connection_send(&connection, hello.bytes, hello.size) && ob_connection_next(&connection));
+    assert_int_equal(connection.frame.kind, OB_STORE_REFUSED);
+    assert_non_null(strstr(connection.head.text, advice));
 
-    ob_link_close(link);
-    ob_channel_free(&channel);
+    ob_connection_close(&connection);
     ob_buffer_free(&hello);
     ob_store_service_destroy(service);
 }

@@ -5,6 +5,9 @@
 #include <unistd.h>
 
 #include "job/dial.h"
+#include "library/library.h"
+#include "library/wrap.h"
+#include "link/state.h"
 #include "store/client/client.h"
 #include "store/service/service.h"
 #include "stub_link.h"
@@ -16,7 +19,28 @@ static ob_buffer requests; /* what the client has sent to stub links */
 
 static void keep_request(fuzz_input message)
 {
+    fuzz_take_part(&message, sizeof(ob_envelope));
     fuzz_append(&requests, message.bytes, message.size);
+}
+
+static fuzz_input unsent; /* of the bytes that the service is fed */
+static uint64_t position;
+
+/* With the tag that a large message has, so that its bytes may be placed. */
+static void send_requests(ob_link *link)
+{
+    fuzz_input part = fuzz_take_part(&unsent, OB_PIECE_SIZE - sizeof(ob_envelope));
+    if (part.size == 0) {
+        ob_link_stop(link, "the input has ended");
+        return;
+    }
+    ob_buffer message = {0};
+    FUZZ_APPEND(&message, ob_envelope, .reply_to = position);
+    fuzz_append(&message, part.bytes, part.size);
+    fuzz_link_deliver(link, (fuzz_input){message.bytes, message.size},
+                      ob_placing_tag(sizeof(ob_envelope), 0, position));
+    position += part.size;
+    ob_buffer_free(&message);
 }
 
 WRAP(ob_dial_store);
@@ -45,7 +69,11 @@ static bool parse_requests(fuzz_input input)
 {
     ob_store_service *service =
         ob_service_new(&(ob_store_service_options){.limit = 1 << 20}, -1, NULL, &(ob_failure){0});
-    ob_service_feed(service, &(ob_tenant){OB_STORE_OWNER, "tester"}, input.bytes, input.size);
+    unsent = input;
+    position = 0;
+    ob_endpoint *endpoint = ob_endpoint_wrap(fuzz_link_new((fuzz_peer){send_requests}));
+    CHECK(ob_service_admit(service, endpoint, &(ob_tenant){OB_STORE_OWNER, "tester"}, -1));
+    ob_service_await_threads(service);
     ob_space *space = LIST_FIRST(&service->spaces);
     bool is_good = space != NULL && space->version > 0;
     if (space != NULL)
@@ -174,7 +202,7 @@ static void add_rare_requests(void)
     for (size_t i = 0; i < OB_COUNT(verbs); i++) {
         CHECK(ob_head_begin(&request, &(ob_terms){0}, NULL));
         ob_head_seal(&request, verbs[i], 1, 0);
-        keep_request((fuzz_input){request.bytes, request.size});
+        fuzz_append(&requests, request.bytes, request.size);
     }
     ob_buffer_free(&request);
 }

@@ -1,4 +1,7 @@
 /* Streams of requests with bytes changed or cut off, fed to a service of this process; and guests that sleep. */
+#include "library/library.h"
+#include "library/wrap.h"
+#include "link/state.h"
 #include "store/client/client.h"
 #include "store/rig.h"
 #include "store/service/guest.h"
@@ -42,12 +45,38 @@ static ob_buffer make_stream(void)
     return stream;
 }
 
+static const ob_transport no_transport = {.is_always_armed = true};
+
+ob_status real_submit(ob_link *link, const struct iovec *parts, size_t count, ob_link_terms terms,
+                      uint64_t *number) __asm__("__real_ob_link_submit");
+ob_status drop_replies(ob_link *link, const struct iovec *parts, size_t count, ob_link_terms terms,
+                       uint64_t *number) __asm__("__wrap_ob_link_submit");
+
+ob_status drop_replies(ob_link *link, const struct iovec *parts, size_t count, ob_link_terms terms, uint64_t *number)
+{
+    *number = 1;
+    return link->transport == &no_transport ? OB_OK : real_submit(link, parts, count, terms, number);
+}
+
+/* One with no wire, on which the bytes have arrived and nothing more will. A real one would take a handshake. */
+static ob_endpoint *make_fed_endpoint(const uint8_t *bytes, size_t size)
+{
+    ob_link *link = ob_link_new(&no_transport, &(ob_link_settings){0});
+    ob_frame_header header = {.size = (uint32_t)(sizeof(ob_envelope) + size), .kind = OB_FRAME_MESSAGE, .number = 1};
+    ob_frame *frame = ob_frame_new(&link->pool, header, header.size);
+    memcpy(mempcpy(frame->body, &(ob_envelope){0}, sizeof(ob_envelope)), bytes, size);
+    assert_null(ob_inbox_add(link, frame, &(bool){false}));
+    ob_link_stop(link, "fed");
+    return ob_endpoint_wrap(link);
+}
+
 /* How many versions it makes. All memory must be given back. */
 static uint64_t feed(const uint8_t *bytes, size_t size)
 {
     ob_store_service *service =
         ob_service_new(&(ob_store_service_options){.limit = 1 << 20}, -1, NULL, &(ob_failure){0});
-    ob_service_feed(service, &(ob_tenant){OB_STORE_OWNER, "tester"}, bytes, size);
+    assert_true(ob_service_admit(service, make_fed_endpoint(bytes, size), &(ob_tenant){OB_STORE_OWNER, "tester"}, -1));
+    ob_service_await_threads(service);
     ob_space *space = LIST_FIRST(&service->spaces);
     uint64_t version = space != NULL && space->version > 0 ? space->version - space->least_version + 1 : 0;
     if (space != NULL) {
@@ -101,7 +130,7 @@ static void changed_bytes_do_no_harm(void **state)
 static void put_to_sleep(ob_store_service *service)
 {
     pthread_mutex_lock(&service->lock);
-    LIST_FIRST(&service->guests)->cut_since = ob_now() - 60 * OB_SECOND;
+    LIST_FIRST(&service->guests)->connection.endpoint->cut_since = ob_now() - 60 * OB_SECOND;
     pthread_mutex_unlock(&service->lock);
 }
 

@@ -9,8 +9,9 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "store/channel.h"
-#include "store/waiting.h"
+#include "base/deadline.h"
+#include "job/environment.h"
+#include "store/connection.h"
 
 typedef struct ob_exchange ob_exchange;
 typedef ob_store_operation ob_operation;
@@ -18,7 +19,8 @@ typedef ob_store_operation ob_operation;
 typedef struct ob_server {
     ob_shard shard;
     ob_address_text address;
-    ob_channel channel; /* written by the operation that has the turn, and read by one waiting thread for all */
+    ob_store_connection
+        connection; /* written by the operation that has the turn, and read by one waiting thread for all */
     ob_buffer request;
 
     pthread_mutex_t lock; /* guards the rest, and the exchanges that are listed */
@@ -28,10 +30,9 @@ typedef struct ob_server {
 } ob_server;
 
 struct ob_store {
-    LIST_ENTRY(ob_store) entry;
     uint64_t least_version; /* the highest next version among the servers, when it was opened */
     ob_failure loss;        /* only its message is used */
-    bool is_inherited;      /* through a fork */
+    unsigned fork_depth;    /* of the process that opened it */
     atomic_bool is_shut_down;
 
     /* These belong to the operation that has the turn. */
@@ -88,7 +89,7 @@ struct ob_exchange {
     ob_operation *operation;
     ob_server *server;
     /* Takes the items and payload of a reply that is no failure, on whichever thread is reading. May be null. */
-    void (*take)(ob_exchange *exchange, ob_channel *channel);
+    void (*take)(ob_exchange *exchange, ob_store_connection *connection);
     void *context;
 
     ob_terms reply;
@@ -99,6 +100,11 @@ struct ob_exchange {
     pthread_cond_t changed;
     bool is_open, is_awaited;
 };
+
+/* ---- handle.c ---- */
+
+/* Whether it came through a fork. Its locks may then be held by threads that no longer exist. */
+bool ob_store_is_inherited(const ob_store *store);
 
 /* ---- exchange.c ---- */
 

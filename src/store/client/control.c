@@ -94,7 +94,7 @@ uint64_t ob_store_pin_version(const ob_store_pin *pin)
 
 void ob_store_pin_release(ob_store_pin *pin)
 {
-    if (pin == NULL || pin->store->is_inherited)
+    if (pin == NULL || ob_store_is_inherited(pin->store))
         return;
     ob_operation operation = {.store = pin->store};
     ob_operation_take_turn(&operation);

@@ -12,23 +12,23 @@ typedef struct described {
 static bool finish(ob_exchange *exchange, bool encoded, ob_verb verb)
 {
     if (ob_exchange_open(exchange, encoded, verb, 0))
-        ob_channel_flush(&exchange->server->channel);
+        ob_byte_stream_flush(exchange->server->connection.stream);
     ob_exchange_await(exchange);
     exchange->operation->version = exchange->reply.version;
     return exchange->failure.result == OB_STORE_OK ||
            ob_fail(&exchange->operation->failure, exchange->failure.result, "%s", exchange->failure.message);
 }
 
-static void take_forms(ob_exchange *exchange, ob_channel *channel)
+static void take_forms(ob_exchange *exchange, ob_store_connection *connection)
 {
     const described *wanted = exchange->context;
-    if (channel->head.count != wanted->count || !ob_head_has_forms(&channel->head)) {
-        ob_channel_refuse(channel);
+    if (connection->head.count != wanted->count || !ob_head_has_forms(&connection->head)) {
+        ob_connection_refuse(connection);
         return;
     }
     for (size_t i = 0; i < wanted->count; i++) {
-        ob_form_export(&channel->head.items[i].form, &wanted->tensors[i]);
-        wanted->tensors[i].version = channel->head.items[i].version;
+        ob_form_export(&connection->head.items[i].form, &wanted->tensors[i]);
+        wanted->tensors[i].version = connection->head.items[i].version;
     }
 }
 
@@ -62,13 +62,13 @@ typedef struct listing {
     ob_buffer tensors, names;
 } listing;
 
-static void take_page(ob_exchange *exchange, ob_channel *channel)
+static void take_page(ob_exchange *exchange, ob_store_connection *connection)
 {
     listing *list = exchange->context;
-    if (!ob_head_has_forms(&channel->head))
-        ob_channel_refuse(channel);
-    for (size_t i = 0; i < channel->head.count; i++) {
-        const ob_item *item = &channel->head.items[i];
+    if (!ob_head_has_forms(&connection->head))
+        ob_connection_refuse(connection);
+    for (size_t i = 0; i < connection->head.count; i++) {
+        const ob_item *item = &connection->head.items[i];
         size_t offset = list->names.size, size = strlen(item->name) + 1;
         ob_tensor *tensor = (ob_tensor *)ob_buffer_extend(&list->tensors, sizeof *tensor);
         if (tensor == NULL || ob_buffer_extend(&list->names, size) == NULL) {

@@ -97,8 +97,7 @@ void ob_device_copy_through_door(ob_operation *operation)
     for (size_t i = 0; result == SUCCESS && i < count; i++)
         operation->done += runs[i].size;
     uint64_t trailer = result == SUCCESS;
-    ob_channel_write(&operation->store->servers->channel, &trailer, sizeof trailer, NULL);
-    ob_channel_flush(&operation->store->servers->channel);
+    ob_connection_send(&operation->store->servers->connection, &trailer, sizeof trailer);
 }
 
 /* Managed memory has a copy in this process too, which only the driver's own calls keep in step. */

@@ -1,7 +1,8 @@
 /* Requests and replies. No thread exists to read: one of those that wait does it for all. */
-#include <signal.h>
+#include <semaphore.h>
 #include <stdlib.h>
 
+#include "base/thread.h"
 #include "store/client/client.h"
 
 ob_exchange *ob_exchanges_make(ob_operation *operation, ob_exchange *one)
@@ -37,7 +38,7 @@ bool ob_exchange_open(ob_exchange *exchange, bool encoded, ob_verb verb, uint64_
     TAILQ_INSERT_TAIL(&server->exchanges, exchange, entry);
     pthread_mutex_unlock(&server->lock);
     ob_head_seal(&server->request, verb, exchange->id, payload_size);
-    ob_channel_write(&server->channel, server->request.bytes, server->request.size, NULL);
+    ob_byte_stream_write(server->connection.stream, server->request.bytes, server->request.size, 0);
     return true;
 }
 
@@ -49,18 +50,17 @@ void ob_exchange_ask(ob_exchange *exchange, ob_verb verb, const ob_terms *terms,
     for (size_t i = 0; names && encoded && i < operation->count; i++)
         encoded = ob_head_add(request, &(ob_item){.name = operation->tensors[i].name});
     if (ob_exchange_open(exchange, encoded, verb, 0))
-        ob_channel_flush(&exchange->server->channel);
+        ob_byte_stream_flush(exchange->server->connection.stream);
 }
 
 void ob_server_tell(ob_server *server, ob_verb verb, const ob_terms *terms)
 {
     if (!ob_head_begin(&server->request, terms, NULL)) {
-        ob_link_shutdown(server->channel.link); /* that too lets go of what the server holds for us */
+        ob_endpoint_shutdown(server->connection.endpoint); /* that too lets go of what the server holds for us */
         return;
     }
     ob_head_seal(&server->request, verb, 0, 0);
-    ob_channel_write(&server->channel, server->request.bytes, server->request.size, NULL);
-    ob_channel_flush(&server->channel);
+    ob_connection_send(&server->connection, server->request.bytes, server->request.size);
 }
 
 /* The caller holds the server's lock, here and below. */
@@ -79,29 +79,29 @@ static void explain_end(ob_exchange *exchange)
         ob_fail(&exchange->failure, OB_STORE_CLOSED, "the store's handle was shut down");
     else
         ob_fail(&exchange->failure, OB_STORE_CLOSED, "the connection to the store at %s has ended (%s); open it again",
-                server->address.text, ob_link_failure(server->channel.link));
+                server->address.text, ob_endpoint_get_failure(server->connection.endpoint));
 }
 
 /* False once the link has ended. */
 static bool read_reply(ob_server *server)
 {
-    ob_channel *channel = &server->channel;
+    ob_store_connection *connection = &server->connection;
     pthread_mutex_unlock(&server->lock);
-    bool arrived = ob_channel_next(channel);
+    bool arrived = ob_connection_next(connection);
     pthread_mutex_lock(&server->lock);
     ob_exchange *exchange = TAILQ_FIRST(&server->exchanges);
-    while (exchange != NULL && exchange->id != channel->frame.id)
+    while (exchange != NULL && exchange->id != connection->frame.id)
         exchange = TAILQ_NEXT(exchange, entry);
     if (!arrived || exchange == NULL)
-        return ob_channel_refuse(channel);
+        return ob_connection_refuse(connection);
 
     pthread_mutex_unlock(&server->lock);
-    exchange->reply = channel->head.terms;
-    if (channel->frame.kind != OB_STORE_OK)
-        ob_fail(&exchange->failure, (ob_store_result)channel->frame.kind, "%s", channel->head.text);
+    exchange->reply = connection->head.terms;
+    if (connection->frame.kind != OB_STORE_OK)
+        ob_fail(&exchange->failure, (ob_store_result)connection->frame.kind, "%s", connection->head.text);
     else if (exchange->take != NULL)
-        exchange->take(exchange, channel);
-    bool is_whole = ob_channel_read(channel, NULL, channel->payload_left, NULL);
+        exchange->take(exchange, connection);
+    bool is_whole = ob_connection_read(connection, NULL, connection->payload_left, NULL);
     pthread_mutex_lock(&server->lock);
     if (is_whole && !(exchange->reply.flags & OB_TERM_MORE))
         conclude(exchange);
@@ -151,43 +151,35 @@ bool ob_exchanges_settle(ob_exchange *exchanges)
     return operation->failure.result == OB_STORE_OK;
 }
 
-typedef struct errand {
+typedef struct task {
     void (*job)(ob_exchange *exchange);
     ob_exchange *exchange;
-    pthread_t thread;
-    bool has_thread;
-} errand;
+    sem_t *ended;
+} task;
 
-static void *run_errand(void *argument)
+static void *run_task(void *argument)
 {
-    errand *own = argument;
+    const task *own = argument;
     own->job(own->exchange);
+    sem_post(own->ended);
     return NULL;
 }
 
 void ob_exchanges_each(ob_exchange *exchanges, void (*job)(ob_exchange *exchange), bool is_long)
 {
-    uint32_t count = exchanges->operation->store->server_count;
-    if (!is_long || count == 1) {
-        for (uint32_t i = 0; i < count; i++)
-            job(&exchanges[i]);
-        return;
+    uint32_t own_count = exchanges->operation->store->server_count, running = 0;
+    task tasks[OB_STORE_MAX_SERVERS];
+    sem_t ended;
+    sem_init(&ended, 0, 0);
+    for (; is_long && own_count > 1; own_count--, running++) {
+        tasks[running] = (task){job, &exchanges[own_count - 1], &ended};
+        if (!ob_thread_start("ob-store-part", run_task, &tasks[running]))
+            break;
     }
-    errand errands[OB_STORE_MAX_SERVERS];
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (uint32_t i = 0; i < count; i++) {
-        errands[i] = (errand){.job = job, .exchange = &exchanges[i]};
-        errands[i].has_thread = i > 0 && pthread_create(&errands[i].thread, NULL, run_errand, &errands[i]) == 0;
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    for (uint32_t i = 0; i < count; i++) {
-        if (errands[i].has_thread)
-            pthread_join(errands[i].thread, NULL);
-        else
-            job(&exchanges[i]);
-    }
+    for (uint32_t i = 0; i < own_count; i++)
+        job(&exchanges[i]);
+    while (running > 0)
+        running -= sem_wait(&ended) == 0;
 }
 
 bool ob_operation_ask_first(ob_operation *operation, ob_verb verb, const ob_terms *terms, ob_terms *reply)

@@ -4,54 +4,27 @@
 
 #include "base/log.h"
 #include "base/sized.h"
-#include "job/dial.h"
-#include "job/environment.h"
 #include "job/servers.h"
 #include "store/client/client.h"
+#include "store/handshake.h"
 
 #define ENV_STORE "OUTBOARD_STORE"
-#define LONGEST_PAUSE (500 * OB_MILLISECOND)
 
-static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, ob_store) handles;
+static unsigned fork_depth; /* changed only in a new child, which has one thread */
 
-static void lock_handles(void)
+static void note_fork(void)
 {
-    pthread_mutex_lock(&handles_lock);
-}
-
-static void unlock_handles(void)
-{
-    pthread_mutex_unlock(&handles_lock);
-}
-
-/* A child that kept the sockets open would hide its parent's death from the other trainers. */
-static void leave_handles_to_parent(void)
-{
-    for (ob_store *each = LIST_FIRST(&handles); each != NULL; each = LIST_NEXT(each, entry)) {
-        each->is_inherited = true;
-        for (uint32_t i = 0; i < each->server_count; i++)
-            ob_link_abandon(each->servers[i].channel.link);
-    }
-    LIST_INIT(&handles);
-    unlock_handles();
+    fork_depth++;
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(lock_handles, unlock_handles, leave_handles_to_parent);
+    pthread_atfork(NULL, NULL, note_fork);
 }
 
-static bool adopt_error(const ob_error *error, bool was_refused, ob_failure *failure)
+bool ob_store_is_inherited(const ob_store *store)
 {
-    ob_store_result result = OB_STORE_UNREACHABLE;
-    if (was_refused || error->status == OB_DENIED || error->status == OB_VERSION)
-        result = OB_STORE_REFUSED;
-    else if (error->status == OB_INVALID)
-        result = OB_STORE_INVALID;
-    else if (error->status == OB_NO_MEMORY || error->status == OB_SYSTEM)
-        result = OB_STORE_SYSTEM;
-    return ob_fail(failure, result, "%s", error->message);
+    return store->fork_depth != fork_depth;
 }
 
 static bool parse_servers(const char *list, ob_address *addresses, uint32_t *count, ob_failure *failure)
@@ -77,21 +50,6 @@ static bool parse_servers(const char *list, ob_address *addresses, uint32_t *cou
                            "\"%.100s\" is not a server's address; write HOST, HOST:PORT or unix:///PATH", text);
         if (*(at += length) == '\0')
             return true;
-    }
-}
-
-static bool dial(const ob_address *address, const ob_key *key, int64_t deadline, ob_link **link, ob_failure *failure)
-{
-    for (int64_t pause = 5 * OB_MILLISECOND;; pause = pause < LONGEST_PAUSE ? 2 * pause : pause) {
-        ob_error error;
-        bool was_refused;
-        ob_failure attempt = {0};
-        if (ob_dial_store(address, key, link, &was_refused, &error) == OB_OK)
-            return true;
-        adopt_error(&error, was_refused, &attempt);
-        if (attempt.result != OB_STORE_UNREACHABLE || ob_now() >= deadline)
-            return adopt_error(&error, was_refused, failure);
-        ob_fd_poll(NULL, 0, ob_now() + pause < deadline ? ob_now() + pause : deadline);
     }
 }
 
@@ -141,10 +99,9 @@ static void destroy(ob_store *store)
 {
     ob_operations_stop(store);
     for (uint32_t i = 0; i < store->server_count; i++)
-        ob_link_shutdown(store->servers[i].channel.link); /* all first, so that their waits overlap */
+        ob_endpoint_shutdown(store->servers[i].connection.endpoint); /* all first, so that their waits overlap */
     for (uint32_t i = 0; i < store->server_count; i++) {
-        ob_link_close(store->servers[i].channel.link);
-        ob_channel_free(&store->servers[i].channel);
+        ob_connection_close(&store->servers[i].connection);
         ob_buffer_free(&store->servers[i].request);
     }
     for (ob_store_pin *each = LIST_FIRST(&store->pins), *next; each != NULL; each = next) {
@@ -181,7 +138,7 @@ static bool find_key(const ob_store_options *options, const ob_address_text *add
         return true;
     *is_common = true;
     return ob_key_load_given(options->key, options->key_file, key, &error) == OB_OK ||
-           adopt_error(&error, false, failure);
+           ob_handshake_fail(&error, false, failure);
 }
 
 static ob_store *connect_all(const ob_store_options *options, ob_failure *failure)
@@ -193,22 +150,24 @@ static ob_store *connect_all(const ob_store_options *options, ob_failure *failur
     ob_key key;
     bool has_common_key = false;
     ob_store *store = calloc(1, sizeof *store + count * sizeof *store->servers);
-    if (store == NULL)
+    if (store == NULL) {
         ob_fail_exhausted(failure);
-    else
-        TAILQ_INIT(&store->waiting);
-    int64_t deadline = ob_deadline_in(options->timeout_ms);
+        return NULL;
+    }
+    store->fork_depth = fork_depth;
+    ob_cond_init(&store->work);
+    TAILQ_INIT(&store->waiting);
+    int64_t deadline = ob_deadline_after(options->timeout_ms);
     for (uint32_t i = 0; store != NULL && i < count; i++) {
         ob_server *server = &store->servers[i];
         server->shard = (ob_shard){i, count};
         server->address = ob_address_format(&addresses[i]);
         TAILQ_INIT(&server->exchanges);
-        ob_link *link = NULL;
         if (find_key(options, &server->address, &key, &has_common_key, failure) &&
-            dial(&addresses[i], &key, deadline, &link, failure)) {
-            ob_channel_attach(&server->channel, link);
+            ob_connection_open(&server->connection, ob_handshake_dial(&addresses[i], &key, deadline, failure))) {
             store->server_count++;
         } else {
+            ob_fail_exhausted(failure); /* unless it has a cause already */
             destroy(store);
             store = NULL;
         }
@@ -242,9 +201,6 @@ ob_store_result ob_store_open(const ob_store_options *given, ob_store **store)
         destroy(hello.store);
         return failure->result;
     }
-    lock_handles();
-    LIST_INSERT_HEAD(&handles, hello.store, entry);
-    unlock_handles();
     if (ob_store_loss(hello.store) != NULL && !(options.flags & OB_OPEN_QUIETLY))
         ob_log("warning: %s", ob_store_loss(hello.store));
     *store = hello.store;
@@ -258,20 +214,17 @@ const char *ob_store_loss(const ob_store *store)
 
 void ob_store_shutdown(ob_store *store)
 {
-    if (store == NULL || store->is_inherited)
+    if (store == NULL || ob_store_is_inherited(store))
         return;
     atomic_store(&store->is_shut_down, true);
     for (uint32_t i = 0; i < store->server_count; i++)
-        ob_link_shutdown(store->servers[i].channel.link);
+        ob_endpoint_shutdown(store->servers[i].connection.endpoint);
 }
 
 void ob_store_close(ob_store *store)
 {
-    if (store == NULL || store->is_inherited) /* its locks may be held by threads that no longer exist */
+    if (store == NULL || ob_store_is_inherited(store))
         return;
-    lock_handles();
-    LIST_REMOVE(store, entry);
-    unlock_handles();
     ob_store_shutdown(store);
     destroy(store);
 }

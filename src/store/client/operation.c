@@ -121,7 +121,7 @@ bool ob_operation_prepare(ob_operation *operation, ob_store_call *call, uint32_t
     ob_store_call own;
     if (operation->store == NULL)
         return ob_fail(failure, OB_STORE_INVALID, "the store's handle is null");
-    if (operation->store->is_inherited)
+    if (ob_store_is_inherited(operation->store))
         return ob_fail(failure, OB_STORE_CLOSED, "the store's handle was opened before a fork; open another here");
     if (!ob_struct_import(&own, sizeof own, sizeof own, call, "ob_store_call", failure))
         return false;
@@ -145,6 +145,7 @@ static bool start(const ob_operation *given)
     if (operation == NULL)
         return false;
     *operation = *given;
+    ob_cond_init(&operation->changed);
     if (operation->has_device_tensors) {
         operation->is_asynchronous = false;
         ob_operation_take_turn(operation);
@@ -183,9 +184,9 @@ ob_store_result ob_store_operation_wait(ob_store_operation *operation, int timeo
     if (operation == NULL)
         return ob_failure_report(&(ob_failure){OB_STORE_INVALID, "the operation is null"});
     ob_store *store = operation->store;
-    if (store->is_inherited)
+    if (ob_store_is_inherited(store))
         return OB_STORE_OK;
-    int64_t deadline = ob_deadline_in(timeout_ms);
+    int64_t deadline = ob_deadline_after(timeout_ms);
     pthread_mutex_lock(&store->lock);
     while (!operation->has_ended && ob_cond_wait_until(&operation->changed, &store->lock, deadline))
         continue;

@@ -64,45 +64,45 @@ static bool make_place(ob_exchange *exchange, size_t index, const ob_item *item)
     return place->is_known = true;
 }
 
-static bool read_part(ob_exchange *exchange, ob_channel *channel, const ob_tensor *tensor, const ob_form *stored)
+static bool read_part(ob_exchange *exchange, ob_store_connection *connection, const ob_tensor *tensor,
+                      const ob_form *stored)
 {
     _Atomic uint64_t *progress = &exchange->operation->done;
     ob_shard shard = exchange->server->shard;
     if (shard.count == 1)
-        return ob_channel_read(channel, tensor->data, ob_tensor_size(tensor), progress);
+        return ob_connection_read(connection, tensor->data, ob_tensor_size(tensor), progress);
     ob_part part = ob_part_of(tensor->name, stored, shard);
     if (tensor->rows == NULL)
-        return ob_channel_read(channel, (uint8_t *)tensor->data + part.offset, part.size, progress);
+        return ob_connection_read(connection, (uint8_t *)tensor->data + part.offset, part.size, progress);
     size_t row_size = ob_form_row_size(stored);
     for (size_t i = 0; i < (size_t)tensor->shape[0]; i++) {
         if (ob_part_has_row(&part, tensor->rows[i]) &&
-            !ob_channel_read(channel, (uint8_t *)tensor->data + i * row_size, row_size, progress))
+            !ob_connection_read(connection, (uint8_t *)tensor->data + i * row_size, row_size, progress))
             return false;
     }
     return true;
 }
 
-static void take_values(ob_exchange *exchange, ob_channel *channel)
+static void take_values(ob_exchange *exchange, ob_store_connection *connection)
 {
     ob_operation *operation = exchange->operation;
     reading *state = exchange->context;
-    bool goes_on =
-        (channel->head.count == operation->count && ob_head_has_forms(&channel->head)) || ob_channel_refuse(channel);
+    bool goes_on = (connection->head.count == operation->count && ob_head_has_forms(&connection->head)) ||
+                   ob_connection_refuse(connection);
     pthread_mutex_lock(&state->lock);
     for (size_t i = 0; goes_on && i < operation->count; i++)
-        goes_on = make_place(exchange, i, &channel->head.items[i]);
+        goes_on = make_place(exchange, i, &connection->head.items[i]);
     pthread_mutex_unlock(&state->lock);
     for (size_t i = 0; goes_on && operation->verb == OB_VERB_GET && i < operation->count; i++) {
         const ob_tensor *tensor = &operation->tensors[i];
-        ob_part part = ob_part_of(tensor->name, &channel->head.items[i].form, exchange->server->shard);
+        ob_part part = ob_part_of(tensor->name, &connection->head.items[i].form, exchange->server->shard);
         if (!ob_operation_uses_door_for(operation, tensor))
-            ob_channel_expect(channel, (uint8_t *)tensor->data + part.offset, part.size);
+            ob_byte_stream_expect(connection->stream, (uint8_t *)tensor->data + part.offset, part.size);
     }
     for (size_t i = 0; goes_on && i < operation->count; i++) {
         if (!ob_operation_uses_door_for(operation, &operation->tensors[i]))
-            goes_on = read_part(exchange, channel, &operation->tensors[i], &channel->head.items[i].form);
+            goes_on = read_part(exchange, connection, &operation->tensors[i], &connection->head.items[i].form);
     }
-    ob_channel_end_places(channel);
 }
 
 static bool is_involved(const ob_operation *operation, const reading *state, ob_shard shard)
@@ -145,8 +145,8 @@ static void ask_for_values(ob_exchange *exchange, const ob_store_pin *pin)
         return;
     for (const ob_tensor *each = operation->tensors; payload > 0 && each < operation->tensors + operation->count;
          each++)
-        ob_channel_write(&server->channel, each->rows, (size_t)each->shape[0] * sizeof(int64_t), NULL);
-    ob_channel_flush(&server->channel);
+        ob_byte_stream_write(server->connection.stream, each->rows, (size_t)each->shape[0] * sizeof(int64_t), 0);
+    ob_byte_stream_flush(server->connection.stream);
 }
 
 static void forget_values(ob_operation *operation, reading *state)

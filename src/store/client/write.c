@@ -5,7 +5,7 @@
 
 #include "store/client/client.h"
 
-enum { LONG_WRITE = 8 << 20 };
+enum { LONG_WRITE = 8 << 20, PROGRESS_STEP = 8 << 20 };
 
 /* What this server is sent of tensor `index`. A part with rows is a part of the table. */
 static ob_part find_part(const ob_exchange *exchange, size_t index, ob_item *item)
@@ -32,31 +32,44 @@ static ob_part find_part(const ob_exchange *exchange, size_t index, ob_item *ite
     return part;
 }
 
+/* Adds to `progress`, unless that is null, as the bytes leave. */
+static void write_counted(ob_byte_stream *stream, const uint8_t *bytes, size_t size, uint32_t flags,
+                          _Atomic uint64_t *progress)
+{
+    for (size_t done = 0, run; done < size; done += run) {
+        run = ob_min(size - done, PROGRESS_STEP);
+        if (ob_byte_stream_write(stream, bytes + done, run, flags) != OB_RESULT_OK)
+            return;
+        if (progress != NULL)
+            atomic_fetch_add_explicit(progress, run, memory_order_relaxed);
+    }
+}
+
 /* Of `array`, which has `size` bytes for each row of the tensor. */
-static void write_rows_in_part(ob_channel *channel, const ob_tensor *tensor, const ob_part *part, const void *array,
+static void write_rows_in_part(ob_byte_stream *stream, const ob_tensor *tensor, const ob_part *part, const void *array,
                                size_t size, _Atomic uint64_t *progress)
 {
-    enum { GATHERED = 256 << 10 }; /* short rows would otherwise fill a message's parts long before its bytes */
-    uint8_t *gathered = size < GATHERED / OB_CHANNEL_PARTS ? malloc(GATHERED) : NULL;
+    enum { SHORT_ROW = 512, GATHERED = 256 << 10 }; /* a write for each short row would make many small messages */
+    uint8_t *gathered = size < SHORT_ROW ? malloc(GATHERED) : NULL;
     size_t filled = 0;
     for (size_t i = 0; i < (size_t)tensor->shape[0] && size > 0; i++) {
         const uint8_t *row = (const uint8_t *)array + i * size;
         if (!ob_part_has_row(part, tensor->rows[i]))
             continue;
         if (gathered == NULL) {
-            ob_channel_write(channel, row, size, progress);
+            write_counted(stream, row, size, 0, progress);
             continue;
         }
         if (filled + size > GATHERED) {
-            ob_channel_write(channel, gathered, filled, progress);
-            ob_channel_flush(channel);
+            write_counted(stream, gathered, filled, 0, progress);
+            ob_byte_stream_flush(stream);
             filled = 0;
         }
         memcpy(gathered + filled, row, size);
         filled += size;
     }
-    ob_channel_write(channel, gathered, filled, progress);
-    ob_channel_flush(channel);
+    write_counted(stream, gathered, filled, 0, progress);
+    ob_byte_stream_flush(stream);
     free(gathered);
 }
 
@@ -64,17 +77,17 @@ static void write_payload(ob_exchange *exchange, size_t index)
 {
     ob_operation *operation = exchange->operation;
     const ob_tensor *tensor = &operation->tensors[index];
-    ob_channel *channel = &exchange->server->channel;
+    ob_byte_stream *stream = exchange->server->connection.stream;
     ob_item item;
     ob_part part = find_part(exchange, index, &item);
     if (tensor->rows != NULL && exchange->server->shard.count > 1) {
-        write_rows_in_part(channel, tensor, &part, tensor->rows, sizeof(int64_t), NULL);
-        write_rows_in_part(channel, tensor, &part, tensor->data, ob_form_row_size(&item.form), &operation->done);
+        write_rows_in_part(stream, tensor, &part, tensor->rows, sizeof(int64_t), NULL);
+        write_rows_in_part(stream, tensor, &part, tensor->data, ob_form_row_size(&item.form), &operation->done);
         return;
     }
-    ob_channel_write(channel, tensor->rows, item.row_count * sizeof(int64_t), NULL);
+    ob_byte_stream_write(stream, tensor->rows, item.row_count * sizeof(int64_t), 0);
     if (!(item.flags & OB_ITEM_DEVICE) && part.size > 0)
-        ob_channel_lend(channel, (const uint8_t *)tensor->data + part.offset, part.size, &operation->done);
+        write_counted(stream, (const uint8_t *)tensor->data + part.offset, part.size, OB_SEND_LEND, &operation->done);
 }
 
 static void send_batch(ob_exchange *exchange)
@@ -93,7 +106,7 @@ static void send_batch(ob_exchange *exchange)
         return;
     for (size_t i = 0; payload > 0 && i < operation->count; i++)
         write_payload(exchange, i);
-    ob_channel_flush(&server->channel);
+    ob_byte_stream_flush(server->connection.stream);
 }
 
 /* The stored forms, which say where each row belongs. Null if no tensor has rows, or on failure. */
@@ -189,8 +202,8 @@ static void write_batch(ob_operation *operation)
         write_to_several(operation);
     else
         write_to_one(operation);
-    for (uint32_t i = 0; operation->total >= OB_CHANNEL_LEAST_LOAN && i < store->server_count; i++)
-        ob_channel_end_loans(&store->servers[i].channel);
+    for (uint32_t i = 0; operation->total >= OB_MIN_LOAN && i < store->server_count; i++)
+        ob_byte_stream_recall(store->servers[i].connection.stream, OB_NO_WAIT);
 }
 
 ob_store_result ob_store_put(ob_store *store, const ob_tensor *tensors, size_t count, ob_store_call *call)

@@ -26,10 +26,15 @@ void ob_serve_door(ob_guest *guest)
     guest->answer.door = guest->door_name;
 }
 
+static bool has_input_or_end(const ob_guest *guest)
+{
+    return ob_byte_stream_wait(guest->connection.stream, OB_NO_WAIT) != OB_RESULT_AGAIN;
+}
+
 /* False once the link has ended or the trailer has come, for then the worker has nothing more to say. */
 static bool await_worker(ob_guest *guest, int socket)
 {
-    for (bool is_over = false;; is_over = ob_channel_is_ready(&guest->channel, false)) {
+    for (bool is_over = false;; is_over = has_input_or_end(guest)) {
         if (ob_fd_poll(&(struct pollfd){socket, POLLIN, 0}, 1, is_over ? 0 : ob_now() + LINK_CHECK_INTERVAL) > 0)
             return true;
         if (is_over)
@@ -42,7 +47,7 @@ static int admit_worker(ob_guest *guest)
 {
     _Static_assert(sizeof(ob_door_token) == sizeof(ob_secret), "a token is compared as a secret");
     ob_secret expected, given;
-    memcpy(&expected, &guest->channel.head.terms.token, sizeof expected);
+    memcpy(&expected, &guest->connection.head.terms.token, sizeof expected);
     while (guest->door >= 0 && await_worker(guest, guest->door)) {
         int socket = ob_fd_above_stdio(accept4(guest->door, NULL, NULL, SOCK_CLOEXEC));
         if (socket < 0)
@@ -53,7 +58,7 @@ static int admit_worker(ob_guest *guest)
         close(socket);
     }
     /* A worker that is left in the backlog would wait for ever. */
-    if (guest->door >= 0 && !ob_channel_is_ready(&guest->channel, false)) {
+    if (guest->door >= 0 && !has_input_or_end(guest)) {
         close(guest->door);
         guest->door = -1;
     }
@@ -79,9 +84,9 @@ static bool share_slots(ob_passage *passage)
 
 void ob_passage_open(ob_guest *guest, uint64_t total, ob_passage *passage)
 {
-    ob_channel *channel = &guest->channel;
+    ob_store_connection *connection = &guest->connection;
     *passage = (ob_passage){.guest = guest, .socket = -1, .total = total};
-    if (ob_channel_read(channel, NULL, channel->payload_left - OB_DOOR_TRAILER, NULL))
+    if (ob_connection_read(connection, NULL, connection->payload_left - OB_DOOR_TRAILER, NULL))
         passage->socket = admit_worker(guest);
     passage->is_broken = passage->socket < 0 || guest->failure.result != OB_STORE_OK || !share_slots(passage);
 }
@@ -123,7 +128,7 @@ void ob_passage_close(ob_passage *passage)
     uint64_t worker_succeeded = false;
     if (passage->socket >= 0)
         shutdown(passage->socket, SHUT_WR); /* closing over unread signals could lose those that we sent */
-    ob_channel_read(&guest->channel, &worker_succeeded, sizeof worker_succeeded, NULL);
+    ob_connection_read(&guest->connection, &worker_succeeded, sizeof worker_succeeded, NULL);
     if (passage->socket >= 0)
         close(passage->socket);
     if (passage->slots != NULL)

@@ -2,14 +2,11 @@
 #include <string.h>
 
 #include "base/sized.h"
-#include "job/environment.h"
-#include "job/key.h"
-#include "link/greeting.h"
 #include "store/service/guest.h"
 
-static void welcome(void *service, ob_link *link)
+static void welcome(void *service, ob_endpoint *endpoint)
 {
-    ob_service_admit(service, link, &(ob_tenant){OB_STORE_OWNER, OB_STORE_OWNER}, -1);
+    ob_service_admit(service, endpoint, &(ob_tenant){OB_STORE_OWNER, OB_STORE_OWNER}, -1);
 }
 
 static bool start_listening(ob_store_service *service, const ob_store_service_options *options, ob_failure *failure)
@@ -19,21 +16,18 @@ static bool start_listening(ob_store_service *service, const ob_store_service_op
         return ob_fail(failure, OB_STORE_INVALID, "\"%.100s\" is not an address; write HOST:PORT or [IPV6]:PORT",
                        address);
     ob_key key;
-    ob_link_settings settings;
-    ob_link_acceptor *acceptor;
     ob_error error;
-    bool listens = ob_environment_link_settings(&settings, &error) == OB_OK &&
-                   ob_key_load_given(options->key, options->key_file, &key, &error) == OB_OK &&
-                   ob_link_acceptor_start_for(OB_REQUEST_STORE, &service->address, &key.secret, &settings, welcome,
-                                              service, &acceptor, &error) == OB_OK;
+    ob_store_listener *listener = ob_key_load_given(options->key, options->key_file, &key, &error) == OB_OK
+                                      ? ob_handshake_listen(&service->address, &key, welcome, service, &error)
+                                      : NULL;
     explicit_bzero(&key.secret, sizeof key.secret);
-    if (!listens)
+    if (listener == NULL)
         return ob_fail(failure,
                        error.status == OB_INVALID || error.status == OB_DENIED ? OB_STORE_INVALID : OB_STORE_SYSTEM,
                        "%s", error.message);
     service->address_text = ob_address_format(&service->address);
     pthread_mutex_lock(&service->lock);
-    service->acceptor = acceptor;
+    service->listener = listener;
     pthread_mutex_unlock(&service->lock);
     return true;
 }
@@ -61,7 +55,7 @@ static ob_store_result await(ob_store_service *service, int timeout_ms, bool unt
 {
     if (service == NULL)
         return ob_failure_report(&(ob_failure){OB_STORE_INVALID, "the service is null"});
-    int64_t deadline = ob_deadline_in(timeout_ms);
+    int64_t deadline = ob_deadline_after(timeout_ms);
     ob_failure failure = {0};
     pthread_mutex_lock(&service->lock);
     bool is_late = false, is_over;

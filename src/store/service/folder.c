@@ -15,7 +15,6 @@
 #include "base/log.h"
 #include "job/key.h"
 #include "store/service/service.h"
-#include "store/waiting.h"
 
 #define LOCK_PATIENCE (10 * OB_SECOND) /* the store of a server that was killed saves before it lets go */
 

@@ -2,19 +2,17 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 
 void ob_guest_reply(ob_guest *guest, uint64_t id, const ob_terms *terms, const ob_failure *failure)
 {
     if (id == 0)
         return;
     if (!ob_head_begin(&guest->reply, terms, failure->result != OB_STORE_OK ? failure->message : NULL)) {
-        ob_channel_refuse(&guest->channel);
+        ob_connection_refuse(&guest->connection);
         return;
     }
     ob_head_seal(&guest->reply, failure->result, id, 0);
-    ob_channel_write(&guest->channel, guest->reply.bytes, guest->reply.size, NULL);
-    ob_channel_flush(&guest->channel);
+    ob_connection_send(&guest->connection, guest->reply.bytes, guest->reply.size);
 }
 
 bool ob_guest_heed_handler(ob_guest *guest, ob_store_result result)
@@ -26,7 +24,7 @@ bool ob_guest_heed_handler(ob_guest *guest, ob_store_result result)
 
 ob_pin *ob_guest_find_pin(ob_guest *guest)
 {
-    uint64_t id = guest->channel.head.terms.pin;
+    uint64_t id = guest->connection.head.terms.pin;
     ob_pin *pin = id != 0 ? ob_table_get(&guest->pins, id) : NULL;
     if (id != 0 && pin == NULL)
         ob_fail(&guest->failure, OB_STORE_INVALID, "the pin has been released");
@@ -47,7 +45,7 @@ static void serve_pin(ob_guest *guest)
         return;
     }
     pthread_rwlock_rdlock(&guest->space->lock);
-    ob_space_pin(guest->space, pin, guest->channel.head.terms.number != 0 ? OB_PIN_SNAPSHOT : OB_PIN_READ);
+    ob_space_pin(guest->space, pin, guest->connection.head.terms.number != 0 ? OB_PIN_SNAPSHOT : OB_PIN_READ);
     pthread_rwlock_unlock(&guest->space->lock);
     guest->answer = (ob_terms){.pin = guest->last_pin, .version = pin->version, .mark = pin->mark};
 }
@@ -57,7 +55,7 @@ static void serve_unpin(ob_guest *guest)
     ob_pin *pin = ob_guest_find_pin(guest);
     if (pin == NULL)
         return;
-    ob_table_remove(&guest->pins, guest->channel.head.terms.pin);
+    ob_table_remove(&guest->pins, guest->connection.head.terms.pin);
     ob_space_unpin(guest->space, pin);
     free(pin);
 }
@@ -123,7 +121,7 @@ static void deny(ob_guest *guest, ob_store_access access)
             access == OB_ACCESS_NONE ? "no longer shared" : "shared only for reading", guest->tenant.name);
     if (access == OB_ACCESS_NONE)
         release_pins(guest);
-    if (guest->channel.head.terms.flags & OB_TERM_DEVICE) {
+    if (guest->connection.head.terms.flags & OB_TERM_DEVICE) {
         ob_passage passage;
         ob_passage_open(guest, 0, &passage);
         ob_passage_close(&passage);
@@ -132,12 +130,12 @@ static void deny(ob_guest *guest, ob_store_access access)
 
 static bool serve_request(ob_guest *guest)
 {
-    ob_channel *channel = &guest->channel;
-    if (!ob_channel_next(channel) || guest->service->is_shut_down)
+    ob_store_connection *connection = &guest->connection;
+    if (!ob_connection_next(connection) || guest->service->is_shut_down)
         return false;
-    uint32_t verb = channel->frame.kind;
+    uint32_t verb = connection->frame.kind;
     if (verb == 0 || verb >= OB_VERB_END || (verb == OB_VERB_HELLO) != (guest->space == NULL))
-        return ob_channel_refuse(channel);
+        return ob_connection_refuse(connection);
     guest->failure.result = OB_STORE_OK;
     guest->answer = (ob_terms){0};
     guest->is_answered = false;
@@ -148,27 +146,24 @@ static bool serve_request(ob_guest *guest)
     else
         deny(guest, access);
     /* The client reads only once it has sent all, and a reply that found no room would keep us from reading. */
-    if (!ob_channel_read(channel, NULL, channel->payload_left, NULL))
+    if (!ob_connection_read(connection, NULL, connection->payload_left, NULL))
         return false;
     if (!guest->is_answered)
-        ob_guest_reply(guest, channel->frame.id, &guest->answer, &guest->failure);
+        ob_guest_reply(guest, connection->frame.id, &guest->answer, &guest->failure);
     guest->holds_memory = guest->pins.count > 0 || guest->is_prepared;
-    return !channel->output_failed;
+    return ob_byte_stream_flush(connection->stream) == OB_RESULT_OK;
 }
 
+/* Other threads wake the endpoint when a wait may be over, or a share has been withdrawn. */
 static void await_request(ob_guest *guest)
 {
-    ob_link *link = guest->channel.link;
-    for (bool spins = true;; spins = false) {
-        if (!spins && guest->pins.count > 0 && ob_space_access(guest->space, &guest->tenant) == OB_ACCESS_NONE)
-            release_pins(guest);
+    for (;;) {
         int64_t deadline = guest->wait_count > 0 ? ob_waits_attend(guest) : OB_NO_DEADLINE;
-        if (ob_channel_is_ready(&guest->channel, spins && guest->wait_count == 0))
+        ob_result result = ob_byte_stream_wait(guest->connection.stream, ob_timeout_until(deadline));
+        if (result == OB_RESULT_OK || result == OB_RESULT_CLOSED)
             return;
-        struct pollfd waits[1 + OB_LINK_WAITS] = {{guest->wake_fd, POLLIN, 0}};
-        ob_link_list_waits(link, &waits[1]);
-        if (ob_link_arm(link) && ob_fd_poll(waits, OB_COUNT(waits), deadline) > 0 && waits[0].revents != 0)
-            eventfd_read(guest->wake_fd, &(eventfd_t){0});
+        if (guest->pins.count > 0 && ob_space_access(guest->space, &guest->tenant) == OB_ACCESS_NONE)
+            release_pins(guest);
     }
 }
 

@@ -1,10 +1,9 @@
 /* One client of the service. All of it belongs to the guest's thread, except where it says otherwise. */
 #pragma once
 
-#include "store/channel.h"
+#include "store/connection.h"
 #include "store/service/batch.h"
 #include "store/service/service.h"
-#include "store/waiting.h"
 
 /* A request whose reply comes later. */
 typedef struct ob_wait {
@@ -21,7 +20,7 @@ struct ob_guest {
     ob_tenant tenant;
     ob_key_book *book;
     ob_purse purse; /* for what its reads take, which the owner of a shared space does not pay for */
-    ob_channel channel;
+    ob_store_connection connection;
     ob_space *space; /* null before its hello */
     char space_name[OB_STORE_MAX_LABEL + 1];
     ob_shard shard;
@@ -44,11 +43,9 @@ struct ob_guest {
     int door, notice;
     ob_door_name door_name;
 
-    /* Other threads use these. */
-    int wake_fd;
+    /* Other threads use these, and the connection's endpoint. */
     atomic_bool is_waiting, is_sent_away;
     atomic_bool holds_memory;         /* it has pins, or a request under way */
-    _Atomic int64_t cut_since;        /* 0: it is connected */
     LIST_ENTRY(ob_guest) entry;       /* under the service's lock */
     LIST_ENTRY(ob_guest) space_entry; /* under the space's `meeting`, as is the next */
     TAILQ_ENTRY(ob_guest) commit_entry;
@@ -61,7 +58,7 @@ struct ob_store_request {
     ob_block answer;
 };
 
-/* A function that serves a request finds it in the guest's channel. Unless it sets `is_answered`, the reply is then
+/* A function that serves a request finds it in the guest's connection. Unless it sets `is_answered`, the reply is then
  * `failure`, or else `answer`. */
 
 /* ---- guest.c ---- */

@@ -73,7 +73,7 @@ static void unlist(ob_store_service *service, ob_key_book *book)
     book->users++;
     for (ob_guest *each = LIST_FIRST(&service->guests); each != NULL; each = LIST_NEXT(each, entry)) {
         if (each->space != NULL && each->space->purse.key == &book->budget)
-            ob_link_shutdown(each->channel.link);
+            ob_endpoint_shutdown(each->connection.endpoint);
     }
     for (ob_space *each = LIST_FIRST(&service->spaces), *next; each != NULL; each = next) {
         next = LIST_NEXT(each, entry);

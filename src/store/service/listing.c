@@ -13,14 +13,13 @@ static bool add_description(ob_guest *guest, const char *name, const ob_layer *l
 
 static void send_descriptions(ob_guest *guest)
 {
-    ob_head_seal(&guest->reply, OB_STORE_OK, guest->channel.frame.id, 0);
-    ob_channel_write(&guest->channel, guest->reply.bytes, guest->reply.size, NULL);
-    ob_channel_flush(&guest->channel);
+    ob_head_seal(&guest->reply, OB_STORE_OK, guest->connection.frame.id, 0);
+    ob_connection_send(&guest->connection, guest->reply.bytes, guest->reply.size);
 }
 
 void ob_serve_describe(ob_guest *guest)
 {
-    const ob_head *head = &guest->channel.head;
+    const ob_head *head = &guest->connection.head;
     ob_space *space = guest->space;
     const ob_pin *pin = ob_guest_find_pin(guest);
     pthread_rwlock_rdlock(&space->lock);
@@ -60,7 +59,7 @@ void ob_serve_list(ob_guest *guest)
     pthread_rwlock_rdlock(&space->lock);
     if (pin == NULL)
         ob_space_pin(space, pin = &own_pin, OB_PIN_READ);
-    ob_named **tensors = ob_space_list(space, pin->version, guest->channel.head.text, &count);
+    ob_named **tensors = ob_space_list(space, pin->version, guest->connection.head.text, &count);
     pthread_rwlock_unlock(&space->lock);
     bool succeeds = tensors != NULL;
     for (size_t done = 0; succeeds && done < count; done += PAGE)

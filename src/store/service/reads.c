@@ -135,20 +135,18 @@ static void stream(const reading *state, const source *from, ob_passage *passage
     if (bytes != NULL && passage != NULL)
         ob_passage_give(passage, bytes, from->size);
     else if (bytes != NULL)
-        ob_channel_lend(&guest->channel, bytes, from->size, NULL);
+        ob_byte_stream_write(guest->connection.stream, bytes, from->size, OB_SEND_LEND);
     for (size_t done = 0, run; bytes == NULL && done < from->size; done += run) {
-        if (passage != NULL ? passage->is_broken : guest->channel.output_failed)
+        if (passage != NULL && passage->is_broken)
             return;
         run = ob_min(from->size - done, guest->scratch.size);
         pthread_rwlock_rdlock(&guest->space->lock);
         copy(state, from, done, run, guest->scratch.bytes);
         pthread_rwlock_unlock(&guest->space->lock);
-        if (passage != NULL) {
+        if (passage != NULL)
             ob_passage_give(passage, guest->scratch.bytes, run);
-        } else {
-            ob_channel_write(&guest->channel, guest->scratch.bytes, run, NULL);
-            ob_channel_flush(&guest->channel);
-        }
+        else if (!ob_connection_send(&guest->connection, guest->scratch.bytes, run))
+            return;
     }
 }
 
@@ -186,10 +184,19 @@ static bool look(reading *state, bool *is_small, ob_pin *own_pin)
     return to != NULL || ob_fail_exhausted(&guest->failure);
 }
 
+/* Recalling copies what the client does not have yet. A fast link gets about as long as that copy would take, 1 ns a
+ * byte, unless another request is waiting. */
+static void recall_reply(ob_byte_stream *stream, uint64_t size)
+{
+    enum { LONGEST_MS = 64 };
+    bool is_idle = ob_byte_stream_wait(stream, OB_NO_WAIT) == OB_RESULT_AGAIN;
+    ob_byte_stream_recall(stream, is_idle ? (int)ob_min(size / OB_MILLISECOND + 1, LONGEST_MS) : OB_NO_WAIT);
+}
+
 static void answer(reading *state, ob_duty duty)
 {
     ob_guest *guest = state->guest;
-    ob_channel *channel = &guest->channel;
+    ob_store_connection *connection = &guest->connection;
     ob_pin own_pin;
     bool is_small;
     ob_service_begin_duty(guest->service, duty);
@@ -197,7 +204,7 @@ static void answer(reading *state, ob_duty duty)
         ask_handler(guest, &state->sources[i]);
     bool has_looked = look(state, &is_small, &own_pin);
     ob_service_end_duty(guest->service, duty);
-    if (channel->head.terms.flags & OB_TERM_DEVICE) {
+    if (connection->head.terms.flags & OB_TERM_DEVICE) {
         ob_passage passage;
         ob_passage_open(guest, state->door_size, &passage);
         if (has_looked && !is_small)
@@ -206,34 +213,32 @@ static void answer(reading *state, ob_duty duty)
     }
     if (guest->failure.result == OB_STORE_OK) {
         guest->is_answered = true;
-        ob_head_seal(&guest->reply, OB_STORE_OK, channel->frame.id, state->link_size);
-        ob_channel_write(channel, guest->reply.bytes, guest->reply.size, NULL);
+        ob_head_seal(&guest->reply, OB_STORE_OK, connection->frame.id, state->link_size);
+        ob_byte_stream_write(connection->stream, guest->reply.bytes, guest->reply.size, 0);
         if (is_small)
-            ob_channel_write(channel, guest->scratch.bytes, guest->scratch.size, NULL);
+            ob_byte_stream_write(connection->stream, guest->scratch.bytes, guest->scratch.size, 0);
         else
             stream_all(state, NULL);
-        ob_channel_flush(channel);
-        if (!is_small) {
-            ob_channel_await_loans(channel);
-            ob_channel_end_loans(channel);
-        }
+        ob_byte_stream_flush(connection->stream);
+        if (state->link_size >= OB_MIN_LOAN)
+            recall_reply(connection->stream, state->link_size);
     }
-    if (has_looked && !is_small && channel->head.terms.pin == 0)
+    if (has_looked && !is_small && connection->head.terms.pin == 0)
         ob_space_unpin(guest->space, &own_pin);
 }
 
-static bool is_well_formed(const ob_channel *channel, size_t *id_count)
+static bool is_well_formed(const ob_store_connection *connection, size_t *id_count)
 {
-    bool has_door = (channel->head.terms.flags & OB_TERM_DEVICE) != 0;
+    bool has_door = (connection->head.terms.flags & OB_TERM_DEVICE) != 0;
     *id_count = 0;
-    for (size_t i = 0; i < channel->head.count; i++) {
-        const ob_item *item = &channel->head.items[i];
+    for (size_t i = 0; i < connection->head.count; i++) {
+        const ob_item *item = &connection->head.items[i];
         *id_count += item->row_count;
-        if (((item->flags & OB_ITEM_ROWS) != 0) != (channel->frame.kind == OB_VERB_PREFETCH) ||
+        if (((item->flags & OB_ITEM_ROWS) != 0) != (connection->frame.kind == OB_VERB_PREFETCH) ||
             ((item->flags & OB_ITEM_DEVICE) && !has_door))
             return false;
     }
-    return channel->payload_left == *id_count * sizeof(int64_t) + (has_door ? OB_DOOR_TRAILER : 0);
+    return connection->payload_left == *id_count * sizeof(int64_t) + (has_door ? OB_DOOR_TRAILER : 0);
 }
 
 /* A full store can still be read, so only very many ids count against its limit. */
@@ -244,27 +249,27 @@ static bool receive_ids(ob_guest *guest, size_t count, ob_block *ids)
     if (size > UNCOUNTED ? !ob_block_make(&guest->purse, size, false, ids, &guest->failure)
                          : (ids->bytes = malloc(size + 1)) == NULL)
         return ob_fail_exhausted(&guest->failure);
-    return ob_channel_read(&guest->channel, ids->bytes, size, NULL) ||
+    return ob_connection_read(&guest->connection, ids->bytes, size, NULL) ||
            ob_fail(&guest->failure, OB_STORE_CLOSED, "the request was cut off");
 }
 
 void ob_serve_read(ob_guest *guest)
 {
-    ob_channel *channel = &guest->channel;
+    ob_store_connection *connection = &guest->connection;
     size_t id_count;
-    if (!is_well_formed(channel, &id_count)) {
-        ob_channel_refuse(channel);
+    if (!is_well_formed(connection, &id_count)) {
+        ob_connection_refuse(connection);
         return;
     }
-    bool by_rows = channel->frame.kind == OB_VERB_PREFETCH;
-    reading state = {.guest = guest, .sources = calloc(channel->head.count + 1, sizeof(source))};
+    bool by_rows = connection->frame.kind == OB_VERB_PREFETCH;
+    reading state = {.guest = guest, .sources = calloc(connection->head.count + 1, sizeof(source))};
     ob_block ids = {0};
     if (state.sources == NULL)
         ob_fail_exhausted(&guest->failure);
     else if (!by_rows || receive_ids(guest, id_count, &ids))
-        state.count = channel->head.count;
-    for (size_t i = 0, first = 0; i < state.count; first += channel->head.items[i++].row_count)
-        state.sources[i] = (source){&channel->head.items[i], .rows = by_rows ? (int64_t *)ids.bytes + first : NULL};
+        state.count = connection->head.count;
+    for (size_t i = 0, first = 0; i < state.count; first += connection->head.items[i++].row_count)
+        state.sources[i] = (source){&connection->head.items[i], .rows = by_rows ? (int64_t *)ids.bytes + first : NULL};
     answer(&state, by_rows ? OB_DUTY_PREFETCH : OB_DUTY_GET);
     for (size_t i = 0; i < state.count; i++)
         ob_block_free(&guest->space->purse, &state.sources[i].answer);

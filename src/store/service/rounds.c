@@ -6,7 +6,7 @@
 
 #include "store/service/guest.h"
 
-enum { LONGEST_CUT_SECONDS = 10 };
+enum { LONGEST_CUT_MS = 10000 };
 
 typedef struct seat {
     char name[OB_STORE_MAX_LABEL + 1];
@@ -50,7 +50,7 @@ static void dissolve(ob_space *space)
 
 static bool is_connected(const seat *place)
 {
-    return place->guest != NULL && atomic_load(&place->guest->cut_since) == 0;
+    return place->guest != NULL && ob_endpoint_get_cut_ms(place->guest->connection.endpoint) < 0;
 }
 
 static bool has_names(const ob_group *group, const ob_head *head)
@@ -65,7 +65,7 @@ static bool has_names(const ob_group *group, const ob_head *head)
 static ob_group *form_group(ob_guest *guest)
 {
     ob_space *space = guest->space;
-    const ob_head *head = &guest->channel.head;
+    const ob_head *head = &guest->connection.head;
     for (size_t i = 0; space->group != NULL && seat_of(guest) == NULL && i < space->group->count; i++) {
         if (is_connected(&space->group->seats[i])) {
             ob_fail(&guest->failure, OB_STORE_CONFLICT,
@@ -88,9 +88,9 @@ static ob_group *form_group(ob_guest *guest)
 
 static bool check_names(ob_guest *guest)
 {
-    const ob_head *head = &guest->channel.head;
+    const ob_head *head = &guest->connection.head;
     if (head->count > OB_STORE_MAX_TRAINERS || head->terms.number >= head->count)
-        return ob_channel_refuse(&guest->channel);
+        return ob_connection_refuse(&guest->connection);
     for (size_t i = 0; i < head->count; i++) {
         if (!ob_name_check(head->items[i].name, OB_STORE_MAX_LABEL, "trainer", &guest->failure))
             return false;
@@ -135,9 +135,9 @@ void ob_serve_join(ob_guest *guest)
         return;
     pthread_mutex_lock(&space->meeting);
     ob_group *group =
-        space->group != NULL && has_names(space->group, &guest->channel.head) ? space->group : form_group(guest);
+        space->group != NULL && has_names(space->group, &guest->connection.head) ? space->group : form_group(guest);
     if (group != NULL)
-        take_seat(guest, group, guest->channel.head.terms.number);
+        take_seat(guest, group, guest->connection.head.terms.number);
     ob_space_wake_locked(space);
     pthread_mutex_unlock(&space->meeting);
 }
@@ -189,7 +189,7 @@ void ob_serve_barrier(ob_guest *guest)
         if (++space->group->arrived == space->group->count) {
             uint64_t version = 0;
             ob_failure failure = {0};
-            apply_round(guest, guest->channel.head.terms.version, &version, &failure);
+            apply_round(guest, guest->connection.head.terms.version, &version, &failure);
             end_round(space, version, &failure);
         }
     }
@@ -199,10 +199,10 @@ void ob_serve_barrier(ob_guest *guest)
 /* What keeps a trainer that has not come from ever counting in this round; null if it still may. */
 static const char *find_fault(const seat *place, bool is_time_up)
 {
-    int64_t cut_since = place->guest != NULL ? atomic_load(&place->guest->cut_since) : 0;
+    int64_t cut_ms = place->guest != NULL ? ob_endpoint_get_cut_ms(place->guest->connection.endpoint) : -1;
     if (place->has_left)
         return "has died or left";
-    if (cut_since != 0 && (is_time_up || ob_now() - cut_since > LONGEST_CUT_SECONDS * OB_SECOND))
+    if (cut_ms >= 0 && (is_time_up || cut_ms > LONGEST_CUT_MS))
         return "has lost its connection";
     return !is_time_up ? NULL : place->guest != NULL ? "is late" : "has not joined";
 }
@@ -252,7 +252,7 @@ bool ob_round_attend(ob_guest *guest, const ob_wait *wait, ob_terms *answer, ob_
 void ob_serve_settle(ob_guest *guest)
 {
     ob_space *space = guest->space;
-    uint64_t round = guest->channel.head.terms.number;
+    uint64_t round = guest->connection.head.terms.number;
     pthread_mutex_lock(&space->meeting);
     seat *own = find_own_seat(guest, &guest->failure);
     if (own != NULL && round == 0) {

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "store/service/batch.h"
 #include "store/service/service.h"
-#include "store/waiting.h"
 
 #define TICK (50 * OB_MILLISECOND)
 #define RETRY_INTERVAL OB_SECOND

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/thread.h"
@@ -56,6 +55,7 @@ ob_store_service *ob_service_new(const ob_store_service_options *options, int fo
         ob_fail_exhausted(failure);
         return NULL;
     }
+    ob_cond_init(&service->changed);
     service->options = *options;
     service->directory = options->directory != NULL ? strdup(options->directory) : NULL;
     service->folder = folder;
@@ -88,22 +88,27 @@ void ob_store_service_shutdown(ob_store_service *service)
     pthread_mutex_lock(&service->lock);
     service->is_shut_down = true;
     for (ob_guest *each = LIST_FIRST(&service->guests); each != NULL; each = LIST_NEXT(each, entry))
-        ob_link_shutdown(each->channel.link);
-    ob_link_acceptor *acceptor = service->acceptor;
-    service->acceptor = NULL;
-    service->threads++; /* keeps the service while the acceptor stops, whose thread may want the lock */
+        ob_endpoint_shutdown(each->connection.endpoint);
+    ob_store_listener *listener = service->listener;
+    service->listener = NULL;
+    service->threads++; /* keeps the service while the listener stops, whose thread may want the lock */
     pthread_mutex_unlock(&service->lock);
-    ob_link_acceptor_stop(acceptor);
+    ob_handshake_stop(listener);
     ob_service_note_thread_left(service);
+}
+
+void ob_service_await_threads(ob_store_service *service)
+{
+    pthread_mutex_lock(&service->lock);
+    while (service->threads > 0)
+        pthread_cond_wait(&service->changed, &service->lock);
+    pthread_mutex_unlock(&service->lock);
 }
 
 bool ob_service_finish(ob_store_service *service)
 {
     ob_store_service_shutdown(service);
-    pthread_mutex_lock(&service->lock);
-    while (service->threads > 0)
-        pthread_cond_wait(&service->changed, &service->lock);
-    pthread_mutex_unlock(&service->lock);
+    ob_service_await_threads(service);
     return !service->disk.has_lost;
 }
 
@@ -259,7 +264,7 @@ static void enter_space(ob_guest *guest, const char *owner_name, const char *ste
 
 void ob_serve_hello(ob_guest *guest)
 {
-    const ob_head *head = &guest->channel.head;
+    const ob_head *head = &guest->connection.head;
     const ob_store_service_options *options = &guest->service->options;
     ob_failure *failure = &guest->failure;
     char stem[OB_MAX_STEM];
@@ -273,7 +278,7 @@ void ob_serve_hello(ob_guest *guest)
     } else if (head->count < 1 || head->count > 2 || guest->shard.index >= guest->shard.count ||
                guest->shard.count > OB_STORE_MAX_SERVERS ||
                !ob_name_check(head->items[0].name, OB_STORE_MAX_LABEL, "space", failure)) {
-        ob_channel_refuse(&guest->channel);
+        ob_connection_refuse(&guest->connection);
     } else if (guest->shard.count > 1 && (options->on_send || options->on_get || options->on_prefetch)) {
         ob_fail(failure, OB_STORE_UNSUPPORTED, "a service with handlers cannot be one of several servers");
     } else if (!ob_folder_make_stem(head->items[0].name, stem)) {
@@ -293,37 +298,6 @@ static void leave_space(ob_guest *guest)
     ob_service_release_space(guest->service, space);
 }
 
-static void note_event(void *context, ob_link_event event, const char *why)
-{
-    (void)why;
-    atomic_store(&((ob_guest *)context)->cut_since, event == OB_LINK_RESUMED ? 0 : ob_now());
-}
-
-static ob_guest *new_guest(ob_store_service *service, const ob_tenant *tenant)
-{
-    ob_guest *guest = calloc(1, sizeof *guest);
-    if (guest == NULL || (guest->wake_fd = ob_fd_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0) {
-        free(guest);
-        return NULL;
-    }
-    pthread_mutex_lock(&service->lock);
-    if ((guest->book = ob_keys_find(service, tenant->id)) != NULL) {
-        guest->book->users++;
-        guest->book->guests++;
-    }
-    pthread_mutex_unlock(&service->lock);
-    if (guest->book == NULL) {
-        close(guest->wake_fd);
-        free(guest);
-        return NULL;
-    }
-    guest->purse = (ob_purse){.budget = &service->budget, .key = &guest->book->budget};
-    guest->service = service;
-    guest->tenant = *tenant;
-    guest->door = guest->notice = -1;
-    return guest;
-}
-
 static void give_notice(int notice)
 {
     if (notice < 0)
@@ -335,20 +309,18 @@ static void give_notice(int notice)
 static void free_guest(ob_guest *guest)
 {
     pthread_mutex_lock(&guest->service->lock);
-    if (guest->channel.link != NULL)
+    if (guest->book != NULL) {
         LIST_REMOVE(guest, entry);
-    guest->book->guests--;
-    ob_keys_release(guest->book);
+        guest->book->guests--;
+        ob_keys_release(guest->book);
+    }
     pthread_mutex_unlock(&guest->service->lock);
     if (guest->space != NULL)
         leave_space(guest);
-    if (guest->channel.link != NULL)
-        ob_link_close(guest->channel.link);
+    ob_connection_close(&guest->connection);
     give_notice(guest->notice);
-    close(guest->wake_fd);
     if (guest->door >= 0)
         close(guest->door);
-    ob_channel_free(&guest->channel);
     ob_buffer_free(&guest->reply);
     ob_buffer_free(&guest->scratch);
     free(guest);
@@ -364,35 +336,34 @@ static void *run_guest(void *argument)
     return NULL;
 }
 
-bool ob_service_admit(ob_store_service *service, ob_link *link, const ob_tenant *tenant, int notice)
+/* False if its key has no book. */
+static bool add_guest(ob_store_service *service, ob_guest *guest)
 {
-    ob_guest *guest = new_guest(service, tenant);
-    if (guest == NULL) {
-        ob_link_abandon(link); /* so that closing does not wait */
-        ob_link_close(link);
-        give_notice(notice);
-        return false;
-    }
-    ob_channel_attach(&guest->channel, link);
-    guest->notice = notice;
-    ob_link_observe(link, note_event, guest);
     pthread_mutex_lock(&service->lock);
-    LIST_INSERT_HEAD(&service->guests, guest, entry);
+    if ((guest->book = ob_keys_find(service, guest->tenant.id)) != NULL) {
+        guest->book->users++;
+        guest->book->guests++;
+        guest->purse = (ob_purse){.budget = &service->budget, .key = &guest->book->budget};
+        LIST_INSERT_HEAD(&service->guests, guest, entry);
+    }
     pthread_mutex_unlock(&service->lock);
-    if (ob_service_start_thread(service, "ob-store", run_guest, guest))
-        return true;
-    ob_link_abandon(link);
-    free_guest(guest);
-    return false;
+    return guest->book != NULL;
 }
 
-void ob_service_feed(ob_store_service *service, const ob_tenant *tenant, const void *bytes, size_t size)
+bool ob_service_admit(ob_store_service *service, ob_endpoint *endpoint, const ob_tenant *tenant, int notice)
 {
-    ob_guest *guest = new_guest(service, tenant);
-    if (guest == NULL)
-        return;
-    guest->channel.fed = bytes;
-    guest->channel.unread = size;
-    ob_guest_serve(guest);
-    free_guest(guest);
+    ob_guest *guest = malloc(sizeof *guest);
+    if (guest != NULL) {
+        *guest = (ob_guest){.service = service, .tenant = *tenant, .door = -1, .notice = notice};
+        if (ob_connection_open(&guest->connection, endpoint) && add_guest(service, guest) &&
+            ob_service_start_thread(service, "ob-store", run_guest, guest))
+            return true;
+        ob_endpoint_abort(guest->connection.endpoint); /* so that closing does not wait */
+        free_guest(guest);
+    } else {
+        ob_endpoint_abort(endpoint);
+        ob_endpoint_close(endpoint);
+        give_notice(notice);
+    }
+    return false;
 }

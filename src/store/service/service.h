@@ -10,7 +10,8 @@
  *     files.c    the files of one space     changes.c   a file of changes                 sleepers.c cut guests */
 #pragma once
 
-#include "link/engine.h"
+#include "base/deadline.h"
+#include "store/handshake.h"
 #include "store/service/folder.h"
 #include "store/service/space.h"
 
@@ -61,7 +62,7 @@ struct ob_store_service {
     ob_service_host host;
     ob_disk disk;
 
-    ob_link_acceptor *acceptor; /* null under `outboard serve` */
+    ob_store_listener *listener; /* null under `outboard serve` */
     ob_address address;
     ob_address_text address_text;
 
@@ -91,12 +92,9 @@ bool ob_service_set_keys(ob_store_service *service, const ob_key_limit *keys, si
 /* Shuts it down, and waits for its threads. False if something that was acknowledged could not be saved. */
 bool ob_service_finish(ob_store_service *service);
 
-/* Takes over `link`, even on failure. Shuts down the socket `notice`, unless that is -1, once the guest has left.
- * False for lack of memory, threads or descriptors, or after a shutdown. */
-bool ob_service_admit(ob_store_service *service, ob_link *link, const ob_tenant *tenant, int notice);
-
-/* Serves any bytes as one client's whole stream of requests, and drops the replies. Fuzzers start here. */
-void ob_service_feed(ob_store_service *service, const ob_tenant *tenant, const void *bytes, size_t size);
+/* Takes over `endpoint`, even on failure. Shuts down the socket `notice`, unless that is -1, once the guest has left.
+ * False for a null endpoint, for lack of memory, threads or descriptors, or after a shutdown. */
+bool ob_service_admit(ob_store_service *service, ob_endpoint *endpoint, const ob_tenant *tenant, int notice);
 
 /* Waits while the most threads that may are at that duty. */
 void ob_service_begin_duty(ob_store_service *service, ob_duty duty);
@@ -105,6 +103,7 @@ void ob_service_end_duty(ob_store_service *service, ob_duty duty);
 /* `ob_service_note_thread_left` follows each success. */
 bool ob_service_start_thread(ob_store_service *service, const char *name, void *(*run)(void *), void *argument);
 void ob_service_note_thread_left(ob_store_service *service);
+void ob_service_await_threads(ob_store_service *service);
 
 /* The thread is given the space, which the caller must be visiting, and visits it too. */
 bool ob_service_start_space_thread(ob_store_service *service, ob_space *space, const char *name, void *(*run)(void *));

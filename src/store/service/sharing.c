@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 
 #include "store/service/guest.h"
 
@@ -130,13 +129,13 @@ static void wake_all(ob_space *space)
 {
     pthread_mutex_lock(&space->meeting);
     for (const ob_guest *each = LIST_FIRST(&space->guests); each != NULL; each = LIST_NEXT(each, space_entry))
-        eventfd_write(each->wake_fd, 1);
+        ob_endpoint_wake(each->connection.endpoint);
     pthread_mutex_unlock(&space->meeting);
 }
 
 void ob_serve_share(ob_guest *guest)
 {
-    const ob_head *head = &guest->channel.head;
+    const ob_head *head = &guest->connection.head;
     if (strcmp(guest->space->owner_id, guest->tenant.id) != 0) {
         ob_fail(&guest->failure, OB_STORE_DENIED, "only the key that owns a space may share it");
     } else if (head->count != 1 || head->terms.number > OB_ACCESS_WRITE) {

@@ -2,19 +2,18 @@
  * may also have died behind a relay, so it is ended once it stands in somebody's way. */
 #include "store/service/guest.h"
 
-#define SLEEPS_FROM (15 * OB_SECOND)
+enum { SLEEPS_FROM_MS = 15000 };
 #define LEAVING_PATIENCE (2 * OB_SECOND)
 
 static bool sleeps(const ob_guest *guest)
 {
-    int64_t cut_since = guest->cut_since;
-    return cut_since != 0 && ob_now() - cut_since >= SLEEPS_FROM && !guest->is_sent_away;
+    return ob_endpoint_get_cut_ms(guest->connection.endpoint) >= SLEEPS_FROM_MS && !guest->is_sent_away;
 }
 
 static void send_away(ob_guest *guest)
 {
     guest->is_sent_away = true;
-    ob_link_shutdown(guest->channel.link);
+    ob_endpoint_shutdown(guest->connection.endpoint);
 }
 
 static bool is_memory_coming_back(const ob_store_service *service)

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "base/deadline.h"
 #include "store/safetensors.h"
 
 ob_space *ob_space_new(ob_budget *budget, ob_key_budget *key, const char *owner_id, const char *stem)
@@ -17,6 +17,7 @@ ob_space *ob_space_new(ob_budget *budget, ob_key_budget *key, const char *owner_
     *space = (ob_space){.purse = {.budget = budget, .key = key},
                         .least_version = (uint64_t)(ob_read_clock(CLOCK_REALTIME) / OB_MICROSECOND),
                         .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+    ob_cond_init(&space->saver.changed);
     TAILQ_INIT(&space->committers);
     snprintf(space->owner_id, sizeof space->owner_id, "%s", owner_id);
     snprintf(space->stem, sizeof space->stem, "%s", stem);

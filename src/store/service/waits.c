@@ -1,7 +1,6 @@
 /* Requests that wait. The guest's own thread answers them, so that no client's slow link holds up another. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 #include "store/service/guest.h"
 
@@ -14,13 +13,14 @@ typedef struct ob_saving {
     uint64_t version;
     ob_failure failure;
     bool is_over; /* under the space's `meeting` */
+    pthread_cond_t ended;
 } ob_saving;
 
 void ob_space_wake_locked(ob_space *space)
 {
     for (ob_guest *each = LIST_FIRST(&space->guests); each != NULL; each = LIST_NEXT(each, space_entry)) {
         if (atomic_load(&each->is_waiting))
-            eventfd_write(each->wake_fd, 1);
+            ob_endpoint_wake(each->connection.endpoint);
     }
 }
 
@@ -33,19 +33,19 @@ void ob_space_wake(ob_space *space)
 
 ob_wait *ob_waits_add(ob_guest *guest)
 {
-    const ob_channel *channel = &guest->channel;
+    const ob_store_connection *connection = &guest->connection;
     /* The last place is kept for the lock, which a put or a pin needs. */
-    if (guest->wait_count >= OB_STORE_MAX_WAITS + (channel->frame.kind == OB_VERB_LOCK ? 1U : 0U)) {
+    if (guest->wait_count >= OB_STORE_MAX_WAITS + (connection->frame.kind == OB_VERB_LOCK ? 1U : 0U)) {
         ob_fail(&guest->failure, OB_STORE_INVALID, "this handle is at the limit of %d calls that wait; finish some",
                 OB_STORE_MAX_WAITS);
         return NULL;
     }
     ob_wait *wait = &guest->waits[guest->wait_count++];
-    *wait = (ob_wait){.id = channel->frame.id,
-                      .verb = channel->frame.kind,
-                      .after = channel->head.terms.number,
-                      .timeout_ms = channel->head.terms.timeout_ms,
-                      .deadline = ob_deadline_in(channel->head.terms.timeout_ms)};
+    *wait = (ob_wait){.id = connection->frame.id,
+                      .verb = connection->frame.kind,
+                      .after = connection->head.terms.number,
+                      .timeout_ms = connection->head.terms.timeout_ms,
+                      .deadline = ob_deadline_after(connection->head.terms.timeout_ms)};
     atomic_store(&guest->is_waiting, true); /* before it first looks, so that no wake-up is missed */
     guest->is_answered = true;
     return wait;
@@ -59,7 +59,7 @@ void ob_serve_wait(ob_guest *guest)
 void ob_serve_lock(ob_guest *guest)
 {
     if (guest->wants_commit_lock) {
-        ob_channel_refuse(&guest->channel);
+        ob_connection_refuse(&guest->connection);
     } else if (ob_waits_add(guest) != NULL) {
         pthread_mutex_lock(&guest->space->meeting);
         TAILQ_INSERT_TAIL(&guest->space->committers, guest, commit_entry);
@@ -90,7 +90,8 @@ static void *save(void *argument)
     free(saving->pin);
     pthread_mutex_lock(&space->meeting);
     saving->is_over = true;
-    eventfd_write(guest->wake_fd, 1);
+    pthread_cond_signal(&saving->ended);
+    ob_endpoint_wake(guest->connection.endpoint);
     pthread_mutex_unlock(&space->meeting);
     ob_service_note_thread_left(service);
     return NULL;
@@ -114,7 +115,7 @@ void ob_serve_snapshot(ob_guest *guest)
 {
     ob_pin *pin = ob_guest_find_pin(guest);
     if (pin == NULL || pin->purpose != OB_PIN_SNAPSHOT) {
-        ob_channel_refuse(&guest->channel);
+        ob_connection_refuse(&guest->connection);
         return;
     }
     if (!check_has_folder(guest))
@@ -125,7 +126,7 @@ void ob_serve_snapshot(ob_guest *guest)
     if ((wait->saving = malloc(sizeof *wait->saving)) != NULL) {
         *wait->saving = (ob_saving){guest, pin, .version = pin->version};
         if (ob_service_start_thread(guest->service, "ob-store-snap", save, wait->saving)) {
-            ob_table_remove(&guest->pins, guest->channel.head.terms.pin);
+            ob_table_remove(&guest->pins, guest->connection.head.terms.pin);
             return;
         }
     }
@@ -191,9 +192,10 @@ void ob_waits_end(ob_guest *guest)
 {
     ob_serve_unlock(guest);
     for (ob_wait *each = guest->waits; each < guest->waits + guest->wait_count; each++) {
-        while (each->saving != NULL && !is_over(guest, each, &(ob_terms){0}, &(ob_failure){0})) {
-            ob_fd_poll(&(struct pollfd){guest->wake_fd, POLLIN, 0}, 1, OB_NO_DEADLINE);
-            eventfd_read(guest->wake_fd, &(eventfd_t){0});
-        }
+        pthread_mutex_lock(&guest->space->meeting);
+        while (each->saving != NULL && !each->saving->is_over)
+            pthread_cond_wait(&each->saving->ended, &guest->space->meeting);
+        pthread_mutex_unlock(&guest->space->meeting);
+        free(each->saving);
     }
 }

@@ -13,26 +13,27 @@ static size_t data_size(const ob_guest *guest, const ob_item *item)
 
 static bool is_well_formed(const ob_guest *guest, uint64_t *door_size)
 {
-    const ob_channel *channel = &guest->channel;
-    uint32_t flags = channel->head.terms.flags;
+    const ob_store_connection *connection = &guest->connection;
+    uint32_t flags = connection->head.terms.flags;
     uint64_t link_size = flags & OB_TERM_DEVICE ? OB_DOOR_TRAILER : 0;
     *door_size = 0;
-    for (size_t i = 0; i < channel->head.count; i++) {
-        const ob_item *item = &channel->head.items[i];
+    for (size_t i = 0; i < connection->head.count; i++) {
+        const ob_item *item = &connection->head.items[i];
         uint64_t *size = item->flags & OB_ITEM_DEVICE ? door_size : &link_size;
-        if ((channel->frame.kind == OB_VERB_REMOVE ? item->flags != 0 : !(item->flags & OB_ITEM_FORM)) ||
+        if ((connection->frame.kind == OB_VERB_REMOVE ? item->flags != 0 : !(item->flags & OB_ITEM_FORM)) ||
             ((item->flags & OB_ITEM_DEVICE) && !(flags & OB_TERM_DEVICE)) ||
             __builtin_add_overflow(link_size, item->row_count * sizeof(int64_t), &link_size) ||
             __builtin_add_overflow(*size, data_size(guest, item), size))
             return false;
     }
-    return link_size == channel->payload_left && (!(flags & OB_TERM_IN_ROUND) || channel->frame.kind == OB_VERB_SEND);
+    return link_size == connection->payload_left &&
+           (!(flags & OB_TERM_IN_ROUND) || connection->frame.kind == OB_VERB_SEND);
 }
 
 static bool make_room(ob_guest *guest, ob_batch *batch, const ob_item *item)
 {
     ob_purse *purse = &guest->space->purse;
-    uint32_t verb = guest->channel.frame.kind;
+    uint32_t verb = guest->connection.frame.kind;
     bool has_rows = (item->flags & OB_ITEM_ROWS) != 0;
     ob_write_kind kind = verb == OB_VERB_REMOVE             ? OB_WRITE_REMOVE
                          : verb == OB_VERB_PUT && !has_rows ? OB_WRITE_REPLACE
@@ -41,7 +42,7 @@ static bool make_room(ob_guest *guest, ob_batch *batch, const ob_item *item)
     if (write == NULL)
         return false;
     write->has_rows = has_rows;
-    write->rule = verb == OB_VERB_SEND ? guest->channel.head.terms.rule : (ob_rule){.kind = OB_UPDATE_ASSIGN};
+    write->rule = verb == OB_VERB_SEND ? guest->connection.head.terms.rule : (ob_rule){.kind = OB_UPDATE_ASSIGN};
     write->form = item->form;
     if (write->kind == OB_WRITE_REMOVE)
         return true;
@@ -52,7 +53,7 @@ static bool make_room(ob_guest *guest, ob_batch *batch, const ob_item *item)
 
 static void make_room_for_all(ob_guest *guest, ob_batch *batch)
 {
-    const ob_head *head = &guest->channel.head;
+    const ob_head *head = &guest->connection.head;
     ob_batch_clear(&guest->space->purse, batch);
     *batch = (ob_batch){.mark = head->terms.number, .least_version = head->terms.version};
     for (size_t i = 0; guest->failure.result == OB_STORE_OK && i < head->count; i++)
@@ -61,26 +62,26 @@ static void make_room_for_all(ob_guest *guest, ob_batch *batch)
 
 static void receive_from_link(ob_guest *guest, const ob_batch *batch)
 {
-    ob_channel *channel = &guest->channel;
-    const ob_item *item = channel->head.items;
+    ob_store_connection *connection = &guest->connection;
+    const ob_item *item = connection->head.items;
     for (const ob_write *each = batch->first; each != NULL; each = each->next, item++) {
-        ob_channel_expect(channel, each->ids.bytes, each->ids.size);
+        ob_byte_stream_expect(connection->stream, each->ids.bytes, each->ids.size);
         if (!(item->flags & OB_ITEM_DEVICE))
-            ob_channel_expect(channel, each->data.bytes, each->data.size);
+            ob_byte_stream_expect(connection->stream, each->data.bytes, each->data.size);
     }
-    item = channel->head.items;
+    item = connection->head.items;
     bool is_whole = true;
     for (const ob_write *each = batch->first; is_whole && each != NULL; each = each->next, item++)
         is_whole =
-            ob_channel_read(channel, each->ids.bytes, each->ids.size, NULL) &&
-            ((item->flags & OB_ITEM_DEVICE) || ob_channel_read(channel, each->data.bytes, each->data.size, NULL));
-    if (!ob_channel_end_places(channel))
+            ob_connection_read(connection, each->ids.bytes, each->ids.size, NULL) &&
+            ((item->flags & OB_ITEM_DEVICE) || ob_connection_read(connection, each->data.bytes, each->data.size, NULL));
+    if (!is_whole)
         ob_fail(&guest->failure, OB_STORE_CLOSED, "the request was cut off");
 }
 
 static bool receive(ob_guest *guest, ob_batch *batch, uint64_t door_size)
 {
-    const ob_head *head = &guest->channel.head;
+    const ob_head *head = &guest->connection.head;
     make_room_for_all(guest, batch);
     if (guest->failure.result == OB_STORE_FULL)
         ob_batch_clear(&guest->space->purse, batch);
@@ -107,7 +108,7 @@ static bool receive(ob_guest *guest, ob_batch *batch, uint64_t door_size)
 static bool ask_handler(ob_guest *guest, const ob_batch *batch)
 {
     const ob_store_service_options *options = &guest->service->options;
-    uint32_t verb = guest->channel.frame.kind;
+    uint32_t verb = guest->connection.frame.kind;
     if (options->on_send == NULL || verb == OB_VERB_REMOVE)
         return true;
     ob_tensor *tensors = calloc(batch->count + 1, sizeof *tensors), *next = tensors;
@@ -118,7 +119,7 @@ static bool ask_handler(ob_guest *guest, const ob_batch *batch)
             (ob_tensor){each->name, each->data.bytes, (const int64_t *)each->ids.bytes, .device.type = OB_DEVICE_CPU};
         ob_form_export(&each->form, next);
     }
-    const ob_rule *rule = &guest->channel.head.terms.rule;
+    const ob_rule *rule = &guest->connection.head.terms.rule;
     ob_store_update update = {sizeof update, (uint32_t)rule->kind, 0, rule->learning_rate, rule->epsilon, rule->scale};
     ob_store_result result = options->on_send(options->context, &(ob_store_request){.guest = guest}, tensors,
                                               batch->count, verb == OB_VERB_SEND ? &update : NULL);
@@ -154,13 +155,13 @@ static void prepare(ob_guest *guest, ob_batch *batch, uint32_t flags)
 
 void ob_serve_write(ob_guest *guest)
 {
-    const ob_terms *terms = &guest->channel.head.terms;
+    const ob_terms *terms = &guest->connection.head.terms;
     uint64_t door_size;
     if (guest->is_prepared || !is_well_formed(guest, &door_size)) {
-        ob_channel_refuse(&guest->channel);
+        ob_connection_refuse(&guest->connection);
         return;
     }
-    if (guest->channel.frame.kind == OB_VERB_SEND)
+    if (guest->connection.frame.kind == OB_VERB_SEND)
         ob_rule_check(&terms->rule, &guest->failure);
     ob_batch batch = {0};
     if (receive(guest, &batch, door_size)) {
@@ -176,9 +177,9 @@ void ob_serve_write(ob_guest *guest)
 void ob_serve_commit(ob_guest *guest)
 {
     guest->answer.version = guest->space->version;
-    if (guest->channel.head.terms.number != 0 && !guest->is_prepared) {
-        ob_channel_refuse(&guest->channel);
-    } else if (guest->channel.head.terms.number != 0) {
+    if (guest->connection.head.terms.number != 0 && !guest->is_prepared) {
+        ob_connection_refuse(&guest->connection);
+    } else if (guest->connection.head.terms.number != 0) {
         ob_service_begin_duty(guest->service, OB_DUTY_SEND);
         carry_out(guest, &guest->prepared, guest->prepared_flags);
         ob_service_end_duty(guest->service, OB_DUTY_SEND);

@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "library/wrap.h"
 #include "link/admit.h"
 #include "supervisor/child/child.h"
 #include "supervisor/child/store_notes.h"
@@ -100,7 +101,7 @@ static bool take_socket(ob_store_service *service, client *to, const struct poll
         bool is_admitted = false;
         if (to->link != NULL) {
             ob_link_hold(to->link);
-            is_admitted = ob_service_admit(service, to->link, &to->tenant, notice);
+            is_admitted = ob_service_admit(service, ob_endpoint_wrap(to->link), &to->tenant, notice);
         }
         if (!is_admitted)
             report_shortage();

@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "store/prefault.h"
-#include "store/rig.h"
+#include "library/prefault.h"
+#include "peers.h"
 
 enum { SIZE = 12 << 20, MARGIN = 4 << 20, ADVICE_POPULATE_WRITE = 23 };
 

@@ -1,4 +1,4 @@
-#include "store/prefault.h"
+#include "library/prefault.h"
 
 #include <sched.h>
 #include <sys/mman.h>

@@ -1,5 +1,6 @@
-/* Gets fresh memory its pages before the lanes write to it. Left alone, all the lanes fault on one huge page at once,
- * each clears a page of its own and all but one throw theirs away, so that together they go at one core's speed. */
+/* Prefaulting: threads that give fresh memory its pages before the lanes write to it. Left alone, all the lanes fault
+ * on one huge page at once, each clears a page of its own, and all but one throw theirs away: one core's speed in all.
+ */
 #pragma once
 
 #include <semaphore.h>
