@@ -16,8 +16,8 @@ bool ob_connection_open(ob_store_connection *connection, ob_endpoint *endpoint)
 void ob_connection_close(ob_store_connection *connection)
 {
     ob_endpoint_close(connection->endpoint);
-    ob_buffer_free(&connection->head_bytes);
-    ob_head_free(&connection->head);
+    ob_buffer_free(&connection->header_bytes);
+    ob_header_free(&connection->header);
 }
 
 bool ob_connection_refuse(ob_store_connection *connection)
@@ -54,11 +54,11 @@ bool ob_connection_next(ob_store_connection *connection)
     if (!ob_connection_read(connection, NULL, connection->payload_left, NULL) ||
         !read_bytes(connection, frame, sizeof *frame))
         return false;
-    ob_buffer_reset(&connection->head_bytes);
-    bool is_sane = frame->head_size >= sizeof(ob_terms) && frame->head_size <= OB_STORE_MAX_HEAD;
-    uint8_t *bytes = is_sane ? ob_buffer_extend(&connection->head_bytes, frame->head_size) : NULL;
-    if (bytes == NULL || !read_bytes(connection, bytes, frame->head_size) ||
-        !ob_head_parse(bytes, frame->head_size, &connection->head))
+    ob_buffer_reset(&connection->header_bytes);
+    bool is_sane = frame->header_size >= sizeof(ob_params) && frame->header_size <= OB_STORE_MAX_HEADER;
+    uint8_t *bytes = is_sane ? ob_buffer_extend(&connection->header_bytes, frame->header_size) : NULL;
+    if (bytes == NULL || !read_bytes(connection, bytes, frame->header_size) ||
+        !ob_header_parse(bytes, frame->header_size, &connection->header))
         return ob_connection_refuse(connection);
     connection->payload_left = frame->payload_size;
     return true;

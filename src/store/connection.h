@@ -13,8 +13,8 @@ typedef struct ob_store_connection {
 
     /* Of the request or reply that is being read. */
     ob_store_frame frame;
-    ob_buffer head_bytes;
-    ob_head head;
+    ob_buffer header_bytes;
+    ob_header header;
     uint64_t payload_left;
     bool is_broken; /* for good */
 } ob_store_connection;
@@ -23,7 +23,7 @@ typedef struct ob_store_connection {
 bool ob_connection_open(ob_store_connection *connection, ob_endpoint *endpoint);
 void ob_connection_close(ob_store_connection *connection);
 
-/* Drops what is left of the last payload, and waits for the next frame and head. */
+/* Drops what is left of the last payload, and waits for the next frame and header. */
 bool ob_connection_next(ob_store_connection *connection);
 
 /* From the payload. `to` null: drops the bytes. Adds to `progress`, unless that is null, as they come. */

@@ -40,28 +40,28 @@ ob_endpoint *ob_handshake_dial(const ob_address *server, const ob_key *key, int6
 
 struct ob_store_listener {
     ob_link_acceptor *acceptor;
-    ob_store_welcome *welcome;
+    ob_store_on_accept *on_accept;
     void *context;
 };
 
-static void welcome_link(void *context, ob_link *link)
+static void accept_link(void *context, ob_link *link)
 {
     const ob_store_listener *listener = context;
-    listener->welcome(listener->context, ob_endpoint_wrap(link));
+    listener->on_accept(listener->context, ob_endpoint_wrap(link));
 }
 
-ob_store_listener *ob_handshake_listen(ob_address *address, const ob_key *key, ob_store_welcome *welcome, void *context,
-                                       ob_error *error)
+ob_store_listener *ob_handshake_listen(ob_address *address, const ob_key *key, ob_store_on_accept *on_accept,
+                                       void *context, ob_error *error)
 {
     ob_store_listener *made = malloc(sizeof *made);
     if (made == NULL) {
         ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
         return NULL;
     }
-    *made = (ob_store_listener){.welcome = welcome, .context = context};
+    *made = (ob_store_listener){.on_accept = on_accept, .context = context};
     ob_link_settings settings;
     if (ob_environment_link_settings(&settings, error) == OB_OK &&
-        ob_link_acceptor_start_for(OB_REQUEST_STORE, address, &key->secret, &settings, welcome_link, made,
+        ob_link_acceptor_start_for(OB_REQUEST_STORE, address, &key->secret, &settings, accept_link, made,
                                    &made->acceptor, error) == OB_OK)
         return made;
     free(made);

@@ -18,11 +18,11 @@ bool ob_handshake_fail(const ob_error *error, bool was_refused, ob_failure *fail
 typedef struct ob_store_listener ob_store_listener;
 
 /* Is given each new endpoint, to keep and close, on the listener's thread. It must not block. */
-typedef void ob_store_welcome(void *context, ob_endpoint *endpoint);
+typedef void ob_store_on_accept(void *context, ob_endpoint *endpoint);
 
 /* Replaces port 0. Null on failure. */
-ob_store_listener *ob_handshake_listen(ob_address *address, const ob_key *key, ob_store_welcome *welcome, void *context,
-                                       ob_error *error);
+ob_store_listener *ob_handshake_listen(ob_address *address, const ob_key *key, ob_store_on_accept *on_accept,
+                                       void *context, ob_error *error);
 
 /* No welcome runs after this. Takes null too. */
 void ob_handshake_stop(ob_store_listener *listener);

@@ -120,90 +120,90 @@ const char *ob_type_name(ob_type type)
     return name;
 }
 
-ob_form ob_form_of(const ob_tensor *tensor)
+ob_spec ob_spec_of(const ob_tensor *tensor)
 {
-    ob_form form = {.type = tensor->type, .rank = tensor->rank};
-    memcpy(form.shape, tensor->shape, ob_min(tensor->rank, OB_TENSOR_MAX_RANK) * sizeof *form.shape);
-    return form;
+    ob_spec spec = {.type = tensor->type, .rank = tensor->rank};
+    memcpy(spec.shape, tensor->shape, ob_min(tensor->rank, OB_TENSOR_MAX_RANK) * sizeof *spec.shape);
+    return spec;
 }
 
-void ob_form_export(const ob_form *form, ob_tensor *tensor)
+void ob_spec_export(const ob_spec *spec, ob_tensor *tensor)
 {
-    tensor->type = form->type;
-    tensor->rank = form->rank;
-    memcpy(tensor->shape, form->shape, sizeof tensor->shape);
+    tensor->type = spec->type;
+    tensor->rank = spec->rank;
+    memcpy(tensor->shape, spec->shape, sizeof tensor->shape);
 }
 
 /* Of the dimensions from `first` on. Empty ones count as one towards the limit, so that no row is over it either. */
-static uint64_t count_bits(const ob_form *form, uint32_t first)
+static uint64_t count_bits(const ob_spec *spec, uint32_t first)
 {
-    if (!is_valid_type(form->type) || form->rank > OB_TENSOR_MAX_RANK)
+    if (!is_valid_type(spec->type) || spec->rank > OB_TENSOR_MAX_RANK)
         return UINT64_MAX;
-    uint64_t bits = (uint64_t)form->type.bits * form->type.lanes;
+    uint64_t bits = (uint64_t)spec->type.bits * spec->type.lanes;
     bool is_empty = false;
-    for (uint32_t i = first; i < form->rank; i++) {
-        is_empty |= form->shape[i] == 0;
-        if (form->shape[i] < 0 || __builtin_mul_overflow(bits, ob_max((size_t)form->shape[i], 1), &bits) ||
+    for (uint32_t i = first; i < spec->rank; i++) {
+        is_empty |= spec->shape[i] == 0;
+        if (spec->shape[i] < 0 || __builtin_mul_overflow(bits, ob_max((size_t)spec->shape[i], 1), &bits) ||
             bits > 8 * OB_MAX_TENSOR_BYTES)
             return UINT64_MAX;
     }
     return is_empty ? 0 : bits;
 }
 
-size_t ob_form_size(const ob_form *form)
+size_t ob_spec_size(const ob_spec *spec)
 {
-    uint64_t bits = count_bits(form, 0);
+    uint64_t bits = count_bits(spec, 0);
     return bits == UINT64_MAX ? SIZE_MAX : (bits + 7) / 8;
 }
 
-size_t ob_form_row_size(const ob_form *form)
+size_t ob_spec_row_size(const ob_spec *spec)
 {
-    uint64_t bits = count_bits(form, 1);
-    return form->rank == 0 || bits % 8 != 0 ? SIZE_MAX : bits / 8;
+    uint64_t bits = count_bits(spec, 1);
+    return spec->rank == 0 || bits % 8 != 0 ? SIZE_MAX : bits / 8;
 }
 
 size_t ob_tensor_size(const ob_tensor *tensor)
 {
     if (tensor == NULL)
         return SIZE_MAX;
-    ob_form form = ob_form_of(tensor);
-    return ob_form_size(&form);
+    ob_spec spec = ob_spec_of(tensor);
+    return ob_spec_size(&spec);
 }
 
-bool ob_form_equal(const ob_form *a, const ob_form *b)
+bool ob_spec_equal(const ob_spec *a, const ob_spec *b)
 {
     return memcmp(a, b, sizeof *a) == 0;
 }
 
-ob_form_text ob_form_format(const ob_form *form)
+ob_spec_text ob_spec_format(const ob_spec *spec)
 {
-    ob_form_text out;
-    size_t at = (size_t)snprintf(out.text, sizeof out.text, "%s[", ob_type_name(form->type));
-    for (size_t i = 0; i < ob_min(form->rank, OB_TENSOR_MAX_RANK) && at < sizeof out.text; i++)
-        at += (size_t)snprintf(out.text + at, sizeof out.text - at, "%s%" PRId64, i > 0 ? ", " : "", form->shape[i]);
+    ob_spec_text out;
+    size_t at = (size_t)snprintf(out.text, sizeof out.text, "%s[", ob_type_name(spec->type));
+    for (size_t i = 0; i < ob_min(spec->rank, OB_TENSOR_MAX_RANK) && at < sizeof out.text; i++)
+        at += (size_t)snprintf(out.text + at, sizeof out.text - at, "%s%" PRId64, i > 0 ? ", " : "", spec->shape[i]);
     if (at < sizeof out.text)
         snprintf(out.text + at, sizeof out.text - at, "]");
     return out;
 }
 
-bool ob_form_check(const char *name, const ob_form *stored, const ob_form *given, bool by_rows, ob_failure *failure)
+bool ob_spec_check(const char *name, const ob_spec *stored, const ob_spec *given, bool by_rows, ob_failure *failure)
 {
-    ob_form expected = *stored;
-    if (by_rows && ob_form_row_size(stored) == SIZE_MAX)
+    ob_spec expected = *stored;
+    if (by_rows && ob_spec_row_size(stored) == SIZE_MAX)
         return ob_fail(failure, OB_STORE_MISMATCH, "\"%.200s\" is %s, which has no rows of whole bytes", name,
-                       ob_form_format(stored).text);
+                       ob_spec_format(stored).text);
     if (given == NULL)
         return true;
     if (by_rows)
         expected.shape[0] = given->shape[0];
-    ob_form paired = *given;
+    ob_spec paired = *given;
     if (expected.rank > 1 && paired.rank == expected.rank) { /* pairing a vector would change its rows */
         ob_pair_fp4(&expected.type, expected.rank, expected.shape);
         ob_pair_fp4(&paired.type, paired.rank, paired.shape);
     }
-    return ob_form_equal(&expected, &paired) ||
-           ob_fail(failure, OB_STORE_MISMATCH, "\"%.200s\" is %s, but %s %s", name, ob_form_format(stored).text,
-                   by_rows ? "the rows given are" : "the tensor given is", ob_form_format(given).text);
+    return ob_spec_equal(&expected, &paired) ||
+           ob_fail(failure, OB_STORE_MISMATCH, "\"%.200s\" is %s, but %s %s", name, ob_spec_format(stored).text,
+                   by_rows ? "the rows given are" : "the tensor given is", ob_spec_format(given).text);
 }
 
 bool ob_name_check(const char *name, size_t longest, const char *what, ob_failure *failure)
@@ -230,19 +230,19 @@ static uint32_t home_of(const char *name, uint32_t servers)
     return (uint32_t)((hash ^ hash >> 32) % servers);
 }
 
-ob_part ob_part_of(const char *name, const ob_form *form, ob_shard shard)
+ob_part ob_part_of(const char *name, const ob_spec *spec, ob_shard shard)
 {
-    ob_part whole = {.rows = form->shape[0], .size = ob_form_size(form)};
+    ob_part whole = {.rows = spec->shape[0], .size = ob_spec_size(spec)};
     if (shard.count <= 1)
         return whole;
-    size_t row_size = ob_form_row_size(form);
+    size_t row_size = ob_spec_row_size(spec);
     if (whole.size < SPLIT_FROM || row_size == SIZE_MAX || whole.rows < shard.count)
         return home_of(name, shard.count) == shard.index ? whole : (ob_part){0};
     int64_t first = whole.rows * shard.index / shard.count, end = whole.rows * (shard.index + 1) / shard.count;
     return (ob_part){first, end - first, (size_t)first * row_size, (size_t)(end - first) * row_size};
 }
 
-bool ob_rows_check(const char *name, const ob_form *stored, const int64_t *rows, size_t count, ob_failure *failure)
+bool ob_rows_check(const char *name, const ob_spec *stored, const int64_t *rows, size_t count, ob_failure *failure)
 {
     for (size_t i = 0; i < count; i++) {
         if (ob_unlikely((uint64_t)rows[i] >= (uint64_t)stored->shape[0]))

@@ -22,7 +22,7 @@
 
 enum { REVIEW_MICROSECONDS = 250000 };
 #define STOP_PATIENCE (2 * OB_SECOND)
-#define BOOKS_SIZE (OB_STORE_BOOKS * sizeof(ob_key_book))
+#define KEY_RECORDS_SIZE (OB_STORE_KEY_RECORDS * sizeof(ob_key_record))
 
 /* A key's usual limit is a quarter of the memory, and of the disk, where its files may take four times as much. */
 enum { USUAL_PART_OF_MEMORY = 4, USUAL_PART_OF_DISK = 16 };
@@ -37,14 +37,14 @@ typedef struct ob_store_host {
     ob_store_setup setup;
     uint64_t usual_key_limit;
     int folder;
-    int books_fd;
-    const ob_key_book *books; /* the process writes there, so nothing in them can be trusted */
+    int key_records_fd;
+    const ob_key_record *key_records; /* the process writes there, so nothing in them can be trusted */
     bool has_lost;
 
     pid_t process; /* 0 when none is running */
     int channel;
     struct event *heard, *review;
-    ob_terms_note terms; /* as it was last told */
+    ob_settings_note settings; /* as it was last told */
     bool has_stopped;
     LIST_HEAD(, client) clients;
 } ob_store_host;
@@ -65,11 +65,11 @@ static void note_client_left(evutil_socket_t fd, short events, void *gone)
     free_client(gone);
 }
 
-static bool describe_tenant(const ob_principal *principal, ob_tenant *tenant)
+static bool identify(const ob_principal *principal, ob_key_identity *identity)
 {
-    *tenant = (ob_tenant){OB_STORE_OWNER, ""};
-    snprintf(tenant->name, sizeof tenant->name, "%s", principal->terms.name);
-    return principal->is_owner || ob_principal_make_id(principal, tenant->id);
+    *identity = (ob_key_identity){OB_STORE_OWNER, ""};
+    snprintf(identity->name, sizeof identity->name, "%s", principal->terms.name);
+    return principal->is_owner || ob_principal_make_id(principal, identity->id);
 }
 
 static uint64_t limit_of(const ob_store_host *host, const ob_principal *principal)
@@ -80,34 +80,35 @@ static uint64_t limit_of(const ob_store_host *host, const ob_principal *principa
 }
 
 /* Unless the process has them. A key that is left out loses its tensors, so it is all of them or nothing. */
-static bool send_terms(const ob_supervisor *supervisor)
+static bool send_settings(const ob_supervisor *supervisor)
 {
     ob_store_host *host = supervisor->store;
-    ob_terms_note terms;
-    memset(&terms, 0, sizeof terms);
-    terms.kind = OB_NOTE_TERMS;
+    ob_settings_note settings;
+    memset(&settings, 0, sizeof settings);
+    settings.kind = OB_NOTE_SETTINGS;
     /* Whoever has asked the server to stop may kill it at any time from now on. */
-    terms.save_within = supervisor->is_draining ? 0 : supervisor->operation.store_save_within;
+    settings.save_within = supervisor->is_draining ? 0 : supervisor->operation.store_save_within;
     for (const ob_principal *each = TAILQ_FIRST(&supervisor->principals); each != NULL;
          each = TAILQ_NEXT(each, entry)) {
         if (each->is_revoked)
             continue;
-        ob_key_limit *key = &terms.keys[terms.key_count];
-        if (terms.key_count++ == OB_COUNT(terms.keys) || !describe_tenant(each, &key->tenant))
+        ob_key_limit *key = &settings.keys[settings.key_count];
+        if (settings.key_count++ == OB_COUNT(settings.keys) || !identify(each, &key->identity))
             return false;
         key->limit = limit_of(host, each);
     }
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): the padding is zeroed */
-    if (memcmp(&terms, &host->terms, sizeof terms) != 0 && !ob_fd_send_note(host->channel, &terms, sizeof terms, -1))
+    if (memcmp(&settings, &host->settings, sizeof settings) != 0 &&
+        !ob_fd_send_note(host->channel, &settings, sizeof settings, -1))
         return false;
-    memcpy(&host->terms, &terms, sizeof terms);
+    memcpy(&host->settings, &settings, sizeof settings);
     return true;
 }
 
 static void review(evutil_socket_t fd, short events, void *supervisor)
 {
     (void)fd, (void)events;
-    send_terms(supervisor);
+    send_settings(supervisor);
 }
 
 static void forget_process(ob_store_host *host)
@@ -176,40 +177,40 @@ static bool make_config(const ob_supervisor *supervisor, ob_store_setup *setup)
 }
 
 /* Sealed, so that the process cannot shrink them under the supervisor. */
-static bool make_books(ob_store_host *host)
+static bool make_key_records(ob_store_host *host)
 {
-    int fd = memfd_create("outboard-store-books", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    bool is_sized = fd >= 0 && ftruncate(fd, BOOKS_SIZE) == 0 &&
+    int fd = memfd_create("outboard-store-keys", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    bool is_sized = fd >= 0 && ftruncate(fd, KEY_RECORDS_SIZE) == 0 &&
                     fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
-    const void *books = is_sized ? mmap(NULL, BOOKS_SIZE, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
-    if (books != MAP_FAILED) {
-        host->books = books;
-        host->books_fd = fd;
+    const void *key_records = is_sized ? mmap(NULL, KEY_RECORDS_SIZE, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
+    if (key_records != MAP_FAILED) {
+        host->key_records = key_records;
+        host->key_records_fd = fd;
     } else if (fd >= 0) {
         close(fd);
     }
-    return books != MAP_FAILED;
+    return key_records != MAP_FAILED;
 }
 
 static bool start_process(ob_supervisor *supervisor)
 {
     ob_store_host *host = supervisor->store;
-    if ((host->books == NULL && !make_books(host)) || !make_config(supervisor, &host->setup))
+    if ((host->key_records == NULL && !make_key_records(host)) || !make_config(supervisor, &host->setup))
         return false;
     pid_t process = ob_spawn(OB_ROLE_STORE, supervisor->driver_path, &host->channel);
     if (process < 0)
         return false;
     host->process = process;
     host->has_stopped = false;
-    host->terms.key_count = 0;
+    host->settings.key_count = 0;
     host->heard = event_new(supervisor->loop, host->channel, EV_READ | EV_PERSIST, hear, supervisor);
     host->review = event_new(supervisor->loop, -1, EV_PERSIST, review, supervisor);
     if (host->heard != NULL && event_add(host->heard, NULL) == 0 && host->review != NULL &&
         event_add(host->review, &(struct timeval){.tv_usec = REVIEW_MICROSECONDS}) == 0 &&
         ob_fd_send_note(host->channel, &host->setup, sizeof host->setup, host->folder) &&
-        ob_fd_send_note(host->channel, &(ob_store_note_kind){OB_NOTE_BOOKS}, sizeof(ob_store_note_kind),
-                        host->books_fd) &&
-        send_terms(supervisor))
+        ob_fd_send_note(host->channel, &(ob_store_note_kind){OB_NOTE_KEY_RECORDS}, sizeof(ob_store_note_kind),
+                        host->key_records_fd) &&
+        send_settings(supervisor))
         return true;
     forget_process(host); /* it leaves when its channel closes */
     return false;
@@ -261,8 +262,7 @@ ob_session *ob_store_host_admit(ob_supervisor *supervisor, ob_principal *princip
     ob_client_note note = {.kind = OB_NOTE_CLIENT};
     int ends[2];
     client *made = malloc(sizeof *made);
-    if (made == NULL || !describe_tenant(principal, &note.tenant) ||
-        (host->process == 0 && !start_process(supervisor)) ||
+    if (made == NULL || !identify(principal, &note.identity) || (host->process == 0 && !start_process(supervisor)) ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
         ob_error_set(error, OB_SYSTEM, "its store could not start (%s); raise the server's limits", strerror(errno));
         free(made);
@@ -275,7 +275,7 @@ ob_session *ob_store_host_admit(ob_supervisor *supervisor, ob_principal *princip
                                  .channel = ends[0]},
                      .left = event_new(supervisor->loop, ends[0], EV_READ, note_client_left, made)};
     LIST_INSERT_HEAD(&host->clients, made, entry);
-    bool is_admitted = made->left != NULL && event_add(made->left, NULL) == 0 && send_terms(supervisor) &&
+    bool is_admitted = made->left != NULL && event_add(made->left, NULL) == 0 && send_settings(supervisor) &&
                        ob_fd_send_note(host->channel, &note, sizeof note, ends[1]);
     close(ends[1]);
     if (is_admitted)
@@ -307,12 +307,12 @@ ob_store_holding ob_store_host_measure(const ob_supervisor *supervisor, const ob
 {
     const ob_store_host *host = supervisor->store;
     ob_store_holding holding = {.limit = limit_of(host, principal)};
-    ob_tenant tenant;
-    if (host->process == 0 || !describe_tenant(principal, &tenant))
+    ob_key_identity identity;
+    if (host->process == 0 || !identify(principal, &identity))
         return holding;
-    for (const ob_key_book *each = host->books; each < host->books + OB_STORE_BOOKS; each++) {
-        if (strncmp(each->id, tenant.id, sizeof each->id) == 0)
-            holding.bytes = each->budget.used;
+    for (const ob_key_record *each = host->key_records; each < host->key_records + OB_STORE_KEY_RECORDS; each++) {
+        if (strncmp(each->id, identity.id, sizeof each->id) == 0)
+            holding.bytes = each->quota.used;
     }
     return holding;
 }
@@ -353,9 +353,9 @@ bool ob_store_host_stop(ob_supervisor *supervisor)
     }
     if (host->folder >= 0)
         close(host->folder);
-    if (host->books != NULL) {
-        munmap((void *)host->books, BOOKS_SIZE);
-        close(host->books_fd);
+    if (host->key_records != NULL) {
+        munmap((void *)host->key_records, KEY_RECORDS_SIZE);
+        close(host->key_records_fd);
     }
     bool has_saved_all = !host->has_lost;
     free(host);

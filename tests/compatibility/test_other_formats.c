@@ -60,12 +60,12 @@ static void expect_advice_from_store(uint64_t format, const char *advice)
     assert_true(ob_connection_open(&connection, ob_handshake_dial(&address, &key, 0, &(ob_failure){0})));
 
     ob_buffer hello = {0};
-    assert_true(ob_head_begin(&hello, &(ob_terms){.number = format, .shard = {0, 1}}, NULL) &&
-                ob_head_add(&hello, &(ob_item){.name = "default"}));
-    ob_head_seal(&hello, OB_VERB_HELLO, 1, 0);
+    assert_true(ob_header_begin(&hello, &(ob_params){.number = format, .shard = {0, 1}}, NULL) &&
+                ob_header_add(&hello, &(ob_item){.name = "default"}));
+    ob_header_seal(&hello, OB_OPCODE_HELLO, 1, 0);
     assert_true(ob_connection_send(&connection, hello.bytes, hello.size) && ob_connection_next(&connection));
     assert_int_equal(connection.frame.kind, OB_STORE_REFUSED);
-    assert_non_null(strstr(connection.head.text, advice));
+    assert_non_null(strstr(connection.header.text, advice));
 
     ob_connection_close(&connection);
     ob_buffer_free(&hello);

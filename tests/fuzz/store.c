@@ -8,7 +8,7 @@
 #include "library/library.h"
 #include "library/wrap.h"
 #include "link/state.h"
-#include "store/client/client.h"
+#include "store/client/handle.h"
 #include "store/service/service.h"
 #include "stub_link.h"
 
@@ -72,13 +72,13 @@ static bool parse_requests(fuzz_input input)
     unsent = input;
     position = 0;
     ob_endpoint *endpoint = ob_endpoint_wrap(fuzz_link_new((fuzz_peer){send_requests}));
-    CHECK(ob_service_admit(service, endpoint, &(ob_tenant){OB_STORE_OWNER, "tester"}, -1));
+    CHECK(ob_service_admit(service, endpoint, &(ob_key_identity){OB_STORE_OWNER, "tester"}, -1));
     ob_service_await_threads(service);
     ob_space *space = LIST_FIRST(&service->spaces);
     bool is_good = space != NULL && space->version > 0;
     if (space != NULL)
         ob_space_clear(space);
-    CHECK(service->budget.used == 0);
+    CHECK(service->quota.used == 0);
     ob_store_service_destroy(service);
     return is_good;
 }
@@ -197,11 +197,12 @@ static void record(uint8_t choice)
 /* Those that only several servers, or a CUDA worker, are sent. */
 static void add_rare_requests(void)
 {
-    static const ob_verb verbs[] = {OB_VERB_LOCK, OB_VERB_COMMIT, OB_VERB_SETTLE, OB_VERB_UNLOCK, OB_VERB_DOOR};
+    static const ob_opcode opcodes[] = {OB_OPCODE_LOCK, OB_OPCODE_COMMIT, OB_OPCODE_SETTLE, OB_OPCODE_UNLOCK,
+                                        OB_OPCODE_SIDE_CHANNEL};
     ob_buffer request = {0};
-    for (size_t i = 0; i < OB_COUNT(verbs); i++) {
-        CHECK(ob_head_begin(&request, &(ob_terms){0}, NULL));
-        ob_head_seal(&request, verbs[i], 1, 0);
+    for (size_t i = 0; i < OB_COUNT(opcodes); i++) {
+        CHECK(ob_header_begin(&request, &(ob_params){0}, NULL));
+        ob_header_seal(&request, opcodes[i], 1, 0);
         fuzz_append(&requests, request.bytes, request.size);
     }
     ob_buffer_free(&request);

@@ -5,7 +5,7 @@
 
 #include "cli/store/store_npy.h"
 #include "fuzz.h"
-#include "store/safetensors_checkpoint.h"
+#include "store/safetensors/checkpoint.h"
 #include "store/service/service.h"
 
 #define TENSOR(name, type, shape, start, end)                                                                          \
@@ -73,13 +73,13 @@ static bool parse_npy(fuzz_input input)
 
 static bool load(bool (*loader)(ob_space *space, int fd, ob_failure *failure), const void *bytes, size_t size)
 {
-    ob_budget budget = {.limit = 1 << 20};
-    ob_space *space = ob_space_new(&budget, &(ob_key_budget){.limit = budget.limit}, "owner", "stem");
+    ob_store_quota quota = {.limit = 1 << 20};
+    ob_space *space = ob_space_new(&quota, &(ob_key_quota){.limit = quota.limit}, "owner", "stem");
     int fd = fuzz_memory_file(bytes, size);
     bool is_good = loader(space, fd, &(ob_failure){0});
     close(fd);
     ob_space_free(space);
-    CHECK(budget.used == 0);
+    CHECK(quota.used == 0);
     return is_good;
 }
 
@@ -125,7 +125,7 @@ static void seed_changes(void)
     for (uint64_t kind = 0; kind < 3; kind++) {
         fuzz_append(&file, (uint64_t[]){kind | (uint64_t)(kind > 0) << 16 | UINT64_C(1) << 32, 9, 0, kind == 2},
                     4 * sizeof(uint64_t));
-        fuzz_append(&file, &(ob_form){{OB_TYPE_FLOAT, 32, 1}, 1, {2}}, sizeof(ob_form));
+        fuzz_append(&file, &(ob_spec){{OB_TYPE_FLOAT, 32, 1}, 1, {2}}, sizeof(ob_spec));
         fuzz_append(&file, "t", 1);
         fuzz_append(&file, (uint64_t[]){1, 2}, kind > 0 ? 2 * sizeof(uint64_t) : 0);
     }

@@ -1,17 +1,17 @@
-/* Streams of requests with bytes changed or cut off, fed to a service of this process; and guests that sleep. */
+/* Streams of requests with bytes changed or cut off, fed to a service of this process; and stale clients. */
 #include "library/library.h"
 #include "library/wrap.h"
 #include "link/state.h"
-#include "store/client/client.h"
+#include "store/client/handle.h"
 #include "store/rig.h"
-#include "store/service/guest.h"
+#include "store/service/client.h"
 
-static void add_request(ob_buffer *stream, ob_verb verb, ob_terms terms, const ob_item *item, const void *payload,
+static void add_request(ob_buffer *stream, ob_opcode opcode, ob_params params, const ob_item *item, const void *payload,
                         size_t size)
 {
     ob_buffer request = {0};
-    assert_true(ob_head_begin(&request, &terms, NULL) && (item == NULL || ob_head_add(&request, item)));
-    ob_head_seal(&request, verb, stream->size + 1, size);
+    assert_true(ob_header_begin(&request, &params, NULL) && (item == NULL || ob_header_add(&request, item)));
+    ob_header_seal(&request, opcode, stream->size + 1, size);
     uint8_t *end = mempcpy(ob_buffer_extend(stream, request.size + size), request.bytes, request.size);
     if (size > 0)
         memcpy(end, payload, size);
@@ -22,26 +22,26 @@ static void add_request(ob_buffer *stream, ob_verb verb, ob_terms terms, const o
 static ob_buffer make_stream(void)
 {
     static const int64_t payload[8] = {1, 3};
-    const ob_item table = {"t", OB_ITEM_FORM, .form = {F32, 2, {4, 4}}}, name = {.name = "t"};
-    const ob_item rows = {"t", OB_ITEM_FORM | OB_ITEM_ROWS, 2, .form = {F32, 2, {2, 4}}};
+    const ob_item table = {"t", OB_ITEM_SPEC, .spec = {F32, 2, {4, 4}}}, name = {.name = "t"};
+    const ob_item rows = {"t", OB_ITEM_SPEC | OB_ITEM_ROWS, 2, .spec = {F32, 2, {2, 4}}};
     const ob_rule rule = {OB_UPDATE_ADAGRAD, 0.1, 1e-3, 1};
     ob_buffer stream = {0};
-    add_request(&stream, OB_VERB_HELLO, (ob_terms){OB_STORE_FORMAT, .shard = {0, 1}}, &name, NULL, 0);
-    add_request(&stream, OB_VERB_PUT, (ob_terms){0}, &table, payload, 64);
-    add_request(&stream, OB_VERB_PIN, (ob_terms){.number = 1}, NULL, NULL, 0);
-    add_request(&stream, OB_VERB_WAIT, (ob_terms){.number = 2, .timeout_ms = -1}, NULL, NULL, 0);
-    add_request(&stream, OB_VERB_SEND, (ob_terms){.rule = rule}, &rows, payload, 48);
-    add_request(&stream, OB_VERB_GET, (ob_terms){.pin = 1}, &table, NULL, 0);
-    add_request(&stream, OB_VERB_PREFETCH, (ob_terms){0}, &rows, payload, 16);
-    add_request(&stream, OB_VERB_JOIN, (ob_terms){0}, &name, NULL, 0);
-    add_request(&stream, OB_VERB_SEND, (ob_terms){.flags = OB_TERM_IN_ROUND, .rule = rule}, &table, payload, 64);
-    add_request(&stream, OB_VERB_BARRIER, (ob_terms){0}, NULL, NULL, 0);
-    add_request(&stream, OB_VERB_LIST, (ob_terms){0}, NULL, NULL, 0);
-    add_request(&stream, OB_VERB_UNPIN, (ob_terms){.pin = 1}, NULL, NULL, 0);
-    add_request(&stream, OB_VERB_PUT, (ob_terms){.flags = OB_TERM_PREPARE}, &rows, payload, 48);
-    add_request(&stream, OB_VERB_LOCK, (ob_terms){0}, NULL, NULL, 0);
-    add_request(&stream, OB_VERB_COMMIT, (ob_terms){.number = 1}, NULL, NULL, 0);
-    add_request(&stream, OB_VERB_SHARE, (ob_terms){.number = OB_ACCESS_READ}, &name, NULL, 0);
+    add_request(&stream, OB_OPCODE_HELLO, (ob_params){OB_STORE_FORMAT, .shard = {0, 1}}, &name, NULL, 0);
+    add_request(&stream, OB_OPCODE_PUT, (ob_params){0}, &table, payload, 64);
+    add_request(&stream, OB_OPCODE_PIN, (ob_params){.number = 1}, NULL, NULL, 0);
+    add_request(&stream, OB_OPCODE_WAIT, (ob_params){.number = 2, .timeout_ms = -1}, NULL, NULL, 0);
+    add_request(&stream, OB_OPCODE_SEND, (ob_params){.rule = rule}, &rows, payload, 48);
+    add_request(&stream, OB_OPCODE_GET, (ob_params){.pin = 1}, &table, NULL, 0);
+    add_request(&stream, OB_OPCODE_PREFETCH, (ob_params){0}, &rows, payload, 16);
+    add_request(&stream, OB_OPCODE_JOIN, (ob_params){0}, &name, NULL, 0);
+    add_request(&stream, OB_OPCODE_SEND, (ob_params){.flags = OB_PARAM_IN_ROUND, .rule = rule}, &table, payload, 64);
+    add_request(&stream, OB_OPCODE_BARRIER, (ob_params){0}, NULL, NULL, 0);
+    add_request(&stream, OB_OPCODE_LIST, (ob_params){0}, NULL, NULL, 0);
+    add_request(&stream, OB_OPCODE_UNPIN, (ob_params){.pin = 1}, NULL, NULL, 0);
+    add_request(&stream, OB_OPCODE_PUT, (ob_params){.flags = OB_PARAM_PREPARE}, &rows, payload, 48);
+    add_request(&stream, OB_OPCODE_LOCK, (ob_params){0}, NULL, NULL, 0);
+    add_request(&stream, OB_OPCODE_COMMIT, (ob_params){.number = 1}, NULL, NULL, 0);
+    add_request(&stream, OB_OPCODE_SHARE, (ob_params){.number = OB_ACCESS_READ}, &name, NULL, 0);
     return stream;
 }
 
@@ -75,7 +75,8 @@ static uint64_t feed(const uint8_t *bytes, size_t size)
 {
     ob_store_service *service =
         ob_service_new(&(ob_store_service_options){.limit = 1 << 20}, -1, NULL, &(ob_failure){0});
-    assert_true(ob_service_admit(service, make_fed_endpoint(bytes, size), &(ob_tenant){OB_STORE_OWNER, "tester"}, -1));
+    assert_true(
+        ob_service_admit(service, make_fed_endpoint(bytes, size), &(ob_key_identity){OB_STORE_OWNER, "tester"}, -1));
     ob_service_await_threads(service);
     ob_space *space = LIST_FIRST(&service->spaces);
     uint64_t version = space != NULL && space->version > 0 ? space->version - space->least_version + 1 : 0;
@@ -83,7 +84,7 @@ static uint64_t feed(const uint8_t *bytes, size_t size)
         assert_true(LIST_EMPTY(&space->pins) && LIST_EMPTY(&space->layered) && space->group == NULL);
         ob_space_clear(space);
     }
-    assert_int_equal(service->budget.used, 0);
+    assert_int_equal(service->quota.used, 0);
     ob_store_service_destroy(service);
     return version;
 }
@@ -99,7 +100,7 @@ static void a_request_that_is_cut_off_has_no_effect(void **state)
         version = next;
         if (size == end && size < stream.size) {
             const ob_store_frame *frame = (const ob_store_frame *)(stream.bytes + end);
-            end += sizeof *frame + frame->head_size + frame->payload_size;
+            end += sizeof *frame + frame->header_size + frame->payload_size;
         }
     }
     assert_int_equal(version, 4);
@@ -117,7 +118,7 @@ static void changed_bytes_do_no_harm(void **state)
         for (uint64_t left = 1 + draw(&seed) % 6; left > 0; left--) {
             bool is_small = draw(&seed) % 2 == 0; /* a small number where a field starts gets furthest */
             size_t at = draw(&seed) % stream.size & (is_small ? ~(size_t)3 : SIZE_MAX);
-            changed[at] = (uint8_t)(draw(&seed) % (is_small ? OB_VERB_END : 256));
+            changed[at] = (uint8_t)(draw(&seed) % (is_small ? OB_OPCODE_END : 256));
         }
         stopped_early += feed(changed, stream.size) < 4;
     }
@@ -127,47 +128,47 @@ static void changed_bytes_do_no_harm(void **state)
 }
 
 /* As if the link of the handle that was opened last had been cut a minute ago. */
-static void put_to_sleep(ob_store_service *service)
+static void make_stale(ob_store_service *service)
 {
     pthread_mutex_lock(&service->lock);
-    LIST_FIRST(&service->guests)->connection.endpoint->cut_since = ob_now() - 60 * OB_SECOND;
+    LIST_FIRST(&service->clients)->connection.endpoint->cut_since = ob_now() - 60 * OB_SECOND;
     pthread_mutex_unlock(&service->lock);
 }
 
-static void a_sleeping_handle_is_ended_only_when_it_is_in_the_way(void **state)
+static void a_stale_client_is_evicted_only_when_it_is_in_the_way(void **state)
 {
     (void)state;
     static float values[1000];
     ob_tensor table = vector("x", F32, values, OB_COUNT(values));
     rig *self = rig_start(1, &(ob_store_service_options){.limit = 2 * sizeof values + 2000});
     ob_store *idle = open_store(self->servers, NULL);
-    put_to_sleep(self->services[0]);
+    make_stale(self->services[0]);
     ob_store *pinning = open_store(self->servers, NULL);
     expect_ok(ob_store_put(self->store, &table, 1, NULL));
     expect_ok(ob_store_pin_newest(pinning, &(ob_store_pin *){0}));
     expect_ok(ob_store_put(self->store, &table, 1, NULL));
     expect_failure(ob_store_put(self->store, &table, 1, NULL), OB_STORE_FULL, "release pins");
-    put_to_sleep(self->services[0]);
+    make_stale(self->services[0]);
     expect_ok(ob_store_put(self->store, &table, 1, NULL));
     expect_failure(ob_store_put(pinning, NULL, 0, NULL), OB_STORE_CLOSED, "has ended");
 
-    ob_sleepers_give_places(self->services[0], 3, 3);
+    ob_evict_over_client_limit(self->services[0], 3, 3);
     measure(idle);
-    ob_sleepers_give_places(self->services[0], 3, 1);
+    ob_evict_over_client_limit(self->services[0], 3, 1);
     expect_failure(ob_store_put(idle, NULL, 0, NULL), OB_STORE_CLOSED, "has ended");
     measure(self->store);
     ob_store_close(idle), ob_store_close(pinning);
     rig_stop(self);
 }
 
-static void a_sleeper_does_not_keep_the_commit_lock(void **state)
+static void a_stale_client_does_not_keep_the_commit_lock(void **state)
 {
     rig *self = *state;
-    ob_store *sleeper = open_store(self->servers, NULL);
-    assert_true(ob_operation_ask_first(&(ob_operation){.store = sleeper}, OB_VERB_LOCK, &(ob_terms){0}, NULL));
-    put_to_sleep(self->services[0]);
+    ob_store *stale = open_store(self->servers, NULL);
+    assert_true(ob_operation_ask_first(&(ob_operation){.store = stale}, OB_OPCODE_LOCK, &(ob_params){0}, NULL));
+    make_stale(self->services[0]);
     expect_ok(ob_store_put(self->store, NULL, 0, NULL));
-    ob_store_close(sleeper);
+    ob_store_close(stale);
 }
 
 int main(void)
@@ -175,8 +176,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_request_that_is_cut_off_has_no_effect),
         cmocka_unit_test(changed_bytes_do_no_harm),
-        cmocka_unit_test(a_sleeping_handle_is_ended_only_when_it_is_in_the_way),
-        ON_THREE(a_sleeper_does_not_keep_the_commit_lock),
+        cmocka_unit_test(a_stale_client_is_evicted_only_when_it_is_in_the_way),
+        ON_THREE(a_stale_client_does_not_keep_the_commit_lock),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@
 #include "cli/store/store.h"
 #include "cli/store/store_file.h"
 #include "cli/store/store_npy.h"
-#include "store/safetensors_checkpoint.h"
+#include "store/safetensors/checkpoint.h"
 #include "store/tensor.h"
 
 static bool has_extension(const char *path, const char *extension)

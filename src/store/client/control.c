@@ -3,23 +3,23 @@
 #include <stdlib.h>
 
 #include "base/sized.h"
-#include "store/client/client.h"
+#include "store/client/handle.h"
 
 /* Sends the operation's own request to each server. The caller settles and frees them. */
-static ob_exchange *ask_all(ob_operation *operation, ob_verb verb, const ob_store_pin *pin, ob_exchange *one)
+static ob_exchange *ask_all(ob_operation *operation, ob_opcode opcode, const ob_store_pin *pin, ob_exchange *one)
 {
     ob_exchange *exchanges = ob_exchanges_make(operation, one);
     for (uint32_t i = 0; exchanges != NULL && i < operation->store->server_count; i++) {
-        ob_terms terms = operation->terms;
-        terms.pin = pin != NULL ? pin->ids[i] : 0;
-        ob_exchange_ask(&exchanges[i], verb, &terms, true);
+        ob_params params = operation->params;
+        params.pin = pin != NULL ? pin->ids[i] : 0;
+        ob_exchange_ask(&exchanges[i], opcode, &params, true);
     }
     return exchanges;
 }
 
 static void ask_and_settle(ob_operation *operation)
 {
-    ob_exchange one, *exchanges = ask_all(operation, operation->verb, NULL, &one);
+    ob_exchange one, *exchanges = ask_all(operation, operation->opcode, NULL, &one);
     ob_operation_pass_turn(operation);
     if (exchanges != NULL)
         ob_exchanges_settle(exchanges);
@@ -30,7 +30,7 @@ void ob_pin_drop(const ob_store_pin *pin)
 {
     for (uint32_t i = 0; i < pin->store->server_count; i++) {
         if (pin->ids[i] != 0)
-            ob_server_tell(&pin->store->servers[i], OB_VERB_UNPIN, &(ob_terms){.pin = pin->ids[i]});
+            ob_server_tell(&pin->store->servers[i], OB_OPCODE_UNPIN, &(ob_params){.pin = pin->ids[i]});
     }
 }
 
@@ -40,15 +40,15 @@ bool ob_pin_take(ob_operation *operation, bool for_snapshot, ob_store_pin *pin)
     bool locks = store->server_count > 1;
     *pin = (ob_store_pin){.store = store};
     ob_exchange one, *exchanges = ob_exchanges_make(operation, &one);
-    if (exchanges != NULL && (!locks || ob_operation_ask_first(operation, OB_VERB_LOCK, &(ob_terms){0}, NULL))) {
+    if (exchanges != NULL && (!locks || ob_operation_ask_first(operation, OB_OPCODE_LOCK, &(ob_params){0}, NULL))) {
         for (uint32_t i = 0; i < store->server_count; i++)
-            ob_exchange_ask(&exchanges[i], OB_VERB_PIN, &(ob_terms){.number = for_snapshot}, false);
+            ob_exchange_ask(&exchanges[i], OB_OPCODE_PIN, &(ob_params){.number = for_snapshot}, false);
         ob_exchanges_settle(exchanges);
         if (locks)
-            ob_server_tell(&store->servers[0], OB_VERB_UNLOCK, &(ob_terms){0});
+            ob_server_tell(&store->servers[0], OB_OPCODE_UNLOCK, &(ob_params){0});
         for (uint32_t i = 0; i < store->server_count; i++) {
             pin->ids[i] = exchanges[i].reply.pin;
-            if (exchanges[i].reply.mark != exchanges[0].reply.mark)
+            if (exchanges[i].reply.put_id != exchanges[0].reply.put_id)
                 ob_fail(&operation->failure, OB_STORE_CONFLICT,
                         "%.150s and %.150s do not hold the same puts: a writer died while it committed, or a server "
                         "was restarted; put the tensors again",
@@ -72,7 +72,7 @@ ob_store_result ob_store_pin_newest(ob_store *store, ob_store_pin **pin)
     if (pin == NULL)
         return ob_failure_report(&(ob_failure){OB_STORE_INVALID, "ob_store_pin_newest was given a null pointer"});
     ob_store_pin *made = malloc(sizeof *made);
-    ob_operation operation = {store, take_pin, OB_VERB_PIN, .subject = made};
+    ob_operation operation = {store, take_pin, OB_OPCODE_PIN, .subject = made};
     if (ob_operation_prepare(&operation, NULL, 0) && made == NULL)
         ob_fail_exhausted(&operation.failure);
     ob_store_result result = ob_operation_perform(&operation);
@@ -108,8 +108,8 @@ void ob_store_pin_release(ob_store_pin *pin)
 
 ob_store_result ob_store_wait(ob_store *store, uint64_t after, int timeout_ms, ob_store_call *call)
 {
-    ob_operation operation = {store, ask_and_settle, OB_VERB_WAIT,
-                              .terms = {.number = after, .timeout_ms = timeout_ms}};
+    ob_operation operation = {store, ask_and_settle, OB_OPCODE_WAIT,
+                              .params = {.number = after, .timeout_ms = timeout_ms}};
     ob_operation_prepare(&operation, call, OB_CALL_ASYNCHRONOUS);
     return ob_operation_perform(&operation);
 }
@@ -119,7 +119,7 @@ static void snapshot(ob_operation *operation)
     ob_store_pin pin;
     if (!ob_pin_take(operation, true, &pin))
         return;
-    ob_exchange one, *exchanges = ask_all(operation, OB_VERB_SNAPSHOT, &pin, &one);
+    ob_exchange one, *exchanges = ask_all(operation, OB_OPCODE_SNAPSHOT, &pin, &one);
     ob_pin_drop(&pin); /* unless the snapshot has taken it over */
     ob_operation_pass_turn(operation);
     if (exchanges != NULL)
@@ -129,21 +129,21 @@ static void snapshot(ob_operation *operation)
 
 ob_store_result ob_store_snapshot(ob_store *store, ob_store_call *call)
 {
-    ob_operation operation = {store, snapshot, .verb = OB_VERB_SNAPSHOT};
+    ob_operation operation = {store, snapshot, .opcode = OB_OPCODE_SNAPSHOT};
     ob_operation_prepare(&operation, call, OB_CALL_ASYNCHRONOUS);
     return ob_operation_perform(&operation);
 }
 
 ob_store_result ob_store_sync(ob_store *store, ob_store_call *call)
 {
-    ob_operation operation = {store, ask_and_settle, .verb = OB_VERB_SYNC};
+    ob_operation operation = {store, ask_and_settle, .opcode = OB_OPCODE_SYNC};
     ob_operation_prepare(&operation, call, OB_CALL_ASYNCHRONOUS);
     return ob_operation_perform(&operation);
 }
 
 ob_store_result ob_store_join(ob_store *store, const char *const *trainers, size_t count, size_t own)
 {
-    ob_operation operation = {store, ask_and_settle, OB_VERB_JOIN, .terms.number = own, .count = count};
+    ob_operation operation = {store, ask_and_settle, OB_OPCODE_JOIN, .params.number = own, .count = count};
     if (count > OB_STORE_MAX_TRAINERS || own >= count)
         ob_fail(&operation.failure, OB_STORE_INVALID, "a group has 1 to %d trainers, and this one must be among them",
                 OB_STORE_MAX_TRAINERS);
@@ -161,14 +161,14 @@ static void meet_at_barrier(ob_operation *operation)
     ob_exchange one, *exchanges = ob_exchanges_make(operation, &one);
     if (exchanges == NULL)
         return;
-    operation->terms.version = operation->store->least_version;
-    ob_exchange_ask(exchanges, OB_VERB_BARRIER, &operation->terms, false);
+    operation->params.version = operation->store->least_version;
+    ob_exchange_ask(exchanges, OB_OPCODE_BARRIER, &operation->params, false);
     ob_operation_pass_turn(operation);
     bool is_closed = ob_exchanges_settle(exchanges) || operation->failure.result == OB_STORE_UNSAVED;
     if (operation->store->server_count > 1 && operation->failure.result != OB_STORE_INVALID) {
         ob_operation_take_turn(operation);
         for (uint32_t i = 1; i < operation->store->server_count; i++)
-            ob_exchange_ask(&exchanges[i], OB_VERB_SETTLE, &(ob_terms){.number = is_closed ? operation->version : 0},
+            ob_exchange_ask(&exchanges[i], OB_OPCODE_SETTLE, &(ob_params){.number = is_closed ? operation->version : 0},
                             false);
         ob_operation_pass_turn(operation);
         if (!ob_exchanges_settle(exchanges) && is_closed)
@@ -179,16 +179,16 @@ static void meet_at_barrier(ob_operation *operation)
 
 ob_store_result ob_store_barrier(ob_store *store, int timeout_ms, ob_store_call *call)
 {
-    ob_operation operation = {store, meet_at_barrier, OB_VERB_BARRIER, .terms.timeout_ms = timeout_ms};
+    ob_operation operation = {store, meet_at_barrier, OB_OPCODE_BARRIER, .params.timeout_ms = timeout_ms};
     ob_operation_prepare(&operation, call, OB_CALL_ASYNCHRONOUS);
     return ob_operation_perform(&operation);
 }
 
 ob_store_result ob_store_share(ob_store *store, const char *key_name, ob_store_access access)
 {
-    ob_operation operation = {store,         ask_and_settle,
-                              OB_VERB_SHARE, .terms.number = access,
-                              .count = 1,    .tensors = &(ob_tensor){.name = key_name}};
+    ob_operation operation = {store,           ask_and_settle,
+                              OB_OPCODE_SHARE, .params.number = access,
+                              .count = 1,      .tensors = &(ob_tensor){.name = key_name}};
     if (ob_operation_prepare(&operation, NULL, 0))
         ob_name_check(key_name, OB_STORE_MAX_LABEL, "key", &operation.failure);
     return ob_operation_perform(&operation);
@@ -202,13 +202,13 @@ bool ob_operation_check_limit(ob_operation *operation)
         return true;
     ob_exchange one, *exchanges = ob_exchanges_make(operation, &one);
     for (uint32_t i = 0; exchanges != NULL && i < store->server_count; i++)
-        ob_exchange_ask(&exchanges[i], OB_VERB_MEASURE, &(ob_terms){0}, false); /* it may have been raised */
+        ob_exchange_ask(&exchanges[i], OB_OPCODE_MEASURE, &(ob_params){0}, false); /* it may have been raised */
     if (exchanges != NULL && ob_exchanges_settle(exchanges)) {
         bool is_keys = false;
         store->limit = 0;
         for (uint32_t i = 0; i < store->server_count; i++) {
             store->limit += exchanges[i].reply.usage.limit;
-            is_keys |= (exchanges[i].reply.flags & OB_TERM_KEY_LIMIT) != 0;
+            is_keys |= (exchanges[i].reply.flags & OB_PARAM_KEY_LIMIT) != 0;
         }
         if (operation->total > store->limit)
             ob_fail(&operation->failure, OB_STORE_FULL, "the write has %" PRIu64 " bytes, and %s is %" PRIu64 "; %s",
@@ -221,7 +221,7 @@ bool ob_operation_check_limit(ob_operation *operation)
 
 static void measure(ob_operation *operation)
 {
-    ob_exchange one, *exchanges = ask_all(operation, OB_VERB_MEASURE, NULL, &one);
+    ob_exchange one, *exchanges = ask_all(operation, OB_OPCODE_MEASURE, NULL, &one);
     ob_operation_pass_turn(operation);
     if (exchanges != NULL && ob_exchanges_settle(exchanges)) {
         ob_store_usage usage = {.version = operation->version, .tensors = exchanges->reply.usage.tensors};
@@ -236,7 +236,7 @@ static void measure(ob_operation *operation)
 
 ob_store_result ob_store_measure(ob_store *store, ob_store_usage *usage)
 {
-    ob_operation operation = {store, measure, OB_VERB_MEASURE, .subject = usage};
+    ob_operation operation = {store, measure, OB_OPCODE_MEASURE, .subject = usage};
     if (usage == NULL || !ob_sized_is_valid(usage, OB_SIZE_THROUGH(ob_store_usage, limit)))
         ob_fail(&operation.failure, OB_STORE_INVALID, "struct_size is wrong; set it to sizeof(ob_store_usage)");
     else

@@ -1,17 +1,17 @@
-/* Describe and list. Every server knows every tensor's form, so they ask the first alone. */
+/* Describe and list. Every server knows every tensor's spec, so they ask the first alone. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/client/client.h"
+#include "store/client/handle.h"
 
 typedef struct described {
     ob_tensor *tensors;
     size_t count;
 } described;
 
-static bool finish(ob_exchange *exchange, bool encoded, ob_verb verb)
+static bool finish(ob_exchange *exchange, bool encoded, ob_opcode opcode)
 {
-    if (ob_exchange_open(exchange, encoded, verb, 0))
+    if (ob_exchange_open(exchange, encoded, opcode, 0))
         ob_byte_stream_flush(exchange->server->connection.stream);
     ob_exchange_await(exchange);
     exchange->operation->version = exchange->reply.version;
@@ -19,38 +19,38 @@ static bool finish(ob_exchange *exchange, bool encoded, ob_verb verb)
            ob_fail(&exchange->operation->failure, exchange->failure.result, "%s", exchange->failure.message);
 }
 
-static void take_forms(ob_exchange *exchange, ob_store_connection *connection)
+static void take_specs(ob_exchange *exchange, ob_store_connection *connection)
 {
     const described *wanted = exchange->context;
-    if (connection->head.count != wanted->count || !ob_head_has_forms(&connection->head)) {
+    if (connection->header.count != wanted->count || !ob_header_has_specs(&connection->header)) {
         ob_connection_refuse(connection);
         return;
     }
     for (size_t i = 0; i < wanted->count; i++) {
-        ob_form_export(&connection->head.items[i].form, &wanted->tensors[i]);
-        wanted->tensors[i].version = connection->head.items[i].version;
+        ob_spec_export(&connection->header.items[i].spec, &wanted->tensors[i]);
+        wanted->tensors[i].version = connection->header.items[i].version;
     }
 }
 
-bool ob_read_forms(ob_operation *operation, ob_tensor *tensors, size_t count)
+bool ob_read_specs(ob_operation *operation, ob_tensor *tensors, size_t count)
 {
     ob_server *server = &operation->store->servers[0];
-    ob_exchange exchange = {operation, server, .take = take_forms, .context = &(described){tensors, count}};
-    bool encoded =
-        ob_head_begin(&server->request, &(ob_terms){.pin = operation->pin != NULL ? operation->pin->ids[0] : 0}, NULL);
+    ob_exchange exchange = {operation, server, .take = take_specs, .context = &(described){tensors, count}};
+    bool encoded = ob_header_begin(&server->request,
+                                   &(ob_params){.pin = operation->pin != NULL ? operation->pin->ids[0] : 0}, NULL);
     for (size_t i = 0; encoded && i < count; i++)
-        encoded = ob_head_add(&server->request, &(ob_item){.name = tensors[i].name});
-    return finish(&exchange, encoded, OB_VERB_DESCRIBE);
+        encoded = ob_header_add(&server->request, &(ob_item){.name = tensors[i].name});
+    return finish(&exchange, encoded, OB_OPCODE_DESCRIBE);
 }
 
 static void describe(ob_operation *operation)
 {
-    ob_read_forms(operation, operation->tensors, operation->count);
+    ob_read_specs(operation, operation->tensors, operation->count);
 }
 
 ob_store_result ob_store_describe(ob_store *store, ob_tensor *tensors, size_t count, ob_store_call *call)
 {
-    ob_operation operation = {store, describe, OB_VERB_DESCRIBE, .tensors = tensors, .count = count};
+    ob_operation operation = {store, describe, OB_OPCODE_DESCRIBE, .tensors = tensors, .count = count};
     if (ob_operation_prepare(&operation, call, 0))
         ob_operation_check_tensors(&operation, false);
     return ob_operation_perform(&operation);
@@ -65,10 +65,10 @@ typedef struct listing {
 static void take_page(ob_exchange *exchange, ob_store_connection *connection)
 {
     listing *list = exchange->context;
-    if (!ob_head_has_forms(&connection->head))
+    if (!ob_header_has_specs(&connection->header))
         ob_connection_refuse(connection);
-    for (size_t i = 0; i < connection->head.count; i++) {
-        const ob_item *item = &connection->head.items[i];
+    for (size_t i = 0; i < connection->header.count; i++) {
+        const ob_item *item = &connection->header.items[i];
         size_t offset = list->names.size, size = strlen(item->name) + 1;
         ob_tensor *tensor = (ob_tensor *)ob_buffer_extend(&list->tensors, sizeof *tensor);
         if (tensor == NULL || ob_buffer_extend(&list->names, size) == NULL) {
@@ -77,7 +77,7 @@ static void take_page(ob_exchange *exchange, ob_store_connection *connection)
         }
         memcpy(list->names.bytes + offset, item->name, size);
         *tensor = (ob_tensor){.name = (const char *)offset, .version = item->version};
-        ob_form_export(&item->form, tensor);
+        ob_spec_export(&item->spec, tensor);
     }
 }
 
@@ -86,8 +86,8 @@ static void list_tensors(ob_operation *operation)
     listing *list = operation->subject;
     ob_server *server = &operation->store->servers[0];
     ob_exchange exchange = {operation, server, .take = take_page, .context = list};
-    ob_terms terms = {.pin = operation->pin != NULL ? operation->pin->ids[0] : 0};
-    finish(&exchange, ob_head_begin(&server->request, &terms, list->prefix), OB_VERB_LIST);
+    ob_params params = {.pin = operation->pin != NULL ? operation->pin->ids[0] : 0};
+    finish(&exchange, ob_header_begin(&server->request, &params, list->prefix), OB_OPCODE_LIST);
 }
 
 static ob_tensor *pack(const listing *list)
@@ -108,7 +108,7 @@ ob_store_result ob_store_list(ob_store *store, const char *prefix, ob_tensor **t
     if (tensors == NULL || count == NULL)
         return ob_failure_report(&(ob_failure){OB_STORE_INVALID, "ob_store_list was given a null pointer"});
     listing list = {.prefix = prefix};
-    ob_operation operation = {store, list_tensors, OB_VERB_LIST, .subject = &list};
+    ob_operation operation = {store, list_tensors, OB_OPCODE_LIST, .subject = &list};
     ob_operation_prepare(&operation, call, 0);
     ob_tensor *packed = ob_operation_perform(&operation) == OB_STORE_OK ? pack(&list) : NULL;
     if (packed == NULL) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "store/client/client.h"
+#include "store/client/handle.h"
 
 /* From cuda.h, which a program that uses the store need not have. */
 enum { SUCCESS = 0, NOT_FOUND = 500, NOT_PERMITTED = 800, POINTER_CONTEXT = 1 };
@@ -77,10 +77,10 @@ static bool needs_copy(const ob_tensor *tensor)
 
 static bool is_read(const ob_operation *operation)
 {
-    return operation->verb == OB_VERB_GET || operation->verb == OB_VERB_PREFETCH;
+    return operation->opcode == OB_OPCODE_GET || operation->opcode == OB_OPCODE_PREFETCH;
 }
 
-void ob_device_copy_through_door(ob_operation *operation)
+void ob_device_copy_through_side_channel(ob_operation *operation)
 {
     ob_device_run *runs = operation->subject;
     size_t count = 0;
@@ -88,12 +88,12 @@ void ob_device_copy_through_door(ob_operation *operation)
         if (needs_copy(each))
             runs[count++] = (ob_device_run){(uint64_t)each->data, ob_tensor_size(each)};
     }
-    int result = cuda.copy_inside_server(&operation->store->door, &operation->terms.token, runs, count,
+    int result = cuda.copy_inside_server(&operation->store->side_channel, &operation->params.token, runs, count,
                                          is_read(operation), operation->stream);
     if (result != NOT_PERMITTED) /* for that, the store's reply has the reason */
         check(operation, result);
     if (result == NOT_FOUND)
-        operation->store->door_state = OB_DOOR_UNTRIED;
+        operation->store->side_channel_state = OB_SIDE_CHANNEL_UNTRIED;
     for (size_t i = 0; result == SUCCESS && i < count; i++)
         operation->done += runs[i].size;
     uint64_t trailer = result == SUCCESS;
@@ -110,28 +110,32 @@ static bool has_managed_tensors(const ob_operation *operation)
     return false;
 }
 
-static bool has_near_door(ob_operation *operation, void *context)
+static bool has_local_side_channel(ob_operation *operation, void *context)
 {
     ob_store *store = operation->store;
-    ob_terms reply;
-    if (context != store->door_context) /* it may be another server's */
-        store->door_state = OB_DOOR_UNTRIED;
-    store->door_context = context;
-    if (store->door_state == OB_DOOR_UNTRIED && store->server_count == 1 && cuda.copy_inside_server != NULL &&
-        ob_operation_ask_first(operation, OB_VERB_DOOR, &(ob_terms){0}, &reply)) {
-        store->door = reply.door;
-        int result = cuda.copy_inside_server(&store->door, &(ob_door_token){0}, NULL, 0, false, operation->stream);
-        store->door_state = result == SUCCESS ? OB_DOOR_NEAR : result == NOT_FOUND ? OB_DOOR_FAR : OB_DOOR_UNTRIED;
+    ob_params reply;
+    if (context != store->side_channel_context) /* it may be another server's */
+        store->side_channel_state = OB_SIDE_CHANNEL_UNTRIED;
+    store->side_channel_context = context;
+    if (store->side_channel_state == OB_SIDE_CHANNEL_UNTRIED && store->server_count == 1 &&
+        cuda.copy_inside_server != NULL &&
+        ob_operation_ask_first(operation, OB_OPCODE_SIDE_CHANNEL, &(ob_params){0}, &reply)) {
+        store->side_channel = reply.side_channel;
+        int result =
+            cuda.copy_inside_server(&store->side_channel, &(ob_door_token){0}, NULL, 0, false, operation->stream);
+        store->side_channel_state = result == SUCCESS     ? OB_SIDE_CHANNEL_LOCAL
+                                    : result == NOT_FOUND ? OB_SIDE_CHANNEL_REMOTE
+                                                          : OB_SIDE_CHANNEL_UNTRIED;
     }
-    return store->door_state == OB_DOOR_NEAR;
+    return store->side_channel_state == OB_SIDE_CHANNEL_LOCAL;
 }
 
-static void run_through_door(ob_operation *operation)
+static void run_through_side_channel(ob_operation *operation)
 {
     operation->subject = malloc(operation->count * sizeof(ob_device_run));
-    operation->uses_door = true;
-    operation->terms.flags |= OB_TERM_DEVICE;
-    if (operation->subject != NULL && getentropy(&operation->terms.token, sizeof operation->terms.token) == 0)
+    operation->uses_side_channel = true;
+    operation->params.flags |= OB_PARAM_DEVICE;
+    if (operation->subject != NULL && getentropy(&operation->params.token, sizeof operation->params.token) == 0)
         operation->run(operation);
     else
         ob_fail_exhausted(&operation->failure);
@@ -191,8 +195,8 @@ static void run_in_context(ob_operation *operation, void *context)
         return;
     if (capture != 0)
         ob_fail(&operation->failure, OB_STORE_UNSUPPORTED, "a call of the store cannot be captured in a CUDA graph");
-    else if (!has_managed_tensors(operation) && has_near_door(operation, context))
-        run_through_door(operation);
+    else if (!has_managed_tensors(operation) && has_local_side_channel(operation, context))
+        run_through_side_channel(operation);
     else if (operation->failure.result == OB_STORE_OK)
         run_through_host(operation);
 }

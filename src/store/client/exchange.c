@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
-#include "store/client/client.h"
+#include "store/client/handle.h"
 
 ob_exchange *ob_exchanges_make(ob_operation *operation, ob_exchange *one)
 {
@@ -22,44 +22,44 @@ void ob_exchanges_free(ob_exchange *exchanges, const ob_exchange *one)
         free(exchanges);
 }
 
-bool ob_exchange_open(ob_exchange *exchange, bool encoded, ob_verb verb, uint64_t payload_size)
+bool ob_exchange_open(ob_exchange *exchange, bool encoded, ob_opcode opcode, uint64_t payload_size)
 {
     ob_server *server = exchange->server;
     exchange->failure.result = OB_STORE_OK;
     if (!encoded)
         return ob_fail_exhausted(&exchange->failure);
-    if (server->request.size > OB_STORE_MAX_HEAD)
+    if (server->request.size > OB_STORE_MAX_HEADER)
         return ob_fail(&exchange->failure, OB_STORE_INVALID,
                        "the names and shapes of one call are over the limit of %d MiB; make several calls",
-                       OB_STORE_MAX_HEAD >> 20);
+                       OB_STORE_MAX_HEADER >> 20);
     pthread_mutex_lock(&server->lock);
     exchange->id = ++server->last_id;
     exchange->is_open = true;
     TAILQ_INSERT_TAIL(&server->exchanges, exchange, entry);
     pthread_mutex_unlock(&server->lock);
-    ob_head_seal(&server->request, verb, exchange->id, payload_size);
+    ob_header_seal(&server->request, opcode, exchange->id, payload_size);
     ob_byte_stream_write(server->connection.stream, server->request.bytes, server->request.size, 0);
     return true;
 }
 
-void ob_exchange_ask(ob_exchange *exchange, ob_verb verb, const ob_terms *terms, bool names)
+void ob_exchange_ask(ob_exchange *exchange, ob_opcode opcode, const ob_params *params, bool names)
 {
     const ob_operation *operation = exchange->operation;
     ob_buffer *request = &exchange->server->request;
-    bool encoded = ob_head_begin(request, terms, NULL);
+    bool encoded = ob_header_begin(request, params, NULL);
     for (size_t i = 0; names && encoded && i < operation->count; i++)
-        encoded = ob_head_add(request, &(ob_item){.name = operation->tensors[i].name});
-    if (ob_exchange_open(exchange, encoded, verb, 0))
+        encoded = ob_header_add(request, &(ob_item){.name = operation->tensors[i].name});
+    if (ob_exchange_open(exchange, encoded, opcode, 0))
         ob_byte_stream_flush(exchange->server->connection.stream);
 }
 
-void ob_server_tell(ob_server *server, ob_verb verb, const ob_terms *terms)
+void ob_server_tell(ob_server *server, ob_opcode opcode, const ob_params *params)
 {
-    if (!ob_head_begin(&server->request, terms, NULL)) {
+    if (!ob_header_begin(&server->request, params, NULL)) {
         ob_endpoint_shutdown(server->connection.endpoint); /* that too lets go of what the server holds for us */
         return;
     }
-    ob_head_seal(&server->request, verb, 0, 0);
+    ob_header_seal(&server->request, opcode, 0, 0);
     ob_connection_send(&server->connection, server->request.bytes, server->request.size);
 }
 
@@ -96,14 +96,14 @@ static bool read_reply(ob_server *server)
         return ob_connection_refuse(connection);
 
     pthread_mutex_unlock(&server->lock);
-    exchange->reply = connection->head.terms;
+    exchange->reply = connection->header.params;
     if (connection->frame.kind != OB_STORE_OK)
-        ob_fail(&exchange->failure, (ob_store_result)connection->frame.kind, "%s", connection->head.text);
+        ob_fail(&exchange->failure, (ob_store_result)connection->frame.kind, "%s", connection->header.text);
     else if (exchange->take != NULL)
         exchange->take(exchange, connection);
     bool is_whole = ob_connection_read(connection, NULL, connection->payload_left, NULL);
     pthread_mutex_lock(&server->lock);
-    if (is_whole && !(exchange->reply.flags & OB_TERM_MORE))
+    if (is_whole && !(exchange->reply.flags & OB_PARAM_MORE))
         conclude(exchange);
     return is_whole;
 }
@@ -182,10 +182,10 @@ void ob_exchanges_each(ob_exchange *exchanges, void (*job)(ob_exchange *exchange
         running -= sem_wait(&ended) == 0;
 }
 
-bool ob_operation_ask_first(ob_operation *operation, ob_verb verb, const ob_terms *terms, ob_terms *reply)
+bool ob_operation_ask_first(ob_operation *operation, ob_opcode opcode, const ob_params *params, ob_params *reply)
 {
     ob_exchange exchange = {.operation = operation, .server = &operation->store->servers[0]};
-    ob_exchange_ask(&exchange, verb, terms, false);
+    ob_exchange_ask(&exchange, opcode, params, false);
     ob_exchange_await(&exchange);
     if (reply != NULL)
         *reply = exchange.reply;

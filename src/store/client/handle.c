@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/sized.h"
 #include "job/servers.h"
-#include "store/client/client.h"
+#include "store/client/handle.h"
 #include "store/handshake.h"
 
 #define ENV_STORE "OUTBOARD_STORE"
@@ -56,8 +56,8 @@ static bool parse_servers(const char *list, ob_address *addresses, uint32_t *cou
 static void take_greeting(const ob_exchange *exchange)
 {
     ob_store *store = exchange->operation->store;
-    const ob_terms *reply = &exchange->reply;
-    bool is_memory_only = (reply->flags & OB_TERM_MEMORY_ONLY) != 0;
+    const ob_params *reply = &exchange->reply;
+    bool is_memory_only = (reply->flags & OB_PARAM_MEMORY_ONLY) != 0;
     store->limit += reply->usage.limit;
     store->least_version = ob_max(store->least_version, reply->version);
     struct tm parts;
@@ -80,8 +80,8 @@ static void greet(ob_operation *operation)
     ob_exchange one, *exchanges = ob_exchanges_make(operation, &one);
     uint32_t count = exchanges != NULL ? operation->store->server_count : 0;
     for (uint32_t i = 0; i < count; i++)
-        ob_exchange_ask(&exchanges[i], OB_VERB_HELLO,
-                        &(ob_terms){.number = OB_STORE_FORMAT, .shard = exchanges[i].server->shard}, true);
+        ob_exchange_ask(&exchanges[i], OB_OPCODE_HELLO,
+                        &(ob_params){.number = OB_STORE_FORMAT, .shard = exchanges[i].server->shard}, true);
     if (exchanges != NULL && ob_exchanges_settle(exchanges)) {
         for (uint32_t i = 0; i < count; i++) {
             take_greeting(&exchanges[i]);

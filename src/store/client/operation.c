@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
-#include "store/client/client.h"
+#include "store/client/handle.h"
 
 enum { MAX_THREADS = 2 * OB_STORE_MAX_WAITS }; /* more than can be held by waits, so that the turn always moves on */
 #define IDLE_THREAD_LIFE (5 * OB_SECOND)
@@ -127,14 +127,14 @@ bool ob_operation_prepare(ob_operation *operation, ob_store_call *call, uint32_t
         return false;
     if ((own.flags & ~flags) != 0)
         return ob_fail(failure, OB_STORE_INVALID, "the call has a flag that this function does not take");
-    bool reads = operation->verb >= OB_VERB_GET && operation->verb <= OB_VERB_LIST;
+    bool reads = operation->opcode >= OB_OPCODE_GET && operation->opcode <= OB_OPCODE_LIST;
     if (own.pin != NULL && (!reads || own.pin->store != operation->store))
         return ob_fail(failure, OB_STORE_INVALID, "a pin is only for reads, on the handle that took it");
     operation->call = call;
     operation->pin = own.pin;
     operation->stream = own.stream;
     operation->is_asynchronous = (own.flags & OB_CALL_ASYNCHRONOUS) != 0;
-    operation->terms.flags |= own.flags & OB_CALL_IN_ROUND ? OB_TERM_IN_ROUND : 0;
+    operation->params.flags |= own.flags & OB_CALL_IN_ROUND ? OB_PARAM_IN_ROUND : 0;
     return true;
 }
 
@@ -219,17 +219,17 @@ ob_store_result ob_store_operation_finish(ob_store_operation *operation)
 static bool check_value(ob_operation *operation, const ob_tensor *tensor)
 {
     ob_failure *failure = &operation->failure;
-    ob_form form = ob_form_of(tensor);
-    size_t size = ob_form_size(&form);
+    ob_spec spec = ob_spec_of(tensor);
+    size_t size = ob_spec_size(&spec);
     if (size == SIZE_MAX)
         return ob_fail(failure, OB_STORE_INVALID,
                        "\"%.200s\" is given as %s: an unknown type, a negative size, over %d dimensions or over 64 TiB",
-                       tensor->name, ob_form_format(&form).text, OB_TENSOR_MAX_RANK);
+                       tensor->name, ob_spec_format(&spec).text, OB_TENSOR_MAX_RANK);
     if (tensor->data == NULL && size > 0)
         return ob_fail(failure, OB_STORE_INVALID, "\"%.200s\" has no data", tensor->name);
-    if (tensor->rows != NULL && ob_form_row_size(&form) == SIZE_MAX)
+    if (tensor->rows != NULL && ob_spec_row_size(&spec) == SIZE_MAX)
         return ob_fail(failure, OB_STORE_MISMATCH, "\"%.200s\" is given as %s, which has no rows of whole bytes",
-                       tensor->name, ob_form_format(&form).text);
+                       tensor->name, ob_spec_format(&spec).text);
     int device = tensor->device.type;
     if (!ob_tensor_is_on_device(tensor) && device != 0 && device != OB_DEVICE_CPU && device != OB_DEVICE_CUDA_HOST)
         return ob_fail(failure, OB_STORE_UNSUPPORTED,
@@ -248,14 +248,14 @@ bool ob_operation_check_tensors(ob_operation *operation, bool are_values)
                        operation->count, OB_STORE_MAX_BATCH);
     if (operation->tensors == NULL && operation->count > 0)
         return ob_fail(failure, OB_STORE_INVALID, "the array of tensors is null");
-    bool moves_data = operation->verb != OB_VERB_DESCRIBE && operation->verb != OB_VERB_REMOVE;
+    bool moves_data = operation->opcode != OB_OPCODE_DESCRIBE && operation->opcode != OB_OPCODE_REMOVE;
     for (size_t i = 0; i < operation->count; i++) {
         const ob_tensor *tensor = &operation->tensors[i];
         if (!ob_name_check(tensor->name, OB_STORE_MAX_NAME, "tensor", failure))
             return false;
         if (!moves_data)
             continue;
-        if (!are_values && (tensor->rows != NULL) != (operation->verb == OB_VERB_PREFETCH))
+        if (!are_values && (tensor->rows != NULL) != (operation->opcode == OB_OPCODE_PREFETCH))
             return ob_fail(failure, OB_STORE_INVALID, "\"%.200s\": a prefetch takes row ids, and a get takes none",
                            tensor->name);
         if (tensor->rows != NULL && (uint64_t)tensor->shape[0] > OB_STORE_MAX_ROWS)

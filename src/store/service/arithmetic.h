@@ -1,4 +1,5 @@
-/* The update rules. Each step is rounded as NumPy would round it, and float16 and bfloat16 are worked in float32. */
+/* The arithmetic of a send: assign, add, SGD and Adagrad. Each step is rounded as NumPy would round it, and float16
+ * and bfloat16 are worked in float32. */
 #pragma once
 
 #include "store/message.h"

@@ -11,13 +11,14 @@ static size_t cost_of(const char *name, ob_write_kind kind)
     return kind != OB_WRITE_REMOVE ? sizeof(ob_write) + strlen(name) + 1 : 0;
 }
 
-ob_write *ob_batch_add(ob_purse *purse, ob_batch *batch, const char *name, ob_write_kind kind, ob_failure *failure)
+ob_write *ob_batch_add(ob_memory_account *account, ob_batch *batch, const char *name, ob_write_kind kind,
+                       ob_failure *failure)
 {
-    if (kind != OB_WRITE_REMOVE && !ob_purse_spend(purse, cost_of(name, kind), failure))
+    if (kind != OB_WRITE_REMOVE && !ob_memory_charge(account, cost_of(name, kind), failure))
         return NULL;
     ob_write *write = calloc(1, sizeof *write + strlen(name) + 1);
     if (write == NULL) {
-        ob_purse_refund(purse, cost_of(name, kind));
+        ob_memory_uncharge(account, cost_of(name, kind));
         ob_fail_exhausted(failure);
         return NULL;
     }
@@ -37,19 +38,19 @@ void ob_batch_append(ob_batch *to, ob_batch *from)
     *from = (ob_batch){0};
 }
 
-void ob_batch_clear(ob_purse *purse, ob_batch *batch)
+void ob_batch_clear(ob_memory_account *account, ob_batch *batch)
 {
     for (ob_write *each = batch->first, *next; each != NULL; each = next) {
         next = each->next;
-        ob_block_free(purse, &each->ids);
-        ob_block_free(purse, &each->data);
-        ob_purse_refund(purse, cost_of(each->name, each->kind));
+        ob_block_free(account, &each->ids);
+        ob_block_free(account, &each->data);
+        ob_memory_uncharge(account, cost_of(each->name, each->kind));
         free(each);
     }
     *batch = (ob_batch){0};
 }
 
-static bool check_rows(const ob_write *write, const ob_form *stored, ob_shard shard, ob_failure *failure)
+static bool check_rows(const ob_write *write, const ob_spec *stored, ob_shard shard, ob_failure *failure)
 {
     const int64_t *ids = (const int64_t *)write->ids.bytes;
     if (!ob_rows_check(write->name, stored, ids, ob_write_row_count(write), failure))
@@ -69,18 +70,18 @@ bool ob_write_check(const ob_space *space, const ob_write *write, ob_shard shard
         return !ob_name_is_reserved(write->name) ||
                ob_fail(failure, OB_STORE_INVALID, "snapshots need the name \"%.200s\" for themselves; choose another",
                        write->name);
-    ob_named *named;
-    const ob_layer *layer = ob_space_find_at(space, write->name, UINT64_MAX, &named, failure);
+    ob_stored_tensor *stored;
+    const ob_layer *layer = ob_space_find_at(space, write->name, UINT64_MAX, &stored, failure);
     if (layer == NULL || write->kind == OB_WRITE_REMOVE)
         return layer != NULL;
-    if (!ob_form_check(write->name, &layer->form, &write->form, write->has_rows, failure))
+    if (!ob_spec_check(write->name, &layer->spec, &write->spec, write->has_rows, failure))
         return false;
-    if (!ob_rule_takes(&write->rule, layer->form.type))
+    if (!ob_rule_takes(&write->rule, layer->spec.type))
         return ob_fail(failure, OB_STORE_UNSUPPORTED,
                        "\"%.200s\" is %s, but that update takes float16, bfloat16, float32 or float64%s", write->name,
-                       ob_type_name(layer->form.type),
+                       ob_type_name(layer->spec.type),
                        write->rule.kind == OB_UPDATE_ADD ? ", or integers with no scale" : "");
-    return !write->has_rows || check_rows(write, &layer->form, shard, failure);
+    return !write->has_rows || check_rows(write, &layer->spec, shard, failure);
 }
 
 bool ob_batch_check(ob_space *space, const ob_batch *batch, ob_shard shard, ob_failure *failure)

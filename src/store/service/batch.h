@@ -1,4 +1,5 @@
-/* Writes that have arrived whole, and how they become a version. */
+/* A batch is the writes of one request, or of one training round, once their bytes have all arrived. It is committed
+ * whole, as one version of its space. */
 #pragma once
 
 #include "store/service/space.h"
@@ -9,7 +10,7 @@ typedef struct ob_write {
     struct ob_write *next;
     ob_write_kind kind;
     ob_rule rule;
-    ob_form form; /* as it was given */
+    ob_spec spec; /* as it was given */
     bool has_rows;
     ob_block ids, data;
     char name[];
@@ -19,16 +20,17 @@ typedef struct ob_write {
 typedef struct ob_batch {
     ob_write *first, *last;
     size_t count;
-    uint64_t mark;          /* 0: the space keeps its own */
+    uint64_t put_id;        /* 0: the space keeps its own */
     uint64_t least_version; /* keeps several servers at the same numbers */
 } ob_batch;
 
 /* With no blocks yet. */
-ob_write *ob_batch_add(ob_purse *purse, ob_batch *batch, const char *name, ob_write_kind kind, ob_failure *failure);
+ob_write *ob_batch_add(ob_memory_account *account, ob_batch *batch, const char *name, ob_write_kind kind,
+                       ob_failure *failure);
 
 /* Leaves `from` empty. */
 void ob_batch_append(ob_batch *to, ob_batch *from);
-void ob_batch_clear(ob_purse *purse, ob_batch *batch);
+void ob_batch_clear(ob_memory_account *account, ob_batch *batch);
 
 /* Whether it could be committed now, memory aside. */
 bool ob_batch_check(ob_space *space, const ob_batch *batch, ob_shard shard, ob_failure *failure);

@@ -21,7 +21,7 @@ enum { FORMAT = 1, PIECE = 1 << 20 };
 
 typedef struct heading {
     char title[sizeof TITLE];
-    uint64_t format, earlier, later, mark, count;
+    uint64_t format, earlier, later, put_id, count;
     ob_shard shard;
 } heading;
 
@@ -30,24 +30,24 @@ enum { REMOVED, WHOLE, ROWS };
 typedef struct record {
     uint16_t kind, has_state;
     uint32_t name_size;
-    uint64_t version, mark, row_count;
-    ob_form form;
+    uint64_t version, put_id, row_count;
+    ob_spec spec;
 } record;
 
 _Static_assert(sizeof(heading) == 72 && sizeof(record) == 168, "both are written as they are");
 
-static ob_form form_of_state(ob_form form)
+static ob_spec spec_of_state(ob_spec spec)
 {
-    form.type = ob_rule_state_type(form.type);
-    return form;
+    spec.type = ob_rule_state_type(spec.type);
+    return spec;
 }
 
-/* Of the value, or with the state's form of that. */
-static size_t data_size(const record *entry, const char *name, const ob_form *form, ob_shard shard)
+/* Of the value, or with the state's spec of that. */
+static size_t data_size(const record *entry, const char *name, const ob_spec *spec, ob_shard shard)
 {
     if (entry->kind == ROWS)
-        return entry->row_count * ob_form_row_size(form);
-    return entry->kind == WHOLE ? ob_part_of(name, &entry->form, shard).size * (form->type.bits / entry->form.type.bits)
+        return entry->row_count * ob_spec_row_size(spec);
+    return entry->kind == WHOLE ? ob_part_of(name, &entry->spec, shard).size * (spec->type.bits / entry->spec.type.bits)
                                 : 0;
 }
 
@@ -60,19 +60,19 @@ typedef struct writing {
     size_t filled;
 } writing;
 
-static record describe(const ob_changes *changes, const ob_named *named)
+static record describe(const ob_changes *changes, const ob_stored_tensor *stored)
 {
-    record entry = {.kind = REMOVED, .name_size = (uint32_t)strlen(named->name)};
+    record entry = {.kind = REMOVED, .name_size = (uint32_t)strlen(stored->name)};
     pthread_rwlock_rdlock(&changes->space->lock);
-    const ob_layer *value = ob_layer_at(named->value, changes->pin->version);
+    const ob_layer *value = ob_layer_at(stored->value, changes->pin->version);
     if (value != NULL)
-        entry = (record){.kind = named->being_saved.rows != NULL ? ROWS : WHOLE,
-                         .has_state = ob_layer_at(named->state, changes->pin->version) != NULL,
+        entry = (record){.kind = stored->being_saved.rows != NULL ? ROWS : WHOLE,
+                         .has_state = ob_layer_at(stored->state, changes->pin->version) != NULL,
                          .name_size = entry.name_size,
                          .version = value->version,
-                         .mark = value->mark,
-                         .row_count = named->being_saved.row_count,
-                         .form = value->form};
+                         .put_id = value->put_id,
+                         .row_count = stored->being_saved.row_count,
+                         .spec = value->spec};
     pthread_rwlock_unlock(&changes->space->lock);
     return entry;
 }
@@ -83,9 +83,9 @@ uint64_t ob_changes_measure(const ob_changes *changes)
     for (size_t i = 0; i < changes->count; i++) {
         const char *name = changes->tensors[i]->name;
         record entry = describe(changes, changes->tensors[i]);
-        ob_form state = form_of_state(entry.form);
+        ob_spec state = spec_of_state(entry.spec);
         size += sizeof entry + entry.name_size + entry.row_count * sizeof(int64_t) +
-                data_size(&entry, name, &entry.form, changes->pin->shard) +
+                data_size(&entry, name, &entry.spec, changes->pin->shard) +
                 (entry.has_state ? data_size(&entry, name, &state, changes->pin->shard) : 0);
     }
     return size;
@@ -149,29 +149,29 @@ static bool write_rows(writing *job, ob_layer *const *history, const ob_unsaved 
     return true;
 }
 
-static bool write_data(writing *job, const ob_named *named, const record *entry, bool is_state)
+static bool write_data(writing *job, const ob_stored_tensor *stored, const record *entry, bool is_state)
 {
     const ob_changes *changes = job->changes;
-    ob_layer *const *history = is_state ? &named->state : &named->value;
-    ob_form form = is_state ? form_of_state(entry->form) : entry->form;
+    ob_layer *const *history = is_state ? &stored->state : &stored->value;
+    ob_spec spec = is_state ? spec_of_state(entry->spec) : entry->spec;
     if (entry->kind == ROWS)
-        return write_rows(job, history, &named->being_saved, ob_form_row_size(&form));
+        return write_rows(job, history, &stored->being_saved, ob_spec_row_size(&spec));
     return flush(job) && ob_snapshot_write_layer(job->file, changes->space, history, changes->pin,
-                                                 data_size(entry, named->name, &form, changes->pin->shard));
+                                                 data_size(entry, stored->name, &spec, changes->pin->shard));
 }
 
 /* Removals come first, so that loading frees memory before it takes more. */
 static bool write_records(writing *job, bool of_removed)
 {
     for (size_t i = 0; i < job->changes->count; i++) {
-        const ob_named *named = job->changes->tensors[i];
-        record entry = describe(job->changes, named);
+        const ob_stored_tensor *stored = job->changes->tensors[i];
+        record entry = describe(job->changes, stored);
         if ((entry.kind == REMOVED) != of_removed)
             continue;
-        if (!append(job, &entry, sizeof entry) || !append(job, named->name, entry.name_size) ||
-            (entry.kind == ROWS && !write_ids(job, &named->being_saved)) ||
-            (entry.kind != REMOVED && !write_data(job, named, &entry, false)) ||
-            (entry.has_state && !write_data(job, named, &entry, true)))
+        if (!append(job, &entry, sizeof entry) || !append(job, stored->name, entry.name_size) ||
+            (entry.kind == ROWS && !write_ids(job, &stored->being_saved)) ||
+            (entry.kind != REMOVED && !write_data(job, stored, &entry, false)) ||
+            (entry.has_state && !write_data(job, stored, &entry, true)))
             return false;
     }
     return true;
@@ -181,7 +181,7 @@ bool ob_changes_write(ob_folder_file *file, const void *context)
 {
     const ob_changes *changes = context;
     const ob_pin *pin = changes->pin;
-    heading start = {TITLE, FORMAT, changes->earlier, pin->version, pin->mark, changes->count, pin->shard};
+    heading start = {TITLE, FORMAT, changes->earlier, pin->version, pin->put_id, changes->count, pin->shard};
     writing job = {changes, file, .piece = malloc(PIECE)};
     bool succeeds = job.piece != NULL && append(&job, &start, sizeof start) && write_records(&job, true) &&
                     write_records(&job, false) && flush(&job);
@@ -211,26 +211,26 @@ static bool take(const loading *job, void *into, size_t size)
            (ferror(job->file) ? ob_fail(job->failure, OB_STORE_DISK, "%m") : refuse(job));
 }
 
-static bool make_layer(const loading *job, const ob_form *form, bool zeroed, ob_layer **layer)
+static bool make_layer(const loading *job, const ob_spec *spec, bool zeroed, ob_layer **layer)
 {
-    record whole = {.kind = WHOLE, .form = job->entry.form};
-    return (*layer = ob_layer_new(&job->space->purse, OB_LAYER_WHOLE, form, job->failure)) != NULL &&
-           ob_block_make(&job->space->purse, data_size(&whole, job->name, form, job->start.shard), zeroed,
+    record whole = {.kind = WHOLE, .spec = job->entry.spec};
+    return (*layer = ob_layer_new(&job->space->account, OB_LAYER_WHOLE, spec, job->failure)) != NULL &&
+           ob_block_make(&job->space->account, data_size(&whole, job->name, spec, job->start.shard), zeroed,
                          &(*layer)->block, job->failure);
 }
 
-static bool load_whole(const loading *job, ob_named *named)
+static bool load_whole(const loading *job, ob_stored_tensor *stored)
 {
-    ob_form state = form_of_state(job->entry.form);
-    return make_layer(job, &job->entry.form, false, &named->value) &&
-           take(job, named->value->block.bytes, named->value->block.size) &&
-           (!job->entry.has_state || (make_layer(job, &state, false, &named->state) &&
-                                      take(job, named->state->block.bytes, named->state->block.size)));
+    ob_spec state = spec_of_state(job->entry.spec);
+    return make_layer(job, &job->entry.spec, false, &stored->value) &&
+           take(job, stored->value->block.bytes, stored->value->block.size) &&
+           (!job->entry.has_state || (make_layer(job, &state, false, &stored->state) &&
+                                      take(job, stored->state->block.bytes, stored->state->block.size)));
 }
 
 static bool take_rows(const loading *job, const uint64_t *ids, ob_layer *layer)
 {
-    size_t row_size = ob_form_row_size(&layer->form);
+    size_t row_size = ob_spec_row_size(&layer->spec);
     for (size_t i = 0; i < job->entry.row_count; i++) {
         if (!(ids[i] < layer->block.size / row_size ? take(job, layer->block.bytes + ids[i] * row_size, row_size)
                                                     : refuse(job)))
@@ -239,20 +239,20 @@ static bool take_rows(const loading *job, const uint64_t *ids, ob_layer *layer)
     return true;
 }
 
-static bool load_rows(const loading *job, ob_named *named)
+static bool load_rows(const loading *job, ob_stored_tensor *stored)
 {
     const record *entry = &job->entry;
-    ob_form state = form_of_state(entry->form);
-    size_t row_size = ob_form_row_size(&entry->form);
-    if (named->value == NULL || !ob_form_equal(&named->value->form, &entry->form) || row_size == 0 ||
-        row_size == SIZE_MAX || entry->row_count > named->value->block.size / row_size)
+    ob_spec state = spec_of_state(entry->spec);
+    size_t row_size = ob_spec_row_size(&entry->spec);
+    if (stored->value == NULL || !ob_spec_equal(&stored->value->spec, &entry->spec) || row_size == 0 ||
+        row_size == SIZE_MAX || entry->row_count > stored->value->block.size / row_size)
         return refuse(job);
     uint64_t *ids = malloc((entry->row_count + 1) * sizeof *ids);
     if (ids == NULL)
         return ob_fail_exhausted(job->failure);
-    bool succeeds = take(job, ids, entry->row_count * sizeof *ids) && take_rows(job, ids, named->value) &&
-                    (!entry->has_state || ((named->state != NULL || make_layer(job, &state, true, &named->state)) &&
-                                           take_rows(job, ids, named->state)));
+    bool succeeds = take(job, ids, entry->row_count * sizeof *ids) && take_rows(job, ids, stored->value) &&
+                    (!entry->has_state || ((stored->state != NULL || make_layer(job, &state, true, &stored->state)) &&
+                                           take_rows(job, ids, stored->state)));
     free(ids);
     return succeeds;
 }
@@ -265,14 +265,14 @@ static bool is_valid(const loading *job)
         return false;
     if (entry->kind == REMOVED)
         return true;
-    ob_form state = form_of_state(entry->form);
-    if (entry->kind > ROWS || entry->version > job->start.later || ob_form_size(&entry->form) == SIZE_MAX ||
+    ob_spec state = spec_of_state(entry->spec);
+    if (entry->kind > ROWS || entry->version > job->start.later || ob_spec_size(&entry->spec) == SIZE_MAX ||
         job->start.shard.index >= job->start.shard.count ||
         (entry->has_state &&
-         (!ob_rule_takes(&(ob_rule){.kind = OB_UPDATE_ADAGRAD}, entry->form.type) || ob_form_size(&state) == SIZE_MAX)))
+         (!ob_rule_takes(&(ob_rule){.kind = OB_UPDATE_ADAGRAD}, entry->spec.type) || ob_spec_size(&state) == SIZE_MAX)))
         return false;
-    for (size_t i = entry->form.rank; i < OB_TENSOR_MAX_RANK; i++) {
-        if (entry->form.shape[i] != 0)
+    for (size_t i = entry->spec.rank; i < OB_TENSOR_MAX_RANK; i++) {
+        if (entry->spec.shape[i] != 0)
             return false;
     }
     return true;
@@ -288,32 +288,32 @@ static bool load_record(loading *job)
     job->name[entry->name_size] = '\0';
     if (!is_valid(job))
         return refuse(job);
-    ob_named *named = ob_space_find(space, job->name);
-    if (named == NULL && (named = ob_space_add(space, job->name, job->failure)) == NULL)
+    ob_stored_tensor *stored = ob_space_find(space, job->name);
+    if (stored == NULL && (stored = ob_space_add(space, job->name, job->failure)) == NULL)
         return false;
     if (entry->kind != ROWS) {
-        space->tensor_count += (uint64_t)(entry->kind == WHOLE) - (named->value != NULL);
-        ob_layer_free(&space->purse, named->value);
-        ob_layer_free(&space->purse, named->state);
-        named->value = named->state = NULL;
+        space->tensor_count += (uint64_t)(entry->kind == WHOLE) - (stored->value != NULL);
+        ob_layer_free(&space->account, stored->value);
+        ob_layer_free(&space->account, stored->state);
+        stored->value = stored->state = NULL;
     }
     if (entry->kind == REMOVED) {
-        ob_space_tidy(space, named);
+        ob_space_prune(space, stored);
         return true;
     }
-    if (!(entry->kind == WHOLE ? load_whole(job, named) : load_rows(job, named)))
+    if (!(entry->kind == WHOLE ? load_whole(job, stored) : load_rows(job, stored)))
         return false;
-    named->value->version = entry->version;
-    named->value->mark = entry->mark;
+    stored->value->version = entry->version;
+    stored->value->put_id = entry->put_id;
     return true;
 }
 
 /* Every part must be as large as the space's place among its servers says, which a change of place may upset. */
 static bool has_right_parts(const ob_space *space)
 {
-    for (const ob_named *each = LIST_FIRST(&space->tensors); each != NULL; each = LIST_NEXT(each, entry)) {
+    for (const ob_stored_tensor *each = LIST_FIRST(&space->tensors); each != NULL; each = LIST_NEXT(each, entry)) {
         if (space->shard.index >= space->shard.count ||
-            each->value->block.size != ob_part_of(each->name, &each->value->form, space->shard).size)
+            each->value->block.size != ob_part_of(each->name, &each->value->spec, space->shard).size)
             return false;
     }
     return true;
@@ -341,7 +341,7 @@ static bool load_file(loading *job)
     }
     bool has_moved = memcmp(&space->shard, &start->shard, sizeof space->shard) != 0;
     space->version = start->later;
-    space->mark = start->mark;
+    space->put_id = start->put_id;
     space->shard = start->shard;
     return (fgetc(job->file) == EOF && (!has_moved || has_right_parts(space))) || refuse(job);
 }

@@ -1,5 +1,5 @@
-/* A commit first plans each tensor's change, which may fail and leaves no trace, and then makes them all, which cannot.
- */
+/* Committing a batch, which makes it the next version of its space. A commit first plans each tensor's change, which
+ * may fail and leaves no trace, and then makes them all, which cannot. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,7 +18,7 @@ typedef struct ordered {
 typedef struct change {
     const ordered *writes;
     size_t write_count;
-    ob_named *named;
+    ob_stored_tensor *stored;
     ob_layer *value, *state; /* new layers; null where the newest is written in place */
     ob_part part;
     bool is_sparse;
@@ -86,13 +86,13 @@ static bool make_writable(ob_space *space, const change *plan, ob_layer *newest,
     if (!is_pinned && newest->kind == OB_LAYER_WHOLE)
         return true;
     if (!is_pinned && plan->is_sparse)
-        return ob_layer_reserve(&space->purse, newest, &plan->rows, failure);
-    *made = ob_layer_new(&space->purse, plan->is_sparse ? OB_LAYER_PATCH : OB_LAYER_WHOLE, &newest->form, failure);
+        return ob_layer_reserve(&space->account, newest, &plan->rows, failure);
+    *made = ob_layer_new(&space->account, plan->is_sparse ? OB_LAYER_PATCH : OB_LAYER_WHOLE, &newest->spec, failure);
     if (*made == NULL)
         return false;
     if (plan->is_sparse)
-        return ob_layer_reserve(&space->purse, *made, &plan->rows, failure);
-    if (!ob_block_make(&space->purse, size, false, &(*made)->block, failure))
+        return ob_layer_reserve(&space->account, *made, &plan->rows, failure);
+    if (!ob_block_make(&space->account, size, false, &(*made)->block, failure))
         return false;
     ob_layer_copy(newest, 0, size, (*made)->block.bytes);
     return true;
@@ -100,23 +100,23 @@ static bool make_writable(ob_space *space, const change *plan, ob_layer *newest,
 
 static bool plan_state(ob_space *space, change *plan, ob_failure *failure)
 {
-    ob_form form = plan->named->value->form;
-    form.type = ob_rule_state_type(form.type);
-    size_t size = plan->part.size * (form.type.bits / plan->named->value->form.type.bits);
-    ob_layer *newest = ob_layer_at(plan->named->state, UINT64_MAX);
+    ob_spec spec = plan->stored->value->spec;
+    spec.type = ob_rule_state_type(spec.type);
+    size_t size = plan->part.size * (spec.type.bits / plan->stored->value->spec.type.bits);
+    ob_layer *newest = ob_layer_at(plan->stored->state, UINT64_MAX);
     if (newest != NULL)
         return make_writable(space, plan, newest, true, size, &plan->state, failure);
-    if (ob_form_size(&form) == SIZE_MAX)
-        return ob_fail(failure, OB_STORE_INVALID, "\"%.200s\" is too large for Adagrad", plan->named->name);
-    return (plan->state = ob_layer_new(&space->purse, OB_LAYER_WHOLE, &form, failure)) != NULL &&
-           ob_block_make(&space->purse, size, true, &plan->state->block, failure);
+    if (ob_spec_size(&spec) == SIZE_MAX)
+        return ob_fail(failure, OB_STORE_INVALID, "\"%.200s\" is too large for Adagrad", plan->stored->name);
+    return (plan->state = ob_layer_new(&space->account, OB_LAYER_WHOLE, &spec, failure)) != NULL &&
+           ob_block_make(&space->account, size, true, &plan->state->block, failure);
 }
 
 static bool plan_update(ob_space *space, change *plan, ob_shard shard, ob_failure *failure)
 {
-    ob_layer *newest = plan->named->value;
+    ob_layer *newest = plan->stored->value;
     const ob_rule *rule = &plan->writes->write->rule;
-    plan->part = ob_part_of(plan->named->name, &newest->form, shard);
+    plan->part = ob_part_of(plan->stored->name, &newest->spec, shard);
     for (size_t w = 0; w < plan->write_count; w++) {
         const ob_rule *other = &plan->writes[w].write->rule;
         plan->is_sparse |= plan->writes[w].write->has_rows;
@@ -124,9 +124,9 @@ static bool plan_update(ob_space *space, change *plan, ob_shard shard, ob_failur
             other->epsilon != rule->epsilon || other->scale != rule->scale)
             return ob_fail(failure, OB_STORE_MISMATCH,
                            "one round sent \"%.200s\" with different rules, learning rates or scales; use the same",
-                           plan->named->name);
+                           plan->stored->name);
     }
-    if (!(plan->is_sparse ? group_by_row(plan, ob_form_row_size(&newest->form)) : list_sources(plan)))
+    if (!(plan->is_sparse ? group_by_row(plan, ob_spec_row_size(&newest->spec)) : list_sources(plan)))
         return ob_fail_exhausted(failure);
     return make_writable(space, plan, newest, false, plan->part.size, &plan->value, failure) &&
            (rule->kind != OB_UPDATE_ADAGRAD || plan_state(space, plan, failure));
@@ -141,15 +141,15 @@ static bool plan_change(ob_space *space, change *plan, ob_shard shard, ob_failur
         if (plan->writes[w].write->kind != OB_WRITE_UPDATE && plan->write_count > 1)
             return ob_fail(failure, OB_STORE_INVALID, "one call names \"%.200s\" twice", first->name);
     }
-    if ((plan->named = ob_space_find(space, first->name)) == NULL &&
-        (plan->named = ob_space_add(space, first->name, failure)) == NULL)
+    if ((plan->stored = ob_space_find(space, first->name)) == NULL &&
+        (plan->stored = ob_space_add(space, first->name, failure)) == NULL)
         return false;
     if (first->kind == OB_WRITE_UPDATE)
         return plan_update(space, plan, shard, failure);
     ob_layer_kind kind = first->kind == OB_WRITE_REPLACE ? OB_LAYER_WHOLE : OB_LAYER_ABSENT;
-    return (plan->value = ob_layer_new(&space->purse, kind, &first->form, failure)) != NULL &&
-           (plan->named->state == NULL ||
-            (plan->state = ob_layer_new(&space->purse, OB_LAYER_ABSENT, &first->form, failure)) != NULL);
+    return (plan->value = ob_layer_new(&space->account, kind, &first->spec, failure)) != NULL &&
+           (plan->stored->state == NULL ||
+            (plan->state = ob_layer_new(&space->account, OB_LAYER_ABSENT, &first->spec, failure)) != NULL);
 }
 
 static void push(ob_layer **newest, ob_layer **made, uint64_t version)
@@ -164,53 +164,53 @@ static void push(ob_layer **newest, ob_layer **made, uint64_t version)
 
 static void update_rows(const change *plan, const ob_rule *rule, ob_layer *value, ob_layer *state)
 {
-    size_t row_size = ob_form_row_size(&value->form), state_size = state != NULL ? ob_form_row_size(&state->form) : 0;
+    size_t row_size = ob_spec_row_size(&value->spec), state_size = state != NULL ? ob_spec_row_size(&state->spec) : 0;
     const int64_t *ids = plan->rows.ids;
     for (size_t i = 0, start = 0; i < plan->rows.count; start = plan->ends[i++]) {
         if (i + LOOK_AHEAD < plan->rows.count && value->kind == OB_LAYER_WHOLE)
             __builtin_prefetch(value->block.bytes + (size_t)ids[i + LOOK_AHEAD] * row_size, 1);
-        ob_rule_apply(rule, value->form.type, ob_layer_writable_row(value, ids[i], row_size),
+        ob_rule_apply(rule, value->spec.type, ob_layer_writable_row(value, ids[i], row_size),
                       state != NULL ? ob_layer_writable_row(state, ids[i], state_size) : NULL, plan->sources + start,
                       plan->ends[i] - start, row_size);
     }
 }
 
-static void make_change(ob_space *space, change *plan, uint64_t version, uint64_t mark)
+static void make_change(ob_space *space, change *plan, uint64_t version, uint64_t put_id)
 {
     ob_write *write = plan->writes->write;
-    ob_named *named = plan->named;
+    ob_stored_tensor *stored = plan->stored;
     bool has_state = write->kind == OB_WRITE_UPDATE ? write->rule.kind == OB_UPDATE_ADAGRAD : plan->state != NULL;
-    space->tensor_count -= ob_layer_at(named->value, UINT64_MAX) != NULL;
+    space->tensor_count -= ob_layer_at(stored->value, UINT64_MAX) != NULL;
     space->tensor_count += write->kind != OB_WRITE_REMOVE;
-    uint64_t weight = ob_named_weigh(named);
-    mark ^= write->kind == OB_WRITE_UPDATE ? named->value->mark : 0;
-    push(&named->value, &plan->value, version);
-    named->value->mark = mark;
+    uint64_t weight = ob_stored_tensor_file_size(stored);
+    put_id ^= write->kind == OB_WRITE_UPDATE ? stored->value->put_id : 0;
+    push(&stored->value, &plan->value, version);
+    stored->value->put_id = put_id;
     if (has_state)
-        push(&named->state, &plan->state, version);
+        push(&stored->state, &plan->state, version);
     if (write->kind != OB_WRITE_UPDATE) {
-        named->value->block = write->data;
+        stored->value->block = write->data;
         write->data = (ob_block){0};
     } else if (plan->is_sparse) {
-        update_rows(plan, &write->rule, named->value, has_state ? named->state : NULL);
+        update_rows(plan, &write->rule, stored->value, has_state ? stored->state : NULL);
     } else {
-        ob_rule_apply(&write->rule, named->value->form.type, named->value->block.bytes,
-                      has_state ? named->state->block.bytes : NULL, plan->sources, plan->write_count, plan->part.size);
+        ob_rule_apply(&write->rule, stored->value->spec.type, stored->value->block.bytes,
+                      has_state ? stored->state->block.bytes : NULL, plan->sources, plan->write_count, plan->part.size);
     }
-    space->size += ob_named_weigh(named) - weight;
-    if (space->is_kept)
-        ob_unsaved_note(space, named, plan->is_sparse ? &plan->rows : NULL, (size_t)plan->part.rows);
+    space->size += ob_stored_tensor_file_size(stored) - weight;
+    if (space->is_persistent)
+        ob_unsaved_note(space, stored, plan->is_sparse ? &plan->rows : NULL, (size_t)plan->part.rows);
 }
 
 static void end_change(ob_space *space, change *plan)
 {
-    ob_layer_free(&space->purse, plan->value);
-    ob_layer_free(&space->purse, plan->state);
+    ob_layer_free(&space->account, plan->value);
+    ob_layer_free(&space->account, plan->state);
     ob_row_set_free(&plan->rows);
     free(plan->sources);
     free(plan->ends);
-    if (plan->named != NULL)
-        ob_space_tidy(space, plan->named);
+    if (plan->stored != NULL)
+        ob_space_prune(space, plan->stored);
 }
 
 static size_t group_by_name(const ob_batch *batch, ordered *writes, change *changes)
@@ -251,9 +251,9 @@ bool ob_batch_commit(ob_space *space, ob_batch *batch, ob_shard shard, uint64_t 
     if (succeeds) {
         *version = take_version(space, batch->least_version);
         for (size_t i = 0; i < count; i++)
-            make_change(space, &changes[i], *version, batch->mark);
+            make_change(space, &changes[i], *version, batch->put_id);
         space->shard = shard;
-        space->mark = batch->mark != 0 ? batch->mark : space->mark;
+        space->put_id = batch->put_id != 0 ? batch->put_id : space->put_id;
         space->version = *version;
     }
     for (size_t i = 0; i < count; i++)

@@ -2,11 +2,11 @@
 #include <string.h>
 
 #include "base/sized.h"
-#include "store/service/guest.h"
+#include "store/service/client.h"
 
-static void welcome(void *service, ob_endpoint *endpoint)
+static void on_accept(void *service, ob_endpoint *endpoint)
 {
-    ob_service_admit(service, endpoint, &(ob_tenant){OB_STORE_OWNER, OB_STORE_OWNER}, -1);
+    ob_service_admit(service, endpoint, &(ob_key_identity){OB_STORE_OWNER, OB_STORE_OWNER}, -1);
 }
 
 static bool start_listening(ob_store_service *service, const ob_store_service_options *options, ob_failure *failure)
@@ -18,7 +18,7 @@ static bool start_listening(ob_store_service *service, const ob_store_service_op
     ob_key key;
     ob_error error;
     ob_store_listener *listener = ob_key_load_given(options->key, options->key_file, &key, &error) == OB_OK
-                                      ? ob_handshake_listen(&service->address, &key, welcome, service, &error)
+                                      ? ob_handshake_listen(&service->address, &key, on_accept, service, &error)
                                       : NULL;
     explicit_bzero(&key.secret, sizeof key.secret);
     if (listener == NULL)
@@ -98,11 +98,11 @@ ob_store_result ob_store_request_answer(ob_store_request *request, const ob_tens
         ob_fail(&failure, OB_STORE_INVALID, "only a get or prefetch is answered, with a valid tensor in host memory");
         return ob_failure_report(&failure);
     }
-    ob_purse *purse = &request->guest->space->purse;
-    ob_block_free(purse, &request->answer);
-    request->form = ob_form_of(value);
-    if (!ob_block_make(purse, size, false, &request->answer, &failure))
-        request->guest->failure = failure;
+    ob_memory_account *account = &request->client->space->account;
+    ob_block_free(account, &request->answer);
+    request->spec = ob_spec_of(value);
+    if (!ob_block_make(account, size, false, &request->answer, &failure))
+        request->client->failure = failure;
     else if (size > 0)
         memcpy(request->answer.bytes, value->data, size);
     return ob_failure_report(&failure);
@@ -111,11 +111,11 @@ ob_store_result ob_store_request_answer(ob_store_request *request, const ob_tens
 ob_store_result ob_store_request_fail(ob_store_request *request, ob_store_result result, const char *message)
 {
     if (request != NULL && result != OB_STORE_OK && result != OB_STORE_PASS)
-        ob_fail(&request->guest->failure, result, "%s", message != NULL ? message : "the service's handler refused");
+        ob_fail(&request->client->failure, result, "%s", message != NULL ? message : "the service's handler refused");
     return result;
 }
 
 const char *ob_store_request_space(const ob_store_request *request)
 {
-    return request->guest->space_name;
+    return request->client->space_name;
 }

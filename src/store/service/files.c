@@ -95,7 +95,7 @@ bool ob_files_write_changes(ob_store_service *service, const ob_changes *changes
  * servers'. It is kept, unless the space has shrunk so much that it would hold more of the disk than the key may. */
 static bool goes_aside(const ob_files *files, const ob_pin *pin)
 {
-    return pin->purpose == OB_PIN_SAVER && pin->shard.count > 1 && files->snapshot_size <= 2 * pin->size;
+    return pin->purpose == OB_PIN_WRITEBACK && pin->shard.count > 1 && files->snapshot_size <= 2 * pin->size;
 }
 
 bool ob_files_write_whole(ob_store_service *service, ob_space *space, const ob_pin *pin, bool may_give_up,
@@ -103,8 +103,9 @@ bool ob_files_write_whole(ob_store_service *service, ob_space *space, const ob_p
 {
     ob_files *files = &space->files;
     bool is_aside = goes_aside(files, pin), is_newest = pin->version >= files->whole_version;
-    bool is_needed = pin->purpose == OB_PIN_SAVER ? pin->version > files->whole_version
-                                                  : pin->version > files->snapshot_version || files->snapshot_size == 0;
+    bool is_needed = pin->purpose == OB_PIN_WRITEBACK
+                         ? pin->version > files->whole_version
+                         : pin->version > files->snapshot_version || files->snapshot_size == 0;
     ob_folder_file file = {service, space, is_aside ? ASIDE_SUFFIX : OB_SNAPSHOT_SUFFIX, .may_give_up = may_give_up};
     if (is_needed && !ob_snapshot_save(&file, pin, failure))
         return false;
@@ -164,8 +165,8 @@ void ob_files_forget_loss(const ob_store_service *service, ob_space *space)
 
 typedef bool file_reader(ob_space *space, int fd, ob_failure *failure);
 
-static bool blame(const ob_store_service *service, const ob_space *space, const char *suffix, const ob_failure *cause,
-                  ob_failure *damage)
+static bool name_the_missing(const ob_store_service *service, const ob_space *space, const char *suffix,
+                             const ob_failure *cause, ob_failure *damage)
 {
     return ob_fail(damage, cause->result == OB_STORE_FULL ? OB_STORE_FULL : OB_STORE_DISK,
                    "the server cannot load %.120s/%.150s: %.200s. Mend that or move the file away, and try again",
@@ -187,7 +188,7 @@ static bool read_file(const ob_store_service *service, ob_space *space, const ch
     if (fd >= 0)
         close(fd);
     *size = (uint64_t)file.st_size;
-    return failure.result == OB_STORE_OK || blame(service, space, suffix, &failure, damage);
+    return failure.result == OB_STORE_OK || name_the_missing(service, space, suffix, &failure, damage);
 }
 
 static bool read_whole(const ob_store_service *service, ob_space *space, ob_failure *failure)
@@ -214,7 +215,7 @@ static bool read_changes(const ob_store_service *service, ob_space *space, ob_fa
     if (count < 0) {
         ob_failure cause = {0};
         return errno == ENOENT || errno == ENOTDIR || ob_fail(&cause, OB_STORE_DISK, "%s", strerror(errno)) ||
-               blame(service, space, OB_CHANGES_SUFFIX, &cause, failure);
+               name_the_missing(service, space, OB_CHANGES_SUFFIX, &cause, failure);
     }
     bool succeeds = true;
     for (int i = 0; i < count; free(names[i++])) {
@@ -252,10 +253,10 @@ static bool look_for_loss(const ob_store_service *service, ob_space *space, ob_f
         renameat(service->folder, unsaved.text, service->folder, lost.text); /* else it is news the next time too */
     if (!is_news && (errno != ENOENT || !find(service, space, OB_LOST_SUFFIX, &flag)))
         return errno == ENOENT || errno == ENOTDIR || ob_fail(&cause, OB_STORE_DISK, "%s", strerror(errno)) ||
-               blame(service, space, OB_LOST_SUFFIX, &cause, damage);
+               name_the_missing(service, space, OB_LOST_SUFFIX, &cause, damage);
     space->lost_at = is_news ? time(NULL) : flag.st_ctime;
     skip_lost_versions(space, &flag);
-    if (is_news && service->host.books != NULL)
+    if (is_news && service->host.key_records != NULL)
         ob_log_with((ob_log_fields){.event = "store_lost"},
                     "warning: the store had not saved the last writes to %s/%s when it ended; its clients are told",
                     service->directory, ob_folder_path(space, "").text);
@@ -265,11 +266,11 @@ static bool look_for_loss(const ob_store_service *service, ob_space *space, ob_f
 static bool read_tensors(ob_store_service *service, ob_space *space, ob_failure *failure)
 {
     ob_failure cause = {0};
-    space->purse.is_loading = true;
+    space->account.is_loading = true;
     bool succeeds = read_whole(service, space, failure) && read_changes(service, space, failure);
-    space->purse.is_loading = false;
-    return succeeds && (space->purse.used == 0 || ob_budget_check(&service->budget, &cause) ||
-                        blame(service, space, OB_SNAPSHOT_SUFFIX, &cause, failure));
+    space->account.is_loading = false;
+    return succeeds && (space->account.used == 0 || ob_store_quota_check(&service->quota, &cause) ||
+                        name_the_missing(service, space, OB_SNAPSHOT_SUFFIX, &cause, failure));
 }
 
 bool ob_files_read(ob_store_service *service, ob_space *space, ob_failure *failure)
@@ -282,8 +283,8 @@ bool ob_files_read(ob_store_service *service, ob_space *space, ob_failure *failu
         space->files.changes.size = space->files.changes_size = 0;
         return false;
     }
-    for (const ob_named *each = LIST_FIRST(&space->tensors); each != NULL; each = LIST_NEXT(each, entry))
-        space->size += ob_named_weigh(each);
-    space->saver.saved_version = space->saver.passed_version = space->version;
+    for (const ob_stored_tensor *each = LIST_FIRST(&space->tensors); each != NULL; each = LIST_NEXT(each, entry))
+        space->size += ob_stored_tensor_file_size(each);
+    space->writeback.saved_version = space->writeback.passed_version = space->version;
     return true;
 }

@@ -114,7 +114,7 @@ static bool fail_to_write(const ob_store_service *service, ob_failure *failure)
 bool ob_folder_file_write(ob_folder_file *file, const void *bytes, size_t size)
 {
     errno = ECANCELED;
-    if ((file->may_give_up && (file->service->is_shut_down || !file->space->purse.key->is_listed)) ||
+    if ((file->may_give_up && (file->service->is_shut_down || !file->space->account.key->is_listed)) ||
         !ob_fd_write(file->fd, bytes, size))
         return false;
     /* Gigabytes of dirty pages would hold up every other space's next sync. */
@@ -261,19 +261,19 @@ bool ob_folder_read_space(ob_store_service *service, ob_space *space, ob_failure
 /* The caller holds the service's lock. */
 static void note_damage(ob_store_service *service, const ob_failure *failure)
 {
-    if (service->host.books != NULL)
+    if (service->host.key_records != NULL)
         ob_log_with((ob_log_fields){.event = "store_damaged"}, "warning: %s", failure->message);
     if (service->damage.result == OB_STORE_OK)
         service->damage = *failure;
 }
 
-static void load_space(ob_store_service *service, ob_key_book *book, const char *stem)
+static void load_space(ob_store_service *service, ob_key_record *key_record, const char *stem)
 {
     ob_failure failure = {0};
     pthread_mutex_lock(&service->lock);
-    ob_space *space = ob_service_find_space(service, book, stem, &failure);
+    ob_space *space = ob_service_find_space(service, key_record, stem, &failure);
     if (space != NULL) {
-        space->visitors++;
+        space->references++;
         ob_folder_read_space(service, space, &failure);
     }
     if (failure.result != OB_STORE_OK && !service->is_shut_down)
@@ -285,16 +285,16 @@ static void load_space(ob_store_service *service, ob_key_book *book, const char 
         ob_service_release_space(service, space);
 }
 
-void ob_folder_load(ob_store_service *service, ob_key_book *book)
+void ob_folder_load(ob_store_service *service, ob_key_record *key_record)
 {
     struct dirent **names = NULL;
-    int count = scandirat(service->folder, book->id, &names, NULL, alphasort);
+    int count = scandirat(service->folder, key_record->id, &names, NULL, alphasort);
     if (count < 0 && errno != ENOENT && errno != ENOTDIR) {
         ob_failure failure = {0};
         ob_fail(
             &failure, OB_STORE_DISK,
             "the server cannot read %.300s/%s (%s), so the spaces there are loaded only when their owner opens them",
-            service->directory, book->id, strerror(errno));
+            service->directory, key_record->id, strerror(errno));
         pthread_mutex_lock(&service->lock);
         note_damage(service, &failure);
         pthread_mutex_unlock(&service->lock);
@@ -304,7 +304,7 @@ void ob_folder_load(ob_store_service *service, ob_key_book *book)
         const char *name = names[i]->d_name;
         snprintf(stem, sizeof stem, "%.*s", (int)stem_length(name), name);
         if (stem[0] != '\0' && strcmp(stem, last) != 0 && !service->is_shut_down)
-            load_space(service, book, stem);
+            load_space(service, key_record, stem);
         memcpy(last, stem, sizeof last);
     }
     free((void *)names);

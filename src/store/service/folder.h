@@ -1,4 +1,4 @@
-/* What others need to know of the store's directory. */
+/* The store's directory (--store-dir), as far as the supervisor needs it: taking it, and finding a key's files. */
 #pragma once
 
 #include <limits.h>

@@ -17,57 +17,57 @@ static bool add_within(_Atomic uint64_t *used, size_t size, uint64_t limit)
     return true;
 }
 
-static bool fail_full(const ob_budget *budget, size_t size, ob_failure *failure)
+static bool fail_full(const ob_store_quota *quota, size_t size, ob_failure *failure)
 {
     return ob_fail(failure, OB_STORE_FULL,
                    "the store is full: it holds %" PRIu64 " bytes, needs %zu more, and its limit is %" PRIu64
                    "; remove tensors, release pins, or raise --store-limit",
-                   (uint64_t)budget->used, size, budget->limit);
+                   (uint64_t)quota->used, size, quota->limit);
 }
 
-bool ob_purse_spend(ob_purse *purse, size_t size, ob_failure *failure)
+bool ob_memory_charge(ob_memory_account *account, size_t size, ob_failure *failure)
 {
-    ob_budget *budget = purse->budget;
-    uint64_t limit = budget->limit, key_limit = purse->key->limit;
-    if (failure == NULL || purse->is_loading || key_limit >= limit)
+    ob_store_quota *quota = account->quota;
+    uint64_t limit = quota->limit, key_limit = account->key->limit;
+    if (failure == NULL || account->is_loading || key_limit >= limit)
         key_limit = UINT64_MAX;
-    if (failure == NULL || (purse->is_loading && __builtin_add_overflow(limit, limit / 2, &limit)))
+    if (failure == NULL || (account->is_loading && __builtin_add_overflow(limit, limit / 2, &limit)))
         limit = UINT64_MAX;
-    if (!add_within(&purse->key->used, size, key_limit))
+    if (!add_within(&account->key->used, size, key_limit))
         return ob_fail(failure, OB_STORE_FULL,
                        "the key's part of the store is full: its spaces hold %" PRIu64 " bytes, need %zu more, and its "
                        "limit is %" PRIu64 "; remove tensors, release pins, or " OB_RAISE_KEY_LIMIT,
-                       (uint64_t)purse->key->used, size, key_limit);
-    if (!add_within(&budget->used, size, limit)) {
-        purse->key->used -= size;
-        return fail_full(budget, size, failure);
+                       (uint64_t)account->key->used, size, key_limit);
+    if (!add_within(&quota->used, size, limit)) {
+        account->key->used -= size;
+        return fail_full(quota, size, failure);
     }
-    purse->used += size;
+    account->used += size;
     return true;
 }
 
-bool ob_purse_is_bound_by_key(const ob_purse *purse)
+bool ob_memory_is_bound_by_key(const ob_memory_account *account)
 {
-    return (double)purse->key->limit - (double)purse->key->used <
-           (double)purse->budget->limit - (double)purse->budget->used;
+    return (double)account->key->limit - (double)account->key->used <
+           (double)account->quota->limit - (double)account->quota->used;
 }
 
-bool ob_budget_check(const ob_budget *budget, ob_failure *failure)
+bool ob_store_quota_check(const ob_store_quota *quota, ob_failure *failure)
 {
-    uint64_t used = budget->used;
-    return used <= budget->limit ||
+    uint64_t used = quota->used;
+    return used <= quota->limit ||
            ob_fail(failure, OB_STORE_FULL,
                    "with it the store would hold %" PRIu64 " bytes, and its limit is %" PRIu64 "; raise --store-limit",
-                   used, budget->limit);
+                   used, quota->limit);
 }
 
-void ob_purse_refund(ob_purse *purse, size_t size)
+void ob_memory_uncharge(ob_memory_account *account, size_t size)
 {
-    purse->used -= size;
-    purse->key->used -= size;
-    purse->budget->used -= size;
+    account->used -= size;
+    account->key->used -= size;
+    account->quota->used -= size;
     if (size < HUGE_PAGE)
-        purse->budget->returned += size;
+        account->quota->returned += size;
 }
 
 /* Huge pages make a put's faults, and a prefetch's misses, far cheaper. The tail has small ones, so none is wasted. */
@@ -85,20 +85,20 @@ static uint8_t *map_aligned(size_t size)
     return start + before;
 }
 
-bool ob_block_make(ob_purse *purse, size_t size, bool zeroed, ob_block *block, ob_failure *failure)
+bool ob_block_make(ob_memory_account *account, size_t size, bool zeroed, ob_block *block, ob_failure *failure)
 {
-    if (!ob_purse_spend(purse, size, failure))
+    if (!ob_memory_charge(account, size, failure))
         return false;
     uint8_t *bytes = size >= HUGE_PAGE ? map_aligned(size) : zeroed ? calloc(1, size + !size) : malloc(size + !size);
     if (bytes == NULL) {
-        ob_purse_refund(purse, size);
+        ob_memory_uncharge(account, size);
         return ob_fail(failure, OB_STORE_FULL, "the server has no memory for %zu more bytes; remove tensors", size);
     }
     *block = (ob_block){bytes, size};
     return true;
 }
 
-void ob_block_free(ob_purse *purse, ob_block *block)
+void ob_block_free(ob_memory_account *account, ob_block *block)
 {
     if (block->bytes == NULL)
         return;
@@ -106,6 +106,6 @@ void ob_block_free(ob_purse *purse, ob_block *block)
         munmap(block->bytes, block->size);
     else
         free(block->bytes);
-    ob_purse_refund(purse, block->size);
+    ob_memory_uncharge(account, block->size);
     *block = (ob_block){0};
 }

@@ -1,4 +1,4 @@
-/* Distinct row ids, numbered in the order in which they came. All zeroes is an empty set. */
+/* A hash set of row ids, which numbers them in the order in which they were added. All zeroes is an empty set. */
 #pragma once
 
 #include <stdbool.h>

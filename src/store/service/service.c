@@ -1,3 +1,4 @@
+/* The service's life, and how clients come, find their space and leave. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -5,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "store/service/guest.h"
+#include "store/service/client.h"
 
 bool ob_service_start_thread(ob_store_service *service, const char *name, void *(*run)(void *), void *argument)
 {
@@ -29,7 +30,7 @@ bool ob_service_start_space_thread(ob_store_service *service, ob_space *space, c
     pthread_mutex_lock(&service->lock);
     bool runs = !service->is_shut_down && ob_thread_start(name, run, space);
     service->threads += runs;
-    space->visitors += runs;
+    space->references += runs;
     pthread_mutex_unlock(&service->lock);
     return runs;
 }
@@ -60,12 +61,12 @@ ob_store_service *ob_service_new(const ob_store_service_options *options, int fo
     service->directory = options->directory != NULL ? strdup(options->directory) : NULL;
     service->folder = folder;
     service->started_at = time(NULL);
-    service->budget.limit = options->limit != 0 ? options->limit : ob_service_default_limit();
+    service->quota.limit = options->limit != 0 ? options->limit : ob_service_default_limit();
     service->disk.save_within =
         options->save_within_ms != 0 ? options->save_within_ms * OB_MILLISECOND : OB_USUAL_SAVE_WITHIN;
     service->host = host != NULL ? *host : (ob_service_host){0};
-    service->books = host != NULL ? host->books : &service->only_book;
-    service->book_count = host != NULL ? host->book_count : 1;
+    service->key_records = host != NULL ? host->key_records : &service->only_key_record;
+    service->key_record_count = host != NULL ? host->key_record_count : 1;
     ob_keys_take_over(service);
     bool succeeds = getentropy(&service->id, sizeof service->id) == 0;
     if (succeeds && options->directory != NULL)
@@ -73,7 +74,7 @@ ob_store_service *ob_service_new(const ob_store_service_options *options, int fo
                    (folder >= 0 || (service->folder = ob_folder_take(service->directory, failure)) >= 0);
     if (succeeds && host == NULL)
         succeeds =
-            ob_service_set_keys(service, &(ob_key_limit){{OB_STORE_OWNER, OB_STORE_OWNER}, service->budget.limit}, 1);
+            ob_service_set_keys(service, &(ob_key_limit){{OB_STORE_OWNER, OB_STORE_OWNER}, service->quota.limit}, 1);
     if (succeeds)
         return service;
     ob_fail_exhausted(failure);
@@ -87,7 +88,7 @@ void ob_store_service_shutdown(ob_store_service *service)
         return;
     pthread_mutex_lock(&service->lock);
     service->is_shut_down = true;
-    for (ob_guest *each = LIST_FIRST(&service->guests); each != NULL; each = LIST_NEXT(each, entry))
+    for (ob_client *each = LIST_FIRST(&service->clients); each != NULL; each = LIST_NEXT(each, entry))
         ob_endpoint_shutdown(each->connection.endpoint);
     ob_store_listener *listener = service->listener;
     service->listener = NULL;
@@ -127,40 +128,41 @@ void ob_store_service_destroy(ob_store_service *service)
     free(service);
 }
 
-static unsigned most_on_duty(const ob_store_service *service, ob_duty duty)
+static unsigned slot_limit(const ob_store_service *service, ob_request_class request_class)
 {
     const ob_store_service_options *options = &service->options;
-    return duty == OB_DUTY_SEND  ? options->send_threads
-           : duty == OB_DUTY_GET ? options->get_threads
-                                 : options->prefetch_threads;
+    return request_class == OB_CLASS_SEND  ? options->send_threads
+           : request_class == OB_CLASS_GET ? options->get_threads
+                                           : options->prefetch_threads;
 }
 
-void ob_service_begin_duty(ob_store_service *service, ob_duty duty)
+void ob_service_acquire_slot(ob_store_service *service, ob_request_class request_class)
 {
-    if (most_on_duty(service, duty) == 0)
+    if (slot_limit(service, request_class) == 0)
         return;
     pthread_mutex_lock(&service->lock);
-    while (service->on_duty[duty] >= most_on_duty(service, duty))
+    while (service->busy_slots[request_class] >= slot_limit(service, request_class))
         pthread_cond_wait(&service->changed, &service->lock);
-    service->on_duty[duty]++;
+    service->busy_slots[request_class]++;
     pthread_mutex_unlock(&service->lock);
 }
 
-void ob_service_end_duty(ob_store_service *service, ob_duty duty)
+void ob_service_release_slot(ob_store_service *service, ob_request_class request_class)
 {
-    if (most_on_duty(service, duty) == 0)
+    if (slot_limit(service, request_class) == 0)
         return;
     pthread_mutex_lock(&service->lock);
-    service->on_duty[duty]--;
+    service->busy_slots[request_class]--;
     pthread_cond_broadcast(&service->changed);
     pthread_mutex_unlock(&service->lock);
 }
 
-ob_space *ob_service_find_space(ob_store_service *service, ob_key_book *book, const char *stem, ob_failure *failure)
+ob_space *ob_service_find_space(ob_store_service *service, ob_key_record *key_record, const char *stem,
+                                ob_failure *failure)
 {
     size_t owned = 0;
     for (ob_space *each = LIST_FIRST(&service->spaces); each != NULL; each = LIST_NEXT(each, entry)) {
-        if (each->purse.key != &book->budget)
+        if (each->account.key != &key_record->quota)
             continue;
         if (strcmp(each->stem, stem) == 0)
             return each;
@@ -171,14 +173,14 @@ ob_space *ob_service_find_space(ob_store_service *service, ob_key_book *book, co
                 OB_MAX_SPACES_A_KEY);
         return NULL;
     }
-    ob_space *space = ob_space_new(&service->budget, &book->budget, book->id, stem);
+    ob_space *space = ob_space_new(&service->quota, &key_record->quota, key_record->id, stem);
     if (space == NULL) {
         ob_fail_exhausted(failure);
         return NULL;
     }
-    book->users++;
+    key_record->users++;
     space->service = service;
-    space->is_kept = service->folder >= 0;
+    space->is_persistent = service->folder >= 0;
     space->lost_at = ob_keys_was_written(space) ? service->started_at : 0;
     LIST_INSERT_HEAD(&service->spaces, space, entry);
     return space;
@@ -186,32 +188,32 @@ ob_space *ob_service_find_space(ob_store_service *service, ob_key_book *book, co
 
 void ob_service_free_if_unused(ob_space *space)
 {
-    ob_key_book *book = ob_keys_book_of(space);
-    if (space->visitors > 0 || (book->budget.is_listed && (space->version > 0 || space->share_count > 0)))
+    ob_key_record *key_record = ob_keys_record_of(space);
+    if (space->references > 0 || (key_record->quota.is_listed && (space->version > 0 || space->share_count > 0)))
         return;
     LIST_REMOVE(space, entry);
     ob_space_free(space);
-    ob_keys_release(book);
+    ob_keys_release(key_record);
 }
 
 void ob_service_release_space(ob_store_service *service, ob_space *space)
 {
     pthread_mutex_lock(&service->lock);
-    space->visitors--;
+    space->references--;
     ob_service_free_if_unused(space);
     pthread_mutex_unlock(&service->lock);
 }
 
 /* The same answer whether or not there is such a space. */
-static ob_space *find_shared(ob_guest *guest, const char *owner_name, const char *stem)
+static ob_space *find_shared(ob_client *client, const char *owner_name, const char *stem)
 {
-    for (ob_space *each = LIST_FIRST(&guest->service->spaces); each != NULL; each = LIST_NEXT(each, entry)) {
-        if (strcmp(each->stem, stem) == 0 && strcmp(each->owner_name, owner_name) == 0 && each->purse.key->is_listed &&
-            ob_space_access(each, &guest->tenant) != OB_ACCESS_NONE)
+    for (ob_space *each = LIST_FIRST(&client->service->spaces); each != NULL; each = LIST_NEXT(each, entry)) {
+        if (strcmp(each->stem, stem) == 0 && strcmp(each->owner_name, owner_name) == 0 &&
+            each->account.key->is_listed && ob_space_access(each, &client->identity) != OB_ACCESS_NONE)
             return each;
     }
-    ob_fail(&guest->failure, OB_STORE_DENIED, "the key \"%s\" has shared no space \"%s\" with this key, \"%s\"",
-            owner_name, guest->space_name, guest->tenant.name);
+    ob_fail(&client->failure, OB_STORE_DENIED, "the key \"%s\" has shared no space \"%s\" with this key, \"%s\"",
+            owner_name, client->space_name, client->identity.name);
     return NULL;
 }
 
@@ -224,146 +226,148 @@ static bool is_being_read(const ob_store_service *service, const char *stem)
     return each != NULL;
 }
 
-static void enter_space(ob_guest *guest, const char *owner_name, const char *stem)
+static void enter_space(ob_client *client, const char *owner_name, const char *stem)
 {
-    ob_store_service *service = guest->service;
-    bool is_own = strcmp(owner_name, guest->tenant.name) == 0;
+    ob_store_service *service = client->service;
+    bool is_own = strcmp(owner_name, client->identity.name) == 0;
     pthread_mutex_lock(&service->lock);
     while (service->loaders > 0 || is_being_read(service, stem))
         pthread_cond_wait(&service->changed, &service->lock);
-    ob_space *space = is_own ? ob_service_find_space(service, guest->book, stem, &guest->failure)
-                             : find_shared(guest, owner_name, stem);
+    ob_space *space = is_own ? ob_service_find_space(service, client->key_record, stem, &client->failure)
+                             : find_shared(client, owner_name, stem);
     if (space != NULL)
-        space->visitors++;
-    if (space != NULL && ob_folder_read_space(service, space, &guest->failure) &&
-        (space->purse.key->is_listed ||
-         ob_fail(&guest->failure, OB_STORE_DENIED, "the space's key has been revoked"))) {
+        space->references++;
+    if (space != NULL && ob_folder_read_space(service, space, &client->failure) &&
+        (space->account.key->is_listed ||
+         ob_fail(&client->failure, OB_STORE_DENIED, "the space's key has been revoked"))) {
         if (is_own)
-            memcpy(space->owner_name, guest->tenant.name, sizeof space->owner_name);
+            memcpy(space->owner_name, client->identity.name, sizeof space->owner_name);
         if (space->name[0] == '\0')
-            memcpy(space->name, guest->space_name, sizeof space->name);
-        guest->space = space;
+            memcpy(space->name, client->space_name, sizeof space->name);
+        client->space = space;
     }
     pthread_mutex_unlock(&service->lock);
-    if (space != NULL && guest->space == NULL)
+    if (space != NULL && client->space == NULL)
         ob_service_release_space(service, space);
-    if (guest->space == NULL)
+    if (client->space == NULL)
         return;
     ob_shares_bind(service, space);
-    pthread_mutex_lock(&guest->space->meeting);
-    LIST_INSERT_HEAD(&guest->space->guests, guest, space_entry);
-    pthread_mutex_unlock(&guest->space->meeting);
-    pthread_rwlock_rdlock(&guest->space->lock);
-    ob_space_check_shard(guest->space, guest->shard, &guest->failure);
-    guest->answer.version = ob_space_next_version(guest->space);
-    pthread_rwlock_unlock(&guest->space->lock);
-    guest->answer.flags = guest->space->is_kept ? 0 : OB_TERM_MEMORY_ONLY;
-    guest->answer.usage.lost_at = guest->space->lost_at;
-    ob_guest_answer_limit(guest);
+    pthread_mutex_lock(&client->space->clients_lock);
+    LIST_INSERT_HEAD(&client->space->clients, client, space_entry);
+    pthread_mutex_unlock(&client->space->clients_lock);
+    pthread_rwlock_rdlock(&client->space->lock);
+    ob_space_check_shard(client->space, client->shard, &client->failure);
+    client->answer.version = ob_space_next_version(client->space);
+    pthread_rwlock_unlock(&client->space->lock);
+    client->answer.flags = client->space->is_persistent ? 0 : OB_PARAM_MEMORY_ONLY;
+    client->answer.usage.lost_at = client->space->lost_at;
+    ob_client_answer_limit(client);
 }
 
-void ob_serve_hello(ob_guest *guest)
+void ob_serve_hello(ob_client *client)
 {
-    const ob_head *head = &guest->connection.head;
-    const ob_store_service_options *options = &guest->service->options;
-    ob_failure *failure = &guest->failure;
+    const ob_header *header = &client->connection.header;
+    const ob_store_service_options *options = &client->service->options;
+    ob_failure *failure = &client->failure;
     char stem[OB_MAX_STEM];
-    guest->shard = head->terms.shard;
-    guest->answer.number = guest->service->id;
-    if (head->terms.number != OB_STORE_FORMAT) {
+    client->shard = header->params.shard;
+    client->answer.number = client->service->id;
+    if (header->params.number != OB_STORE_FORMAT) {
         ob_fail(failure, OB_STORE_REFUSED,
                 "the server speaks version %d of the store's protocol and this client version %" PRIu64
                 "; upgrade Outboard on the %s",
-                OB_STORE_FORMAT, head->terms.number, head->terms.number < OB_STORE_FORMAT ? "client" : "server");
-    } else if (head->count < 1 || head->count > 2 || guest->shard.index >= guest->shard.count ||
-               guest->shard.count > OB_STORE_MAX_SERVERS ||
-               !ob_name_check(head->items[0].name, OB_STORE_MAX_LABEL, "space", failure)) {
-        ob_connection_refuse(&guest->connection);
-    } else if (guest->shard.count > 1 && (options->on_send || options->on_get || options->on_prefetch)) {
+                OB_STORE_FORMAT, header->params.number, header->params.number < OB_STORE_FORMAT ? "client" : "server");
+    } else if (header->count < 1 || header->count > 2 || client->shard.index >= client->shard.count ||
+               client->shard.count > OB_STORE_MAX_SERVERS ||
+               !ob_name_check(header->items[0].name, OB_STORE_MAX_LABEL, "space", failure)) {
+        ob_connection_refuse(&client->connection);
+    } else if (client->shard.count > 1 && (options->on_send || options->on_get || options->on_prefetch)) {
         ob_fail(failure, OB_STORE_UNSUPPORTED, "a service with handlers cannot be one of several servers");
-    } else if (!ob_folder_make_stem(head->items[0].name, stem)) {
+    } else if (!ob_folder_make_stem(header->items[0].name, stem)) {
         ob_fail_exhausted(failure);
     } else {
-        snprintf(guest->space_name, sizeof guest->space_name, "%s", head->items[0].name);
-        enter_space(guest, head->count == 2 ? head->items[1].name : guest->tenant.name, stem);
+        snprintf(client->space_name, sizeof client->space_name, "%s", header->items[0].name);
+        enter_space(client, header->count == 2 ? header->items[1].name : client->identity.name, stem);
     }
 }
 
-static void leave_space(ob_guest *guest)
+static void leave_space(ob_client *client)
 {
-    ob_space *space = guest->space;
-    pthread_mutex_lock(&space->meeting);
-    LIST_REMOVE(guest, space_entry);
-    pthread_mutex_unlock(&space->meeting);
-    ob_service_release_space(guest->service, space);
+    ob_space *space = client->space;
+    pthread_mutex_lock(&space->clients_lock);
+    LIST_REMOVE(client, space_entry);
+    pthread_mutex_unlock(&space->clients_lock);
+    ob_service_release_space(client->service, space);
 }
 
-static void give_notice(int notice)
+static void signal_exit(int exit_socket)
 {
-    if (notice < 0)
+    if (exit_socket < 0)
         return;
-    shutdown(notice, SHUT_RDWR);
-    close(notice);
+    shutdown(exit_socket, SHUT_RDWR);
+    close(exit_socket);
 }
 
-static void free_guest(ob_guest *guest)
+static void free_client(ob_client *client)
 {
-    pthread_mutex_lock(&guest->service->lock);
-    if (guest->book != NULL) {
-        LIST_REMOVE(guest, entry);
-        guest->book->guests--;
-        ob_keys_release(guest->book);
+    pthread_mutex_lock(&client->service->lock);
+    if (client->key_record != NULL) {
+        LIST_REMOVE(client, entry);
+        client->key_record->clients--;
+        ob_keys_release(client->key_record);
     }
-    pthread_mutex_unlock(&guest->service->lock);
-    if (guest->space != NULL)
-        leave_space(guest);
-    ob_connection_close(&guest->connection);
-    give_notice(guest->notice);
-    if (guest->door >= 0)
-        close(guest->door);
-    ob_buffer_free(&guest->reply);
-    ob_buffer_free(&guest->scratch);
-    free(guest);
+    pthread_mutex_unlock(&client->service->lock);
+    if (client->space != NULL)
+        leave_space(client);
+    ob_connection_close(&client->connection);
+    signal_exit(client->exit_socket);
+    if (client->side_channel >= 0)
+        close(client->side_channel);
+    ob_buffer_free(&client->reply);
+    ob_buffer_free(&client->scratch);
+    free(client);
 }
 
-static void *run_guest(void *argument)
+static void *run_client(void *argument)
 {
-    ob_guest *guest = argument;
-    ob_store_service *service = guest->service;
-    ob_guest_serve(guest);
-    free_guest(guest);
+    ob_client *client = argument;
+    ob_store_service *service = client->service;
+    ob_client_serve(client);
+    free_client(client);
     ob_service_note_thread_left(service);
     return NULL;
 }
 
-/* False if its key has no book. */
-static bool add_guest(ob_store_service *service, ob_guest *guest)
+/* False if its key has no key record. */
+static bool add_client(ob_store_service *service, ob_client *client)
 {
     pthread_mutex_lock(&service->lock);
-    if ((guest->book = ob_keys_find(service, guest->tenant.id)) != NULL) {
-        guest->book->users++;
-        guest->book->guests++;
-        guest->purse = (ob_purse){.budget = &service->budget, .key = &guest->book->budget};
-        LIST_INSERT_HEAD(&service->guests, guest, entry);
+    if ((client->key_record = ob_keys_find(service, client->identity.id)) != NULL) {
+        client->key_record->users++;
+        client->key_record->clients++;
+        client->account = (ob_memory_account){.quota = &service->quota, .key = &client->key_record->quota};
+        LIST_INSERT_HEAD(&service->clients, client, entry);
     }
     pthread_mutex_unlock(&service->lock);
-    return guest->book != NULL;
+    return client->key_record != NULL;
 }
 
-bool ob_service_admit(ob_store_service *service, ob_endpoint *endpoint, const ob_tenant *tenant, int notice)
+bool ob_service_admit(ob_store_service *service, ob_endpoint *endpoint, const ob_key_identity *identity,
+                      int exit_socket)
 {
-    ob_guest *guest = malloc(sizeof *guest);
-    if (guest != NULL) {
-        *guest = (ob_guest){.service = service, .tenant = *tenant, .door = -1, .notice = notice};
-        if (ob_connection_open(&guest->connection, endpoint) && add_guest(service, guest) &&
-            ob_service_start_thread(service, "ob-store", run_guest, guest))
+    ob_client *client = malloc(sizeof *client);
+    if (client != NULL) {
+        *client =
+            (ob_client){.service = service, .identity = *identity, .side_channel = -1, .exit_socket = exit_socket};
+        if (ob_connection_open(&client->connection, endpoint) && add_client(service, client) &&
+            ob_service_start_thread(service, "ob-store", run_client, client))
             return true;
-        ob_endpoint_abort(guest->connection.endpoint); /* so that closing does not wait */
-        free_guest(guest);
+        ob_endpoint_abort(client->connection.endpoint); /* so that closing does not wait */
+        free_client(client);
     } else {
         ob_endpoint_abort(endpoint);
         ob_endpoint_close(endpoint);
-        give_notice(notice);
+        signal_exit(exit_socket);
     }
     return false;
 }

@@ -1,13 +1,20 @@
-/* The store's service, for `outboard serve` and for include/outboard/store.h. Each client is a guest with a thread,
- * which serves its requests in order.
+/* The service is the store's server side. It keeps spaces of tensors in memory, saves them, and answers clients. It
+ * runs in a process of `outboard serve`, or inside a user's program through include/outboard/store.h. Each client
+ * has a thread, which serves its requests in order.
  *
- *     service.c  spaces and guests          reads.c     get, prefetch, describe, list     space.c    names and pins
- *     embedded.c the public functions       writes.c    put, send, remove                 history.c  versions
- *     guest.c    a guest's loop             rounds.c    synchronous training              commit.c   a batch's effect
- *     waits.c    requests that wait         sharing.c   other keys                        door.c     to a CUDA worker
- *     keys.c     each key's place           saver.c     saving in the background          unsaved.c  what has changed
- *     folder.c   the store's directory      snapshot.c  a space as a safetensors file
- *     files.c    the files of one space     changes.c   a file of changes                 sleepers.c cut guests */
+ *     service.c     spaces and clients              reads.c         get, prefetch
+ *     embedded.c    the public functions            listing.c       describe, list
+ *     client.c      one client's loop               writes.c        put, send, remove
+ *     keys.c        keys and their quotas           waits.c         requests that wait
+ *     memory.c      counting memory                 rounds.c        synchronous training
+ *     eviction.c    clients that are long cut off   sharing.c       other keys' access
+ *     space.c       names and pins                  side_channel.c  bytes to and from a GPU's worker
+ *     history.c     a tensor's versions             writeback.c     saving in the background
+ *     batch.c       writes that have arrived        unsaved.c       what has changed since a save
+ *     commit.c      a batch becomes a version       folder.c        the store's directory
+ *     arithmetic.c  the update rules                files.c         the files of one space
+ *     row_set.c     sets of row ids                 snapshot.c      a space as a safetensors file
+ *                                                   changes.c       a file of changes */
 #pragma once
 
 #include "base/deadline.h"
@@ -17,38 +24,38 @@
 
 #define OB_STORE_OWNER "owner" /* as an id: the server's own key, whose tensors outlast a change of it */
 
-typedef enum ob_duty { OB_DUTY_SEND, OB_DUTY_GET, OB_DUTY_PREFETCH, OB_DUTIES } ob_duty;
+typedef enum ob_request_class { OB_CLASS_SEND, OB_CLASS_GET, OB_CLASS_PREFETCH, OB_REQUEST_CLASSES } ob_request_class;
 
-/* Whose a guest is. */
-typedef struct ob_tenant {
+/* The key that a client has proved. */
+typedef struct ob_key_identity {
     char id[OB_MAX_OWNER_ID + 1]; /* names a folder: letters and digits */
     char name[OB_STORE_MAX_LABEL + 1];
-} ob_tenant;
+} ob_key_identity;
 
 enum { OB_MAX_SPACES_A_KEY = 1024 };
 
 /* What the store keeps of a key; free while `id` is empty. Guarded by the service's lock. */
-typedef struct ob_key_book {
+typedef struct ob_key_record {
     char id[OB_MAX_OWNER_ID + 1];
     char name[OB_STORE_MAX_LABEL + 1];
-    ob_key_budget budget;
-    size_t guests;
-    size_t users;   /* spaces and guests */
+    ob_key_quota quota;
+    size_t clients;
+    size_t users;   /* spaces and clients */
     bool is_unread; /* its folder */
     /* With no folder, hashes of the spaces that were written to, so that the next process can tell which were lost. */
     size_t written_count;
     uint64_t written[OB_MAX_SPACES_A_KEY];
-} ob_key_book;
+} ob_key_record;
 
 typedef struct ob_key_limit {
-    ob_tenant tenant;
+    ob_key_identity identity;
     uint64_t limit;
 } ob_key_limit;
 
 /* What `outboard serve` gives its store. An embedded one has zeroes. */
 typedef struct ob_service_host {
-    ob_key_book *books; /* in memory that the supervisor reads, and that outlasts this process */
-    size_t book_count;
+    ob_key_record *key_records; /* in memory that the supervisor reads, and that outlasts this process */
+    size_t key_record_count;
     bool (*make_room)(uint64_t bytes); /* on the folder's disk. False if it could make none */
 } ob_service_host;
 
@@ -58,7 +65,7 @@ struct ob_store_service {
     int folder; /* that directory, locked; or -1 */
     uint64_t id;
     time_t started_at;
-    ob_budget budget;
+    ob_store_quota quota;
     ob_service_host host;
     ob_disk disk;
 
@@ -69,10 +76,10 @@ struct ob_store_service {
     pthread_mutex_t lock; /* guards the rest. Taken before a space's `lock` and `share_lock` */
     pthread_cond_t changed;
     LIST_HEAD(, ob_space) spaces;
-    LIST_HEAD(, ob_guest) guests;
-    ob_key_book *books, only_book;
-    size_t book_count;
-    unsigned threads, loaders, on_duty[OB_DUTIES];
+    LIST_HEAD(, ob_client) clients;
+    ob_key_record *key_records, only_key_record;
+    size_t key_record_count;
+    unsigned threads, loaders, busy_slots[OB_REQUEST_CLASSES];
     atomic_bool is_shut_down;
     ob_failure damage; /* the first among its files */
 };
@@ -92,53 +99,55 @@ bool ob_service_set_keys(ob_store_service *service, const ob_key_limit *keys, si
 /* Shuts it down, and waits for its threads. False if something that was acknowledged could not be saved. */
 bool ob_service_finish(ob_store_service *service);
 
-/* Takes over `endpoint`, even on failure. Shuts down the socket `notice`, unless that is -1, once the guest has left.
- * False for a null endpoint, for lack of memory, threads or descriptors, or after a shutdown. */
-bool ob_service_admit(ob_store_service *service, ob_endpoint *endpoint, const ob_tenant *tenant, int notice);
+/* Takes over `endpoint`, even on failure. Shuts down the socket `exit_socket`, unless that is -1, once the client has
+ * left. False for a null endpoint, for lack of memory, threads or descriptors, or after a shutdown. */
+bool ob_service_admit(ob_store_service *service, ob_endpoint *endpoint, const ob_key_identity *identity,
+                      int exit_socket);
 
-/* Waits while the most threads that may are at that duty. */
-void ob_service_begin_duty(ob_store_service *service, ob_duty duty);
-void ob_service_end_duty(ob_store_service *service, ob_duty duty);
+/* Waits while as many threads as the options allow are serving requests of that class. */
+void ob_service_acquire_slot(ob_store_service *service, ob_request_class request_class);
+void ob_service_release_slot(ob_store_service *service, ob_request_class request_class);
 
 /* `ob_service_note_thread_left` follows each success. */
 bool ob_service_start_thread(ob_store_service *service, const char *name, void *(*run)(void *), void *argument);
 void ob_service_note_thread_left(ob_store_service *service);
 void ob_service_await_threads(ob_store_service *service);
 
-/* The thread is given the space, which the caller must be visiting, and visits it too. */
+/* The thread is given the space, and a reference to it. The caller must hold one too. */
 bool ob_service_start_space_thread(ob_store_service *service, ob_space *space, const char *name, void *(*run)(void *));
 
-/* Ends a visit. */
+/* Drops a reference. */
 void ob_service_release_space(ob_store_service *service, ob_space *space);
 
 /* For these two the caller holds the service's lock. The first makes the space if need be. */
-ob_space *ob_service_find_space(ob_store_service *service, ob_key_book *book, const char *stem, ob_failure *failure);
+ob_space *ob_service_find_space(ob_store_service *service, ob_key_record *key_record, const char *stem,
+                                ob_failure *failure);
 void ob_service_free_if_unused(ob_space *space);
 
 /* ---- keys.c. The caller holds the service's lock, except for the last ---- */
 
-ob_key_book *ob_keys_find(const ob_store_service *service, const char *id);
+ob_key_record *ob_keys_find(const ob_store_service *service, const char *id);
 
 /* Leaves `id` as it is if no key has that name. */
 void ob_keys_find_id(const ob_store_service *service, const char *name, char id[OB_MAX_OWNER_ID + 1]);
-ob_key_book *ob_keys_book_of(const ob_space *space);
-void ob_keys_release(ob_key_book *book);
+ob_key_record *ob_keys_record_of(const ob_space *space);
+void ob_keys_release(ob_key_record *key_record);
 
-/* Forgets what an earlier process has left in the books, but for which spaces it had. */
+/* Forgets what an earlier process has left in the key records, but for which spaces it had. */
 void ob_keys_take_over(ob_store_service *service);
 bool ob_keys_was_written(const ob_space *space);
 void ob_keys_note_written(ob_store_service *service, ob_space *space);
 
-/* ---- sleepers.c: each ends guests that have long been cut off ---- */
+/* ---- eviction.c: each ends stale clients ---- */
 
 /* Those that hold memory which the space could use. False if there were none. */
-bool ob_sleepers_give_memory(ob_store_service *service, const ob_space *space);
+bool ob_evict_for_memory(ob_store_service *service, const ob_space *space);
 
-/* If the service or their key has more guests than that. */
-void ob_sleepers_give_places(ob_store_service *service, size_t most, size_t most_a_key);
+/* If the service or their key has more clients than that. */
+void ob_evict_over_client_limit(ob_store_service *service, size_t most, size_t most_a_key);
 
-/* The caller holds the space's `meeting`. */
-void ob_sleepers_give_commit_lock(ob_space *space);
+/* The caller holds the space's `clients_lock`. */
+void ob_evict_commit_lock_holder(ob_space *space);
 
 /* ---- folder.c ---- */
 
@@ -149,10 +158,10 @@ void ob_sleepers_give_commit_lock(ob_space *space);
 #define OB_LOST_SUFFIX ".lost"
 #define OB_DRAFT_SUFFIX ".draft"
 
-void ob_folder_load(ob_store_service *service, ob_key_book *book);
+void ob_folder_load(ob_store_service *service, ob_key_record *key_record);
 
 /* Reads its files, unless that has succeeded before. A space is served only then, or an empty snapshot could take their
- * place. The caller visits it, and holds the service's lock, which is let go meanwhile. */
+ * place. The caller holds a reference to it, and the service's lock, which is let go meanwhile. */
 bool ob_folder_read_space(ob_store_service *service, ob_space *space, ob_failure *failure);
 
 /* For a file that is in a later format than this release reads. Returns false. */
@@ -193,7 +202,7 @@ typedef struct ob_changes {
     ob_space *space;
     const ob_pin *pin;
     uint64_t earlier;
-    ob_named *const *tensors;
+    ob_stored_tensor *const *tensors;
     size_t count;
 } ob_changes;
 
@@ -241,7 +250,7 @@ bool ob_snapshot_load(ob_space *space, int fd, ob_failure *failure);
 bool ob_changes_load(ob_space *space, int fd, ob_failure *failure);
 bool ob_shares_load(ob_space *space, int fd, ob_failure *failure);
 
-/* Ties the shares that so far have only a name to the keys that now have those names. The caller visits the space. */
+/* Ties the shares that so far have only a name to the keys that now have those names. The caller holds a reference. */
 void ob_shares_bind(ob_store_service *service, ob_space *space);
 
-ob_store_access ob_space_access(ob_space *space, const ob_tenant *tenant);
+ob_store_access ob_space_access(ob_space *space, const ob_key_identity *identity);

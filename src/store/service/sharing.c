@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/service/guest.h"
+#include "store/service/client.h"
 
 #define TITLE "outboard-store-shares "
 #define EVERY_KEY "*"
@@ -26,21 +26,21 @@ typedef struct share_list {
     size_t count;
 } share_list;
 
-static bool is_for(const ob_share *share, const ob_tenant *tenant)
+static bool is_for(const ob_share *share, const ob_key_identity *identity)
 {
     return strcmp(share->key_name, EVERY_KEY) == 0 ||
-           (strcmp(share->key_name, tenant->name) == 0 &&
-            (share->key_id[0] == '\0' || strcmp(share->key_id, tenant->id) == 0));
+           (strcmp(share->key_name, identity->name) == 0 &&
+            (share->key_id[0] == '\0' || strcmp(share->key_id, identity->id) == 0));
 }
 
-ob_store_access ob_space_access(ob_space *space, const ob_tenant *tenant)
+ob_store_access ob_space_access(ob_space *space, const ob_key_identity *identity)
 {
-    if (strcmp(space->owner_id, tenant->id) == 0)
+    if (strcmp(space->owner_id, identity->id) == 0)
         return OB_ACCESS_WRITE;
     ob_store_access access = OB_ACCESS_NONE;
     pthread_mutex_lock(&space->share_lock);
     for (const ob_share *each = space->shares; each != NULL && each < space->shares + space->share_count; each++) {
-        if (each->access > access && is_for(each, tenant))
+        if (each->access > access && is_for(each, identity))
             access = each->access;
     }
     pthread_mutex_unlock(&space->share_lock);
@@ -61,7 +61,7 @@ static bool write_shares(ob_folder_file *file, const void *context)
 
 static bool save(ob_store_service *service, ob_space *space, const share_list *list, ob_failure *failure)
 {
-    return !space->is_kept ||
+    return !space->is_persistent ||
            ob_folder_write(&(ob_folder_file){service, space, .suffix = OB_SHARES_SUFFIX}, write_shares, list, failure);
 }
 
@@ -97,12 +97,12 @@ static void append(share_list *list, const char *key_name, ob_store_access acces
     share->access = access;
 }
 
-static void change_share(ob_guest *guest, const ob_share *share)
+static void change_share(ob_client *client, const ob_share *share)
 {
-    ob_space *space = guest->space;
-    share_list list = {guest->tenant.name, .shares = calloc(space->share_count + 1, sizeof(ob_share))};
+    ob_space *space = client->space;
+    share_list list = {client->identity.name, .shares = calloc(space->share_count + 1, sizeof(ob_share))};
     if (list.shares == NULL) {
-        ob_fail_exhausted(&guest->failure);
+        ob_fail_exhausted(&client->failure);
         return;
     }
     for (size_t i = 0; i < space->share_count; i++) {
@@ -112,10 +112,10 @@ static void change_share(ob_guest *guest, const ob_share *share)
     if (share->access != OB_ACCESS_NONE)
         list.shares[list.count++] = *share;
     if (list.count > MAX_SHARES)
-        ob_fail(&guest->failure, OB_STORE_INVALID, "a space is shared with %d keys at most", MAX_SHARES);
+        ob_fail(&client->failure, OB_STORE_INVALID, "a space is shared with %d keys at most", MAX_SHARES);
     else
-        save(guest->service, space, &list, &guest->failure);
-    if (guest->failure.result != OB_STORE_OK) {
+        save(client->service, space, &list, &client->failure);
+    if (client->failure.result != OB_STORE_OK) {
         free(list.shares);
         return;
     }
@@ -124,32 +124,32 @@ static void change_share(ob_guest *guest, const ob_share *share)
     space->share_count = list.count;
 }
 
-/* So that a guest that has lost its access gives up its waits and its pins. */
+/* So that a client that has lost its access gives up its waits and its pins. */
 static void wake_all(ob_space *space)
 {
-    pthread_mutex_lock(&space->meeting);
-    for (const ob_guest *each = LIST_FIRST(&space->guests); each != NULL; each = LIST_NEXT(each, space_entry))
+    pthread_mutex_lock(&space->clients_lock);
+    for (const ob_client *each = LIST_FIRST(&space->clients); each != NULL; each = LIST_NEXT(each, space_entry))
         ob_endpoint_wake(each->connection.endpoint);
-    pthread_mutex_unlock(&space->meeting);
+    pthread_mutex_unlock(&space->clients_lock);
 }
 
-void ob_serve_share(ob_guest *guest)
+void ob_serve_share(ob_client *client)
 {
-    const ob_head *head = &guest->connection.head;
-    if (strcmp(guest->space->owner_id, guest->tenant.id) != 0) {
-        ob_fail(&guest->failure, OB_STORE_DENIED, "only the key that owns a space may share it");
-    } else if (head->count != 1 || head->terms.number > OB_ACCESS_WRITE) {
-        ob_fail(&guest->failure, OB_STORE_INVALID, "the access is unknown; give none, read or write");
-    } else if (ob_name_check(head->items[0].name, OB_STORE_MAX_LABEL, "key", &guest->failure)) {
-        ob_share share = {.access = (ob_store_access)head->terms.number};
-        snprintf(share.key_name, sizeof share.key_name, "%s", head->items[0].name);
-        pthread_mutex_lock(&guest->service->lock);
-        ob_keys_find_id(guest->service, share.key_name, share.key_id);
-        pthread_mutex_unlock(&guest->service->lock);
-        pthread_mutex_lock(&guest->space->share_lock);
-        change_share(guest, &share);
-        pthread_mutex_unlock(&guest->space->share_lock);
-        wake_all(guest->space);
+    const ob_header *header = &client->connection.header;
+    if (strcmp(client->space->owner_id, client->identity.id) != 0) {
+        ob_fail(&client->failure, OB_STORE_DENIED, "only the key that owns a space may share it");
+    } else if (header->count != 1 || header->params.number > OB_ACCESS_WRITE) {
+        ob_fail(&client->failure, OB_STORE_INVALID, "the access is unknown; give none, read or write");
+    } else if (ob_name_check(header->items[0].name, OB_STORE_MAX_LABEL, "key", &client->failure)) {
+        ob_share share = {.access = (ob_store_access)header->params.number};
+        snprintf(share.key_name, sizeof share.key_name, "%s", header->items[0].name);
+        pthread_mutex_lock(&client->service->lock);
+        ob_keys_find_id(client->service, share.key_name, share.key_id);
+        pthread_mutex_unlock(&client->service->lock);
+        pthread_mutex_lock(&client->space->share_lock);
+        change_share(client, &share);
+        pthread_mutex_unlock(&client->space->share_lock);
+        wake_all(client->space);
     }
 }
 

@@ -1,10 +1,10 @@
 /* A space as one safetensors file. Its metadata has:
  *
- *     outboard.store            "1 VERSION MARK INDEX COUNT": the format, and this server's place among several
+ *     outboard.store            "1 VERSION PUT_ID INDEX COUNT": the format, and this server's place among several
  *     outboard.store.space      the space's name, for people
  *     outboard.store.tensors    for each tensor in the order of their names, "VERSION", and with several servers
  *                               the whole shape as ",DIMENSION..."; spaces between
- *     outboard.store.marks      with several servers, each tensor's mark likewise. Without it they are 0 */
+ *     outboard.store.marks      with several servers, each tensor's put id likewise. Without it they are 0 */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,14 +13,14 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "store/safetensors.h"
+#include "store/safetensors/safetensors.h"
 #include "store/service/arithmetic.h"
 #include "store/service/service.h"
 
 #define FACTS_NOTE "outboard.store"
 #define SPACE_NOTE "outboard.store.space"
 #define TENSORS_NOTE "outboard.store.tensors"
-#define MARKS_NOTE "outboard.store.marks"
+#define PUT_IDS_NOTE "outboard.store.marks"
 
 enum { FORMAT = 1, PIECE = 1 << 20 };
 
@@ -28,28 +28,28 @@ enum { FORMAT = 1, PIECE = 1 << 20 };
 typedef struct saved {
     ob_layer *const *history;
     char *state_name;
-    ob_form form; /* of this server's part */
+    ob_spec spec; /* of this server's part */
 } saved;
 
-typedef struct saving {
+typedef struct snapshot_job {
     ob_space *space;
     const ob_pin *pin;
     ob_shard shard;
     saved *tensors;
     ob_safetensors header;
-    ob_buffer note, marks, start;
-} saving;
+    ob_buffer note, put_ids, start;
+} snapshot_job;
 
-static ob_form form_of_part(const char *name, const ob_form *whole, ob_shard shard)
+static ob_spec spec_of_part(const char *name, const ob_spec *whole, ob_shard shard)
 {
     ob_part part = ob_part_of(name, whole, shard);
-    ob_form form = *whole;
-    if (part.size < ob_form_size(whole)) {
-        form.rank = part.size > 0 ? form.rank : 1;
-        form.shape[0] = part.rows;
-        memset(form.shape + form.rank, 0, (OB_TENSOR_MAX_RANK - form.rank) * sizeof *form.shape);
+    ob_spec spec = *whole;
+    if (part.size < ob_spec_size(whole)) {
+        spec.rank = part.size > 0 ? spec.rank : 1;
+        spec.shape[0] = part.rows;
+        memset(spec.shape + spec.rank, 0, (OB_TENSOR_MAX_RANK - spec.rank) * sizeof *spec.shape);
     }
-    return form;
+    return spec;
 }
 
 static bool add_to_note(ob_buffer *note, char before, uint64_t number)
@@ -68,47 +68,47 @@ static bool end_note(ob_buffer *note)
     return end != NULL;
 }
 
-static void add_tensor(saving *job, const char *name, ob_layer *const *history, const ob_form *form)
+static void add_tensor(snapshot_job *job, const char *name, ob_layer *const *history, const ob_spec *spec)
 {
     saved *tensor = &job->tensors[job->header.count];
     tensor->history = history;
-    tensor->form = *form;
+    tensor->spec = *spec;
     job->header.tensors[job->header.count++] = (ob_safetensors_tensor){
-        name, {form->type.code, form->type.bits, form->type.lanes}, (int32_t)form->rank, .shape = tensor->form.shape};
+        name, {spec->type.code, spec->type.bits, spec->type.lanes}, (int32_t)spec->rank, .shape = tensor->spec.shape};
 }
 
-static bool add_named(saving *job, ob_named *named)
+static bool add_stored(snapshot_job *job, ob_stored_tensor *stored)
 {
-    const ob_layer *value = ob_layer_at(named->value, job->pin->version);
-    bool succeeds = add_to_note(&job->note, ' ', value->version) && add_to_note(&job->marks, ' ', value->mark);
-    for (uint32_t i = 0; succeeds && job->shard.count > 1 && i < value->form.rank; i++)
-        succeeds = add_to_note(&job->note, ',', (uint64_t)value->form.shape[i]);
-    ob_form form = form_of_part(named->name, &value->form, job->shard);
-    add_tensor(job, named->name, &named->value, &form);
-    if (!succeeds || ob_layer_at(named->state, job->pin->version) == NULL)
+    const ob_layer *value = ob_layer_at(stored->value, job->pin->version);
+    bool succeeds = add_to_note(&job->note, ' ', value->version) && add_to_note(&job->put_ids, ' ', value->put_id);
+    for (uint32_t i = 0; succeeds && job->shard.count > 1 && i < value->spec.rank; i++)
+        succeeds = add_to_note(&job->note, ',', (uint64_t)value->spec.shape[i]);
+    ob_spec spec = spec_of_part(stored->name, &value->spec, job->shard);
+    add_tensor(job, stored->name, &stored->value, &spec);
+    if (!succeeds || ob_layer_at(stored->state, job->pin->version) == NULL)
         return succeeds;
     char *name;
-    if (asprintf(&name, OB_STATE_PREFIX "%s", named->name) < 0)
+    if (asprintf(&name, OB_STATE_PREFIX "%s", stored->name) < 0)
         return false;
     job->tensors[job->header.count].state_name = name;
-    form.type = ob_rule_state_type(form.type);
-    add_tensor(job, name, &named->state, &form);
+    spec.type = ob_rule_state_type(spec.type);
+    add_tensor(job, name, &stored->state, &spec);
     return true;
 }
 
-static bool list_tensors(saving *job)
+static bool list_tensors(snapshot_job *job)
 {
     size_t count;
     pthread_rwlock_rdlock(&job->space->lock);
-    ob_named **all = ob_space_list(job->space, job->pin->version, "", &count);
+    ob_stored_tensor **all = ob_space_list(job->space, job->pin->version, "", &count);
     job->tensors = calloc(2 * count + 1, sizeof *job->tensors);
     job->header.tensors = calloc(2 * count + 1, sizeof *job->header.tensors);
     bool succeeds = all != NULL && job->tensors != NULL && job->header.tensors != NULL;
     for (size_t i = 0; succeeds && i < count; i++)
-        succeeds = add_named(job, all[i]);
+        succeeds = add_stored(job, all[i]);
     pthread_rwlock_unlock(&job->space->lock);
     free(all);
-    return succeeds && end_note(&job->note) && end_note(&job->marks);
+    return succeeds && end_note(&job->note) && end_note(&job->put_ids);
 }
 
 bool ob_snapshot_write_layer(ob_folder_file *file, ob_space *space, ob_layer *const *history, const ob_pin *pin,
@@ -132,7 +132,7 @@ bool ob_snapshot_write_layer(ob_folder_file *file, ob_space *space, ob_layer *co
 
 static bool write_file(ob_folder_file *file, const void *context)
 {
-    const saving *job = context;
+    const snapshot_job *job = context;
     bool succeeds = ob_folder_file_write(file, job->start.bytes, job->start.size);
     for (size_t i = 0; succeeds && i < job->header.count; i++)
         succeeds =
@@ -141,17 +141,17 @@ static bool write_file(ob_folder_file *file, const void *context)
     return succeeds;
 }
 
-static bool format_header(saving *job, ob_failure *failure)
+static bool format_header(snapshot_job *job, ob_failure *failure)
 {
     if (!list_tensors(job))
         return ob_fail_exhausted(failure);
     char facts[100];
-    snprintf(facts, sizeof facts, "%d %" PRIu64 " %" PRIu64 " %u %u", FORMAT, job->pin->version, job->pin->mark,
+    snprintf(facts, sizeof facts, "%d %" PRIu64 " %" PRIu64 " %u %u", FORMAT, job->pin->version, job->pin->put_id,
              job->shard.index, job->shard.count);
     ob_safetensors_note notes[] = {{FACTS_NOTE, facts},
                                    {SPACE_NOTE, job->space->name},
                                    {TENSORS_NOTE, (const char *)job->note.bytes},
-                                   {MARKS_NOTE, (const char *)job->marks.bytes}};
+                                   {PUT_IDS_NOTE, (const char *)job->put_ids.bytes}};
     job->header.metadata = notes;
     job->header.metadata_count = OB_COUNT(notes) - (job->shard.count <= 1);
     ob_error error;
@@ -171,7 +171,7 @@ bool ob_snapshot_can_hold(const ob_pin *pin)
 
 bool ob_snapshot_save(ob_folder_file *file, const ob_pin *pin, ob_failure *failure)
 {
-    saving job = {file->space, pin, .shard = pin->shard};
+    snapshot_job job = {file->space, pin, .shard = pin->shard};
     bool succeeds = format_header(&job, failure);
     file->size = job.start.size;
     for (size_t i = 0; i < job.header.count; i++)
@@ -182,7 +182,7 @@ bool ob_snapshot_save(ob_folder_file *file, const ob_pin *pin, ob_failure *failu
     free(job.tensors);
     free(job.header.tensors);
     ob_buffer_free(&job.note);
-    ob_buffer_free(&job.marks);
+    ob_buffer_free(&job.put_ids);
     ob_buffer_free(&job.start);
     return succeeds;
 }
@@ -206,53 +206,53 @@ static bool take_number(const char **at, char before, uint64_t *number)
     return true;
 }
 
-static bool load_layer(ob_space *space, int fd, const ob_safetensors_tensor *tensor, const ob_form *whole,
-                       const ob_form *part, ob_layer **layer, ob_failure *failure)
+static bool load_layer(ob_space *space, int fd, const ob_safetensors_tensor *tensor, const ob_spec *whole,
+                       const ob_spec *part, ob_layer **layer, ob_failure *failure)
 {
     ob_error error;
     if (*layer != NULL || memcmp(&tensor->type, &part->type, sizeof part->type) != 0 ||
-        tensor->size != ob_form_size(part))
+        tensor->size != ob_spec_size(part))
         return refuse(failure, tensor->name);
-    return (*layer = ob_layer_new(&space->purse, OB_LAYER_WHOLE, whole, failure)) != NULL &&
-           ob_block_make(&space->purse, tensor->size, false, &(*layer)->block, failure) &&
+    return (*layer = ob_layer_new(&space->account, OB_LAYER_WHOLE, whole, failure)) != NULL &&
+           ob_block_make(&space->account, tensor->size, false, &(*layer)->block, failure) &&
            (ob_safetensors_read_tensor(fd, tensor, (*layer)->block.bytes, &error) == OB_OK ||
             ob_fail(failure, OB_STORE_DISK, "%s", error.message));
 }
 
 static bool load_value(ob_space *space, int fd, const ob_safetensors_tensor *tensor, const char **note,
-                       const char **marks, ob_failure *failure)
+                       const char **put_ids, ob_failure *failure)
 {
-    ob_form form = {.type = {tensor->type.code, tensor->type.bits, tensor->type.lanes}};
-    uint64_t version, number, mark = 0;
-    if (!take_number(note, ' ', &version) || (*marks != NULL && !take_number(marks, ' ', &mark)) ||
+    ob_spec spec = {.type = {tensor->type.code, tensor->type.bits, tensor->type.lanes}};
+    uint64_t version, number, put_id = 0;
+    if (!take_number(note, ' ', &version) || (*put_ids != NULL && !take_number(put_ids, ' ', &put_id)) ||
         version > space->version || tensor->ndim > OB_TENSOR_MAX_RANK)
         return refuse(failure, tensor->name);
-    for (; space->shard.count == 1 && form.rank < (uint32_t)tensor->ndim; form.rank++)
-        form.shape[form.rank] = tensor->shape[form.rank];
-    while (form.rank < OB_TENSOR_MAX_RANK && take_number(note, ',', &number))
-        form.shape[form.rank++] = (int64_t)number;
-    if (ob_form_size(&form) == SIZE_MAX || ob_space_find(space, tensor->name) != NULL)
+    for (; space->shard.count == 1 && spec.rank < (uint32_t)tensor->ndim; spec.rank++)
+        spec.shape[spec.rank] = tensor->shape[spec.rank];
+    while (spec.rank < OB_TENSOR_MAX_RANK && take_number(note, ',', &number))
+        spec.shape[spec.rank++] = (int64_t)number;
+    if (ob_spec_size(&spec) == SIZE_MAX || ob_space_find(space, tensor->name) != NULL)
         return refuse(failure, tensor->name);
-    ob_form part = form_of_part(tensor->name, &form, space->shard);
-    ob_named *named = ob_name_check(tensor->name, OB_STORE_MAX_NAME, "tensor", failure)
-                          ? ob_space_add(space, tensor->name, failure)
-                          : NULL;
-    if (named == NULL || !load_layer(space, fd, tensor, &form, &part, &named->value, failure))
+    ob_spec part = spec_of_part(tensor->name, &spec, space->shard);
+    ob_stored_tensor *stored = ob_name_check(tensor->name, OB_STORE_MAX_NAME, "tensor", failure)
+                                   ? ob_space_add(space, tensor->name, failure)
+                                   : NULL;
+    if (stored == NULL || !load_layer(space, fd, tensor, &spec, &part, &stored->value, failure))
         return false;
-    named->value->version = version;
-    named->value->mark = mark;
+    stored->value->version = version;
+    stored->value->put_id = put_id;
     space->tensor_count++;
     return true;
 }
 
 static bool load_state(ob_space *space, int fd, const ob_safetensors_tensor *tensor, ob_failure *failure)
 {
-    ob_named *named = ob_space_find(space, tensor->name + strlen(OB_STATE_PREFIX));
-    if (named == NULL || !ob_rule_takes(&(ob_rule){.kind = OB_UPDATE_ADAGRAD}, named->value->form.type))
+    ob_stored_tensor *stored = ob_space_find(space, tensor->name + strlen(OB_STATE_PREFIX));
+    if (stored == NULL || !ob_rule_takes(&(ob_rule){.kind = OB_UPDATE_ADAGRAD}, stored->value->spec.type))
         return refuse(failure, tensor->name);
-    ob_form whole = named->value->form, part = form_of_part(named->name, &whole, space->shard);
+    ob_spec whole = stored->value->spec, part = spec_of_part(stored->name, &whole, space->shard);
     whole.type = part.type = ob_rule_state_type(whole.type);
-    return load_layer(space, fd, tensor, &whole, &part, &named->state, failure);
+    return load_layer(space, fd, tensor, &whole, &part, &stored->state, failure);
 }
 
 static bool is_state(const ob_safetensors_tensor *tensor)
@@ -271,14 +271,14 @@ static bool load_tensors(ob_space *space, int fd, const ob_safetensors *header, 
 {
     const char *facts = ob_safetensors_metadata(header, FACTS_NOTE),
                *note = ob_safetensors_metadata(header, TENSORS_NOTE),
-               *marks = ob_safetensors_metadata(header, MARKS_NOTE);
+               *put_ids = ob_safetensors_metadata(header, PUT_IDS_NOTE);
     uint64_t format, version, index, count;
     if (facts == NULL || !take_number(&facts, '\0', &format))
         return ob_fail(failure, OB_STORE_DISK, "it is no snapshot; `outboard store import` reads other files");
     if (format > FORMAT)
         return ob_folder_refuse_later(format, failure);
     if (format != FORMAT || note == NULL || !take_number(&facts, ' ', &version) ||
-        !take_number(&facts, ' ', &space->mark) || !take_number(&facts, ' ', &index) ||
+        !take_number(&facts, ' ', &space->put_id) || !take_number(&facts, ' ', &index) ||
         !take_number(&facts, ' ', &count) || count > OB_STORE_MAX_SERVERS || version > OB_LAST_VERSION ||
         (header->count > 0 && index >= count))
         return refuse(failure, FACTS_NOTE);
@@ -290,7 +290,7 @@ static bool load_tensors(ob_space *space, int fd, const ob_safetensors *header, 
         const ob_safetensors_tensor *tensor = &header->tensors[i];
         if (!ob_loading_may_go_on(space, failure) ||
             !(is_state(tensor) ? load_state(space, fd, tensor, failure)
-                               : load_value(space, fd, tensor, &note, &marks, failure)))
+                               : load_value(space, fd, tensor, &note, &put_ids, failure)))
             return false;
     }
     return *note == '\0' || refuse(failure, TENSORS_NOTE);

@@ -15,17 +15,17 @@ static size_t part_size(ob_layer *newest)
     return layer != NULL ? layer->block.size : 0;
 }
 
-uint64_t ob_named_weigh(const ob_named *named)
+uint64_t ob_stored_tensor_file_size(const ob_stored_tensor *stored)
 {
-    if (ob_layer_at(named->value, UINT64_MAX) == NULL)
+    if (ob_layer_at(stored->value, UINT64_MAX) == NULL)
         return 0;
-    return DESCRIPTION + strlen(named->name) + part_size(named->value) + part_size(named->state);
+    return DESCRIPTION + strlen(stored->name) + part_size(stored->value) + part_size(stored->state);
 }
 
-static void make_whole(ob_unsaved *change, const ob_named *named)
+static void make_whole(ob_unsaved *change, const ob_stored_tensor *stored)
 {
     free(change->rows);
-    *change = (ob_unsaved){.bytes = ob_max(ob_named_weigh(named), DESCRIPTION)};
+    *change = (ob_unsaved){.bytes = ob_max(ob_stored_tensor_file_size(stored), DESCRIPTION)};
 }
 
 static bool is_whole(const ob_unsaved *change)
@@ -34,9 +34,9 @@ static bool is_whole(const ob_unsaved *change)
 }
 
 /* False if the whole tensor is to be saved instead: that is cheaper, or there is no memory. */
-static bool add_rows(ob_unsaved *change, const ob_named *named, const ob_row_set *rows, size_t part_rows)
+static bool add_rows(ob_unsaved *change, const ob_stored_tensor *stored, const ob_row_set *rows, size_t part_rows)
 {
-    size_t size = part_size(named->value) + part_size(named->state);
+    size_t size = part_size(stored->value) + part_size(stored->state);
     if (is_whole(change) || size <= SAVED_WHOLE_UP_TO)
         return false;
     change->word_count = (part_rows + 63) / 64;
@@ -51,24 +51,24 @@ static bool add_rows(ob_unsaved *change, const ob_named *named, const ob_row_set
     return change->bytes < size;
 }
 
-void ob_unsaved_note(ob_space *space, ob_named *named, const ob_row_set *rows, size_t part_rows)
+void ob_unsaved_note(ob_space *space, ob_stored_tensor *stored, const ob_row_set *rows, size_t part_rows)
 {
-    if (!ob_named_is_unsaved(named))
-        LIST_INSERT_HEAD(&space->unsaved, named, unsaved_entry);
-    uint64_t before = named->unsaved.bytes;
-    if (rows == NULL || !add_rows(&named->unsaved, named, rows, part_rows))
-        make_whole(&named->unsaved, named);
-    space->unsaved_bytes += named->unsaved.bytes - before;
+    if (!ob_stored_tensor_is_unsaved(stored))
+        LIST_INSERT_HEAD(&space->unsaved, stored, unsaved_entry);
+    uint64_t before = stored->unsaved.bytes;
+    if (rows == NULL || !add_rows(&stored->unsaved, stored, rows, part_rows))
+        make_whole(&stored->unsaved, stored);
+    space->unsaved_bytes += stored->unsaved.bytes - before;
 }
 
-static void take(ob_named *named)
+static void take(ob_stored_tensor *stored)
 {
-    ob_unsaved *later = &named->unsaved, *earlier = &named->being_saved;
+    ob_unsaved *later = &stored->unsaved, *earlier = &stored->being_saved;
     if (earlier->bytes == 0) {
         *earlier = *later;
         later->rows = NULL;
     } else if (is_whole(earlier) || is_whole(later)) {
-        make_whole(earlier, named);
+        make_whole(earlier, stored);
     } else {
         for (size_t i = 0; i < later->word_count; i++) {
             earlier->row_count += (size_t)__builtin_popcountll(later->rows[i] & ~earlier->rows[i]);
@@ -80,16 +80,16 @@ static void take(ob_named *named)
     *later = (ob_unsaved){0};
 }
 
-ob_named **ob_unsaved_take(ob_space *space, size_t *count, uint64_t *bytes)
+ob_stored_tensor **ob_unsaved_take(ob_space *space, size_t *count, uint64_t *bytes)
 {
     size_t all = 0;
-    for (ob_named *each = LIST_FIRST(&space->unsaved); each != NULL; each = LIST_NEXT(each, unsaved_entry))
+    for (ob_stored_tensor *each = LIST_FIRST(&space->unsaved); each != NULL; each = LIST_NEXT(each, unsaved_entry))
         all++;
-    ob_named **taken = malloc((all + 1) * sizeof(ob_named *));
+    ob_stored_tensor **taken = malloc((all + 1) * sizeof(ob_stored_tensor *));
     *count = *bytes = 0;
     if (taken == NULL)
         return NULL;
-    for (ob_named *each = LIST_FIRST(&space->unsaved); each != NULL; each = LIST_NEXT(each, unsaved_entry)) {
+    for (ob_stored_tensor *each = LIST_FIRST(&space->unsaved); each != NULL; each = LIST_NEXT(each, unsaved_entry)) {
         take(each);
         *bytes += each->being_saved.bytes;
         taken[(*count)++] = each;
@@ -99,15 +99,15 @@ ob_named **ob_unsaved_take(ob_space *space, size_t *count, uint64_t *bytes)
     return taken;
 }
 
-void ob_unsaved_drop(ob_space *space, ob_named *const *taken, size_t count)
+void ob_unsaved_drop(ob_space *space, ob_stored_tensor *const *taken, size_t count)
 {
     space->being_saved_bytes = 0;
     for (size_t i = 0; i < count; i++) {
         free(taken[i]->being_saved.rows);
         taken[i]->being_saved = (ob_unsaved){0};
-        if (!ob_named_is_unsaved(taken[i])) {
+        if (!ob_stored_tensor_is_unsaved(taken[i])) {
             LIST_REMOVE(taken[i], unsaved_entry);
-            ob_space_tidy(space, taken[i]);
+            ob_space_prune(space, taken[i]);
         }
     }
 }

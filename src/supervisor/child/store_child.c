@@ -21,11 +21,11 @@
 #include "supervisor/process/confine.h"
 #include "supervisor/process/spawn.h"
 
-enum { TRIMMED_FROM = 8 << 20, SPARE_PLACES = 64 };
-#define CHORE_INTERVAL OB_SECOND
+enum { TRIMMED_FROM = 8 << 20, SPARE_CLIENTS = 64 };
+#define HOUSEKEEPING_INTERVAL OB_SECOND
 
 typedef struct client {
-    ob_tenant tenant;
+    ob_key_identity identity;
     ob_link *link; /* null before its first socket */
 } client;
 
@@ -33,8 +33,8 @@ typedef struct client {
 enum { SUPERVISOR, SIGNALS, FIRST_CLIENT };
 static ob_buffer waits, clients;
 
-static ob_terms_note terms;
-static bool are_terms_pending;
+static ob_settings_note settings;
+static bool are_settings_pending;
 
 static size_t count_clients(void)
 {
@@ -56,7 +56,7 @@ static void report_shortage(void)
     ob_log("the tensor store dropped a client for lack of memory, threads or descriptors; raise the server's limits");
 }
 
-static void add_client(int channel, const ob_tenant *tenant)
+static void add_client(int channel, const ob_key_identity *identity)
 {
     size_t index = count_clients();
     clients.size = index * sizeof(client);
@@ -65,7 +65,7 @@ static void add_client(int channel, const ob_tenant *tenant)
         close(channel);
         return;
     }
-    *client_at(index) = (client){.tenant = *tenant};
+    *client_at(index) = (client){.identity = *identity};
     *wait_at(index) = (struct pollfd){.fd = channel, .events = POLLIN};
 }
 
@@ -93,15 +93,15 @@ static bool take_socket(ob_store_service *service, client *to, const struct poll
     if (socket >= 0 && to->link != NULL) {
         ob_link_adopt(to->link, socket, handover.lane, &handover.secret);
     } else if (socket >= 0) {
-        int notice = fcntl(channel->fd, F_DUPFD_CLOEXEC, 0);
-        if (notice < 0)
+        int exit_socket = fcntl(channel->fd, F_DUPFD_CLOEXEC, 0);
+        if (exit_socket < 0)
             close(socket);
         else if ((to->link = ob_link_accept(socket, handover.scheme, &handover.secret, &handover.settings)) == NULL)
-            close(notice);
+            close(exit_socket);
         bool is_admitted = false;
         if (to->link != NULL) {
             ob_link_hold(to->link);
-            is_admitted = ob_service_admit(service, ob_endpoint_wrap(to->link), &to->tenant, notice);
+            is_admitted = ob_service_admit(service, ob_endpoint_wrap(to->link), &to->identity, exit_socket);
         }
         if (!is_admitted)
             report_shortage();
@@ -110,10 +110,10 @@ static bool take_socket(ob_store_service *service, client *to, const struct poll
     return to->link != NULL;
 }
 
-static void apply_terms(ob_store_service *service)
+static void apply_settings(ob_store_service *service)
 {
-    service->disk.save_within = terms.save_within;
-    are_terms_pending = !ob_service_set_keys(service, terms.keys, terms.key_count);
+    service->disk.save_within = settings.save_within;
+    are_settings_pending = !ob_service_set_keys(service, settings.keys, settings.key_count);
 }
 
 /* False only once the supervisor has closed the channel, or gone. */
@@ -124,10 +124,10 @@ static bool take_note(ob_store_service *service)
     int channel;
     if (!ob_store_note_peek(OB_CHILD_CHANNEL_FD, &kind))
         return false;
-    if (kind == OB_NOTE_TERMS && ob_fd_receive_note(OB_CHILD_CHANNEL_FD, &terms, sizeof terms, &channel))
-        apply_terms(service);
+    if (kind == OB_NOTE_SETTINGS && ob_fd_receive_note(OB_CHILD_CHANNEL_FD, &settings, sizeof settings, &channel))
+        apply_settings(service);
     if (kind == OB_NOTE_CLIENT && ob_fd_receive_note(OB_CHILD_CHANNEL_FD, &note, sizeof note, &channel) && channel >= 0)
-        add_client(channel, &note.tenant);
+        add_client(channel, &note.identity);
     return true;
 }
 
@@ -145,13 +145,14 @@ static bool ask_for_room(uint64_t bytes)
     return has_room;
 }
 
-static void do_chores(ob_store_service *service)
+static void do_housekeeping(ob_store_service *service)
 {
-    if (are_terms_pending)
-        apply_terms(service);
-    ob_sleepers_give_places(service, OB_STORE_MAX_CLIENTS - SPARE_PLACES, OB_STORE_MAX_CLIENTS_A_KEY - SPARE_PLACES);
-    if (service->budget.returned >= TRIMMED_FROM) {
-        service->budget.returned = 0;
+    if (are_settings_pending)
+        apply_settings(service);
+    ob_evict_over_client_limit(service, OB_STORE_MAX_CLIENTS - SPARE_CLIENTS,
+                               OB_STORE_MAX_CLIENTS_A_KEY - SPARE_CLIENTS);
+    if (service->quota.returned >= TRIMMED_FROM) {
+        service->quota.returned = 0;
         malloc_trim(0);
     }
 }
@@ -165,10 +166,10 @@ static bool await_note(void *note, size_t size, int *attached)
 static ob_store_service *start_service(void)
 {
     ob_store_setup setup;
-    int folder, books, unused;
+    int folder, key_records, unused;
     if (!await_note(&setup, sizeof setup, &folder) ||
-        !await_note(&(ob_store_note_kind){0}, sizeof(ob_store_note_kind), &books) ||
-        !await_note(&terms, sizeof terms, &unused)) {
+        !await_note(&(ob_store_note_kind){0}, sizeof(ob_store_note_kind), &key_records) ||
+        !await_note(&settings, sizeof settings, &unused)) {
         if (errno == EBADF || errno == ENOTSOCK) /* else the supervisor reports it */
             ob_log("only `outboard serve` can start the tensor store");
         return NULL;
@@ -184,19 +185,20 @@ static ob_store_service *start_service(void)
     ob_store_service_options options = {.directory = setup.directory[0] != '\0' ? setup.directory : NULL,
                                         .limit = setup.limit};
     ob_service_host host = {
-        mmap(NULL, OB_STORE_BOOKS * sizeof(ob_key_book), PROT_READ | PROT_WRITE, MAP_SHARED, books, 0), OB_STORE_BOOKS,
-        ask_for_room};
-    close(books);
-    if (host.books == MAP_FAILED)
+        mmap(NULL, OB_STORE_KEY_RECORDS * sizeof(ob_key_record), PROT_READ | PROT_WRITE, MAP_SHARED, key_records, 0),
+        OB_STORE_KEY_RECORDS, ask_for_room};
+    close(key_records);
+    if (host.key_records == MAP_FAILED)
         ob_fail_exhausted(&failure);
-    ob_store_service *service = host.books != MAP_FAILED ? ob_service_new(&options, folder, &host, &failure) : NULL;
+    ob_store_service *service =
+        host.key_records != MAP_FAILED ? ob_service_new(&options, folder, &host, &failure) : NULL;
     if (service == NULL) {
         ob_log("the tensor store could not start: %s", failure.message);
         return NULL;
     }
     if (options.directory == NULL)
         ob_log("the tensor store has started without --store-dir, so its tensors end with the server");
-    apply_terms(service);
+    apply_settings(service);
     return service;
 }
 
@@ -211,10 +213,10 @@ static void watch_for_the_end(void)
     sigprocmask(SIG_BLOCK, &endings, NULL);
     signal(SIGPIPE, SIG_IGN);
     prctl(PR_SET_PDEATHSIG, 0);
-    add_client(OB_CHILD_CHANNEL_FD, &(ob_tenant){0});
+    add_client(OB_CHILD_CHANNEL_FD, &(ob_key_identity){0});
     int signals = signalfd(-1, &endings, SFD_CLOEXEC);
     if (signals >= 0)
-        add_client(signals, &(ob_tenant){0});
+        add_client(signals, &(ob_key_identity){0});
     else
         ob_log("the tensor store could not start: %s; raise the server's limits", strerror(errno));
 }
@@ -227,13 +229,13 @@ void ob_child_serve_store(void)
         watch_for_the_end();
     if (count_clients() < FIRST_CLIENT)
         _exit(EXIT_FAILURE);
-    int64_t next_chores = 0;
+    int64_t next_housekeeping = 0;
     do {
-        if (ob_now() >= next_chores) {
-            do_chores(service);
-            next_chores = ob_now() + CHORE_INTERVAL;
+        if (ob_now() >= next_housekeeping) {
+            do_housekeeping(service);
+            next_housekeeping = ob_now() + HOUSEKEEPING_INTERVAL;
         }
-        ob_fd_poll(wait_at(0), count_clients(), next_chores);
+        ob_fd_poll(wait_at(0), count_clients(), next_housekeeping);
         for (size_t i = count_clients(); i-- > FIRST_CLIENT;) {
             if (wait_at(i)->revents != 0 && !take_socket(service, client_at(i), wait_at(i)))
                 remove_client(i);

@@ -9,7 +9,7 @@
 #include "supervisor/keys/key_list.h"
 
 enum { OB_STORE_MAX_CLIENTS = 4096, OB_STORE_MAX_CLIENTS_A_KEY = 2048 };
-enum { OB_STORE_BOOKS = 256 }; /* a revoked key keeps its book until its spaces are saved */
+enum { OB_STORE_KEY_RECORDS = 256 }; /* a revoked key keeps its key record until its spaces are saved */
 
 /* The first. The locked directory comes with it, if there is one. */
 typedef struct ob_store_setup {
@@ -20,25 +20,25 @@ typedef struct ob_store_setup {
 
 /* Each later one begins with its kind. */
 typedef enum ob_store_note_kind {
-    OB_NOTE_BOOKS, /* the second, and no more than that, with the books' memory */
-    OB_NOTE_TERMS,
+    OB_NOTE_KEY_RECORDS, /* the second, and no more than that, with the key records' memory */
+    OB_NOTE_SETTINGS,
     OB_NOTE_CLIENT,
     OB_NOTE_ROOM,
     OB_NOTE_STOPPED,
 } ob_store_note_kind;
 
 /* Before the first client, and whenever something in it changes. */
-typedef struct ob_terms_note {
+typedef struct ob_settings_note {
     ob_store_note_kind kind;
     int64_t save_within;
     size_t key_count;
     ob_key_limit keys[OB_MAX_KEYS + 1];
-} ob_terms_note;
+} ob_settings_note;
 
 /* With the client's channel. */
 typedef struct ob_client_note {
     ob_store_note_kind kind;
-    ob_tenant tenant;
+    ob_key_identity identity;
 } ob_client_note;
 
 /* From the process. ROOM comes with a socket, on which the supervisor sends a byte if it has freed any of the disk. */
@@ -51,7 +51,7 @@ typedef struct ob_store_report {
 /* Looks at the next note without taking it. False once the other end has closed the channel. */
 static inline bool ob_store_note_peek(int channel, ob_store_note_kind *kind)
 {
-    *kind = OB_NOTE_BOOKS;
+    *kind = OB_NOTE_KEY_RECORDS;
     ssize_t size = recv(channel, kind, sizeof *kind, MSG_PEEK | MSG_DONTWAIT);
     return size > 0 || (size < 0 && errno != ECONNRESET);
 }

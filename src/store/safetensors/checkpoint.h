@@ -1,7 +1,7 @@
 /* A checkpoint as Hugging Face lays it out: one safetensors file, or shards named by an index. */
 #pragma once
 
-#include "store/safetensors.h"
+#include "store/safetensors/safetensors.h"
 
 typedef struct ob_checkpoint_shard {
     char *path;

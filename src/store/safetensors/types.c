@@ -1,6 +1,7 @@
+/* The format's names for DLPack's types. */
 #include <string.h>
 
-#include "store/safetensors.h"
+#include "store/safetensors/safetensors.h"
 
 /* The codes are those of DLPack's DLDataTypeCode. */
 static const struct {

@@ -1,4 +1,4 @@
-#include "store/safetensors_checkpoint.h"
+#include "store/safetensors/checkpoint.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "store/safetensors_json.h"
+#include "store/safetensors/strict_json.h"
 
 static ob_status cannot_read(const char *path, ob_status status, const char *cause, ob_error *error)
 {

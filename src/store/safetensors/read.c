@@ -1,3 +1,4 @@
+/* Reading a header, and checking it against the file's size before any tensor is read. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -6,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/safetensors.h"
-#include "store/safetensors_json.h"
+#include "store/safetensors/safetensors.h"
+#include "store/safetensors/strict_json.h"
 
 enum { LENGTH_SIZE = sizeof(uint64_t) };
 

@@ -1,9 +1,9 @@
-#include "store/safetensors_json.h"
+#include "store/safetensors/strict_json.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/safetensors.h"
+#include "store/safetensors/safetensors.h"
 
 enum {
     MAX_DEPTH = 16,

@@ -1,4 +1,8 @@
-/* The inside of a store's handle.
+/* The store's client: the types behind `ob_store` in include/outboard/store.h, and what its files call in each
+ * other.
+ *
+ * Each public call is an operation. Operations take turns to send, so that they take effect in the order in which
+ * they were made. An exchange is one request of an operation to one server, and its reply.
  *
  *     handle.c     opening, closing, forks        read.c      get, prefetch
  *     exchange.c   requests and their replies     describe.c  describe, list
@@ -37,9 +41,9 @@ struct ob_store {
 
     /* These belong to the operation that has the turn. */
     uint64_t limit; /* of all the servers, as last heard */
-    enum { OB_DOOR_UNTRIED, OB_DOOR_NEAR, OB_DOOR_FAR } door_state;
-    ob_door_name door;
-    void *door_context; /* for which that was found */
+    enum { OB_SIDE_CHANNEL_UNTRIED, OB_SIDE_CHANNEL_LOCAL, OB_SIDE_CHANNEL_REMOTE } side_channel_state;
+    ob_door_name side_channel;
+    void *side_channel_context; /* for which that was found */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t work, thread_left;
@@ -64,14 +68,14 @@ struct ob_store_pin {
 struct ob_store_operation {
     ob_store *store;
     void (*run)(ob_operation *operation); /* starts with the turn */
-    ob_verb verb;
-    ob_terms terms;
+    ob_opcode opcode;
+    ob_params params;
     ob_tensor *tensors;
     size_t count;
     void *subject; /* whatever else `run` needs */
     const ob_store_pin *pin;
     void *stream;
-    bool has_device_tensors, uses_door;
+    bool has_device_tensors, uses_side_channel;
 
     ob_store_call *call;
     uint64_t version;
@@ -92,7 +96,7 @@ struct ob_exchange {
     void (*take)(ob_exchange *exchange, ob_store_connection *connection);
     void *context;
 
-    ob_terms reply;
+    ob_params reply;
     ob_failure failure;
 
     TAILQ_ENTRY(ob_exchange) entry;
@@ -114,13 +118,13 @@ ob_exchange *ob_exchanges_make(ob_operation *operation, ob_exchange *one);
 void ob_exchanges_free(ob_exchange *exchanges, const ob_exchange *one);
 
 /* Queues the server's `request`. The caller then writes the payload and flushes. False if it is not `encoded`. */
-bool ob_exchange_open(ob_exchange *exchange, bool encoded, ob_verb verb, uint64_t payload_size);
+bool ob_exchange_open(ob_exchange *exchange, bool encoded, ob_opcode opcode, uint64_t payload_size);
 
 /* A whole request, with the operation's names as items if `names` is set. */
-void ob_exchange_ask(ob_exchange *exchange, ob_verb verb, const ob_terms *terms, bool names);
+void ob_exchange_ask(ob_exchange *exchange, ob_opcode opcode, const ob_params *params, bool names);
 
 /* A request that has no reply. */
-void ob_server_tell(ob_server *server, ob_verb verb, const ob_terms *terms);
+void ob_server_tell(ob_server *server, ob_opcode opcode, const ob_params *params);
 
 /* Returns at once if it was not sent. */
 void ob_exchange_await(ob_exchange *exchange);
@@ -132,11 +136,11 @@ bool ob_exchanges_settle(ob_exchange *exchanges);
 void ob_exchanges_each(ob_exchange *exchanges, void (*job)(ob_exchange *exchange), bool is_long);
 
 /* Asks the first server alone, and waits. */
-bool ob_operation_ask_first(ob_operation *operation, ob_verb verb, const ob_terms *terms, ob_terms *reply);
+bool ob_operation_ask_first(ob_operation *operation, ob_opcode opcode, const ob_params *params, ob_params *reply);
 
 /* ---- operation.c ---- */
 
-/* Checks `call` and takes its terms. `flags` are those that this function takes. */
+/* Checks `call` and takes its params. `flags` are those that this function takes. */
 bool ob_operation_prepare(ob_operation *operation, ob_store_call *call, uint32_t flags);
 
 /* Runs it, here or on a thread, unless it has failed already. */
@@ -146,7 +150,7 @@ void ob_operation_pass_turn(ob_operation *operation);
 void ob_operation_take_turn(ob_operation *operation);
 void ob_operations_stop(ob_store *store);
 
-/* Checks the names, and the forms of those with data or of all if `are_values`. Adds up `total`. */
+/* Checks the names, and the specs of those with data or of all if `are_values`. Adds up `total`. */
 bool ob_operation_check_tensors(ob_operation *operation, bool are_values);
 
 /* Makes `count` tensors with these names, for the caller to free. */
@@ -159,8 +163,8 @@ void ob_operation_note_partial(ob_operation *operation);
 
 void *ob_allocate_tensor(size_t size);
 
-/* Sets the forms of `tensors`, from the first server. Keeps the turn. */
-bool ob_read_forms(ob_operation *operation, ob_tensor *tensors, size_t count);
+/* Sets the specs of `tensors`, from the first server. Keeps the turn. */
+bool ob_read_specs(ob_operation *operation, ob_tensor *tensors, size_t count);
 
 /* ---- control.c ---- */
 
@@ -178,13 +182,13 @@ static inline bool ob_tensor_is_on_device(const ob_tensor *tensor)
     return tensor->device.type == OB_DEVICE_CUDA || tensor->device.type == OB_DEVICE_CUDA_MANAGED;
 }
 
-static inline bool ob_operation_uses_door_for(const ob_operation *operation, const ob_tensor *tensor)
+static inline bool ob_operation_uses_side_channel_for(const ob_operation *operation, const ob_tensor *tensor)
 {
-    return operation->uses_door && ob_tensor_is_on_device(tensor);
+    return operation->uses_side_channel && ob_tensor_is_on_device(tensor);
 }
 
-/* Runs `run` with the door, or else on copies of the CUDA tensors in host memory. */
+/* Runs `run` with the side channel, or else on copies of the CUDA tensors in host memory. */
 void ob_device_run_operation(ob_operation *operation);
 
-/* For an operation that uses the door, once its request has left. */
-void ob_device_copy_through_door(ob_operation *operation);
+/* For an operation that uses the side channel, once its request has left. */
+void ob_device_copy_through_side_channel(ob_operation *operation);

@@ -1,3 +1,4 @@
+/* Laying tensors out in a file, and writing its header. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,8 +8,8 @@
 
 #include "base/fd.h"
 #include "base/json.h"
-#include "store/safetensors.h"
-#include "store/safetensors_json.h"
+#include "store/safetensors/safetensors.h"
+#include "store/safetensors/strict_json.h"
 
 enum { WIDEST = 16 }; /* bytes in a complex128; the data starts at a multiple */
 
