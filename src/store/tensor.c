@@ -1,6 +1,7 @@
 #include "store/tensor.h"
 
 #include <inttypes.h>
+#include <openssl/asn1.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,17 +15,10 @@ enum { SPLIT_FROM = 1 << 20 };
 /* The length of the character at `text`; 0 if it is a control character, or not UTF-8. */
 static size_t character_length(const char *text)
 {
-    static const uint32_t least[] = {0, 0x20, 0xa0, 0x800, 0x10000};
-    const uint8_t *at = (const uint8_t *)text;
-    size_t length = at[0] < 0x80 ? 1 : at[0] < 0xc0 ? 0 : at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : at[0] < 0xf8 ? 4 : 0;
-    uint32_t point = length == 1 ? at[0] : at[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-        point = point << 6 | (at[i] & 0x3fU);
-    }
-    bool is_surrogate = point >= 0xd800 && point < 0xe000;
-    return point >= least[length] && point != 0x7f && point <= 0x10ffff && !is_surrogate ? length : 0;
+    unsigned long point = (uint8_t)text[0];
+    int length = point < 0x80 ? 1 : UTF8_getc((const uint8_t *)text, (int)strnlen(text, 4), &point);
+    bool is_control = point < 0x20 || (point >= 0x7f && point < 0xa0);
+    return length > 0 && !is_control && point <= 0x10ffff ? (size_t)length : 0;
 }
 
 bool ob_fail(ob_failure *failure, ob_store_result result, const char *format, ...)
