@@ -3,7 +3,17 @@
 import sys
 from pathlib import Path
 
-from . import annotations, cuda_client, cuda_entries, cuda_model, cuda_server, cuda_tables, cuda_wrappers, output
+from . import (
+    annotations,
+    cuda_client,
+    cuda_entries,
+    cuda_model,
+    cuda_routes,
+    cuda_server,
+    cuda_tables,
+    cuda_wrappers,
+    output,
+)
 from .annotations import AnnotationError
 
 FILES = {
@@ -14,6 +24,8 @@ FILES = {
     "client_calls.c": cuda_client.encoders,
     "client_functions.c": cuda_client.functions,
     "client_entries.c": cuda_entries.entries,
+    "client_routes.h": cuda_routes.header,
+    "client_routes.c": cuda_routes.source,
     "server_calls.h": cuda_server.header,
     "server_calls.c": cuda_server.decoders,
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from . import cuda_annotations
+from . import cuda_annotations, cuda_ordinals
 from .cuda_model import Api, Call
 from .cuda_structs import Site, block_size
 from .output import function
@@ -24,17 +24,18 @@ def put_site(site: Site) -> str:
     return f"ob_put_block(&at_, {site.path}, {block_size(site)});" if site.role == "in" else ""
 
 
-def encoder_body(call: Call) -> Iterator[str]:
+def encoder_body(api: Api, call: Call) -> Iterator[str]:
     sizes, puts = ["0"], []
     for argument in call.arguments:
         name = argument.name
+        yield from cuda_ordinals.before_sending(api, argument)
         if argument.mode == "handle" and argument.handle_type == "CUstream":
             yield f"{name} = ob_stream_on_wire(thread, {name});"
         if argument.sends_bytes or argument.returns_bytes:
             yield f"const size_t {name}_size_ = {argument.size};"
         if argument.sends_bytes:
             sizes.append(f"ob_block_wire_size({name}, {name}_size_)")
-            puts.append(f"ob_put_block(&at_, {name}, {name}_size_);")
+            puts += cuda_ordinals.before_putting(api, argument, f"ob_put_block(&at_, {name}, {name}_size_);")
         elif argument.returns_bytes:
             sizes.append("OB_WORD")
             puts.append(f"ob_put_word(&at_, {name} != NULL);")
@@ -54,7 +55,7 @@ def encoder_body(call: Call) -> Iterator[str]:
     yield "if (ob_unlikely(result_ != CUDA_SUCCESS)) return result_;"
     yield from puts
     if call.encoder == "submit":
-        yield "if (ob_likely(how_ == OB_POST)) return ob_command_post(at_);"
+        yield "if (ob_likely(how_ == OB_POST)) return ob_command_post(thread, at_);"
     yield "ob_reader reply_;"
     if call.encoder == "recall":
         yield "result_ = ob_memo_wait(thread, salt_, &reply_);"
@@ -64,10 +65,11 @@ def encoder_body(call: Call) -> Iterator[str]:
     for argument in call.arguments:
         if argument.returns_bytes:
             yield f"ob_get_block_into(&reply_, {argument.name}, {argument.name}_size_);"
+            yield from cuda_ordinals.after_receiving(api, argument)
     if call.has("work"):
         stream = next(argument.name for argument in call.arguments if argument.handle_type == "CUstream")
         yield f"if (result_ == CUDA_SUCCESS) ob_stream_note_work_by_handle(thread, {stream});"
-    yield "return ob_reader_finished(&reply_) ? result_ : ob_session_refuse_reply();"
+    yield "return ob_reader_finished(&reply_) ? result_ : ob_session_refuse_reply(thread->session);"
 
 
 def forwarding(api: Api, call: Call) -> str:
@@ -93,7 +95,7 @@ def functions(api: Api) -> Iterator[str]:
 
 
 def header(api: Api) -> Iterator[str]:
-    yield from ("#pragma once", '#include "client/session/commands.h"', '#include "generated/calls.h"')
+    yield from ("#pragma once", '#include "client/model/commands.h"', '#include "generated/calls.h"')
     for call in api.calls.values():
         if call.crosses_wire:
             head, parameters = encoder_head(call)
@@ -103,10 +105,10 @@ def header(api: Api) -> Iterator[str]:
 
 
 def encoders(api: Api) -> Iterator[str]:
-    for name in ("generated/client_calls", "client/session/memo", "client/session/session", "client/model/stream"):
+    for name in ("generated/client_calls", "client/model/memo", "client/model/device", "client/model/stream"):
         yield f'#include "{name}.h"'
     for call in api.calls.values():
         if call.crosses_wire:
             if call.encoder == "submit":  # In a file this large, the compiler inlines little by itself.
                 yield "__attribute__((flatten))"
-            yield from function(*encoder_head(call), encoder_body(call))
+            yield from function(*encoder_head(call), encoder_body(api, call))

@@ -34,7 +34,7 @@ static void pad_key(uint8_t *to, uint8_t pad)
         to[i] = key[i] ^ pad;
 }
 
-/* Asks the library's own exports, as the runtime does, so that it also serves the router. */
+/* Asks the library's own exports, as the runtime does. */
 static void describe(CUdevice device, device_facts *facts)
 {
     cuDeviceGetUuid_v2(&facts->uuid, device);

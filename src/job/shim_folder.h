@@ -4,6 +4,5 @@
 
 /* Relative to the folder above the executable's. */
 #define OB_SHIM_FOLDER "/lib/outboard"
-#define OB_ROUTER_FOLDER OB_SHIM_FOLDER "/several"
 #define OB_SHIM_PROGRAM_FOLDER OB_SHIM_FOLDER "/bin"
 #define OB_SHIM_PYTHON_FOLDER OB_SHIM_FOLDER "/python"

@@ -75,10 +75,10 @@ void wrapped_ob_link_wait(ob_link *link, int timeout_ms)
 }
 
 WRAP(ob_host_call_receive);
-ob_status wrapped_ob_host_call_receive(const ob_notice *notice)
+ob_status wrapped_ob_host_call_receive(ob_session *session, const ob_notice *notice)
 {
     has_host_calls = true;
-    return real_ob_host_call_receive(notice);
+    return real_ob_host_call_receive(session, notice);
 }
 
 WRAP(ob_job_join);

@@ -9,7 +9,7 @@ from launchers import environment_for
 
 CONTRACTS = Path(__file__).parents[1] / "contract"
 BETWEEN_SERVERS = re.findall(r"^SUBJECT\((servers_\w+)\)", (CONTRACTS / "several_servers.c").read_text(), re.M)
-# Those that lean on what the router does by hand.
+# Those that lean on what differs with several servers.
 ORDINARY = [
     "a_captured_kernel_can_be_read_changed_and_cloned",
     "a_checkpoint_lock_holds_other_calls",

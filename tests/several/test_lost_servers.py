@@ -57,13 +57,6 @@ def test_mistakes_are_named(pair, request):
         assert phrase in done.stderr and key not in done.stderr
 
 
-def test_the_shim_for_one_server_refuses_a_list(pair, contract, build_dir):
-    env = {"LD_LIBRARY_PATH": str(build_dir / "lib/outboard"), "OUTBOARD_SERVER": pair.address}
-    done = run_to_end([contract, "list_devices"], clean_environment() | env)
-    assert done.stdout.split()[0] == str(DEVICE_UNAVAILABLE)
-    assert "outboard run" in done.stderr
-
-
 @pytest.fixture
 def hold_a_copy(contract):
     """Starts a program whose second server is waiting for its first."""

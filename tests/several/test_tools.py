@@ -1,4 +1,4 @@
-"""NVML and nvidia-smi on several servers, and what the router makes of a function that nobody annotated."""
+"""NVML and nvidia-smi on several servers, and the route of a function that has no line in api/routes."""
 
 import os
 import re
@@ -70,7 +70,7 @@ def test_the_real_nvidia_smi(pair):
 
 def test_a_new_function_is_routed_by_its_parameters_or_refused(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "api")
-    from generator import cuda_model, cuda_router
+    from generator import annotations, cuda_client, cuda_model, cuda_routes
 
     (tmp_path / "cuda.h").write_text("""
         typedef enum { CUDA_SUCCESS } CUresult;
@@ -86,10 +86,14 @@ def test_a_new_function_is_routed_by_its_parameters_or_refused(tmp_path, monkeyp
     for name in ("cudaTypedefs.h", *cuda_model.GRAPHICS_TYPEDEFS):
         (tmp_path / name).write_text("")
     (tmp_path / "api/cuda").mkdir(parents=True)
-    names = ["Plain", "Nested", "Listed", "ProfilerInitialize", "ProfilerStart", "ProfilerStop"]
-    (tmp_path / "api/cuda/all.api").write_text("".join(f"cu{name} local client\n" for name in names))
-    router = cuda_router.load("cc", tmp_path, str(tmp_path))
-    plain, nested, listed = ("".join(router.body(router.api.calls[f"cu{name}"], f"cu{name}")) for name in names[:3])
-    assert "ob_route_handle(&route_, event)" in plain and "ob_route_device(&route_, &device)" in plain
-    assert "*found = ob_device_joined" in plain
-    assert 'ob_router_refuse("cuNested")' in nested and 'ob_router_refuse("cuListed")' in listed
+    lines = [f"cu{name} waited op={number}\n" for number, name in enumerate(["Plain", "Nested", "Listed"], 1)]
+    lines += [f"cuProfiler{name} local client\n" for name in ("Initialize", "Start", "Stop")]
+    (tmp_path / "api/cuda/all.api").write_text("".join(lines))
+    api = cuda_model.load("cc", tmp_path, str(tmp_path))
+    routes, plain = cuda_routes.Routes(api), api.calls["cuPlain"]
+    route, encoder = "".join(routes.body(plain)), "".join(cuda_client.encoder_body(api, plain))
+    assert "ob_session_of(event)" in route and "ob_route_device(&route_, device)" in route
+    assert "device = ob_device_to_wire" in encoder and "*found = ob_device_from_wire" in encoder
+    for name in ("cuNested", "cuListed"):
+        with pytest.raises(annotations.AnnotationError, match="holds device ordinals"):
+            list(routes.body(api.calls[name]))

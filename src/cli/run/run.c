@@ -18,10 +18,10 @@
 #include "job/shim_folder.h"
 
 /* Without it the program would quietly use a local GPU, or the CPU. */
-static ob_status check_shim(const char *prefix, const char *folder, ob_error *error)
+static ob_status check_shim(const char *prefix, ob_error *error)
 {
-    char shim[PATH_MAX + sizeof OB_ROUTER_FOLDER "/libcuda.so.1"];
-    snprintf(shim, sizeof shim, "%s%s/libcuda.so.1", prefix, folder);
+    char shim[PATH_MAX + sizeof OB_SHIM_FOLDER "/libcuda.so.1"];
+    snprintf(shim, sizeof shim, "%s" OB_SHIM_FOLDER "/libcuda.so.1", prefix);
     if (access(shim, R_OK) != 0)
         return ob_error_set(error, OB_SYSTEM, "cannot read %.300s (%s); build or install Outboard again", shim,
                             strerror(errno));
@@ -35,7 +35,7 @@ ob_status ob_find_installation(char *prefix, ob_error *error)
     for (int level = 0; level < 2 && strrchr(prefix, '/') != NULL; level++)
         *strrchr(prefix, '/') = '\0';
 
-    if (check_shim(prefix, OB_SHIM_FOLDER, error) != OB_OK)
+    if (check_shim(prefix, error) != OB_OK)
         return OB_SYSTEM;
     if (strpbrk(prefix, ":;") != NULL)
         return ob_error_set(error, OB_SYSTEM,
@@ -61,7 +61,6 @@ static ob_status prepare_environment(const char *prefix, const ob_servers *serve
                                      ob_error *error)
 {
     if (put_first("LD_LIBRARY_PATH", prefix, OB_SHIM_FOLDER, "") &&
-        (servers->count == 1 || put_first("LD_LIBRARY_PATH", prefix, OB_ROUTER_FOLDER, "")) &&
         put_first("PATH", prefix, OB_SHIM_PROGRAM_FOLDER, "/usr/local/bin:/usr/bin:/bin") &&
         put_first("PYTHONPATH", prefix, OB_SHIM_PYTHON_FOLDER, "") && ob_servers_export(servers) &&
         setenv(OB_ENV_JOB, job->text, 1) == 0)
@@ -99,7 +98,6 @@ int ob_command_run(char **arguments)
         ob_servers_load_keys(ob_flags.key_file, &servers, &error) != OB_OK ||
         check_servers(&servers, &error) != OB_OK || ob_summary_start(&summary, &error) != OB_OK ||
         ob_find_installation(prefix, &error) != OB_OK ||
-        (servers.count > 1 && check_shim(prefix, OB_ROUTER_FOLDER, &error) != OB_OK) ||
         ob_monitor_start(&job, &error) != OB_OK || prepare_environment(prefix, &servers, &job, &error) != OB_OK)
         return ob_exit_status_for(&error);
     ob_via_follow(&via, &job);

@@ -1,10 +1,10 @@
 /* Graphs as wholes: their life, their lists of nodes, and their edges. */
 #include <stdio.h>
 
+#include "client/graph/bounce.h"
 #include "client/model/capture.h"
 #include "client/model/graph_record.h"
 #include "client/session/records.h"
-#include "client/session/session.h"
 #include "generated/client_calls.h"
 
 CUresult ob_cuGraphCreate(ob_thread *thread, CUgraph *phGraph, unsigned int flags)
@@ -12,7 +12,7 @@ CUresult ob_cuGraphCreate(ob_thread *thread, CUgraph *phGraph, unsigned int flag
     CUresult result = phGraph != NULL ? ob_records_check_room() : CUDA_ERROR_INVALID_VALUE;
     if (result != CUDA_SUCCESS)
         return result;
-    ob_handle handle = ob_session_pick_handle();
+    ob_handle handle = ob_session_pick_handle(thread->session);
     result = ob_submit_obGraphCreate(thread, ob_post_if(flags == 0), handle, flags);
     ob_graph *graph = result == CUDA_SUCCESS ? ob_graph_record(ob_pointer_to(handle), NULL) : NULL;
     if (graph == NULL)

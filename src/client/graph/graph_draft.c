@@ -1,13 +1,15 @@
 #include "client/graph/graph_draft.h"
 
+#include "client/graph/bounce.h"
+#include "client/kernel/library.h"
 #include "client/memory/host_memory.h"
-#include "client/memory/order.h"
+#include "client/memory/place.h"
 #include "client/memory/pool.h"
+#include "client/model/device.h"
 #include "client/model/event.h"
 #include "client/model/function.h"
 #include "client/model/graph_record.h"
 #include "client/session/entry.h"
-#include "client/transfer/copy.h"
 #include "protocol/box.h"
 
 /* Once a form is zero it stays so. */
@@ -31,27 +33,32 @@ static void mix_context(ob_graph_draft *draft, const ob_thread *thread, CUcontex
 static CUresult reach(ob_thread *thread, ob_graph_draft *draft, uint64_t address, size_t size)
 {
     ob_place place;
-    if (ob_place_find(address, size, &place) != CUDA_SUCCESS || place.kind == OB_PLACE_PAGEABLE)
+    if (ob_place_find(thread, address, size, &place) != CUDA_SUCCESS || place.kind == OB_PLACE_PAGEABLE)
         return CUDA_ERROR_INVALID_VALUE;
     uint64_t form = ob_place_form(&place);
     if (form != 0)
         MIX(draft, form);
     else
         draft->form = 0;
-    return ob_place_share(thread, &place, size);
+    return ob_place_share(thread, &place);
 }
 
 static CUresult complete_kernel(ob_thread *thread, ob_graph_draft *draft, CUDA_KERNEL_NODE_PARAMS_v3 *kernel)
 {
-    CUfunction handle = kernel->func != NULL ? kernel->func : (CUfunction)kernel->kern;
+    CUkernel *handle = kernel->func != NULL ? (CUkernel *)&kernel->func : &kernel->kern;
     CUcontext context = kernel->func != NULL ? NULL : kernel->ctx;
-    if (handle == NULL)
+    if (*handle == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     ob_function *function;
     bool packed;
     CUresult result = context != NULL ? ob_context_resolve(thread, context, &thread->target) : CUDA_SUCCESS;
+    const ob_context *runs_in = context != NULL ? thread->target : kernel->func == NULL ? thread->current : NULL;
+    if (result == CUDA_SUCCESS && runs_in != NULL && runs_in->session != thread->session)
+        result = ob_unsupported_between_servers("a graph with nodes");
     if (result == CUDA_SUCCESS)
-        result = ob_function_resolve(thread, handle, &function);
+        result = ob_kernel_copy_here(thread, handle);
+    if (result == CUDA_SUCCESS)
+        result = ob_function_resolve(thread, (CUfunction)*handle, &function);
     thread->target = NULL;
     if (result == CUDA_SUCCESS)
         result = ob_function_pack(thread, function, kernel->kernelParams, kernel->extra, &draft->payload, &draft->size,
@@ -79,7 +86,7 @@ static CUresult complete_end(ob_thread *thread, ob_graph_draft *draft, ob_box *b
     ob_box_end whole = *end;
     ob_box_specify(box, &whole);
     ob_place place;
-    if (ob_place_find(ob_box_start(&whole), ob_box_span(box, &whole), &place) != CUDA_SUCCESS)
+    if (ob_place_find(thread, ob_box_start(&whole), ob_box_span(box, &whole), &place) != CUDA_SUCCESS)
         return CUDA_ERROR_INVALID_VALUE;
     if (place.kind != OB_PLACE_PAGEABLE || end->type == CU_MEMORYTYPE_DEVICE)
         return reach(thread, draft, place.address, ob_box_span(box, &whole));
@@ -136,11 +143,11 @@ static CUresult complete_fill(ob_thread *thread, ob_graph_draft *draft, const CU
     return reach(thread, draft, fill->dst, row + ob_box_product(fill->height - 1, fill->pitch));
 }
 
-static CUresult complete_host(ob_graph_draft *draft, CUDA_HOST_NODE_PARAMS_v2 *host)
+static CUresult complete_host(ob_thread *thread, ob_graph_draft *draft, CUDA_HOST_NODE_PARAMS_v2 *host)
 {
     uint64_t id = 0;
-    CUresult result =
-        host->fn != NULL ? ob_holds_add_host(&draft->holds, host->fn, host->userData, &id) : CUDA_ERROR_INVALID_VALUE;
+    CUresult result = host->fn != NULL ? ob_holds_add_host(thread, &draft->holds, host->fn, host->userData, &id)
+                                       : CUDA_ERROR_INVALID_VALUE;
     *host = (CUDA_HOST_NODE_PARAMS_v2){NULL, ob_pointer_to(id)};
     return result;
 }
@@ -186,12 +193,29 @@ static CUresult complete_batch(ob_thread *thread, ob_graph_draft *draft, const C
                        operation->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
         if (operation->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 ||
             operation->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
-            ob_order_note_waiting_node();
+            ob_model_of(thread)->graphs_wait_for_values = true;
         MIX(draft, operation->operation, address != NULL ? operation->waitValue.flags : operation->memoryBarrier.flags);
         if (address != NULL)
             result = reach(thread, draft, *address, is_wide ? sizeof(uint64_t) : sizeof(uint32_t));
     }
     return result;
+}
+
+static CUresult complete_allocation(ob_thread *thread, ob_graph_draft *draft, CUDA_MEM_ALLOC_NODE_PARAMS_v2 *node)
+{
+    draft->form = 0;
+    ob_locations_to_wire(thread->session, &node->poolProps.location, 1, sizeof(CUmemLocation), 0);
+    CUresult result = take_array(draft, node->accessDescs, node->accessDescCount, sizeof *node->accessDescs);
+    if (result != CUDA_SUCCESS || draft->size == 0)
+        return result;
+    ob_buffer_reset(&thread->scratch);
+    uint8_t *accesses = ob_buffer_extend(&thread->scratch, draft->size);
+    if (accesses == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    draft->payload = memcpy(accesses, node->accessDescs, draft->size);
+    ob_locations_to_wire(thread->session, accesses, draft->size, sizeof(CUmemAccessDesc),
+                         offsetof(CUmemAccessDesc, location));
+    return CUDA_SUCCESS;
 }
 
 /* The driver insists that the bytes past the first `used` of the union be zero. */
@@ -216,7 +240,7 @@ CUresult ob_graph_draft_complete(ob_thread *thread, ob_graph_draft *draft)
     case CU_GRAPH_NODE_TYPE_MEMSET:
         return mix_unused(draft, sizeof p->memset, complete_fill(thread, draft, &p->memset));
     case CU_GRAPH_NODE_TYPE_HOST:
-        return mix_unused(draft, sizeof p->host, complete_host(draft, &p->host));
+        return mix_unused(draft, sizeof p->host, complete_host(thread, draft, &p->host));
     case CU_GRAPH_NODE_TYPE_GRAPH:
         return mix_unused(draft, sizeof p->graph, complete_child(draft, &p->graph));
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
@@ -229,8 +253,7 @@ CUresult ob_graph_draft_complete(ob_thread *thread, ob_graph_draft *draft)
     case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
         return ob_unsupported("a graph node for external semaphores");
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
-        draft->form = 0;
-        return take_array(draft, p->alloc.accessDescs, p->alloc.accessDescCount, sizeof *p->alloc.accessDescs);
+        return complete_allocation(thread, draft, &p->alloc);
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
         draft->form = 0;
         p->free.dptr = ob_pool_address_for_driver(p->free.dptr);

@@ -1,7 +1,7 @@
-/* A node's parameters on their way to the worker. The caller holds the session's lock, and these may pause. */
+/* A node's parameters on their way to the worker. The caller holds the client's lock, and these may pause. */
 #pragma once
 
-#include "client/graph/graph_holds.h"
+#include "client/model/graph_holds.h"
 
 typedef struct ob_graph_draft {
     ob_graph_node wire;

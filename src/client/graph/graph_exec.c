@@ -1,12 +1,13 @@
 /* Executable graphs: making, updating and launching them. */
 #include <stdio.h>
 
+#include "client/graph/bounce.h"
 #include "client/model/capture.h"
 #include "client/model/context.h"
 #include "client/model/graph_record.h"
 #include "client/model/host_call.h"
+#include "client/model/memo.h"
 #include "client/session/entry.h"
-#include "client/session/memo.h"
 #include "client/session/tickets.h"
 #include "generated/client_calls.h"
 
@@ -107,15 +108,15 @@ CUresult ob_cuGraphExecUpdate_v2(ob_thread *thread, CUgraphExec hGraphExec, CUgr
         return CUDA_ERROR_INVALID_VALUE;
     uint64_t form = ob_graph_form(graph);
     uint64_t facts[] = {exec->serial, form}, update = ob_hash(OB_OP_obGraphUpdate, facts, sizeof facts);
-    bool sure =
-        form != 0 && exec->repeatable && graph->node.owner == NULL && !has_faulted(exec) && ob_memo_is_proven(update);
+    bool sure = form != 0 && exec->repeatable && graph->node.owner == NULL && !has_faulted(exec) &&
+                ob_memo_is_proven(thread, update);
     CUresult result = ob_submit_obGraphUpdate(thread, ob_post_if(sure), hGraphExec, graph->node.id, resultInfo);
     if (result != CUDA_SUCCESS) {
         ob_graph_record_vertices(hGraph, (CUgraphNode[]){resultInfo->errorNode, resultInfo->errorFromNode}, 2);
         return result;
     }
     resultInfo->result = CU_GRAPH_EXEC_UPDATE_SUCCESS;
-    ob_memo_prove(update);
+    ob_memo_prove(thread, update);
     result = take_over_holds(hGraphExec, hGraph);
     ob_holds_sweep(thread);
     return result;
@@ -143,18 +144,19 @@ CUresult ob_cuGraphNodeSetEnabled(ob_thread *thread, CUgraphExec hGraphExec, CUg
         ob_holds_heed_marks();
     uint64_t facts[] = {exec->serial, ob_handle_of(hNode), vertex->attributes, isEnabled};
     uint64_t change = ob_hash(OB_OP_cuGraphNodeSetEnabled, facts, sizeof facts);
-    ob_how how = ob_post_if(!has_faulted(exec) && ob_memo_is_proven(change));
+    ob_how how = ob_post_if(!has_faulted(exec) && ob_memo_is_proven(thread, change));
     CUresult result = ob_submit_cuGraphNodeSetEnabled(thread, how, hGraphExec, hNode, isEnabled);
     if (result == CUDA_SUCCESS)
-        ob_memo_prove(change);
+        ob_memo_prove(thread, change);
     return result;
 }
 
 /* Until the ticket is done, the launch may run host calls: so they must last, and they may write host memory. */
-static CUresult hold_for_launch(const ob_graph_exec *exec, const ob_stream *stream, ob_ticket *ticket)
+static CUresult hold_for_launch(const ob_thread *thread, const ob_graph_exec *exec, const ob_stream *stream,
+                                ob_ticket *ticket)
 {
-    ob_ticket_terms terms = {.context = stream->context, .pending = &ob_host_functions_pending};
-    CUresult result = ob_ticket_issue(&terms, ticket);
+    ob_ticket_terms terms = {.context = stream->context, .pending = &ob_model_of(thread)->host_functions_pending};
+    CUresult result = ob_ticket_issue(thread, &terms, ticket);
     return result == CUDA_SUCCESS ? ob_holds_keep_until(&exec->holds, *ticket) : result;
 }
 
@@ -175,10 +177,11 @@ CUresult ob_cuGraphLaunch(ob_thread *thread, CUgraphExec hGraph, CUstream hStrea
 
     const ob_capture *capture = ob_capture_of(stream);
     uint64_t life = stream->context->life;
-    bool sure = exec->repeatable && exec->launched_in == life && capture == NULL && !ob_the_session.launches_block;
+    bool sure =
+        exec->repeatable && exec->launched_in == life && capture == NULL && !ob_model_of(thread)->launches_block;
     ob_ticket ticket = 0;
     if (ob_unlikely(ob_holds_any(&exec->holds)))
-        result = capture != NULL ? hold_for_capture(exec, capture) : hold_for_launch(exec, stream, &ticket);
+        result = capture != NULL ? hold_for_capture(exec, capture) : hold_for_launch(thread, exec, stream, &ticket);
     if (ob_likely(result == CUDA_SUCCESS))
         result = ob_submit_cuGraphLaunch(thread, ob_stream_how(stream, sure), hGraph, stream->handle);
     if (result == CUDA_SUCCESS && ticket != 0)

@@ -1,9 +1,9 @@
 /* Reading a node's parameters. The worker is always asked, because captures and clones make nodes that we never saw. */
 #include "client/graph/graph_draft.h"
 #include "client/memory/pool.h"
+#include "client/model/device.h"
 #include "client/model/function.h"
 #include "client/model/graph_record.h"
-#include "client/session/session.h"
 #include "generated/client_calls.h"
 
 typedef struct reading {
@@ -17,7 +17,8 @@ static CUresult read_node(ob_thread *thread, CUgraphNode node, CUgraphNodeType t
     if (to == NULL || ob_graph_find_vertex(node) == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = ob_call_obGraphGet(thread, ob_handle_of(node), type, &read->wire, &read->size, read->payload);
-    return result == CUDA_SUCCESS && read->size > sizeof read->payload ? ob_session_refuse_reply() : result;
+    return result == CUDA_SUCCESS && read->size > sizeof read->payload ? ob_session_refuse_reply(thread->session)
+                                                                       : result;
 }
 
 /* Copies the payload to the node's own memory, with `more` bytes after it at `*after`. Asking again gives the same
@@ -57,7 +58,7 @@ static CUresult keep_parameters(ob_thread *thread, CUgraphNode node, const readi
     if (result != CUDA_SUCCESS || function->parameter_count == 0)
         return result;
     if (function->parameters_size != read->size)
-        return ob_session_refuse_reply();
+        return ob_session_refuse_reply(thread->session);
     uint8_t *bytes = keep_payload(node, read, function->parameter_count * sizeof(void *), &kernel->kernelParams);
     if (bytes == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -95,6 +96,9 @@ static CUresult make_local(ob_thread *thread, CUgraphNode node, CUgraphNodeType 
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
         p->alloc.dptr = ob_pool_address_for_program(p->alloc.dptr);
         p->alloc.accessDescCount = read->size / sizeof *p->alloc.accessDescs;
+        ob_locations_from_wire(thread->session, &p->alloc.poolProps.location, 1, sizeof(CUmemLocation), 0);
+        ob_locations_from_wire(thread->session, read->payload, read->size, sizeof(CUmemAccessDesc),
+                               offsetof(CUmemAccessDesc, location));
         p->alloc.accessDescs = read->size > 0 ? keep_payload(node, read, 0, NULL) : NULL;
         return p->alloc.accessDescs != NULL || read->size == 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
     default:

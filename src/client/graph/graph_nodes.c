@@ -1,13 +1,14 @@
 #include "client/graph/graph_nodes.h"
 
+#include "client/graph/bounce.h"
 #include "client/graph/graph_draft.h"
 #include "client/memory/pool.h"
 #include "client/model/capture.h"
 #include "client/model/event.h"
 #include "client/model/graph_record.h"
+#include "client/model/memo.h"
 #include "client/model/ranges.h"
 #include "client/session/entry.h"
-#include "client/session/memo.h"
 #include "generated/client_calls.h"
 
 enum { MAX_BODIES = 1 << 20 };
@@ -24,13 +25,14 @@ static CUresult record_bodies(ob_graph_vertex *vertex, ob_buffer *bodies, CUDA_C
 }
 
 /* Nodes that never run at the same time may share addresses, so the record is not taken for the whole truth. */
-static CUresult record_allocation(ob_graph_vertex *vertex, const CUDA_MEM_ALLOC_NODE_PARAMS_v2 *allocation)
+static CUresult record_allocation(const ob_thread *thread, ob_graph_vertex *vertex,
+                                  const CUDA_MEM_ALLOC_NODE_PARAMS_v2 *allocation)
 {
     ob_range *range;
     if (allocation->bytesize == 0)
         return CUDA_SUCCESS;
     CUresult result =
-        ob_range_add_device(allocation->dptr, allocation->bytesize, OB_RANGE_PART, NULL, &vertex->node, &range);
+        ob_range_add_device(thread, allocation->dptr, allocation->bytesize, OB_RANGE_PART, NULL, &vertex->node, &range);
     if (result == CUDA_SUCCESS)
         range->device = allocation->poolProps.location.id;
     return result;
@@ -53,11 +55,11 @@ static unsigned pageable_ends_of(const ob_graph_draft *draft)
     return (draft->wire.fetch != 0) | (draft->wire.deliver != 0) << 1;
 }
 
-static CUresult note_added(CUgraph graph, CUgraphNode node, const ob_graph_draft *draft)
+static CUresult note_added(const ob_thread *thread, CUgraph graph, CUgraphNode node, const ob_graph_draft *draft)
 {
     CUresult result = ob_graph_record_vertices(graph, &node, 1);
     if (result != CUDA_SUCCESS || node == NULL)
-        return result != CUDA_SUCCESS ? result : ob_session_refuse_reply();
+        return result != CUDA_SUCCESS ? result : ob_session_refuse_reply(thread->session);
     ob_graph_vertex *vertex = ob_graph_find_vertex(node);
     ob_graph_note_change(ob_graph_of(vertex));
     vertex->form = draft->form;
@@ -87,14 +89,14 @@ CUresult ob_graph_add(ob_thread *thread, CUgraphNode *added, CUgraph graph, cons
                                     draft.payload, draft.size, &address, (ob_handle *)bodies.bytes, body_count);
     CUgraphNode node = ob_pointer_to(handle);
     if (result == CUDA_SUCCESS)
-        result = note_added(graph, node, &draft);
+        result = note_added(thread, graph, node, &draft);
     if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
         result = record_bodies(ob_graph_find_vertex(node), &bodies, &params->conditional);
     if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
         params->alloc.dptr = address;
         result = ob_pool_is_for_host(&params->alloc.poolProps)
                      ? ob_pool_stand_in_for_node(thread, &params->alloc)
-                     : record_allocation(ob_graph_find_vertex(node), &params->alloc);
+                     : record_allocation(thread, ob_graph_find_vertex(node), &params->alloc);
     }
     if (result == CUDA_SUCCESS)
         *added = node;
@@ -148,10 +150,10 @@ static CUresult set(ob_thread *thread, CUgraphExec exec, CUgraphNode node, const
     CUresult result = ob_graph_draft_complete(thread, &draft);
     if (result == CUDA_SUCCESS) {
         uint64_t change = hash_change(exec, node, &draft);
-        ob_how how = ob_post_if(change != 0 && ob_memo_is_proven(change));
+        ob_how how = ob_post_if(change != 0 && ob_memo_is_proven(thread, change));
         result = ob_submit_obGraphSet(thread, how, exec, ob_handle_of(node), &draft.wire, draft.payload, draft.size);
         if (result == CUDA_SUCCESS && change != 0 && how == OB_WAIT)
-            ob_memo_prove(change);
+            ob_memo_prove(thread, change);
         if (result == CUDA_ERROR_NOT_SUPPORTED && params->type == CU_GRAPH_NODE_TYPE_MEMCPY)
             ob_unsupported("changing whether a copy node's end is pageable memory, in a graph with memory nodes,");
     }
@@ -203,7 +205,7 @@ CUresult ob_graph_capture_host_function(ob_thread *thread, ob_stream *stream, CU
     CUgraph graph = ob_capture_of(stream)->graph;
     ob_holds holds = {0};
     uint64_t id;
-    CUresult result = ob_holds_add_host(&holds, function, data, &id);
+    CUresult result = ob_holds_add_host(thread, &holds, function, data, &id);
     if (result == CUDA_SUCCESS)
         result = ob_submit_obHostCall(thread, ob_stream_how(stream, true), stream->handle, id, false);
     result = note_captured(graph, &holds, result);

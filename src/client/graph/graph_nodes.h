@@ -1,4 +1,4 @@
-/* Adding nodes of any type to graphs, and changing them. The caller holds the session's lock. */
+/* Adding nodes of any type to graphs, and changing them. The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/stream.h"

@@ -34,7 +34,8 @@ CUresult ob_cuUserObjectCreate(ob_thread *thread, CUuserObject *object_out, void
     *self = (destructor){destroy, ptr, 0};
     ob_handle handle;
     /* Lasting, because it is ordered with no stream, and so must not count as a pending host function. */
-    CUresult result = ob_host_call_add(&(ob_host_call){.function = run_once, .data = self, .lasting = true}, &self->id);
+    CUresult result =
+        ob_host_call_add(thread, &(ob_host_call){.function = run_once, .data = self, .lasting = true}, &self->id);
     if (result == CUDA_SUCCESS)
         result = ob_call_obUserObjectCreate(thread, &handle, self->id, initialRefcount, flags);
     if (result == CUDA_SUCCESS)

@@ -2,8 +2,8 @@
  * dropped, and one that has succeeded before is posted. */
 #include "client/model/device.h"
 #include "client/model/function_record.h"
+#include "client/model/memo.h"
 #include "client/model/remembered.h"
-#include "client/session/memo.h"
 #include "client/session/records.h"
 #include "generated/client_calls.h"
 
@@ -27,17 +27,18 @@ static proof proof_of_setting(ob_question question, const void *handle, CUdevice
 }
 
 /* cuda.h allows as much dynamic shared memory as the device has beside the static. */
-static ob_how how_to_set(const ob_attributes *now, CUdevice device, CUfunction_attribute attribute, int value, proof p)
+static ob_how how_to_set(const ob_thread *thread, const ob_attributes *now, CUdevice device,
+                         CUfunction_attribute attribute, int value, proof p)
 {
     int room = ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) -
                now->values[CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES];
     bool fits = attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0 && value <= room;
-    return ob_post_if(fits || ob_memo_is_proven(p.hash) || ob_remembered_success(p.key));
+    return ob_post_if(fits || ob_memo_is_proven(thread, p.hash) || ob_remembered_success(thread, p.key));
 }
 
 static CUresult note_success(ob_thread *thread, ob_how how, proof p)
 {
-    ob_memo_prove(p.hash);
+    ob_memo_prove(thread, p.hash);
     if (how == OB_WAIT)
         ob_remember_success(thread, p.key);
     return CUDA_SUCCESS;
@@ -114,8 +115,9 @@ CUresult ob_cuKernelSetAttribute(ob_thread *thread, CUfunction_attribute attrib,
     ob_kernel_on_device *now = &record->devices[dev];
     if ((now->set & bit_of(attrib)) && now->attributes.values[attrib] == val)
         return CUDA_SUCCESS;
-    proof p = proof_of_setting(OB_QUESTION_KERNEL_SETTING, kernel, dev, now->identity, &now->attributes, attrib, val);
-    ob_how how = how_to_set(&now->attributes, dev, attrib, val, p);
+    proof p = proof_of_setting(OB_QUESTION_KERNEL_SETTING, kernel, ob_devices[dev].on_wire, now->identity,
+                               &now->attributes, attrib, val);
+    ob_how how = how_to_set(thread, &now->attributes, dev, attrib, val, p);
     if ((result = ob_submit_cuKernelSetAttribute(thread, how, attrib, val, kernel, dev)) != CUDA_SUCCESS)
         return result;
     if (bit_of(attrib))
@@ -166,7 +168,7 @@ CUresult ob_cuFuncSetAttribute(ob_thread *thread, CUfunction hfunc, CUfunction_a
     CUfunction handle = ob_pointer_to(function->node.id);
     proof p = proof_of_setting(OB_QUESTION_FUNCTION_SETTING, handle, 0, function->identity, &function->attributes,
                                attrib, value);
-    ob_how how = how_to_set(&function->attributes, function->device, attrib, value, p);
+    ob_how how = how_to_set(thread, &function->attributes, function->device, attrib, value, p);
     if ((result = ob_submit_cuFuncSetAttribute(thread, how, handle, attrib, value)) != CUDA_SUCCESS)
         return result;
     if (bit_of(attrib))

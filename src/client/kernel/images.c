@@ -1,8 +1,7 @@
 #include "client/kernel/images.h"
 
-#include "client/session/session.h"
+#include "client/session/parcel.h"
 #include "client/session/transfer_progress.h"
-#include "client/transfer/parcel.h"
 #include "generated/client_calls.h"
 #include "protocol/image.h"
 
@@ -46,10 +45,10 @@ static CUresult send_ahead(ob_thread *thread, const found_image *image, ob_handl
         ob_transfer_expect(OB_UP, image->size);
     for (size_t done = 0, size; result == CUDA_SUCCESS && done < image->size; done += size) {
         size = ob_min(image->size - done, OB_CONTENT_PIECE);
-        ob_parcel_plan plan = ob_parcel_plan_image(image->bytes + done, size, image->size);
+        ob_parcel_plan plan = ob_parcel_plan_image(thread->session->parcels, image->bytes + done, size, image->size);
         if ((result = ob_submit_obImageParcel(thread, OB_POST, name, image->size, size)) == CUDA_SUCCESS)
-            result = ob_parcel_send(&plan);
-        ob_transfer_mark(thread, size);
+            result = ob_parcel_send(thread->session->parcels, &plan);
+        ob_commands_mark_progress(thread, size);
     }
     return result;
 }
@@ -65,7 +64,7 @@ static CUresult send_image(ob_thread *thread, const found_image *image, ob_image
     ob_put_block(&at, goes_ahead ? NULL : image->bytes, image->size);
     if (!goes_ahead)
         return CUDA_SUCCESS;
-    ob_handle name = ob_session_pick_handle();
+    ob_handle name = ob_session_pick_handle(thread->session);
     ob_put_word(&at, name);
     return send_ahead(thread, image, name);
 }

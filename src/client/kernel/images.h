@@ -1,4 +1,4 @@
-/* Getting a module's images to the worker. The caller holds the session's lock, and this pauses. */
+/* Getting a module's images to the worker. The caller holds the client's lock, and this pauses. */
 #pragma once
 
 #include "client/session/thread.h"

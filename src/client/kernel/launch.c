@@ -7,8 +7,8 @@
 #include "client/model/device.h"
 #include "client/model/event.h"
 #include "client/model/function.h"
+#include "client/model/memo.h"
 #include "client/model/remembered.h"
-#include "client/session/memo.h"
 #include "generated/client_calls.h"
 
 static size_t meaningful_size(CUlaunchAttributeID id)
@@ -124,23 +124,24 @@ static uint64_t hash_home(const ob_function *function, uint64_t life)
     return ob_hash(life, &function->node.id, sizeof function->node.id);
 }
 
-static bool has_launched_in(const ob_function *function, const ob_context *context)
+static bool has_launched_in(const ob_thread *thread, const ob_function *function, const ob_context *context)
 {
     return function->launched_in != 0 &&
-           (function->launched_in == context->life || ob_memo_is_proven(hash_home(function, context->life)));
+           (function->launched_in == context->life || ob_memo_is_proven(thread, hash_home(function, context->life)));
 }
 
-static void note_success(const launch *l, ob_function *function, ob_context *context, uint64_t special)
+static void note_success(const ob_thread *thread, const launch *l, ob_function *function, ob_context *context,
+                         uint64_t special)
 {
     context->stack_changes +=
         function->launched_in == 0 && function->attributes.values[CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] > 0;
     if (function->launched_in != 0 && function->launched_in != context->life) /* a proof outlives its function */
-        ob_memo_prove(hash_home(function, function->launched_in));
+        ob_memo_prove(thread, hash_home(function, function->launched_in));
     function->launched_in = context->life;
     if (l->shape.packed)
         function->packed_size = l->size + 1;
     if (special != 0)
-        ob_memo_prove(special);
+        ob_memo_prove(thread, special);
 }
 
 /* For a launch that this session has not proved, the key that an earlier one would have remembered it by. There is none
@@ -150,7 +151,7 @@ static uint64_t key_of_launch(const launch *l, const ob_function *function, cons
     enum { USUAL_STACK = 1024 };
     if (function->life != context->life ||
         function->attributes.values[CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] > USUAL_STACK ||
-        !is_within_limits(&l->shape, function, context->facts.device) || ob_the_session.launches_block)
+        !is_within_limits(&l->shape, function, context->facts.device) || context->session->model->launches_block)
         return 0;
     for (unsigned i = 0; i < l->attribute_count; i++)
         if (ob_launch_attribute_event(&l->attributes[i]) != NULL ||
@@ -167,6 +168,34 @@ static bool is_plain(const launch *l, const ob_function *function, uint64_t spec
 {
     return special == 0 && function->attributes.values[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] == 0 &&
            (!l->shape.packed || (l->size > 0 && l->size == function->parameters_size));
+}
+
+/* Why a launch is sure to succeed, and so need not wait. */
+typedef enum assurance {
+    NO_ASSURANCE,
+    SUCCEEDED_IN_THIS_SESSION,    /* one like it: the function's record and memo.h tell */
+    NOTHING_TO_OBJECT_TO,         /* by the function's description */
+    SUCCEEDED_IN_EARLIER_SESSION, /* one like it: remembered.h tells */
+} assurance;
+
+/* `special` is the hash of its shape. If a success is worth remembering, sets `*key`. May pause. */
+static inline assurance assure(ob_thread *thread, const launch *l, const ob_function *function, ob_context *context,
+                               uint64_t special, uint64_t *key)
+{
+    if (ob_likely(has_launched_in(thread, function, context) &&
+                  is_within_limits(&l->shape, function, context->facts.device) &&
+                  (!l->shape.packed || function->packed_size == l->size + 1) &&
+                  (special == 0 || ob_memo_is_proven(thread, special)) && !ob_model_of(thread)->launches_block))
+        return SUCCEEDED_IN_THIS_SESSION;
+    uint64_t found = key_of_launch(l, function, context, special);
+    if (found == 0)
+        return NO_ASSURANCE;
+    *key = is_plain(l, function, special) ? 0 : found;
+    assurance reason = *key == 0                             ? NOTHING_TO_OBJECT_TO
+                       : ob_remembered_success(thread, *key) ? SUCCEEDED_IN_EARLIER_SESSION
+                                                             : NO_ASSURANCE;
+    /* A first launch may load its code, which needs memory. */
+    return reason != NO_ASSURANCE && ob_may_load_ahead(thread, context) ? reason : NO_ASSURANCE;
 }
 
 static void explain_to_capture(const launch *l, const ob_function *function, const ob_stream *stream, CUresult result)
@@ -205,30 +234,24 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
     uint64_t special = hash_special_shape(l, function);
     if (ob_unlikely(special != 0 && stream->context->green != NULL)) /* it has fewer multiprocessors */
         special = ob_hash(special, &stream->context->life, sizeof stream->context->life);
-    bool sure = has_launched_in(function, stream->context) &&
-                is_within_limits(&l->shape, function, stream->context->facts.device) &&
-                (!packed || function->packed_size == l->size + 1) && (special == 0 || ob_memo_is_proven(special)) &&
-                !ob_the_session.launches_block;
-    uint64_t key = ob_unlikely(!sure) ? key_of_launch(l, function, stream->context, special) : 0;
-    bool plain = ob_unlikely(key != 0) && is_plain(l, function, special);
-    bool foreseen =
-        ob_unlikely(key != 0) && (plain || ob_remembered_success(key)) && ob_may_load_ahead(thread, stream->context);
+    uint64_t key = 0;
+    assurance reason = assure(thread, l, function, stream->context, special, &key);
     if (ob_unlikely(returns_a_node(l)))
         result = ob_call_obLaunchAndReturn(thread, ob_handle_of(handle), stream->handle, &l->shape, l->attributes,
                                            l->attribute_count, l->parameters, l->size);
     else
         result =
-            ob_submit_obLaunch(thread, ob_stream_how(stream, sure || foreseen), ob_handle_of(handle), stream->handle,
-                               &l->shape, l->attributes, l->attribute_count, l->parameters, l->size);
-    if (ob_unlikely(!sure) && result == CUDA_SUCCESS)
-        note_success(l, function, stream->context, special);
+            ob_submit_obLaunch(thread, ob_stream_how(stream, reason != NO_ASSURANCE), ob_handle_of(handle),
+                               stream->handle, &l->shape, l->attributes, l->attribute_count, l->parameters, l->size);
+    if (ob_unlikely(reason != SUCCEEDED_IN_THIS_SESSION) && result == CUDA_SUCCESS)
+        note_success(thread, l, function, stream->context, special);
     for (unsigned i = 0; i < l->attribute_count && result == CUDA_SUCCESS; i++)
         if (recorded[i] != NULL)
             ob_event_note_foreign_record(recorded[i], false);
     if (ob_unlikely(ob_capture_is_any_active()))
         explain_to_capture(l, function, stream, result);
     result = ob_stream_note_work(stream, 0, result);
-    if (ob_unlikely(key != 0) && !plain && result == CUDA_SUCCESS)
+    if (ob_unlikely(key != 0) && result == CUDA_SUCCESS)
         ob_remember_success(thread, key);
     return result;
 }

@@ -4,7 +4,6 @@
 #include "client/kernel/jit.h"
 #include "client/session/file.h"
 #include "client/session/records.h"
-#include "client/session/session.h"
 #include "generated/client_calls.h"
 
 enum { PIECE = OB_MAX_MESSAGE_BODY / 2 };
@@ -31,7 +30,7 @@ CUresult ob_cuLinkCreate_v2(ob_thread *thread, unsigned int numOptions, CUjit_op
 {
     if (stateOut == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    ob_handle handle = ob_session_pick_handle();
+    ob_handle handle = ob_session_pick_handle(thread->session);
     link_state *link = ob_record_ensure(OB_HANDLE_CUlinkState, handle, sizeof *link, NULL, &link_hooks);
     if (link == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;

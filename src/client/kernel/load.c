@@ -3,11 +3,11 @@
 
 #include "client/kernel/lookup.h"
 #include "client/memory/memory.h"
-#include "client/memory/spares.h"
 #include "client/model/capture.h"
+#include "client/model/device.h"
 #include "client/model/function.h"
 #include "client/model/remembered.h"
-#include "client/session/session.h"
+#include "client/model/spares.h"
 #include "generated/client_calls.h"
 
 static uint64_t identify(const ob_digest *digest, const ob_jit_options *options, bool is_module)
@@ -47,13 +47,13 @@ CUresult ob_load(ob_thread *thread, const ob_buffer *images, unsigned count, con
     ob_sole_kernel sole = {0};
     ob_parameter parameters[OB_MAX_FOUND_PARAMETERS];
     bool ahead = identity != 0 && ob_may_load_ahead(thread, context);
-    if (images->size <= OB_COPY_PIECE && ob_remembered_success(key) && ahead) {
-        *handle = ob_session_pick_handle();
+    if (images->size <= OB_COPY_PIECE && ob_remembered_success(thread, key) && ahead) {
+        *handle = ob_session_pick_handle(thread->session);
         result = ob_submit_obLoadAgain(thread, OB_POST, images->bytes, images->size, count, &jit->options, is_module,
                                        *handle);
     } else {
-        if (history != 0 && ob_spares_size(context->facts.device) > 0 && !ob_capture_is_any_active() &&
-            !ob_memory_is_ample(thread, context))
+        if (history != 0 && ob_spares_size(thread, context->facts.device) > 0 && !ob_capture_is_any_active() &&
+            !ob_device_has_ample_memory(thread, context))
             ob_spares_make_room(thread);
         result = ob_call_obLoad(thread, images->bytes, images->size, count, &jit->options, jit->symbols.bytes,
                                 jit->info_log, jit->error_log, is_module ? handle : NULL, is_module ? NULL : handle,

@@ -1,4 +1,4 @@
-/* The command that loads a module or library. The caller holds the session's lock. */
+/* The command that loads a module or library. The caller holds the client's lock. */
 #pragma once
 
 #include "client/kernel/jit.h"

@@ -7,7 +7,6 @@
 #include "client/model/function_record.h"
 #include "client/model/remembered.h"
 #include "client/session/records.h"
-#include "client/session/session.h"
 #include "generated/client_calls.h"
 
 typedef struct named {
@@ -83,7 +82,7 @@ static bool is_untouched(const search *s)
     return code != NULL && !code->has_strangers && find_named(s) == 0 && s->context->life == s->life;
 }
 
-static CUresult record(const search *s, const description *d, bool described)
+static CUresult record(const ob_thread *thread, const search *s, const description *d, bool described)
 {
     ob_code *code = find_code(s);
     void *handle = ob_pointer_to(d->found.handle);
@@ -93,13 +92,14 @@ static CUresult record(const search *s, const description *d, bool described)
     if (result != CUDA_SUCCESS || code == NULL || find_named(s) != 0)
         return result;
     keep_name(code, s, d->found.handle);
-    return described ? ob_function_record_found(&d->found, d->parameters, s->name, s->context, s->key) : CUDA_SUCCESS;
+    return described ? ob_function_record_found(thread, &d->found, d->parameters, s->name, s->context, s->key)
+                     : CUDA_SUCCESS;
 }
 
-static bool recall(uint64_t key, description *d)
+static bool recall(const ob_thread *thread, uint64_t key, description *d)
 {
     size_t size;
-    const void *answer = ob_remembered_find(key, &size);
+    const void *answer = ob_remembered_find(thread, key, &size);
     if (answer == NULL || size < sizeof d->found || size > sizeof *d)
         return false;
     memcpy(d, answer, size);
@@ -108,11 +108,11 @@ static bool recall(uint64_t key, description *d)
 
 static CUresult post(ob_thread *thread, const search *s, description *d)
 {
-    d->found.handle = ob_session_pick_handle();
-    d->found.function = s->kind == OB_HANDLE_CUlibrary ? ob_session_pick_handle() : d->found.handle;
+    d->found.handle = ob_session_pick_handle(thread->session);
+    d->found.function = s->kind == OB_HANDLE_CUlibrary ? ob_session_pick_handle(thread->session) : d->found.handle;
     CUresult result = ob_submit_obLookUpAgain(thread, OB_POST, ob_handle_of(s->code), s->name, &d->found, d->parameters,
                                               d->found.count);
-    return result == CUDA_SUCCESS ? record(s, d, is_untouched(s)) : result;
+    return result == CUDA_SUCCESS ? record(thread, s, d, is_untouched(s)) : result;
 }
 
 static CUresult ask(ob_thread *thread, const search *s, description *d, bool describe)
@@ -121,9 +121,9 @@ static CUresult ask(ob_thread *thread, const search *s, description *d, bool des
     if (result != CUDA_SUCCESS)
         return result;
     if (d->found.handle == 0 || d->found.count > OB_MAX_FOUND_PARAMETERS)
-        return ob_session_refuse_reply();
+        return ob_session_refuse_reply(thread->session);
     bool described = describe && d->found.function != 0 && is_untouched(s);
-    if ((result = record(s, d, described)) == CUDA_SUCCESS && described) {
+    if ((result = record(thread, s, d, described)) == CUDA_SUCCESS && described) {
         description lasting = *d;
         lasting.found.handle = lasting.found.function = 0;
         ob_remember(thread, s->key, &lasting, size_of(d));
@@ -156,7 +156,7 @@ static CUresult look_up(ob_thread *thread, int kind, void *code, const char *nam
 
     /* Another thread may be asking for this very name. */
     description d;
-    bool is_known = describe && record->look_ups_under_way == 0 && recall(s.key, &d);
+    bool is_known = describe && record->look_ups_under_way == 0 && recall(thread, s.key, &d);
     record->look_ups_under_way++;
     CUresult result = is_known ? post(thread, &s, &d) : ask(thread, &s, &d, describe);
     if ((record = find_code(&s)) != NULL)

@@ -1,4 +1,4 @@
-/* Descriptions of kernels, as the server gives them. The caller holds the session's lock. */
+/* Descriptions of kernels, as the server gives them. The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/context.h"

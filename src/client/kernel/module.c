@@ -1,4 +1,5 @@
-/* Modules and libraries: loading them, and finding what is in them. */
+#include "client/kernel/module.h"
+
 #include "client/kernel/images.h"
 #include "client/kernel/load.h"
 #include "client/memory/managed.h"
@@ -8,15 +9,7 @@
 #include "client/session/records.h"
 #include "generated/client_calls.h"
 
-typedef struct load_request {
-    unsigned option_count;
-    CUjit_option *keys;
-    void **values;
-    CUmodule *module; /* or, if null: */
-    CUlibrary *library;
-} load_request;
-
-static CUresult load(ob_thread *thread, const load_request *request, const void *image, size_t limit)
+static CUresult load(ob_thread *thread, const ob_load_request *request, const void *image, size_t limit)
 {
     if (image == NULL || (request->module == NULL && request->library == NULL))
         return CUDA_ERROR_INVALID_VALUE;
@@ -37,10 +30,12 @@ static CUresult load(ob_thread *thread, const load_request *request, const void 
     return result;
 }
 
-static CUresult load_file(ob_thread *thread, const load_request *request, const char *path)
+CUresult ob_code_load(ob_thread *thread, const ob_load_request *request)
 {
+    if (request->path == NULL)
+        return load(thread, request, request->image, OB_MAX_COMMAND);
     ob_buffer contents = {0};
-    CUresult result = ob_file_read(path, &contents);
+    CUresult result = ob_file_read(request->path, &contents);
     if (result == CUDA_SUCCESS)
         result = load(thread, request, contents.bytes, contents.size + 1);
     ob_buffer_free(&contents);
@@ -50,41 +45,12 @@ static CUresult load_file(ob_thread *thread, const load_request *request, const 
 CUresult ob_cuModuleLoadDataEx(ob_thread *thread, CUmodule *module, const void *image, unsigned int numOptions,
                                CUjit_option *options, void **optionValues)
 {
-    return load(thread, &(load_request){numOptions, options, optionValues, module, NULL}, image, OB_MAX_COMMAND);
+    return ob_code_load(thread, &(ob_load_request){image, NULL, numOptions, options, optionValues, module, NULL});
 }
 
 CUresult ob_cuModuleLoad(ob_thread *thread, CUmodule *module, const char *fname)
 {
-    return load_file(thread, &(load_request){.module = module}, fname);
-}
-
-/* Library options are left behind: each speaks of this process's memory. */
-static bool are_library_options(const CUlibraryOption *options, void *const *values, unsigned count)
-{
-    (void)values; /* may be null: cuBLAS gives none */
-    for (unsigned i = 0; i < count; i++)
-        if (options == NULL || (unsigned)options[i] >= CU_LIBRARY_NUM_OPTIONS)
-            return false;
-    return true;
-}
-
-CUresult ob_cuLibraryLoadData(ob_thread *thread, CUlibrary *library, const void *code, CUjit_option *jitOptions,
-                              void **jitOptionsValues, unsigned int numJitOptions, CUlibraryOption *libraryOptions,
-                              void **libraryOptionValues, unsigned int numLibraryOptions)
-{
-    if (!are_library_options(libraryOptions, libraryOptionValues, numLibraryOptions))
-        return CUDA_ERROR_INVALID_VALUE;
-    return load(thread, &(load_request){numJitOptions, jitOptions, jitOptionsValues, NULL, library}, code,
-                OB_MAX_COMMAND);
-}
-
-CUresult ob_cuLibraryLoadFromFile(ob_thread *thread, CUlibrary *library, const char *fileName, CUjit_option *jitOptions,
-                                  void **jitOptionsValues, unsigned int numJitOptions, CUlibraryOption *libraryOptions,
-                                  void **libraryOptionValues, unsigned int numLibraryOptions)
-{
-    if (!are_library_options(libraryOptions, libraryOptionValues, numLibraryOptions))
-        return CUDA_ERROR_INVALID_VALUE;
-    return load_file(thread, &(load_request){numJitOptions, jitOptions, jitOptionsValues, NULL, library}, fileName);
+    return ob_code_load(thread, &(ob_load_request){.path = fname, .module = module});
 }
 
 CUresult ob_cuModuleUnload(ob_thread *thread, CUmodule hmod)
@@ -95,15 +61,6 @@ CUresult ob_cuModuleUnload(ob_thread *thread, CUmodule hmod)
     CUresult result = ob_call_cuModuleUnload(thread, hmod);
     if (result == CUDA_SUCCESS)
         ob_record_remove(OB_HANDLE_CUmodule, hmod);
-    return result;
-}
-
-CUresult ob_cuLibraryUnload(ob_thread *thread, CUlibrary library)
-{
-    ob_mirror_close_owned(thread, ob_record_find(OB_HANDLE_CUlibrary, library));
-    CUresult result = ob_call_cuLibraryUnload(thread, library);
-    if (result == CUDA_SUCCESS)
-        ob_record_remove(OB_HANDLE_CUlibrary, library);
     return result;
 }
 
@@ -162,10 +119,22 @@ static CUresult find_in_library(ob_thread *thread, __typeof__(ob_recall_cuLibrar
 CUresult ob_cuLibraryGetManaged(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUlibrary library,
                                 const char *name)
 {
-    return find_in_library(thread, ob_recall_cuLibraryGetManaged, dptr, bytes, library, name);
+    CUresult result = find_in_library(thread, ob_recall_cuLibraryGetManaged, dptr, bytes, library, name);
+    ob_code *record = ob_record_find(OB_HANDLE_CUlibrary, library);
+    if (result == CUDA_SUCCESS && record != NULL)
+        record->has_managed_variable = true;
+    return result;
 }
 
 CUresult ob_cuLibraryGetGlobal(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUlibrary library, const char *name)
 {
     return find_in_library(thread, ob_recall_cuLibraryGetGlobal, dptr, bytes, library, name);
+}
+
+CUresult ob_cuModuleGetLoadingMode(ob_thread *thread, CUmoduleLoadingMode *mode)
+{
+    if (mode == NULL || ob_model_of(thread)->loading_mode == 0)
+        return ob_recall_cuModuleGetLoadingMode(thread, 0, mode);
+    *mode = ob_model_of(thread)->loading_mode;
+    return CUDA_SUCCESS;
 }

@@ -34,10 +34,10 @@ static uint64_t key_of(ob_question question, subject s, const void *out, uint64_
     return out != NULL ? ob_remembered_key(question, s.identity, arguments, sizeof arguments) : 0;
 }
 
-static bool recall(uint64_t key, void *answer, size_t size)
+static bool recall(const ob_thread *thread, uint64_t key, void *answer, size_t size)
 {
     size_t kept_size;
-    const void *kept = ob_remembered_find(key, &kept_size);
+    const void *kept = ob_remembered_find(thread, key, &kept_size);
     if (answer == NULL || kept == NULL || kept_size != size)
         return false;
     memcpy(answer, kept, size);
@@ -59,7 +59,7 @@ static CUresult count_resident_blocks(ob_thread *thread, int *numBlocks, CUfunct
     if (result != CUDA_SUCCESS)
         return result;
     uint64_t key = key_of(OB_QUESTION_RESIDENT_BLOCKS, s, numBlocks, (uint64_t)blockSize, dynamicSMemSize, flags);
-    if (recall(key, numBlocks, sizeof *numBlocks))
+    if (recall(thread, key, numBlocks, sizeof *numBlocks))
         return CUDA_SUCCESS;
     result = ob_recall_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(thread, s.salt, numBlocks, func, blockSize,
                                                                             dynamicSMemSize, flags);
@@ -98,7 +98,7 @@ CUresult ob_cuOccupancyAvailableDynamicSMemPerBlock(ob_thread *thread, size_t *d
     if (result != CUDA_SUCCESS)
         return result;
     uint64_t key = key_of(OB_QUESTION_SHARED_MEMORY, s, dynamicSmemSize, (uint64_t)numBlocks, (uint64_t)blockSize, 0);
-    if (recall(key, dynamicSmemSize, sizeof *dynamicSmemSize))
+    if (recall(thread, key, dynamicSmemSize, sizeof *dynamicSmemSize))
         return CUDA_SUCCESS;
     result =
         ob_recall_cuOccupancyAvailableDynamicSMemPerBlock(thread, s.salt, dynamicSmemSize, func, numBlocks, blockSize);
@@ -153,7 +153,7 @@ CUresult ob_cuOccupancyMaxPotentialBlockSizeWithFlags(ob_thread *thread, int *mi
                                                                    dynamicSMemSize, blockSizeLimit, flags);
     int sizes[2];
     uint64_t key = key_of(OB_QUESTION_BLOCK_SIZE, s, sizes, dynamicSMemSize, (uint64_t)blockSizeLimit, flags);
-    if (!recall(key, sizes, sizeof sizes))
+    if (!recall(thread, key, sizes, sizeof sizes))
         result = ob_recall_cuOccupancyMaxPotentialBlockSizeWithFlags(thread, s.salt, &sizes[0], &sizes[1], func, NULL,
                                                                      dynamicSMemSize, blockSizeLimit, flags);
     if (result == CUDA_SUCCESS) {
@@ -224,9 +224,9 @@ static CUresult ask_about_clusters(ob_thread *thread, int *out, bool of_size, CU
     q.of_size = of_size;
     uint64_t key = out != NULL ? key_of_clusters(s, &q) : 0;
     ob_cluster_answer answer = {0};
-    if (recall(key, &answer, sizeof answer)) {
+    if (recall(thread, key, &answer, sizeof answer)) {
         result = CUDA_SUCCESS;
-    } else if (key != 0 && is_one_row_of_blocks(&q) && ob_remembered_has_room()) {
+    } else if (key != 0 && is_one_row_of_blocks(&q) && ob_remembered_has_room(thread)) {
         result = sweep(thread, s, handle, q, &answer);
     } else {
         answer.result = ob_recall_obClusterOccupancy(thread, s.salt, out != NULL ? &answer.clusters : NULL, of_size,

@@ -11,7 +11,7 @@ static CUresult prepare(ob_thread *thread, CUdeviceptr address, size_t size, uin
 {
     const uint64_t addresses[] = {address, size == sizeof value ? value : 0};
     CUresult result = ob_host_memory_scan(thread, addresses, sizeof addresses);
-    *sure &= usual_flags && address % size == 0 && ob_ranges_cover(address, size);
+    *sure &= usual_flags && address % size == 0 && ob_ranges_cover(thread, address, size);
     return result;
 }
 
@@ -89,7 +89,7 @@ CUresult ob_cuStreamBatchMemOp_v2(ob_thread *thread, CUstream handle, unsigned i
         const ob_range *range = ob_range_at(written);
         if ((each->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
              each->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64) &&
-            (range == NULL || !range->shared))
+            (range == NULL || !ob_range_has_mirror(thread, range)))
             written = each->writeValue.address;
     }
     ob_stream *stream;

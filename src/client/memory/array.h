@@ -1,4 +1,4 @@
-/* What the client knows of arrays: enough to be sure of a copy. The caller holds the session's lock. */
+/* What the client knows of arrays: enough to be sure of a copy. The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/context.h"

@@ -4,8 +4,8 @@
 
 #include "base/log.h"
 #include "client/memory/mirror.h"
+#include "client/model/visit.h"
 #include "client/session/entry.h"
-#include "client/session/session.h"
 #include "client/session/tickets.h"
 #include "client/session/window.h"
 #include "generated/client_calls.h"
@@ -17,8 +17,19 @@ enum { HUGE_PAGE = 2 << 20, COSTLY_MIRROR = 32 << 20 };
 
 size_t ob_shared_mapping_ranges;
 
-/* Bounds of all the memory that was ever registered, so that a scan can pass over most words without a search. */
-static uint64_t registered_start = UINT64_MAX, registered_end;
+/* Bounds of all the memory that was ever allocated or registered, so that a scan can pass over most words without a
+ * search. */
+typedef struct bounds {
+    uint64_t start, size;
+} bounds;
+
+static bounds allocated, registered;
+
+static void widen(bounds *all, const ob_range *range)
+{
+    uint64_t start = all->size > 0 ? ob_min(all->start, range->base) : range->base;
+    *all = (bounds){start, ob_max(all->start + all->size, range->base + range->size) - start};
+}
 
 /* A framework's parameter structs have members that it never sets, which may hold a stale address from its stack. That
  * cannot be told from a pointer that the kernel follows, so only the user can say that there are none. */
@@ -39,26 +50,25 @@ static bool shares_for_launch(const ob_range *range)
     return true;
 }
 
-static size_t host_zone_size(void)
+static size_t host_zone_size(ob_window window)
 {
-    return ob_window_worker_zone(ob_the_session.window) - ob_window_host_zone(ob_the_session.window);
+    return ob_window_worker_zone(window) - ob_window_host_zone(window);
 }
 
 /* The source of an upload may still be being written, by the work that its stream waits for. */
 __attribute__((no_sanitize("thread"))) static CUresult scan(ob_thread *thread, const void *bytes, size_t size,
                                                             bool of_launch)
 {
-    if (ob_unshared_host_ranges == 0)
+    if (!ob_ranges_lack_mirrors(thread->session))
         return CUDA_SUCCESS;
-    uint64_t zone = ob_window_host_zone(ob_the_session.window), zone_size = host_zone_size();
     for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
         uint64_t word;
         memcpy(&word, (const uint8_t *)bytes + at, sizeof word);
-        if (ob_likely(word - zone >= zone_size && (word >= registered_end || word < registered_start)))
+        if (ob_likely(word - allocated.start >= allocated.size && word - registered.start >= registered.size))
             continue;
         ob_range *range = ob_range_at(word);
-        if (range == NULL || !ob_range_is_host(range) || range->shared ||
-            (of_launch && (!ob_mirror_has_room_for(range) || !shares_for_launch(range))))
+        if (range == NULL || !ob_range_lacks_mirror(thread, range) ||
+            (of_launch && (!ob_mirror_has_room_for(thread, range) || !shares_for_launch(range))))
             continue;
         CUresult result = ob_mirror_share(thread, range);
         if (result != CUDA_SUCCESS)
@@ -83,16 +93,16 @@ static size_t whole_pages(size_t size)
 }
 
 /* Goes round the window's host zone, so that a freed address is not soon used again. Zero if there is no room. */
-static uint64_t find_addresses(size_t size)
+static uint64_t find_addresses(ob_session *session, size_t size)
 {
-    static uint64_t next;
-    uint64_t start = ob_window_host_zone(ob_the_session.window), end = start + host_zone_size();
+    uint64_t *next = &session->model->next_host_address;
+    uint64_t start = ob_window_host_zone(session->window), end = start + host_zone_size(session->window);
     size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : whole_pages(1);
-    for (int lap = 0; lap < 2; lap++, next = start) {
-        for (uint64_t at = ob_align_up(ob_max(next, start), alignment); at < end && size <= end - at;) {
+    for (int lap = 0; lap < 2; lap++, *next = start) {
+        for (uint64_t at = ob_align_up(ob_max(*next, start), alignment); at < end && size <= end - at;) {
             const ob_range *taken = ob_range_from(at);
             if (taken == NULL || taken->base >= at + size) {
-                next = at + size;
+                *next = at + size;
                 return at;
             }
             at = ob_align_up(taken->base + taken->size, alignment);
@@ -109,38 +119,60 @@ static void unmap_allocation(ob_range *range)
 }
 
 /* Whether a kernel could already read some of this range without a fault, as a GPU maps whole pages. */
-static bool is_beside_shared(const ob_range *range)
+static bool is_beside_a_mirror(const ob_thread *thread, const ob_range *range)
 {
     uint64_t at = range->base & ~(ob_page_size() - 1), end = whole_pages(range->base + range->size);
     for (const ob_range *next; (next = ob_range_from(at)) != NULL && next->base < end; at = next->base + next->size)
-        if (next->shared)
+        if (ob_range_has_mirror(thread, next))
             return true;
     return false;
 }
 
-/* Completes a new record, and removes it if that fails. */
+/* For the memory that does not wait until its address escapes. */
+static CUresult share_if_due(ob_thread *thread, ob_range *range)
+{
+    bool is_due = (range->kind == OB_RANGE_MANAGED && range->session == thread->session) ||
+                  is_beside_a_mirror(thread, range) ||
+                  (ob_environment_is_on(OB_ENV_TRACK_ALL_HOST_MEMORY) && ob_mirror_has_room_for(thread, range));
+    return is_due ? ob_mirror_share(thread, range) : CUDA_SUCCESS;
+}
+
+/* Completes a new record, and removes it if that fails. On another server, a kernel that needed it would fault. */
 static CUresult set_up(ob_thread *thread, ob_range *range, unsigned flags, void (*let_go)(ob_range *))
 {
     range->flags = flags;
     range->let_go = let_go;
-    ob_unshared_host_ranges += ob_range_is_host(range);
-    bool tracks_all = ob_environment_is_on(OB_ENV_TRACK_ALL_HOST_MEMORY) && ob_mirror_has_room_for(range);
-    if (ob_range_is_host(range) && !is_beside_shared(range) && !tracks_all)
-        return CUDA_SUCCESS;
-    CUresult result = ob_mirror_share(thread, range);
+    widen(range->kind == OB_RANGE_REGISTERED ? &registered : &allocated, range);
+    CUresult result = share_if_due(thread, range);
     if (result != CUDA_SUCCESS)
         ob_range_remove(range);
+    OB_EACH_SESSION (other) {
+        if (result == CUDA_SUCCESS && other != range->session && ob_context_on(other) != NULL) {
+            ob_visit before = ob_visit_begin(thread, other);
+            ob_visit_end(thread, before, share_if_due(thread, range));
+        }
+    }
     return result;
+}
+
+void ob_host_memory_welcome(ob_thread *thread)
+{
+    ob_range *range;
+    for (uint64_t at = 0; ob_session_count > 1 && (range = ob_range_from(at)) != NULL;) {
+        at = range->base + range->size;
+        if (range->session != thread->session && range->context != NULL && ob_range_is_on_client(range))
+            share_if_due(thread, range);
+    }
 }
 
 CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind kind, unsigned flags, uint64_t *base)
 {
     size_t mapped = size < OB_WINDOW_SIZE ? whole_pages(size) : OB_WINDOW_SIZE;
-    if ((*base = find_addresses(mapped)) == 0)
-        return ob_past_limit(host_zone_size() >> 30, "GiB of pinned and managed memory");
+    if ((*base = find_addresses(thread->session, mapped)) == 0)
+        return ob_past_limit(host_zone_size(thread->session->window) >> 30, "GiB of pinned and managed memory");
     if (!ob_window_map(*base, mapped))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    ob_range *range = ob_range_add(*base, size, kind, thread->context, &thread->context->node);
+    ob_range *range = ob_range_add(thread, *base, size, kind, thread->context, &thread->context->node);
     if (range == NULL) {
         ob_window_unmap(*base, mapped);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -169,16 +201,18 @@ CUresult ob_cuMemHostAlloc(ob_thread *thread, void **pp, size_t bytesize, unsign
 /* Waits for the device, as the driver does, and for copies from other contexts that still use the memory. */
 static CUresult retire(ob_thread *thread, ob_range *range)
 {
+    ob_visit before = ob_visit_begin(thread, range->session);
+    ob_mirror_recall(thread, range);
     CUresult result = ob_context_synchronize(thread, range->context);
     if (result == CUDA_SUCCESS)
-        result = ob_commands_flush();
+        result = ob_commands_flush(thread);
     if (result == CUDA_SUCCESS)
-        result = ob_ticket_await_all(thread, &range->pending_downloads);
-    if (result == CUDA_SUCCESS && range->shared)
+        result = ob_ticket_await_all(thread, &ob_range_use_by(thread, range)->pending_downloads);
+    if (result == CUDA_SUCCESS && ob_range_has_mirror(thread, range))
         result = ob_mirror_close_opened(thread, range);
     if (result == CUDA_SUCCESS)
         ob_range_remove(range);
-    return result;
+    return ob_visit_end(thread, before, result);
 }
 
 CUresult ob_host_memory_free(ob_thread *thread, uint64_t base, ob_range_kind kind)
@@ -216,14 +250,12 @@ CUresult ob_cuMemHostRegister_v2(ob_thread *thread, void *p, size_t bytesize, un
     if (!ob_mappings_find(base, base + bytesize, &mappings) || !mappings.readable ||
         !(mappings.writable || (Flags & CU_MEMHOSTREGISTER_READ_ONLY)))
         return CUDA_ERROR_INVALID_VALUE;
-    ob_range *range = ob_range_add(base, bytesize, OB_RANGE_REGISTERED, context, &context->node);
+    ob_range *range = ob_range_add(thread, base, bytesize, OB_RANGE_REGISTERED, context, &context->node);
     if (range == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
     range->is_anonymous = mappings.anonymous && mappings.unshared;
     range->is_shared_mapping = !mappings.unshared;
     ob_shared_mapping_ranges += range->is_shared_mapping;
-    registered_start = ob_min(registered_start, base);
-    registered_end = ob_max(registered_end, base + bytesize);
     return set_up(thread, range, Flags | CU_MEMHOSTREGISTER_DEVICEMAP, let_go_of_registered);
 }
 
@@ -240,7 +272,7 @@ CUresult ob_cuMemHostUnregister(ob_thread *thread, void *p)
 CUresult ob_cuMemHostGetDevicePointer_v2(ob_thread *thread, CUdeviceptr *pdptr, void *p, unsigned int Flags)
 {
     ob_range *range = ob_range_at(ob_handle_of(p));
-    bool on_host = range != NULL && (ob_range_is_host(range) || range->kind == OB_RANGE_MANAGED);
+    bool on_host = range != NULL && ob_range_is_on_client(range);
     CUresult result =
         on_host && pdptr != NULL && Flags == 0 ? ob_mirror_share(thread, range) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS)

@@ -15,5 +15,8 @@ CUresult ob_host_memory_scan_launch(ob_thread *thread, const void *parameters, s
 /* Pinned or managed memory of the current context, which is usable. */
 CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind kind, unsigned flags, uint64_t *base);
 
+/* The session of this call has a new context, and so may now need the host memory that others have made. */
+void ob_host_memory_welcome(ob_thread *thread);
+
 /* Frees the memory of that `kind` that was allocated at `base`. */
 CUresult ob_host_memory_free(ob_thread *thread, uint64_t base, ob_range_kind kind);

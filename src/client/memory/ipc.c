@@ -2,7 +2,6 @@
 #include "client/memory/memory.h"
 #include "client/memory/shareable.h"
 #include "client/model/event.h"
-#include "client/session/session.h"
 #include "generated/client_calls.h"
 
 CUresult ob_cuIpcOpenEventHandle(ob_thread *thread, CUevent *phEvent, CUipcEventHandle handle)
@@ -10,7 +9,7 @@ CUresult ob_cuIpcOpenEventHandle(ob_thread *thread, CUevent *phEvent, CUipcEvent
     ob_context *context;
     CUresult result = ob_context_usable(thread, &context);
     if (result == CUDA_SUCCESS)
-        result = ob_shareable_note_import(ob_call_cuIpcOpenEventHandle(thread, phEvent, handle));
+        result = ob_shareable_note_import(thread, ob_call_cuIpcOpenEventHandle(thread, phEvent, handle));
     if (result == CUDA_SUCCESS &&
         ob_event_new(context, ob_handle_of(*phEvent), CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING) == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -20,7 +19,7 @@ CUresult ob_cuIpcOpenEventHandle(ob_thread *thread, CUevent *phEvent, CUipcEvent
 CUresult ob_cuIpcGetMemHandle(ob_thread *thread, CUipcMemHandle *pHandle, CUdeviceptr dptr)
 {
     CUresult result = ob_call_cuIpcGetMemHandle(thread, pHandle, dptr);
-    ob_the_session.shares_memory |= result == CUDA_SUCCESS;
+    ob_model_of(thread)->shares_memory |= result == CUDA_SUCCESS;
     return result;
 }
 
@@ -30,12 +29,12 @@ CUresult ob_cuIpcOpenMemHandle_v2(ob_thread *thread, CUdeviceptr *pdptr, CUipcMe
     ob_memory_facts facts;
     CUresult result = pdptr != NULL ? ob_context_usable(thread, &context) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS)
-        result = ob_shareable_note_import(ob_call_obIpcOpenMemory(thread, &facts, handle, Flags));
+        result = ob_shareable_note_import(thread, ob_call_obIpcOpenMemory(thread, &facts, handle, Flags));
     if (result != CUDA_SUCCESS)
         return result;
     ob_range *range = ob_range_at(facts.address);
     bool is_open = range != NULL && range->base == facts.address && range->opens > 0;
-    if (!is_open && (result = ob_memory_note(&facts, &context->node, &range)) != CUDA_SUCCESS) {
+    if (!is_open && (result = ob_memory_note(thread, &facts, &context->node, &range)) != CUDA_SUCCESS) {
         ob_call_cuIpcCloseMemHandle(thread, facts.address);
         return result;
     }

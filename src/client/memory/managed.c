@@ -45,7 +45,7 @@ CUresult ob_variable_record(ob_thread *thread, ob_node *owner, uint64_t address,
         return result;
     ob_range *range;
     ob_range_kind kind = managed.value[0] != 0 ? OB_RANGE_MANAGED : OB_RANGE_PART;
-    result = ob_range_add_device(address, size, kind, thread->context, owner, &range);
+    result = ob_range_add_device(thread, address, size, kind, thread->context, owner, &range);
     if (result != CUDA_SUCCESS || kind != OB_RANGE_MANAGED)
         return result;
     range->let_go = let_go_of_variable;

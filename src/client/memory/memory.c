@@ -1,92 +1,37 @@
 #include "client/memory/memory.h"
 
-#include "base/clock.h"
 #include "client/memory/host_memory.h"
 #include "client/memory/shareable.h"
-#include "client/memory/spares.h"
 #include "client/model/capture.h"
+#include "client/model/device.h"
+#include "client/model/spares.h"
 #include "client/session/entry.h"
 #include "generated/client_calls.h"
 
-#define AMPLE ((size_t)1 << 30)
-#define GAUGE_LIFE (10 * OB_SECOND) /* other processes use the device too */
-
-static struct gauge {
-    size_t free;
-    int64_t good_until;
-} gauges[OB_MAX_DEVICES];
-
-void ob_memory_note_free(CUdevice device, size_t free)
-{
-    gauges[device] = (struct gauge){free, ob_now() + GAUGE_LIFE};
-}
-
-void ob_memory_note_taken(CUdevice device, size_t size)
-{
-    if (device < 0 || device >= OB_MAX_DEVICES)
-        return;
-    struct gauge *gauge = &gauges[device];
-    if (gauge->free >= AMPLE && gauge->free - AMPLE < size) /* frees were not counted, so there may be more */
-        gauge->good_until = 0;
-    gauge->free -= ob_min(size, gauge->free);
-}
-
-bool ob_memory_is_ample(ob_thread *thread, ob_context *context)
-{
-    CUdevice device = context->facts.device;
-    if (ob_now() >= gauges[device].good_until) {
-        ob_context *target = thread->target;
-        size_t free = 0;
-        thread->target = context;
-        ob_call_cuMemGetInfo_v2(thread, &free, &(size_t){0});
-        thread->target = target;
-        ob_memory_note_free(device, free);
-    }
-    return gauges[device].free >= AMPLE;
-}
-
-CUresult ob_memory_note(const ob_memory_facts *facts, ob_node *owner, ob_range **range)
+CUresult ob_memory_note(ob_thread *thread, const ob_memory_facts *facts, ob_node *owner, ob_range **range)
 {
     *range = NULL;
     if (facts->type == CU_MEMORYTYPE_HOST || facts->type == CU_MEMORYTYPE_UNIFIED)
         return ob_unsupported("sharing a pool of managed memory between processes");
     if (facts->type != CU_MEMORYTYPE_DEVICE || facts->size == 0)
         return CUDA_SUCCESS;
-    ob_memory_note_taken(facts->device, facts->size);
+    CUdevice device = ob_device_from_wire(thread->session, facts->device);
+    ob_device_note_taken(device, facts->size);
     ob_context *context = ob_context_with_handle(facts->context);
-    CUresult result = ob_range_add_device(facts->address, facts->size, OB_RANGE_DEVICE, context, owner, range);
+    CUresult result = ob_range_add_device(thread, facts->address, facts->size, OB_RANGE_DEVICE, context, owner, range);
     if (result == CUDA_SUCCESS)
-        (*range)->device = facts->device;
+        (*range)->device = device;
     return result;
-}
-
-uint64_t ob_memory_serial(CUdeviceptr base)
-{
-    const ob_range *range = ob_range_at(base);
-    return range != NULL && range->base == base ? range->serial : 0;
-}
-
-ob_range *ob_memory_with_serial(CUdeviceptr base, uint64_t serial)
-{
-    ob_range *range = ob_range_at(base);
-    return range != NULL && range->serial == serial ? range : NULL;
-}
-
-void ob_memory_forget(CUdeviceptr base, uint64_t serial)
-{
-    ob_range *range = ob_memory_with_serial(base, serial);
-    if (range != NULL)
-        ob_range_remove(range);
 }
 
 CUresult ob_cuMemGetInfo_v2(ob_thread *thread, size_t *free, size_t *total)
 {
     ob_shareable_sweep(thread);
     const ob_context *context = thread->context;
-    size_t spare = context != NULL ? ob_spares_size(context->facts.device) : 0;
+    size_t spare = context != NULL ? ob_spares_size(thread, context->facts.device) : 0;
     CUresult result = ob_call_cuMemGetInfo_v2(thread, free, total);
     if (result == CUDA_SUCCESS && free != NULL && context != NULL) {
-        ob_memory_note_free(context->facts.device, *free);
+        ob_device_note_free(context->facts.device, *free);
         *free += spare;
     }
     return result;
@@ -96,8 +41,9 @@ static CUresult note_allocation(ob_thread *thread, CUdeviceptr address, size_t s
 {
     ob_range *range;
     ob_context *context = thread->context;
-    CUresult result =
-        size > 0 ? ob_range_add_device(address, size, OB_RANGE_DEVICE, context, &context->node, &range) : CUDA_SUCCESS;
+    CUresult result = size > 0
+                          ? ob_range_add_device(thread, address, size, OB_RANGE_DEVICE, context, &context->node, &range)
+                          : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         ob_call_cuMemFree_v2(thread, address);
     return result;
@@ -116,7 +62,7 @@ CUresult ob_cuMemAllocPitch_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *pPi
     CUresult result = ob_call_cuMemAllocPitch_v2(thread, dptr, pPitch, WidthInBytes, Height, ElementSizeBytes);
     if (result != CUDA_SUCCESS)
         return result;
-    ob_memory_note_taken(thread->context->facts.device, *pPitch * Height);
+    ob_device_note_taken(thread->context->facts.device, *pPitch * Height);
     return note_allocation(thread, *dptr, *pPitch * Height);
 }
 

@@ -1,19 +1,20 @@
 /* Keeps stream order where the host can see it. Bytes reach the host in two ways, downloads and changes to mirrored
  * memory, and an upload may leave long before its stream gets there. docs/internals/memory.md lists the cases. The
- * caller holds the session's lock. */
+ * caller holds the client's lock. */
 #pragma once
 
 #include "client/model/ranges.h"
 #include "client/session/tickets.h"
 
 /* Whether the program may be holding this stream back, and so may still write what is queued in it from now on. */
-bool ob_order_may_be_held(const ob_stream *stream);
+bool ob_order_may_be_held(const ob_thread *thread, const ob_stream *stream);
 
 /* Whether an upload from this pinned range must read it only when `stream` gets there. */
-bool ob_order_needs_late_upload(const ob_stream *stream, const ob_range *source);
+bool ob_order_needs_late_upload(const ob_thread *thread, const ob_stream *stream, const ob_range *source);
 
 /* What the tickets of one download have in common. `target` is null for pageable memory. */
-ob_ticket_terms ob_order_download_terms(const ob_stream *stream, const ob_range *target, _Atomic unsigned *pending);
+ob_ticket_terms ob_order_download_terms(const ob_thread *thread, const ob_stream *stream, const ob_range *target,
+                                        _Atomic unsigned *pending);
 
 /* Call once all its pieces are queued. */
 CUresult ob_order_after_download(ob_thread *thread, ob_stream *stream, const ob_range *target,
@@ -27,6 +28,3 @@ CUresult ob_order_after_wait(ob_thread *thread, ob_stream *stream);
 
 /* Call before work that another process can wait for, and after a wait for another process. */
 CUresult ob_order_meet_other_processes(ob_thread *thread, ob_stream *stream);
-
-/* A graph has a node that waits for a value. */
-void ob_order_note_waiting_node(void);

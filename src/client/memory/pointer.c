@@ -1,4 +1,5 @@
 /* Pointer attributes. Those that frameworks ask for with each copy are answered from the record. */
+#include "client/model/device.h"
 #include "client/model/ranges.h"
 #include "client/session/window.h"
 #include "generated/client_calls.h"
@@ -63,7 +64,22 @@ static uint64_t answer_for_host(const ob_range *range, uint64_t pointer, CUpoint
 static bool is_on_another_device(const ob_thread *thread, const ob_range *range)
 {
     bool on_device = range->kind == OB_RANGE_DEVICE || range->kind == OB_RANGE_PART;
-    return on_device && thread->context != NULL && thread->context->facts.device != range->device;
+    return on_device && thread->context != NULL && thread->context == thread->current &&
+           thread->context->facts.device != range->device;
+}
+
+/* The call was routed to the server that has the memory, and no GPU reaches that of another. */
+static bool is_out_of_reach(const ob_thread *thread, CUpointer_attribute attribute)
+{
+    return attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && thread->context != thread->current;
+}
+
+static void take_from_wire(const ob_session *session, CUpointer_attribute attribute, uint64_t *value)
+{
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        *value = (uint32_t)ob_device_from_wire(session, (CUdevice)*value);
+    if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID || attribute == CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID)
+        *value = ob_id_from_wire(session, *value);
 }
 
 /* False if only the worker knows. */
@@ -87,7 +103,7 @@ static bool answer_locally(const ob_thread *thread, uint64_t pointer, CUpointer_
         return false;
     if (answer_for_any_range(range, pointer, attribute, answer->value))
         return true;
-    if (ob_range_is_host(range) || range->kind == OB_RANGE_MANAGED) {
+    if (ob_range_is_on_client(range)) {
         answer->value[0] = answer_for_host(range, pointer, attribute);
         return true;
     }
@@ -110,7 +126,10 @@ static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointe
     CUresult result =
         all_local ? CUDA_SUCCESS : ob_call_obPointerAttributes(thread, pointer, attributes, count, lenient, answers);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
-        if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE) /* by no device of this machine */
+        if (!all_local)
+            take_from_wire(thread->session, attributes[i], answers[i].value);
+        /* No device of this machine can reach it with RDMA. */
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE || is_out_of_reach(thread, attributes[i]))
             answers[i].value[0] = 0;
         memcpy(data[i], answers[i].value, ob_min(answers[i].size, ob_pointer_attribute_size(attributes[i])));
     }
@@ -120,7 +139,7 @@ static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointe
 CUresult ob_cuPointerGetAttribute(ob_thread *thread, void *data, CUpointer_attribute attribute, CUdeviceptr ptr)
 {
     const ob_range *range = ob_range_at(ptr);
-    if (range == NULL && !ob_window_is_servers(ptr))
+    if ((range == NULL && !ob_window_is_servers(ptr)) || is_out_of_reach(thread, attribute))
         return CUDA_ERROR_INVALID_VALUE;
     uint64_t value;
     if (range != NULL && data != NULL && ob_pointer_attribute_size(attribute) == sizeof(uint32_t) &&
@@ -144,7 +163,7 @@ CUresult ob_cuPointerSetAttribute(ob_thread *thread, const void *value, CUpointe
     if (value == NULL || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return CUDA_ERROR_INVALID_VALUE;
     ob_range *range = ob_range_at(ptr);
-    bool is_ours = range != NULL && (ob_range_is_host(range) || range->kind == OB_RANGE_MANAGED);
+    bool is_ours = range != NULL && ob_range_is_on_client(range);
     CUresult result = is_ours ? CUDA_SUCCESS : ob_call_cuPointerSetAttribute(thread, value, attribute, ptr);
     if (result == CUDA_SUCCESS && (range = ob_range_at(ptr)) != NULL)
         range->sync_memops = *(const unsigned *)value != 0;

@@ -167,14 +167,14 @@ static CUresult allocate(ob_thread *thread, CUdeviceptr *address, size_t size, C
     host_pool on_host = found != NULL && size > 0 ? *found : (host_pool){0};
     ob_shareable_sweep(thread);
     if ((result = ob_call_obPoolAllocate(thread, &facts, size, pool, stream->handle)) != CUDA_SUCCESS)
-        return ob_window_explain(result);
+        return ob_window_explain(thread->session, result);
     ob_range *range = NULL;
     if (on_host.is_shareable && !for_graph)
         result = ob_pool_mirror_open(thread, &facts, pool);
     else if (on_host.node.id != 0)
         result = stand_in_for(thread, &facts.address, size, on_host.kind, on_host.node.id, for_graph);
     else
-        result = ob_memory_note(&facts, NULL, &range);
+        result = ob_memory_note(thread, &facts, NULL, &range);
     if (result != CUDA_SUCCESS)
         ob_submit_cuMemFreeAsync(thread, OB_WAIT, facts.address, handle);
     else
@@ -229,10 +229,10 @@ CUresult ob_cuMemPoolImportFromShareableHandle(ob_thread *thread, CUmemoryPool *
                                                CUmemAllocationHandleType handleType, unsigned long long flags)
 {
     ob_shareable shareable;
-    CUresult result = ob_shareable_take_in(handle, handleType, &shareable);
+    CUresult result = ob_shareable_take_in(thread, handle, handleType, &shareable);
     if (result != CUDA_SUCCESS)
         return result;
-    return ob_shareable_note_import(ob_call_obPoolImport(thread, pool_out, shareable, handleType, flags));
+    return ob_shareable_note_import(thread, ob_call_obPoolImport(thread, pool_out, shareable, handleType, flags));
 }
 
 CUresult ob_cuMemPoolExportPointer(ob_thread *thread, CUmemPoolPtrExportData *shareData_out, CUdeviceptr ptr)
@@ -254,11 +254,11 @@ CUresult ob_cuMemPoolImportPointer(ob_thread *thread, CUdeviceptr *ptr_out, CUme
         return CUDA_ERROR_INVALID_VALUE;
     ob_memory_facts facts;
     ob_range *range;
-    CUresult result = ob_shareable_note_import(ob_call_obPoolImportPointer(thread, &facts, pool, *shareData));
+    CUresult result = ob_shareable_note_import(thread, ob_call_obPoolImportPointer(thread, &facts, pool, *shareData));
     if (result != CUDA_SUCCESS)
         return result;
     result = facts.type == CU_MEMORYTYPE_HOST ? ob_pool_mirror_open(thread, &facts, pool)
-                                              : ob_memory_note(&facts, NULL, &range);
+                                              : ob_memory_note(thread, &facts, NULL, &range);
     if (result != CUDA_SUCCESS)
         ob_call_cuMemFree_v2(thread, facts.address);
     else

@@ -1,5 +1,5 @@
 /* Graphs' allocations of host and managed memory. The program gets a stand-in for each, which lasts as long as its
- * context. The caller holds the session's lock. */
+ * context. The caller holds the client's lock. */
 #pragma once
 
 #include "client/session/thread.h"

@@ -20,14 +20,13 @@ static void let_go(ob_range *range)
 CUresult ob_pool_mirror_open(ob_thread *thread, const ob_memory_facts *facts, CUmemoryPool pool)
 {
     ob_range *range;
-    CUresult result = ob_range_add_device(facts->address, facts->size, OB_RANGE_PINNED, NULL, NULL, &range);
+    CUresult result = ob_range_add_device(thread, facts->address, facts->size, OB_RANGE_PINNED, NULL, NULL, &range);
     if (result != CUDA_SUCCESS)
         return result;
     uint64_t serial = range->serial;
     range->pool = ob_handle_of(pool);
     range->in_pool = range->base;
     range->let_go = let_go;
-    ob_unshared_host_ranges++;
     if ((result = ob_mirror_adopt(thread, range)) != CUDA_SUCCESS)
         ob_memory_forget(facts->address, serial);
     return result;

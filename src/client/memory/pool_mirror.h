@@ -1,5 +1,5 @@
 /* Memory from a pool on the host that processes can share. No stand-in will do for it, so the program gets the pool's
- * own address, with a mirror. The caller holds the session's lock. */
+ * own address, with a mirror. The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/ranges.h"

@@ -9,22 +9,23 @@
 #include "base/log.h"
 #include "base/table.h"
 #include "base/thread.h"
-#include "client/session/entry.h"
+#include "client/model/visit.h"
 #include "generated/client_calls.h"
 
 /* Our end of a stand-in hangs up when the last copy of the program's end is closed. */
-static int hang_ups = -1; /* an epoll set of our ends */
+static int hang_ups = -1; /* an epoll set of our ends, each under its session's number */
 static ob_table offers;   /* by our end */
 
 void ob_shareable_sweep(ob_thread *thread)
 {
     for (struct epoll_event event; offers.count > 0 && epoll_wait(hang_ups, &event, 1, 0) == 1;) {
-        int ours = event.data.fd;
+        int ours = (int)(uint32_t)event.data.u64;
         uint64_t offer = ob_handle_of(ob_table_get(&offers, (uint64_t)ours));
         ob_table_remove(&offers, (uint64_t)ours);
         epoll_ctl(hang_ups, EPOLL_CTL_DEL, ours, NULL); /* a forked child may hold a copy */
         close(ours);
-        ob_submit_obOfferWithdraw(thread, OB_POST, offer);
+        ob_visit before = ob_visit_begin(thread, &ob_sessions[event.data.u64 >> 32]);
+        ob_visit_end(thread, before, ob_submit_obOfferWithdraw(thread, OB_POST, offer));
     }
 }
 
@@ -55,14 +56,15 @@ static bool start_watching(void)
 }
 
 /* The program's end, or -1. */
-static int make_stand_in(const ob_token *token)
+static int make_stand_in(const ob_session *session, const ob_token *token)
 {
     int ends[2];
     if (!start_watching() || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
     int theirs = ob_fd_above_stdio(ends[0]), ours = ob_fd_above_stdio(ends[1]);
     if (theirs >= 0 && send(ours, token, sizeof *token, MSG_NOSIGNAL) == (ssize_t)sizeof *token &&
-        epoll_ctl(hang_ups, EPOLL_CTL_ADD, ours, &(struct epoll_event){.data.fd = ours}) == 0 &&
+        epoll_ctl(hang_ups, EPOLL_CTL_ADD, ours,
+                  &(struct epoll_event){.data.u64 = (uint64_t)session->number << 32 | (uint32_t)ours}) == 0 &&
         ob_table_put(&offers, (uint64_t)ours, ob_pointer_to(token->offer)))
         return theirs;
     close(theirs);
@@ -73,12 +75,12 @@ static int make_stand_in(const ob_token *token)
 CUresult ob_shareable_hand_out(ob_thread *thread, const ob_shareable *shareable, CUmemAllocationHandleType type,
                                void *out)
 {
-    ob_the_session.shares_memory = true;
+    ob_model_of(thread)->shares_memory = true;
     if (type == CU_MEM_HANDLE_TYPE_FABRIC) {
         memcpy(out, &shareable->fabric, sizeof shareable->fabric);
         return CUDA_SUCCESS;
     }
-    int descriptor = make_stand_in(&shareable->token);
+    int descriptor = make_stand_in(thread->session, &shareable->token);
     if (descriptor < 0) {
         ob_log("cannot make a descriptor for shared GPU memory (%s); raise `ulimit -n`", strerror(errno));
         ob_submit_obOfferWithdraw(thread, OB_POST, shareable->token.offer);
@@ -88,7 +90,8 @@ CUresult ob_shareable_hand_out(ob_thread *thread, const ob_shareable *shareable,
     return CUDA_SUCCESS;
 }
 
-CUresult ob_shareable_take_in(void *os_handle, CUmemAllocationHandleType type, ob_shareable *shareable)
+CUresult ob_shareable_take_in(const ob_thread *thread, void *os_handle, CUmemAllocationHandleType type,
+                              ob_shareable *shareable)
 {
     memset(shareable, 0, sizeof *shareable);
     if (type == CU_MEM_HANDLE_TYPE_FABRIC && os_handle != NULL)
@@ -96,18 +99,19 @@ CUresult ob_shareable_take_in(void *os_handle, CUmemAllocationHandleType type, o
     if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
         return os_handle != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     ssize_t size = recv((int)ob_handle_of(os_handle), shareable, sizeof *shareable, MSG_PEEK | MSG_DONTWAIT);
-    return size == (ssize_t)sizeof(ob_token) ? CUDA_SUCCESS : ob_shareable_note_import(CUDA_ERROR_INVALID_VALUE);
+    return size == (ssize_t)sizeof(ob_token) ? CUDA_SUCCESS
+                                             : ob_shareable_note_import(thread, CUDA_ERROR_INVALID_VALUE);
 }
 
-CUresult ob_shareable_note_import(CUresult result)
+CUresult ob_shareable_note_import(const ob_thread *thread, CUresult result)
 {
     static bool explained;
-    ob_the_session.shares_memory |= result == CUDA_SUCCESS;
+    ob_model_of(thread)->shares_memory |= result == CUDA_SUCCESS;
     if (result == CUDA_ERROR_INVALID_VALUE && !explained) {
         explained = true;
         ob_log("a shared GPU handle was refused; the process that exported it must still be running, through %s "
                "and with the same key",
-               ob_the_session.member.server);
+               thread->session->member.server);
     }
     return result;
 }

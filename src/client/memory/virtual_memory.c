@@ -7,6 +7,7 @@
 #include "client/memory/memory.h"
 #include "client/memory/mirror.h"
 #include "client/memory/shareable.h"
+#include "client/model/device.h"
 #include "client/session/window.h"
 #include "generated/client_calls.h"
 
@@ -26,8 +27,9 @@ CUresult ob_cuMemAddressReserve(ob_thread *thread, CUdeviceptr *ptr, size_t size
     /* An address is only a hint, and outside the window the program may have memory there. */
     if (addr % (size_t)getpagesize() == 0 && !(ob_window_is_servers(addr) && ob_window_is_servers(addr + size - 1)))
         addr = 0;
-    CUresult result = ob_window_explain(ob_call_cuMemAddressReserve(thread, ptr, size, alignment, addr, flags));
-    if (result != CUDA_SUCCESS || ob_window_claim(*ptr, size))
+    CUresult result =
+        ob_window_explain(thread->session, ob_call_cuMemAddressReserve(thread, ptr, size, alignment, addr, flags));
+    if (result != CUDA_SUCCESS || ob_window_claim(thread->session, *ptr, size))
         return result;
     ob_call_cuMemAddressFree(thread, *ptr, size);
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -38,7 +40,7 @@ CUresult ob_cuMemCreate(ob_thread *thread, CUmemGenericAllocationHandle *handle,
 {
     ob_shareable_sweep(thread);
     if (prop != NULL && prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-        ob_memory_note_taken(prop->location.id, size);
+        ob_device_note_taken(prop->location.id, size);
     return ob_call_cuMemCreate(thread, handle, size, prop, flags);
 }
 
@@ -68,12 +70,11 @@ static void let_go_of_mirror(ob_range *range)
 
 static CUresult open_mirror(ob_thread *thread, CUdeviceptr base, size_t size)
 {
-    ob_range *range = ob_range_add(base, size, OB_RANGE_PINNED, NULL, NULL);
+    ob_range *range = ob_range_add(thread, base, size, OB_RANGE_PINNED, NULL, NULL);
     if (range == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t serial = range->serial;
     range->let_go = let_go_of_mirror;
-    ob_unshared_host_ranges++;
     CUresult result = ob_mirror_adopt(thread, range);
     if (result != CUDA_SUCCESS)
         ob_memory_forget(base, serial);
@@ -133,7 +134,8 @@ CUresult ob_cuMemUnmap(ob_thread *thread, CUdeviceptr ptr, size_t size)
     return CUDA_SUCCESS;
 }
 
-static void note_access(CUdeviceptr base, mapping *mapped, bool whole, const CUmemAccessDesc *access)
+static void note_access(const ob_thread *thread, CUdeviceptr base, mapping *mapped, bool whole,
+                        const CUmemAccessDesc *access)
 {
     if (ob_location_is_host(access->location))
         mapped->host_access = whole && access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
@@ -144,7 +146,7 @@ static void note_access(CUdeviceptr base, mapping *mapped, bool whole, const CUm
     if (access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
         ob_memory_forget(base, ob_memory_serial(base));
     else if (whole && ob_memory_serial(base) == 0)
-        range = ob_range_add(base, mapped->size, OB_RANGE_PART, NULL, NULL);
+        range = ob_range_add(thread, base, mapped->size, OB_RANGE_PART, NULL, NULL);
     if (range != NULL)
         range->device = mapped->location.id;
 }
@@ -158,7 +160,7 @@ CUresult ob_cuMemSetAccess(ob_thread *thread, CUdeviceptr ptr, size_t size, cons
     for (size_t at = 0; result == CUDA_SUCCESS && at < size && (mapped = ob_table_get(&mappings, ptr + at)) != NULL;
          at += mapped->size)
         for (size_t i = 0; i < count; i++)
-            note_access(ptr + at, mapped, mapped->size <= size - at, &desc[i]);
+            note_access(thread, ptr + at, mapped, mapped->size <= size - at, &desc[i]);
     CUresult opened = open_mirrors(thread, ptr, size);
     return result != CUDA_SUCCESS ? result : opened;
 }
@@ -176,8 +178,8 @@ CUresult ob_cuMemImportFromShareableHandle(ob_thread *thread, CUmemGenericAlloca
                                            CUmemAllocationHandleType shHandleType)
 {
     ob_shareable shareable;
-    CUresult result = ob_shareable_take_in(osHandle, shHandleType, &shareable);
+    CUresult result = ob_shareable_take_in(thread, osHandle, shHandleType, &shareable);
     if (result != CUDA_SUCCESS)
         return result;
-    return ob_shareable_note_import(ob_call_obAllocationImport(thread, handle, shareable, shHandleType));
+    return ob_shareable_note_import(thread, ob_call_obAllocationImport(thread, handle, shareable, shHandleType));
 }

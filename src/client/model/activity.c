@@ -2,9 +2,6 @@
 
 #include "client/model/capture.h"
 #include "client/model/context.h"
-#include "client/session/session.h"
-
-static _Atomic unsigned unreached_marks;
 
 /* A mark behind later work of a stream that this one is ordered with would add an order that the program never asked
  * for. That later work has waited for this stream's, so its mark stands for both. */
@@ -17,26 +14,26 @@ static bool needs_mark(const ob_stream *stream)
 void ob_activity_follow(ob_thread *thread, ob_stream *stream)
 {
     if (needs_mark(stream) && !ob_capture_includes(stream))
-        ob_stream_post_mark(thread, stream, &unreached_marks, &stream->followed);
+        ob_stream_post_mark(thread, stream, &ob_model_of(thread)->unreached_marks, &stream->followed);
 }
 
-static bool is_synced(const ob_context *context)
+static bool is_synced(const ob_session *session, const ob_context *context)
 {
-    return !context->active || context->synced >= context->last_work;
+    return context->session != session || !context->active || context->synced >= context->last_work;
 }
 
-bool ob_activity_is_all_synced(void)
+bool ob_activity_is_all_synced(const ob_session *session)
 {
     const ob_context *context = ob_context_newest();
-    while (context != NULL && is_synced(context))
+    while (context != NULL && is_synced(session, context))
         context = context->older;
-    return context == NULL && ob_the_session.waiting_threads == 0;
+    return context == NULL && session->waiting_threads == 0;
 }
 
-static ob_stream *stream_that_needs_mark(void)
+static ob_stream *stream_that_needs_mark(const ob_session *session)
 {
     for (ob_context *context = ob_context_newest(); context != NULL; context = context->older) {
-        if (is_synced(context))
+        if (is_synced(session, context))
             continue;
         if (needs_mark(&context->legacy))
             return &context->legacy;
@@ -50,9 +47,9 @@ static ob_stream *stream_that_needs_mark(void)
 bool ob_activity_has_ceased(ob_thread *thread)
 {
     /* A call that waits has not yet recorded its work, and a mark could be captured. */
-    if (ob_the_session.waiting_threads > 0 || ob_capture_is_any_active() || unreached_marks > 0)
+    if (thread->session->waiting_threads > 0 || ob_capture_is_any_active() || ob_model_of(thread)->unreached_marks > 0)
         return false;
-    ob_stream *stream = stream_that_needs_mark();
+    ob_stream *stream = stream_that_needs_mark(thread->session);
     if (stream != NULL)
         ob_activity_follow(thread, stream);
     return stream == NULL;

@@ -1,11 +1,11 @@
-/* Whether the GPU may still be running anything, found without any help from the program. The caller holds the
- * session's lock. */
+/* Whether the GPUs of a session may still be running anything, found without any help from the program. The caller
+ * holds the session's lock. */
 #pragma once
 
 #include "client/model/stream.h"
 
 /* Whether a wait for each context has covered all its work, and so has brought all that it wrote to host memory. */
-bool ob_activity_is_all_synced(void);
+bool ob_activity_is_all_synced(const ob_session *session);
 
 /* False until all work so far is known to have finished. Asks the worker to say when, and never waits for that. */
 bool ob_activity_has_ceased(ob_thread *thread);

@@ -2,21 +2,19 @@
 
 #include "client/model/capture.h"
 #include "client/model/context.h"
-#include "client/session/session.h"
 #include "client/session/tickets.h"
 #include "generated/client_calls.h"
 #include "job/environment.h"
 
-/* Every stream whose visible work is not known to have finished, and perhaps others. */
-static LIST_HEAD(, ob_stream) busy_streams;
-static _Atomic unsigned orphans; /* marks at the end of destroyed streams */
-static ob_ticket last_settle;
-static uint64_t last_visible_work;
+static ob_model *model_of(const ob_stream *stream)
+{
+    return stream->context->session->model;
+}
 
 static void enlist(ob_stream *stream)
 {
     if (ob_unlikely(stream->busy.le_prev == NULL))
-        LIST_INSERT_HEAD(&busy_streams, stream, busy);
+        LIST_INSERT_HEAD(&model_of(stream)->backlog.busy, stream, busy);
 }
 
 static void delist(ob_stream *stream)
@@ -27,7 +25,7 @@ static void delist(ob_stream *stream)
 
 void ob_backlog_add(ob_stream *stream)
 {
-    last_visible_work = stream->last_visible_work = stream->last_work;
+    model_of(stream)->backlog.last_visible_work = stream->last_visible_work = stream->last_work;
     enlist(stream);
 }
 
@@ -76,7 +74,8 @@ static bool follow(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pendi
 
 void ob_backlog_note_destroying(ob_thread *thread, ob_stream *stream)
 {
-    if (stream->busy.le_prev != NULL && !has_finished(stream) && follow(thread, stream, &orphans))
+    if (stream->busy.le_prev != NULL && !has_finished(stream) &&
+        follow(thread, stream, &model_of(stream)->backlog.orphans))
         delist(stream);
 }
 
@@ -93,39 +92,42 @@ void ob_backlog_forget(ob_stream *stream)
     enlist(&context->legacy);
 }
 
-static bool is_allowed(void)
+static bool is_allowed(const ob_model *model)
 {
     static int strict = -1;
     if (strict < 0)
         strict = ob_environment_is_on(OB_ENV_STRICT_SYNC);
-    return !strict && !ob_the_session.launches_block && !ob_the_session.shares_memory;
+    return !strict && !model->launches_block && !model->shares_memory;
 }
 
 bool ob_backlog_may_settle(ob_thread *thread, const ob_stream *awaited)
 {
-    bool follows_upload = thread->upload_stream == awaited && thread->last_upload > last_visible_work;
+    ob_model *model = ob_model_of(thread);
+    bool follows_upload = thread->upload_stream == awaited && thread->last_upload > model->backlog.last_visible_work;
     thread->upload_stream = NULL;
     /* A call that waits has not yet recorded its work. */
-    if (!follows_upload || !is_allowed() || ob_the_session.waiting_threads > 0 || ob_capture_is_any_active() ||
+    if (!follows_upload || !is_allowed(model) || thread->session->waiting_threads > 0 || ob_capture_is_any_active() ||
         awaited->context->fault != CUDA_SUCCESS || !has_finished(awaited))
         return false;
     /* Libraries leave work in streams that nobody ever waits for, so those get a mark for the next time. */
-    for (ob_stream *stream = LIST_FIRST(&busy_streams), *next; stream != NULL; stream = next) {
+    for (ob_stream *stream = LIST_FIRST(&model->backlog.busy), *next; stream != NULL; stream = next) {
         next = LIST_NEXT(stream, busy);
         if (!stream->context->active || has_finished(stream))
             delist(stream);
         else if (stream->marked < stream->last_visible_work)
             follow(thread, stream, NULL);
     }
-    return LIST_EMPTY(&busy_streams) && orphans == 0;
+    return LIST_EMPTY(&model->backlog.busy) && model->backlog.orphans == 0;
 }
 
 CUresult ob_backlog_settle(ob_thread *thread, const ob_stream *stream)
 {
-    CUresult result = ob_ticket_issue(&(ob_ticket_terms){.context = stream->context}, &last_settle);
+    ob_model *model = ob_model_of(thread);
+    CUresult result =
+        ob_ticket_issue(thread, &(ob_ticket_terms){.context = stream->context}, &model->backlog.last_settle);
     if (result == CUDA_SUCCESS)
-        result = ob_submit_obSettle(thread, OB_POST, stream->handle, last_settle);
-    ob_the_session.upload_synchronizations++;
+        result = ob_submit_obSettle(thread, OB_POST, stream->handle, model->backlog.last_settle);
+    model->upload_synchronizations++;
     return result;
 }
 
@@ -136,8 +138,9 @@ static bool is_done(void *ticket)
 
 CUresult ob_backlog_await_settled(ob_thread *thread, const ob_context *context)
 {
-    ob_ticket last = last_settle; /* the worker settles in order */
+    ob_ticket last = ob_model_of(thread)->backlog.last_settle; /* the worker settles in order */
     ob_may_pause();
-    CUresult result = is_done(&last) ? CUDA_SUCCESS : ob_commands_await(thread, &ob_ticket_doorbell, is_done, &last);
+    CUresult result =
+        is_done(&last) ? CUDA_SUCCESS : ob_session_await(thread, &thread->session->ticket_done, is_done, &last);
     return result == CUDA_SUCCESS ? context->fault : result;
 }

@@ -1,6 +1,6 @@
 /* What is still pending, and the one synchronize that need not wait for it. Frameworks follow each upload from pageable
  * memory with a synchronize of its stream. If nothing but such uploads is pending, that one returns once their bytes
- * are captured, and is *settled* on the worker. The caller holds the session's lock. */
+ * are captured, and is *settled* on the worker. The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/stream.h"

@@ -4,8 +4,7 @@
 
 #include "client/model/context.h"
 #include "client/model/graph_record.h"
-#include "client/session/memo.h"
-#include "client/session/session.h"
+#include "client/model/memo.h"
 #include "generated/client_calls.h"
 
 ob_capture *ob_active_captures;
@@ -72,16 +71,17 @@ static CUresult begin(ob_thread *thread, CUstream handle, CUgraph into, const CU
     if (result != CUDA_SUCCESS)
         return result;
     ob_graph *given = ob_graph_find(into);
-    ob_handle graph = into != NULL ? ob_handle_of(into) : ob_session_pick_handle();
+    ob_handle graph = into != NULL ? ob_handle_of(into) : ob_session_pick_handle(thread->session);
     uint64_t facts[] = {ob_handle_of(stream->handle), mode, into != NULL},
              like = ob_hash(OB_OP_obCaptureBegin, facts, sizeof facts);
     bool is_blank = into == NULL || (given != NULL && given->is_blank && ob_graph_form(given) != 0);
-    bool sure = is_blank && count == 0 && edges == NULL && !ob_capture_includes(stream) && ob_memo_is_proven(like);
+    bool sure =
+        is_blank && count == 0 && edges == NULL && !ob_capture_includes(stream) && ob_memo_is_proven(thread, like);
     result = ob_submit_obCaptureBegin(thread, ob_post_if(sure), stream->handle, mode, into, dependencies, edges, count,
                                       graph);
     if (result != CUDA_SUCCESS)
         return result;
-    ob_memo_prove(like);
+    ob_memo_prove(thread, like);
     return note_begun(thread, stream, ob_pointer_to(graph), into == NULL);
 }
 
@@ -160,7 +160,7 @@ static CUresult ask_driver(ob_thread *thread, ob_stream *stream, bool nodes, boo
     CUresult result = ob_call_obCaptureInfo(thread, stream->handle, &info->status, &info->graph, &info->count,
                                             info->nodes, info->edges);
     if (result == CUDA_SUCCESS && nodes && info->count > OB_MAX_CAPTURE_EDGES)
-        return ob_session_refuse_reply();
+        return ob_session_refuse_reply(thread->session);
     ob_capture *capture = ob_capture_of(stream);
     if (result != CUDA_SUCCESS || info->status != CU_STREAM_CAPTURE_STATUS_ACTIVE || capture == NULL)
         return result;

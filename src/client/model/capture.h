@@ -1,4 +1,4 @@
-/* Which streams are being captured. The caller holds the session's lock, except where it says otherwise. */
+/* Which streams are being captured. The caller holds the client's lock, except where it says otherwise. */
 #pragma once
 
 #include "client/model/stream.h"

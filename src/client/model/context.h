@@ -1,4 +1,4 @@
-/* Contexts, and each thread's stack of them. */
+/* The records of contexts. */
 #pragma once
 
 #include "client/model/stream.h"
@@ -8,9 +8,10 @@ typedef struct ob_known_limit {
     uint64_t as_of, life;
 } ob_known_limit;
 
-/* Never freed, because any thread's stack may still hold it; so it can be read without the session's lock. */
+/* Never freed, because any thread's stack may still hold it; so it can be read without the client's lock. */
 struct ob_context {
     ob_node node; /* owns the context's streams, events, modules and memory */
+    ob_session *session;
     _Atomic(ob_context *) older;
     bool is_primary;
     ob_context *parent; /* of a green context: the primary one */
@@ -33,11 +34,8 @@ struct ob_context {
     _Atomic(struct ob_stored *) stored; /* see context_storage.h */
 };
 
-CUresult ob_context_make_primaries(int device_count);
-ob_context *ob_context_primary(CUdevice device);
-
 /* A record for a context that the worker is about to create under `node.id`; null when out of memory. */
-ob_context *ob_context_new(void);
+ob_context *ob_context_new(ob_session *session);
 void ob_context_activate(ob_context *context, const ob_context_facts *facts);
 /* Call before the worker destroys it: tells those who stored something in it, and drops all that it owns. */
 void ob_context_deactivate(ob_context *context);
@@ -52,6 +50,9 @@ static inline ob_context *ob_context_root(ob_context *context)
 
 /* The others follow through `older`. */
 ob_context *ob_context_newest(void);
+
+/* Any that is active on that server, or null. Needs no lock. */
+ob_context *ob_context_on(const ob_session *session);
 
 /* Null if there never was one; it may have been destroyed since. Needs no lock. */
 ob_context *ob_context_with_handle(ob_handle handle);

@@ -14,12 +14,13 @@ typedef struct ob_stored {
 
 static CUresult find(CUcontext handle, const void *key, ob_context **context, ob_stored **stored)
 {
-    static const ob_thread no_thread;
-    if (ob_unlikely(!ob_the_session.ready))
+    if (ob_unlikely(ob_entry_status != CUDA_SUCCESS))
         return ob_entry_refusal();
-    CUresult result = ob_context_resolve(ob_this_thread != NULL ? ob_this_thread : &no_thread, handle, context);
-    if (ob_unlikely(result != CUDA_SUCCESS))
-        return result;
+    *context = handle != NULL           ? ob_context_with_handle(ob_handle_of(handle))
+               : ob_this_thread != NULL ? ob_this_thread->current
+                                        : NULL;
+    if (ob_unlikely(*context == NULL || !(*context)->active))
+        return *context == NULL ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_CONTEXT_IS_DESTROYED;
     for (*stored = (*context)->stored; *stored != NULL && (*stored)->key != key;)
         *stored = (*stored)->next;
     return CUDA_SUCCESS;

@@ -1,5 +1,5 @@
 /* Values that NVIDIA's libraries keep in a context, each under a key of its own: the three functions of an undocumented
- * table. A null context means the current one. They take the session's lock themselves where they need it. */
+ * table. A null context means the current one. They take the client's lock themselves where they need it. */
 #pragma once
 
 #include "client/model/context.h"

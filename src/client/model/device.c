@@ -1,115 +1,77 @@
 #include "client/model/device.h"
 
-#include <stdio.h>
-
-#include "base/reserve.h"
+#include "base/clock.h"
+#include "client/model/context.h"
 #include "generated/client_calls.h"
 
-static CUresult check(const ob_thread *thread, const void *out, CUdevice device)
+#define AMPLE ((size_t)1 << 30)
+#define FIGURE_LIFE (10 * OB_SECOND) /* other processes use the device too */
+
+ob_device *ob_devices;
+int ob_device_count;
+
+void ob_device_note_free(CUdevice device, size_t free)
 {
-    (void)thread;
-    if (out == NULL)
-        return CUDA_ERROR_INVALID_VALUE;
-    return ob_device_exists(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+    ob_devices[device].free = free;
+    ob_devices[device].free_good_until = ob_now() + FIGURE_LIFE;
 }
 
-CUresult ob_cuDeviceGet(ob_thread *thread, CUdevice *device, int ordinal)
+void ob_device_note_taken(CUdevice device, size_t size)
 {
-    CUresult result = check(thread, device, ordinal);
-    if (result == CUDA_SUCCESS)
-        *device = ordinal;
-    return result;
+    if (!ob_device_exists(device))
+        return;
+    ob_device *record = &ob_devices[device];
+    if (record->free >= AMPLE && record->free - AMPLE < size) /* frees were not counted, so there may be more */
+        record->free_good_until = 0;
+    record->free -= ob_min(size, record->free);
 }
 
-CUresult ob_cuDeviceGetCount(ob_thread *thread, int *count)
+bool ob_device_has_ample_memory(ob_thread *thread, ob_context *context)
 {
-    CUresult result = check(thread, count, 0);
-    if (result == CUDA_SUCCESS)
-        *count = ob_the_session.device_count;
-    return result;
-}
-
-CUresult ob_cuDeviceGetName(ob_thread *thread, char *name, int len, CUdevice dev)
-{
-    CUresult result = check(thread, len > 0 ? name : NULL, dev);
-    if (result == CUDA_SUCCESS) {
-        const ob_device_facts *facts = &ob_the_session.devices[dev];
-        snprintf(name, (size_t)len, "%.*s", (int)sizeof facts->name, facts->name);
+    CUdevice device = context->facts.device;
+    if (ob_now() >= ob_devices[device].free_good_until) {
+        ob_context *target = thread->target;
+        size_t free = 0;
+        thread->target = context;
+        ob_call_cuMemGetInfo_v2(thread, &free, &(size_t){0});
+        thread->target = target;
+        ob_device_note_free(device, free);
     }
-    return result;
+    return ob_devices[device].free >= AMPLE;
 }
 
-CUresult ob_cuDeviceGetUuid_v2(ob_thread *thread, CUuuid *uuid, CUdevice dev)
+CUdevice ob_device_to_wire(const ob_session *session, CUdevice device)
 {
-    CUresult result = check(thread, uuid, dev);
-    if (result == CUDA_SUCCESS)
-        *uuid = ob_the_session.devices[dev].uuid;
-    return result;
+    if (ob_likely(ob_session_count == 1) || device < 0)
+        return device;
+    return ob_device_exists(device) && ob_devices[device].session == session ? ob_devices[device].on_wire
+                                                                             : OB_MAX_DEVICES;
 }
 
-CUresult ob_cuDeviceGetUuid(ob_thread *thread, CUuuid *uuid, CUdevice dev)
+CUdevice ob_device_from_wire(const ob_session *session, CUdevice ordinal)
 {
-    if (check(thread, uuid, dev) != CUDA_SUCCESS ||
-        memcmp(&ob_the_session.devices[dev].whole_uuid, &(CUuuid){0}, sizeof *uuid) == 0)
-        return ob_recall_cuDeviceGetUuid(thread, 0, uuid, dev);
-    *uuid = ob_the_session.devices[dev].whole_uuid;
-    return CUDA_SUCCESS;
+    for (CUdevice device = 0; device < ob_device_count; device++)
+        if (ob_devices[device].session == session && ob_devices[device].on_wire == ordinal)
+            return device;
+    return ordinal < 0 ? ordinal : CU_DEVICE_INVALID;
 }
 
-CUresult ob_cuDeviceTotalMem_v2(ob_thread *thread, size_t *bytes, CUdevice dev)
+static void change_locations(__typeof__(ob_device_to_wire) *change, const ob_session *session, uint8_t *array,
+                             size_t size, size_t element_size, size_t offset)
 {
-    CUresult result = check(thread, bytes, dev);
-    if (result == CUDA_SUCCESS)
-        *bytes = ob_the_session.devices[dev].total_memory;
-    return result;
-}
-
-/* Whether what an attribute promises of the server's GPU is also true for a program on this machine. */
-static bool holds_here(CUdevice_attribute attribute)
-{
-    switch (attribute) {
-    /* It shares no memory with this processor. */
-    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
-    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
-    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
-    case CU_DEVICE_ATTRIBUTE_DIRECT_MANAGED_MEM_ACCESS_FROM_HOST:
-    case CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED:
-    /* This machine's other devices cannot reach it. */
-    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
-    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
-    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED:
-    /* Nor can its graphics libraries. */
-    case CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_D3D12_CIG_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_VULKAN_CIG_SUPPORTED:
-        return false;
-    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
-        return ob_address_space_end() <= ob_the_session.worker_address_end;
-    default:
-        return true;
+    for (size_t at = 0; ob_session_count > 1 && array != NULL && at < size; at += element_size) {
+        CUmemLocation *location = (CUmemLocation *)(array + at + offset);
+        if (location->type == CU_MEM_LOCATION_TYPE_DEVICE)
+            location->id = change(session, location->id);
     }
 }
 
-CUresult ob_cuDeviceGetAttribute(ob_thread *thread, int *pi, CUdevice_attribute attrib, CUdevice dev)
+void ob_locations_to_wire(const ob_session *session, void *array, size_t size, size_t element_size, size_t offset)
 {
-    CUresult result = check(thread, pi, dev);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if ((unsigned)attrib >= OB_DEVICE_ATTRIBUTES || !ob_the_session.devices[dev].has_attribute[attrib])
-        return CUDA_ERROR_INVALID_VALUE;
-    *pi = holds_here(attrib) ? ob_device_attribute(dev, attrib) : 0;
-    return CUDA_SUCCESS;
+    change_locations(ob_device_to_wire, session, array, size, element_size, offset);
 }
 
-CUresult ob_cuDeviceGetHostAtomicCapabilities(ob_thread *thread, unsigned int *capabilities,
-                                              const CUatomicOperation *operations, unsigned int count, CUdevice dev)
+void ob_locations_from_wire(const ob_session *session, void *array, size_t size, size_t element_size, size_t offset)
 {
-    CUresult result = ob_recall_cuDeviceGetHostAtomicCapabilities(thread, 0, capabilities, operations, count, dev);
-    if (result == CUDA_SUCCESS && capabilities != NULL)
-        memset(capabilities, 0, count * sizeof *capabilities);
-    return result;
+    change_locations(ob_device_from_wire, session, array, size, element_size, offset);
 }

@@ -1,18 +1,5 @@
 #include "client/model/event.h"
 
-#include "client/memory/order.h"
-#include "client/model/backlog.h"
-#include "client/model/capture.h"
-#include "client/session/records.h"
-#include "client/session/session.h"
-#include "client/session/tickets.h"
-#include "generated/client_calls.h"
-
-static ob_event *find(CUevent handle)
-{
-    return ob_record_find(OB_HANDLE_CUevent, handle);
-}
-
 ob_event *ob_event_new(ob_context *context, ob_handle handle, unsigned flags)
 {
     ob_event *event = ob_record_ensure(OB_HANDLE_CUevent, handle, sizeof *event, &context->node, NULL);
@@ -20,166 +7,16 @@ ob_event *ob_event_new(ob_context *context, ob_handle handle, unsigned flags)
         event->context = ob_context_root(context);
         event->flags = flags;
         event->recorded_elsewhere = flags & CU_EVENT_INTERPROCESS;
-        ob_the_session.shares_memory |= event->recorded_elsewhere;
+        context->session->model->shares_memory |= event->recorded_elsewhere;
     }
     return event;
 }
 
 void ob_event_note_foreign_record(CUevent handle, bool for_good)
 {
-    ob_event *event = find(handle);
+    ob_event *event = ob_record_find(OB_HANDLE_CUevent, handle);
     if (event != NULL) {
         event->unticketed = true;
         event->recorded_elsewhere |= for_good;
     }
-}
-
-CUresult ob_cuEventCreate(ob_thread *thread, CUevent *phEvent, unsigned int Flags)
-{
-    ob_context *context;
-    CUresult result = ob_context_usable(thread, &context);
-    if (result != CUDA_SUCCESS || phEvent == NULL)
-        return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
-    if ((result = ob_records_check_room()) != CUDA_SUCCESS)
-        return result;
-    ob_handle handle = ob_session_pick_handle();
-    bool plain = (Flags & ~(unsigned)(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0;
-    result = ob_submit_obEventCreate(thread, ob_post_if(plain), handle, Flags);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (ob_event_new(context, handle, Flags) == NULL)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *phEvent = ob_pointer_to(handle);
-    return CUDA_SUCCESS;
-}
-
-CUresult ob_cuEventDestroy_v2(ob_thread *thread, CUevent hEvent)
-{
-    ob_event *event = find(hEvent);
-    if (event == NULL)
-        return CUDA_ERROR_INVALID_HANDLE;
-    thread->target = event->context;
-    CUresult result = ob_submit_cuEventDestroy_v2(thread, ob_post_if(event->context->fault == CUDA_SUCCESS), hEvent);
-    if (result == CUDA_SUCCESS)
-        ob_record_remove(OB_HANDLE_CUevent, hEvent);
-    return result;
-}
-
-/* For a record that the driver must judge, or that another process must be able to see on return. */
-static CUresult record_without_ticket(ob_thread *thread, ob_event *event, ob_stream *stream, unsigned flags, ob_how how)
-{
-    CUevent handle = ob_pointer_to(event->node.id);
-    CUresult result =
-        event->flags & CU_EVENT_INTERPROCESS ? ob_order_meet_other_processes(thread, stream) : CUDA_SUCCESS;
-    if (result == CUDA_SUCCESS)
-        result = ob_submit_obEventRecord(thread, how, handle, stream->handle, flags, 0);
-    if (result == CUDA_SUCCESS) {
-        bool external = flags & CU_EVENT_RECORD_EXTERNAL;
-        ob_event_note_foreign_record(handle, external);
-        event->capture = ob_capture_includes(stream) && !external ? stream->capture : 0;
-    }
-    return ob_stream_note_work(stream, 0, result);
-}
-
-CUresult ob_cuEventRecordWithFlags(ob_thread *thread, CUevent hEvent, CUstream hStream, unsigned int flags)
-{
-    ob_stream *stream;
-    ob_event *event = find(hEvent);
-    CUresult result = event != NULL ? ob_stream_resolve(thread, hStream, &stream) : CUDA_ERROR_INVALID_HANDLE;
-    if (result != CUDA_SUCCESS)
-        return result;
-    bool sure =
-        flags == 0 && event->context == ob_context_root(stream->context) && !(event->flags & CU_EVENT_INTERPROCESS);
-    ob_how how = ob_stream_how(stream, sure);
-    if (how == OB_WAIT || event->recorded_elsewhere || ob_capture_includes(stream))
-        return record_without_ticket(thread, event, stream, flags, how);
-
-    ob_ticket ticket, fresh = 0;
-    if (!ob_stream_has_current_mark(stream, &ticket)) {
-        result = ob_ticket_issue(&(ob_ticket_terms){.context = stream->context}, &fresh);
-        ticket = fresh;
-    }
-    if (result == CUDA_SUCCESS)
-        result = ob_submit_obEventRecord(thread, OB_POST, hEvent, stream->handle, 0, fresh);
-    if (result == CUDA_SUCCESS) {
-        event->ticket = ticket;
-        event->unticketed = false;
-        event->capture = 0;
-    }
-    return fresh != 0 ? ob_stream_note_work(stream, fresh, result) : result;
-}
-
-static bool ticket_tells(const ob_event *event)
-{
-    return !event->unticketed && !event->recorded_elsewhere;
-}
-
-static bool is_known_done(const ob_event *event)
-{
-    return ticket_tells(event) && ob_ticket_is_done(event->ticket);
-}
-
-static inline CUresult query(ob_thread *thread, CUevent hEvent)
-{
-    ob_event *event = find(hEvent);
-    if (event == NULL)
-        return CUDA_ERROR_INVALID_HANDLE;
-    thread->target = event->context;
-    if (!ticket_tells(event))
-        return ob_call_cuEventQuery(thread, hEvent);
-    bool done = ob_ticket_is_done(event->ticket); /* before the fault, which is noted before its tickets close */
-    CUresult fault = event->context->fault;
-    return fault != CUDA_SUCCESS || done ? fault : CUDA_ERROR_NOT_READY;
-}
-
-CUresult ob_event_peek(ob_thread *thread, CUevent handle)
-{
-    return query(thread, handle);
-}
-
-CUresult ob_cuEventQuery(ob_thread *thread, CUevent hEvent)
-{
-    return ob_session_after_wait(query(thread, hEvent));
-}
-
-CUresult ob_cuEventSynchronize(ob_thread *thread, CUevent hEvent)
-{
-    ob_event *event = find(hEvent);
-    ob_the_session.synchronizations++;
-    if (event == NULL)
-        return CUDA_ERROR_INVALID_HANDLE;
-    thread->target = event->context;
-    return ob_session_after_wait(is_known_done(event) ? ob_backlog_await_settled(thread, event->context)
-                                                      : ob_call_cuEventSynchronize(thread, hEvent));
-}
-
-CUresult ob_cuEventElapsedTime_v2(ob_thread *thread, float *pMilliseconds, CUevent hStart, CUevent hEnd)
-{
-    const ob_event *start = find(hStart), *end = find(hEnd);
-    if (start == NULL || end == NULL)
-        return CUDA_ERROR_INVALID_HANDLE;
-    thread->target = start->context;
-    return ob_call_obEventElapsedTime(thread, pMilliseconds, hStart, hEnd, is_known_done(start) && is_known_done(end));
-}
-
-CUresult ob_cuStreamWaitEvent(ob_thread *thread, CUstream hStream, CUevent hEvent, unsigned int Flags)
-{
-    ob_stream *stream;
-    const ob_event *event = find(hEvent);
-    if (event == NULL)
-        return CUDA_ERROR_INVALID_HANDLE;
-    CUresult result = event->capture == 0 ? ob_stream_resolve_unheld(thread, hStream, &stream)
-                                          : ob_stream_resolve(thread, hStream, &stream);
-    if (result != CUDA_SUCCESS)
-        return result;
-    uint64_t capture = event->capture;
-    bool sure = Flags == 0 && !(event->flags & CU_EVENT_INTERPROCESS) &&
-                capture == (ob_capture_includes(stream) ? stream->capture : 0);
-    bool adds_nothing = is_known_done(event) && !ob_capture_includes(stream);
-    result = ob_submit_cuStreamWaitEvent(thread, ob_stream_how(stream, sure), stream->handle, hEvent, Flags);
-    if (result == CUDA_SUCCESS && capture != 0 && Flags == 0)
-        stream->capture = capture;
-    if (result == CUDA_SUCCESS && (event->flags & CU_EVENT_INTERPROCESS))
-        result = ob_order_meet_other_processes(thread, stream);
-    return adds_nothing ? result : ob_stream_note_work(stream, 0, result);
 }

@@ -1,4 +1,4 @@
-/* Events. The caller holds the session's lock. */
+/* Events. The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/context.h"
@@ -15,9 +15,6 @@ typedef struct ob_event {
 
 /* A record for an event that the worker creates under `handle`; null when out of memory. */
 ob_event *ob_event_new(ob_context *context, ob_handle handle, unsigned flags);
-
-/* As cuEventQuery, but leaves the failure of an earlier posted call for the program to hear. */
-CUresult ob_event_peek(ob_thread *thread, CUevent handle);
 
 /* Notes that something other than cuEventRecord has recorded it, or (`for_good`) may do so from now on. */
 void ob_event_note_foreign_record(CUevent handle, bool for_good);

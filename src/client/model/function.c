@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
+#include "client/model/device.h"
 #include "client/model/function_record.h"
 #include "client/session/records.h"
-#include "client/session/session.h"
 #include "generated/client_calls.h"
 
 uint64_t ob_attribute_changes;
@@ -32,6 +32,7 @@ static ob_function *record_function(ob_handle handle, ob_node *owner)
 static void release_code(ob_node *node)
 {
     ob_table_clear(&((ob_code *)node)->names, free);
+    free(((ob_code *)node)->copies);
 }
 
 static const ob_record_hooks code_hooks = {.free_members = release_code};
@@ -69,7 +70,7 @@ CUresult ob_function_record_all(const CUfunction *functions, size_t count, ob_no
 
 CUresult ob_kernel_record_all(const CUkernel *kernels, size_t count, ob_node *library)
 {
-    size_t size = sizeof(ob_kernel) + (size_t)ob_the_session.device_count * sizeof(ob_kernel_on_device);
+    size_t size = sizeof(ob_kernel) + (size_t)ob_device_count * sizeof(ob_kernel_on_device);
     for (size_t i = 0; i < count; i++)
         if (kernels[i] != NULL &&
             !ob_record_ensure(OB_HANDLE_CUkernel, ob_handle_of(kernels[i]), size, library, &kernel_hooks))
@@ -82,12 +83,12 @@ void ob_function_rehash(ob_function *function)
     function->settings = ob_hash(function->preference, &function->attributes, sizeof function->attributes);
 }
 
-static CUresult keep_description(ob_function *function, const ob_attributes *attributes, const ob_parameter *parameters,
-                                 unsigned count)
+static CUresult keep_description(const ob_thread *thread, ob_function *function, const ob_attributes *attributes,
+                                 const ob_parameter *parameters, unsigned count)
 {
     size_t size = count <= OB_MAX_PARAMETER_BYTES ? ob_parameters_size(parameters, count) : SIZE_MAX;
     if (size > OB_MAX_PARAMETER_BYTES)
-        return ob_session_refuse_reply();
+        return ob_session_refuse_reply(thread->session);
     ob_parameter *kept = malloc(ob_max(count, 1) * sizeof *kept);
     if (kept == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -115,8 +116,8 @@ static void link_to_kernel(ob_function *function, ob_kernel *kernel, const ob_co
         function->preference = kernel->devices[function->device].preference;
 }
 
-CUresult ob_function_record_found(const ob_found *found, const ob_parameter *parameters, const char *name,
-                                  const ob_context *context, uint64_t identity)
+CUresult ob_function_record_found(const ob_thread *thread, const ob_found *found, const ob_parameter *parameters,
+                                  const char *name, const ob_context *context, uint64_t identity)
 {
     ob_kernel *kernel = ob_record_find(OB_HANDLE_CUkernel, ob_pointer_to(found->handle));
     ob_function *function = record_function(found->function, NULL);
@@ -133,7 +134,7 @@ CUresult ob_function_record_found(const ob_found *found, const ob_parameter *par
     function->life = context->life;
     function->device = context->facts.device;
     function->identity = identity;
-    return keep_description(function, &found->of_function, parameters, found->count);
+    return keep_description(thread, function, &found->of_function, parameters, found->count);
 }
 
 static CUresult describe(ob_thread *thread, CUfunction handle, const ob_context *context, ob_function **function)
@@ -159,7 +160,7 @@ static CUresult describe(ob_thread *thread, CUfunction handle, const ob_context 
     else if (result == CUDA_SUCCESS && context != NULL && (*function)->life == 0)
         (*function)->device = context->facts.device;
     if (result == CUDA_SUCCESS)
-        result = keep_description(*function, &attributes, parameters, count);
+        result = keep_description(thread, *function, &attributes, parameters, count);
     free(parameters);
     return result;
 }

@@ -1,4 +1,4 @@
-/* Functions, and the kernels that stand for one function in each context. The caller holds the session's lock. */
+/* Functions, and the kernels that stand for one function in each context. The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/context.h"
@@ -43,7 +43,8 @@ typedef struct ob_code {
     uint64_t identity;  /* a hash of its images and options, or zero; see remembered.h */
     ob_table names;     /* see lookup.c */
     bool has_strangers; /* the program may hold kernels or functions of it that it did not look up by name */
-    bool has_modules;
+    bool has_modules, has_managed_variable;
+    struct ob_library_copies *copies; /* on other servers: see kernel/library.h */
     unsigned look_ups_under_way;
 } ob_code;
 

@@ -23,5 +23,5 @@ extern uint64_t ob_attribute_changes;
 void ob_function_rehash(ob_function *function);
 
 /* Completes the record of a kernel or function that has just been looked up in `context` for the first time. */
-CUresult ob_function_record_found(const ob_found *found, const ob_parameter *parameters, const char *name,
-                                  const ob_context *context, uint64_t identity);
+CUresult ob_function_record_found(const ob_thread *thread, const ob_found *found, const ob_parameter *parameters,
+                                  const char *name, const ob_context *context, uint64_t identity);

@@ -1,10 +1,10 @@
-/* The client's records of graphs, their nodes and executable graphs. The caller holds the session's lock.
+/* The client's records of graphs, their nodes and executable graphs. The caller holds the client's lock.
  *
  * The driver's verdict on a change to a node depends on its *form*: sizes, functions and kinds of memory, but not
  * addresses or values. A change is posted when one of the same form has succeeded on that node. */
 #pragma once
 
-#include "client/graph/graph_holds.h"
+#include "client/model/graph_holds.h"
 #include "client/session/records.h"
 
 typedef struct ob_graph {

@@ -4,36 +4,27 @@
 
 #include "base/table.h"
 #include "base/thread.h"
-#include "client/memory/mirror.h"
-#include "client/session/session.h"
 #include "client/session/tickets.h"
 
-typedef struct request {
-    struct request *next;
+typedef struct ob_host_request {
+    struct ob_host_request *next;
     ob_host_call call;
     CUresult status;
     uint32_t serial;
 } request;
 
-_Atomic unsigned ob_host_functions_pending;
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ob_table calls;
 static uint64_t last_id;
-static bool runner_started;
-static _Atomic(request *) first_request;
-static request *last_request;
-static ob_doorbell requested;
 
 static bool counts_as_pending(const ob_host_call *call)
 {
     return call->bytes == NULL && !call->lasting;
 }
 
-static bool has_request(void *unused)
+static bool has_request(void *model)
 {
-    (void)unused;
-    return first_request != NULL;
+    return ((ob_model *)model)->host_requests.first != NULL;
 }
 
 static void run(const request *asked)
@@ -44,23 +35,24 @@ static void run(const request *asked)
     if (call->callback != NULL)
         call->callback(call->stream, asked->status, call->data);
     if (counts_as_pending(call))
-        ob_host_functions_pending--;
-    ob_mirror_publish();
+        call->session->model->host_functions_pending--;
+    call->session->hooks->publish(call->session);
     if (call->returned != 0)
         ob_ticket_close(call->returned);
     if (asked->serial != 0)
-        ob_session_send(OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
+        ob_session_send(call->session, OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
     if (call->owns_data)
         free(call->data);
 }
 
-static void *run_requests(void *unused)
+static void *run_requests(void *argument)
 {
+    ob_model *model = argument;
     for (;;) {
-        ob_doorbell_wait(&requested, has_request, unused);
+        ob_doorbell_wait(&model->host_requests.arrived, has_request, model);
         pthread_mutex_lock(&lock);
-        request *asked = first_request;
-        first_request = asked->next;
+        request *asked = model->host_requests.first;
+        model->host_requests.first = asked->next;
         pthread_mutex_unlock(&lock);
         run(asked);
         free(asked);
@@ -68,22 +60,25 @@ static void *run_requests(void *unused)
     return NULL;
 }
 
-CUresult ob_host_call_add(const ob_host_call *call, uint64_t *id)
+CUresult ob_host_call_add(const ob_thread *thread, const ob_host_call *call, uint64_t *id)
 {
+    ob_model *model = ob_model_of(thread);
     ob_host_call *kept = malloc(sizeof *kept);
     if (kept == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *kept = *call;
+    kept->session = thread->session;
     pthread_mutex_lock(&lock);
-    runner_started = runner_started || ob_thread_start("ob-host-calls", run_requests, NULL);
+    model->host_requests.has_runner =
+        model->host_requests.has_runner || ob_thread_start("ob-host-calls", run_requests, model);
     *id = ++last_id;
-    bool added = runner_started && ob_table_put(&calls, *id, kept);
+    bool added = model->host_requests.has_runner && ob_table_put(&calls, *id, kept);
     pthread_mutex_unlock(&lock);
     if (!added) {
         free(kept);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    ob_host_functions_pending += counts_as_pending(call);
+    model->host_functions_pending += counts_as_pending(call);
     return CUDA_SUCCESS;
 }
 
@@ -94,27 +89,28 @@ void ob_host_call_remove(uint64_t id)
     ob_table_remove(&calls, id);
     pthread_mutex_unlock(&lock);
     if (call != NULL && counts_as_pending(call))
-        ob_host_functions_pending--;
+        call->session->model->host_functions_pending--;
     if (call != NULL && call->owns_data)
         free(call->data);
     free(call);
 }
 
-ob_status ob_host_call_receive(const ob_notice *notice)
+ob_status ob_host_call_receive(ob_session *session, const ob_notice *notice)
 {
+    ob_model *model = session->model;
     request *asked = malloc(sizeof *asked);
     if (asked == NULL)
         return OB_NO_MEMORY;
     pthread_mutex_lock(&lock);
     ob_host_call *call = notice->size == 0 ? ob_table_get(&calls, notice->subject) : NULL;
-    bool known = call != NULL;
+    bool known = call != NULL && call->session == session;
     if (known) {
         *asked = (request){.call = *call, .status = notice->code, .serial = (uint32_t)notice->detail};
-        if (first_request == NULL)
-            first_request = asked;
+        if (model->host_requests.first == NULL)
+            model->host_requests.first = asked;
         else
-            last_request->next = asked;
-        last_request = asked;
+            model->host_requests.last->next = asked;
+        model->host_requests.last = asked;
     }
     if (known && !call->lasting) {
         ob_table_remove(&calls, notice->subject);
@@ -125,6 +121,6 @@ ob_status ob_host_call_receive(const ob_notice *notice)
         free(asked);
         return OB_INVALID;
     }
-    ob_doorbell_ring(&requested);
+    ob_doorbell_ring(&model->host_requests.arrived);
     return OB_OK;
 }

@@ -1,11 +1,11 @@
 /* Work that the client does when a stream gets to it: the program's host functions, and uploads that must read their
- * source only then. One thread of ours runs them, in the order in which the worker asks. */
+ * source only then. A thread for each session runs them, in the order in which the worker asks. */
 #pragma once
 
-#include "base/error.h"
-#include "client/session/thread.h"
+#include "client/model/model.h"
 
 typedef struct ob_host_call {
+    ob_session *session;       /* set by ob_host_call_add */
     CUhostFn function;         /* one of these three */
     CUstreamCallback callback; /* with `stream` */
     const void *bytes;         /* with `size`: to send */
@@ -18,11 +18,7 @@ typedef struct ob_host_call {
 } ob_host_call;
 
 /* Gives the call an id for the worker to ask by. */
-CUresult ob_host_call_add(const ob_host_call *call, uint64_t *id);
+CUresult ob_host_call_add(const ob_thread *thread, const ob_host_call *call, uint64_t *id);
 void ob_host_call_remove(uint64_t id);
 
-/* Counts the program's functions that are queued and have not returned; each may still write host memory. Whoever
- * queues a lasting one, or a wait for a value, counts it with a ticket. */
-extern _Atomic unsigned ob_host_functions_pending;
-
-ob_status ob_host_call_receive(const ob_notice *notice);
+ob_status ob_host_call_receive(ob_session *session, const ob_notice *notice);

@@ -4,7 +4,6 @@
 
 #include "base/table.h"
 #include "base/thread.h"
-#include "client/session/session.h"
 #include "generated/client_calls.h"
 
 typedef struct listener {
@@ -37,7 +36,7 @@ CUresult ob_listener_add(ob_thread *thread, CUlogsCallback on_log, CUasyncCallba
     listener *added = malloc(sizeof *added);
     if (added == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *handle = ob_session_pick_handle();
+    *handle = ob_session_pick_handle(thread->session);
     *added = (listener){*handle, on_log, on_notification, data};
     pthread_mutex_lock(&lock);
     bool kept = ob_table_put(&listeners, *handle, added);
@@ -85,12 +84,12 @@ static ob_status start_notifying(const listener *to, const void *body, size_t si
     return OB_NO_MEMORY;
 }
 
-ob_status ob_listener_receive(ob_link *link, const ob_notice *notice)
+ob_status ob_listener_receive(ob_session *session, const ob_notice *notice)
 {
     char body[OB_MAX_CALLBACK_BODY + 1] = "";
     if (notice->size > OB_MAX_CALLBACK_BODY)
         return OB_INVALID;
-    ob_status status = notice->size > 0 ? ob_link_read(link, body, notice->size) : OB_OK;
+    ob_status status = notice->size > 0 ? ob_link_read(session->member.link, body, notice->size) : OB_OK;
     pthread_mutex_lock(&lock);
     const listener *found = ob_table_get(&listeners, notice->subject);
     listener to = found != NULL && status == OB_OK ? *found : (listener){0};

@@ -6,6 +6,8 @@
 #include "client/session/records.h"
 #include "client/session/window.h"
 
+_Atomic size_t ob_ranges_on_client;
+
 static ob_sorted by_end;
 static uint64_t last_serial;
 static ob_range *last_found; /* one call often asks for an address several times */
@@ -31,6 +33,7 @@ static void unlist_range(ob_node *node)
     last_found = NULL;
     if (range->let_go != NULL)
         range->let_go(range);
+    ob_ranges_on_client -= ob_range_is_on_client(range);
 }
 
 static const ob_record_hooks range_hooks = {.removed = unlist_range};
@@ -41,7 +44,8 @@ void ob_range_remove(ob_range *range)
         ob_registry_remove(&ob_records, &range->node);
 }
 
-ob_range *ob_range_add(uint64_t base, size_t size, ob_range_kind kind, ob_context *context, ob_node *owner)
+ob_range *ob_range_add(const ob_thread *thread, uint64_t base, size_t size, ob_range_kind kind, ob_context *context,
+                       ob_node *owner)
 {
     for (ob_range *stale; (stale = ob_range_from(base)) != NULL && stale->base < base + size;)
         ob_range_remove(stale);
@@ -57,24 +61,28 @@ ob_range *ob_range_add(uint64_t base, size_t size, ob_range_kind kind, ob_contex
     range->base = base;
     range->size = size;
     range->kind = kind;
+    range->session = thread->session;
+    ob_ranges_on_client += ob_range_is_on_client(range);
     range->context = ob_context_root(context);
     range->device = context != NULL ? context->facts.device : 0;
     range->serial = ++last_serial;
     return range;
 }
 
-CUresult ob_range_add_device(uint64_t base, size_t size, ob_range_kind kind, ob_context *context, ob_node *owner,
-                             ob_range **range)
+CUresult ob_range_add_device(const ob_thread *thread, uint64_t base, size_t size, ob_range_kind kind,
+                             ob_context *context, ob_node *owner, ob_range **range)
 {
-    *range = ob_window_claim(base, size) ? ob_range_add(base, size, kind, context, owner) : NULL;
+    *range =
+        ob_window_claim(thread->session, base, size) ? ob_range_add(thread, base, size, kind, context, owner) : NULL;
     return *range != NULL ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-bool ob_ranges_cover(uint64_t address, size_t size)
+bool ob_ranges_cover(const ob_thread *thread, uint64_t address, size_t size)
 {
     for (;;) {
         const ob_range *range = ob_range_at(address);
-        if (range == NULL || (ob_range_is_host(range) && !range->shared))
+        if (range == NULL ||
+            !(ob_range_is_on_client(range) ? ob_range_has_mirror(thread, range) : range->session == thread->session))
             return false;
         if (ob_range_holds(range, address, size))
             return true;
@@ -83,4 +91,23 @@ bool ob_ranges_cover(uint64_t address, size_t size)
         size -= range->base + range->size - address;
         address = range->base + range->size;
     }
+}
+
+uint64_t ob_memory_serial(CUdeviceptr base)
+{
+    const ob_range *range = ob_range_at(base);
+    return range != NULL && range->base == base ? range->serial : 0;
+}
+
+ob_range *ob_memory_with_serial(CUdeviceptr base, uint64_t serial)
+{
+    ob_range *range = ob_range_at(base);
+    return range != NULL && range->serial == serial ? range : NULL;
+}
+
+void ob_memory_forget(CUdeviceptr base, uint64_t serial)
+{
+    ob_range *range = ob_memory_with_serial(base, serial);
+    if (range != NULL)
+        ob_range_remove(range);
 }

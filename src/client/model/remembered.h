@@ -1,6 +1,6 @@
 /* What this driver answered, on this model of GPU, in this session or an earlier one. A key is a hash of all that the
  * answer depends on, and holds no handle or address; zero stands for a question that has no such key. The caller holds
- * the session's lock. */
+ * the client's lock. */
 #pragma once
 
 #include "client/model/context.h"
@@ -18,7 +18,7 @@ typedef enum ob_question {
 } ob_question;
 
 /* Takes over what obInit returned, from malloc. */
-void ob_remembered_start(uint8_t *answers, size_t size);
+void ob_remembered_start(ob_model *model, uint8_t *answers, size_t size);
 
 /* `subject` is the identity of a module, kernel or function, or another key. Zero if that is zero. */
 static inline uint64_t ob_remembered_key(ob_question question, uint64_t subject, const void *details, size_t size)
@@ -27,18 +27,18 @@ static inline uint64_t ob_remembered_key(ob_question question, uint64_t subject,
 }
 
 /* Null if there is no answer. It is aligned to 8 bytes, and stays for good. */
-const void *ob_remembered_find(uint64_t key, size_t *size);
+const void *ob_remembered_find(const ob_thread *thread, uint64_t key, size_t *size);
 
 /* Keeps an answer, and posts it to the server. */
 void ob_remember(ob_thread *thread, uint64_t key, const void *answer, size_t size);
 
 /* False once this session keeps no more. */
-bool ob_remembered_has_room(void);
+bool ob_remembered_has_room(const ob_thread *thread);
 
 /* For a question whose only answer is that the call succeeded. */
-static inline bool ob_remembered_success(uint64_t key)
+static inline bool ob_remembered_success(const ob_thread *thread, uint64_t key)
 {
-    return ob_remembered_find(key, &(size_t){0}) != NULL;
+    return ob_remembered_find(thread, key, &(size_t){0}) != NULL;
 }
 
 static inline void ob_remember_success(ob_thread *thread, uint64_t key)

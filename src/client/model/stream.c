@@ -2,14 +2,12 @@
 
 #include <stdlib.h>
 
-#include "client/kernel/host_function.h"
-#include "client/memory/mirror.h"
 #include "client/model/activity.h"
 #include "client/model/backlog.h"
 #include "client/model/capture.h"
-#include "client/model/context.h"
+#include "client/model/host_function.h"
+#include "client/model/visit.h"
 #include "client/session/records.h"
-#include "client/session/session.h"
 #include "client/session/tickets.h"
 #include "generated/client_calls.h"
 
@@ -63,7 +61,7 @@ CUresult ob_cuStreamCreateWithPriority(ob_thread *thread, CUstream *phStream, un
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
     if ((result = ob_records_check_room()) != CUDA_SUCCESS)
         return result;
-    ob_handle handle = ob_session_pick_handle();
+    ob_handle handle = ob_session_pick_handle(thread->session);
     result = ob_submit_obStreamCreate(thread, ob_post_if(flags <= CU_STREAM_NON_BLOCKING), handle, flags, priority);
     if (result != CUDA_SUCCESS)
         return result;
@@ -141,7 +139,7 @@ CUresult ob_cuStreamDestroy_v2(ob_thread *thread, CUstream hStream)
         return CUDA_ERROR_INVALID_HANDLE;
     if (ob_host_function_is_unheld(stream))
         ob_host_function_hold(thread, stream);
-    if (ob_mirror_exists())
+    if (ob_model_has_mirrors(ob_model_of(thread)))
         ob_activity_follow(thread, stream);
     ob_backlog_note_destroying(thread, stream);
     thread->target = stream->context;
@@ -156,8 +154,14 @@ CUresult ob_cuStreamDestroy_v2(ob_thread *thread, CUstream hStream)
 
 void ob_stream_destroy_own(ob_thread *thread)
 {
-    for (size_t i = 0; i < thread->own_streams.size / sizeof(CUstream); i++)
-        ob_cuStreamDestroy_v2(thread, ((CUstream *)thread->own_streams.bytes)[i]);
+    const CUstream *own = (const CUstream *)thread->own_streams.bytes;
+    for (size_t i = 0; i < thread->own_streams.size / sizeof(CUstream); i++) {
+        const ob_stream *stream = ob_record_find(OB_HANDLE_CUstream, own[i]);
+        if (stream == NULL)
+            continue;
+        ob_visit before = ob_visit_begin(thread, stream->context->session);
+        ob_visit_end(thread, before, ob_cuStreamDestroy_v2(thread, own[i]));
+    }
 }
 
 ob_how ob_stream_how(const ob_stream *stream, bool sure)
@@ -272,15 +276,16 @@ CUresult ob_stream_finish_upload(ob_thread *thread, ob_stream *stream)
 CUresult ob_cuStreamSynchronize(ob_thread *thread, CUstream hStream)
 {
     ob_stream *stream;
-    ob_the_session.synchronizations++;
+    ob_model_of(thread)->synchronizations++;
     CUresult result = ob_stream_resolve_unheld(thread, hStream, &stream); /* a waited call holds every stream */
-    return result == CUDA_SUCCESS ? ob_session_after_wait(ob_stream_finish_upload(thread, stream)) : result;
+    return result == CUDA_SUCCESS ? ob_after_wait(thread, ob_stream_finish_upload(thread, stream)) : result;
 }
 
 ob_ticket ob_stream_post_mark(ob_thread *thread, const ob_stream *stream, _Atomic unsigned *pending, uint64_t *covered)
 {
     ob_ticket ticket;
-    if (ob_ticket_issue(&(ob_ticket_terms){.context = stream->context, .pending = pending}, &ticket) != CUDA_SUCCESS)
+    if (ob_ticket_issue(thread, &(ob_ticket_terms){.context = stream->context, .pending = pending}, &ticket) !=
+        CUDA_SUCCESS)
         return 0;
     *covered = stream->last_work;
     ob_context *target = thread->target;
@@ -295,7 +300,7 @@ static void ask_for_mark(ob_thread *thread, ob_stream *stream)
 {
     ob_ticket ticket;
     if (!ob_capture_is_any_active() && !ob_stream_has_current_mark(stream, &ticket) &&
-        ob_ticket_issue(&(ob_ticket_terms){.context = stream->context}, &ticket) == CUDA_SUCCESS)
+        ob_ticket_issue(thread, &(ob_ticket_terms){.context = stream->context}, &ticket) == CUDA_SUCCESS)
         ob_stream_note_work(stream, ticket, ob_submit_obStreamMark(thread, OB_POST, stream->handle, ticket));
 }
 
@@ -313,9 +318,9 @@ CUresult ob_cuStreamQuery(ob_thread *thread, CUstream hStream)
             return CUDA_ERROR_NOT_READY;
         }
         if (ob_stream_is_synced(stream))
-            return ob_session_after_wait(CUDA_SUCCESS);
+            return ob_after_wait(thread, CUDA_SUCCESS);
         if (ends_in_its_mark(stream) && (!is_legacy(stream) || ob_stream_implicit_work(stream) < stream->marked))
-            return ob_ticket_is_done(stream->mark) ? ob_session_after_wait(stream->context->fault)
+            return ob_ticket_is_done(stream->mark) ? ob_after_wait(thread, stream->context->fault)
                                                    : CUDA_ERROR_NOT_READY;
     }
     uint64_t until = latest_work;
@@ -324,5 +329,5 @@ CUresult ob_cuStreamQuery(ob_thread *thread, CUstream hStream)
         ob_stream_note_synced(stream, until);
     if (result == CUDA_ERROR_NOT_READY && (is_legacy(stream) || !ob_record_is_removed(&stream->node)))
         ask_for_mark(thread, stream);
-    return ob_session_after_wait(result);
+    return ob_after_wait(thread, result);
 }

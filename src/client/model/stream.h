@@ -1,10 +1,10 @@
-/* Streams, and what the client knows of the work in them. The caller holds the session's lock. */
+/* Streams, and what the client knows of the work in them. The caller holds the client's lock. */
 #pragma once
 
 #include <sys/queue.h>
 
 #include "base/registry.h"
-#include "client/session/commands.h"
+#include "client/model/commands.h"
 
 /* Work is numbered in the order of its calls, across all streams. */
 typedef struct ob_stream {

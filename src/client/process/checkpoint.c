@@ -1,17 +1,17 @@
-/* Checkpoints of this process. Locking holds its other calls here, and a checkpoint parks its worker. */
+/* Checkpoints of this process. Locking holds its other calls here, and a checkpoint parks its workers. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/memory/spares.h"
 #include "client/model/capture.h"
-#include "client/model/tools.h"
+#include "client/model/spares.h"
+#include "client/model/visit.h"
+#include "client/process/tools.h"
 #include "client/session/entry.h"
-#include "client/session/inbox.h"
 #include "generated/client_calls.h"
 
-static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER; /* taken before the session's lock */
+static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER; /* taken before the client's lock */
 static _Atomic CUprocessState state = CU_PROCESS_STATE_RUNNING;
 
 static bool may_use_cuda(int pid)
@@ -43,7 +43,7 @@ static CUresult admit(ob_thread *thread, int pid)
     if (pid != getpid() && may_use_cuda(pid))
         return ob_unsupported("a checkpoint call for another CUDA process");
     if (state != CU_PROCESS_STATE_RUNNING)
-        return pid == getpid() ? ob_the_session.ended : CUDA_ERROR_NOT_INITIALIZED;
+        return pid == getpid() ? thread->session->ended : CUDA_ERROR_NOT_INITIALIZED;
     return ask_worker(thread, pid == getpid());
 }
 
@@ -58,7 +58,7 @@ static CUresult change(ob_thread *thread, int pid, bool valid, CUprocessState fr
 {
     pthread_mutex_lock(&changing);
     CUresult result = valid ? admit(thread, pid) : CUDA_ERROR_INVALID_VALUE;
-    if (result == CUDA_SUCCESS && !ob_the_session.ready)
+    if (result == CUDA_SUCCESS && ob_entry_status != CUDA_SUCCESS)
         result = CUDA_ERROR_NOT_INITIALIZED;
     if (result == CUDA_SUCCESS && state != from)
         result = CUDA_ERROR_ILLEGAL_STATE;
@@ -85,7 +85,7 @@ CUresult ob_cuCheckpointProcessGetRestoreThreadId(ob_thread *thread, int pid, in
 {
     CUresult result = tid != NULL ? admit(thread, pid) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS)
-        *tid = ob_inbox_thread_id();
+        *tid = ob_inbox_thread_id(thread->session);
     return result;
 }
 
@@ -95,7 +95,7 @@ CUresult ob_cuCheckpointProcessLock(ob_thread *thread, int pid, CUcheckpointLock
     return change(thread, pid, valid, CU_PROCESS_STATE_RUNNING, CU_PROCESS_STATE_LOCKED, NULL);
 }
 
-static CUresult park(ob_thread *thread)
+static CUresult park_one(ob_thread *thread)
 {
     CUresult result = ob_tool_begin(thread);
     if (result != CUDA_SUCCESS)
@@ -109,15 +109,35 @@ static CUresult park(ob_thread *thread)
                : result;
 }
 
+/* A server that is lost must not keep the others parked. */
+static CUresult wake(ob_thread *thread)
+{
+    CUresult result = CUDA_SUCCESS;
+    OB_EACH_SESSION (session) {
+        ob_visit before = ob_visit_begin(thread, session);
+        CUresult own = ob_visit_end(thread, before, ask_worker(thread, true));
+        result = result != CUDA_SUCCESS ? result : own;
+    }
+    return result;
+}
+
+static CUresult park(ob_thread *thread)
+{
+    OB_EACH_SESSION (session) {
+        ob_visit before = ob_visit_begin(thread, session);
+        CUresult result = ob_visit_end(thread, before, park_one(thread));
+        if (result != CUDA_SUCCESS && session != ob_sessions)
+            wake(thread);
+        if (result != CUDA_SUCCESS)
+            return result;
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult ob_cuCheckpointProcessCheckpoint(ob_thread *thread, int pid, CUcheckpointCheckpointArgs *args)
 {
     bool valid = args == NULL || is_zero(args, sizeof *args);
     return change(thread, pid, valid, CU_PROCESS_STATE_LOCKED, CU_PROCESS_STATE_CHECKPOINTED, park);
-}
-
-static CUresult wake(ob_thread *thread)
-{
-    return ask_worker(thread, true);
 }
 
 static CUresult refuse_move(ob_thread *thread)

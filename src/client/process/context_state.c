@@ -21,38 +21,39 @@ CUresult ob_cuCtxPushCurrent_v2(ob_thread *thread, CUcontext ctx)
     CUresult result = ctx != NULL ? find_to_make_current(thread, ctx, &context) : CUDA_ERROR_INVALID_VALUE;
     if (result != CUDA_SUCCESS)
         return result;
-    if (thread->context != NULL) {
+    if (thread->current != NULL) {
         ob_context **top = (ob_context **)ob_buffer_extend(&thread->below, sizeof(void *));
         if (top == NULL)
             return CUDA_ERROR_OUT_OF_MEMORY;
-        *top = thread->context;
+        *top = thread->current;
     }
-    thread->context = context;
+    thread->context = thread->current = context;
     return CUDA_SUCCESS;
 }
 
 CUresult ob_cuCtxPopCurrent_v2(ob_thread *thread, CUcontext *pctx)
 {
-    if (thread->context == NULL)
+    if (thread->current == NULL)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (pctx != NULL)
-        *pctx = handle_of(thread->context);
-    thread->context = NULL;
+        *pctx = handle_of(thread->current);
+    thread->current = NULL;
     if (thread->below.size > 0) {
         thread->below.size -= sizeof(void *);
-        thread->context = *(ob_context **)(thread->below.bytes + thread->below.size);
+        thread->current = *(ob_context **)(thread->below.bytes + thread->below.size);
     }
+    thread->context = thread->current;
     return CUDA_SUCCESS;
 }
 
 CUresult ob_cuCtxSetCurrent(ob_thread *thread, CUcontext ctx)
 {
     if (ctx == NULL)
-        return thread->context != NULL ? ob_cuCtxPopCurrent_v2(thread, NULL) : CUDA_SUCCESS;
+        return thread->current != NULL ? ob_cuCtxPopCurrent_v2(thread, NULL) : CUDA_SUCCESS;
     ob_context *context;
     CUresult result = find_to_make_current(thread, ctx, &context);
     if (result == CUDA_SUCCESS)
-        thread->context = context;
+        thread->context = thread->current = context;
     return result;
 }
 
@@ -60,7 +61,7 @@ CUresult ob_cuCtxGetCurrent(ob_thread *thread, CUcontext *pctx)
 {
     if (pctx == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    *pctx = handle_of(thread->context);
+    *pctx = handle_of(thread->current);
     return CUDA_SUCCESS;
 }
 
@@ -106,14 +107,6 @@ CUresult ob_cuCtxGetStreamPriorityRange(ob_thread *thread, int *leastPriority, i
 static uint64_t settings(const ob_thread *thread)
 {
     return thread->context != NULL ? ob_context_root(thread->context)->settings : 0;
-}
-
-void ob_context_note_setting(ob_context *context, ob_op op, uint64_t which, uint64_t value)
-{
-    uint64_t setting[] = {op, which, value};
-    context->settings++;
-    if (context->history != 0)
-        context->history = ob_hash(context->history, setting, sizeof setting);
 }
 
 /* A refusal is part of the history too, since it may have come from a shortage. */

@@ -10,8 +10,8 @@
 
 #include "base/log.h"
 #include "base/table.h"
-#include "client/model/context.h"
-#include "client/model/tools.h"
+#include "client/model/visit.h"
+#include "client/process/tools.h"
 #include "client/session/entry.h"
 #include "generated/client_calls.h"
 #include "job/environment.h"
@@ -181,58 +181,70 @@ CUresult ob_cuCoredumpGetAttributeGlobal(ob_thread *thread, CUcoredumpSettings a
 CUresult ob_cuCoredumpSetAttributeGlobal(ob_thread *thread, CUcoredumpSettings attrib, void *value, size_t *size)
 {
     CUresult result = ob_tool_begin(thread);
-    return result == CUDA_SUCCESS ? ob_tool_finish(attribute(thread, true, true, attrib, value, size)) : result;
+    if (result != CUDA_SUCCESS)
+        return result;
+    OB_EACH_SESSION (session) {
+        ob_visit before = ob_visit_begin(thread, session);
+        CUresult own = ob_visit_end(thread, before, attribute(thread, true, true, attrib, value, size));
+        result = result != CUDA_SUCCESS ? result : own;
+    }
+    return ob_tool_finish(result);
 }
 
 /* ---- Receiving ---- */
 
-static struct {
-    char path[PATH_MAX];
+typedef struct ob_arriving_dump {
+    char path[PATH_MAX], bytes[64 << 10];
     FILE *file;
     const char *failure;
-} arriving;
+} ob_arriving_dump;
 
-static void begin_file(ob_handle context)
+static void begin_file(ob_arriving_dump *arriving, ob_handle context)
 {
-    if (arriving.file != NULL)
-        fclose(arriving.file);
-    expand(settings_of(context).file, arriving.path, sizeof arriving.path);
-    bool is_command = arriving.path[0] == '|';
-    arriving.file = is_command ? NULL : fopen(arriving.path, "we");
-    arriving.failure = arriving.file != NULL ? NULL : is_command ? "name a file, not a command" : strerror(errno);
+    if (arriving->file != NULL)
+        fclose(arriving->file);
+    expand(settings_of(context).file, arriving->path, sizeof arriving->path);
+    bool is_command = arriving->path[0] == '|';
+    arriving->file = is_command ? NULL : fopen(arriving->path, "we");
+    arriving->failure = arriving->file != NULL ? NULL : is_command ? "name a file, not a command" : strerror(errno);
 }
 
-static void end_file(const ob_notice *notice)
+static void end_file(ob_arriving_dump *arriving, const ob_notice *notice)
 {
-    if (arriving.file != NULL && fclose(arriving.file) != 0 && arriving.failure == NULL)
-        arriving.failure = strerror(errno);
-    arriving.file = NULL;
-    if (arriving.failure != NULL)
-        ob_log("cannot write the GPU core dump to %s: %s", arriving.path, arriving.failure);
+    if (arriving->file != NULL && fclose(arriving->file) != 0 && arriving->failure == NULL)
+        arriving->failure = strerror(errno);
+    arriving->file = NULL;
+    if (arriving->failure != NULL)
+        ob_log("cannot write the GPU core dump to %s: %s", arriving->path, arriving->failure);
     else if (notice->code != OB_CORE_DUMP_END)
-        ob_log("the GPU core dump in %s is incomplete: the server got only part of it from its driver", arriving.path);
+        ob_log("the GPU core dump in %s is incomplete: the server got only part of it from its driver", arriving->path);
     else
-        ob_log("wrote a GPU core dump to %s", arriving.path);
+        ob_log("wrote a GPU core dump to %s", arriving->path);
     if (!settings_of(notice->subject).skips_abort)
         abort();
 }
 
-ob_status ob_core_dump_receive(ob_link *link, const ob_notice *notice)
+ob_status ob_core_dump_receive(ob_session *session, const ob_notice *notice)
 {
-    static char bytes[64 << 10];
     if (!is_asked_for && !variable_is("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", true))
         return OB_INVALID;
+    if (session->model->arriving_dump == NULL)
+        session->model->arriving_dump = calloc(1, sizeof(ob_arriving_dump));
+    ob_arriving_dump *arriving = session->model->arriving_dump;
+    if (arriving == NULL)
+        return OB_NO_MEMORY;
     if (notice->detail == 0)
-        begin_file(notice->subject);
+        begin_file(arriving, notice->subject);
     for (size_t left = notice->size, size; left > 0; left -= size) {
-        size = ob_min(left, sizeof bytes);
-        ob_status status = ob_link_read(link, bytes, size);
+        size = ob_min(left, sizeof arriving->bytes);
+        ob_status status = ob_link_read(session->member.link, arriving->bytes, size);
         if (status != OB_OK)
             return status;
-        if (arriving.file != NULL && arriving.failure == NULL && fwrite(bytes, 1, size, arriving.file) != size)
-            arriving.failure = strerror(errno);
+        if (arriving->file != NULL && arriving->failure == NULL &&
+            fwrite(arriving->bytes, 1, size, arriving->file) != size)
+            arriving->failure = strerror(errno);
     }
     if (notice->code != OB_CORE_DUMP_DATA)
-        end_file(notice);
+        end_file(arriving, notice);
     return OB_OK;
 }

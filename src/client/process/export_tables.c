@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "client/kernel/compile_cache.h"
 #include "client/model/context_storage.h"
+#include "client/model/device.h"
+#include "client/model/visit.h"
 #include "client/session/entry.h"
 #include "cudart/handshake.h"
 #include "generated/client_calls.h"
@@ -99,12 +101,11 @@ static CUresult load_fat_binary(const void *image, CUmodule *module, CUjit_optio
 /* Gives the handle without retaining it, and so without starting the context. */
 static CUresult get_primary_context(CUcontext *handle, CUdevice device)
 {
-    if (!ob_the_session.ready)
+    if (ob_entry_status != CUDA_SUCCESS)
         return ob_entry_refusal();
-    const ob_context *primary = ob_context_primary(device);
-    if (primary == NULL)
+    if (!ob_device_exists(device))
         return CUDA_ERROR_INVALID_DEVICE;
-    *handle = ob_pointer_to(primary->node.id);
+    *handle = ob_pointer_to(ob_devices[device].primary->node.id);
     return CUDA_SUCCESS;
 }
 
@@ -151,7 +152,7 @@ static CUresult handshake(uint32_t version, uint64_t unix_seconds, uint64_t answ
 
 static CUresult get_context_id(CUcontext context, unsigned long long *id)
 {
-    if (context == NULL && (ob_this_thread == NULL || ob_this_thread->context == NULL)) {
+    if (context == NULL && (ob_this_thread == NULL || ob_this_thread->current == NULL)) {
         *id = 0;
         return CUDA_SUCCESS;
     }
@@ -182,6 +183,7 @@ static CUresult get_topology(uint8_t **bytes, void **token)
         return ob_entry_refusal();
     size_t size;
     uint8_t *found = calloc(OB_MAX_TOPOLOGY, 1);
+    ob_visit before = ob_visit_begin(thread, thread->current != NULL ? thread->current->session : ob_devices->session);
     ob_lock();
     CUresult result = found != NULL ? ob_recall_obTopology(thread, 0, found, &size) : CUDA_ERROR_OUT_OF_MEMORY;
     ob_unlock();
@@ -189,7 +191,7 @@ static CUresult get_topology(uint8_t **bytes, void **token)
         *token = *bytes = found;
     else
         free(found);
-    return ob_leave(thread, result);
+    return ob_leave(thread, ob_visit_end(thread, before, result));
 }
 
 static CUresult free_topology(uint8_t *bytes)
@@ -266,7 +268,7 @@ CUresult ob_cuGetExportTable(ob_thread *thread, const void **ppExportTable, cons
             *ppExportTable = slots[table];
     if (strcmp(id, "2c8e0ad80710ab4e90dd54719fe5f74b") == 0) /* CUPTI's first; without it, CUPTI declines to start */
         ob_unsupported("CUPTI, which gives profilers their kernel times (time with CUDA events instead),");
-    if (*ppExportTable == NULL && ob_the_session.debug > 0)
+    if (*ppExportTable == NULL && ob_debug > 0)
         ob_log("no export table %s", id);
     /* As a driver without that table would answer: libraries ask for several that they can do without. */
     return *ppExportTable != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

@@ -1,8 +1,8 @@
 /* Green contexts, and events that stand for a whole context. A green context has streams of its own; all else that is
  * made in it is its primary context's, and outlives it. */
+#include "client/model/device.h"
 #include "client/model/event.h"
 #include "client/session/records.h"
-#include "client/session/session.h"
 #include "generated/client_calls.h"
 
 typedef struct green_record {
@@ -22,8 +22,8 @@ static CUresult find(CUgreenCtx handle, ob_context **context)
 static CUresult create(ob_thread *thread, ob_context *primary, CUdevResourceDesc resources, unsigned flags,
                        CUgreenCtx *created)
 {
-    ob_handle handle = ob_session_pick_handle();
-    ob_context *context = ob_context_new();
+    ob_handle handle = ob_session_pick_handle(thread->session);
+    ob_context *context = ob_context_new(thread->session);
     green_record *green = ob_record_ensure(OB_HANDLE_CUgreenCtx, handle, sizeof *green, NULL, NULL);
     ob_context_facts facts = primary->facts;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -36,6 +36,7 @@ static CUresult create(ob_thread *thread, ob_context *primary, CUdevResourceDesc
         ob_record_remove(OB_HANDLE_CUgreenCtx, ob_pointer_to(handle));
         return result;
     }
+    facts.id = ob_id_from_wire(context->session, facts.id);
     context->parent = primary;
     *created = context->green = ob_pointer_to(handle);
     ob_context_activate(context, &facts);
@@ -48,7 +49,7 @@ CUresult ob_cuGreenCtxCreate(ob_thread *thread, CUgreenCtx *phCtx, CUdevResource
     CUcontext retained;
     CUresult result = phCtx != NULL ? ob_cuDevicePrimaryCtxRetain(thread, &retained, dev) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS &&
-        (result = create(thread, ob_context_primary(dev), desc, flags, phCtx)) != CUDA_SUCCESS)
+        (result = create(thread, ob_devices[dev].primary, desc, flags, phCtx)) != CUDA_SUCCESS)
         ob_cuDevicePrimaryCtxRelease_v2(thread, dev);
     return result;
 }

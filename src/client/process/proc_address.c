@@ -1,7 +1,7 @@
 #include "client/process/proc_address.h"
 
 #include "base/log.h"
-#include "client/session/session.h"
+#include "client/process/start.h"
 #include "generated/client_calls.h"
 
 enum { VERSION_MAJOR = 1000, VERSION_MINOR = 10 };
@@ -24,7 +24,7 @@ static size_t first_form_of(const char *name)
 static void explain_newer_runtime(int version)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
-    int driver = ob_the_session.driver_version;
+    int driver = ob_driver.version;
     if (version / VERSION_MAJOR <= driver / VERSION_MAJOR || atomic_flag_test_and_set(&said))
         return;
     if (driver == CUDA_VERSION)
@@ -36,7 +36,7 @@ static void explain_newer_runtime(int version)
         ob_log(
             "this program needs CUDA %d, but the driver on %s supports only %d.%d; upgrade that driver, or use a build "
             "of the program for CUDA %d",
-            version / VERSION_MAJOR, ob_the_session.member.server, driver / VERSION_MAJOR,
+            version / VERSION_MAJOR, ob_driver.oldest_server, driver / VERSION_MAJOR,
             driver % VERSION_MAJOR / VERSION_MINOR, driver / VERSION_MAJOR);
 }
 
@@ -47,7 +47,7 @@ CUresult ob_cuGetProcAddress_v2(ob_thread *thread, const char *symbol, void **pf
         return CUDA_ERROR_INVALID_VALUE;
     *pfn = NULL;
     /* Without a server the functions are still handed out, so that cuInit can report what is wrong. */
-    if (ob_session_connect(thread) == CUDA_SUCCESS && cudaVersion > ob_the_session.driver_version) {
+    if (ob_connect(thread) == CUDA_SUCCESS && cudaVersion > ob_driver.version) {
         explain_newer_runtime(cudaVersion);
         return CUDA_ERROR_INVALID_VALUE;
     }

@@ -1,28 +1,35 @@
 #include "client/session/entry.h"
 
-#include "base/clock.h"
 #include "base/doorbell.h"
 #include "base/log.h"
 #include "base/table.h"
 
+_Atomic CUresult ob_entry_status = CUDA_ERROR_NOT_INITIALIZED;
 _Atomic bool ob_entry_is_open;
 static _Atomic bool is_held;
 static ob_doorbell released;
 
+void ob_entry_shut(CUresult refusal)
+{
+    ob_entry_status = refusal;
+    ob_entry_is_open = false;
+    ob_doorbell_ring(&released);
+}
+
 static bool is_released(void *unused)
 {
     (void)unused;
-    return !is_held || !ob_the_session.ready;
+    return !is_held || ob_entry_status != CUDA_SUCCESS;
 }
 
 bool ob_entry_open(void)
 {
-    while (ob_the_session.ready) {
-        ob_doorbell_sleep(&released, is_released, NULL, OB_SECOND); /* the end of the session rings no doorbell here */
+    while (ob_entry_status == CUDA_SUCCESS) {
+        ob_doorbell_sleep(&released, is_released, NULL, -1);
         if (is_held)
             continue;
         ob_entry_is_open = true;
-        if (!is_held && ob_the_session.ready) /* else whoever shut it meanwhile has been overruled */
+        if (!is_held && ob_entry_status == CUDA_SUCCESS) /* else whoever shut it meanwhile has been overruled */
             return true;
         ob_entry_is_open = false;
     }
@@ -38,14 +45,13 @@ void ob_entry_hold(bool holds)
 
 CUresult ob_entry_refusal(void)
 {
-    if (ob_the_session.ended != CUDA_SUCCESS)
-        return ob_the_session.ended;
-    return ob_the_session.ready ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_NOT_INITIALIZED;
+    CUresult status = ob_entry_status;
+    return status != CUDA_SUCCESS ? status : CUDA_ERROR_OUT_OF_MEMORY; /* for the thread's record */
 }
 
 void ob_entry_trace(const ob_thread *thread, CUresult result)
 {
-    if (ob_the_session.debug > 1 || (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY))
+    if (ob_debug > 1 || (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY))
         ob_log("thread %u: %s returned %d", thread->id, ob_ops[thread->entry].name, result);
 }
 
@@ -64,11 +70,21 @@ static bool is_first_mention(const char *what)
     return true;
 }
 
-CUresult ob_unsupported(const char *what)
+static CUresult refuse(const char *what, const char *where)
 {
     if (is_first_mention(what))
-        ob_log("%s is not supported on a remote GPU", what);
+        ob_log("%s is not supported %s", what, where);
     return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult ob_unsupported(const char *what)
+{
+    return refuse(what, "on a remote GPU");
+}
+
+CUresult ob_unsupported_between_servers(const char *what)
+{
+    return refuse(what, "between the GPUs of two servers");
 }
 
 CUresult ob_past_limit(size_t limit, const char *what)

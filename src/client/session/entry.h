@@ -15,10 +15,16 @@ OB_INLINE ob_thread *ob_enter_early(ob_op entry)
     return thread;
 }
 
-/* True only if the session is ready and the process is not locked for a checkpoint. */
+/* Success from cuInit on; otherwise what a call that needs the driver returns. */
+extern _Atomic CUresult ob_entry_status;
+
+/* True only if that is success and the process is not locked for a checkpoint. */
 extern _Atomic bool ob_entry_is_open;
 
-/* Waits while the process is locked. False if the session is not ready. */
+/* Makes calls return `refusal` from now on. */
+void ob_entry_shut(CUresult refusal);
+
+/* Waits while the process is locked. False if calls are refused. */
 bool ob_entry_open(void);
 
 /* Locks or unlocks the process. */
@@ -37,13 +43,14 @@ void ob_entry_trace(const ob_thread *thread, CUresult result);
 OB_INLINE CUresult ob_leave(ob_thread *thread, CUresult result)
 {
     thread->target = NULL;
-    if (ob_unlikely(ob_the_session.debug > 0))
+    if (ob_unlikely(ob_debug > 0))
         ob_entry_trace(thread, result);
     return result;
 }
 
-/* Says once, for each `what`, that it is not supported. */
+/* These say once, for each `what`, that it is not supported. */
 CUresult ob_unsupported(const char *what);
+CUresult ob_unsupported_between_servers(const char *what);
 
 /* Says once, for each `what`, that a call would pass `limit` of it. Returns CUDA_ERROR_OUT_OF_MEMORY. */
 CUresult ob_past_limit(size_t limit, const char *what);

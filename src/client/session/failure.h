@@ -3,10 +3,10 @@
  * of this needs the lock. */
 #pragma once
 
-#include "client/session/thread.h"
+#include "client/session/session.h"
 
 /* `poster` is null for work that is no thread's. True if it has no earlier failure to hear. */
-bool ob_failure_announce(ob_thread *poster, CUresult result);
+bool ob_failure_announce(const ob_session *session, ob_thread *poster, CUresult result);
 
-/* What `thread` has yet to hear, or success. */
+/* What `thread` has yet to hear from the session of its call, or success. */
 CUresult ob_failure_hear(ob_thread *thread);

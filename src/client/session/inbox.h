@@ -1,18 +1,24 @@
 /* Reading the worker's notices. A waiting thread reads for itself; a thread of ours reads the rest of the time. Nothing
- * that runs from here takes the session's lock. */
+ * that runs from here takes the lock. */
 #pragma once
 
-#include <stdbool.h>
+#include <pthread.h>
 
-bool ob_inbox_start(void);
+#include "client/session/thread.h"
+
+typedef struct ob_inbox {
+    pthread_mutex_t reading;
+    _Atomic int reader_id;
+    OB_CACHE_ALIGNED _Atomic int64_t last_poll; /* by a caller */
+} ob_inbox;
+
+bool ob_inbox_start(ob_session *session);
 
 /* The kernel's id for that thread of ours. */
-int ob_inbox_thread_id(void);
+int ob_inbox_thread_id(ob_session *session);
 
 /* Handles what has arrived, unless another thread is doing so. */
-void ob_inbox_poll(void);
+void ob_inbox_poll(ob_session *session);
 
 /* After a failed send: handles what the worker said before it went, which may be the reason. */
-void ob_inbox_read_last_words(void);
-
-void ob_inbox_after_fork(void);
+void ob_inbox_read_last_words(ob_session *session);

@@ -4,10 +4,9 @@
 #include <unistd.h>
 
 #include "client/session/records.h"
-#include "client/session/ring.h"
-#include "client/session/thread.h"
+#include "client/session/session.h"
 
-OB_CACHE_ALIGNED ob_session_lock ob_the_lock;
+OB_CACHE_ALIGNED ob_client_lock ob_the_lock;
 
 static void note_unfinished(ob_thread *thread)
 {
@@ -15,17 +14,17 @@ static void note_unfinished(ob_thread *thread)
     thread->is_unfinished = true;
 }
 
-void ob_lock_note_overflow(void)
+void ob_lock_note_overflow(unsigned number)
 {
     note_unfinished(ob_this_thread);
-    ob_this_thread->has_overflowed = true;
+    ob_this_thread->overflowed |= 1U << number;
 }
 
 static void clear_overflow(ob_thread *thread)
 {
-    if (thread->has_overflowed)
-        ob_ring_clear_overflow();
-    thread->has_overflowed = false;
+    for (unsigned number = 0; thread->overflowed != 0; thread->overflowed &= ~(1U << number++))
+        if (thread->overflowed >> number & 1)
+            ob_ring_clear_overflow(&ob_sessions[number]);
 }
 
 void ob_lock_finish_call(void)
@@ -75,7 +74,7 @@ void ob_lock_also(pthread_mutex_t *mutex)
 
 void ob_lock_after_fork(void)
 {
-    ob_the_lock = (ob_session_lock){0};
+    ob_the_lock = (ob_client_lock){0};
     ob_records_after_fork();
 }
 

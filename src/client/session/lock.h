@@ -1,5 +1,5 @@
-/* The session's lock. It guards the records and the writing end of the command ring; the threads that send and receive
- * never take it.
+/* The client's one lock. It guards the records and the writing end of each command ring; the threads that send and
+ * receive never take it.
  *
  * A call holds it from start to end, except while it *pauses*: to wait for the server, to run the program's own code,
  * or to do something slow. Two rules make that safe:
@@ -12,12 +12,12 @@
 
 #include "base/quick_lock.h"
 
-typedef struct ob_session_lock {
+typedef struct ob_client_lock {
     ob_quick_lock lock;
     unsigned unfinished_calls; /* that have more to do at their end than to unlock */
-} ob_session_lock;
+} ob_client_lock;
 
-extern ob_session_lock ob_the_lock;
+extern ob_client_lock ob_the_lock;
 
 OB_INLINE void ob_lock(void)
 {
@@ -34,8 +34,8 @@ OB_INLINE void ob_unlock(void)
     ob_quick_lock_release(&ob_the_lock.lock);
 }
 
-/* Has the calling thread's `ob_unlock` wait for room in the ring. */
-void ob_lock_note_overflow(void);
+/* Has the calling thread's `ob_unlock` wait for room in the ring of the session with this number. */
+void ob_lock_note_overflow(unsigned number);
 
 /* Other calls run between these two. The call's commands are all in the ring by then. */
 void ob_pause(void);

@@ -1,4 +1,4 @@
-/* The client's records of what exists on the server, by handle. The caller holds the session's lock. */
+/* The client's records of what exists on its servers, by handle. The caller holds the client's lock. */
 #pragma once
 
 #include <sys/queue.h>

@@ -4,9 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "client/memory/mirror.h"
 #include "client/session/session.h"
-#include "client/session/waits.h"
 #include "protocol/wire.h"
 
 /* Entries that stay in the ring. */
@@ -23,23 +21,26 @@ typedef struct loan {
     uint64_t context;
 } loan;
 
-ob_ring ob_the_ring;
-static ob_ring *const ring = &ob_the_ring;
-
-static pthread_mutex_t shipping = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t sent_bytes; /* under `shipping` */
-static _Atomic uint64_t credited_bytes;
-static ob_doorbell credited;
-static _Atomic int64_t lingering_until;
-
-static bool has_ended(void)
+static ob_session *session_of(ob_ring *ring)
 {
-    return ob_the_session.ended != CUDA_SUCCESS;
+    return (ob_session *)((uint8_t *)ring - offsetof(ob_session, ring));
 }
 
-static bool has_shipped(void *position)
+static bool has_ended(ob_ring *ring)
 {
-    return atomic_load(&ring->tail) >= *(uint64_t *)position || has_ended();
+    return ob_session_has_ended(session_of(ring));
+}
+
+/* A position or an amount that a thread waits for. */
+typedef struct goal {
+    ob_ring *ring;
+    uint64_t bytes;
+} goal;
+
+static bool has_shipped(void *argument)
+{
+    const goal *until = argument;
+    return atomic_load(&until->ring->tail) >= until->bytes || has_ended(until->ring);
 }
 
 static ob_command_head head_in(const uint8_t *entry)
@@ -49,19 +50,19 @@ static ob_command_head head_in(const uint8_t *entry)
     return head;
 }
 
-static void wait_until_shipped(uint64_t position)
+static void wait_until_shipped(ob_ring *ring, uint64_t position)
 {
-    ob_wait wait = ob_wait_begin();
-    ob_ring_wake_sender();
+    ob_wait wait = ob_wait_begin(session_of(ring));
+    ob_ring_wake_sender(ring);
     ob_pause_at_once();
-    ob_doorbell_wait(&ring->shipped, has_shipped, &position);
+    ob_doorbell_wait(&ring->shipped, has_shipped, &(goal){ring, position});
     ob_resume();
     ob_wait_end_sending(wait);
 }
 
 /* Makes room for `size` bytes in one piece and returns zero, or else says up to where the ring must first be shipped.
  */
-static uint64_t make_room(size_t size)
+static uint64_t make_room(ob_ring *ring, size_t size)
 {
     uint64_t lap_end = ob_align_up(ring->written + 1, OB_RING_SIZE);
     uint64_t start = ring->written + size < lap_end ? ring->written : lap_end;
@@ -78,91 +79,95 @@ static uint64_t make_room(size_t size)
     return 0;
 }
 
-uint8_t *ob_ring_reserve_slowly(size_t size)
+uint8_t *ob_ring_reserve_slowly(ob_ring *ring, size_t size)
 {
-    if (has_ended())
+    if (has_ended(ring))
         return NULL;
-    if (ring->overflow.size == 0 && !ob_pause_is_forced() && make_room(size) == 0)
+    if (ring->overflow.size == 0 && !ob_pause_is_forced() && make_room(ring, size) == 0)
         return ring->bytes + ring->written % OB_RING_SIZE;
     ring->limit = 0; /* so that nothing overtakes the overflow */
-    ob_lock_note_overflow();
+    ob_lock_note_overflow(session_of(ring)->number);
     uint8_t *at = ob_buffer_extend(&ring->overflow, size);
     if (at == NULL)
-        ob_session_end("out of memory for the commands to the server; raise this process's limit");
+        ob_session_end(session_of(ring), "out of memory for the commands to the server; raise this process's limit");
     return at;
 }
 
-void ob_ring_clear_overflow(void)
+void ob_ring_clear_overflow(ob_session *session)
 {
+    ob_ring *ring = &session->ring;
     ob_buffer *overflow = &ring->overflow;
     if (ob_pause_is_forced())
-        wait_until_shipped(0);
-    while (ring->overflow_start < overflow->size && !has_ended()) {
+        wait_until_shipped(ring, 0);
+    while (ring->overflow_start < overflow->size && !has_ended(ring)) {
         const uint8_t *entry = overflow->bytes + ring->overflow_start;
         size_t size = sizeof(ob_command_head) + head_in(entry).size;
-        uint64_t needed = make_room(size);
+        uint64_t needed = make_room(ring, size);
         ring->limit = 0;
         if (needed != 0) {
-            wait_until_shipped(needed);
+            wait_until_shipped(ring, needed);
             continue;
         }
-        ob_ring_advance(mempcpy(ring->bytes + ring->written % OB_RING_SIZE, entry, size));
+        ob_ring_advance(ring, mempcpy(ring->bytes + ring->written % OB_RING_SIZE, entry, size));
         ring->overflow_start += size;
     }
     ring->overflow_start = 0;
     ob_buffer_reset(overflow);
-    ob_ring_wake_sender();
+    ob_ring_wake_sender(ring);
 }
 
-bool ob_ring_lend(const void *bytes, size_t size, uint64_t context)
+bool ob_ring_lend(ob_ring *ring, const void *bytes, size_t size, uint64_t context)
 {
     ob_command_head head = {.op = ENTRY_LOAN, .size = sizeof(loan)};
-    uint8_t *at = ob_ring_reserve(sizeof head + sizeof(loan));
+    uint8_t *at = ob_ring_reserve(ring, sizeof head + sizeof(loan));
     if (at == NULL)
         return false;
     ob_put_value(&at, &head, sizeof head);
     ob_put_value(&at, &(loan){bytes, size, context}, sizeof(loan));
-    ob_ring_commit(at);
+    ob_ring_commit(ring, at);
     return true;
 }
 
-bool ob_ring_drain(void)
+bool ob_ring_drain(ob_session *session)
 {
-    ob_ring_clear_overflow();
-    wait_until_shipped(atomic_load(&ring->head));
-    if (!has_ended()) {
-        ob_wait wait = ob_wait_begin();
+    ob_ring *ring = &session->ring;
+    ob_ring_clear_overflow(session);
+    wait_until_shipped(ring, atomic_load(&ring->head));
+    if (!has_ended(ring)) {
+        ob_wait wait = ob_wait_begin(session_of(ring));
         ob_pause();
-        ob_link_recall(ob_the_session.member.link);
+        ob_link_recall(session->member.link);
         ob_resume();
         ob_wait_end_sending(wait);
     }
-    return !has_ended();
+    return !has_ended(ring);
 }
 
-static bool has_credit(void *size)
+static bool has_credit(void *argument)
 {
-    return sent_bytes + *(size_t *)size <= credited_bytes + OB_COMMAND_WINDOW || has_ended();
+    const goal *total = argument;
+    return total->bytes <= total->ring->credited_bytes + OB_COMMAND_WINDOW || has_ended(total->ring);
 }
 
-static void send_with_credit(ob_message_type type, const uint8_t *bytes, size_t size, ob_link_terms terms)
+static void send_with_credit(ob_ring *ring, ob_message_type type, const uint8_t *bytes, size_t size,
+                             ob_link_terms terms)
 {
-    ob_doorbell_wait(&credited, has_credit, &size);
-    sent_bytes += size;
-    if (!has_ended())
-        ob_session_submit((ob_message_head){.type = type}, bytes, size, terms);
+    ring->sent_bytes += size;
+    ob_doorbell_wait(&ring->credited, has_credit, &(goal){ring, ring->sent_bytes});
+    if (!has_ended(ring))
+        ob_session_submit(session_of(ring), (ob_message_head){.type = type}, bytes, size, terms);
 }
 
-static ob_command_head head_at(uint64_t position)
+static ob_command_head head_at(ob_ring *ring, uint64_t position)
 {
     return head_in(ring->bytes + position % OB_RING_SIZE);
 }
 
 /* Sends what starts at `tail`: a loan, or a run of commands. Returns where that ends. */
-static uint64_t ship_next(uint64_t tail, uint64_t head)
+static uint64_t ship_next(ob_ring *ring, uint64_t tail, uint64_t head)
 {
     const uint8_t *start = ring->bytes + tail % OB_RING_SIZE;
-    ob_command_head first = head_at(tail);
+    ob_command_head first = head_at(ring, tail);
     if (first.op == ENTRY_WRAP)
         return ob_align_up(tail + 1, OB_RING_SIZE);
     if (first.op == ENTRY_LOAN) {
@@ -170,21 +175,21 @@ static uint64_t ship_next(uint64_t tail, uint64_t head)
         memcpy(&lent, start + sizeof first, sizeof lent);
         ob_link_terms terms = {.loan = OB_LINK_RECALLABLE, .tag = lent.context};
         for (size_t done = 0; done < lent.size; done += OB_COPY_LARGEST_PIECE)
-            send_with_credit(OB_MESSAGE_BULK, lent.bytes + done, ob_min(lent.size - done, OB_COPY_LARGEST_PIECE),
+            send_with_credit(ring, OB_MESSAGE_BULK, lent.bytes + done, ob_min(lent.size - done, OB_COPY_LARGEST_PIECE),
                              terms);
         return tail + sizeof first + sizeof lent;
     }
     uint64_t end = tail;
-    while (end < head && end - tail < BATCH_SIZE && head_at(end).op < ENTRY_WRAP)
-        end += sizeof first + head_at(end).size;
-    send_with_credit(OB_MESSAGE_COMMANDS, start, end - tail, (ob_link_terms){0});
+    while (end < head && end - tail < BATCH_SIZE && head_at(ring, end).op < ENTRY_WRAP)
+        end += sizeof first + head_at(ring, end).size;
+    send_with_credit(ring, OB_MESSAGE_COMMANDS, start, end - tail, (ob_link_terms){0});
     return end;
 }
 
-static bool may_read_host_memory(uint64_t tail, uint64_t head)
+static bool may_read_host_memory(ob_ring *ring, uint64_t tail, uint64_t head)
 {
     for (ob_command_head next; tail != head; tail += sizeof next + next.size) {
-        next = head_at(tail);
+        next = head_at(ring, tail);
         if (next.op != OB_COMMAND_SELECT && (next.op >= OB_OP_COUNT || !ob_ops[next.op].blind))
             return true;
     }
@@ -192,89 +197,87 @@ static bool may_read_host_memory(uint64_t tail, uint64_t head)
 }
 
 /* The caller holds `shipping`. */
-static void ship(void)
+static void ship(ob_ring *ring)
 {
     uint64_t head = atomic_load_explicit(&ring->head, memory_order_acquire);
     uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
-    if (may_read_host_memory(tail, head))
-        ob_mirror_publish(); /* after reading `head`: it then sees all that was written before those calls */
+    /* After reading `head`: it then sees all that was written before those calls. */
+    if (may_read_host_memory(ring, tail, head))
+        session_of(ring)->hooks->publish(session_of(ring));
     while (tail != head) {
-        tail = ship_next(tail, head);
+        tail = ship_next(ring, tail, head);
         atomic_store(&ring->tail, tail);
         ob_doorbell_ring(&ring->shipped);
     }
 }
 
-static bool has_entries(void *unused)
+static bool has_entries(void *argument)
 {
-    (void)unused;
+    ob_ring *ring = argument;
     return atomic_load(&ring->head) != atomic_load(&ring->tail);
 }
 
-static bool begin_shipping(void *unused)
+static bool begin_shipping(void *argument)
 {
-    return has_entries(unused) && pthread_mutex_trylock(&shipping) == 0;
+    ob_ring *ring = argument;
+    return has_entries(ring) && pthread_mutex_trylock(&ring->shipping) == 0;
 }
 
-void ob_ring_linger(void)
+void ob_ring_linger(ob_ring *ring)
 {
-    atomic_store_explicit(&lingering_until, ob_now() + LINGER, memory_order_relaxed);
+    atomic_store_explicit(&ring->lingering_until, ob_now() + LINGER, memory_order_relaxed);
 }
 
-static bool begin_shipping_when_due(void *unused)
+static bool begin_shipping_when_due(void *argument)
 {
-    if (!has_entries(unused))
+    ob_ring *ring = argument;
+    if (!has_entries(ring))
         return false;
-    return ob_now() >= atomic_load_explicit(&lingering_until, memory_order_relaxed) && begin_shipping(unused);
+    return ob_now() >= atomic_load_explicit(&ring->lingering_until, memory_order_relaxed) && begin_shipping(ring);
 }
 
-void ob_ring_send_now(void)
+void ob_ring_send_now(ob_session *session)
 {
-    if (begin_shipping(NULL)) {
-        ship();
-        pthread_mutex_unlock(&shipping);
+    ob_ring *ring = &session->ring;
+    if (begin_shipping(ring)) {
+        ship(ring);
+        pthread_mutex_unlock(&ring->shipping);
     }
-    atomic_store_explicit(&lingering_until, 0, memory_order_relaxed);
-    if (has_entries(NULL))
-        ob_ring_wake_sender();
+    atomic_store_explicit(&ring->lingering_until, 0, memory_order_relaxed);
+    if (has_entries(ring))
+        ob_ring_wake_sender(ring);
 }
 
-static void *keep_shipping(void *unused)
+static void *keep_shipping(void *argument)
 {
-    while (!has_ended()) {
-        if (!ob_spin_patiently_until(begin_shipping_when_due, unused)) {
-            ob_doorbell_doze(&ring->appended, has_entries, unused);
-            pthread_mutex_lock(&shipping);
+    ob_ring *ring = argument;
+    while (!has_ended(ring)) {
+        if (!ob_spin_patiently_until(begin_shipping_when_due, ring)) {
+            ob_doorbell_doze(&ring->appended, has_entries, ring);
+            pthread_mutex_lock(&ring->shipping);
         }
-        ship();
-        pthread_mutex_unlock(&shipping);
+        ship(ring);
+        pthread_mutex_unlock(&ring->shipping);
     }
     return NULL;
 }
 
-bool ob_ring_start(void)
+bool ob_ring_start(ob_session *session)
 {
+    ob_ring *ring = &session->ring;
     if (ring->bytes == NULL)
         ring->bytes = malloc(OB_RING_SIZE + OB_RING_LOOKAHEAD);
-    return ring->bytes != NULL && ob_thread_start("ob-send", keep_shipping, NULL);
+    return ring->bytes != NULL && ob_thread_start("ob-send", keep_shipping, ring);
 }
 
-void ob_ring_take_credit(uint64_t total)
+void ob_ring_take_credit(ob_ring *ring, uint64_t total)
 {
-    credited_bytes = total;
-    ob_doorbell_ring(&credited);
+    ring->credited_bytes = total;
+    ob_doorbell_ring(&ring->credited);
 }
 
-void ob_ring_wake_all(void)
+void ob_ring_wake_all(ob_ring *ring)
 {
-    ob_doorbell_ring(&credited);
+    ob_doorbell_ring(&ring->credited);
     ob_doorbell_ring(&ring->shipped);
-}
-
-void ob_ring_after_fork(void)
-{
-    *ring = (ob_ring){.bytes = ring->bytes};
-    pthread_mutex_init(&shipping, NULL);
-    sent_bytes = 0;
-    credited_bytes = 0;
 }

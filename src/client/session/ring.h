@@ -1,12 +1,14 @@
-/* The command ring. The holder of the session's lock appends; a sending thread ships, so that appending takes no system
+/* The command ring. The holder of the client's lock appends; a sending thread ships, so that appending takes no system
  * call. Each send carries all that gathered during the one before it. */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/buffer.h"
 #include "base/doorbell.h"
 #include "client/session/lock.h"
+#include "client/session/thread.h"
 #include "protocol/cuda/copy.h"
 
 #define OB_RING_SIZE ((size_t)8 << 20)
@@ -25,25 +27,26 @@ typedef struct ob_ring {
     OB_CACHE_ALIGNED ob_doorbell appended;
     OB_CACHE_ALIGNED _Atomic uint64_t tail;
     ob_doorbell shipped;
+    OB_CACHE_ALIGNED pthread_mutex_t shipping;
+    uint64_t sent_bytes; /* under `shipping` */
+    _Atomic uint64_t credited_bytes;
+    ob_doorbell credited;
+    _Atomic int64_t lingering_until;
 } ob_ring;
 
-extern ob_ring ob_the_ring;
-
-bool ob_ring_start(void);
-uint8_t *ob_ring_reserve_slowly(size_t size);
+bool ob_ring_start(ob_session *session);
+uint8_t *ob_ring_reserve_slowly(ob_ring *ring, size_t size);
 
 /* Where to write up to `size` bytes; null if the session has ended. Never pauses. */
-static inline uint8_t *ob_ring_reserve(size_t size)
+static inline uint8_t *ob_ring_reserve(ob_ring *ring, size_t size)
 {
-    ob_ring *ring = &ob_the_ring;
     if (ob_unlikely(ring->written + size >= ring->limit) || ob_pause_is_forced())
-        return ob_ring_reserve_slowly(size);
+        return ob_ring_reserve_slowly(ring, size);
     return ring->bytes + ring->written % OB_RING_SIZE;
 }
 
-static inline void ob_ring_advance(const uint8_t *end)
+static inline void ob_ring_advance(ob_ring *ring, const uint8_t *end)
 {
-    ob_ring *ring = &ob_the_ring;
     ring->written += (size_t)(end - ring->bytes) - ring->written % OB_RING_SIZE;
     /* The sender's core had these lines last. */
     __builtin_prefetch(end + OB_RING_LOOKAHEAD - 64, 1);
@@ -51,40 +54,39 @@ static inline void ob_ring_advance(const uint8_t *end)
     atomic_store_explicit(&ring->head, ring->written, memory_order_release); /* pairs with the load in ship() */
 }
 
-static inline void ob_ring_commit(const uint8_t *end)
+static inline void ob_ring_commit(ob_ring *ring, const uint8_t *end)
 {
-    if (ob_likely(ob_the_ring.overflow.size == 0))
-        ob_ring_advance(end);
+    if (ob_likely(ring->overflow.size == 0))
+        ob_ring_advance(ring, end);
     else
-        ob_the_ring.overflow.size = (size_t)(end - ob_the_ring.overflow.bytes);
+        ring->overflow.size = (size_t)(end - ring->overflow.bytes);
 }
 
 /* Pauses until the overflow is empty, or the session has ended. */
-void ob_ring_clear_overflow(void);
+void ob_ring_clear_overflow(ob_session *session);
 
-static inline void ob_ring_wake_sender(void)
+static inline void ob_ring_wake_sender(ob_ring *ring)
 {
-    ob_doorbell_tap(&ob_the_ring.appended);
+    ob_doorbell_tap(&ring->appended);
 }
 
 /* Has the sending thread hold back for a moment, because a wait is likely to follow and should share its message. */
-void ob_ring_linger(void);
+void ob_ring_linger(ob_ring *ring);
 
 /* Appends a reference to bulk bytes. If they are for an upload,
  * `context` is its own, and the worker has them land in pinned memory; otherwise it is 0. */
-bool ob_ring_lend(const void *bytes, size_t size, uint64_t context);
+bool ob_ring_lend(ob_ring *ring, const void *bytes, size_t size, uint64_t context);
 
 /* Pauses until all that was appended has been sent, and no lent byte will be read again. False if the
  * session has ended. */
-bool ob_ring_drain(void);
+bool ob_ring_drain(ob_session *session);
 
 /* The rest need no lock. */
 
 /* Ships on the calling thread, unless the sending thread is at it. */
-void ob_ring_send_now(void);
+void ob_ring_send_now(ob_session *session);
 
 /* The worker has consumed `total` bytes. */
-void ob_ring_take_credit(uint64_t total);
+void ob_ring_take_credit(ob_ring *ring, uint64_t total);
 
-void ob_ring_wake_all(void);
-void ob_ring_after_fork(void);
+void ob_ring_wake_all(ob_ring *ring);

@@ -1,70 +1,89 @@
-/* This process's session with its server. */
+/* A session is this process's connection to one server, and to the worker that the server runs for it. A process has
+ * one for each of its servers. This folder orders, sends and waits for bytes; it does not know what they mean. */
 #pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "client/session/failure.h"
-#include "client/session/lock.h"
+#include "client/session/inbox.h"
+#include "client/session/ring.h"
 #include "client/session/thread.h"
-#include "generated/calls.h"
+#include "client/session/timeline.h"
+#include "client/session/waits.h"
 #include "job/job.h"
 #include "link/engine.h"
 #include "protocol/window.h"
 
-typedef struct ob_session {
-    _Atomic bool ready;     /* cuInit succeeded, and the session has not ended since */
-    _Atomic CUresult ended; /* what every call returns once it has */
-    int debug;              /* OUTBOARD_DEBUG */
+/* Reads the whole body of a notice, or fails: with OB_INVALID if the notice makes no sense. Runs without the lock. */
+typedef ob_status ob_notice_handler(ob_session *session, const ob_notice *notice);
 
-    /* Fixed once connected. */
-    bool connected;
+/* How a session reaches the layers above it. None is on the path of a posted call. */
+typedef struct ob_session_hooks {
+    ob_notice_handler *notices[OB_NOTICE_CORE_DUMP + 1]; /* by type, for those that inbox.c does not handle itself */
+    void (*publish)(ob_session *);                       /* sends what the program has changed in shared memory */
+} ob_session_hooks;
+
+struct ob_session {
+    ob_ring ring;
+    ob_inbox inbox;
+    _Atomic CUresult ended; /* what every call returns once it has */
+
+    /* Fixed once open. */
+    unsigned number; /* its place in `ob_sessions` */
+    const ob_session_hooks *hooks;
     ob_job_member member;
     ob_window window;
-    uint64_t worker_address_end; /* of its address space */
-    int driver_version;
-    char *error_texts; /* as obHello gives them, with NULs for the newlines and one more at the end */
-
-    /* Fixed once ready. */
-    bool launches_block;
-    int loading_mode; /* zero if unknown */
-    int device_count;
-    ob_device_facts *devices;
+    struct ob_parcels *parcels;   /* parcel.h */
+    struct ob_downlink *downlink; /* packed_download.h */
+    struct ob_model *model;       /* what the layers above know of this server: model/model.h */
 
     /* Under the lock. */
     uint64_t last_handle;
-    bool shares_memory; /* or events, with a process that may count on a call without Async being in the driver */
     unsigned waiting_threads;
-    _Atomic uint64_t synchronizations;        /* the program's own, whether or not they had to wait */
-    _Atomic uint64_t upload_synchronizations; /* those of them that followed nothing but uploads */
-    void (*after_wait)(ob_thread *);          /* if not null, work that is put off until the device is idle */
-} ob_session;
+    ob_waits waits;
 
-extern ob_session ob_the_session;
+    ob_doorbell ticket_done;
+    _Atomic unsigned pinned_downloads, unheld_downloads; /* tickets that are out, and `is_pinned` or `is_unheld` */
+    ob_slice slices[OB_TRACKS];
+};
 
-/* Connects if that is still to do. The caller does not hold the lock. */
-CUresult ob_session_connect(ob_thread *thread);
+/* In the order of `--server a,b`. The count is zero until the first is opened. */
+extern ob_session ob_sessions[OB_MAX_SERVERS];
+extern _Atomic unsigned ob_session_count;
 
-/* A name for something that the client creates. */
-ob_handle ob_session_pick_handle(void);
+#define OB_EACH_SESSION(each) for (ob_session *each = ob_sessions; each < ob_sessions + ob_session_count; each++)
 
-/* Ends the session, says why on stderr the first time, and wakes every waiter. Returns the error for calls to give. */
-CUresult ob_session_end(const char *format, ...) OB_PRINTF(1, 2);
-CUresult ob_session_lose_link(void);
-CUresult ob_session_refuse_reply(void);
+extern int ob_debug; /* OUTBOARD_DEBUG */
 
-/* `result`, or in place of success the failure of an earlier posted command. For calls that wait for work. */
-static inline CUresult ob_session_after_wait(CUresult result)
+/* Dials the server, and starts the threads that send and receive. A failure ends the session. */
+CUresult ob_session_open(ob_session *session, const ob_session_hooks *hooks);
+
+/* In the child of a fork: lets go of the parent's connection, so that the session can be opened afresh. */
+void ob_session_abandon(ob_session *session);
+
+static inline bool ob_session_has_ended(const ob_session *session)
 {
-    ob_thread *thread = ob_this_thread;
-    if (ob_unlikely(ob_the_session.after_wait != NULL))
-        ob_the_session.after_wait(thread);
-    return ob_likely(result != CUDA_SUCCESS || thread->failure == 0) ? result : ob_failure_hear(thread);
+    return session->ended != CUDA_SUCCESS;
 }
 
+/* A name for something that the client creates. It lies in the session's window, and so tells its session. */
+ob_handle ob_session_pick_handle(ob_session *session);
+
+/* Ends the session, says why on stderr the first time, and wakes every waiter. Returns the error for calls to give. */
+CUresult ob_session_end(ob_session *session, const char *format, ...) OB_PRINTF(2, 3);
+CUresult ob_session_lose_link(ob_session *session);
+CUresult ob_session_refuse_reply(ob_session *session);
+CUresult ob_session_lack_memory(ob_session *session);
+CUresult ob_session_lack_thread(ob_session *session);
+
 /* Sends one message, whatever the deadline in `terms`. */
-CUresult ob_session_submit(ob_message_head head, const void *body, size_t size, ob_link_terms terms);
+CUresult ob_session_submit(ob_session *session, ob_message_head head, const void *body, size_t size,
+                           ob_link_terms terms);
 
 /* Sends one message at once, outside the order of commands, whose bulk bytes it does not wait for. */
-CUresult ob_session_send(ob_message_type type, uint32_t subject, const void *body, size_t size);
+CUresult ob_session_send(ob_session *session, ob_message_type type, uint32_t subject, const void *body, size_t size);
+
+/* Pauses, as one round trip of the thread's call, until `ready` or the end of its session. Whoever makes it true rings
+ * `doorbell`: the thread's own, or `ticket_done`. */
+CUresult ob_session_await(ob_thread *thread, ob_doorbell *doorbell, ob_condition ready, void *argument);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "client/model/stream.h"
 #include "client/session/entry.h"
 #include "client/session/session.h"
 
@@ -12,10 +11,16 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(ob_thread *) threads[OB_MAX_THREADS];
 static bool in_use[OB_MAX_THREADS];
 static pthread_key_t exit_key;
+static void (*_Atomic on_exit_hook)(ob_thread *);
+
+void ob_thread_on_exit(void (*clean_up)(ob_thread *))
+{
+    on_exit_hook = clean_up;
+}
 
 void ob_thread_count_calls(ob_thread *thread)
 {
-    ob_job_counters *counters = ob_the_session.member.counters;
+    ob_job_counters *counters = thread->session->member.counters;
     if (counters == NULL)
         return;
     atomic_fetch_add_explicit(&counters->calls, thread->uncounted_calls, memory_order_relaxed);
@@ -25,16 +30,13 @@ void ob_thread_count_calls(ob_thread *thread)
 static void retire(void *argument)
 {
     ob_thread *thread = argument;
-    if (ob_the_session.ready) {
-        ob_lock();
-        ob_stream_destroy_own(thread);
-        ob_unlock();
-    }
+    if (on_exit_hook != NULL)
+        on_exit_hook(thread);
     ob_thread_count_calls(thread);
     ob_buffer *buffers[] = {&thread->below, &thread->own_streams, &thread->scratch, &thread->command};
     for (size_t i = 0; i < OB_COUNT(buffers); i++)
         ob_buffer_free(buffers[i]);
-    thread->context = thread->target = NULL;
+    thread->current = thread->context = thread->target = NULL;
     thread->capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
     ob_this_thread = NULL;
     pthread_mutex_lock(&lock);
@@ -64,7 +66,9 @@ ob_thread *ob_thread_adopt(void)
     ob_thread *thread = ob_thread_with_id(id);
     if (thread != NULL) {
         thread->id = id;
-        thread->failure = 0;
+        thread->session = ob_sessions;
+        for (size_t i = 0; i < OB_COUNT(thread->failures); i++)
+            thread->failures[i] = 0;
         in_use[id] = true;
         pthread_setspecific(exit_key, thread);
     }

@@ -2,12 +2,9 @@
 
 #include <stdlib.h>
 
-#include "client/model/context.h"
-#include "client/session/commands.h"
 #include "client/session/entry.h"
-#include "client/session/session.h"
+#include "client/session/packed_download.h"
 #include "client/session/transfer_progress.h"
-#include "client/transfer/packed_download.h"
 
 /* A ticket is a slot's number and, above it, the slot's turn: odd while it is out, so a finished one never matches. */
 enum { SLOT_BITS = 22, BLOCK_SIZE = 1024, MAX_SLOTS = 1 << SLOT_BITS };
@@ -16,11 +13,9 @@ typedef struct slot {
     _Atomic uint64_t turn;
     uint32_t next_free; /* a slot's number plus one */
     atomic_bool is_placed;
+    ob_session *session;
     ob_ticket_terms terms;
 } slot;
-
-ob_doorbell ob_ticket_doorbell;
-_Atomic unsigned ob_pinned_downloads, ob_unheld_downloads;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static slot *blocks[MAX_SLOTS / BLOCK_SIZE]; /* never freed, so that a query needs no lock */
@@ -48,17 +43,18 @@ static bool take_slot(uint32_t *number)
     return true;
 }
 
-static void count(const ob_ticket_terms *terms, unsigned change)
+static void count(const slot *of, unsigned change)
 {
+    const ob_ticket_terms *terms = &of->terms;
     if (terms->is_pinned)
-        ob_pinned_downloads += change;
+        of->session->pinned_downloads += change;
     if (terms->is_unheld)
-        ob_unheld_downloads += change;
+        of->session->unheld_downloads += change;
     if (terms->pending != NULL)
         *terms->pending += change;
 }
 
-CUresult ob_ticket_issue(const ob_ticket_terms *terms, ob_ticket *ticket)
+CUresult ob_ticket_issue(const ob_thread *thread, const ob_ticket_terms *terms, ob_ticket *ticket)
 {
     uint32_t number;
     pthread_mutex_lock(&lock);
@@ -67,11 +63,12 @@ CUresult ob_ticket_issue(const ob_ticket_terms *terms, ob_ticket *ticket)
     if (!taken)
         return number == MAX_SLOTS ? ob_past_limit(MAX_SLOTS, "events, downloads and host functions pending at once")
                                    : CUDA_ERROR_OUT_OF_MEMORY;
+    slot_at(number)->session = thread->session;
     slot_at(number)->terms = *terms;
     atomic_store_explicit(&slot_at(number)->is_placed, false, memory_order_relaxed);
     if (terms->size >= OB_TRANSFER_MIN)
         ob_transfer_expect(OB_DOWN, terms->size);
-    count(terms, 1);
+    count(slot_at(number), 1);
     *ticket = ++slot_at(number)->turn << SLOT_BITS | number;
     return CUDA_SUCCESS;
 }
@@ -93,17 +90,19 @@ void ob_ticket_close(ob_ticket ticket)
 {
     pthread_mutex_lock(&lock);
     slot *finished = slot_of(ticket);
+    ob_session *session = finished != NULL ? finished->session : NULL;
     if (finished != NULL &&
         finished->terms.size >= OB_TRANSFER_MIN) /* first, or the program could end with the bar up */
         ob_transfer_advance(OB_DOWN, finished->terms.size);
     if (finished != NULL) {
-        count(&finished->terms, -1U);
+        count(finished, -1U);
         finished->turn++;
         finished->next_free = first_free;
         first_free = ticket % MAX_SLOTS + 1;
     }
     pthread_mutex_unlock(&lock);
-    ob_doorbell_ring(&ob_ticket_doorbell);
+    if (session != NULL)
+        ob_doorbell_ring(&session->ticket_done);
 }
 
 static bool is_zero(void *pending)
@@ -114,14 +113,14 @@ static bool is_zero(void *pending)
 CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending)
 {
     ob_may_pause();
-    return is_zero(pending) ? CUDA_SUCCESS : ob_commands_await(thread, &ob_ticket_doorbell, is_zero, pending);
+    return is_zero(pending) ? CUDA_SUCCESS : ob_session_await(thread, &thread->session->ticket_done, is_zero, pending);
 }
 
-ob_link_place ob_ticket_place(void *unused, uint64_t ticket, size_t message_size)
+ob_link_place ob_ticket_place(void *session, uint64_t ticket, size_t message_size)
 {
-    (void)unused;
     slot *awaited = slot_of(ticket);
-    if (awaited == NULL || !awaited->terms.may_land_early || !ob_ticket_is_done(awaited->terms.lands_after) ||
+    if (awaited == NULL || awaited->session != session || !awaited->terms.may_land_early ||
+        !ob_ticket_is_done(awaited->terms.lands_after) ||
         message_size - awaited->terms.size > OB_LINK_MAX_PLACE_OFFSET || atomic_exchange(&awaited->is_placed, true))
         return (ob_link_place){0};
     return (ob_link_place){awaited->terms.to, message_size - awaited->terms.size};
@@ -136,21 +135,19 @@ static ob_status deliver(ob_link *link, const ob_ticket_terms *terms)
     return status;
 }
 
-ob_status ob_ticket_receive(ob_link *link, const ob_notice *notice)
+ob_status ob_ticket_receive(ob_session *session, const ob_notice *notice, ob_context **context)
 {
+    ob_link *link = session->member.link;
     const slot *reached = slot_of(notice->subject);
     bool succeeded = notice->code == CUDA_SUCCESS;
     bool is_packed = succeeded && notice->detail != 0;
-    if (reached == NULL || (!is_packed && notice->size != (succeeded ? reached->terms.size : 0)))
+    if (reached == NULL || reached->session != session ||
+        (!is_packed && notice->size != (succeeded ? reached->terms.size : 0)))
         return OB_INVALID;
     if (reached->is_placed && (is_packed || ob_link_current_place(link).bytes != reached->terms.to))
         return OB_INVALID; /* the lanes are still writing there for another message */
-    ob_status status = is_packed   ? ob_packed_download_receive(link, notice, &reached->terms)
-                       : succeeded ? deliver(link, &reached->terms)
-                                   : OB_OK;
-    if (ob_result_is_sticky(notice->code))
-        ob_context_note_fault(reached->terms.context, notice->code);
-    if (status == OB_OK)
-        ob_ticket_close(notice->subject);
-    return status;
+    *context = reached->terms.context;
+    if (is_packed)
+        return ob_packed_download_receive(session, notice, &reached->terms);
+    return succeeded ? deliver(link, &reached->terms) : OB_OK;
 }

@@ -2,8 +2,7 @@
  * may see from then on, so that asking whether work has finished takes no round trip. */
 #pragma once
 
-#include "client/session/thread.h"
-#include "link/engine.h"
+#include "client/session/session.h"
 
 typedef struct ob_ticket_terms {
     ob_context *context;
@@ -24,13 +23,8 @@ static inline uint8_t *ob_ticket_row(const ob_ticket_terms *terms, size_t row)
     return terms->to + row / rows * terms->layer_pitch + row % rows * terms->pitch;
 }
 
-/* Tickets that are out, and are `is_pinned`, or `is_unheld`. */
-extern _Atomic unsigned ob_pinned_downloads, ob_unheld_downloads;
-
-/* Rung whenever a ticket is done. */
-extern ob_doorbell ob_ticket_doorbell;
-
-CUresult ob_ticket_issue(const ob_ticket_terms *terms, ob_ticket *ticket);
+/* For the session of the thread's call. */
+CUresult ob_ticket_issue(const ob_thread *thread, const ob_ticket_terms *terms, ob_ticket *ticket);
 
 /* Makes a ticket done. For one whose command failed: the worker may have reported it already, but will not later. */
 void ob_ticket_close(ob_ticket ticket);
@@ -38,10 +32,11 @@ void ob_ticket_close(ob_ticket ticket);
 /* True of ticket zero. */
 bool ob_ticket_is_done(ob_ticket ticket);
 
-/* Waits until `*pending` counts no ticket. */
+/* Waits until `*pending` counts no ticket. It must count only those of the session of this call. */
 CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending);
 
 /* The link's placer: has the lanes put a download straight where it belongs. */
-ob_link_place ob_ticket_place(void *unused, uint64_t ticket, size_t message_size);
+ob_link_place ob_ticket_place(void *session, uint64_t ticket, size_t message_size);
 
-ob_status ob_ticket_receive(ob_link *link, const ob_notice *notice);
+/* Reads the body of an OB_NOTICE_DONE into its place, and finds the ticket's context. The caller closes the ticket. */
+ob_status ob_ticket_receive(ob_session *session, const ob_notice *notice, ob_context **context);

@@ -15,7 +15,6 @@
 #include "base/log.h"
 #include "client/session/session.h"
 #include "job/trace_spool.h"
-#include "protocol/window.h"
 
 #define MAX_BYTES ((size_t)256 << 20)
 #define JOINED_WITHIN (100 * OB_MICROSECOND)
@@ -27,21 +26,14 @@ static const struct {
     const char *name, *slice;
 } tracks[OB_TRACKS] = {{"batches of commands", "batch"}, {"uploads", "upload"}, {"downloads", "download"}};
 
-/* Messages in quick succession make one slice. */
-static struct slice {
-    int64_t from, until;
-    size_t messages, bytes;
-} slices[OB_TRACKS];
-
 int ob_timeline_fd = -1;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t written;
 static pid_t pid;
 
-/* A process with several servers has a session, and a window, for each. */
-static long id_of(ob_track track)
+static long id_of(const ob_session *session, ob_track track)
 {
-    return FIRST_TRACK + (long)(ob_the_session.window.start / OB_WINDOW_SIZE) * OB_TRACKS + track;
+    return FIRST_TRACK + (long)session->number * OB_TRACKS + track;
 }
 
 /* The caller holds the lock. */
@@ -69,11 +61,11 @@ static OB_PRINTF(2, 3) void add_event(long track, const char *format, ...)
 #define MICROSECONDS(time) (time) / OB_MICROSECOND, (int)((time) % OB_MICROSECOND)
 #define SLICE "\"ph\":\"X\",\"name\":\"%s\",\"cat\":\"%s\",\"ts\":" TIME ",\"dur\":" TIME
 
-static void close_slice(ob_track track)
+static void close_slice(ob_session *session, ob_track track)
 {
-    struct slice *slice = &slices[track];
+    ob_slice *slice = &session->slices[track];
     if (slice->messages > 0)
-        add_event(id_of(track), SLICE ",\"args\":{\"messages\":%zu,\"bytes\":%zu}", tracks[track].slice,
+        add_event(id_of(session, track), SLICE ",\"args\":{\"messages\":%zu,\"bytes\":%zu}", tracks[track].slice,
                   track == OB_TRACK_BATCHES ? "batch" : "transfer", MICROSECONDS(slice->from),
                   MICROSECONDS(slice->until - slice->from), slice->messages, slice->bytes);
     slice->messages = slice->bytes = 0;
@@ -84,17 +76,18 @@ __attribute__((destructor)) static void close_slices(void)
     if (!ob_timeline_is_on() || pid != getpid())
         return;
     pthread_mutex_lock(&lock);
-    for (ob_track track = 0; track < OB_TRACKS; track++)
-        close_slice(track);
+    OB_EACH_SESSION (session)
+        for (ob_track track = 0; track < OB_TRACKS; track++)
+            close_slice(session, track);
     pthread_mutex_unlock(&lock);
 }
 
-void ob_timeline_add_bytes(ob_track track, int64_t from, int64_t until, size_t size)
+void ob_timeline_add_bytes(ob_session *session, ob_track track, int64_t from, int64_t until, size_t size)
 {
     pthread_mutex_lock(&lock);
-    struct slice *slice = &slices[track];
+    ob_slice *slice = &session->slices[track];
     if (from - slice->until > JOINED_WITHIN || until - slice->from > LONGEST_JOINED)
-        close_slice(track);
+        close_slice(session, track);
     if (slice->messages++ == 0) /* slices of one track may not overlap */
         slice->from = from > slice->until ? from : slice->until;
     slice->until = until > slice->until ? until : slice->until;
@@ -117,12 +110,13 @@ static void add_name(long track, const char *of_what, const char *name)
     add_event(track, "\"ph\":\"M\",\"name\":\"%s_name\",\"args\":{\"name\":\"%s\"}", of_what, name);
 }
 
-void ob_timeline_start(void)
+void ob_timeline_start(const ob_session *session)
 {
     if (!ob_timeline_is_on() && (ob_timeline_fd = ob_trace_spool_join()) < 0)
         return;
-    pthread_mutex_init(&lock, NULL); /* the child of a fork starts over */
-    memset(slices, 0, sizeof slices);
+    if (pid != getpid()) /* the child of a fork starts over */
+        pthread_mutex_init(&lock, NULL);
+    pthread_mutex_lock(&lock);
     pid = getpid();
     char program[64];
     snprintf(program, sizeof program, "%s", program_invocation_short_name);
@@ -131,5 +125,6 @@ void ob_timeline_start(void)
             *c = '?';
     add_name(pid, "process", program);
     for (ob_track track = 0; track < OB_TRACKS; track++)
-        add_name(id_of(track), "thread", tracks[track].name);
+        add_name(id_of(session, track), "thread", tracks[track].name);
+    pthread_mutex_unlock(&lock);
 }

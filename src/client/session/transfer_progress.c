@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "base/progress_bar.h"
-#include "generated/client_calls.h"
 #include "job/environment.h"
 
 /* Copies make one transfer, as a model's tensors do, while the pauses between them stay this small a part of it. */
@@ -72,8 +71,7 @@ void ob_transfer_advance(ob_direction direction, size_t size)
     pthread_mutex_unlock(&lock);
 }
 
-void ob_transfer_mark(ob_thread *thread, size_t size)
+bool ob_transfer_is_shown(void)
 {
-    if (is_shown && size > 0)
-        ob_submit_obEcho(thread, OB_POST, size);
+    return is_shown;
 }

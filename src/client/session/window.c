@@ -8,15 +8,13 @@
 #include "base/log.h"
 #include "base/reserve.h"
 #include "base/table.h"
-#include "client/process/seat.h"
 #include "client/session/entry.h"
-#include "client/session/session.h"
 #include "memwatch/mappings.h"
 
 enum { CLAIM_SIZE = 2 << 20 };
 
 static bool is_reserved;
-static ob_table claimed; /* in units of CLAIM_SIZE */
+static ob_table claimed; /* the session that has each unit of CLAIM_SIZE */
 static _Atomic bool has_claims;
 
 static bool is_address_space_limited(void)
@@ -25,7 +23,7 @@ static bool is_address_space_limited(void)
     return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
-bool ob_window_take(ob_window window)
+static bool take(ob_session *session, ob_window window)
 {
     if (ob_window_end(window) > ob_address_space_end())
         return false;
@@ -35,25 +33,32 @@ bool ob_window_take(ob_window window)
         return false;
     if (has_room && !is_reserved)
         munmap(ob_pointer_to(window.start), window.size);
-    ob_the_session.window = window;
+    session->window = window;
     return true;
 }
 
-static bool take_between(uint64_t start, uint64_t end, uint64_t size)
+static bool take_between(ob_session *session, uint64_t start, uint64_t end, uint64_t size)
 {
     for (; start < end; start += size)
-        if (ob_window_take((ob_window){start, size}))
+        if (take(session, (ob_window){start, size}))
             return true;
     return false;
 }
 
-ob_status ob_window_choose(ob_error *error)
+ob_status ob_window_choose(ob_session *session, unsigned count, ob_error *error)
 {
+    ob_window quarter = {OB_FIRST_WINDOW + session->number * OB_WINDOW_SIZE, OB_WINDOW_SIZE};
+    if (count > 1 && take(session, quarter))
+        return OB_OK;
+    if (count > 1)
+        return ob_error_set(error, OB_NO_MEMORY,
+                            "several servers need the addresses from 64 to 80 TiB, which this process %s; use one",
+                            ob_address_space_end() > OB_FIRST_WINDOW ? "uses itself" : "does not have");
     for (uint64_t size = OB_LARGEST_WINDOW; size >= OB_WINDOW_SIZE / 4; size /= 2)
-        if (take_between(OB_FIRST_WINDOW, OB_FIRST_WINDOW + OB_LARGEST_WINDOW, size))
+        if (take_between(session, OB_FIRST_WINDOW, OB_FIRST_WINDOW + OB_LARGEST_WINDOW, size))
             return OB_OK;
     for (uint64_t size = OB_WINDOW_SIZE; size >= OB_SMALLEST_WINDOW; size /= 2)
-        if (take_between(size, 4 * size, size))
+        if (take_between(session, size, 4 * size, size))
             return OB_OK;
     return ob_error_set(error, OB_NO_MEMORY,
                         "this process has no %d GiB of addresses free in one piece for the GPU's memory; it has %d "
@@ -61,45 +66,65 @@ ob_status ob_window_choose(ob_error *error)
                         (int)(OB_SMALLEST_WINDOW >> 30), __builtin_ctzll(ob_address_space_end()));
 }
 
-static bool is_in_worker_zone(uint64_t address)
+static bool is_in_worker_zone(const ob_session *session, uint64_t address)
 {
-    return address >= ob_window_worker_zone(ob_the_session.window) && address < ob_window_end(ob_the_session.window);
+    return address >= ob_window_worker_zone(session->window) && address < ob_window_end(session->window);
 }
 
-static bool is_claimed(uint64_t unit)
+static ob_session *zone_owner(uint64_t address)
 {
-    return ob_table_get(&claimed, unit + 1) != NULL;
+    OB_EACH_SESSION (session)
+        if (is_in_worker_zone(session, address))
+            return session;
+    return NULL;
+}
+
+static ob_session *claimant(uint64_t unit)
+{
+    return ob_table_get(&claimed, unit + 1);
+}
+
+ob_session *ob_window_holder(uint64_t address)
+{
+    ob_session *holder = zone_owner(address);
+    if (holder != NULL || ob_likely(!has_claims))
+        return holder;
+    ob_lock();
+    holder = claimant(address / CLAIM_SIZE);
+    ob_unlock();
+    return holder;
 }
 
 bool ob_window_is_servers(uint64_t address)
 {
-    /* Another server's address must not pass for pageable memory. The worker will refuse it. */
-    if (is_in_worker_zone(address) ? is_reserved : ob_seat_is_taken && ob_window_worker_at(address) >= 0)
+    bool is_in_a_zone = zone_owner(address) != NULL;
+    if (is_in_a_zone && is_reserved)
         return true;
-    bool may_be = is_in_worker_zone(address) || (address >= OB_DRIVER_ZONE_START && address < OB_DRIVER_ZONE_END);
-    return is_claimed(address / CLAIM_SIZE) || (may_be && !ob_pages_mapped(address, address + 1));
+    bool may_be = is_in_a_zone || (address >= OB_DRIVER_ZONE_START && address < OB_DRIVER_ZONE_END);
+    return claimant(address / CLAIM_SIZE) != NULL || (may_be && !ob_pages_mapped(address, address + 1));
 }
 
-static bool claim_units(uint64_t first, uint64_t end)
+static bool claim_units(ob_session *session, uint64_t first, uint64_t end)
 {
     if (!ob_reserve_addresses(first * CLAIM_SIZE, (end - first) * CLAIM_SIZE, MAP_FIXED_NOREPLACE))
         return false;
     has_claims = true;
     for (uint64_t unit = first; unit < end; unit++)
-        if (!ob_table_put(&claimed, unit + 1, &claimed))
+        if (!ob_table_put(&claimed, unit + 1, session))
             return false;
     return true;
 }
 
-bool ob_window_claim(uint64_t address, size_t size)
+bool ob_window_claim(ob_session *session, uint64_t address, size_t size)
 {
-    if (size == 0 || (is_reserved && is_in_worker_zone(address) && is_in_worker_zone(address + size - 1)))
+    if (size == 0 ||
+        (is_reserved && is_in_worker_zone(session, address) && is_in_worker_zone(session, address + size - 1)))
         return true;
     for (uint64_t first = address / CLAIM_SIZE, last = (address + size - 1) / CLAIM_SIZE, end; first <= last;
          first = end + 1) {
-        for (end = first; end <= last && !is_claimed(end);)
+        for (end = first; end <= last && claimant(end) != session;)
             end++;
-        if (end == first || claim_units(first, end))
+        if (end == first || claim_units(session, first, end))
             continue;
         if (errno == ENOMEM)
             ob_log("%zu MiB of GPU memory do not fit in this process's addresses; raise `ulimit -v`", size >> 20);
@@ -112,14 +137,10 @@ bool ob_window_claim(uint64_t address, size_t size)
     return true;
 }
 
-bool ob_window_has_claimed(uint64_t address)
+void ob_window_release(ob_session *session)
 {
-    if (ob_likely(!has_claims))
-        return false;
-    ob_lock();
-    bool found = is_claimed(address / CLAIM_SIZE);
-    ob_unlock();
-    return found;
+    if (is_reserved && session->window.size != 0)
+        munmap(ob_pointer_to(session->window.start), session->window.size);
 }
 
 void ob_window_clear(uint64_t address, size_t size)
@@ -148,10 +169,10 @@ void ob_window_unmap(uint64_t address, size_t size)
         munmap(ob_pointer_to(address), size);
 }
 
-CUresult ob_window_explain(CUresult result)
+CUresult ob_window_explain(const ob_session *session, CUresult result)
 {
     static bool has_explained;
-    ob_window window = ob_the_session.window;
+    ob_window window = session->window;
     if (result == CUDA_ERROR_OUT_OF_MEMORY && window.size < OB_WINDOW_SIZE && !has_explained) {
         has_explained = true;
         ob_log("this process has only %" PRIu64 " GiB of addresses for the GPU, and a pool takes twice the GPU's size "

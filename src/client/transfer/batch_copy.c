@@ -124,7 +124,7 @@ static CUresult plan(ob_thread *thread, const CUDA_MEMCPY3D_BATCH_OP *operation,
                  (operation->flags & ~(unsigned)CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE) == 0 &&
                  describe_end(&operation->src, extent, element, &copy->box.from) &&
                  describe_end(&operation->dst, extent, element, &copy->box.to);
-    return valid ? ob_box_copy_plan(copy) : CUDA_ERROR_INVALID_VALUE;
+    return valid ? ob_box_copy_plan(thread, copy) : CUDA_ERROR_INVALID_VALUE;
 }
 
 static CUresult run(ob_thread *thread, CUmemcpySrcAccessOrder order, ob_box_copy *copy)
@@ -134,7 +134,7 @@ static CUresult run(ob_thread *thread, CUmemcpySrcAccessOrder order, ob_box_copy
     ob_place *from = &copy->from;
     CUresult result = CUDA_SUCCESS;
     if (order == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && from->kind == OB_PLACE_PAGEABLE &&
-        ob_order_may_be_held(copy->stream))
+        ob_order_may_be_held(thread, copy->stream))
         result = ob_stream_synchronize(thread, copy->stream);
     bool done_on_return = order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
     if (done_on_return && (ob_place_is_host(from) || (from->range != NULL && from->range->kind == OB_RANGE_MANAGED)))
@@ -155,7 +155,7 @@ static CUresult copy_all(ob_thread *thread, batch *all, bool valid, size_t *fail
     if (result != CUDA_SUCCESS || !valid || all->count == 0 || copy.stream == &copy.stream->context->legacy)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
     for (size_t step = 0; result == CUDA_SUCCESS && step < 2 * all->count; step++) {
-        ob_commands_catch_up();
+        ob_commands_catch_up(thread);
         CUDA_MEMCPY3D_BATCH_OP operation = operation_at(all, step % all->count);
         result = plan(thread, &operation, &copy);
         if (result == CUDA_SUCCESS && all->operations != NULL && ob_box_is_empty(&copy.box))

@@ -99,7 +99,7 @@ static CUresult upload_late(ob_thread *thread, const ob_box_copy *copy, const ob
     uint64_t id;
     ob_host_call fetch = {
         .function = pack, .data = plan, .bytes = plan->bytes, .size = ob_box_size(piece), .owns_data = true};
-    CUresult result = ob_host_call_add(&fetch, &id);
+    CUresult result = ob_host_call_add(thread, &fetch, &id);
     if (result != CUDA_SUCCESS)
         free(plan);
     else if ((result = ob_submit_obBoxUploadLater(thread, copy->how, piece, copy->kind, copy->stream->handle, id)) !=
@@ -129,7 +129,7 @@ static CUresult upload_now(ob_thread *thread, const ob_box_copy *copy, const ob_
 
 CUresult ob_box_upload(ob_thread *thread, const ob_box_copy *copy)
 {
-    bool late = ob_place_may_change(&copy->from, copy->stream);
+    bool late = ob_place_may_change(thread, &copy->from, copy->stream);
     CUresult result = ob_order_before_write(thread, copy->stream, copy->to.range, ob_box_size(&copy->box));
     if (result == CUDA_SUCCESS && late &&
         !copy->to.sure) { /* the fetch would be queued before the driver could refuse the copy */
@@ -138,7 +138,7 @@ CUresult ob_box_upload(ob_thread *thread, const ob_box_copy *copy)
     }
     pieces cuts = cut(&copy->box, late ? OB_COPY_LATE_PIECE : OB_COPY_PIECE);
     for (ob_box piece; result == CUDA_SUCCESS && next_piece(&cuts, &piece);) {
-        ob_commands_catch_up();
+        ob_commands_catch_up(thread);
         result = ob_stream_note_work(copy->stream, 0, (late ? upload_late : upload_now)(thread, copy, &piece));
     }
     return result;
@@ -149,7 +149,7 @@ CUresult ob_box_download(ob_thread *thread, const ob_box_copy *copy, _Atomic uns
     ob_stream *stream = copy->stream;
     pieces cuts = cut(&copy->box, OB_COPY_PIECE);
     CUresult result = CUDA_SUCCESS;
-    ob_ticket_terms common = ob_order_download_terms(stream, copy->to.range, pending);
+    ob_ticket_terms common = ob_order_download_terms(thread, stream, copy->to.range, pending);
     common.may_land_early = false;
     for (ob_box piece; result == CUDA_SUCCESS && next_piece(&cuts, &piece);) {
         ob_ticket_terms terms = common;
@@ -162,7 +162,7 @@ CUresult ob_box_download(ob_thread *thread, const ob_box_copy *copy, _Atomic uns
             terms.layer_pitch = piece.to.pitch * piece.to.height;
         }
         ob_ticket ticket = 0;
-        if ((result = ob_ticket_issue(&terms, &ticket)) == CUDA_SUCCESS)
+        if ((result = ob_ticket_issue(thread, &terms, &ticket)) == CUDA_SUCCESS)
             result = ob_submit_obBoxDownload(thread, copy->how, &piece, copy->kind, stream->handle, ticket);
         result = ob_stream_note_work(stream, copy->how == OB_POST ? ticket : 0, result);
         if (result != CUDA_SUCCESS)

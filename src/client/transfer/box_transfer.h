@@ -1,4 +1,4 @@
-/* Carries a box between the client's memory and the worker's, in pieces. The caller holds the session's lock. */
+/* Carries a box between the client's memory and the worker's, in pieces. The caller holds the client's lock. */
 #pragma once
 
 #include "client/transfer/copy.h"

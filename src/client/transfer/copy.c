@@ -20,58 +20,6 @@
 /* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
 enum { MAX_INLINE_PINNED = 32 << 10 };
 
-CUresult ob_place_find(uint64_t address, size_t size, ob_place *place)
-{
-    ob_range *range = ob_range_at(address);
-    *place = (ob_place){address, OB_PLACE_WORKER, range, false};
-    if (range == NULL) {
-        place->sure = !ob_window_is_servers(address);
-        place->kind = place->sure ? OB_PLACE_PAGEABLE : OB_PLACE_WORKER;
-        return address != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-    }
-    if (ob_range_is_host(range) && !range->shared)
-        place->kind = OB_PLACE_PINNED;
-    place->sure = ob_range_holds(range, address, size) || ob_ranges_cover(address, size);
-    return place->sure || range->kind == OB_RANGE_PART ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult ob_place_share(ob_thread *thread, ob_place *place, size_t size)
-{
-    (void)size;
-    if (place->kind == OB_PLACE_PAGEABLE)
-        return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = place->kind == OB_PLACE_PINNED ? ob_mirror_share(thread, place->range) : CUDA_SUCCESS;
-    place->kind = OB_PLACE_WORKER;
-    return result;
-}
-
-uint64_t ob_place_form(const ob_place *place)
-{
-    enum { WIDEST_ACCESS = 16 }; /* the driver may pick its way of copying or filling by an address's alignment */
-    const ob_range *range = place->range;
-    if (!place->sure || range == NULL)
-        return 0;
-    uint64_t facts[] = {range->kind, range->flags, (uint64_t)range->device,
-                        range->context != NULL ? range->context->life : 0, place->address % WIDEST_ACCESS};
-    return ob_hash(0, facts, sizeof facts);
-}
-
-bool ob_place_may_change(const ob_place *place, const ob_stream *stream)
-{
-    return place->kind == OB_PLACE_PINNED && ob_order_needs_late_upload(stream, place->range);
-}
-
-bool ob_place_is_host(const ob_place *place)
-{
-    return place->kind != OB_PLACE_WORKER || (place->range != NULL && ob_range_is_host(place->range));
-}
-
-bool ob_place_makes_calls_wait(const ob_place *place)
-{
-    return ob_place_is_host(place) ||
-           (place->range != NULL && (place->range->kind == OB_RANGE_MANAGED || place->range->sync_memops));
-}
-
 /* Long copies take larger pieces, which cost fewer calls. OUTBOARD_TEST_COPY_PIECE, in KiB, is for finding the best. */
 static size_t piece_for(size_t size)
 {
@@ -91,7 +39,7 @@ static CUresult upload_late(ob_thread *thread, ob_stream *stream, ob_how how, ui
                             size_t size)
 {
     uint64_t id;
-    CUresult result = ob_host_call_add(&(ob_host_call){.bytes = from, .size = size}, &id);
+    CUresult result = ob_host_call_add(thread, &(ob_host_call){.bytes = from, .size = size}, &id);
     if (result == CUDA_SUCCESS &&
         (result = ob_submit_obUploadLater(thread, how, to, size, stream->handle, id)) != CUDA_SUCCESS)
         ob_host_call_remove(id);
@@ -103,10 +51,11 @@ static CUresult upload_piece(ob_thread *thread, ob_stream *stream, ob_how how, u
                              size_t size, bool may_lend, bool marked)
 {
     ob_ticket ticket = 0;
-    CUresult result = marked ? ob_ticket_issue(&(ob_ticket_terms){.context = stream->context}, &ticket) : CUDA_SUCCESS;
+    CUresult result =
+        marked ? ob_ticket_issue(thread, &(ob_ticket_terms){.context = stream->context}, &ticket) : CUDA_SUCCESS;
     bool lent = may_lend && size > MAX_INLINE_PINNED;
     if (result == CUDA_SUCCESS && lent)
-        result = ob_command_lend_bulk(from, size, ob_thread_call_context(thread));
+        result = ob_command_lend_bulk(thread, from, size, ob_thread_call_context(thread));
     if (result == CUDA_SUCCESS)
         result = lent ? ob_submit_obUploadBulk(thread, how, to, size, stream->handle, ticket)
                       : ob_submit_obUpload(thread, how, to, from, size, stream->handle, ticket);
@@ -120,7 +69,7 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
     if (result == CUDA_SUCCESS)
         result = ob_order_before_write(thread, stream, to->range, size);
     ob_how how = ob_stream_how(stream, to->sure);
-    bool pinned = from->kind == OB_PLACE_PINNED, late = ob_place_may_change(from, stream);
+    bool pinned = from->kind == OB_PLACE_PINNED, late = ob_place_may_change(thread, from, stream);
     size_t done = 0;
     if (size >= OB_TRANSFER_MIN)
         ob_transfer_expect(OB_UP, size);
@@ -134,12 +83,13 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
         result = late ? upload_late(thread, stream, how, to->address + done, bytes + done, piece)
                       : upload_piece(thread, stream, how, to->address + done, bytes + done, piece, may_lend, marked);
         if (size >= OB_TRANSFER_MIN)
-            ob_transfer_mark(thread, piece);
+            ob_commands_mark_progress(thread, piece);
     }
     if (ob_unlikely(done < size && size >= OB_TRANSFER_MIN))
-        ob_transfer_mark(thread, size - done);
+        ob_commands_mark_progress(thread, size - done);
     ob_backlog_note_upload(thread, stream, !pinned && !ob_place_makes_calls_wait(to));
-    CUresult returned = may_lend && !pinned ? ob_commands_flush() : CUDA_SUCCESS; /* pageable memory is not kept */
+    CUresult returned =
+        may_lend && !pinned ? ob_commands_flush(thread) : CUDA_SUCCESS; /* pageable memory is not kept */
     return result != CUDA_SUCCESS ? result : returned;
 }
 
@@ -147,14 +97,14 @@ static CUresult queue_download(ob_thread *thread, ob_stream *stream, const ob_pl
                                size_t size, _Atomic unsigned *pending)
 {
     ob_how how = ob_stream_how(stream, from->sure);
-    ob_ring_linger();
+    ob_ring_linger(&thread->session->ring);
     CUresult result = CUDA_SUCCESS;
-    ob_ticket_terms terms = ob_order_download_terms(stream, to->range, pending);
+    ob_ticket_terms terms = ob_order_download_terms(thread, stream, to->range, pending);
     for (size_t done = 0; result == CUDA_SUCCESS && done < size; done += terms.size) {
         terms.to = ob_pointer_to(to->address + done);
         terms.size = ob_min(size - done, piece_for(size));
         ob_ticket ticket = 0;
-        if ((result = ob_ticket_issue(&terms, &ticket)) == CUDA_SUCCESS)
+        if ((result = ob_ticket_issue(thread, &terms, &ticket)) == CUDA_SUCCESS)
             result = ob_submit_obDownload(thread, how, from->address + done, terms.size, stream->handle, ticket);
         result = ob_stream_note_work(stream, how == OB_POST ? ticket : 0, result);
         if (result != CUDA_SUCCESS)
@@ -203,9 +153,9 @@ CUresult ob_copy_keep_order(ob_thread *thread, const ob_stream *stream, const ob
 
 static CUresult copy_on_worker(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size)
 {
-    CUresult result = ob_place_share(thread, to, size);
+    CUresult result = ob_place_share(thread, to);
     if (result == CUDA_SUCCESS)
-        result = ob_place_share(thread, from, size);
+        result = ob_place_share(thread, from);
     if (result == CUDA_SUCCESS)
         result = ob_copy_keep_order(thread, stream, from);
     if (result == CUDA_SUCCESS)
@@ -234,12 +184,12 @@ static CUresult copy_on_host(ob_thread *thread, ob_stream *stream, const ob_plac
     return CUDA_SUCCESS;
 }
 
-bool ob_copy_must_wait(ob_place *to, const ob_place *from, bool blocking)
+bool ob_copy_must_wait(const ob_thread *thread, ob_place *to, const ob_place *from, bool blocking)
 {
     bool waits = blocking && (ob_place_makes_calls_wait(to) || ob_place_makes_calls_wait(from));
-    if (blocking && !waits && ob_the_session.shares_memory)
+    if (blocking && !waits && ob_model_of(thread)->shares_memory)
         to->sure = false; /* so it is not posted */
-    ob_the_session.synchronizations += waits;
+    ob_model_of(thread)->synchronizations += waits;
     return waits;
 }
 
@@ -257,16 +207,16 @@ CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_
     }
     if (ob_capture_includes(stream))
         return copy_on_worker(thread, stream, to, from, size);
-    bool waits = ob_copy_must_wait(to, from, blocking);
+    bool waits = ob_copy_must_wait(thread, to, from, blocking);
     if (ob_place_is_host(to) && ob_place_is_host(from))
-        return ob_session_after_wait(copy_on_host(thread, stream, to, from, size));
+        return ob_after_wait(thread, copy_on_host(thread, stream, to, from, size));
     if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
-        return ob_session_after_wait(download_and_wait(thread, stream, to, from, size));
+        return ob_after_wait(thread, download_and_wait(thread, stream, to, from, size));
     if (to->kind == OB_PLACE_PINNED)
-        return queue_download(thread, stream, to, from, size, &to->range->pending_downloads);
+        return queue_download(thread, stream, to, from, size, &ob_range_use_by(thread, to->range)->pending_downloads);
     CUresult result = from->kind == OB_PLACE_WORKER ? copy_on_worker(thread, stream, to, from, size)
                                                     : upload(thread, stream, to, from, size);
-    return result == CUDA_SUCCESS && waits ? ob_session_after_wait(ob_stream_finish_upload(thread, stream)) : result;
+    return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_finish_upload(thread, stream)) : result;
 }
 
 typedef enum ends { ANY_ENDS = 0, TO_DEVICE = 1, FROM_DEVICE = 2 } ends;
@@ -279,7 +229,8 @@ static CUresult copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size,
     CUresult result = ob_stream_resolve(thread, handle, &stream);
     if (result != CUDA_SUCCESS || size == 0)
         return result;
-    if (ob_place_find(to, size, &target) != CUDA_SUCCESS || ob_place_find(from, size, &source) != CUDA_SUCCESS ||
+    if (ob_place_find(thread, to, size, &target) != CUDA_SUCCESS ||
+        ob_place_find(thread, from, size, &source) != CUDA_SUCCESS ||
         ((required & TO_DEVICE) && target.kind == OB_PLACE_PAGEABLE) ||
         ((required & FROM_DEVICE) && source.kind == OB_PLACE_PAGEABLE))
         return CUDA_ERROR_INVALID_VALUE;

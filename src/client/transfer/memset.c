@@ -1,7 +1,6 @@
 /* Every memset is a rectangle of elements; a plain one has one row. */
 #include "client/memory/order.h"
 #include "client/model/capture.h"
-#include "client/session/session.h"
 #include "client/transfer/copy.h"
 #include "generated/client_calls.h"
 
@@ -37,22 +36,22 @@ static CUresult run(ob_thread *thread, const fill *f, CUstream handle, bool bloc
     size_t row = ob_array_size(f->width, f->element);
     size_t span = row + (f->pitch > 0 ? ob_array_size(f->height - 1, f->pitch) : 0);
     ob_place place;
-    if (ob_place_find(f->to, span, &place) != CUDA_SUCCESS || place.kind == OB_PLACE_PAGEABLE)
+    if (ob_place_find(thread, f->to, span, &place) != CUDA_SUCCESS || place.kind == OB_PLACE_PAGEABLE)
         return CUDA_ERROR_INVALID_VALUE;
-    if ((result = ob_place_share(thread, &place, span)) != CUDA_SUCCESS ||
+    if ((result = ob_place_share(thread, &place)) != CUDA_SUCCESS ||
         (result = ob_order_before_write(thread, stream, place.range, span)) != CUDA_SUCCESS)
         return result;
 
-    bool sure = place.sure && !(blocking && ob_the_session.shares_memory) && (f->to | f->pitch) % f->element == 0 &&
-                (!f->pitched || (f->pitch >= row && f->pitch <= INT32_MAX));
+    bool sure = place.sure && !(blocking && ob_model_of(thread)->shares_memory) &&
+                (f->to | f->pitch) % f->element == 0 && (!f->pitched || (f->pitch >= row && f->pitch <= INT32_MAX));
     bool waits = blocking && ob_place_makes_calls_wait(&place) && !ob_capture_includes(stream);
     uint64_t facts[] = {ob_capture_includes(stream) ? ob_place_form(&place) : 0, f->element, f->width, f->height,
                         f->pitch + 1};
     result = submit(thread, ob_stream_how(stream, sure), f, stream->handle);
     ob_capture_explain(stream, result, facts, OB_COUNT(facts));
     result = ob_stream_note_work(stream, 0, result);
-    ob_the_session.synchronizations += waits;
-    return result == CUDA_SUCCESS && waits ? ob_session_after_wait(ob_stream_synchronize(thread, stream)) : result;
+    ob_model_of(thread)->synchronizations += waits;
+    return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_synchronize(thread, stream)) : result;
 }
 
 #define DEFINE_MEMSETS(bits, type)                                                                                     \

@@ -1,4 +1,4 @@
-/* Uploads that gain by the content cache or by compression. The caller holds the session's lock. */
+/* Uploads that gain by the content cache or by compression. The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/stream.h"

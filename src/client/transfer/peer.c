@@ -6,10 +6,10 @@
 typedef enum route { BY_DRIVER, SURE, BY_HOST } route;
 
 /* Where host memory is involved the contexts mean nothing, and the worker may not have the bytes. */
-static route route_of(CUdeviceptr address, CUcontext handle, size_t size)
+static route route_of(const ob_thread *thread, CUdeviceptr address, CUcontext handle, size_t size)
 {
     ob_place place;
-    if (ob_place_find(address, size, &place) != CUDA_SUCCESS)
+    if (ob_place_find(thread, address, size, &place) != CUDA_SUCCESS)
         return BY_DRIVER;
     if (place.range != NULL ? ob_range_is_host(place.range) || place.range->kind == OB_RANGE_MANAGED
                             : place.kind == OB_PLACE_PAGEABLE)
@@ -26,7 +26,8 @@ CUresult ob_cuMemcpyPeerAsync(ob_thread *thread, CUdeviceptr dstDevice, CUcontex
     CUresult result = ob_stream_resolve(thread, hStream, &stream);
     if (result != CUDA_SUCCESS)
         return result;
-    route to = route_of(dstDevice, dstContext, ByteCount), from = route_of(srcDevice, srcContext, ByteCount);
+    route to = route_of(thread, dstDevice, dstContext, ByteCount),
+          from = route_of(thread, srcDevice, srcContext, ByteCount);
     if (to == BY_HOST || from == BY_HOST)
         return ob_copy(thread, dstDevice, srcDevice, ByteCount, hStream, false);
     ob_how how = ob_stream_how(stream, to == SURE && from == SURE && !ob_capture_includes(stream));
@@ -45,7 +46,8 @@ static void note_legacy_work(ob_context *context)
 CUresult ob_cuMemcpyPeer(ob_thread *thread, CUdeviceptr dstDevice, CUcontext dstContext, CUdeviceptr srcDevice,
                          CUcontext srcContext, size_t ByteCount)
 {
-    if (route_of(dstDevice, dstContext, ByteCount) == BY_HOST || route_of(srcDevice, srcContext, ByteCount) == BY_HOST)
+    if (route_of(thread, dstDevice, dstContext, ByteCount) == BY_HOST ||
+        route_of(thread, srcDevice, srcContext, ByteCount) == BY_HOST)
         return ob_copy(thread, dstDevice, srcDevice, ByteCount, NULL, true);
     CUresult result = ob_call_cuMemcpyPeer(thread, dstDevice, dstContext, srcDevice, srcContext, ByteCount);
     if (result != CUDA_SUCCESS)

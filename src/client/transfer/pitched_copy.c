@@ -5,7 +5,7 @@
 #include "client/memory/order.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
-#include "client/session/memo.h"
+#include "client/model/memo.h"
 #include "generated/client_calls.h"
 #include "protocol/box.h"
 
@@ -36,7 +36,7 @@ static bool has_fit_context(const ob_box_copy *copy, const ob_box_end *end)
     return copy->kind == OB_BOX_PEER ? context != NULL && context->active : end->context == NULL;
 }
 
-static CUresult find_end(const ob_box_copy *copy, ob_box_end *end, ob_place *place)
+static CUresult find_end(const ob_thread *thread, const ob_box_copy *copy, ob_box_end *end, ob_place *place)
 {
     const ob_box *box = &copy->box;
     const ob_context *context = copy->stream->context;
@@ -49,7 +49,7 @@ static CUresult find_end(const ob_box_copy *copy, ob_box_end *end, ob_place *pla
     ob_box_specify(box, &specified);
     size_t span = ob_box_span(box, &specified);
     if (end->type < CU_MEMORYTYPE_HOST || end->type > CU_MEMORYTYPE_UNIFIED || ob_box_base(end) == 0 ||
-        span >= OB_WIRE_TOO_LARGE || ob_place_find(ob_box_start(&specified), span, place) != CUDA_SUCCESS ||
+        span >= OB_WIRE_TOO_LARGE || ob_place_find(thread, ob_box_start(&specified), span, place) != CUDA_SUCCESS ||
         (end->type == CU_MEMORYTYPE_DEVICE && place->kind == OB_PLACE_PAGEABLE))
         return CUDA_ERROR_INVALID_VALUE;
     bool laid_out = is_laid_out(copy, &specified, context);
@@ -61,24 +61,24 @@ static CUresult find_end(const ob_box_copy *copy, ob_box_end *end, ob_place *pla
     return CUDA_SUCCESS;
 }
 
-CUresult ob_box_copy_plan(ob_box_copy *copy)
+CUresult ob_box_copy_plan(const ob_thread *thread, ob_box_copy *copy)
 {
     ob_box *box = &copy->box;
     if (ob_box_is_empty(box))
         return CUDA_SUCCESS;
-    CUresult result = find_end(copy, &box->to, &copy->to);
+    CUresult result = find_end(thread, copy, &box->to, &copy->to);
     if (result == CUDA_SUCCESS)
-        result =
-            ob_range_is_read_only(copy->to.range) ? CUDA_ERROR_INVALID_VALUE : find_end(copy, &box->from, &copy->from);
+        result = ob_range_is_read_only(copy->to.range) ? CUDA_ERROR_INVALID_VALUE
+                                                       : find_end(thread, copy, &box->from, &copy->from);
     if (result == CUDA_SUCCESS && box->to.type == CU_MEMORYTYPE_ARRAY && box->from.type == CU_MEMORYTYPE_ARRAY)
         copy->to.sure &= ob_array_accepts(box, &box->to, copy->stream->context) ==
                          ob_array_accepts(box, &box->from, copy->stream->context);
     return result;
 }
 
-static CUresult share_end(ob_thread *thread, const ob_box *box, ob_box_end *end, ob_place *place)
+static CUresult share_end(ob_thread *thread, const ob_box_end *end, ob_place *place)
 {
-    return end->type != CU_MEMORYTYPE_ARRAY ? ob_place_share(thread, place, ob_box_span(box, end)) : CUDA_SUCCESS;
+    return end->type != CU_MEMORYTYPE_ARRAY ? ob_place_share(thread, place) : CUDA_SUCCESS;
 }
 
 static uint64_t alignment_of(const ob_box_end *end)
@@ -92,9 +92,9 @@ static uint64_t alignment_of(const ob_box_end *end)
 static CUresult copy_on_worker(ob_thread *thread, ob_box_copy *copy)
 {
     ob_box *box = &copy->box;
-    CUresult result = share_end(thread, box, &box->to, &copy->to);
+    CUresult result = share_end(thread, &box->to, &copy->to);
     if (result == CUDA_SUCCESS)
-        result = share_end(thread, box, &box->from, &copy->from);
+        result = share_end(thread, &box->from, &copy->from);
     if (result == CUDA_SUCCESS && box->from.type != CU_MEMORYTYPE_ARRAY)
         result = ob_copy_keep_order(thread, copy->stream, &copy->from);
     if (result == CUDA_SUCCESS)
@@ -110,10 +110,10 @@ static CUresult copy_on_worker(ob_thread *thread, ob_box_copy *copy)
                        ob_handle_of(box->from.context),
                        ob_capture_includes(copy->stream)};
     uint64_t hash = ob_hash(OB_OP_obBoxCopy, sort, sizeof sort);
-    ob_how how = ob_stream_how(copy->stream, copy->to.sure && copy->from.sure && ob_memo_is_proven(hash));
+    ob_how how = ob_stream_how(copy->stream, copy->to.sure && copy->from.sure && ob_memo_is_proven(thread, hash));
     result = ob_submit_obBoxCopy(thread, how, box, copy->kind, copy->stream->handle);
     if (result == CUDA_SUCCESS && how == OB_WAIT)
-        ob_memo_prove(hash);
+        ob_memo_prove(thread, hash);
     return ob_stream_note_work(copy->stream, 0, result);
 }
 
@@ -163,16 +163,16 @@ CUresult ob_box_copy_run(ob_thread *thread, ob_box_copy *copy, bool blocking)
     if (is_one_run(box, &box->to, to) && is_one_run(box, &box->from, from))
         return ob_copy_between(thread, stream, to, from, ob_box_size(box), blocking);
 
-    bool waits = ob_copy_must_wait(to, from, blocking);
+    bool waits = ob_copy_must_wait(thread, to, from, blocking);
     copy->how = ob_stream_how(stream, to->sure && from->sure);
     if (ob_place_is_host(to) && ob_place_is_host(from))
-        return ob_session_after_wait(copy_on_host(thread, copy));
+        return ob_after_wait(thread, copy_on_host(thread, copy));
     if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
-        return ob_session_after_wait(download_and_wait(thread, copy));
+        return ob_after_wait(thread, download_and_wait(thread, copy));
     if (to->kind == OB_PLACE_PINNED)
-        return ob_box_download(thread, copy, &to->range->pending_downloads);
+        return ob_box_download(thread, copy, &ob_range_use_by(thread, to->range)->pending_downloads);
     CUresult result = from->kind == OB_PLACE_WORKER ? copy_on_worker(thread, copy) : ob_box_upload(thread, copy);
-    return result == CUDA_SUCCESS && waits ? ob_session_after_wait(ob_stream_synchronize(thread, stream)) : result;
+    return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_synchronize(thread, stream)) : result;
 }
 
 static CUresult copy_box(ob_thread *thread, const void *box, ob_box_call kind, CUstream handle, bool blocking)
@@ -182,7 +182,7 @@ static CUresult copy_box(ob_thread *thread, const void *box, ob_box_call kind, C
     if (result != CUDA_SUCCESS || box == NULL)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
     memcpy(&copy.box, box, sizeof copy.box);
-    result = ob_box_copy_plan(&copy);
+    result = ob_box_copy_plan(thread, &copy);
     return result == CUDA_SUCCESS ? ob_box_copy_run(thread, &copy, blocking) : result;
 }
 

@@ -1,5 +1,6 @@
 /* The entry through which the tensor store's library has this session's worker do its CUDA copies. */
 #include "client/model/capture.h"
+#include "client/model/visit.h"
 #include "client/session/entry.h"
 #include "client/transfer/copy.h"
 #include "generated/client_calls.h"
@@ -17,11 +18,12 @@ static CUresult copy(ob_thread *thread, const uint8_t *door, const ob_device_run
     /* Before any is written, so that a refusal leaves them all as they were. */
     for (size_t i = 0; i < count; i++) {
         ob_place place;
-        if (ob_place_find(runs[i].address, runs[i].size, &place) != CUDA_SUCCESS || place.kind != OB_PLACE_WORKER)
+        if (ob_place_find(thread, runs[i].address, runs[i].size, &place) != CUDA_SUCCESS ||
+            place.kind != OB_PLACE_WORKER)
             return CUDA_ERROR_INVALID_VALUE;
     }
     result = ob_call_obStoreCopy(thread, door, (const uint64_t *)runs, 2 * count, to_device, stream->handle);
-    return count > 0 ? ob_session_after_wait(result) : result;
+    return count > 0 ? ob_after_wait(thread, result) : result;
 }
 
 int outboard_store_copy(const ob_door_name *name, const ob_door_token *token, const ob_device_run *runs, size_t count,
@@ -34,7 +36,10 @@ int outboard_store_copy(const ob_door_name *name, const ob_door_token *token, co
     if (thread == NULL)
         return ob_entry_refusal();
     ob_lock();
+    const ob_stream *named = ob_record_find(OB_HANDLE_CUstream, stream);
+    const ob_context *context = named != NULL ? named->context : thread->current;
+    ob_visit before = ob_visit_begin(thread, context != NULL ? context->session : thread->session);
     CUresult result = copy(thread, door, runs, count, to_device, stream);
     ob_unlock();
-    return ob_leave(thread, result);
+    return ob_leave(thread, ob_visit_end(thread, before, result));
 }

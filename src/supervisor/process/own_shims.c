@@ -19,7 +19,7 @@ static bool is_shim_folder(const char *folder)
     char real[PATH_MAX];
     return realpath(*folder != '\0' ? folder : ".", real) != NULL &&
            (ends_with(real, OB_SHIM_FOLDER) || ends_with(real, OB_SHIM_PROGRAM_FOLDER) ||
-            ends_with(real, OB_SHIM_PYTHON_FOLDER) || ends_with(real, OB_ROUTER_FOLDER));
+            ends_with(real, OB_SHIM_PYTHON_FOLDER));
 }
 
 bool ob_own_shims_include(const char *path)

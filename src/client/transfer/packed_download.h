@@ -1,9 +1,0 @@
-/* Downloads that come compressed, and timing the link for the worker, which decides. For the thread that reads. */
-#pragma once
-
-#include "client/session/tickets.h"
-
-/* Reads the body of an OB_NOTICE_DONE whose `detail` is not zero, and puts the bytes where the terms say. */
-ob_status ob_packed_download_receive(ob_link *link, const ob_notice *notice, const ob_ticket_terms *terms);
-
-ob_status ob_packed_download_clock(const ob_notice *notice);
