@@ -3,7 +3,8 @@ set(outputs calls.h calls.c client_procedures.c client_calls.h client_calls.c cl
             client_routes.h client_routes.c server_calls.h server_calls.c overflow_wrappers.h retry_wrappers.h)
 list(TRANSFORM outputs PREPEND ${generated}/)
 set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB inputs CONFIGURE_DEPENDS *.api cuda/*.api routes/*.api generator/*.py ${src}/protocol/cuda/*.h ${src}/protocol/*.h ${src}/content/*.h)
+file(GLOB inputs CONFIGURE_DEPENDS *.api cuda/*.api routes/*.api generator/*.py ${src}/protocol/cuda/*.h
+     ${src}/protocol/*.h ${src}/content/*.h ${src}/mirror/*.h)
 add_custom_command(
   OUTPUT ${generated}/cuda.stamp
   BYPRODUCTS ${outputs}

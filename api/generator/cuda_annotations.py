@@ -20,8 +20,8 @@ COSTS = {
 }
 RUN_TIME_FLAGS = ("syncs", "express", "polls", "blind")  # these are fields of ob_op_facts
 ENTRY_FLAGS = frozenset({"early", "unlocked"})
-FLAGS = {"client", "server", "work", "always", "flat", *ENTRY_FLAGS, *RUN_TIME_FLAGS}
-SETTINGS = {"op", "encoder", "owner", "destroys", "required"}
+FLAGS = {"client", "server", "work", "always", "flat", "essential", *ENTRY_FLAGS, *RUN_TIME_FLAGS}
+SETTINGS = {"op", "encoder", "owner", "destroys", "required", "revision", "carries"}
 USUAL_ENCODERS = {"posted": "submit", "learned": "submit", "cached": "recall"}
 
 

@@ -13,13 +13,6 @@ from .headers import Parameter, Prototype
 
 PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")
 
-# The headers in src/ that say what a CUDA session's bytes mean. Any edit to their code changes the build's digest.
-WIRE_HEADERS = (
-    "protocol/cuda/*.h",
-    *(f"protocol/{name}.h" for name in ("box", "diff", "messages", "window", "wire")),
-    *(f"content/{name}.h" for name in ("codec", "digest", "link_meter")),
-)
-
 # Exported by the driver, but declared in a header that the runtime's package does not carry.
 PROFILER_PROTOTYPES = """
 CUresult cuProfilerInitialize(const char *configFile, const char *outputFile, int outputMode);
@@ -106,6 +99,10 @@ class Call:
         return "op" in self.annotation.settings
 
     @property
+    def number(self) -> int:
+        return int(self.annotation.settings["op"])
+
+    @property
     def encoder(self) -> str:
         return cuda_annotations.encoder(self.annotation)
 
@@ -140,7 +137,7 @@ class Api:
     included_headers: list[str]  # by the annotations
     extra_declarations: str  # of what the driver exports and cuda.h lacks
     text: str  # all the headers, preprocessed
-    wire_tokens: list[str]  # of WIRE_HEADERS
+    types: Types
 
     def includes(self, folder: str) -> list[str]:
         return [f'#include "{name}"' for name in self.included_headers if name.startswith(f"{folder}/")]
@@ -179,6 +176,8 @@ def describe(parameter: Parameter, finder: Finder) -> Argument:
 
 def load(compiler: str, root: Path, cuda_include: str) -> Api:
     internal = sorted(f"protocol/cuda/{path.name}" for path in (root / "src/protocol/cuda").glob("*.h"))
+    included = cuda_annotations.included_headers(root)
+    internal += [name for name in included if not name.startswith(("client/", "server/"))]
     flags = ["-D__CUDA_API_VERSION_INTERNAL", f"-I{cuda_include}", f"-I{root / 'src'}"]
     extra = PROFILER_PROTOTYPES + graphics_declarations(cuda_include)
     text = headers.preprocess(compiler, ["cuda.h", "cudaTypedefs.h", *internal], flags) + extra
@@ -204,6 +203,4 @@ def load(compiler: str, root: Path, cuda_include: str) -> Api:
             raise annotation.error(f"{min(unknown)} is required, but is no pointer")
         twin = next((name + suffix for suffix in PER_THREAD_SUFFIXES if name + suffix in declared), "")
         calls[name] = Call(prototype, annotation, arguments, twin)
-    wire_headers = sorted(path for pattern in WIRE_HEADERS for path in (root / "src").glob(pattern))
-    wire_tokens = [token for path in wire_headers for token in headers.tokens(path.read_text(encoding="utf-8"))]
-    return Api(calls, handles, internal, cuda_annotations.included_headers(root), extra, text, wire_tokens)
+    return Api(calls, handles, internal, included, extra, text, types)

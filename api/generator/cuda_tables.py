@@ -1,43 +1,64 @@
-"""The lists that go with the driver's functions: operation numbers, versions by name, error names."""
+"""The lists that go with the driver's functions: numbers, signatures, versions by name, error names."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from . import cuda_server, headers
+from . import headers
 from .cuda_annotations import RUN_TIME_FLAGS
-from .cuda_model import Api
+from .cuda_model import Api, Call
+from .cuda_signatures import Signature
+from .output import function
 
 PROFILER_VERSION = 4000
 
 
-def digest(api: Api) -> str:
-    """Differs between two builds that number, lay out or decode anything in a CUDA session differently."""
-    wire = [list(api.calls), api.handle_types, api.wire_tokens, list(cuda_server.decoders(api))]
-    return hashlib.sha256(repr(wire).encode()).hexdigest()[:16]
+def by_number(api: Api) -> list[Call | None]:
+    """Operations have their fixed numbers, which may leave gaps. The other functions follow, since the client counts
+    and names those too."""
+    operations = {call.number: call for call in api.calls.values() if call.crosses_wire}
+    others = [call for call in api.calls.values() if not call.crosses_wire]
+    return [*map(operations.get, range(max(operations, default=-1) + 1)), *others]
 
 
 def header(api: Api) -> Iterator[str]:
-    yield "#pragma once"
-    yield from (f'#include "{name}"' for name in api.internal_headers)
+    yield from ("#pragma once", "#include <stdbool.h>", "#include <stddef.h>", "#include <stdint.h>")
+    yield from (f'#include "{name}"' for name in api.internal_headers if name.startswith("protocol/cuda/"))
     yield api.extra_declarations
-    yield f"#define OB_CALLS_DIGEST UINT64_C(0x{digest(api)})"
     yield "typedef enum ob_op {"
-    yield from (f"    OB_OP_{name}," for name in api.calls)
+    yield from (f"    OB_OP_{call.name} = {number}," for number, call in enumerate(by_number(api)) if call)
     yield from ("    OB_OP_COUNT", "} ob_op;", "typedef enum ob_handle_kind {")
     yield from (f"    OB_HANDLE_{name}," for name in api.handle_types)
     yield "} ob_handle_kind;"
     yield f"typedef struct ob_op_facts {{ const char *name; bool {', '.join(RUN_TIME_FLAGS)}; }} ob_op_facts;"
     yield "extern const ob_op_facts ob_ops[OB_OP_COUNT];"
+    yield "extern const uint64_t ob_signatures[OB_OP_COUNT]; /* zero for what is not an operation */"
+    yield "uint64_t ob_signatures_digest(void); /* of them all */"
+    yield "uint64_t ob_essential_signature(void); /* of those without which there is no session */"
     yield "const char *ob_result_name(CUresult result); /* null for an unknown code */"
 
 
+def signatures(api: Api) -> Iterator[str]:
+    operations = [call for call in by_number(api) if call and call.crosses_wire]
+    yield "#define OB_MIX(hash, value) ((hash) * UINT64_C(0x9e3779b97f4a7c15) + (uint64_t)(value))"
+    yield "const uint64_t ob_signatures[OB_OP_COUNT] = {"
+    yield from (f"    [OB_OP_{call.name}] = {Signature(api, call).expression()}," for call in operations)
+    yield "};"
+    for name, calls in (
+        ("ob_signatures_digest", operations),
+        ("ob_essential_signature", [call for call in operations if call.has("essential")]),
+    ):
+        steps = (f"hash = OB_MIX(OB_MIX(hash, {call.number}), ob_signatures[{call.number}]);" for call in calls)
+        yield from function(f"uint64_t {name}", [], ["uint64_t hash = 0;", *steps, "return hash;"])
+
+
 def source(api: Api) -> Iterator[str]:
-    yield from ('#include "generated/calls.h"', "const ob_op_facts ob_ops[OB_OP_COUNT] = {")
-    for call in api.calls.values():
-        flags = ", ".join(str(call.has(flag)).lower() for flag in RUN_TIME_FLAGS)
-        yield f'    {{"{call.name}", {flags}}},'
+    yield from (f'#include "{name}"' for name in ("generated/calls.h", *api.internal_headers))
+    yield from signatures(api)
+    yield "const ob_op_facts ob_ops[OB_OP_COUNT] = {"
+    for call in by_number(api):
+        flags = ", ".join(str(bool(call and call.has(flag))).lower() for flag in RUN_TIME_FLAGS)
+        yield f'    {{"{call.name if call else ""}", {flags}}},'
     yield from ("};", "const char *ob_result_name(CUresult result)", "{", "    switch (result) {")
     yield from (f'    case {name}: return "{name}";' for name in headers.enum_values(api.text, "CUresult"))
     yield from ("    default: return NULL;", "    }", "}")

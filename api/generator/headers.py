@@ -52,12 +52,6 @@ def preprocess(compiler: str, includes: Iterable[str], flags: Iterable[str]) -> 
     return subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def tokens(source: str) -> list[str]:
-    """What is left of C without its comments and layout."""
-    found = re.findall(r'/\*.*?\*/|//[^\n]*|\\\n|("(?:\\.|[^"\\])*"|\w+|\S)', source, re.DOTALL)
-    return [token for token in found if token]
-
-
 def parse_parameter(text: str) -> Parameter:
     match = re.fullmatch(r"(.*?)(\w+)\s*(\[\w*\])?", text.strip(), re.DOTALL)
     if match is None:

@@ -29,7 +29,7 @@ typedef struct ob_message_head {
 } ob_message_head;
 
 typedef struct ob_open {
-    uint64_t calls_digest;
+    uint64_t essential_signature;
     ob_window window;
 } ob_open;
 

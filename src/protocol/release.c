@@ -21,3 +21,10 @@ ob_release_text ob_release_format(uint32_t release)
              release >> PART_BITS & LARGEST_PART, release & LARGEST_PART);
     return result;
 }
+
+const char *ob_release_advice(uint32_t client, uint32_t server)
+{
+    if (client == 0 || server == 0 || client == server)
+        return "install the same build of Outboard on both";
+    return client < server ? "upgrade Outboard on the client" : "upgrade Outboard on the server";
+}

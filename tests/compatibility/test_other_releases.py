@@ -1,9 +1,8 @@
 """Each kind of client, and the server, meets a peer of another release, and says which to upgrade.
-test_other_formats.c does the same for the protocols of the store and the library."""
+test_other_formats.c does the same for the protocols of the store and the library, and test_mixed_builds.py for
+the operations of a CUDA session."""
 
 import hmac
-import platform
-import re
 import socket
 import sys
 
@@ -58,32 +57,3 @@ def test_a_request_of_a_later_release_is_told_to_upgrade_the_server(lab, constan
         client.sendall(hmac.digest(bytes.fromhex(lab.key_file.read_text()), b"C" + transcript, "sha256"))
         outcome, reason, _ = VERDICT.unpack(answers.read(VERDICT.size))
     assert outcome == constants["OB_OUTCOME_REFUSED"] and b"upgrade Outboard there" in reason
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="finds the digest among the shim's instructions")
-@pytest.mark.parametrize(
-    ("digit", "has_other_commands", "advice"),
-    [
-        ("9", True, "upgrade Outboard on the server"),
-        ("0", True, "upgrade Outboard on the client"),
-        (None, True, "install the same one on both"),
-        ("9", False, None),
-    ],
-)
-def test_a_cuda_client_of_another_release_works_or_says_which_to_upgrade(lab, digit, has_other_commands, advice):
-    """That client is a copy of the shim with other bytes for its release and its digest."""
-    release = lab.cli("--version").stdout.split()[1]
-    other = re.sub(r"\d", digit, release[:-1]) + "9" if digit else release
-    digest = int(re.search(r"DIGEST UINT64_C\((\w+)\)", (lab.build_dir / "generated/calls.h").read_text())[1], 16)
-    shim = (lab.build_dir / "lib/outboard/libcuda.so.1").read_bytes()
-    for old, new in [
-        (f".{release}\0".encode(), f".{other}\0".encode()),
-        (digest.to_bytes(8, "little"), (digest ^ has_other_commands).to_bytes(8, "little")),
-    ]:
-        assert old in shim
-        shim = shim.replace(old, new)
-    (lab.home / "libcuda.so.1").write_bytes(shim)
-    lab.open()
-    done = lab.finish(sys.executable, "-Sc", CUDA, env={"LD_LIBRARY_PATH": str(lab.home)})
-    assert (done.returncode, len(done.stderr.splitlines())) == ((1, 1) if advice else (0, 0)), done.stderr
-    assert not advice or (advice in done.stderr and other in done.stderr and release in done.stderr)

@@ -95,7 +95,8 @@ int main(int count, char **arguments)
         return EXIT_FAILURE;
     }
     worker = member.link;
-    send_message(OB_MESSAGE_OPEN, 0, &(ob_open){OB_CALLS_DIGEST, {OB_FIRST_WINDOW, OB_WINDOW_SIZE}}, sizeof(ob_open));
+    send_message(OB_MESSAGE_OPEN, 0, &(ob_open){ob_essential_signature(), {OB_FIRST_WINDOW, OB_WINDOW_SIZE}},
+                 sizeof(ob_open));
     send_message(OB_MESSAGE_PARCEL, OB_PARCEL_WISHES, &(ob_parcel_wishes){.cache = true}, sizeof(ob_parcel_wishes));
     await_notice(OB_PARCEL_HOLDINGS);
     make_mistake(arguments[1]);

@@ -259,7 +259,7 @@ static bool serve(fuzz_input input)
     fuzz_join_accounting();
     fuzz_confine();
     link_to_worker = fuzz_link_new((fuzz_peer){speak, hear});
-    deliver((ob_message_head){OB_MESSAGE_OPEN}, &(ob_open){OB_CALLS_DIGEST, {OB_FIRST_WINDOW, OB_WINDOW_SIZE}},
+    deliver((ob_message_head){OB_MESSAGE_OPEN}, &(ob_open){ob_essential_signature(), {OB_FIRST_WINDOW, OB_WINDOW_SIZE}},
             sizeof(ob_open), 0);
     ob_worker_serve_cuda(link_to_worker, fuzz_built("test-driver/libcuda.so.1"));
 }

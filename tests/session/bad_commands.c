@@ -74,8 +74,8 @@ static void open_session(uint64_t digest)
 static void start_with_a_context(void)
 {
     char reason[512];
-    open_session(OB_CALLS_DIGEST);
-    SEND(OB_OP_obInit, 0, OB_WIRE_NULL, 0, true, true, true, true, true);
+    open_session(ob_essential_signature());
+    SEND(OB_OP_obInit, 0, OB_WIRE_NULL, 0, true, true, true, true, true, 0);
     int started = await_answer(reason);
     SEND(OB_OP_obPrimaryRetain, 0, CONTEXT, true);
     if (started != CUDA_SUCCESS || await_answer(reason) != CUDA_SUCCESS) {
@@ -118,7 +118,7 @@ static void make_mistake(const char *name)
 {
     uint64_t stack_address = UINT64_C(0x7ffffffde000);
     if (strcmp(name, "other-build") == 0) {
-        open_session(OB_CALLS_DIGEST + 1);
+        open_session(ob_essential_signature() + 1);
         return;
     }
     start_with_a_context();

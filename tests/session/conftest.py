@@ -18,7 +18,7 @@ def load_api(tmp_path, monkeypatch):
         files = dict.fromkeys(("cudaTypedefs.h", *cuda_model.GRAPHICS_TYPEDEFS), "")
         files["cuda.h"] = "#pragma once\ntypedef enum { CUDA_SUCCESS } CUresult;\n" + header
         files["api/cuda/all.api"] = PROFILER + annotations
-        files["src/protocol/cuda/own.h"] = '#include "cuda.h"\n' + own
+        files["src/protocol/cuda/own.h"] = '#pragma once\n#include "cuda.h"\n' + own
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)

@@ -96,7 +96,7 @@ def test_an_unsupported_call_names_itself_once(remote, build_dir):
 @pytest.mark.parametrize(
     ("mistake", "answer"),
     [
-        ("other-build", "another build of Outboard"),
+        ("other-build", "install the same build of Outboard"),
         ("unknown-message", "unknown message 99"),
         ("huge-message", "a message of 33554441 bytes"),
         ("unknown-command", "unknown command"),

@@ -37,6 +37,9 @@ static inline uint8_t *reserve(const ob_thread *thread, size_t size)
 
 CUresult ob_command_begin(ob_thread *thread, ob_how how, ob_op op, size_t size, uint8_t **arguments)
 {
+    ob_operations *operations = &thread->session->operations;
+    if (ob_unlikely(operations->differs[op]))
+        return ob_operations_refuse(operations, op, thread->entry, thread->session->member.server);
     uint8_t *at;
     if (ob_likely(how == OB_POST)) {
         if (ob_unlikely(size > OB_RING_MAX_ENTRY))

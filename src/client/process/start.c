@@ -57,14 +57,18 @@ __attribute__((constructor)) static void set_up(void)
 static CUresult greet(ob_thread *thread)
 {
     ob_session *session = thread->session;
-    ob_open open = {OB_CALLS_DIGEST, session->window};
+    ob_open open = {ob_essential_signature(), session->window};
     CUresult result = ob_session_send(session, OB_MESSAGE_OPEN, ob_release_own(), &open, sizeof open);
     if (result != CUDA_SUCCESS)
         return result;
     int version = 0;
     char *texts = memset(ob_driver.error_texts, 0, sizeof ob_driver.error_texts);
+    ob_signature_list list = {0};
+    uint64_t signatures[OB_OP_COUNT] = {0};
     ob_lock();
-    result = ob_call_obHello(thread, &version, &session->model->worker_address_end, texts);
+    result = ob_call_obHello(thread, &version, &session->model->worker_address_end, texts, ob_signatures_digest(),
+                             OB_OP_COUNT, &list, signatures);
+    ob_operations_compare(&session->operations, &list, signatures);
     ob_unlock();
     if (result != CUDA_SUCCESS)
         return ob_session_end(session, "the driver on %s does not answer (CUDA error %d); check `nvidia-smi` there",
@@ -170,7 +174,8 @@ static CUresult start_driver(ob_thread *thread, ob_offered_devices *offered)
     CUresult result = answers != NULL ? list_driver_settings(&settings) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
         result = ob_call_obInit(thread, 0, (const char *)settings.bytes, settings.size, &offered->count, offered->facts,
-                                &session->model->loading_mode, &answers_size, answers);
+                                &session->model->loading_mode, &answers_size, answers,
+                                ob_signatures_digest() + OB_REMEMBERED_VERSION);
     ob_buffer_free(&settings);
     ob_remembered_start(session->model, answers, result == CUDA_SUCCESS ? ob_min(answers_size, OB_MAX_REMEMBERED) : 0);
     if (result == CUDA_SUCCESS && (offered->count < 1 || offered->count > OB_MAX_DEVICES))

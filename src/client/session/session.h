@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/session/inbox.h"
+#include "client/session/operations.h"
 #include "client/session/ring.h"
 #include "client/session/thread.h"
 #include "client/session/timeline.h"
@@ -46,6 +47,7 @@ struct ob_session {
     ob_doorbell ticket_done;
     _Atomic unsigned pinned_downloads, unheld_downloads; /* tickets that are out, and `is_pinned` or `is_unheld` */
     ob_slice slices[OB_TRACKS];
+    ob_operations operations; /* under the lock */
 };
 
 /* In the order of `--server a,b`. The count is zero until the first is opened. */

@@ -7,10 +7,11 @@
 enum { OB_MAX_PARAMETER_BYTES = 32768, OB_MAX_JIT_OPTIONS = 64, OB_MAX_JIT_LOG = 4 << 20, OB_MAX_NAME = 65536 };
 
 typedef struct ob_attributes {
-    int values[CU_FUNC_ATTRIBUTE_MAX];
     uint32_t known;           /* a bit for each attribute */
     uint32_t takes_any_block; /* of a function: it is known to demand no exact block, as `.reqntid` does */
+    int values[24];           /* with room, so that a newer CUDA does not change the signature of a look-up */
 } ob_attributes;
+_Static_assert(CU_FUNC_ATTRIBUTE_MAX <= OB_COUNT((ob_attributes){0}.values), "every attribute needs a place");
 
 typedef struct ob_parameter {
     uint16_t offset, size;

@@ -146,9 +146,11 @@ static int open_folder(void)
     return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW);
 }
 
-size_t ob_remembered_open(const ob_device_facts *devices, int count, uint8_t *answers)
+size_t ob_remembered_open(const ob_device_facts *devices, int count, uint64_t format, uint8_t *answers)
 {
-    identity = hash_driver(hash_settings() + OB_CALLS_DIGEST);
+    /* An answer holds what the worker said, in the client's terms, so a change to either end starts a new file. */
+    uint64_t builds[] = {ob_signatures_digest(), format};
+    identity = hash_driver(ob_hash(hash_settings(), builds, sizeof builds));
     if (identity == 0 || folder >= 0 || (folder = open_folder()) < 0)
         return 0;
     for (int i = 0; i < count; i++)

@@ -5,6 +5,6 @@
 
 /* Chooses the file by the driver, its settings and these devices. Fills `answers`, of OB_MAX_REMEMBERED bytes, and
  * returns how many it used. Without a file there are none, and none are kept. */
-size_t ob_remembered_open(const ob_device_facts *devices, int count, uint8_t *answers);
+size_t ob_remembered_open(const ob_device_facts *devices, int count, uint64_t format, uint8_t *answers);
 
 void ob_remembered_forget_all(void);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/reserve.h"
+#include "protocol/release.h"
 #include "protocol/wire.h"
 #include "server/core/driver.h"
 #include "server/core/environment.h"
@@ -12,10 +13,12 @@
 #include "server/process/visible_devices.h"
 #include "server/progress/core_dump.h"
 
-CUresult ob_serve_obHello(int *driver_version, uint64_t *address_space_end, char *texts)
+CUresult ob_serve_obHello(int *driver_version, uint64_t *address_space_end, char *texts, uint64_t digest, uint32_t room,
+                          ob_signature_list *list, uint64_t *signatures)
 {
-    if (driver_version == NULL || address_space_end == NULL || texts == NULL)
-        return CUDA_ERROR_INVALID_VALUE;
+    *list = (ob_signature_list){ob_release_own(), digest == ob_signatures_digest() ? 0 : ob_min(room, OB_OP_COUNT)};
+    if (list->count > 0)
+        memcpy(signatures, ob_signatures, list->count * sizeof *signatures);
     *address_space_end = ob_address_space_end();
     size_t used = 0;
     for (int code = 0; code <= CUDA_ERROR_UNKNOWN && used < OB_MAX_ERROR_TEXTS; code++) {
@@ -88,7 +91,7 @@ static CUresult describe_device(CUdevice device, ob_device_facts *facts)
 }
 
 CUresult ob_serve_obInit(unsigned flags, const char *environment, size_t size, int *count, ob_device_facts *devices,
-                         int *loading_mode, size_t *answers_size, uint8_t *answers)
+                         int *loading_mode, size_t *answers_size, uint8_t *answers, uint64_t answers_format)
 {
     if (count == NULL || devices == NULL || loading_mode == NULL || answers_size == NULL || answers == NULL ||
         (size > 0 && (environment == NULL || environment[size - 1] != '\0')))
@@ -104,7 +107,7 @@ CUresult ob_serve_obInit(unsigned flags, const char *environment, size_t size, i
         return result;
     CUmoduleLoadingMode mode;
     *loading_mode = ob_driver.cuModuleGetLoadingMode(&mode) == CUDA_SUCCESS ? (int)mode : 0;
-    *answers_size = ob_remembered_open(devices, *count, answers);
+    *answers_size = ob_remembered_open(devices, *count, answers_format, answers);
     return CUDA_SUCCESS;
 }
 

@@ -63,24 +63,17 @@ static size_t receive_head(ob_link *link, ob_message_head *head)
     return next.size - sizeof *head;
 }
 
-static _Noreturn void refuse_build(uint32_t release)
-{
-    if (release == 0 || release == ob_release_own())
-        ob_outbox_give_up("the client is another build of Outboard than the server (" OB_VERSION_STRING
-                          "); install the same one on both");
-    ob_outbox_give_up("the client is Outboard %s and the server " OB_VERSION_STRING
-                      ", whose CUDA commands differ; upgrade Outboard on the %s",
-                      ob_release_format(release).text, release < ob_release_own() ? "client" : "server");
-}
-
 static ob_window receive_open(ob_link *link)
 {
     ob_message_head head;
     ob_open open = {0};
     if (receive_head(link, &head) == sizeof open && head.type == OB_MESSAGE_OPEN)
         exit_unless_ok(link, ob_link_read(link, &open, sizeof open));
-    if (open.calls_digest != OB_CALLS_DIGEST || !ob_window_is_valid(open.window))
-        refuse_build(head.type == OB_MESSAGE_OPEN ? head.subject : 0);
+    uint32_t release = head.type == OB_MESSAGE_OPEN ? head.subject : 0;
+    if (open.essential_signature != ob_essential_signature() || !ob_window_is_valid(open.window))
+        ob_outbox_give_up("the client is Outboard %s and the server " OB_VERSION_STRING
+                          ", whose CUDA sessions differ; %s",
+                          ob_release_format(release).text, ob_release_advice(release, ob_release_own()));
     return open.window;
 }
 
