@@ -7,10 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/quantity.h"
 #include "link/core/address.h"
 
 #define SPACES " \t\r\n"
@@ -34,31 +34,10 @@ void ob_list_pick(const char *list, size_t index, char *entry)
     snprintf(entry, OB_MAX_SETTING, "%.*s", (int)length, list);
 }
 
-typedef struct unit {
-    const char *name;
-    double size;
-} unit;
-
-/* `units` ends with a null name. */
-static bool parse_quantity(const char *text, const unit *units, double most, double *quantity)
-{
-    char word[OB_MAX_SETTING], *end;
-    ob_list_pick(text, 0, word);
-    double number = (double)strtoull(word, &end, 10), place = 1;
-    if (*end == '.') { /* by hand, because the program's locale may write a comma */
-        while (isdigit((unsigned char)*++end))
-            number += (*end - '0') * (place /= 10);
-    }
-    while (units->name != NULL && strcasecmp(end + strspn(end, SPACES), units->name) != 0)
-        units++;
-    *quantity = number * units->size;
-    return ob_list_length(text) == 1 && isdigit((unsigned char)word[0]) && units->name != NULL && *quantity <= most;
-}
-
 static bool parse_lanes(ob_link_settings *settings, const char *text)
 {
-    double count;
-    if (!parse_quantity(text, (unit[]){{"", 1}, {0}}, OB_MAX_BULK_LANES, &count) || count != (int)count)
+    uint64_t count;
+    if (!ob_parse_count(text, OB_MAX_BULK_LANES, &count))
         return false;
     settings->bulk_lanes = count > 0 ? (int)count : OB_NO_BULK_LANES;
     return true;
@@ -66,9 +45,8 @@ static bool parse_lanes(ob_link_settings *settings, const char *text)
 
 static bool parse_socket_buffer(ob_link_settings *settings, const char *text)
 {
-    static const unit units[] = {{"", 1}, {"K", 1 << 10}, {"KiB", 1 << 10}, {"M", 1 << 20}, {"MiB", 1 << 20}, {0}};
-    double bytes;
-    if (!parse_quantity(text, units, 1 << 29, &bytes))
+    uint64_t bytes;
+    if (!ob_parse_size(text, &bytes) || bytes > 512 << 20)
         return false;
     settings->socket_buffer = (int)bytes;
     return true;
@@ -76,11 +54,10 @@ static bool parse_socket_buffer(ob_link_settings *settings, const char *text)
 
 static bool parse_grace(ob_link_settings *settings, const char *text)
 {
-    static const unit units[] = {{"", 1}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {0}};
-    double seconds;
-    if (!parse_quantity(text, units, 1000 * 3600, &seconds))
+    int64_t grace;
+    if (!ob_parse_duration(text, &grace) || grace > OB_SECOND * 3600 * 1000)
         return false;
-    settings->grace = (int64_t)ob_max(1, (size_t)(seconds * OB_SECOND)); /* 0 would be the default */
+    settings->grace = grace > 0 ? grace : 1; /* 0 would be the default */
     return true;
 }
 
