@@ -150,7 +150,7 @@ ob_status ob_dialing_connect(ob_dialing *c, ob_wire **wire)
     if (transport->establishes_mutely)
         status = receive_verdict(c);
     if (status == OB_OK && (status = ob_wire_handshake(opened, c->deadline)) != OB_OK)
-        explain_lost(c, status);
+        status = status == OB_NO_MEMORY ? explain_exhausted(c) : explain_lost(c, status);
     if (status == OB_OK)
         *wire = opened;
     else

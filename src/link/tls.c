@@ -1,5 +1,6 @@
 #include "link/tls.h"
 
+#include <errno.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -137,7 +138,7 @@ static SSL *make_ssl(ob_tls *tls)
 
 ob_tls *ob_tls_new(bool is_client, const ob_secret *secret, ob_tls_buffer *incoming, ob_tls_buffer *outgoing)
 {
-    ob_tls *tls = malloc(sizeof *tls);
+    ob_tls *tls = ob_crypto_prepare() ? malloc(sizeof *tls) : NULL;
     if (tls == NULL)
         return NULL;
     *tls = (ob_tls){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
@@ -174,6 +175,8 @@ void ob_tls_free(ob_tls *tls)
 
 ob_status ob_tls_handshake(ob_tls *tls)
 {
+    if (!ob_crypto_prepare())
+        return OB_NO_MEMORY;
     ob_crypto_enter();
     tls->ran_dry = false;
     bool done = SSL_do_handshake(tls->ssl) == 1;
@@ -185,7 +188,8 @@ ob_status ob_tls_handshake(ob_tls *tls)
 
 bool ob_tls_seal(ob_tls *tls, const void *plain, size_t size)
 {
-    ob_crypto_enroll_thread();
+    if (ob_unlikely(!ob_crypto_prepare_thread()))
+        return false;
     pthread_mutex_lock(&tls->lock);
     bool sealed = true;
     if (ob_unlikely(++tls->key_age > tls->key_lifetime)) {
@@ -200,13 +204,15 @@ bool ob_tls_seal(ob_tls *tls, const void *plain, size_t size)
 
 ob_status ob_tls_unseal(ob_tls *tls, void *plain, size_t *size)
 {
-    ob_crypto_enroll_thread();
+    if (ob_unlikely(!ob_crypto_prepare_thread()))
+        return OB_NO_MEMORY;
     pthread_mutex_lock(&tls->lock);
     tls->unsealing = true;
     tls->ran_dry = false;
     ob_status status = OB_OK;
+    errno = 0;
     if (SSL_read_ex(tls->ssl, plain, OB_TLS_RECORD, size) != 1)
-        status = tls->ran_dry ? OB_AGAIN : OB_INVALID;
+        status = tls->ran_dry ? OB_AGAIN : errno == ENOMEM ? OB_NO_MEMORY : OB_INVALID;
     tls->unsealing = false;
     pthread_mutex_unlock(&tls->lock);
     return status;

@@ -22,13 +22,15 @@ typedef struct ob_tls ob_tls;
 ob_tls *ob_tls_new(bool is_client, const ob_secret *secret, ob_tls_buffer *incoming, ob_tls_buffer *outgoing);
 void ob_tls_free(ob_tls *tls);
 
-/* OB_OK when done, OB_AGAIN when `incoming` ran dry, OB_DENIED when the peer does not hold the secret. */
+/* OB_OK when done, OB_AGAIN when `incoming` ran dry, OB_DENIED when the peer does not hold the secret, or
+ * OB_NO_MEMORY. */
 ob_status ob_tls_handshake(ob_tls *tls);
 
 /* Appends one record. `outgoing` must have OB_TLS_SEALED_RECORD bytes free. */
 bool ob_tls_seal(ob_tls *tls, const void *plain, size_t size);
 
-/* Takes one record; `plain` has room for OB_TLS_RECORD bytes. OB_AGAIN when `incoming` ran dry, else OB_INVALID. */
+/* Takes one record; `plain` has room for OB_TLS_RECORD bytes. OB_AGAIN when `incoming` ran dry. After OB_INVALID
+ * or OB_NO_MEMORY no more can be taken. */
 ob_status ob_tls_unseal(ob_tls *tls, void *plain, size_t *size);
 
 /* Replaces the sending key after every `records` records. */

@@ -170,10 +170,10 @@ static ob_status next_bytes(ob_wire *wire, void *to, size_t capacity, size_t *si
         if (status != OB_OK)
             return status;
         status = ob_tls_unseal(wire->tls, to, size);
-        if (ob_unlikely(status == OB_INVALID))
-            return ob_wire_note_trouble(wire, OB_WIRE_DAMAGED);
         if (status == OB_OK)
             return OB_OK;
+        if (ob_unlikely(status != OB_AGAIN))
+            return ob_wire_note_trouble(wire, status == OB_NO_MEMORY ? ENOMEM : OB_WIRE_DAMAGED);
     }
 }
 
@@ -222,7 +222,7 @@ ob_status ob_wire_handshake(ob_wire *wire, int64_t deadline)
                 return OB_TIMED_OUT;
         }
         if (progress != OB_AGAIN || status != OB_OK)
-            return progress == OB_DENIED ? OB_DENIED : status;
+            return progress != OB_OK && progress != OB_AGAIN ? progress : status;
         if (!await(wire, POLLIN, deadline))
             return OB_TIMED_OUT;
         wire->reads_left = 1;
@@ -247,6 +247,8 @@ const char *ob_wire_explain(int trouble)
     case ENETUNREACH:
     case ENETDOWN:
         return "no route to the peer";
+    case ENOMEM:
+        return "out of memory";
     case EFAULT:
         return "a message's memory is not mapped";
     case EBADF:

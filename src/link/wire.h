@@ -32,7 +32,7 @@ typedef struct ob_wire {
  * handshake. */
 ob_status ob_wire_open(const ob_transport *transport, const ob_establishment *from, ob_wire **wire, ob_error *error);
 
-/* Proves that both ends hold the secret. OB_OK, OB_DENIED, OB_TIMED_OUT or OB_CLOSED. */
+/* Proves that both ends hold the secret. OB_OK, OB_DENIED, OB_NO_MEMORY, OB_TIMED_OUT or OB_CLOSED. */
 ob_status ob_wire_handshake(ob_wire *wire, int64_t deadline);
 
 void ob_wire_close(ob_wire *wire, bool orderly);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -62,7 +63,8 @@ INTERPOSE(getifaddrs,      MEMORY,      ENOMEM,  -1)
 INTERPOSE(mmap,            MEMORY,      ENOMEM,  -1)
 INTERPOSE(mprotect,        MEMORY,      ENOMEM,  -1)
 INTERPOSE(madvise,         MEMORY,      ENOMEM,  -1)
-INTERPOSE(pthread_setspecific, MEMORY,  ENOMEM,  ENOMEM)
+/* Only a first value needs memory. */
+INTERPOSE_IF(b != 0 && pthread_getspecific((pthread_key_t)a) == NULL, pthread_setspecific, MEMORY, ENOMEM, ENOMEM)
 INTERPOSE(execv,           MEMORY,      ENOMEM,  -1)
 INTERPOSE(execvp,          MEMORY,      ENOMEM,  -1)
 

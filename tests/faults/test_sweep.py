@@ -18,6 +18,8 @@ SHARE = float(os.environ.get("FAULT_SHARE", "0.01"))
 SEED = os.environ.get("FAULT_SEED", "1")
 ONLY = re.compile(os.environ.get("FAULT_ONLY", ""))
 AT_ONCE = int(os.environ.get("FAULT_JOBS", "2"))
+# OpenSSL's set-up does not survive a failed allocation, so a check for room comes first. That fails instead.
+OPENSSL_SETS_UP = re.compile(r"(alloc|memalign|specific) < \(library\) < (?!ob_tls_(un)?seal)\w+@(crypto|tls)\.c")
 
 
 def chance(name):
@@ -50,6 +52,8 @@ class Sweep:
         """Yields a title, a scenario and a fault."""
         for site, scenario in sorted(self.sites.items(), key=lambda item: item[0]):
             name = self.symbols.name(site)
+            if OPENSSL_SETS_UP.search(name):
+                continue
             later = chance(name).randint(min(2, site.hits), min(site.hits, 1 + site.hits // 2))
             faults = [Fault(Mode.ONCE, site, 1), Fault(Mode.KILL, site, later)]
             if site.needed != Resource.NOTHING:

@@ -7,12 +7,13 @@
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 static pthread_mutex_t fork_guard = PTHREAD_MUTEX_INITIALIZER;
-static pthread_key_t has_entered;
+static pthread_key_t is_prepared;
 static bool has_key;
 
-static void hold_fork_guard(void)
+void ob_crypto_enter(void)
 {
     pthread_mutex_lock(&fork_guard);
 }
@@ -26,7 +27,7 @@ void ob_crypto_leave(void)
 static void forget_thread(void *unused)
 {
     (void)unused;
-    hold_fork_guard();
+    ob_crypto_enter();
     OPENSSL_thread_stop();
     ob_crypto_leave();
 }
@@ -34,30 +35,37 @@ static void forget_thread(void *unused)
 /* Before any other handler of ours, so that `fork` takes this lock last: callers connect while holding their own. */
 __attribute__((constructor(101))) static void register_fork_guard(void)
 {
-    pthread_atfork(hold_fork_guard, ob_crypto_leave, ob_crypto_leave);
-    has_key = pthread_key_create(&has_entered, forget_thread) == 0;
+    pthread_atfork(ob_crypto_enter, ob_crypto_leave, ob_crypto_leave);
+    has_key = pthread_key_create(&is_prepared, forget_thread) == 0;
 }
 
-void ob_crypto_enter(void)
+/* OpenSSL builds its tables at their first use, and may crash, or fail for good, if memory runs out meanwhile. */
+static bool has_room(void)
 {
-    hold_fork_guard();
+    enum { ROOM = 2 << 20 };
+    void *trial = mmap(NULL, ROOM, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, ROOM) == 0;
+}
+
+bool ob_crypto_prepare(void)
+{
     /* Links are used from destructors that run after exit handlers. The machine's openssl.cnf describes another OpenSSL
-     * than ours, and names providers to load. A failure here shows in the first real call. */
-    OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_SSL_STRINGS |
-                         OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS | OPENSSL_INIT_NO_ADD_ALL_CIPHERS |
-                         OPENSSL_INIT_NO_ADD_ALL_DIGESTS,
-                     NULL);
-    ERR_clear_error(); /* makes the thread's state */
-    if (has_key)
-        pthread_setspecific(has_entered, &has_entered);
+     * than ours, and names providers to load. The rest is time saved. */
+    const uint64_t options = OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_SSL_STRINGS |
+                             OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS | OPENSSL_INIT_NO_ADD_ALL_CIPHERS |
+                             OPENSSL_INIT_NO_ADD_ALL_DIGESTS;
+    if (!has_key || !has_room() || pthread_setspecific(is_prepared, &is_prepared) != 0)
+        return false;
+    ob_crypto_enter();
+    bool is_started = OPENSSL_init_ssl(options, NULL);
+    ERR_clear_error(); /* makes the thread's state, under a global lock */
+    ob_crypto_leave();
+    return is_started;
 }
 
-void ob_crypto_enroll_thread(void)
+bool ob_crypto_prepare_thread(void)
 {
-    if (has_key && pthread_getspecific(has_entered) == NULL) {
-        ob_crypto_enter();
-        ob_crypto_leave();
-    }
+    return (has_key && pthread_getspecific(is_prepared) != NULL) || ob_crypto_prepare();
 }
 
 void ob_sha256(const void *bytes, size_t size, uint8_t digest[32])
@@ -71,6 +79,8 @@ void ob_sha256(const void *bytes, size_t size, uint8_t digest[32])
 bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t size)
 {
     static const uint8_t counter[16];
+    if (!ob_crypto_prepare())
+        return false;
     ob_crypto_enter();
     EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
     bool is_ready = cipher != NULL && EVP_EncryptInit_ex(cipher, EVP_aes_256_ctr(), NULL, key, counter);
@@ -82,6 +92,8 @@ bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t si
 
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived)
 {
+    if (!ob_crypto_prepare())
+        return false;
     ob_crypto_enter();
     bool done = HMAC(EVP_sha256(), key->bytes, sizeof key->bytes, input, size, derived->bytes, NULL) != NULL;
     ob_crypto_leave();

@@ -9,12 +9,15 @@ typedef struct ob_secret {
     uint8_t bytes[32];
 } ob_secret;
 
+/* Comes before work in which OpenSSL may set something up. False when out of memory. */
+bool ob_crypto_prepare(void);
+
+/* The same for work on a TLS record, before which only a new thread needs anything. */
+bool ob_crypto_prepare_thread(void);
+
 /* Brackets work that takes OpenSSL's global locks, so that a `fork` never copies one while it is held. */
 void ob_crypto_enter(void);
 void ob_crypto_leave(void);
-
-/* Comes before work outside those brackets, since a thread's first use of OpenSSL takes such a lock too. */
-void ob_crypto_enroll_thread(void);
 
 void ob_sha256(const void *bytes, size_t size, uint8_t digest[32]);
 
@@ -22,7 +25,7 @@ void ob_sha256(const void *bytes, size_t size, uint8_t digest[32]);
  * False when out of memory. */
 bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t size);
 
-/* HMAC-SHA-256. */
+/* HMAC-SHA-256. False when out of memory. */
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived);
 
 /* In constant time. */
