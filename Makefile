@@ -101,4 +101,4 @@ pins: all
 	.deps/venv/bin/python -m pytest tests/compatibility -q --add-pins
 
 clean:
-	rm -rf build build-sanitize build-fuzz build-bundle build-wheel-* build-deb-* dist
+	rm -rf build build-sanitize build-fuzz build-bundle build-libraries-* build-wheel-* build-deb-* dist

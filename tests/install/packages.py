@@ -91,7 +91,7 @@ def test_a_wheel_needs_only_glibc_2_28(arch, tmp_path):
 def test_the_client_runs_on_glibc_2_28(arch, remote, tmp_path):
     """With that glibc itself, under QEMU for the other architecture, and a server of this machine's."""
     prefix = unpack_wheel(arch, tmp_path / "wheel")
-    glibc = ROOT / f".deps/portable-{arch}/compiler/{arch}-conda-linux-gnu/sysroot/lib64"
+    glibc = ROOT / f".deps/compiler-{arch}/{arch}-conda-linux-gnu/sysroot/lib64"
     [loader] = glibc.glob("ld-linux-*")
     run = [loader, "--library-path", f"{glibc}:{prefix}/lib/outboard"]
     run[:0] = [] if arch == platform.machine() else [f"qemu-{arch}"]

@@ -1,0 +1,36 @@
+# Builds for glibc 2.28 on the architecture PORTABLE_ARCH, with what `scripts/setup package` and scripts/package provide.
+get_filename_component(top ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR $ENV{PORTABLE_ARCH})
+set(triple ${CMAKE_SYSTEM_PROCESSOR}-conda-linux-gnu)
+set(compiler ${top}/.deps/compiler-${CMAKE_SYSTEM_PROCESSOR})
+set(CMAKE_C_COMPILER ${compiler}/bin/${triple}-gcc)
+set(CMAKE_CXX_COMPILER ${compiler}/bin/${triple}-g++)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL CMAKE_HOST_SYSTEM_PROCESSOR)
+  set(CMAKE_CROSSCOMPILING_EMULATOR env)
+else()
+  set(CMAKE_CROSSCOMPILING_EMULATOR qemu-${CMAKE_SYSTEM_PROCESSOR} -L ${compiler}/${triple}/sysroot)
+endif()
+
+set(libraries ${top}/build-libraries-${CMAKE_SYSTEM_PROCESSOR}/installed)
+set(CMAKE_FIND_ROOT_PATH ${libraries})
+set(CMAKE_PREFIX_PATH /)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(ENV{PKG_CONFIG_LIBDIR} ${libraries}/none)
+set(OUTBOARD_NOTICES ${libraries}/notices)
+
+# Newer headers than glibc's own for the kernel, and those of what is loaded at run time. Python's limited API is the
+# same on both architectures.
+set(headers ${top}/.deps/headers)
+set(OUTBOARD_PYTHON_INCLUDE ${headers}/include/python3.10)
+set(flags "-isystem ${libraries}/include -isystem ${headers}/${triple}/sysroot/usr/include -isystem ${headers}/include")
+string(APPEND flags " -ffunction-sections -fdata-sections -fstack-protector-strong -ffile-prefix-map=${top}=.")
+set(CMAKE_C_FLAGS_INIT "${flags}")
+set(CMAKE_CXX_FLAGS_INIT "${flags}")
+foreach(kind EXE SHARED MODULE)
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-s -static-libgcc -Wl,--gc-sections,--as-needed,-z,relro")
+endforeach()
+# Before 2.34, these were not in libc itself.
+set(CMAKE_C_STANDARD_LIBRARIES "-lpthread -ldl -lrt -lutil -lm")
