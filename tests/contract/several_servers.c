@@ -325,6 +325,98 @@ SUBJECT(servers_go_on_after_a_reset)
     expect_filled(far->words, WORDS, 3, 0, near->stream);
 }
 
+/* Under ASan, or with unmapped pages, a late byte would end the program. */
+SUBJECT(servers_finish_with_host_memory_before_it_goes)
+{
+    warm_up(set_up_sides(WORDS));
+    for (int resets = 0; resets < 2; resets++) {
+        uint32_t *downloaded = pinned_words(WORDS), *written = pinned_words(WORDS);
+        fill(far->stream, (CUdeviceptr)written, WORDS, 1);
+        use(far);
+        OK(launch(kernel_named("stall"), 1, 1, far->stream, (void *[]){&(unsigned){50}}));
+        OK(cuMemcpyAsync((CUdeviceptr)downloaded, far->words, BYTES, far->stream));
+        fill(far->stream, (CUdeviceptr)written, WORDS, 2);
+        OK(cuEventRecord(far->event, far->stream));
+        OK(resets ? cuDevicePrimaryCtxReset(0) : cuMemFreeHost(downloaded));
+        OK(cuEventQuery(far->event));
+        use(near);
+    }
+    expect_filled(far->words, 1, 0, 0, far->stream);
+}
+
+SUBJECT(servers_take_advice_about_each_others_devices)
+{
+    CUdeviceptr managed;
+    int preferred = -1;
+    set_up_sides(WORDS);
+    MUST(cuMemAllocManaged(&managed, BYTES, CU_MEM_ATTACH_GLOBAL));
+    OK(cuMemAdvise(managed, BYTES, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, on_device(1)));
+    OK(cuMemRangeGetAttribute(&preferred, sizeof preferred, CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, managed, BYTES));
+    EQUAL(preferred, 1);
+}
+
+SUBJECT(servers_give_ids_that_differ)
+{
+    unsigned long long ids[2][3];
+    set_up_sides(WORDS);
+    for (int i = 0; i < 2; i++) {
+        MUST(cuCtxGetId(sides[i].context, &ids[i][0]));
+        MUST(cuStreamGetId(sides[i].stream, &ids[i][1]));
+        MUST(cuPointerGetAttribute(&ids[i][2], CU_POINTER_ATTRIBUTE_BUFFER_ID, sides[i].words));
+    }
+    for (int kind = 0; kind < 3; kind++)
+        EQUAL(ids[0][kind] != ids[1][kind], true);
+}
+
+SUBJECT(servers_run_a_librarys_kernel_in_a_graph)
+{
+    CUgraph graph;
+    CUgraphExec exec;
+    CUgraphNode allocation;
+    size_t count = WORDS;
+    uint32_t seed = 5;
+    set_up_sides(WORDS);
+    CUDA_KERNEL_NODE_PARAMS kernel = {NULL,
+                                      1,
+                                      1,
+                                      1,
+                                      32,
+                                      1,
+                                      1,
+                                      .kern = (CUkernel)kernel_named("fill"),
+                                      .kernelParams = (void *[]){&far->words, &count, &seed}};
+    CUDA_MEM_ALLOC_NODE_PARAMS wanted = {{CU_MEM_ALLOCATION_TYPE_PINNED, .location = on_device(1)},
+                                         &(CUmemAccessDesc){on_device(1), CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+                                         1,
+                                         BYTES,
+                                         0},
+                               got;
+    use(far);
+    MUST(cuGraphCreate(&graph, 0));
+    MUST(cuGraphAddKernelNode(&(CUgraphNode){NULL}, graph, NULL, 0, &kernel));
+    MUST(cuGraphAddMemAllocNode(&allocation, graph, NULL, 0, &wanted));
+    MUST(cuGraphMemAllocNodeGetParams(allocation, &got));
+    EQUAL(got.poolProps.location.id, 1);
+    EQUAL(got.accessDescs[0].location.id, 1);
+    MUST(cuGraphInstantiate(&exec, graph, 0));
+    OK(cuGraphLaunch(exec, far->stream));
+    expect_filled(far->words, WORDS, seed, 0, far->stream);
+}
+
+/* With --track-all-host-memory. One word is older than the second server's context. */
+SUBJECT(reach_host_memory_of_another_server_by_hidden_addresses)
+{
+    uint32_t *words[2] = {pinned_words(1)}, value = 9;
+    set_up_sides(WORDS);
+    words[1] = pinned_words(1);
+    for (int i = 0; i < 2; i++) {
+        uint64_t disguised = ~(uintptr_t)words[i];
+        OK(launch(kernel_named("write_through_disguise"), 1, 1, far->stream, (void *[]){&disguised, &value}));
+        OK(cuStreamSynchronize(far->stream));
+        EQUAL(*words[i], 9);
+    }
+}
+
 SUBJECT(servers_share_libraries)
 {
     set_up_sides(WORDS);

@@ -33,8 +33,22 @@ def test_between_two_servers(pair, contract, name):
     assert pair.check(contract, name) == "ok\n"
 
 
+@pytest.mark.parametrize(
+    "name", ["servers_take_copies_from_many_threads", "servers_share_host_memory", "servers_share_libraries"]
+)
+def test_with_a_client_that_pauses_wherever_it_may(pair, contract, name):
+    if b"libasan.so" not in pair.outboard.read_bytes():
+        pytest.skip("only the sanitized client can")
+    assert pair.check(contract, name, env={"OUTBOARD_TEST_PAUSES": "1"}) == "ok\n"
+
+
 def test_a_copy_in_the_stream_of_a_third_server(serve, contract):
     assert serve({}, {}, {}).check(contract, "servers_copy_in_stream_order") == "ok\n"
+
+
+def test_all_host_memory_is_tracked_on_every_server(pair, contract):
+    name = "reach_host_memory_of_another_server_by_hidden_addresses"
+    assert pair.check(contract, name, env={"OUTBOARD_TRACK_ALL_HOST_MEMORY": "1"}) == "ok\n"
 
 
 def test_a_program_on_the_runtime(pair, build_dir):

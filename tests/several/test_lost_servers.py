@@ -57,6 +57,12 @@ def test_mistakes_are_named(pair, request):
         assert phrase in done.stderr and key not in done.stderr
 
 
+def test_the_shim_takes_a_list_without_outboard_run(pair, contract, build_dir):
+    env = {"LD_LIBRARY_PATH": str(build_dir / "lib/outboard"), "OUTBOARD_SERVER": pair.address}
+    done = run_to_end([contract, "list_devices"], clean_environment() | env | {"OUTBOARD_KEY_FILE": pair.keys})
+    assert (len(done.stdout.split()), done.stderr) == (4, "")
+
+
 @pytest.fixture
 def hold_a_copy(contract):
     """Starts a program whose second server is waiting for its first."""

@@ -1,6 +1,7 @@
 /* Hints about managed memory. That memory never moves, so they are only checked, remembered and reported back. */
-#include <sched.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "client/model/device.h"
 #include "client/model/ranges.h"
@@ -62,7 +63,7 @@ static CUresult settle_location(CUmemLocation *location)
         location->id = CU_DEVICE_CPU;
         return CUDA_SUCCESS;
     case CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT:
-        getcpu(NULL, &node);
+        syscall(SYS_getcpu, NULL, &node, NULL); /* glibc 2.28 has no wrapper */
         *location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, (int)node};
         return CUDA_SUCCESS;
     case CU_MEM_LOCATION_TYPE_HOST_NUMA:
