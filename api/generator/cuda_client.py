@@ -15,6 +15,11 @@ def encoder_head(call: Call) -> tuple[str, list[str]]:
     return f"CUresult ob_{call.encoder}_{call.name}", [THREAD, *extra, *call.prototype.declarations]
 
 
+def share_site(site: Site) -> str:
+    scan = f"ob_host_memory_scan(thread, &{site.path}, sizeof {site.path})"
+    return f"if ((result_ = {scan}) != CUDA_SUCCESS) return result_;" if site.role == "shared" else ""
+
+
 def measure_site(site: Site) -> str:
     size = f"ob_block_wire_size({site.path}, {block_size(site)})"
     return f"followed_ = ob_min(followed_ + {size}, OB_WIRE_TOO_LARGE);" if site.role == "in" else ""
@@ -43,6 +48,9 @@ def encoder_body(api: Api, call: Call) -> Iterator[str]:
             sizes.append(f"ob_value_wire_size(sizeof {name})")
             puts.append(f"ob_put_value(&at_, &{name}, sizeof {name});")
 
+    yield "CUresult result_;"
+    for argument in call.inputs:
+        yield from argument.visit(share_site)
     # What members point to comes after all the arguments, which tell the worker how much to expect.
     if measures := [line for argument in call.inputs for line in argument.visit(measure_site)]:
         yield from ("size_t followed_ = 0;", *measures)
@@ -51,7 +59,7 @@ def encoder_body(api: Api, call: Call) -> Iterator[str]:
 
     how = "how_" if call.encoder == "submit" else "OB_WAIT"
     yield "uint8_t *at_;"
-    yield f"CUresult result_ = ob_command_begin(thread, {how}, OB_OP_{call.name}, {' + '.join(sizes)}, &at_);"
+    yield f"result_ = ob_command_begin(thread, {how}, OB_OP_{call.name}, {' + '.join(sizes)}, &at_);"
     yield "if (ob_unlikely(result_ != CUDA_SUCCESS)) return result_;"
     yield from puts
     if call.encoder == "submit":
@@ -66,6 +74,9 @@ def encoder_body(api: Api, call: Call) -> Iterator[str]:
         if argument.returns_bytes:
             yield f"ob_get_block_into(&reply_, {argument.name}, {argument.name}_size_);"
             yield from cuda_ordinals.after_receiving(api, argument)
+    if not call.has("client") and (destroyed := call.annotation.settings.get("destroys")):
+        kind = next(argument.handle_type for argument in call.arguments if argument.name == destroyed)
+        yield f"if (result_ == CUDA_SUCCESS) ob_record_remove(OB_HANDLE_{kind}, {destroyed});"
     if call.has("work"):
         stream = next(argument.name for argument in call.arguments if argument.handle_type == "CUstream")
         yield f"if (result_ == CUDA_SUCCESS) ob_stream_note_work_by_handle(thread, {stream});"
@@ -107,6 +118,7 @@ def header(api: Api) -> Iterator[str]:
 def encoders(api: Api) -> Iterator[str]:
     for name in ("generated/client_calls", "client/model/memo", "client/model/device", "client/model/stream"):
         yield f'#include "{name}.h"'
+    yield from api.includes("client")
     for call in api.calls.values():
         if call.crosses_wire:
             if call.encoder == "submit":  # In a file this large, the compiler inlines little by itself.

@@ -173,17 +173,15 @@ static CUresult complete_event(ob_graph_draft *draft, CUevent handle, bool recor
     return CUDA_SUCCESS;
 }
 
-static CUresult take_array(ob_graph_draft *draft, const void *array, size_t count, size_t element_size)
+static CUresult check_array(const void *array, size_t count, size_t element_size)
 {
-    draft->payload = array;
-    draft->size = ob_array_size(count, element_size);
-    return draft->size <= OB_MAX_NODE_PAYLOAD && (array != NULL || count == 0) ? CUDA_SUCCESS
-                                                                               : CUDA_ERROR_INVALID_VALUE;
+    bool fits = ob_array_size(count, element_size) <= OB_MAX_NODE_PAYLOAD;
+    return fits && (array != NULL || count == 0) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 static CUresult complete_batch(ob_thread *thread, ob_graph_draft *draft, const CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *batch)
 {
-    CUresult result = take_array(draft, batch->paramArray, batch->count, sizeof *batch->paramArray);
+    CUresult result = check_array(batch->paramArray, batch->count, sizeof *batch->paramArray);
     mix_context(draft, thread, batch->ctx);
     MIX(draft, batch->flags);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < batch->count; i++) {
@@ -205,16 +203,16 @@ static CUresult complete_allocation(ob_thread *thread, ob_graph_draft *draft, CU
 {
     draft->form = 0;
     ob_locations_to_wire(thread->session, &node->poolProps.location, 1, sizeof(CUmemLocation), 0);
-    CUresult result = take_array(draft, node->accessDescs, node->accessDescCount, sizeof *node->accessDescs);
-    if (result != CUDA_SUCCESS || draft->size == 0)
+    CUresult result = check_array(node->accessDescs, node->accessDescCount, sizeof *node->accessDescs);
+    size_t size = node->accessDescCount * sizeof *node->accessDescs;
+    if (result != CUDA_SUCCESS || size == 0)
         return result;
     ob_buffer_reset(&thread->scratch);
-    uint8_t *accesses = ob_buffer_extend(&thread->scratch, draft->size);
+    uint8_t *accesses = ob_buffer_extend(&thread->scratch, size);
     if (accesses == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    draft->payload = memcpy(accesses, node->accessDescs, draft->size);
-    ob_locations_to_wire(thread->session, accesses, draft->size, sizeof(CUmemAccessDesc),
-                         offsetof(CUmemAccessDesc, location));
+    node->accessDescs = memcpy(accesses, node->accessDescs, size);
+    ob_locations_to_wire(thread->session, accesses, size, sizeof(CUmemAccessDesc), offsetof(CUmemAccessDesc, location));
     return CUDA_SUCCESS;
 }
 

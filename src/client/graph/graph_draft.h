@@ -5,7 +5,7 @@
 
 typedef struct ob_graph_draft {
     ob_graph_node wire;
-    const void *payload;
+    const void *payload; /* a kernel's parameters */
     size_t size;
     uint64_t form;  /* see graph_record.h; zero if only the driver can judge these parameters */
     ob_holds holds; /* what the node will need; the caller clears it */

@@ -1,5 +1,6 @@
 /* Reading a node's parameters. The worker is always asked, because captures and clones make nodes that we never saw. */
 #include "client/graph/graph_draft.h"
+#include "client/graph/graph_node_types.h"
 #include "client/memory/pool.h"
 #include "client/model/device.h"
 #include "client/model/function.h"
@@ -68,7 +69,7 @@ static CUresult keep_parameters(ob_thread *thread, CUgraphNode node, const readi
 }
 
 /* Turns what the worker sent into what the program would have given. */
-static CUresult make_local(ob_thread *thread, CUgraphNode node, CUgraphNodeType type, reading *read)
+static CUresult restore_for_program(ob_thread *thread, CUgraphNode node, CUgraphNodeType type, reading *read)
 {
     CUgraphNodeParams *p = &read->wire.params;
     const ob_hold *hold;
@@ -106,37 +107,18 @@ static CUresult make_local(ob_thread *thread, CUgraphNode node, CUgraphNodeType 
     }
 }
 
-/* Gives `size` bytes of the node's general parameters, from `offset` on. */
-static CUresult get(ob_thread *thread, CUgraphNode node, CUgraphNodeType type, void *to, size_t offset, size_t size)
+CUresult ob_graph_get_typed(ob_thread *thread, CUgraphNode node, CUgraphNodeType type, void *to, size_t size)
 {
     ob_buffer room = {0}; /* too large for the stack of a small thread */
     reading *read = (reading *)ob_buffer_extend(&room, sizeof *read);
     CUresult result = read != NULL ? read_node(thread, node, type, to, read) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
-        result = make_local(thread, node, type, read);
+        result = restore_for_program(thread, node, type, read);
     if (result == CUDA_SUCCESS)
-        memcpy(to, (const uint8_t *)&read->wire.params + offset, size);
+        memcpy(to, ob_graph_typed_part(&read->wire.params, type), size);
     ob_buffer_free(&room);
     return result;
 }
-
-#define DEFINE_GET(name, type, member, answer)                                                                         \
-    CUresult ob_##name(ob_thread *thread, CUgraphNode node, __typeof__(answer) *to)                                    \
-    {                                                                                                                  \
-        return get(thread, node, CU_GRAPH_NODE_TYPE_##type, to, offsetof(CUgraphNodeParams, member), sizeof(answer));  \
-    }
-
-DEFINE_GET(cuGraphKernelNodeGetParams, KERNEL, kernel, CUDA_KERNEL_NODE_PARAMS_v1)
-DEFINE_GET(cuGraphKernelNodeGetParams_v2, KERNEL, kernel, CUDA_KERNEL_NODE_PARAMS)
-DEFINE_GET(cuGraphMemcpyNodeGetParams, MEMCPY, memcpy.copyParams, CUDA_MEMCPY3D)
-DEFINE_GET(cuGraphMemsetNodeGetParams, MEMSET, memset, CUDA_MEMSET_NODE_PARAMS)
-DEFINE_GET(cuGraphHostNodeGetParams, HOST, host, CUDA_HOST_NODE_PARAMS)
-DEFINE_GET(cuGraphChildGraphNodeGetGraph, GRAPH, graph.graph, CUgraph)
-DEFINE_GET(cuGraphEventRecordNodeGetEvent, EVENT_RECORD, eventRecord.event, CUevent)
-DEFINE_GET(cuGraphEventWaitNodeGetEvent, WAIT_EVENT, eventWait.event, CUevent)
-DEFINE_GET(cuGraphBatchMemOpNodeGetParams, BATCH_MEM_OP, memOp, CUDA_BATCH_MEM_OP_NODE_PARAMS)
-DEFINE_GET(cuGraphMemAllocNodeGetParams, MEM_ALLOC, alloc, CUDA_MEM_ALLOC_NODE_PARAMS)
-DEFINE_GET(cuGraphMemFreeNodeGetParams, MEM_FREE, free.dptr, CUdeviceptr)
 
 CUresult ob_cuGraphKernelNodeGetAttribute(ob_thread *thread, CUgraphNode hNode, CUkernelNodeAttrID attr,
                                           CUkernelNodeAttrValue *value_out)

@@ -213,24 +213,6 @@ CUresult ob_graph_capture_host_function(ob_thread *thread, ob_stream *stream, CU
     return ob_stream_note_work(stream, 0, result);
 }
 
-CUresult ob_cuGraphAddNode_v2(ob_thread *thread, CUgraphNode *phGraphNode, CUgraph hGraph,
-                              const CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData,
-                              size_t numDependencies, CUgraphNodeParams *nodeParams)
-{
-    return ob_graph_add(thread, phGraphNode, hGraph, dependencies, dependencyData, numDependencies, nodeParams, false);
-}
-
-CUresult ob_cuGraphNodeSetParams(ob_thread *thread, CUgraphNode hNode, CUgraphNodeParams *nodeParams)
-{
-    return ob_graph_set(thread, hNode, nodeParams, false);
-}
-
-CUresult ob_cuGraphExecNodeSetParams(ob_thread *thread, CUgraphExec hGraphExec, CUgraphNode hNode,
-                                     CUgraphNodeParams *nodeParams)
-{
-    return ob_graph_set_in_exec(thread, hGraphExec, hNode, nodeParams, false);
-}
-
 static CUresult note_new_attributes(CUgraphNode node, CUresult result)
 {
     ob_graph_vertex *vertex = ob_graph_find_vertex(node);

@@ -1,4 +1,5 @@
-/* Words that a stream writes or waits for, in device memory or in the host's. */
+#include "client/kernel/stream_value.h"
+
 #include "client/memory/host_memory.h"
 #include "client/memory/order.h"
 #include "generated/client_calls.h"
@@ -37,29 +38,41 @@ static CUresult note_work(ob_thread *thread, ob_stream *stream, bool waits, CUre
                                            : ob_stream_note_work(stream, 0, result);
 }
 
-#define DEFINE_OPERATION(name, type, waits)                                                                            \
-    CUresult ob_##name(ob_thread *thread, CUstream handle, CUdeviceptr address, type value, unsigned flags)            \
-    {                                                                                                                  \
-        ob_stream *stream;                                                                                             \
-        bool sure = true;                                                                                              \
-        CUresult result = prepare(thread, address, sizeof value, value,                                                \
-                                  (waits) ? is_usual_wait(flags) : is_usual_write(flags), &sure);                      \
-        if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, handle, &stream)) != CUDA_SUCCESS ||         \
-            (!(waits) && (result = before_write(thread, stream, address)) != CUDA_SUCCESS))                            \
-            return result;                                                                                             \
-        result = ob_submit_##name(thread, ob_stream_how(stream, sure), stream->handle, address, value, flags);         \
-        return note_work(thread, stream, waits, result);                                                               \
-    }
+static bool is_wait(CUstreamBatchMemOpType operation)
+{
+    return operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+}
 
-DEFINE_OPERATION(cuStreamWaitValue32_v2, cuuint32_t, true)
-DEFINE_OPERATION(cuStreamWaitValue64_v2, cuuint64_t, true)
-DEFINE_OPERATION(cuStreamWriteValue32_v2, cuuint32_t, false)
-DEFINE_OPERATION(cuStreamWriteValue64_v2, cuuint64_t, false)
+static size_t size_of(CUstreamBatchMemOpType operation)
+{
+    bool is_wide = operation == CU_STREAM_MEM_OP_WAIT_VALUE_64 || operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
+    return is_wide ? sizeof(cuuint64_t) : sizeof(cuuint32_t);
+}
+
+CUresult ob_stream_value(ob_thread *thread, CUstreamBatchMemOpType operation, CUstream handle, CUdeviceptr address,
+                         cuuint64_t value, unsigned flags)
+{
+    ob_stream *stream;
+    bool sure = true, waits = is_wait(operation);
+    size_t size = size_of(operation);
+    CUresult result =
+        prepare(thread, address, size, value, waits ? is_usual_wait(flags) : is_usual_write(flags), &sure);
+    if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, handle, &stream)) != CUDA_SUCCESS ||
+        (!waits && (result = before_write(thread, stream, address)) != CUDA_SUCCESS))
+        return result;
+    ob_how how = ob_stream_how(stream, sure);
+    if (size == sizeof value)
+        result = (waits ? ob_submit_cuStreamWaitValue64_v2
+                        : ob_submit_cuStreamWriteValue64_v2)(thread, how, stream->handle, address, value, flags);
+    else
+        result = (waits ? ob_submit_cuStreamWaitValue32_v2 : ob_submit_cuStreamWriteValue32_v2)(
+            thread, how, stream->handle, address, (cuuint32_t)value, flags);
+    return note_work(thread, stream, waits, result);
+}
 
 static CUresult prepare_in_batch(ob_thread *thread, const CUstreamBatchMemOpParams *each, bool *sure)
 {
-    bool wide = each->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64 || each->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
-    size_t size = wide ? sizeof(cuuint64_t) : sizeof(cuuint32_t);
+    size_t size = size_of(each->operation);
     switch (each->operation) {
     case CU_STREAM_MEM_OP_WAIT_VALUE_32:
     case CU_STREAM_MEM_OP_WAIT_VALUE_64:
@@ -85,7 +98,7 @@ CUresult ob_cuStreamBatchMemOp_v2(ob_thread *thread, CUstream handle, unsigned i
     for (unsigned i = 0; paramArray != NULL && result == CUDA_SUCCESS && i < count; i++) {
         const CUstreamBatchMemOpParams *each = &paramArray[i];
         result = prepare_in_batch(thread, each, &sure);
-        waits |= each->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || each->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+        waits |= is_wait(each->operation);
         const ob_range *range = ob_range_at(written);
         if ((each->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
              each->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64) &&

@@ -118,19 +118,3 @@ CUresult ob_cuArray3DGetDescriptor_v2(ob_thread *thread, CUDA_ARRAY3D_DESCRIPTOR
 {
     return ob_recall_cuArray3DGetDescriptor_v2(thread, salt_of(hArray), pArrayDescriptor, hArray);
 }
-
-CUresult ob_cuArrayDestroy(ob_thread *thread, CUarray hArray)
-{
-    CUresult result = ob_call_cuArrayDestroy(thread, hArray);
-    if (result == CUDA_SUCCESS)
-        ob_record_remove(OB_HANDLE_CUarray, hArray);
-    return result;
-}
-
-CUresult ob_cuMipmappedArrayDestroy(ob_thread *thread, CUmipmappedArray hMipmappedArray)
-{
-    CUresult result = ob_call_cuMipmappedArrayDestroy(thread, hMipmappedArray);
-    if (result == CUDA_SUCCESS)
-        ob_record_remove(OB_HANDLE_CUmipmappedArray, hMipmappedArray);
-    return result;
-}

@@ -54,14 +54,6 @@ CUresult ob_cuMemGetMemPool(ob_thread *thread, CUmemoryPool *pool, CUmemLocation
                                   : result;
 }
 
-CUresult ob_cuMemPoolDestroy(ob_thread *thread, CUmemoryPool pool)
-{
-    CUresult result = ob_call_cuMemPoolDestroy(thread, pool);
-    if (result == CUDA_SUCCESS)
-        ob_record_remove(OB_HANDLE_CUmemoryPool, pool);
-    return result;
-}
-
 /* ---- Stand-ins ----
  * The program gets ordinary pinned or managed memory. The pool's own lies unused, and keeps its limits and counts true.
  */

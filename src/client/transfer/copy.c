@@ -219,10 +219,8 @@ CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_
     return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_finish_upload(thread, stream)) : result;
 }
 
-typedef enum ends { ANY_ENDS = 0, TO_DEVICE = 1, FROM_DEVICE = 2 } ends;
-
-static CUresult copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking,
-                     unsigned required)
+CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking,
+                 unsigned required)
 {
     ob_stream *stream;
     ob_place target, source;
@@ -231,56 +229,8 @@ static CUresult copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size,
         return result;
     if (ob_place_find(thread, to, size, &target) != CUDA_SUCCESS ||
         ob_place_find(thread, from, size, &source) != CUDA_SUCCESS ||
-        ((required & TO_DEVICE) && target.kind == OB_PLACE_PAGEABLE) ||
-        ((required & FROM_DEVICE) && source.kind == OB_PLACE_PAGEABLE))
+        ((required & OB_TO_DEVICE) && target.kind == OB_PLACE_PAGEABLE) ||
+        ((required & OB_FROM_DEVICE) && source.kind == OB_PLACE_PAGEABLE))
         return CUDA_ERROR_INVALID_VALUE;
     return ob_copy_between(thread, stream, &target, &source, size, blocking);
-}
-
-CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking)
-{
-    return copy(thread, to, from, size, handle, blocking, ANY_ENDS);
-}
-
-CUresult ob_cuMemcpy(ob_thread *thread, CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
-{
-    return copy(thread, dst, src, ByteCount, NULL, true, ANY_ENDS);
-}
-
-CUresult ob_cuMemcpyHtoD_v2(ob_thread *thread, CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount)
-{
-    return copy(thread, dstDevice, ob_handle_of(srcHost), ByteCount, NULL, true, TO_DEVICE);
-}
-
-CUresult ob_cuMemcpyDtoH_v2(ob_thread *thread, void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
-{
-    return copy(thread, ob_handle_of(dstHost), srcDevice, ByteCount, NULL, true, FROM_DEVICE);
-}
-
-CUresult ob_cuMemcpyDtoD_v2(ob_thread *thread, CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount)
-{
-    return copy(thread, dstDevice, srcDevice, ByteCount, NULL, true, TO_DEVICE | FROM_DEVICE);
-}
-
-CUresult ob_cuMemcpyAsync(ob_thread *thread, CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
-{
-    return copy(thread, dst, src, ByteCount, hStream, false, ANY_ENDS);
-}
-
-CUresult ob_cuMemcpyHtoDAsync_v2(ob_thread *thread, CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
-                                 CUstream hStream)
-{
-    return copy(thread, dstDevice, ob_handle_of(srcHost), ByteCount, hStream, false, TO_DEVICE);
-}
-
-CUresult ob_cuMemcpyDtoHAsync_v2(ob_thread *thread, void *dstHost, CUdeviceptr srcDevice, size_t ByteCount,
-                                 CUstream hStream)
-{
-    return copy(thread, ob_handle_of(dstHost), srcDevice, ByteCount, hStream, false, FROM_DEVICE);
-}
-
-CUresult ob_cuMemcpyDtoDAsync_v2(ob_thread *thread, CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
-                                 CUstream hStream)
-{
-    return copy(thread, dstDevice, srcDevice, ByteCount, hStream, false, TO_DEVICE | FROM_DEVICE);
 }

@@ -13,8 +13,12 @@ enum {
 /* Comes before a copy that the worker's driver makes from this place. */
 CUresult ob_copy_keep_order(ob_thread *thread, const ob_stream *stream, const ob_place *from);
 
+/* The ends of a copy that may not be pageable memory. */
+enum { OB_ANY_ENDS = 0, OB_TO_DEVICE = 1, OB_FROM_DEVICE = 2 };
+
 /* As cuMemcpyAsync, or cuMemcpy if `blocking`. */
-CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking);
+CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUstream handle, bool blocking,
+                 unsigned required);
 
 /* The same, once the stream and both places are found. */
 CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size,

@@ -1,9 +1,11 @@
-/* Every memset is a rectangle of elements; a plain one has one row. */
+#include "client/transfer/memset.h"
+
 #include "client/memory/order.h"
 #include "client/model/capture.h"
 #include "client/transfer/copy.h"
 #include "generated/client_calls.h"
 
+/* Every memset is a rectangle of elements; a plain one has one row. */
 typedef struct fill {
     CUdeviceptr to;
     unsigned value;
@@ -54,26 +56,14 @@ static CUresult run(ob_thread *thread, const fill *f, CUstream handle, bool bloc
     return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_synchronize(thread, stream)) : result;
 }
 
-#define DEFINE_MEMSETS(bits, type)                                                                                     \
-    CUresult ob_cuMemsetD##bits##_v2(ob_thread *thread, CUdeviceptr to, type value, size_t count)                      \
-    {                                                                                                                  \
-        return run(thread, &(fill){to, value, sizeof value, count, false, 0, 1}, NULL, true);                          \
-    }                                                                                                                  \
-    CUresult ob_cuMemsetD##bits##Async(ob_thread *thread, CUdeviceptr to, type value, size_t count, CUstream stream)   \
-    {                                                                                                                  \
-        return run(thread, &(fill){to, value, sizeof value, count, false, 0, 1}, stream, false);                       \
-    }                                                                                                                  \
-    CUresult ob_cuMemsetD2D##bits##_v2(ob_thread *thread, CUdeviceptr to, size_t pitch, type value, size_t width,      \
-                                       size_t height)                                                                  \
-    {                                                                                                                  \
-        return run(thread, &(fill){to, value, sizeof value, width, true, pitch, height}, NULL, true);                  \
-    }                                                                                                                  \
-    CUresult ob_cuMemsetD2D##bits##Async(ob_thread *thread, CUdeviceptr to, size_t pitch, type value, size_t width,    \
-                                         size_t height, CUstream stream)                                               \
-    {                                                                                                                  \
-        return run(thread, &(fill){to, value, sizeof value, width, true, pitch, height}, stream, false);               \
-    }
+CUresult ob_memset(ob_thread *thread, CUdeviceptr to, unsigned value, size_t element, size_t count, CUstream stream,
+                   bool blocking)
+{
+    return run(thread, &(fill){to, value, element, count, false, 0, 1}, stream, blocking);
+}
 
-DEFINE_MEMSETS(8, unsigned char)
-DEFINE_MEMSETS(16, unsigned short)
-DEFINE_MEMSETS(32, unsigned int)
+CUresult ob_memset_rows(ob_thread *thread, CUdeviceptr to, size_t pitch, unsigned value, size_t element, size_t width,
+                        size_t height, CUstream stream, bool blocking)
+{
+    return run(thread, &(fill){to, value, element, width, true, pitch, height}, stream, blocking);
+}

@@ -29,7 +29,7 @@ CUresult ob_cuMemcpyPeerAsync(ob_thread *thread, CUdeviceptr dstDevice, CUcontex
     route to = route_of(thread, dstDevice, dstContext, ByteCount),
           from = route_of(thread, srcDevice, srcContext, ByteCount);
     if (to == BY_HOST || from == BY_HOST)
-        return ob_copy(thread, dstDevice, srcDevice, ByteCount, hStream, false);
+        return ob_copy(thread, dstDevice, srcDevice, ByteCount, hStream, false, OB_ANY_ENDS);
     ob_how how = ob_stream_how(stream, to == SURE && from == SURE && !ob_capture_includes(stream));
     result = ob_submit_cuMemcpyPeerAsync(thread, how, dstDevice, dstContext, srcDevice, srcContext, ByteCount,
                                          stream->handle);
@@ -48,7 +48,7 @@ CUresult ob_cuMemcpyPeer(ob_thread *thread, CUdeviceptr dstDevice, CUcontext dst
 {
     if (route_of(thread, dstDevice, dstContext, ByteCount) == BY_HOST ||
         route_of(thread, srcDevice, srcContext, ByteCount) == BY_HOST)
-        return ob_copy(thread, dstDevice, srcDevice, ByteCount, NULL, true);
+        return ob_copy(thread, dstDevice, srcDevice, ByteCount, NULL, true, OB_ANY_ENDS);
     CUresult result = ob_call_cuMemcpyPeer(thread, dstDevice, dstContext, srcDevice, srcContext, ByteCount);
     if (result != CUDA_SUCCESS)
         return result;

@@ -175,7 +175,7 @@ CUresult ob_box_copy_run(ob_thread *thread, ob_box_copy *copy, bool blocking)
     return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_synchronize(thread, stream)) : result;
 }
 
-static CUresult copy_box(ob_thread *thread, const void *box, ob_box_call kind, CUstream handle, bool blocking)
+CUresult ob_copy_3d(ob_thread *thread, const void *box, ob_box_call kind, CUstream handle, bool blocking)
 {
     ob_box_copy copy = {.kind = kind};
     CUresult result = ob_stream_resolve(thread, handle, &copy.stream);
@@ -186,100 +186,15 @@ static CUresult copy_box(ob_thread *thread, const void *box, ob_box_call kind, C
     return result == CUDA_SUCCESS ? ob_box_copy_run(thread, &copy, blocking) : result;
 }
 
-static CUresult copy_flat(ob_thread *thread, const CUDA_MEMCPY2D *flat, CUstream handle, bool blocking)
+CUresult ob_copy_2d(ob_thread *thread, const CUDA_MEMCPY2D *flat, CUstream handle, bool blocking)
 {
-    return copy_box(thread, flat != NULL ? &(CUDA_MEMCPY3D){OB_BOX_FLAT_MEMBERS(*flat), .Depth = 1} : NULL, OB_BOX_2D,
-                    handle, blocking);
+    return ob_copy_3d(thread, flat != NULL ? &(CUDA_MEMCPY3D){OB_BOX_FLAT_MEMBERS(*flat), .Depth = 1} : NULL, OB_BOX_2D,
+                      handle, blocking);
 }
 
-CUresult ob_cuMemcpy2D_v2(ob_thread *thread, const CUDA_MEMCPY2D *pCopy)
-{
-    return copy_flat(thread, pCopy, NULL, true);
-}
-
-CUresult ob_cuMemcpy2DAsync_v2(ob_thread *thread, const CUDA_MEMCPY2D *pCopy, CUstream hStream)
-{
-    return copy_flat(thread, pCopy, hStream, false);
-}
-
-CUresult ob_cuMemcpy3D_v2(ob_thread *thread, const CUDA_MEMCPY3D *pCopy)
-{
-    return copy_box(thread, pCopy, OB_BOX_3D, NULL, true);
-}
-
-CUresult ob_cuMemcpy3DAsync_v2(ob_thread *thread, const CUDA_MEMCPY3D *pCopy, CUstream hStream)
-{
-    return copy_box(thread, pCopy, OB_BOX_3D, hStream, false);
-}
-
-CUresult ob_cuMemcpy3DPeer(ob_thread *thread, const CUDA_MEMCPY3D_PEER *pCopy)
-{
-    return copy_box(thread, pCopy, OB_BOX_PEER, NULL, true);
-}
-
-CUresult ob_cuMemcpy3DPeerAsync(ob_thread *thread, const CUDA_MEMCPY3D_PEER *pCopy, CUstream hStream)
-{
-    return copy_box(thread, pCopy, OB_BOX_PEER, hStream, false);
-}
-
-/* ---- Copies to and from one-dimensional arrays ---- */
-
-static ob_box_end in_array(CUarray array, size_t offset)
-{
-    return (ob_box_end){.type = CU_MEMORYTYPE_ARRAY, .array = array, .x = offset};
-}
-
-static ob_box_end on_device(CUdeviceptr address)
-{
-    return (ob_box_end){.type = CU_MEMORYTYPE_DEVICE, .device = address};
-}
-
-static ob_box_end on_host(const void *address)
-{
-    return (ob_box_end){.type = CU_MEMORYTYPE_HOST, .host = ob_handle_of(address)};
-}
-
-static CUresult copy_row(ob_thread *thread, ob_box_end to, ob_box_end from, size_t size, CUstream handle, bool blocking)
+CUresult ob_copy_row(ob_thread *thread, ob_box_end to, ob_box_end from, size_t size, CUstream handle, bool blocking)
 {
     to.pitch = from.pitch = size;
-    return copy_box(thread, &(ob_box){.to = to, .from = from, .width = size, .height = 1, .depth = 1}, OB_BOX_2D,
-                    handle, blocking);
-}
-
-CUresult ob_cuMemcpyDtoA_v2(ob_thread *thread, CUarray to, size_t offset, CUdeviceptr from, size_t size)
-{
-    return copy_row(thread, in_array(to, offset), on_device(from), size, NULL, true);
-}
-
-CUresult ob_cuMemcpyAtoD_v2(ob_thread *thread, CUdeviceptr to, CUarray from, size_t offset, size_t size)
-{
-    return copy_row(thread, on_device(to), in_array(from, offset), size, NULL, true);
-}
-
-CUresult ob_cuMemcpyHtoA_v2(ob_thread *thread, CUarray to, size_t offset, const void *from, size_t size)
-{
-    return copy_row(thread, in_array(to, offset), on_host(from), size, NULL, true);
-}
-
-CUresult ob_cuMemcpyAtoH_v2(ob_thread *thread, void *to, CUarray from, size_t offset, size_t size)
-{
-    return copy_row(thread, on_host(to), in_array(from, offset), size, NULL, true);
-}
-
-CUresult ob_cuMemcpyAtoA_v2(ob_thread *thread, CUarray to, size_t to_offset, CUarray from, size_t from_offset,
-                            size_t size)
-{
-    return copy_row(thread, in_array(to, to_offset), in_array(from, from_offset), size, NULL, true);
-}
-
-CUresult ob_cuMemcpyHtoAAsync_v2(ob_thread *thread, CUarray to, size_t offset, const void *from, size_t size,
-                                 CUstream hStream)
-{
-    return copy_row(thread, in_array(to, offset), on_host(from), size, hStream, false);
-}
-
-CUresult ob_cuMemcpyAtoHAsync_v2(ob_thread *thread, void *to, CUarray from, size_t offset, size_t size,
-                                 CUstream hStream)
-{
-    return copy_row(thread, on_host(to), in_array(from, offset), size, hStream, false);
+    return ob_copy_3d(thread, &(ob_box){.to = to, .from = from, .width = size, .height = 1, .depth = 1}, OB_BOX_2D,
+                      handle, blocking);
 }
