@@ -233,6 +233,19 @@ CONTRACT(a_texture_names_the_level_that_it_was_made_of)
     OK(cuMipmappedArrayDestroy(mipmap));
 }
 
+CONTRACT(a_surface_names_its_array)
+{
+    CUDA_ARRAY3D_DESCRIPTOR shape = array_shape(whole);
+    CUDA_RESOURCE_DESC resource = {.resType = CU_RESOURCE_TYPE_ARRAY}, got = {0};
+    CUsurfObject surface;
+    shape.Flags = CUDA_ARRAY3D_SURFACE_LDST;
+    MUST(cuArray3DCreate(&resource.res.array.hArray, &shape));
+    MUST(cuSurfObjectCreate(&surface, &resource));
+    OK(cuSurfObjectGetResourceDesc(&got, surface));
+    HOLDS(got.res.array.hArray == resource.res.array.hArray);
+    OK(cuSurfObjectDestroy(surface));
+}
+
 CONTRACT_OF_OUTBOARD(a_destroyed_array_never_reaches_the_driver)
 {
     volume array = new_volume(ARRAY, whole), memory = new_volume(DEVICE, whole);
@@ -241,7 +254,11 @@ CONTRACT_OF_OUTBOARD(a_destroyed_array_never_reaches_the_driver)
     CUDA_MEMCPY3D copy = describe(array, origin, memory, origin, part);
     OK(cuMemcpy3D(&copy));
     OK(cuArray3DGetDescriptor(&shape, array.array));
+    CUtexObject texture;
+    CUDA_RESOURCE_DESC got = resource;
+    MUST(cuTexObjectCreate(&texture, &resource, &(CUDA_TEXTURE_DESC){.flags = CU_TRSF_READ_AS_INTEGER}, NULL));
     drop(array);
+    HOLDS(cuTexObjectGetResourceDesc(&got, texture) != CUDA_SUCCESS || got.res.array.hArray == NULL);
     RETURNS(cuMemcpy3D(&copy), CUDA_ERROR_INVALID_HANDLE);
     RETURNS(cuArray3DGetDescriptor(&shape, array.array), CUDA_ERROR_INVALID_HANDLE);
     RETURNS(cuTexObjectCreate(&(CUtexObject){0}, &resource, &(CUDA_TEXTURE_DESC){0}, NULL), CUDA_ERROR_INVALID_HANDLE);
@@ -302,25 +319,16 @@ SUBJECT(batches_copy_all_that_they_list)
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
-SUBJECT(references_and_surfaces_name_their_arrays)
+SUBJECT(references_name_their_arrays)
 {
-    CUDA_ARRAY3D_DESCRIPTOR shape = array_shape(whole);
-    CUDA_RESOURCE_DESC resource = {.resType = CU_RESOURCE_TYPE_ARRAY}, got = {0};
-    CUsurfObject surface;
-    shape.Flags = CUDA_ARRAY3D_SURFACE_LDST;
-    MUST(cuArray3DCreate(&resource.res.array.hArray, &shape));
-    MUST(cuSurfObjectCreate(&surface, &resource));
-    OK(cuSurfObjectGetResourceDesc(&got, surface));
-    HOLDS(got.res.array.hArray == resource.res.array.hArray);
-    OK(cuSurfObjectDestroy(surface));
-
+    CUarray array = new_volume(ARRAY, whole).array;
     CUtexref reference;
     CUarray bound = NULL;
     float color[] = {1, 2, 3, 4}, color_got[4] = {0};
     MUST(cuTexRefCreate(&reference));
-    OK(cuTexRefSetArray(reference, resource.res.array.hArray, CU_TRSA_OVERRIDE_FORMAT));
+    OK(cuTexRefSetArray(reference, array, CU_TRSA_OVERRIDE_FORMAT));
     OK(cuTexRefGetArray(&bound, reference));
-    HOLDS(bound == resource.res.array.hArray);
+    HOLDS(bound == array);
     OK(cuTexRefSetBorderColor(reference, color));
     OK(cuTexRefGetBorderColor(color_got, reference));
     SAME_BYTES(color_got, color, sizeof color);

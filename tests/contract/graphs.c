@@ -232,6 +232,41 @@ CONTRACT(a_graph_allocates_memory_for_its_nodes)
         EQUAL(replay(exec, state), 77);
 }
 
+CONTRACT(an_allocation_node_is_judged_by_its_list_of_accesses)
+{
+    CUgraphNode node;
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUDA_MEM_ALLOC_NODE_PARAMS wanted = {
+        {CU_MEM_ALLOCATION_TYPE_PINNED, .location = access.location}, &access, 1, 4096, 0};
+    OK(cuGraphAddMemAllocNode(&node, new_graph(), NULL, 0, &wanted));
+    access.location.id = 1000;
+    HOLDS(cuGraphAddMemAllocNode(&node, new_graph(), NULL, 0, &wanted) != CUDA_SUCCESS);
+}
+
+/* The test driver has no such nodes. */
+SUBJECT(a_batch_node_runs_and_gives_back_its_operations)
+{
+    CUdeviceptr state = device_words(1);
+    CUgraph graph = new_graph();
+    CUgraphNode node;
+    CUstreamBatchMemOpParams write;
+    memset(&write, 0, sizeof write);
+    write.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    write.writeValue.address = state;
+    write.writeValue.value = 5;
+    CUDA_BATCH_MEM_OP_NODE_PARAMS batch = {primary, 1, &write, 0}, got = {0};
+    MUST(cuGraphAddBatchMemOpNode(&node, graph, NULL, 0, &batch));
+    CUgraphExec exec = instantiate(graph);
+    EQUAL(replay(exec, state), 5);
+    MUST(cuGraphBatchMemOpNodeGetParams(node, &got));
+    HOLDS(got.ctx == primary);
+    if (EQUAL(got.count, 1))
+        EQUAL(got.paramArray[0].writeValue.value, 5);
+    write.writeValue.value = 6;
+    OK(cuGraphExecBatchMemOpNodeSetParams(exec, node, &batch));
+    EQUAL(replay(exec, state), 6);
+}
+
 CONTRACT(a_captured_allocation_is_copied_by_its_address_alone)
 {
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);

@@ -7,7 +7,7 @@ MADE_OF_OTHER_CALLS = [
     "batches_copy_all_that_they_list",
     "batches_copy_compressed_blocks",
 ]
-REFERENCES = "references_and_surfaces_name_their_arrays"
+REFERENCES = "references_name_their_arrays"
 
 
 @pytest.mark.parametrize("name", [*MADE_OF_OTHER_CALLS, pytest.param(REFERENCES, marks=pytest.mark.gpu)])

@@ -19,3 +19,8 @@ def test_a_step_of_updates_makes_no_round_trip(remote, build_dir, name):
     short, long = reports
     assert long["calls"] - short["calls"] >= 100 * 28
     assert long["round_trips"] <= short["round_trips"] + 2, reports
+
+
+@pytest.mark.gpu  # the test driver has no such nodes
+def test_a_batch_node(each_way, contract):
+    assert each_way.check(contract, "a_batch_node_runs_and_gives_back_its_operations") == "ok\n"

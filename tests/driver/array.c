@@ -1,5 +1,5 @@
-/* Arrays of 32-bit channels or BC1 or BC7 blocks, their mipmaps, and texture objects that only remember what they are
- * of. */
+/* Arrays of 32-bit channels or BC1 or BC7 blocks, their mipmaps, and texture and surface objects that only remember
+ * what they are of. */
 #include "array.h"
 
 #include "allocation.h"
@@ -178,4 +178,20 @@ CUresult cuTexObjectDestroy(CUtexObject texture)
     TD_VALID(texture < MAX_TEXTURES && textures[texture].used);
     textures[texture].used = false;
     return CUDA_SUCCESS;
+}
+
+CUresult cuSurfObjectCreate(CUsurfObject *surface, const CUDA_RESOURCE_DESC *resource)
+{
+    TD_VALID(resource != NULL && resource->resType == CU_RESOURCE_TYPE_ARRAY);
+    return cuTexObjectCreate(surface, resource, &(CUDA_TEXTURE_DESC){0}, NULL);
+}
+
+CUresult cuSurfObjectGetResourceDesc(CUDA_RESOURCE_DESC *resource, CUsurfObject surface)
+{
+    return cuTexObjectGetResourceDesc(resource, surface);
+}
+
+CUresult cuSurfObjectDestroy(CUsurfObject surface)
+{
+    return cuTexObjectDestroy(surface);
 }

@@ -63,7 +63,12 @@ static CUresult allocate(CUDA_MEM_ALLOC_NODE_PARAMS_v2 *wanted)
 {
     td_allocation *allocation;
     CUcontext context = NULL;
-    TD_VALID(wanted->bytesize > 0 && wanted->accessDescCount == 0);
+    TD_VALID(wanted->bytesize > 0);
+    for (size_t i = 0; i < wanted->accessDescCount; i++) {
+        td_device *device;
+        TD_VALID(wanted->accessDescs[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        TD_TRY(td_device_find(wanted->accessDescs[i].location.id, &device));
+    }
     TD_TRY(td_context_resolve(&context));
     TD_TRY(td_allocation_map(context, TD_DEVICE, wanted->bytesize, &allocation));
     allocation->of_graph = true;
@@ -100,6 +105,8 @@ CUresult cuGraphAddNode_v2(CUgraphNode *added, CUgraph graph, const CUgraphNode 
         TD_TRY(allocate(&p->alloc));
     CUgraphNode node = *added = td_graph_add(graph, td_work_clone(work), &earlier);
     node->params = *p;
+    if (p->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        node->params.alloc.accessDescCount = 0; /* every device reaches every other anyway */
     node->pageable_ends = pageable_ends(p);
     if (is_child)
         node->bodies[0] = td_graph_clone(p->graph.graph, node);

@@ -8,6 +8,7 @@ from pathlib import Path
 from generator import cuda_model, output
 from generator.cuda_model import Api, Argument, Call
 from generator.cuda_server import writable_declaration
+from generator.cuda_structs import Site, block_size
 
 # What the handles that our own commands take untranslated usually are, by their names. The rest name something new.
 UNTRANSLATED = {"code": "CUmodule", "function": "CUfunction", "graph": "CUgraph", "stream": "CUstream"}
@@ -37,6 +38,15 @@ def encoder_body(call: Call) -> Iterator[str]:
         else:
             yield f"{declaration};"
             yield f"fuzz_put_value({index}, &{name}, sizeof {name}, {usual_word(argument)});"
+
+    def put_followed(site: Site) -> str:
+        """What members point to counts as one more argument."""
+        return (
+            f"{site.path} = fuzz_put_block({len(call.arguments)}, {block_size(site)}, 0);" if site.role == "in" else ""
+        )
+
+    for argument in call.inputs:
+        yield from argument.visit(put_followed, argument.size)
 
 
 def encoders(api: Api) -> Iterator[str]:

@@ -19,7 +19,7 @@ static void send_message(uint32_t type, const void *body, size_t size)
 
 static void send_command(unsigned op, uint32_t claimed_size, const uint64_t *words, size_t count)
 {
-    uint64_t command[32] = {0};
+    uint64_t command[64] = {0};
     memcpy(command, &(ob_command_head){(uint16_t)op, true, claimed_size}, sizeof(ob_command_head));
     memcpy(command + 1, words, count * OB_WORD);
     send_message(OB_MESSAGE_COMMANDS, command, (1 + count) * OB_WORD);
@@ -114,9 +114,26 @@ static void destroy_primary(void)
     send_command(OB_OP_cuCtxSynchronize, 0, (uint64_t[]){0}, 0);
 }
 
+/* Around it go the other arguments: `before` words that say an output is wanted, and `after` zeroes. */
+static void send_struct(unsigned op, size_t before, const void *bytes, size_t size, size_t after)
+{
+    uint64_t words[63] = {0};
+    uint8_t *at = (uint8_t *)words;
+    for (size_t i = 0; i < before; i++)
+        ob_put_word(&at, true);
+    ob_put_block(&at, bytes, size);
+    size_t count = (size_t)(at - (uint8_t *)words) / OB_WORD + after;
+    send_command(op, count * OB_WORD, words, count);
+}
+
 static void make_mistake(const char *name)
 {
     uint64_t stack_address = UINT64_C(0x7ffffffde000);
+    void *pointer = ob_pointer_to(stack_address);
+    CUDA_RESOURCE_DESC resource = {CU_RESOURCE_TYPE_ARRAY, .res.array.hArray = pointer};
+    CUmemPoolProps pool = {CU_MEM_ALLOCATION_TYPE_PINNED, .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+                           .win32SecurityAttributes = pointer};
+    ob_graph_node node = {.params = {CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, .memOp = {.count = 1, .paramArray = pointer}}};
     if (strcmp(name, "other-build") == 0) {
         open_session(ob_essential_signature() + 1);
         return;
@@ -148,6 +165,14 @@ static void make_mistake(const char *name)
         SEND(OB_OP_cuStreamSynchronize, stack_address);
     else if (strcmp(name, "handle-of-another-kind") == 0)
         SEND(OB_OP_cuEventQuery, CONTEXT);
+    else if (strcmp(name, "made-up-handle-in-a-struct") == 0)
+        send_struct(OB_OP_cuSurfObjectCreate, 1, &resource, sizeof resource, 0);
+    else if (strcmp(name, "pointer-in-a-struct") == 0)
+        send_struct(OB_OP_cuMemPoolCreate, 1, &pool, sizeof pool, 0);
+    else if (strcmp(name, "pointer-without-its-bytes") == 0)
+        send_struct(OB_OP_obGraphCaptureCopy, 1, &node, sizeof node, 0);
+    else if (strcmp(name, "pointer-with-too-few-bytes") == 0)
+        send_struct(OB_OP_obGraphCaptureCopy, 1, &node, sizeof node, 1);
     else if (strcmp(name, "primary-released-by-another-name") == 0)
         SEND(OB_OP_obPrimaryRelease, 0, CONTEXT + OB_HANDLE_STEP, false);
     else if (strcmp(name, "primary-retained-by-another-name") == 0)
