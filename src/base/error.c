@@ -14,3 +14,8 @@ ob_status ob_error_set(ob_error *error, ob_status status, const char *format, ..
     error->status = status;
     return status;
 }
+
+ob_status ob_error_no_memory(ob_error *error)
+{
+    return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+}

@@ -25,3 +25,6 @@ typedef struct ob_error {
 
 /* Fills `error`, which may be null, and returns `status`. */
 ob_status ob_error_set(ob_error *error, ob_status status, const char *format, ...) OB_PRINTF(3, 4);
+
+/* The same, with OB_NO_MEMORY and its usual message. */
+ob_status ob_error_no_memory(ob_error *error);

@@ -103,6 +103,18 @@ ptrdiff_t ob_fd_read(int fd, void *bytes, size_t capacity)
     return (ptrdiff_t)done;
 }
 
+ptrdiff_t ob_fd_read_file(const char *path, void *bytes, size_t capacity)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
+        return -1;
+    ptrdiff_t size = ob_fd_read(fd, bytes, capacity);
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return size;
+}
+
 void ob_fd_close_from(int first)
 {
     if (syscall(__NR_close_range, first, UINT_MAX, 0) == 0)

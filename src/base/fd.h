@@ -26,6 +26,9 @@ bool ob_fd_write(int fd, const void *bytes, size_t size);
 /* Reads until the end of the file or `capacity` bytes. Returns the count, or -1 with errno set. */
 ptrdiff_t ob_fd_read(int fd, void *bytes, size_t capacity);
 
+/* The same from the start of the file at `path`. */
+ptrdiff_t ob_fd_read_file(const char *path, void *bytes, size_t capacity);
+
 /* Closes every descriptor from `first` up. Async-signal-safe. */
 void ob_fd_close_from(int first);
 

@@ -9,23 +9,13 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "base/quantity.h"
 
 #define QUIET_TIME (2 * OB_SECOND)
 #define DRAW_INTERVAL (100 * OB_MILLISECOND)
 #define WIPE_REST "\033[K"
 
 enum { CELLS = 20, MAX_LINE = 160, USUAL_COLUMNS = 80 };
-
-ob_size_text ob_size_format(double bytes)
-{
-    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
-    size_t unit = 0;
-    for (; bytes >= 999.5 && unit + 1 < OB_COUNT(units); unit++)
-        bytes /= 1000;
-    ob_size_text size;
-    snprintf(size.text, sizeof size.text, "%.*f %s", unit > 0 && bytes < 99.95, bytes, units[unit]);
-    return size;
-}
 
 /* Zero if nothing is to be drawn. A terminal that is not the controlling one has no foreground to be out of. */
 static size_t usable_columns(void)
@@ -44,16 +34,16 @@ static void describe(char line[MAX_LINE], const char *label, uint64_t done, uint
 {
     double rate = (double)done / seconds;
     if (total == 0 || done == 0 || done > total) {
-        snprintf(line, MAX_LINE, "outboard: %s %s, %s/s", label, ob_size_format((double)done).text,
-                 ob_size_format(rate).text);
+        snprintf(line, MAX_LINE, "outboard: %s %s, %s/s", label, ob_format_decimal_size((double)done).text,
+                 ob_format_decimal_size(rate).text);
         return;
     }
     char cells[CELLS + 1] = "";
     memset(cells, '-', CELLS);
     memset(cells, '#', (size_t)((double)done / (double)total * CELLS));
     snprintf(line, MAX_LINE, "outboard: %s [%s] %s of %s, %s/s, %.0f s left", label, cells,
-             ob_size_format((double)done).text, ob_size_format((double)total).text, ob_size_format(rate).text,
-             (double)(total - done) / rate);
+             ob_format_decimal_size((double)done).text, ob_format_decimal_size((double)total).text,
+             ob_format_decimal_size(rate).text, (double)(total - done) / rate);
 }
 
 /* The cursor goes back to the start, so that the program's own next line overwrites ours. */

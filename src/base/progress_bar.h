@@ -19,9 +19,3 @@ void ob_progress_bar_update(ob_progress_bar *bar, uint64_t done, uint64_t total)
 
 /* Wipes the line, if it was drawn. */
 void ob_progress_bar_finish(ob_progress_bar *bar);
-
-/* As in "1.5 GB". */
-typedef struct ob_size_text {
-    char text[16];
-} ob_size_text;
-ob_size_text ob_size_format(double bytes);

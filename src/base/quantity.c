@@ -93,6 +93,17 @@ ob_quantity_text ob_format_size(uint64_t bytes)
     return result;
 }
 
+ob_quantity_text ob_format_decimal_size(double bytes)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+    size_t unit = 0;
+    for (; bytes >= 999.5 && unit + 1 < OB_COUNT(units); unit++)
+        bytes /= 1000;
+    ob_quantity_text size;
+    snprintf(size.text, sizeof size.text, "%.*f %s", unit > 0 && bytes < 99.95, bytes, units[unit]);
+    return size;
+}
+
 ob_quantity_text ob_format_duration(int64_t nanoseconds)
 {
     double seconds = (double)nanoseconds / (double)OB_SECOND;

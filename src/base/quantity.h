@@ -20,3 +20,6 @@ bool ob_parse_count(const char *text, uint64_t most, uint64_t *count);
 /* Rounded, as in "1.5 GiB" and "12m". */
 ob_quantity_text ob_format_size(uint64_t bytes);
 ob_quantity_text ob_format_duration(int64_t nanoseconds);
+
+/* In powers of 1000, as transfers are measured: "1.5 GB". */
+ob_quantity_text ob_format_decimal_size(double bytes);

@@ -1,7 +1,11 @@
 #include "job/environment.h"
 
+#include <limits.h>
+#include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { DEFAULT_PORT = 14833 };
 
@@ -13,6 +17,19 @@ const char *ob_environment_get(const char *name)
 {
     const char *value = getenv(name);
     return value != NULL && value[0] != '\0' ? value : NULL;
+}
+
+int ob_environment_config_path(const char *name, char *path, size_t capacity)
+{
+    const char *config = ob_environment_get("XDG_CONFIG_HOME");
+    if (config != NULL && config[0] == '/')
+        return snprintf(path, capacity, "%s/outboard/%s", config, name);
+    const char *home = ob_environment_get("HOME");
+    struct passwd entry, *user = NULL;
+    char strings[PATH_MAX];
+    if (home == NULL && getpwuid_r(geteuid(), &entry, strings, sizeof strings, &user) == 0 && user != NULL)
+        home = user->pw_dir;
+    return snprintf(path, capacity, "%s/.config/outboard/%s", home != NULL ? home : "", name);
 }
 
 static ob_status default_port(uint16_t *port, ob_error *error)
@@ -102,7 +119,7 @@ ob_status ob_environment_export_link_flag(const char *flag, const char *value, o
         if (ob_link_settings_parse(&(ob_link_settings){0}, link_settings[i].name, value, flag, error) != OB_OK)
             return OB_INVALID;
         if (setenv(link_settings[i].variable, value, 1) != 0)
-            return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+            return ob_error_no_memory(error);
     }
     return OB_OK;
 }

@@ -34,6 +34,9 @@ bool ob_environment_is_on(const char *name);
 /* An empty variable counts as unset. */
 const char *ob_environment_get(const char *name);
 
+/* The place of a file in ~/.config/outboard, or where XDG_CONFIG_HOME says. Returns what `snprintf` does. */
+int ob_environment_config_path(const char *name, char *path, size_t capacity);
+
 /* The server that `flag` names, or else (when it is null) the environment. */
 ob_status ob_environment_server(const char *flag, ob_address *server, ob_error *error);
 

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,19 +60,6 @@ const char *ob_key_origin(const ob_key *key)
     return key->path[0] != '\0' ? key->path : OB_ENV_KEY;
 }
 
-static int print_default_path(char *path, size_t capacity)
-{
-    const char *config = ob_environment_get("XDG_CONFIG_HOME");
-    if (config != NULL && config[0] == '/')
-        return snprintf(path, capacity, "%s/outboard/key", config);
-    const char *home = ob_environment_get("HOME");
-    struct passwd entry, *user = NULL;
-    char strings[PATH_MAX];
-    if (home == NULL && getpwuid_r(geteuid(), &entry, strings, sizeof strings, &user) == 0 && user != NULL)
-        home = user->pw_dir;
-    return snprintf(path, capacity, "%s/.config/outboard/key", home != NULL ? home : "");
-}
-
 ob_status ob_key_locate(const char *path, ob_key *key, ob_error *error)
 {
     *key = (ob_key){0};
@@ -82,7 +68,7 @@ ob_status ob_key_locate(const char *path, ob_key *key, ob_error *error)
     if (path == NULL)
         path = ob_environment_get(OB_ENV_KEY_FILE);
     int length = path != NULL ? snprintf(key->path, sizeof key->path, "%s", path)
-                              : print_default_path(key->path, sizeof key->path);
+                              : ob_environment_config_path("key", key->path, sizeof key->path);
     if (length <= 0 || (size_t)length >= sizeof key->path)
         return ob_error_set(error, OB_INVALID, "the key file's path is empty or too long; give another");
     return OB_OK;
@@ -102,16 +88,12 @@ static ob_status read_located(ob_key *key, ob_error *error)
         return ob_key_parse(variable, strlen(variable), &key->secret) ? OB_OK : refuse_text(key, error);
 
     char bytes[MAX_KEY_FILE + 1], text[OB_TEXT_CAPACITY(sizeof bytes)];
-    int fd = open(key->path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    ptrdiff_t size = fd >= 0 ? ob_fd_read(fd, bytes, sizeof bytes) : -1;
-    int cause = errno;
-    if (fd >= 0)
-        close(fd);
+    ptrdiff_t size = ob_fd_read_file(key->path, bytes, sizeof bytes);
     if (size < 0)
         return ob_error_set(error, OB_DENIED,
                             "cannot read the key file %s (%s); copy the server's key file there, or use --key-file "
                             "or " OB_ENV_KEY,
-                            key->path, strerror(cause));
+                            key->path, strerror(errno));
     size_t length;
     ob_text_decode(bytes, (size_t)size, text, &length); /* damage after the digits does no harm */
     bool parsed = size <= MAX_KEY_FILE && ob_key_parse(text, length, &key->secret);

@@ -13,14 +13,6 @@
 
 static size_t chosen = SIZE_MAX;
 
-static size_t count_entries(const char *list)
-{
-    size_t count = 1;
-    for (; *list != '\0'; list++)
-        count += *list == ',';
-    return count;
-}
-
 /* Copies the first entry without the spaces around it, and returns the rest of the list. */
 static const char *take_entry(const char *list, char entry[PATH_MAX])
 {
@@ -38,7 +30,7 @@ ob_status ob_servers_read(const char *flag, ob_servers *servers, ob_error *error
     const char *origin, *list = ob_environment_server_text(flag, &origin);
     bool is_one_path = list != NULL && strncmp(list, UNIX_SCHEME, strlen(UNIX_SCHEME)) == 0 &&
                        access(list + strlen(UNIX_SCHEME), F_OK) == 0;
-    servers->count = list == NULL || is_one_path ? 1 : count_entries(list);
+    servers->count = list == NULL || is_one_path ? 1 : ob_max(ob_list_length(list), 1);
     if (servers->count == 1)
         return ob_environment_server(flag, &servers->addresses[0], error);
     if (servers->count > OB_MAX_SERVERS)
@@ -81,7 +73,7 @@ ob_status ob_servers_load_keys(const char *path, ob_servers *servers, ob_error *
 {
     const char *digits = path == NULL ? ob_environment_get(OB_ENV_KEY) : NULL;
     const char *list = path != NULL ? path : digits != NULL ? digits : ob_environment_get(OB_ENV_KEY_FILE);
-    size_t count = servers->count == 1 || list == NULL || access(list, F_OK) == 0 ? 1 : count_entries(list);
+    size_t count = servers->count == 1 || list == NULL || access(list, F_OK) == 0 ? 1 : ob_max(ob_list_length(list), 1);
     if (count != 1 && count != servers->count)
         return ob_error_set(error, OB_INVALID, "there are %zu keys for %zu servers; give one for all, or one for each",
                             count, servers->count);

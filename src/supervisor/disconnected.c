@@ -167,7 +167,7 @@ void ob_disconnected_free_a_worker(ob_supervisor *supervisor)
 
 int64_t ob_disconnected_time_limit(const ob_supervisor *supervisor)
 {
-    return (int64_t)ob_max((size_t)supervisor->common.grace, (size_t)supervisor->operation.keep_parked);
+    return (int64_t)ob_max((size_t)supervisor->common.grace, (size_t)supervisor->options.keep_parked);
 }
 
 void ob_disconnected_review(ob_supervisor *supervisor)

@@ -190,7 +190,7 @@ static void kill_session(ob_handshake *handshake, const ob_principal *asker)
 
 static void stop_server(ob_handshake *handshake, const ob_principal *asker)
 {
-    if (!asker->is_owner || !handshake->supervisor->operation.is_for_one_job) {
+    if (!asker->is_owner || !handshake->supervisor->options.is_for_one_job) {
         refuse(handshake, "only a signal stops it");
         return;
     }

@@ -19,8 +19,7 @@ static ob_path name_origin(const ob_supervisor *supervisor)
 {
     ob_path_list real = {0};
     ob_path origin = {""};
-    if (supervisor->operation.key_list != NULL &&
-        ob_path_list_add(&real, supervisor->operation.key_list, NULL) == OB_OK)
+    if (supervisor->options.key_list != NULL && ob_path_list_add(&real, supervisor->options.key_list, NULL) == OB_OK)
         memcpy(origin.text, real.paths, sizeof origin.text);
     return origin;
 }

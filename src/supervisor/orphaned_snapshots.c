@@ -43,7 +43,7 @@ static bool is_known(const ob_supervisor *supervisor, const char *key_id)
 
 void ob_orphaned_snapshots_report_all(const ob_supervisor *supervisor)
 {
-    const char *store_dir = supervisor->operation.store_dir;
+    const char *store_dir = supervisor->options.store_dir;
     DIR *listing = store_dir != NULL ? opendir(store_dir) : NULL;
     if (listing == NULL)
         return;

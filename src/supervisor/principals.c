@@ -124,7 +124,7 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 ob_status ob_principals_read(ob_supervisor *supervisor, ob_error *error)
 {
     struct stat file = {0};
-    const char *path = supervisor->operation.key_list;
+    const char *path = supervisor->options.key_list;
     if (path == NULL)
         return OB_OK;
     if (stat(path, &file) != 0)
@@ -139,7 +139,7 @@ ob_status ob_principals_read(ob_supervisor *supervisor, ob_error *error)
         return OB_OK;
 
     static ob_key_list list;
-    ob_status status = supervisor->operation.read_key_list(path, &list, error);
+    ob_status status = supervisor->options.read_key_list(path, &list, error);
     supervisor->key_list.file = file;
     supervisor->key_list.is_broken = status != OB_OK;
     supervisor->key_list.is_unfinished = status != OB_OK && status != OB_INVALID;
@@ -167,8 +167,8 @@ static void forget(ob_supervisor *supervisor, ob_principal *principal)
     char id[OB_KEY_ID_DIGITS + 1];
     ob_log_with((ob_log_fields){.event = "key_revoked", .key = principal->terms.name},
                 "the key %s has left the list; its caches are deleted, and its tensors freed", principal->terms.name);
-    if (supervisor->operation.store_dir != NULL && ob_principal_make_id(principal, id))
-        ob_orphaned_snapshots_report(supervisor->operation.store_dir, id, principal->terms.name);
+    if (supervisor->options.store_dir != NULL && ob_principal_make_id(principal, id))
+        ob_orphaned_snapshots_report(supervisor->options.store_dir, id, principal->terms.name);
     discard(supervisor, principal);
     ob_key_caches_review(supervisor);
 }

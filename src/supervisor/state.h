@@ -69,7 +69,7 @@ struct ob_supervisor {
     ob_link_settings settings;
     const char *driver_path;
     ob_worker_config common;
-    ob_serve_settings operation;
+    ob_serve_options options;
     struct event *tick;
     struct evhttp *http;
     struct ob_http_limiter *http_limiter;

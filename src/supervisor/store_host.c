@@ -87,7 +87,7 @@ static bool send_settings(const ob_supervisor *supervisor)
     memset(&settings, 0, sizeof settings);
     settings.kind = OB_NOTE_SETTINGS;
     /* Whoever has asked the server to stop may kill it at any time from now on. */
-    settings.save_within = supervisor->is_draining ? 0 : supervisor->operation.store_save_within;
+    settings.save_within = supervisor->is_draining ? 0 : supervisor->options.store_save_within;
     for (const ob_principal *each = TAILQ_FIRST(&supervisor->principals); each != NULL;
          each = TAILQ_NEXT(each, entry)) {
         if (each->is_revoked)

@@ -88,7 +88,7 @@ static size_t count_running(const ob_supervisor *supervisor)
 static void start_draining(ob_supervisor *supervisor)
 {
     supervisor->is_draining = true;
-    supervisor->drain_deadline = ob_now() + supervisor->operation.drain_timeout;
+    supervisor->drain_deadline = ob_now() + supervisor->options.drain_timeout;
     ob_standby_stop(supervisor);
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
@@ -97,7 +97,7 @@ static void start_draining(ob_supervisor *supervisor)
     if (running > 0)
         ob_log_with((ob_log_fields){.event = "draining"},
                     "stopping: %zu session%s may run for up to %s; a second signal stops at once", running,
-                    running == 1 ? "" : "s", ob_format_duration(supervisor->operation.drain_timeout).text);
+                    running == 1 ? "" : "s", ob_format_duration(supervisor->options.drain_timeout).text);
 }
 
 static void move_on(ob_supervisor *supervisor)
@@ -207,21 +207,21 @@ ob_worker_config *ob_supervisor_common_config(ob_supervisor *supervisor)
     return &supervisor->common;
 }
 
-ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_serve_settings *operation, ob_error *error)
+ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_serve_options *options, ob_error *error)
 {
-    supervisor->operation = *operation;
-    supervisor->common.is_unconfined = operation->is_unconfined;
-    supervisor->common.logs_json = operation->logs_json;
-    supervisor->common.park_after = operation->park_after;
-    supervisor->common.never_parks = operation->never_parks;
-    supervisor->common.grace = operation->grace;
-    ob_status status = ob_store_host_configure(supervisor, operation->store_dir, operation->store_limit, error);
+    supervisor->options = *options;
+    supervisor->common.is_unconfined = options->is_unconfined;
+    supervisor->common.logs_json = options->logs_json;
+    supervisor->common.park_after = options->park_after;
+    supervisor->common.never_parks = options->never_parks;
+    supervisor->common.grace = options->grace;
+    ob_status status = ob_store_host_configure(supervisor, options->store_dir, options->store_limit, error);
     return status == OB_OK ? ob_principals_read(supervisor, error) : status;
 }
 
 void ob_supervisor_run(ob_supervisor *supervisor)
 {
-    if (supervisor->operation.is_unconfined)
+    if (supervisor->options.is_unconfined)
         ob_log("warning: workers are not confined, so a worker can read this user's files, keys included");
     else
         ob_confine_announce();

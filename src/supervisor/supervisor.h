@@ -25,17 +25,17 @@ ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_se
 ob_worker_config *ob_supervisor_common_config(ob_supervisor *supervisor);
 
 /* How the server is shared and run. The strings must last. */
-typedef struct ob_serve_settings {
+typedef struct ob_serve_options {
     const char *key_file, *key_list;     /* either may be null */
     const char *store_dir, *store_limit; /* as the flags gave them, or null */
     ob_key_list_reader read_key_list;
     int64_t drain_timeout, grace, park_after, keep_parked, store_save_within; /* nanoseconds */
     bool is_for_one_job;                                                      /* `--via` started it, and may stop it */
     bool never_parks, is_unconfined, logs_json;
-} ob_serve_settings;
+} ob_serve_options;
 
 /* Fails if the list of keys cannot be read. */
-ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_serve_settings *operation, ob_error *error);
+ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_serve_options *options, ob_error *error);
 
 /* Takes over a listening socket, for /metrics and /healthz. False without memory. */
 bool ob_supervisor_serve_metrics(ob_supervisor *supervisor, int listener);

@@ -36,9 +36,9 @@ static ob_status choose_gpus(const ob_gpu_list *served, const ob_key_terms *key,
 }
 
 /* Afresh for each session, since either may be a link that has been pointed elsewhere. */
-static bool hide_keys(const ob_serve_settings *operation, ob_worker_config *config, ob_error *error)
+static bool hide_keys(const ob_serve_options *options, ob_worker_config *config, ob_error *error)
 {
-    const char *files[] = {operation->key_file, operation->key_list};
+    const char *files[] = {options->key_file, options->key_list};
     for (size_t i = 0; i < OB_COUNT(files); i++) {
         if (files[i] != NULL && !ob_worker_config_hide(config, files[i], error))
             return false;
@@ -67,7 +67,7 @@ ob_status ob_worker_config_make(const ob_supervisor *supervisor, const ob_princi
     config->is_owner = principal->is_owner;
     config->memory_limit = principal->terms.memory;
     if (choose_gpus(&supervisor->gpu_check.served, &principal->terms, &config->gpus, error) != OB_OK ||
-        !hide_keys(&supervisor->operation, config, error) || !ob_key_caches_config(supervisor, config, error))
+        !hide_keys(&supervisor->options, config, error) || !ob_key_caches_config(supervisor, config, error))
         return error->status;
     return OB_OK;
 }

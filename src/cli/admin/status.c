@@ -27,8 +27,7 @@ typedef struct target {
 
 static ob_status aim(target *at, ob_error *error)
 {
-    bool is_named = ob_flags.server != NULL || ob_environment_get("LUPINE_SERVER") != NULL ||
-                    ob_environment_get("SCUDA_SERVER") != NULL;
+    bool is_named = ob_environment_server_text(ob_flags.server, &(const char *){NULL}) != NULL;
     if (ob_environment_server(is_named ? ob_flags.server : "localhost", &at->server, error) != OB_OK ||
         ob_environment_link_settings(&at->settings, error) != OB_OK)
         return error->status;

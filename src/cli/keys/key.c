@@ -64,7 +64,7 @@ static ob_status clear_away(const ob_key_terms *key, ob_error *error)
 {
     char id[OB_KEY_ID_DIGITS + 1];
     if (!ob_principal_make_id(&(ob_principal){.terms = *key}, id))
-        return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+        return ob_error_no_memory(error);
     const char *store_dir = ob_flags.store_dir;
     if (store_dir == NULL)
         ob_log("if the server has a --store-dir, the snapshots of %s remain in it; to remove them: rm -r STORE_DIR/%s",

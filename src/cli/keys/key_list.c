@@ -97,7 +97,7 @@ static ob_status rewrite(const char *path, document *edited, const char *name, c
 {
     FILE *to = fmemopen(edited->bytes, sizeof edited->bytes, "w");
     if (to == NULL)
-        return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+        return ob_error_no_memory(error);
     if (edited->size == 0)
         fputs(HEADING, to);
     *removal = ob_key_list_copy_without(edited->decoded.text, name, to);

@@ -65,6 +65,13 @@ static size_t parse_option(const ob_usage *usage, char **arguments)
     exit(OB_EXIT_USAGE);
 }
 
+static void apply_settings(const ob_usage *usage)
+{
+    ob_error error;
+    if (ob_settings_apply(usage->command, &error) != OB_OK)
+        exit(ob_exit_status_for(&error));
+}
+
 char **ob_options_parse(const ob_usage *usage, char **arguments)
 {
     while (*arguments != NULL && (*arguments)[0] == '-' && strcmp(*arguments, "--") != 0)
@@ -75,9 +82,7 @@ char **ob_options_parse(const ob_usage *usage, char **arguments)
         refuse(usage, "unexpected argument", *arguments);
     if (usage->operands != NULL && *arguments == NULL)
         refuse(usage, "missing", "the command to run");
-    ob_error error;
-    if (ob_settings_apply(usage->command, &error) != OB_OK)
-        exit(ob_exit_status_for(&error));
+    apply_settings(usage);
     return arguments;
 }
 
@@ -95,9 +100,7 @@ char **ob_options_parse_mixed(const ob_usage *usage, char **arguments)
             next += parse_option(usage, next);
     }
     *kept = NULL;
-    ob_error error;
-    if (ob_settings_apply(usage->command, &error) != OB_OK)
-        exit(ob_exit_status_for(&error));
+    apply_settings(usage);
     return arguments;
 }
 

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -107,32 +106,20 @@ static ob_status check_names(const char *command, const ob_setting *setting, con
     return OB_OK;
 }
 
-/* Leaves `path` empty if there is no file, as is usual. */
-static void locate(const char *named, char *path)
-{
-    const char *config = ob_environment_get("XDG_CONFIG_HOME"), *home = ob_environment_get("HOME");
-    path[0] = '\0';
-    if (named != NULL)
-        snprintf(path, PATH_MAX, "%s", named);
-    else if (config != NULL && config[0] == '/')
-        snprintf(path, PATH_MAX, "%s/outboard/settings", config);
-    else if (home != NULL)
-        snprintf(path, PATH_MAX, "%s/.config/outboard/settings", home);
-    if (named == NULL && access(path, F_OK) != 0)
-        path[0] = '\0';
-}
-
-static ob_status load(const char *path, ob_settings_file *file, ob_error *error)
+/* Leaves `file` empty if none is named and the default one does not exist, as is usual. */
+static ob_status load(const char *named, char path[PATH_MAX], ob_settings_file *file, ob_error *error)
 {
     static char bytes[OB_MAX_SETTINGS_FILE + 1];
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    ptrdiff_t size = fd >= 0 ? ob_fd_read(fd, bytes, sizeof bytes) : -1;
+    if (named != NULL)
+        snprintf(path, PATH_MAX, "%s", named);
+    else if (ob_environment_config_path("settings", path, PATH_MAX) >= PATH_MAX || access(path, F_OK) != 0)
+        return OB_OK;
+    ptrdiff_t size = ob_fd_read_file(path, bytes, sizeof bytes);
     if (size < 0)
-        ob_error_set(error, OB_INVALID, "cannot read the settings file %.300s (%s); name another with --settings", path,
-                     strerror(errno));
-    if (fd >= 0)
-        close(fd);
-    return size < 0 ? OB_INVALID : ob_settings_file_parse(bytes, (size_t)size, path, file, error);
+        return ob_error_set(error, OB_INVALID,
+                            "cannot read the settings file %.300s (%s); name another with --settings", path,
+                            strerror(errno));
+    return ob_settings_file_parse(bytes, (size_t)size, path, file, error);
 }
 
 /* `key revoke` must know where the server keeps what a key has stored. */
@@ -176,7 +163,7 @@ static ob_status take(const ob_option *option, const char *value, ob_source sour
     size_t size = strlen(value) + (home != NULL ? strlen(home) : 1);
     taken *made = malloc(sizeof *made + size);
     if (made == NULL)
-        return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+        return ob_error_no_memory(error);
     *made = (taken){.next = all_taken, .flag = option->name, .source = source};
     snprintf(made->origin, sizeof made->origin, "%s", origin);
     snprintf(made->value, size, "%s%s", home != NULL ? home : "", value + (home != NULL));
@@ -219,8 +206,9 @@ ob_status ob_settings_apply(const char *command, ob_error *error)
     static ob_settings_file file;
     char path[PATH_MAX];
     warn_of_unknown_variables();
-    locate(ob_flags.settings != NULL ? ob_flags.settings : ob_environment_get(variable_for("settings").text), path);
-    ob_status status = path[0] != '\0' ? load(path, &file, error) : OB_OK;
+    const char *named =
+        ob_flags.settings != NULL ? ob_flags.settings : ob_environment_get(variable_for("settings").text);
+    ob_status status = load(named, path, &file, error);
     for (size_t i = 0; status == OB_OK && i < file.count; i++)
         status = check_names(command, &file.settings[i], path, error);
     for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next(command, each)) != NULL;) {
@@ -240,7 +228,7 @@ ob_status ob_settings_export(const char *command, ob_error *error)
         for (size_t i = 0; i < OB_COUNT(switches); i++) {
             if (each->value == switches[i] && *each->value != NULL &&
                 setenv(variable_for(name_of(each)).text, "1", 1) != 0)
-                return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+                return ob_error_no_memory(error);
         }
         status = ob_environment_export_link_flag(each->name, *each->value, error);
     }

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/progress_bar.h"
+#include "base/quantity.h"
 #include "cli/system/output_file.h"
 
 static bool has_waited(const ob_job_counters *counters, size_t function)
@@ -138,7 +138,8 @@ void ob_report_print_stats(const ob_job_counters *total, int64_t elapsed)
     enum { MOST_ROWS = 12 };
     print_causes(total, (uint64_t)elapsed);
     ob_log("%" PRIu64 " calls, %" PRIu64 " round trips, %s sent, %s received", total->calls, total->round_trips,
-           ob_size_format((double)total->bytes_sent).text, ob_size_format((double)total->bytes_received).text);
+           ob_format_decimal_size((double)total->bytes_sent).text,
+           ob_format_decimal_size((double)total->bytes_received).text);
     row rows[OB_JOB_MAX_FUNCTIONS];
     size_t count = list_functions(total, true, rows);
     for (; count > MOST_ROWS; count--) {

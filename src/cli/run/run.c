@@ -65,7 +65,7 @@ static ob_status prepare_environment(const char *prefix, const ob_servers *serve
         put_first("PYTHONPATH", prefix, OB_SHIM_PYTHON_FOLDER, "") && ob_servers_export(servers) &&
         setenv(OB_ENV_JOB, job->text, 1) == 0)
         return OB_OK;
-    return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+    return ob_error_no_memory(error);
 }
 
 static ob_status check_servers(const ob_servers *servers, ob_error *error)

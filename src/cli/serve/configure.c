@@ -25,26 +25,26 @@ static ob_status parse_time(const char *flag, const char *text, int64_t *time, o
     return ob_error_set(error, OB_INVALID, "%s is \"%.100s\"; give a time such as 90s, 10m or 8h", flag, text);
 }
 
-ob_status ob_serve_operation_parse(ob_serve_operation *operation, int64_t grace, ob_error *error)
+ob_status ob_serve_setup_parse(ob_serve_setup *setup, int64_t grace, ob_error *error)
 {
-    ob_serve_settings *parsed = &operation->parsed;
+    ob_serve_options *parsed = &setup->parsed;
     const char *format = ob_flags.log_format != NULL ? ob_flags.log_format : "text";
-    *parsed = (ob_serve_settings){.read_key_list = ob_key_list_read,
-                                  .drain_timeout = 25 * OB_SECOND, /* Kubernetes waits for 30 */
-                                  .grace = grace > 0 ? grace : OB_USUAL_GRACE,
-                                  .keep_parked = OB_USUAL_GRACE,
-                                  .store_dir = ob_flags.store_dir,
-                                  .store_limit = ob_flags.store_limit,
-                                  .store_save_within = 5 * OB_SECOND,
-                                  .is_for_one_job = ob_environment_is_on(OB_ENV_ONE_JOB),
-                                  .is_unconfined = ob_flags.unconfined != NULL,
-                                  .logs_json = strcasecmp(format, "json") == 0};
+    *parsed = (ob_serve_options){.read_key_list = ob_key_list_read,
+                                 .drain_timeout = 25 * OB_SECOND, /* Kubernetes waits for 30 */
+                                 .grace = grace > 0 ? grace : OB_USUAL_GRACE,
+                                 .keep_parked = OB_USUAL_GRACE,
+                                 .store_dir = ob_flags.store_dir,
+                                 .store_limit = ob_flags.store_limit,
+                                 .store_save_within = 5 * OB_SECOND,
+                                 .is_for_one_job = ob_environment_is_on(OB_ENV_ONE_JOB),
+                                 .is_unconfined = ob_flags.unconfined != NULL,
+                                 .logs_json = strcasecmp(format, "json") == 0};
     if (parsed->logs_json)
         ob_log_as_json((ob_log_fields){0});
     else if (strcasecmp(format, "text") != 0)
         return ob_error_set(error, OB_INVALID, "--log-format is \"%.100s\"; give text or json", format);
-    if (ob_flags.metrics != NULL && (!ob_address_parse(ob_flags.metrics, METRICS_PORT, &operation->metrics_address) ||
-                                     operation->metrics_address.scheme != OB_SCHEME_TCP))
+    if (ob_flags.metrics != NULL && (!ob_address_parse(ob_flags.metrics, METRICS_PORT, &setup->metrics_address) ||
+                                     setup->metrics_address.scheme != OB_SCHEME_TCP))
         return ob_error_set(error, OB_INVALID, "--metrics is \"%.100s\"; give HOST:PORT, or :PORT for every interface",
                             ob_flags.metrics);
     parsed->never_parks = ob_flags.park_after != NULL && strcasecmp(ob_flags.park_after, "never") == 0;
@@ -69,26 +69,25 @@ static ob_status serve_metrics(ob_address *address, ob_supervisor *supervisor, o
         return ob_error_set(error, cause.status, "%.*s; choose another address with --metrics",
                             (int)strcspn(cause.message, ";"), cause.message);
     if (!ob_supervisor_serve_metrics(supervisor, listener))
-        return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+        return ob_error_no_memory(error);
     ob_log("/metrics and /healthz are on %s%s", address->host[0] == '\0' ? "*" : "", ob_address_format(address).text);
     return OB_OK;
 }
 
-ob_status ob_serve_operation_apply(ob_serve_operation *operation, const ob_key *key, ob_supervisor *supervisor,
-                                   ob_error *error)
+ob_status ob_serve_setup_apply(ob_serve_setup *setup, const ob_key *key, ob_supervisor *supervisor, ob_error *error)
 {
     if (ob_cache_set_up(&ob_supervisor_common_config(supervisor)->cache, error) != OB_OK)
         return error->status;
     if (key->path[0] != '\0')
-        operation->parsed.key_file = key->path;
+        setup->parsed.key_file = key->path;
     if (ob_flags.key_list != NULL || key->path[0] != '\0') {
-        if (ob_key_list_locate(ob_flags.key_list, key, operation->key_list_path, error) != OB_OK)
+        if (ob_key_list_locate(ob_flags.key_list, key, setup->key_list_path, error) != OB_OK)
             return error->status;
-        operation->parsed.key_list = operation->key_list_path;
-        ob_key_make_parent_folders(operation->key_list_path); /* so that it can be hidden before it exists */
+        setup->parsed.key_list = setup->key_list_path;
+        ob_key_make_parent_folders(setup->key_list_path); /* so that it can be hidden before it exists */
     }
-    ob_status status = ob_supervisor_configure(supervisor, &operation->parsed, error);
+    ob_status status = ob_supervisor_configure(supervisor, &setup->parsed, error);
     if (status == OB_OK && ob_flags.metrics != NULL)
-        status = serve_metrics(&operation->metrics_address, supervisor, error);
+        status = serve_metrics(&setup->metrics_address, supervisor, error);
     return status;
 }

@@ -131,7 +131,7 @@ static ob_status parse_link_settings(ob_link_settings *settings, ob_error *error
 }
 
 static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings, const ob_key *key, const char *driver,
-                       ob_serve_operation *operation, ob_error *error)
+                       ob_serve_setup *setup, ob_error *error)
 {
     for (size_t i = 0; i < listeners->count; i++) {
         ob_address *each = &listeners->addresses[i];
@@ -145,7 +145,7 @@ static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings
     if (supervisor == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "out of memory or descriptors; raise this process's limits");
     const ob_address *address = listeners->addresses;
-    ob_status status = ob_serve_operation_apply(operation, key, supervisor, error);
+    ob_status status = ob_serve_setup_apply(setup, key, supervisor, error);
     for (size_t i = 1; status == OB_OK && i < listeners->count; i++)
         ob_log("also listening on %s", ob_address_format(&address[i]).text);
     if (status == OB_OK)
@@ -176,16 +176,16 @@ int ob_command_serve(char **arguments)
     ob_error error;
     ob_listeners listeners = {0};
     ob_link_settings settings;
-    ob_serve_operation operation = {0};
+    ob_serve_setup setup = {0};
     ob_key key;
     char driver[PATH_MAX];
     ob_status status = parse_link_settings(&settings, &error);
-    if (ob_serve_operation_parse(&operation, settings.grace, &error) != OB_OK || status != OB_OK ||
+    if (ob_serve_setup_parse(&setup, settings.grace, &error) != OB_OK || status != OB_OK ||
         parse_listeners(ob_flags.listen, &listeners, &error) != OB_OK ||
         choose_driver(ob_flags.driver, driver, &error) != OB_OK ||
         ob_key_load_or_create(ob_flags.key_file, &key, &error) != OB_OK ||
         (ob_flags.port_file != NULL && ob_output_file_check(ob_flags.port_file, &key, &error) != OB_OK) ||
-        serve(&listeners, &settings, &key, driver, &operation, &error) != OB_OK)
+        serve(&listeners, &settings, &key, driver, &setup, &error) != OB_OK)
         return ob_exit_status_for(&error);
     return EXIT_SUCCESS;
 }

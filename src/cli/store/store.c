@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/progress_bar.h"
+#include "base/quantity.h"
 #include "cli/options/commands.h"
 #include "cli/options/nearest.h"
 #include "cli/options/options.h"
@@ -31,7 +31,7 @@ static void print_table(const ob_tensor *tensors, size_t count)
     printf("%-*s  %-16s %9s %17s  %s\n", (int)width, "NAME", "TYPE", "SIZE", "VERSION", "SHAPE");
     for (const ob_tensor *each = tensors; each < tensors + count; each++) {
         printf("%-*s  %-16s %9s %17" PRIu64 "  [", (int)width, each->name, ob_type_name(each->type),
-               ob_size_format((double)ob_tensor_size(each)).text, each->version);
+               ob_format_decimal_size((double)ob_tensor_size(each)).text, each->version);
         for (uint32_t i = 0; i < each->rank; i++)
             printf("%s%" PRId64, i > 0 ? ", " : "", each->shape[i]);
         puts("]");

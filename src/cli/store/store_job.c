@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/progress_bar.h"
+#include "base/quantity.h"
 #include "cli/options/options.h"
 #include "cli/options/settings.h"
 #include "cli/store/store.h"
@@ -96,7 +97,7 @@ static void report(const ob_store_job *job, const char *verb, const ob_tensor *t
         bytes += ob_tensor_size(&tensors[i]);
     if (ob_flags.json == NULL) {
         ob_log("%s %zu tensor%s, %s; version %" PRIu64 "%s", verb, count, count == 1 ? "" : "s",
-               ob_size_format((double)bytes).text, version,
+               ob_format_decimal_size((double)bytes).text, version,
                is_saved == NULL ? ""
                : *is_saved      ? " is on the server's disk"
                                 : " is in memory only, until the server stops: it has no --store-dir");

@@ -132,11 +132,8 @@ static void read_about(const char *process, const char *file, char *text, size_t
 {
     char path[96];
     snprintf(path, sizeof path, "/proc/%.10s/task/%.10s/%s", process, process, file);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ptrdiff_t size = fd >= 0 ? ob_fd_read(fd, text, capacity - 1) : 0;
+    ptrdiff_t size = ob_fd_read_file(path, text, capacity - 1);
     text[size > 0 ? size : 0] = '\0';
-    if (fd >= 0)
-        close(fd);
 }
 
 /* Its other children, such as a standby worker, hold no session. */

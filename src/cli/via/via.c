@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/quantity.h"
 #include "cli/options/settings.h"
 #include "cli/via/controller.h"
 #include "job/environment.h"
@@ -20,11 +21,8 @@
 
 static ob_status parse_number(const char *flag, const char *text, unsigned most, unsigned *number, ob_error *error)
 {
-    if (text == NULL)
-        return OB_OK;
-    char *end;
-    unsigned long value = strtoul(text, &end, 10);
-    if (end == text || *end != '\0' || value > most)
+    uint64_t value = *number;
+    if (text != NULL && !ob_parse_count(text, most, &value))
         return ob_error_set(error, OB_INVALID, "%s is \"%.100s\"; write a number up to %u", flag, text, most);
     *number = (unsigned)value;
     return OB_OK;
@@ -102,7 +100,7 @@ static ob_status start_server(ob_via *via, const ob_plan *plan, const ob_start_n
     /* An `outboard run` inside the job joins this server. */
     if (setenv(OB_ENV_SERVER, ob_address_format(via->is_tunnelled ? &report.tunnelled : &report.direct).text, 1) != 0 ||
         setenv(OB_ENV_KEY, ob_key_format(&start->key).text, 1) != 0 || unsetenv("OUTBOARD_VIA") != 0)
-        return ob_error_set(error, OB_NO_MEMORY, "out of memory; raise this process's limit");
+        return ob_error_no_memory(error);
     return OB_OK;
 }
 

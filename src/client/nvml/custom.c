@@ -125,14 +125,12 @@ static nvmlReturn_t name_local_process(unsigned pid, char *name, unsigned length
     nvmlReturn_t result = nvmlDeviceGetCount_v2(&(unsigned){0}); /* fails as any call would before nvmlInit */
     if (result != NVML_SUCCESS || name == NULL || length == 0)
         return result != NVML_SUCCESS ? result : NVML_ERROR_INVALID_ARGUMENT;
-    char text[PATH_MAX];
-    snprintf(text, sizeof text, "/proc/%u/cmdline", pid);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
+    char path[32], text[PATH_MAX];
+    snprintf(path, sizeof path, "/proc/%u/cmdline", pid);
+    ptrdiff_t size = ob_fd_read_file(path, text, sizeof text);
+    if (size < 0)
         return NVML_ERROR_NOT_FOUND;
-    ptrdiff_t size = ob_fd_read(fd, text, sizeof text);
-    close(fd);
-    snprintf(name, length, "%.*s", size > 0 ? (int)size : 0, text);
+    snprintf(name, length, "%.*s", (int)size, text);
     return NVML_SUCCESS;
 }
 

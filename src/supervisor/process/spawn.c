@@ -28,11 +28,8 @@ static long workers_adjustment = HIGHEST_ADJUSTMENT;
 void ob_spawn_rank_above(double store_share)
 {
     char own[16] = "";
-    int fd = open(OOM_ADJUSTMENT, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
+    if (ob_fd_read_file(OOM_ADJUSTMENT, own, sizeof own - 1) < 0)
         return;
-    ob_fd_read(fd, own, sizeof own - 1);
-    close(fd);
     double wanted = (double)strtol(own, NULL, 10) + store_share * HIGHEST_ADJUSTMENT + ADJUSTMENT_MARGIN;
     workers_adjustment = wanted < HIGHEST_ADJUSTMENT ? (long)wanted : HIGHEST_ADJUSTMENT;
 }
