@@ -1,4 +1,4 @@
-/* Waiting for another thread: spin briefly, then sleep until a doorbell is rung. */
+/* A doorbell lets one thread wait for another: the waiter spins briefly, and then sleeps until the doorbell is rung. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,3 +1,4 @@
+/* `outboard demo`, which runs the installed script. */
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>

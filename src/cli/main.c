@@ -1,3 +1,4 @@
+/* The `outboard` command: picks the subcommand. */
 #include <stdio.h>
 #include <string.h>
 

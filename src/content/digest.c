@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/compiler.h"
-#include "content/crew.h"
+#include "content/thread_pool.h"
 #include "link/core/crypto.h"
 
 static const char hex_digits[] = "0123456789abcdef";
@@ -35,7 +35,7 @@ bool ob_digest_add(ob_digest *digest, const void *bytes, size_t size)
         return false;
     list[0] = *digest;
     pieces all = {bytes, size, list + 1};
-    ob_crew_share(count, digest_one, &all);
+    ob_thread_pool_for_each(count, digest_one, &all);
     ob_digest_piece(list, (count + 1) * sizeof *list, digest);
     free(list);
     return true;

@@ -21,22 +21,22 @@ static ob_job_counters *map_counters(ob_job_counters *counters, int fd)
     return mapped != MAP_FAILED ? mapped : NULL;
 }
 
-/* Returns the counters' file, or -1 when no watcher listens, as for a daemon that has outlived its job. */
+/* Returns the counters' file, or -1 when no monitor listens, as for a daemon that has outlived its job. */
 static int enrol(const ob_pass *pass)
 {
     const char *job = ob_environment_get(OB_ENV_JOB);
-    int watcher = job != NULL ? ob_job_socket_connect(job) : -1;
-    if (watcher < 0)
+    int monitor = job != NULL ? ob_job_socket_connect(job) : -1;
+    if (monitor < 0)
         return -1;
     ob_job_note note = {.kind = OB_JOB_ENROL, .pass = *pass};
     int fd = ob_fd_above_stdio(memfd_create("outboard-counters", MFD_CLOEXEC));
     if (fd >= 0 &&
         (ftruncate(fd, sizeof(ob_job_counters)) != 0 || fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 ||
-         !ob_job_socket_send(watcher, &note, fd))) {
+         !ob_job_socket_send(monitor, &note, fd))) {
         close(fd);
         fd = -1;
     }
-    close(watcher);
+    close(monitor);
     return fd;
 }
 
@@ -50,10 +50,10 @@ static void report_cuts(void *link, ob_link_event event, const char *why)
         ob_log("the connection to %s is back; nothing was lost", server.text);
 }
 
-ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error)
+ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_error *error)
 {
     ob_pass pass;
-    ob_job_member joined = {0};
+    ob_job_connection joined = {0};
     ob_status status = ob_dial_from_environment((ob_request)service, &joined.link, &pass, error);
     if (status != OB_OK)
         return status;
@@ -69,18 +69,18 @@ ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error
     snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&pass.server).text);
     if (service == OB_SERVICE_CUDA) /* a process that also uses NVML would hear everything twice */
         ob_link_observe(joined.link, report_cuts, joined.link);
-    *member = joined;
+    *connection = joined;
     return OB_OK;
 }
 
-void ob_job_abandon(ob_job_member *member)
+void ob_job_abandon(ob_job_connection *connection)
 {
-    if (member->link == NULL)
+    if (connection->link == NULL)
         return;
-    ob_link_abandon(member->link);
-    if (member->watch_fd >= 0) {
-        map_counters(member->counters, -1); /* the child's calls are not the parent's */
-        close(member->watch_fd);
-        member->watch_fd = -1;
+    ob_link_abandon(connection->link);
+    if (connection->watch_fd >= 0) {
+        map_counters(connection->counters, -1); /* the child's calls are not the parent's */
+        close(connection->watch_fd);
+        connection->watch_fd = -1;
     }
 }

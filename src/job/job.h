@@ -34,15 +34,15 @@ typedef struct ob_job_counters {
     } functions[OB_JOB_MAX_FUNCTIONS];
 } ob_job_counters;
 
-typedef struct ob_job_member {
+typedef struct ob_job_connection {
     ob_link *link;             /* to a worker of its own */
     ob_job_counters *counters; /* never null: private memory outside `outboard run` */
     char server[300];          /* HOST:PORT, for messages */
     int watch_fd;              /* closing it tells `outboard run` that this process has gone; -1 outside it */
-} ob_job_member;
+} ob_job_connection;
 
 /* Opens a session with the server that the environment names. Gives up within 5 seconds. */
-ob_status ob_job_join(ob_service service, ob_job_member *member, ob_error *error);
+ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_error *error);
 
 /* For the child of a fork: lets go of the parent's session without disturbing it. Async-signal-safe. */
-void ob_job_abandon(ob_job_member *member);
+void ob_job_abandon(ob_job_connection *connection);

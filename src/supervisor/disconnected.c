@@ -1,5 +1,6 @@
-/* Sessions whose clients are cut off. Each is kept for as long as it is in nobody's way, parks if it is, and is ended
- * only if that does not help. docs/server/operating.md has the rules. */
+/* What becomes of sessions whose clients are cut off. Each is kept while nobody needs its resources. Then it parks,
+ * which moves its GPU memory to host memory, and it is ended only if that does not help. docs/server/operating.md has
+ * the rules. */
 #include <string.h>
 
 #include "base/clock.h"

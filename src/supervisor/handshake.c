@@ -1,4 +1,5 @@
-/* The supervisor's side of the greeting. Nothing here blocks, and a peer without the key costs one small record. */
+/* A new connection's handshake, on the server's side: it checks the client's key, and then answers the request or hands
+ * the socket to a worker. Nothing here blocks, and a peer without the key costs one small record. */
 #include <errno.h>
 #include <inttypes.h>
 #include <netdb.h>

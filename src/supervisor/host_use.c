@@ -1,4 +1,5 @@
-/* The host memory that workers hold beyond what they have counted: the driver's own, modules, graphs and buffers. */
+/* Measures the host memory that workers hold beyond what they have counted: the driver's own, modules, graphs and
+ * buffers. */
 #include "server/core/machine_memory.h"
 #include "supervisor/state.h"
 

@@ -1,4 +1,4 @@
-/* Bounds an HTTP server's connections and their buffers, which libevent 2.1 does not. Whoever can reach the metrics
+/* Limits an HTTP server's connections and their buffers, which libevent 2.1 does not. Whoever can reach the metrics
  * could otherwise take every descriptor from the clients. */
 #pragma once
 

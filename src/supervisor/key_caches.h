@@ -1,5 +1,5 @@
-/* Which cache is whose. Several servers may share a cache folder, so each key's has a note of the list that it is in.
- */
+/* Gives each key its own cache folders, and removes those of keys that have gone. Several servers may share a cache, so
+ * each key's folder has a note of the list of keys that it is in. */
 #pragma once
 
 #include "supervisor/supervisor.h"

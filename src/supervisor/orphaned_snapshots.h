@@ -1,4 +1,5 @@
-/* Revoking a key never deletes its saved tensors. These tell the owner where they are, and how to remove them. */
+/* Reports the store's snapshots whose key has been revoked. Revoking never deletes them, so the owner is told where
+ * they are, and how to remove them. */
 #pragma once
 
 #include "supervisor/state.h"

@@ -1,4 +1,5 @@
-/* The keys that the server takes now. It follows its list as that changes. */
+/* Principals: the keys that the server takes, each with its limits and its accounting. This file reads the list of keys
+ * again when that changes, and ends the sessions of a key that has left it. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

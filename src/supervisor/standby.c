@@ -1,4 +1,5 @@
-/* One worker is kept waiting with the driver loaded, and becomes the next CUDA session's. */
+/* The standby worker, `outboard-spare`: it is started ahead of time and loads the driver, so that the next CUDA session
+ * need not wait for that. */
 #include <signal.h>
 #include <sys/socket.h>
 #include <unistd.h>

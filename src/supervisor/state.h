@@ -1,4 +1,5 @@
-/* The supervisor's inside, shared by the files of this folder. supervisor.c has the loop. */
+/* The supervisor's private state, and the functions that the files of this folder share. All of it belongs to one
+ * thread, which runs the event loop in supervisor.c. */
 #pragma once
 
 #include <event2/event.h>
@@ -11,10 +12,10 @@
 #include "server/core/room.h"
 #include "supervisor/supervisor.h"
 
-/* A connection that has not been given to a worker. */
+/* A connection, from its arrival until it is answered or given to a worker. */
 typedef struct ob_handshake ob_handshake;
 
-/* A key that the server takes, or took and has not forgotten yet. */
+/* Whom a session belongs to: a key that the server takes, or took and has not forgotten yet. */
 typedef struct ob_principal {
     TAILQ_ENTRY(ob_principal) entry;
     ob_key_terms terms;

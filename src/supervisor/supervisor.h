@@ -1,4 +1,5 @@
-/* `outboard serve`: one event loop that admits clients and gives each a worker process. It never loads the driver. */
+/* The supervisor is the main process of `outboard serve`: one event loop that admits clients and gives each a worker
+ * process. It never loads the driver, so a crash there takes only one session. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* Filling in a session's configuration. */
+/* Makes a new worker's configuration from the server's settings and the session's key. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

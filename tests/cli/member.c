@@ -35,15 +35,15 @@ static void wait_for_end_of_input(void)
 
 int main(int step_count, char **steps)
 {
-    ob_job_member member;
+    ob_job_connection connection;
     ob_error error;
-    if (ob_job_join(OB_SERVICE_CUDA, &member, &error) != OB_OK) {
+    if (ob_job_join(OB_SERVICE_CUDA, &connection, &error) != OB_OK) {
         ob_log("%s", error.message);
         return EXIT_FAILURE;
     }
     for (int i = 1; i < step_count; i++) {
         if (strchr(steps[i], ':') != NULL) {
-            count(member.counters, (size_t)i, steps[i]);
+            count(connection.counters, (size_t)i, steps[i]);
         } else if (strcmp(steps[i], "hold") == 0) {
             dprintf(STDOUT_FILENO, "%d\n", getpid());
             wait_for_end_of_input();
@@ -56,6 +56,6 @@ int main(int step_count, char **steps)
             raise(SIGKILL);
         }
     }
-    ob_link_close(member.link);
+    ob_link_close(connection.link);
     return EXIT_SUCCESS;
 }

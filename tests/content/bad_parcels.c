@@ -88,13 +88,13 @@ static void make_mistake(const char *name)
 
 int main(int count, char **arguments)
 {
-    ob_job_member member;
+    ob_job_connection connection;
     ob_error error = {.message = "usage: bad_parcels MISTAKE"};
-    if (count != 2 || ob_job_join(OB_SERVICE_CUDA, &member, &error) != OB_OK) {
+    if (count != 2 || ob_job_join(OB_SERVICE_CUDA, &connection, &error) != OB_OK) {
         puts(error.message);
         return EXIT_FAILURE;
     }
-    worker = member.link;
+    worker = connection.link;
     send_message(OB_MESSAGE_OPEN, 0, &(ob_open){ob_essential_signature(), {OB_FIRST_WINDOW, OB_WINDOW_SIZE}},
                  sizeof(ob_open));
     send_message(OB_MESSAGE_PARCEL, OB_PARCEL_WISHES, &(ob_parcel_wishes){.cache = true}, sizeof(ob_parcel_wishes));

@@ -8,8 +8,8 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "content/cost_model.h"
 #include "content/digest.h"
-#include "content/pace.h"
 
 #define MIB OB_CONTENT_PIECE
 #define GBIT 125e6
@@ -84,7 +84,7 @@ static void work_is_done_only_where_it_wins(void **state)
 {
     (void)state;
     const struct {
-        ob_journey journey;
+        ob_transfer_facts facts;
         double ratio;
         bool hashes, packs;
     } cases[] = {
@@ -98,8 +98,8 @@ static void work_is_done_only_where_it_wins(void **state)
         {{MIB, 256 * MIB, 0, 8, 8}, 0.67, true, true},
     };
     for (size_t i = 0; i < OB_COUNT(cases); i++) {
-        assert_int_equal(ob_pace_hashing_wins(&cases[i].journey, 1.5e9), cases[i].hashes);
-        assert_int_equal(ob_pace_packing_wins(&cases[i].journey, 0.7e9, cases[i].ratio), cases[i].packs);
+        assert_int_equal(ob_cost_hashing_wins(&cases[i].facts, 1.5e9), cases[i].hashes);
+        assert_int_equal(ob_cost_packing_wins(&cases[i].facts, 0.7e9, cases[i].ratio), cases[i].packs);
     }
 }
 

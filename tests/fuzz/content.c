@@ -44,26 +44,27 @@ static bool parse_diff(fuzz_input input)
     return !reader.malformed;
 }
 
-/* The same bytes as a shelf's label, as its count of bytes, and as an entry that they do not match. */
-static bool parse_shelf(fuzz_input input)
+/* The same bytes as a disk cache's label, as its count of bytes, and as an entry that they do not match. */
+static bool parse_disk_cache(fuzz_input input)
 {
-    char label[OB_SHELF_MAX_LABEL + 1], entry[sizeof "v2/" + OB_DIGEST_TEXT] = "v2/", bytes[8] = "content";
-    ob_shelf shelf;
+    char label[OB_DISK_CACHE_MAX_LABEL + 1], entry[sizeof "v2/" + OB_DIGEST_TEXT] = "v2/", bytes[8] = "content";
+    ob_disk_cache disk_cache;
     ob_digest digest;
-    CHECK(ob_shelf_open(AT_FDCWD, fuzz_scratch(""), "v2", true, &shelf));
+    CHECK(ob_disk_cache_open(AT_FDCWD, fuzz_scratch(""), "v2", true, &disk_cache));
     ob_digest_piece(bytes, sizeof bytes, &digest);
     ob_digest name = ob_sealed_name(&digest);
     ob_digest_format(&name, entry + strlen(entry));
     fuzz_scratch_file("v2/label", input.bytes, input.size);
     fuzz_scratch_file("v2/usage", input.bytes, input.size);
     fuzz_scratch_file(entry, input.bytes, input.size);
-    ob_shelf_read_label(&shelf, label);
+    ob_disk_cache_read_label(&disk_cache, label);
     CHECK(strpbrk(label, "\"\\\n\x1b") == NULL);
-    if (ob_sealed_get(&shelf, &digest, bytes, sizeof bytes, 0) == OB_SHELF_FOUND)
+    if (ob_sealed_get(&disk_cache, &digest, bytes, sizeof bytes, 0) == OB_DISK_CACHE_HIT)
         CHECK(strcmp(bytes, "content") == 0);
-    CHECK(ob_sealed_put(&shelf, &(ob_shelf_terms){.limit = 1 << 20}, &digest, "content", sizeof bytes, bytes) ||
+    CHECK(ob_sealed_put(&disk_cache, &(ob_disk_cache_policy){.limit = 1 << 20}, &digest, "content", sizeof bytes,
+                        bytes) ||
           errno == ENOSPC);
-    ob_shelf_close(&shelf);
+    ob_disk_cache_close(&disk_cache);
     return true;
 }
 
@@ -89,7 +90,7 @@ static bool parse_answers(fuzz_input input)
     return file >= 0 && close(file) == 0;
 }
 
-fuzz_parser *const fuzz_parsers[] = {parse_image,      parse_piece,   parse_diff, parse_shelf,
+fuzz_parser *const fuzz_parsers[] = {parse_image,      parse_piece,   parse_diff, parse_disk_cache,
                                      parse_entry_name, parse_answers, NULL};
 
 static void seed_images(void)
@@ -137,7 +138,7 @@ void fuzz_make_seeds(void)
     seed_images();
     seed_pieces();
     seed_answers();
-    fuzz_seed_text(parse_shelf, "00000000000000004096\n");
+    fuzz_seed_text(parse_disk_cache, "00000000000000004096\n");
     fuzz_seed_text(parse_entry_name, "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff");
     ob_diff_writer writer = {0};
     CHECK(ob_diff_begin(&writer) && ob_diff_append(&writer, &(ob_diff_line){1, false, 0, 0xff01}) &&

@@ -169,11 +169,11 @@ static bool parse_requests(fuzz_input input)
 }
 
 WRAP(ob_job_join);
-ob_status wrapped_ob_job_join(ob_service service, ob_job_member *member, ob_error *error)
+ob_status wrapped_ob_job_join(ob_service service, ob_job_connection *connection, ob_error *error)
 {
     (void)service, (void)error;
     static ob_job_counters counters;
-    *member = (ob_job_member){fuzz_link_new((fuzz_peer){fuzz_link_play}), &counters, "stub", -1};
+    *connection = (ob_job_connection){fuzz_link_new((fuzz_peer){fuzz_link_play}), &counters, "stub", -1};
     return OB_OK;
 }
 

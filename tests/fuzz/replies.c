@@ -82,16 +82,17 @@ ob_status wrapped_ob_host_call_receive(ob_session *session, const ob_notice *not
 }
 
 WRAP(ob_job_join);
-ob_status wrapped_ob_job_join(ob_service service, ob_job_member *member, ob_error *error)
+ob_status wrapped_ob_job_join(ob_service service, ob_job_connection *connection, ob_error *error)
 {
     static ob_job_counters counters;
     if (recording < 0) {
-        *member = (ob_job_member){fuzz_link_new((fuzz_peer){speak}), &counters, "stub", -1};
+        *connection = (ob_job_connection){fuzz_link_new((fuzz_peer){speak}), &counters, "stub", -1};
         return OB_OK;
     }
-    for (int64_t deadline = ob_now() + 60 * OB_SECOND; real_ob_job_join(service, member, error) != OB_OK; usleep(10000))
+    for (int64_t deadline = ob_now() + 60 * OB_SECOND; real_ob_job_join(service, connection, error) != OB_OK;
+         usleep(10000))
         CHECK(ob_now() < deadline); /* the server may still be starting */
-    fuzz_link_record(member->link, recording, take_turn);
+    fuzz_link_record(connection->link, recording, take_turn);
     return OB_OK;
 }
 

@@ -12,14 +12,14 @@
     }
 #define ASK(...) ask((ob_nvml_message){__VA_ARGS__}, NULL)
 
-static ob_job_member member;
+static ob_job_connection connection;
 static uint64_t gpu; /* its token */
 
 static nvmlReturn_t ask(ob_nvml_message request, uint64_t *device)
 {
     ob_nvml_message reply;
-    EQUAL(ob_nvml_send(member.link, &request), OB_OK);
-    EQUAL(ob_nvml_receive(member.link, &reply), OB_OK);
+    EQUAL(ob_nvml_send(connection.link, &request), OB_OK);
+    EQUAL(ob_nvml_receive(connection.link, &reply), OB_OK);
     if (device != NULL)
         memcpy(device, reply.parts[1].data, sizeof *device);
     free(reply.storage);
@@ -73,7 +73,7 @@ static void send_random_requests(const ob_nvml_function *function, unsigned *see
 
 int main(void)
 {
-    EQUAL(ob_job_join(OB_SERVICE_NVML, &member, NULL), OB_OK);
+    EQUAL(ob_job_join(OB_SERVICE_NVML, &connection, NULL), OB_OK);
     OK(ASK("nvmlInit_v2", .result = 0));
     find_gpu();
     send_chosen_requests();
@@ -85,8 +85,8 @@ int main(void)
 
     /* What is not a message at all ends the session. */
     ob_nvml_message reply;
-    EQUAL(ob_link_send(member.link, &(struct iovec){&seed, sizeof seed}, 1), OB_OK);
-    EQUAL(ob_nvml_receive(member.link, &reply) == OB_OK, 0);
+    EQUAL(ob_link_send(connection.link, &(struct iovec){&seed, sizeof seed}, 1), OB_OK);
+    EQUAL(ob_nvml_receive(connection.link, &reply) == OB_OK, 0);
     puts("ok");
     return 0;
 }

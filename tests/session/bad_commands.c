@@ -57,15 +57,15 @@ static int await_answer(char reason[512])
 
 static void open_session(uint64_t digest)
 {
-    ob_job_member member;
+    ob_job_connection connection;
     ob_error error;
     if (worker != NULL)
         ob_link_close(worker);
-    if (ob_job_join(OB_SERVICE_CUDA, &member, &error) != OB_OK) {
+    if (ob_job_join(OB_SERVICE_CUDA, &connection, &error) != OB_OK) {
         puts(error.message);
         exit(EXIT_FAILURE);
     }
-    worker = member.link;
+    worker = connection.link;
     send_message(OB_MESSAGE_OPEN, &(ob_open){digest, {OB_FIRST_WINDOW, OB_WINDOW_SIZE}}, sizeof(ob_open));
 }
 

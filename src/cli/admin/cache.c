@@ -68,8 +68,8 @@ ob_status ob_cache_forget_key(const char *key_id, ob_error *error)
 }
 
 typedef struct key_cache {
-    char id[OB_KEY_ID_DIGITS + 1], name[OB_SHELF_MAX_LABEL + 1];
-    ob_shelf_summary summary;
+    char id[OB_KEY_ID_DIGITS + 1], name[OB_DISK_CACHE_MAX_LABEL + 1];
+    ob_disk_cache_summary summary;
 } key_cache;
 
 typedef struct request {
@@ -81,24 +81,25 @@ typedef struct request {
 
 static ob_status visit(request *asked, int folder, const char *id, ob_error *error)
 {
-    ob_shelf shelf;
+    ob_disk_cache disk_cache;
     key_cache found = {0};
-    bool done = ob_shelf_open(folder, id, OB_SEALED_FORMAT, false, &shelf);
+    bool done = ob_disk_cache_open(folder, id, OB_SEALED_FORMAT, false, &disk_cache);
     if (!done && errno == ENOENT)
         return OB_OK;
     if (done) {
         memcpy(found.id, id, sizeof found.id);
-        ob_shelf_read_label(&shelf, found.name);
+        ob_disk_cache_read_label(&disk_cache, found.name);
     }
     if (done && (asked->key == NULL || strcasecmp(asked->key, found.name) == 0 || strcasecmp(asked->key, id) == 0)) {
         uint8_t *to = ob_buffer_extend(&asked->caches, sizeof found);
-        done = to != NULL && ob_shelf_summarize(&shelf, &found.summary) && (!asked->clears || ob_shelf_clear(&shelf));
+        done = to != NULL && ob_disk_cache_summarize(&disk_cache, &found.summary) &&
+               (!asked->clears || ob_disk_cache_clear(&disk_cache));
         if (done)
             memcpy(to, &found, sizeof found);
         if (done && asked->clears)
             ob_cache_folder_clear_rest(asked->folder, id);
     }
-    ob_shelf_close(&shelf);
+    ob_disk_cache_close(&disk_cache);
     return done ? OB_OK
                 : ob_error_set(error, OB_SYSTEM, "cannot %s %.300s/%s (%s); run this as the server's user",
                                asked->clears ? "clear" : "read", asked->folder, id, strerror(errno));
@@ -131,13 +132,13 @@ static int largest_first(const void *a, const void *b)
     return strcmp(left->id, right->id);
 }
 
-static void add_summary(ob_json *json, yyjson_mut_val *to, const ob_shelf_summary *summary)
+static void add_summary(ob_json *json, yyjson_mut_val *to, const ob_disk_cache_summary *summary)
 {
     yyjson_mut_obj_add_uint(json->doc, to, "entries", summary->entries);
     yyjson_mut_obj_add_uint(json->doc, to, "bytes", summary->bytes);
 }
 
-static void print_json(const request *asked, const key_cache *caches, size_t count, const ob_shelf_summary *total)
+static void print_json(const request *asked, const key_cache *caches, size_t count, const ob_disk_cache_summary *total)
 {
     ob_json json;
     ob_json_begin(&json);
@@ -174,7 +175,7 @@ static void print(const request *asked, bool as_json)
 {
     key_cache *caches = (key_cache *)asked->caches.bytes;
     size_t count = asked->caches.size / sizeof *caches;
-    ob_shelf_summary total = {0};
+    ob_disk_cache_summary total = {0};
     if (count > 0)
         qsort(caches, count, sizeof *caches, largest_first);
     for (size_t i = 0; i < count; i++) {

@@ -1,4 +1,4 @@
-/* A server's status, for people. */
+/* Prints a server's status as tables, for people. */
 #pragma once
 
 #include <yyjson.h>

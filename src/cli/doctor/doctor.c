@@ -1,3 +1,4 @@
+/* `outboard doctor`: checks the installation, each server and the user's programs, in that order. */
 #include <stdio.h>
 #include <stdlib.h>
 

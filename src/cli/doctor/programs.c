@@ -1,4 +1,4 @@
-/* Whether the user's programs would use Outboard at all. */
+/* The doctor's checks of the user's programs: whether they would use Outboard at all. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,3 +1,4 @@
+/* The doctor's checks of one server: whether it answers, takes the key and has a GPU, and how fast it is. */
 #include <stdlib.h>
 
 #include "cli/doctor/findings.h"

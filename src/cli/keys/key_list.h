@@ -1,4 +1,5 @@
-/* The file of a server's further keys. It has the syntax of a settings file, with a section for each key. */
+/* Reads and edits the list of keys: the file with the keys that a server takes beside its owner's. It has the syntax of
+ * a settings file, with a section for each key. */
 #pragma once
 
 #include "cli/keys/key_list_text.h"

@@ -1,4 +1,5 @@
-/* The text of a list of keys. An entry is a key's section. A mistake spoils the entry that it is in, and no other. */
+/* Parses the text of a list of keys, and removes entries from it. An entry is a key's section. A mistake spoils the
+ * entry that it is in, and no other. */
 #pragma once
 
 #include <stdio.h>

@@ -1,4 +1,5 @@
-/* A key's terms as text, the same on the command line and in the list of keys. */
+/* Parses and prints a key's terms: its name, expiry and limits. They read the same on the command line and in the list
+ * of keys. */
 #pragma once
 
 #include <stdio.h>

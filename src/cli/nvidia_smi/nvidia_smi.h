@@ -1,4 +1,5 @@
-/* The parts of the supplied `nvidia-smi`. Each returns an exit status, and has logged its own failure. */
+/* The `nvidia-smi` that a job finds on its PATH, which runs the server's and prints the output. Each function returns
+ * an exit status, and has logged its own failure. */
 #pragma once
 
 #include <stdio.h>

@@ -1,10 +1,11 @@
-/* A job's monitor: a background process that tells the server when a process dies, and adds up their counters. It lives
- * apart from the terminal and the process group, so it outlasts whatever kills the job. */
+/* A job's monitor, `outboard-watch`: a background process that tells the server when one of the job's processes dies,
+ * and adds up their counters. It lives apart from the terminal and the process group, so it outlasts whatever kills the
+ * job. */
 #pragma once
 
 #include "job/job_socket.h"
 
-/* The monitor stays until the calling process (or what it executes) and every process have gone. */
+/* The monitor stays until the calling process (or what it executes) and all that have enrolled have gone. */
 ob_status ob_monitor_start(ob_job_name *name, ob_error *error);
 
 /* False if the monitor has been killed. */

@@ -1,3 +1,4 @@
+/* `outboard run`: checks the servers, sets up the environment that makes a program load the shims, and runs it. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* The options of `outboard serve` for sharing and running it. */
+/* Turns the flags of `outboard serve` about keys, parking, the store, logs and metrics into the supervisor's
+ * options. */
 #pragma once
 
 #include "job/key.h"

@@ -1,3 +1,4 @@
+/* `outboard serve`: listens, starts the supervisor, and prints the command for the client. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

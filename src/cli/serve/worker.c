@@ -1,3 +1,4 @@
+/* `outboard worker ROLE DRIVER`, which is how the supervisor starts each of its children. */
 #include "server/worker/worker.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* A backend to run a shell script next to a GPU, with its stdin and stdout led here. */
+/* A backend of `--via` (ssh, Slurm or Kubernetes) knows how to run a shell script next to a GPU, with the script's
+ * stdin and stdout led here. A plan is what it has made of the user's flags. */
 #pragma once
 
 #include "cli/options/flags.h"

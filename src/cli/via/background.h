@@ -1,4 +1,4 @@
-/* The controller's dealings with the job on this machine. */
+/* Helps the controller to run in the background: leaving the job's descriptors, and noticing when the job ends. */
 #pragma once
 
 #include <sys/types.h>

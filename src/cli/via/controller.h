@@ -1,5 +1,6 @@
-/* The near end of `--via`: a background process that starts the server, keeps a tunnel to it, and stops it when the job
- * has ended. It is outside the job's process group, so it outlasts whatever kills the job. */
+/* The controller, `outboard-via`, is the near end of `--via`: a background process that starts the server, keeps a
+ * tunnel to it, and stops it when the job has ended. It is outside the job's process group, so it outlasts whatever
+ * kills the job. */
 #pragma once
 
 #include "cli/via/backend.h"

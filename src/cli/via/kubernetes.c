@@ -1,4 +1,5 @@
-/* The pod only waits. The server is copied into it and run there by `kubectl exec`, as it would be by ssh. */
+/* The Kubernetes backend of `--via`. Its pod only waits. The server is copied into it and run there by `kubectl exec`,
+ * as it would be by ssh. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,4 +1,5 @@
-/* One run of ssh, srun or kubectl, from its start until the host has answered. Then its pipes carry a tunnel. */
+/* A remote shell is one run of ssh, srun or kubectl. This follows it from its start until the host has answered, and
+ * then hands over its pipes, which carry the tunnel. */
 #pragma once
 
 #include <event2/event.h>

@@ -1,3 +1,4 @@
+/* The Slurm backend of `--via`, which runs srun. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,3 +1,4 @@
+/* The ssh backend of `--via`. */
 #include <stdio.h>
 #include <string.h>
 

@@ -1,5 +1,6 @@
-/* Many connections, and a few notes, over one pair of pipes. Each connection has its own window, so a process that has
- * stopped reading holds up no other. The link's TLS passes through unopened. */
+/* A tunnel multiplexes many connections, and a few control messages (notes), over one pair of pipes. Each connection
+ * has its own window, so a process that has stopped reading holds up no other. The link's TLS passes through
+ * unopened. */
 #pragma once
 
 #include <event2/event.h>

@@ -1,4 +1,8 @@
-/* `--via`: a server that is started for one job, through ssh, Slurm or Kubernetes. See docs/use/via.md. */
+/* `--via` starts a server for one job, through ssh, Slurm or Kubernetes. docs/use/via.md describes it.
+ *
+ * A controller on this machine runs a remote shell, which runs a script that starts `outboard host` on the far machine.
+ * That host runs `outboard serve`. The remote shell's stdin and stdout carry a tunnel between the controller and the
+ * host. */
 #pragma once
 
 #include <stdbool.h>

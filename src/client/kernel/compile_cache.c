@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 #include "base/quantity.h"
-#include "content/shelf.h"
+#include "content/disk_cache.h"
 #include "job/environment.h"
 #include "job/key.h"
 
@@ -18,7 +18,7 @@
 
 enum { STAGE_ASSEMBLE = 1, STAGE_OPTIMIZE = 2 };
 
-static bool open_shelf(bool create, ob_shelf *shelf)
+static bool open_disk_cache(bool create, ob_disk_cache *disk_cache)
 {
     const char *chosen = ob_environment_get("CUDA_CACHE_PATH"), *home = ob_environment_get("HOME");
     char path[PATH_MAX];
@@ -28,7 +28,7 @@ static bool open_shelf(bool create, ob_shelf *shelf)
         return false;
     if (create)
         ob_key_make_parent_folders(path);
-    return ob_shelf_open(AT_FDCWD, path, "v1", create, shelf);
+    return ob_disk_cache_open(AT_FDCWD, path, "v1", create, disk_cache);
 }
 
 /* Not ob_digest_add, whose threads a forked child lacks: pools of such children compile. */
@@ -108,14 +108,14 @@ CUresult ob_compile_cache_get(const ob_digest *key, unsigned flags, void **outpu
 {
     if (key == NULL || flags != 0 || output == NULL || size == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    ob_shelf shelf;
-    if (!open_shelf(false, &shelf))
+    ob_disk_cache disk_cache;
+    if (!open_disk_cache(false, &disk_cache))
         return CUDA_ERROR_NOT_FOUND;
     ob_buffer entry = {0};
     ob_digest check;
-    bool found =
-        ob_shelf_read(&shelf, key, UINT_MAX, &entry, ob_read_clock(CLOCK_REALTIME)) && entry.size > sizeof check;
-    ob_shelf_close(&shelf);
+    bool found = ob_disk_cache_read(&disk_cache, key, UINT_MAX, &entry, ob_read_clock(CLOCK_REALTIME)) &&
+                 entry.size > sizeof check;
+    ob_disk_cache_close(&disk_cache);
     size_t length = entry.size - sizeof check;
     if (found)
         check = seal(key, entry.bytes, length);
@@ -139,21 +139,21 @@ CUresult ob_compile_cache_put(const ob_digest *key, unsigned flags, const void *
 {
     if (key == NULL || flags != 0 || output == NULL)
         return CUDA_ERROR_INVALID_VALUE;
-    ob_shelf_terms terms = {.spared_since = INT64_MAX, .used = ob_read_clock(CLOCK_REALTIME)};
+    ob_disk_cache_policy policy = {.kept_since = INT64_MAX, .used = ob_read_clock(CLOCK_REALTIME)};
     const char *limit = ob_environment_get("CUDA_CACHE_MAXSIZE");
-    if (limit == NULL || !ob_parse_size(limit, &terms.limit))
-        terms.limit = DEFAULT_LIMIT;
-    ob_shelf shelf;
-    if (!open_shelf(true, &shelf))
+    if (limit == NULL || !ob_parse_size(limit, &policy.limit))
+        policy.limit = DEFAULT_LIMIT;
+    ob_disk_cache disk_cache;
+    if (!open_disk_cache(true, &disk_cache))
         return CUDA_ERROR_OPERATING_SYSTEM;
     ob_digest check = seal(key, output, size);
     uint8_t *entry = malloc(size + sizeof check);
     bool stored = entry != NULL;
     if (stored) {
         memcpy(mempcpy(entry, output, size), &check, sizeof check);
-        stored = ob_shelf_put(&shelf, &terms, key, entry, size + sizeof check);
+        stored = ob_disk_cache_put(&disk_cache, &policy, key, entry, size + sizeof check);
     }
     free(entry);
-    ob_shelf_close(&shelf);
+    ob_disk_cache_close(&disk_cache);
     return stored ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
 }

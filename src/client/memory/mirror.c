@@ -72,7 +72,7 @@ ob_status ob_mirror_receive(ob_session *session, const ob_notice *notice)
     uint8_t *diff = ob_buffer_extend(&all->arriving, notice->size);
     if (diff == NULL)
         return OB_NO_MEMORY;
-    ob_status status = ob_link_read(session->member.link, diff, notice->size);
+    ob_status status = ob_link_read(session->connection.link, diff, notice->size);
     all->last_change = ob_now();
     return status == OB_OK ? ob_replica_apply(all->replica, diff, notice->size) : status;
 }

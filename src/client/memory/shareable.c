@@ -111,7 +111,7 @@ CUresult ob_shareable_note_import(const ob_thread *thread, CUresult result)
         explained = true;
         ob_log("a shared GPU handle was refused; the process that exported it must still be running, through %s "
                "and with the same key",
-               thread->session->member.server);
+               thread->session->connection.server);
     }
     return result;
 }

@@ -39,7 +39,7 @@ CUresult ob_command_begin(ob_thread *thread, ob_how how, ob_op op, size_t size, 
 {
     ob_operations *operations = &thread->session->operations;
     if (ob_unlikely(operations->differs[op]))
-        return ob_operations_refuse(operations, op, thread->entry, thread->session->member.server);
+        return ob_operations_refuse(operations, op, thread->entry, thread->session->connection.server);
     uint8_t *at;
     if (ob_likely(how == OB_POST)) {
         if (ob_unlikely(size > OB_RING_MAX_ENTRY))

@@ -89,7 +89,7 @@ ob_status ob_listener_receive(ob_session *session, const ob_notice *notice)
     char body[OB_MAX_CALLBACK_BODY + 1] = "";
     if (notice->size > OB_MAX_CALLBACK_BODY)
         return OB_INVALID;
-    ob_status status = notice->size > 0 ? ob_link_read(session->member.link, body, notice->size) : OB_OK;
+    ob_status status = notice->size > 0 ? ob_link_read(session->connection.link, body, notice->size) : OB_OK;
     pthread_mutex_lock(&lock);
     const listener *found = ob_table_get(&listeners, notice->subject);
     listener to = found != NULL && status == OB_OK ? *found : (listener){0};

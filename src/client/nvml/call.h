@@ -1,4 +1,5 @@
-/* One NVML call on the client. */
+/* Makes one NVML call from the client: packs its arguments as the generated table says, waits for the server, and
+ * copies the results back. */
 #pragma once
 
 #include <nvml.h>

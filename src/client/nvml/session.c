@@ -15,7 +15,7 @@ _Static_assert((int)OB_NVML_FUNCTION_COUNT <= (int)OB_JOB_MAX_FUNCTIONS, "each f
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the sessions */
 static struct session {
     enum { IDLE, CONNECTED, UNREACHABLE, LOST } state; /* only nvmlInit tries again after a failure */
-    ob_job_member member;
+    ob_job_connection connection;
     unsigned long initializations;
     size_t init_index; /* the first nvmlInit and its flags, which a new worker is given too */
     unsigned init_flags;
@@ -57,7 +57,7 @@ static void leave_parent_session(void)
     for (session = sessions; session < sessions + OB_MAX_SERVERS; session++) {
         if (session->state != CONNECTED)
             continue;
-        ob_job_abandon(&session->member);
+        ob_job_abandon(&session->connection);
         session->state = IDLE;
     }
     ob_nvml_unlock();
@@ -72,7 +72,7 @@ __attribute__((destructor)) static void expect_exit(void)
 {
     for (size_t i = 0; i < OB_MAX_SERVERS; i++)
         if (sessions[i].state == CONNECTED)
-            ob_link_expect_exit(sessions[i].member.link);
+            ob_link_expect_exit(sessions[i].connection.link);
 }
 
 bool ob_nvml_is_connected(void)
@@ -83,10 +83,10 @@ bool ob_nvml_is_connected(void)
 static nvmlReturn_t lose(const char *cause)
 {
     ob_log("NVML lost the server at %s (%s); check that `outboard serve` is still running there",
-           session->member.server, cause);
-    ob_job_abandon(&session->member);
-    ob_link_close(session->member.link);
-    session->member.link = NULL;
+           session->connection.server, cause);
+    ob_job_abandon(&session->connection);
+    ob_link_close(session->connection.link);
+    session->connection.link = NULL;
     session->state = LOST;
     return NVML_ERROR_GPU_IS_LOST;
 }
@@ -98,8 +98,8 @@ nvmlReturn_t ob_nvml_reject_reply(void)
 
 static nvmlReturn_t round_trip(size_t index, ob_nvml_message *request, ob_nvml_message *reply)
 {
-    ob_job_counters *counters = session->member.counters;
-    ob_link *link = session->member.link;
+    ob_job_counters *counters = session->connection.counters;
+    ob_link *link = session->connection.link;
     if (request->name[0] == '\0')
         snprintf(request->name, sizeof request->name, "%s", ob_nvml_functions[index].name);
 
@@ -139,7 +139,7 @@ static nvmlReturn_t ask(size_t index, unsigned flags)
     if (reply.result == NVML_ERROR_LIBRARY_NOT_FOUND && !session->explained_absence) {
         session->explained_absence = true;
         ob_log("the server at %s has no libnvidia-ml.so.1; install it there with NVIDIA's driver",
-               session->member.server);
+               session->connection.server);
     }
     return reply.result;
 }
@@ -148,7 +148,7 @@ static nvmlReturn_t connect_to_server(void)
 {
     ob_error error;
     ob_servers_choose((size_t)(session - sessions));
-    if (ob_job_join(OB_SERVICE_NVML, &session->member, &error) != OB_OK) {
+    if (ob_job_join(OB_SERVICE_NVML, &session->connection, &error) != OB_OK) {
         if (session->state == IDLE)
             ob_log("%s", error.message);
         session->state = UNREACHABLE;
@@ -183,7 +183,7 @@ static nvmlReturn_t initialize_selected(size_t index, unsigned flags)
     if (result != NVML_SUCCESS)
         return result;
     if (session->initializations > 0) {
-        session->member.counters->calls++;
+        session->connection.counters->calls++;
     } else {
         session->init_index = index;
         session->init_flags = flags;
@@ -202,7 +202,7 @@ static nvmlReturn_t shut_down_selected(void)
     if (session->initializations == 0)
         return NVML_ERROR_UNINITIALIZED;
     if (session->state == CONNECTED)
-        session->member.counters->calls++;
+        session->connection.counters->calls++;
     session->initializations--;
     return NVML_SUCCESS;
 }

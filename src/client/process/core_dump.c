@@ -237,7 +237,7 @@ ob_status ob_core_dump_receive(ob_session *session, const ob_notice *notice)
         begin_file(arriving, notice->subject);
     for (size_t left = notice->size, size; left > 0; left -= size) {
         size = ob_min(left, sizeof arriving->bytes);
-        ob_status status = ob_link_read(session->member.link, arriving->bytes, size);
+        ob_status status = ob_link_read(session->connection.link, arriving->bytes, size);
         if (status != OB_OK)
             return status;
         if (arriving->file != NULL && arriving->failure == NULL &&

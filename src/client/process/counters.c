@@ -9,7 +9,7 @@ OB_EXPORT void outboard_read_counters(uint64_t out[7])
         ob_thread_count_calls(ob_this_thread);
     memset(out, 0, 7 * sizeof *out);
     OB_EACH_SESSION (session) {
-        const ob_job_counters *counters = session->member.counters;
+        const ob_job_counters *counters = session->connection.counters;
         if (counters == NULL)
             continue;
         uint64_t values[] = {counters->calls,
@@ -27,11 +27,12 @@ OB_EXPORT void outboard_read_counters(uint64_t out[7])
 /* Returns zero past the last function. */
 OB_EXPORT int outboard_read_function(unsigned index, const char **name, uint64_t *round_trips)
 {
-    if (index >= OB_OP_COUNT || ob_sessions->member.counters == NULL)
+    if (index >= OB_OP_COUNT || ob_sessions->connection.counters == NULL)
         return 0;
     *name = ob_ops[index].name;
     *round_trips = 0;
     OB_EACH_SESSION (session)
-        *round_trips += session->member.counters != NULL ? session->member.counters->functions[index].round_trips : 0;
+        *round_trips +=
+            session->connection.counters != NULL ? session->connection.counters->functions[index].round_trips : 0;
     return 1;
 }

@@ -72,12 +72,12 @@ static CUresult greet(ob_thread *thread)
     ob_unlock();
     if (result != CUDA_SUCCESS)
         return ob_session_end(session, "the driver on %s does not answer (CUDA error %d); check `nvidia-smi` there",
-                              session->member.server, result);
+                              session->connection.server, result);
     for (char *end = strchr(texts, '\n'); end != NULL; end = strchr(end + 1, '\n'))
         *end = '\0';
     if (version < ob_driver.version) {
         ob_driver.version = version;
-        memcpy(ob_driver.oldest_server, session->member.server, sizeof ob_driver.oldest_server);
+        memcpy(ob_driver.oldest_server, session->connection.server, sizeof ob_driver.oldest_server);
     }
     return CUDA_SUCCESS;
 }
@@ -157,11 +157,11 @@ static void explain_init_failure(const ob_session *session, CUresult result)
 {
     const char *visible = ob_session_count > 1 ? NULL : getenv("CUDA_VISIBLE_DEVICES");
     if (result == CUDA_ERROR_NO_DEVICE && visible != NULL)
-        ob_log("CUDA_VISIBLE_DEVICES=%s selects no GPU of %s; change or unset it", visible, session->member.server);
+        ob_log("CUDA_VISIBLE_DEVICES=%s selects no GPU of %s; change or unset it", visible, session->connection.server);
     else if (result == CUDA_ERROR_NO_DEVICE)
-        ob_log("the server at %s has no GPU; check `nvidia-smi` there, or name another", session->member.server);
+        ob_log("the server at %s has no GPU; check `nvidia-smi` there, or name another", session->connection.server);
     else if (!ob_session_has_ended(session))
-        ob_log("the driver on %s did not start (%s); check `nvidia-smi` there", session->member.server,
+        ob_log("the driver on %s did not start (%s); check `nvidia-smi` there", session->connection.server,
                ob_result_name(result) != NULL ? ob_result_name(result) : "unknown error");
 }
 

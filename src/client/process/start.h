@@ -6,7 +6,7 @@
 /* Fixed once connected. */
 typedef struct ob_driver_facts {
     int version; /* that of the oldest driver, and no newer than this build's headers */
-    char oldest_server[sizeof ob_sessions->member.server];
+    char oldest_server[sizeof ob_sessions->connection.server];
     char error_texts[OB_MAX_ERROR_TEXTS + 2]; /* as obHello gives them, with NULs for the newlines and one more */
 } ob_driver_facts;
 

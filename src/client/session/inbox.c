@@ -23,7 +23,7 @@ static ob_status take_reply(ob_session *session, const ob_notice *notice)
     uint8_t *body = ob_buffer_extend(&thread->reply, notice->size);
     if (body == NULL)
         return OB_NO_MEMORY;
-    ob_status status = notice->size > 0 ? ob_link_read(session->member.link, body, notice->size) : OB_OK;
+    ob_status status = notice->size > 0 ? ob_link_read(session->connection.link, body, notice->size) : OB_OK;
     if (status == OB_OK) {
         thread->result = notice->code;
         thread->on_server = (int64_t)notice->detail;
@@ -38,7 +38,7 @@ static ob_status take_output(ob_session *session, const ob_notice *notice)
     char text[4096];
     for (size_t left = notice->size, size; left > 0; left -= size) {
         size = ob_min(left, sizeof text);
-        ob_status status = ob_link_read(session->member.link, text, size);
+        ob_status status = ob_link_read(session->connection.link, text, size);
         if (status != OB_OK)
             return status;
         fwrite(text, 1, size, notice->subject == 1 ? stdout : stderr);
@@ -49,8 +49,8 @@ static ob_status take_output(ob_session *session, const ob_notice *notice)
 static ob_status take_fatal(ob_session *session, const ob_notice *notice)
 {
     char reason[512] = "";
-    if (ob_link_read(session->member.link, reason, ob_min(notice->size, sizeof reason - 1)) == OB_OK)
-        ob_session_end(session, "the server at %s ended the session: %s", session->member.server, reason);
+    if (ob_link_read(session->connection.link, reason, ob_min(notice->size, sizeof reason - 1)) == OB_OK)
+        ob_session_end(session, "the server at %s ended the session: %s", session->connection.server, reason);
     return OB_CLOSED;
 }
 
@@ -81,13 +81,13 @@ static ob_status take_notice(ob_session *session, const ob_notice *notice)
 
 static ob_status take_message(ob_session *session, size_t size)
 {
-    atomic_fetch_add_explicit(&session->member.counters->bytes_received, size, memory_order_relaxed);
+    atomic_fetch_add_explicit(&session->connection.counters->bytes_received, size, memory_order_relaxed);
     if (size >= OB_LONG_MESSAGE)
         ob_wait_note_download(session, size);
     while (size > 0) {
         ob_notice notice;
         ob_status status =
-            size >= sizeof notice ? ob_link_read(session->member.link, &notice, sizeof notice) : OB_INVALID;
+            size >= sizeof notice ? ob_link_read(session->connection.link, &notice, sizeof notice) : OB_INVALID;
         if (status == OB_OK)
             status = notice.size <= size - sizeof notice ? take_notice(session, &notice) : OB_INVALID;
         if (status != OB_OK)
@@ -102,7 +102,7 @@ static void take_all_messages(ob_session *session)
 {
     while (!ob_session_has_ended(session)) {
         size_t size;
-        ob_status status = ob_link_poll(session->member.link, &size);
+        ob_status status = ob_link_poll(session->connection.link, &size);
         if (status == OB_AGAIN)
             return;
         if (status == OB_OK)
@@ -159,7 +159,7 @@ static void *keep_reading(void *argument)
     session->inbox.reader_id = (int)syscall(SYS_gettid);
     while (!ob_session_has_ended(session)) {
         ob_spin_until(has_callers_gone, session);
-        ob_link_wait(session->member.link, -1);
+        ob_link_wait(session->connection.link, -1);
         if (!ob_spin_until(begin_reading, session)) /* sleeping on it would cost the waiting thread a system call */
             pthread_mutex_lock(&session->inbox.reading);
         take_all_messages(session);
@@ -170,6 +170,6 @@ static void *keep_reading(void *argument)
 
 bool ob_inbox_start(ob_session *session)
 {
-    ob_link_set_placer(session->member.link, ob_ticket_place, session);
+    ob_link_set_placer(session->connection.link, ob_ticket_place, session);
     return ob_thread_start("ob-receive", keep_reading, session);
 }

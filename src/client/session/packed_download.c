@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "client/session/session.h"
 #include "content/codec.h"
-#include "content/crew.h"
+#include "content/thread_pool.h"
 
 typedef struct ob_downlink {
     ob_task reporting;
@@ -56,7 +56,7 @@ static ob_status unpack(const ob_buffer *body, uint8_t *to, size_t size)
             return OB_INVALID;
         whole.parts[part] = body->bytes + used;
     }
-    ob_crew_share(count, unpack_part, &whole);
+    ob_thread_pool_for_each(count, unpack_part, &whole);
     return whole.status;
 }
 
@@ -79,7 +79,7 @@ ob_status ob_packed_download_receive(ob_session *session, const ob_notice *notic
     body->size = 0;
     if (ob_buffer_extend(body, notice->size) == NULL)
         return OB_NO_MEMORY;
-    ob_status status = ob_link_read(session->member.link, body->bytes, body->size);
+    ob_status status = ob_link_read(session->connection.link, body->bytes, body->size);
     if (status != OB_OK)
         return status;
     return terms->row_size != 0 ? unpack_rows(body, terms) : unpack(body, terms->to, terms->size);
@@ -113,7 +113,7 @@ ob_status ob_packed_download_clock(ob_session *session, const ob_notice *notice)
     } else {
         pthread_mutex_lock(&downlink->lock);
         ob_link_meter_add(&downlink->meter, notice->detail, ob_now() - downlink->clock_started);
-        downlink->report_is_due = downlink->report_is_due || ob_crew_give(&downlink->reporting);
+        downlink->report_is_due = downlink->report_is_due || ob_thread_pool_submit(&downlink->reporting);
         pthread_mutex_unlock(&downlink->lock);
     }
     return notice->size == 0 ? OB_OK : OB_INVALID;

@@ -5,8 +5,8 @@
 #include "base/clock.h"
 #include "client/session/holdings.h"
 #include "client/session/packed_download.h"
-#include "content/crew.h"
-#include "content/pace.h"
+#include "content/cost_model.h"
+#include "content/thread_pool.h"
 #include "job/environment.h"
 
 #define LOOK_FOR_AN_END (100 * OB_MILLISECOND)
@@ -48,7 +48,7 @@ ob_parcels *ob_parcels_create(ob_session *session)
         return NULL;
     all->session = session;
     all->stalled_serial = UINT64_MAX;
-    all->server_helpers = OB_CREW_MAX_SIZE;
+    all->server_helpers = OB_THREAD_POOL_MAX_SIZE;
     for (size_t i = 0; i < OB_PARCEL_WINDOW; i++)
         all->window[i].all = all;
     return all;
@@ -64,7 +64,7 @@ static void send_part(ob_parcels *all, ob_parcel_message what, const void *body,
 void ob_parcels_start(ob_parcels *all)
 {
     all->wishes = (ob_parcel_wishes){!ob_environment_is_on(OB_ENV_NO_CACHE),
-                                     !ob_environment_is_on(OB_ENV_NO_COMPRESSION), ob_crew_size()};
+                                     !ob_environment_is_on(OB_ENV_NO_COMPRESSION), ob_thread_pool_size()};
     send_part(all, OB_PARCEL_WISHES, &all->wishes, sizeof all->wishes);
 }
 
@@ -78,12 +78,12 @@ static bool await(ob_parcels *all, ob_condition ready, void *argument, int64_t d
     return false;
 }
 
-static ob_journey journey_of(ob_parcels *all, const ob_parcel_plan *plan)
+static ob_transfer_facts facts_of(ob_parcels *all, const ob_parcel_plan *plan)
 {
     pthread_mutex_lock(&all->viewing);
     double rate = ob_link_view_rate(&all->uplink);
     pthread_mutex_unlock(&all->viewing);
-    return (ob_journey){plan->size, plan->total, rate, ob_crew_size(), all->server_helpers};
+    return (ob_transfer_facts){plan->size, plan->total, rate, ob_thread_pool_size(), all->server_helpers};
 }
 
 static size_t claim_timing(ob_parcels *all, size_t size)
@@ -111,8 +111,8 @@ static void send_parcel(parcel *own, bool may_refer)
     ob_codec *codec = !refers && all->wishes.compression ? ob_codec_borrow() : NULL;
     size_t size = label.size;
     if (codec != NULL) {
-        ob_journey journey = journey_of(all, &own->plan);
-        label.packing = ob_pace_pack(codec, &journey, own->bytes, ob_codec_buffer(codec), &size);
+        ob_transfer_facts facts = facts_of(all, &own->plan);
+        label.packing = ob_cost_pack(codec, &facts, own->bytes, ob_codec_buffer(codec), &size);
     }
     label.keep = label.keep && !all->server_is_full;
 
@@ -148,7 +148,7 @@ static void prepare(ob_task *task)
         int64_t started = ob_now();
         ob_digest_piece(own->bytes, own->label.size, &own->label.digest);
         own->label.keep = true;
-        ob_pace_note_hashed(own->label.size, ob_now() - started);
+        ob_cost_note_hashed(own->label.size, ob_now() - started);
     }
     send_parcel(own, own->label.keep);
 }
@@ -165,12 +165,12 @@ static bool may_cache(ob_parcels *all)
     return all->wishes.cache && !all->server_lacks_cache;
 }
 
-static bool would_pack(ob_parcels *all, const ob_journey *journey, const uint8_t *bytes)
+static bool would_pack(ob_parcels *all, const ob_transfer_facts *facts, const uint8_t *bytes)
 {
-    if (!all->wishes.compression || !ob_pace_may_pack(journey))
+    if (!all->wishes.compression || !ob_cost_may_pack(facts))
         return false;
     ob_codec *codec = ob_codec_borrow();
-    ob_packing packing = ob_pace_choose_packing(codec, journey, bytes);
+    ob_packing packing = ob_cost_choose_packing(codec, facts, bytes);
     ob_codec_return(codec);
     return packing != OB_PACKING_NONE;
 }
@@ -181,16 +181,16 @@ bool ob_parcel_plan_upload(ob_parcels *all, const uint8_t *bytes, size_t size, s
     if (size < SMALLEST_TAIL || (!may_cache(all) && !all->wishes.compression))
         return false;
     *plan = (ob_parcel_plan){bytes, size, total, false, claim_timing(all, size)};
-    ob_journey journey = journey_of(all, plan);
-    plan->cached = may_cache(all) && ob_pace_should_hash(&journey);
-    return plan->cached || plan->timed > 0 || would_pack(all, &journey, bytes);
+    ob_transfer_facts facts = facts_of(all, plan);
+    plan->cached = may_cache(all) && ob_cost_should_hash(&facts);
+    return plan->cached || plan->timed > 0 || would_pack(all, &facts, bytes);
 }
 
 ob_parcel_plan ob_parcel_plan_image(ob_parcels *all, const uint8_t *bytes, size_t size, size_t total)
 {
     ob_parcel_plan plan = {bytes, size, total, false,
                            may_cache(all) || all->wishes.compression ? claim_timing(all, size) : 0};
-    plan.cached = may_cache(all) && journey_of(all, &plan).link_rate < OB_FAST_LINK; /* code is sure to come again */
+    plan.cached = may_cache(all) && facts_of(all, &plan).link_rate < OB_FAST_LINK; /* code is sure to come again */
     return plan;
 }
 
@@ -210,8 +210,8 @@ bool ob_parcels_are_moving(ob_parcels *all)
     turn next = {all, all->next_serial};
     if (is_in_window(&next) || next.serial == all->stalled_serial)
         return is_in_window(&next);
-    double rate = journey_of(all, &(ob_parcel_plan){0}).link_rate;
-    int64_t crossing = rate > 1 ? (int64_t)(OB_CREW_MAX_SIZE * OB_CONTENT_PIECE / rate * OB_SECOND) : 0;
+    double rate = facts_of(all, &(ob_parcel_plan){0}).link_rate;
+    int64_t crossing = rate > 1 ? (int64_t)(OB_THREAD_POOL_MAX_SIZE * OB_CONTENT_PIECE / rate * OB_SECOND) : 0;
     ob_pause();
     bool has_room = await(all, is_in_window, &next, ob_now() + PATIENCE + crossing);
     ob_resume();
@@ -231,7 +231,7 @@ static CUresult capture(ob_parcels *all, uint64_t serial, const ob_parcel_plan *
     own->task.run = prepare;
     own->label = (ob_parcel_label){.serial = serial, .size = (uint32_t)plan->size};
     own->plan = *plan;
-    return ob_crew_give(&own->task) ? CUDA_SUCCESS : ob_session_lack_thread(all->session);
+    return ob_thread_pool_submit(&own->task) ? CUDA_SUCCESS : ob_session_lack_thread(all->session);
 }
 
 CUresult ob_parcel_send(ob_parcels *all, const ob_parcel_plan *plan)
@@ -249,9 +249,9 @@ CUresult ob_parcel_send(ob_parcels *all, const ob_parcel_plan *plan)
 
 static ob_status take_holdings(ob_parcels *all, const ob_notice *notice)
 {
-    ob_status status = ob_holdings_receive(&all->holdings, all->session->member.link, notice);
+    ob_status status = ob_holdings_receive(&all->holdings, all->session->connection.link, notice);
     all->server_lacks_cache = notice->subject == 0;
-    all->server_helpers = (unsigned)ob_min(ob_max(notice->detail, 1), OB_CREW_MAX_SIZE);
+    all->server_helpers = (unsigned)ob_min(ob_max(notice->detail, 1), OB_THREAD_POOL_MAX_SIZE);
     all->has_holdings = true;
     ob_doorbell_ring(&all->notified);
     return status;
@@ -265,7 +265,7 @@ static ob_status take_missing(ob_parcels *all, const ob_notice *notice)
     own->stage = BEING_PREPARED;
     ob_holdings_remove(&all->holdings, &own->label.digest);
     own->task.run = resend;
-    return ob_crew_give(&own->task) ? OB_OK : OB_NO_MEMORY;
+    return ob_thread_pool_submit(&own->task) ? OB_OK : OB_NO_MEMORY;
 }
 
 static ob_status take_receipt(ob_parcels *all, const ob_notice *notice)
@@ -274,7 +274,7 @@ static ob_status take_receipt(ob_parcels *all, const ob_notice *notice)
     parcel *own = &all->window[notice->subject % OB_PARCEL_WINDOW];
     if (notice->size != sizeof meter || notice->subject != all->taken_count || own->stage == BEING_PREPARED)
         return OB_INVALID;
-    ob_status status = ob_link_read(all->session->member.link, &meter, sizeof meter);
+    ob_status status = ob_link_read(all->session->connection.link, &meter, sizeof meter);
     if (status != OB_OK)
         return status;
     pthread_mutex_lock(&all->viewing);

@@ -136,7 +136,7 @@ bool ob_ring_drain(ob_session *session)
     if (!has_ended(ring)) {
         ob_wait wait = ob_wait_begin(session_of(ring));
         ob_pause();
-        ob_link_recall(session->member.link);
+        ob_link_recall(session->connection.link);
         ob_resume();
         ob_wait_end_sending(wait);
     }

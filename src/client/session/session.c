@@ -26,7 +26,7 @@ CUresult ob_session_open(ob_session *session, const ob_session_hooks *hooks)
         (session->downlink = ob_downlink_create(session)) == NULL)
         return ob_session_lack_memory(session);
     ob_servers_choose(session->number);
-    if (ob_job_join(OB_SERVICE_CUDA, &session->member, &error) != OB_OK)
+    if (ob_job_join(OB_SERVICE_CUDA, &session->connection, &error) != OB_OK)
         return ob_session_end(session, "%s", error.message);
     ob_timeline_start(session);
     ob_wait_note_connected(session, started);
@@ -35,7 +35,7 @@ CUresult ob_session_open(ob_session *session, const ob_session_hooks *hooks)
 
 void ob_session_abandon(ob_session *session)
 {
-    ob_job_abandon(&session->member);
+    ob_job_abandon(&session->connection);
     *session = (ob_session){.ring.bytes = session->ring.bytes, .number = session->number};
 }
 
@@ -43,8 +43,8 @@ void ob_session_abandon(ob_session *session)
 __attribute__((destructor)) static void expect_exit(void)
 {
     OB_EACH_SESSION (session) {
-        if (session->member.link != NULL)
-            ob_link_expect_exit(session->member.link);
+        if (session->connection.link != NULL)
+            ob_link_expect_exit(session->connection.link);
     }
 }
 
@@ -65,9 +65,9 @@ CUresult ob_session_end(ob_session *session, const char *format, ...)
         vsnprintf(reason, sizeof reason, format, values);
         va_end(values);
         ob_log("%s", reason);
-        if (session->member.link != NULL) {
-            ob_link_shutdown(session->member.link);
-            ob_link_reclaim(session->member.link); /* a call that fails gives the program its memory back */
+        if (session->connection.link != NULL) {
+            ob_link_shutdown(session->connection.link);
+            ob_link_reclaim(session->connection.link); /* a call that fails gives the program its memory back */
         }
         session->ended = CUDA_ERROR_DEVICE_UNAVAILABLE;
         if (ob_session_count <= 1 || ob_entry_status != CUDA_SUCCESS) /* else the other servers go on */
@@ -85,14 +85,14 @@ CUresult ob_session_lose_link(ob_session *session)
     return ob_session_end(session,
                           "lost the server at %s (%s), and with it all that was on the GPU; check that `outboard "
                           "serve` is running there, and run the program again",
-                          session->member.server, ob_link_failure(session->member.link));
+                          session->connection.server, ob_link_failure(session->connection.link));
 }
 
 CUresult ob_session_refuse_reply(ob_session *session)
 {
     return ob_session_end(session,
                           "the server at %s sent a malformed reply; install the same Outboard on both machines",
-                          session->member.server);
+                          session->connection.server);
 }
 
 CUresult ob_session_lack_memory(ob_session *session)
@@ -116,11 +116,11 @@ CUresult ob_session_submit(ob_session *session, ob_message_head head, const void
     terms.deadline = OB_NO_DEADLINE;
     int64_t started = ob_unlikely(ob_timeline_is_on()) ? ob_now() : 0;
     struct iovec parts[] = {{&head, sizeof head}, {(void *)body, size}};
-    if (ob_link_submit(session->member.link, parts, size > 0 ? 2 : 1, terms, NULL) != OB_OK) {
+    if (ob_link_submit(session->connection.link, parts, size > 0 ? 2 : 1, terms, NULL) != OB_OK) {
         ob_inbox_read_last_words(session);
         return ob_session_lose_link(session);
     }
-    atomic_fetch_add_explicit(&session->member.counters->bytes_sent, sizeof head + size, memory_order_relaxed);
+    atomic_fetch_add_explicit(&session->connection.counters->bytes_sent, sizeof head + size, memory_order_relaxed);
     if (ob_unlikely(started != 0)) {
         bool is_batch = head.type == OB_MESSAGE_COMMANDS && size < OB_LONG_MESSAGE;
         ob_timeline_add_bytes(session, is_batch ? OB_TRACK_BATCHES : OB_TRACK_UPLOADS, started, ob_now(),
@@ -157,9 +157,9 @@ CUresult ob_session_await(ob_thread *thread, ob_doorbell *doorbell, ob_condition
     session->waiting_threads++;
     ob_pause();
     ob_ring_send_now(session);
-    ob_link_spin(session->member.link, true);
+    ob_link_spin(session->connection.link, true);
     bool is_done = ob_spin_patiently_until(read_until_over, &what);
-    ob_link_spin(session->member.link, false);
+    ob_link_spin(session->connection.link, false);
     if (!is_done)
         ob_doorbell_sleep(doorbell, is_over, &what, -1);
     ob_resume();

@@ -33,7 +33,7 @@ struct ob_session {
     /* Fixed once open. */
     unsigned number; /* its place in `ob_sessions` */
     const ob_session_hooks *hooks;
-    ob_job_member member;
+    ob_job_connection connection;
     ob_window window;
     struct ob_parcels *parcels;   /* parcel.h */
     struct ob_downlink *downlink; /* packed_download.h */

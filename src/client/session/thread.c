@@ -20,7 +20,7 @@ void ob_thread_on_exit(void (*clean_up)(ob_thread *))
 
 void ob_thread_count_calls(ob_thread *thread)
 {
-    ob_job_counters *counters = thread->session->member.counters;
+    ob_job_counters *counters = thread->session->connection.counters;
     if (counters == NULL)
         return;
     atomic_fetch_add_explicit(&counters->calls, thread->uncounted_calls, memory_order_relaxed);

@@ -137,7 +137,7 @@ static ob_status deliver(ob_link *link, const ob_ticket_terms *terms)
 
 ob_status ob_ticket_receive(ob_session *session, const ob_notice *notice, ob_context **context)
 {
-    ob_link *link = session->member.link;
+    ob_link *link = session->connection.link;
     const slot *reached = slot_of(notice->subject);
     bool succeeded = notice->code == CUDA_SUCCESS;
     bool is_packed = succeeded && notice->detail != 0;

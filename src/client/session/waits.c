@@ -23,7 +23,7 @@ ob_wait ob_wait_begin(ob_session *session)
 static void end(ob_wait wait, int64_t now, ob_op entry, const int64_t parts[OB_CAUSES])
 {
     ob_waits *waits = &wait.session->waits;
-    ob_job_counters *counters = wait.session->member.counters;
+    ob_job_counters *counters = wait.session->connection.counters;
     int64_t length = now - wait.started, uncounted = now - waits->counted_until;
     double scale = length > 0 ? (double)uncounted / (double)length : 0;
     for (int cause = 0; cause < OB_CAUSES; cause++)
@@ -41,7 +41,7 @@ static void end(ob_wait wait, int64_t now, ob_op entry, const int64_t parts[OB_C
 void ob_wait_end_round_trip(ob_wait wait, ob_thread *thread)
 {
     ob_waits *waits = &wait.session->waits;
-    ob_job_counters *counters = wait.session->member.counters;
+    ob_job_counters *counters = wait.session->connection.counters;
     int64_t now = ob_now(), length = now - wait.started;
     int64_t on_link = length - clamp(thread->on_server, length);
     uint64_t bytes = counters->bytes_sent + counters->bytes_received;
@@ -75,7 +75,7 @@ void ob_wait_note_connected(ob_session *session, int64_t started)
 {
     ob_waits *waits = &session->waits;
     int64_t now = ob_now();
-    session->member.counters->connected_at = started;
+    session->connection.counters->connected_at = started;
     waits->waiters = 1;
     waits->counted_until = started;
     end((ob_wait){session, started, 0}, now, ob_this_thread->entry,

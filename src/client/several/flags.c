@@ -78,8 +78,8 @@ static void pass_on_failure(ob_session *from, ob_session *to, CUresult failure)
     static _Atomic bool said[OB_MAX_SERVERS][OB_MAX_SERVERS];
     ob_failure_announce(to, NULL, failure);
     if (!atomic_exchange(&said[from->number][to->number], true))
-        ob_log("work on %s was waiting for work on %s, which failed (%s)", to->member.server, from->member.server,
-               ob_result_name(failure));
+        ob_log("work on %s was waiting for work on %s, which failed (%s)", to->connection.server,
+               from->connection.server, ob_result_name(failure));
 }
 
 void ob_flag_raise(void *argument, ob_session *session, CUresult outcome)

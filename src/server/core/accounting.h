@@ -1,5 +1,6 @@
-/* What a key's sessions hold and do: memory that the supervisor shares with all of that key's workers. Each worker
- * writes its own account, and the supervisor wipes it when the worker has died. */
+/* Resource accounting for one key: how much GPU and host memory its sessions hold, their traffic, and the key's limits.
+ * It lies in memory that the supervisor shares with all of that key's workers. Each worker writes its own `ob_account`,
+ * and the supervisor wipes that when the worker has died. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
-/* What a worker knows of its session's key and of the server's settings. The supervisor fills it in
- * (supervisor/worker_configs.c) and sends it before the session's first socket. It is plain data, and holds no secret.
- */
+/* A worker's configuration: its session's key, what that key may use, and the server's settings. The supervisor fills
+ * it in (supervisor/worker_configs.c) and sends it before the session's first socket. It is plain data, and holds no
+ * secret. */
 #pragma once
 
 #include <limits.h>

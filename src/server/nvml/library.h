@@ -1,4 +1,4 @@
-/* The server's own NVML. */
+/* Loads the server's own NVML, and finds its functions. */
 #pragma once
 
 #include <nvml.h>

@@ -5,8 +5,8 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
-#include "content/crew.h"
-#include "content/pace.h"
+#include "content/cost_model.h"
+#include "content/thread_pool.h"
 #include "server/core/outbox.h"
 
 static _Atomic unsigned client_helpers; /* zero if it wants no compression */
@@ -20,14 +20,14 @@ static size_t bytes_on_the_clock;
 /* The parts are packed side by side, each where its own bytes would go, and then closed up. */
 typedef struct download {
     const uint8_t *bytes;
-    ob_journey journey; /* of a part */
+    ob_transfer_facts facts; /* of a part */
     ob_packed_part *heads;
     uint8_t *parts;
 } download;
 
 void ob_packed_download_start(const ob_parcel_wishes *wishes)
 {
-    client_helpers = wishes->compression ? (unsigned)ob_min(ob_max(wishes->helpers, 1), OB_CREW_MAX_SIZE) : 0;
+    client_helpers = wishes->compression ? (unsigned)ob_min(ob_max(wishes->helpers, 1), OB_THREAD_POOL_MAX_SIZE) : 0;
 }
 
 void ob_packed_download_note_meter(const ob_link_meter *meter)
@@ -40,10 +40,10 @@ void ob_packed_download_note_meter(const ob_link_meter *meter)
 static void pack_part(void *argument, size_t part)
 {
     const download *whole = argument;
-    ob_journey journey = whole->journey;
-    size_t offset = part * OB_DOWNLOAD_PART, size = journey.size = ob_min(journey.total - offset, OB_DOWNLOAD_PART);
+    ob_transfer_facts facts = whole->facts;
+    size_t offset = part * OB_DOWNLOAD_PART, size = facts.size = ob_min(facts.total - offset, OB_DOWNLOAD_PART);
     ob_codec *codec = ob_codec_borrow();
-    ob_packing packing = ob_pace_pack(codec, &journey, whole->bytes + offset, whole->parts + offset, &size);
+    ob_packing packing = ob_cost_pack(codec, &facts, whole->bytes + offset, whole->parts + offset, &size);
     whole->heads[part] = (ob_packed_part){packing, (uint32_t)size};
     ob_codec_return(codec);
 }
@@ -52,14 +52,15 @@ static void pack_part(void *argument, size_t part)
 static size_t pack(const uint8_t *bytes, size_t size, double link_rate)
 {
     size_t count = ob_download_part_count(size), heads_size = count * sizeof(ob_packed_part);
-    unsigned senders = (unsigned)ob_min(count, ob_crew_size()), receivers = (unsigned)ob_min(count, client_helpers);
+    unsigned senders = (unsigned)ob_min(count, ob_thread_pool_size()),
+             receivers = (unsigned)ob_min(count, client_helpers);
     download whole = {bytes, {OB_DOWNLOAD_PART, size, link_rate, senders, receivers}, NULL, NULL};
     body.size = 0;
-    if (!ob_pace_may_pack(&whole.journey) || ob_buffer_extend(&body, heads_size + size) == NULL)
+    if (!ob_cost_may_pack(&whole.facts) || ob_buffer_extend(&body, heads_size + size) == NULL)
         return 0;
     whole.heads = (ob_packed_part *)body.bytes;
     whole.parts = body.bytes + heads_size;
-    ob_crew_share(count, pack_part, &whole);
+    ob_thread_pool_for_each(count, pack_part, &whole);
 
     size_t packed_size = heads_size;
     for (size_t part = 0; part < count; part++)

@@ -23,7 +23,7 @@ enum { FILE_TIME_STEP = 100 /* nanoseconds, which most file systems can tell apa
 enum { MAX_UNWRITTEN = 256, MAX_SPARES = OB_PARCEL_WINDOW };
 enum { UNCHECKED, GENUINE, FALSE_CLAIM };
 
-static ob_shelf shelf;
+static ob_disk_cache disk_cache;
 static _Atomic bool is_open;
 static _Atomic int64_t full_until;
 
@@ -69,7 +69,7 @@ void ob_piece_release(ob_piece *piece)
 /* Evicting strictly by last use would be at its worst for a model larger than the cache: each piece would push out the
  * next one needed. So all that a session uses in one spell is spared by it, and is dated from the spell's start
  * backwards, so that others evict the end of a model before its beginning. */
-static ob_shelf_terms next_terms(void)
+static ob_disk_cache_policy next_policy(void)
 {
     static int64_t spell_began, last_given;
     int64_t now = ob_read_clock(CLOCK_REALTIME);
@@ -77,9 +77,9 @@ static ob_shelf_terms next_terms(void)
     if (now - spell_began > SPELL)
         spell_began = last_given = now;
     last_given -= FILE_TIME_STEP;
-    ob_shelf_terms terms = {ob_worker_config_get()->cache.limit, last_given - OB_MILLISECOND, last_given};
+    ob_disk_cache_policy policy = {ob_worker_config_get()->cache.limit, last_given - OB_MILLISECOND, last_given};
     pthread_mutex_unlock(&lock);
-    return terms;
+    return policy;
 }
 
 bool ob_cache_takes_more(void)
@@ -92,8 +92,9 @@ static void store(const ob_piece *piece)
     static bool has_warned;
     static uint8_t scratch[OB_CONTENT_PIECE];
     const ob_worker_config *config = ob_worker_config_get();
-    ob_shelf_terms terms = next_terms();
-    if (!ob_cache_takes_more() || ob_sealed_put(&shelf, &terms, &piece->digest, piece->bytes, piece->size, scratch))
+    ob_disk_cache_policy policy = next_policy();
+    if (!ob_cache_takes_more() ||
+        ob_sealed_put(&disk_cache, &policy, &piece->digest, piece->bytes, piece->size, scratch))
         return;
     full_until = ob_now() + PAUSE_WHEN_FULL;
     if (!has_warned && errno == EDQUOT)
@@ -126,7 +127,8 @@ static bool take_next(void *next)
 
 static void announce(const ob_buffer *keys)
 {
-    ob_outbox_send((ob_notice){OB_NOTICE_PARCEL, OB_PARCEL_HOLDINGS, is_open, ob_crew_size(), keys->size}, keys->bytes);
+    ob_outbox_send((ob_notice){OB_NOTICE_PARCEL, OB_PARCEL_HOLDINGS, is_open, ob_thread_pool_size(), keys->size},
+                   keys->bytes);
 }
 
 /* A thread of its own, so that a slow disk never holds up the helpers that an upload waits for. */
@@ -135,10 +137,10 @@ static void *keep_writing(void *unused)
     (void)unused;
     const ob_worker_config *config = ob_worker_config_get();
     ob_buffer keys = {0};
-    if (ob_shelf_open(AT_FDCWD, config->cache.folder, OB_SEALED_FORMAT, true, &shelf)) {
-        ob_shelf_write_label(&shelf, config->cache.name);
-        ob_shelf_trim(&shelf, config->cache.limit);
-        ob_shelf_list(&shelf, OB_MAX_HOLDINGS, &keys);
+    if (ob_disk_cache_open(AT_FDCWD, config->cache.folder, OB_SEALED_FORMAT, true, &disk_cache)) {
+        ob_disk_cache_write_label(&disk_cache, config->cache.name);
+        ob_disk_cache_trim(&disk_cache, config->cache.limit);
+        ob_disk_cache_list(&disk_cache, OB_MAX_HOLDINGS, &keys);
         is_open = true;
     } else {
         ob_log("cannot open the cache in %s (%s); this session goes without", config->cache.folder, strerror(errno));
@@ -213,10 +215,10 @@ ob_piece *ob_cache_find(ob_piece *unwritten_piece, const ob_digest *digest, size
     if (!is_open)
         return NULL;
     piece = ob_piece_new(size);
-    ob_shelf_finding finding = ob_sealed_get(&shelf, digest, piece->bytes, size, next_terms().used);
-    if (finding == OB_SHELF_FOUND)
+    ob_disk_cache_result finding = ob_sealed_get(&disk_cache, digest, piece->bytes, size, next_policy().used);
+    if (finding == OB_DISK_CACHE_HIT)
         return piece;
-    if (finding == OB_SHELF_DAMAGED && !atomic_exchange(&has_warned, true))
+    if (finding == OB_DISK_CACHE_DAMAGED && !atomic_exchange(&has_warned, true))
         ob_log("an entry in %s was damaged; the client sends it again", ob_worker_config_get()->cache.folder);
     ob_piece_release(piece);
     return NULL;

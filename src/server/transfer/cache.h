@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 
 #include "base/compiler.h"
-#include "content/crew.h"
 #include "content/digest.h"
+#include "content/thread_pool.h"
 
 /* The bytes of a parcel. */
 typedef struct ob_piece {

@@ -83,7 +83,7 @@ static void open_up(ob_task *task)
 static void hand_on(parcel *own, void (*run)(ob_task *))
 {
     own->task.run = run;
-    if (!ob_crew_give(&own->task))
+    if (!ob_thread_pool_submit(&own->task))
         ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
 }
 

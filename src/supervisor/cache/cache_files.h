@@ -1,4 +1,5 @@
-/* Files and folders of the caches. Workers can write there, so no link is followed and no pipe waited for. */
+/* Paths, small files and removing folders, for the caches. Workers can write there, so no link is followed and no pipe
+ * waited for. */
 #pragma once
 
 #include <limits.h>

@@ -129,20 +129,20 @@ uint64_t ob_cache_folder_give_way(const ob_cache_config *cache, int needy, uint6
         return 0;
     ob_buffer opened = {0};
     for (const char *key; (key = ob_cache_folder_next_key(listing)) != NULL;) {
-        ob_shelf shelf;
+        ob_disk_cache disk_cache;
         uint8_t *to;
-        if (ob_shelf_open(dirfd(listing), key, OB_SEALED_FORMAT, false, &shelf) &&
-            is_on_same_disk(shelf.folder, needy) && (to = ob_buffer_extend(&opened, sizeof shelf)) != NULL)
-            memcpy(to, &shelf, sizeof shelf);
+        if (ob_disk_cache_open(dirfd(listing), key, OB_SEALED_FORMAT, false, &disk_cache) &&
+            is_on_same_disk(disk_cache.folder, needy) && (to = ob_buffer_extend(&opened, sizeof disk_cache)) != NULL)
+            memcpy(to, &disk_cache, sizeof disk_cache);
         else
-            ob_shelf_close(&shelf);
+            ob_disk_cache_close(&disk_cache);
     }
     closedir(listing);
-    ob_shelf *shelves = (ob_shelf *)opened.bytes;
-    size_t count = opened.size / sizeof *shelves;
-    uint64_t freed = ob_shelves_give_way(shelves, count, bytes);
+    ob_disk_cache *disk_caches = (ob_disk_cache *)opened.bytes;
+    size_t count = opened.size / sizeof *disk_caches;
+    uint64_t freed = ob_disk_caches_give_way(disk_caches, count, bytes);
     for (size_t i = 0; i < count; i++)
-        ob_shelf_close(&shelves[i]);
+        ob_disk_cache_close(&disk_caches[i]);
     ob_buffer_free(&opened);
     return freed;
 }

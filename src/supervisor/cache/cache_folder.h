@@ -17,7 +17,7 @@ void ob_cache_folder_tidy(const char *path);
 /* The name of the next key's folder in a listing, or null. */
 const char *ob_cache_folder_next_key(DIR *listing);
 
-/* Removes what a key has cached beside its shelf. Its sessions go on. */
+/* Removes what a key has cached beside its disk cache. Its sessions go on. */
 void ob_cache_folder_clear_rest(const char *path, const char *key);
 
 /* Removes all that a key has cached. False, with errno set, if something is left. */

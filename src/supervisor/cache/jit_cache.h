@@ -1,5 +1,6 @@
-/* Where a key's driver keeps the kernels that it compiles from PTX. It writes them in the clear, so they stay in
- * memory. `key_folder` is the key's folder in the content cache, which has a note of the place. */
+/* The folder in which the driver keeps the kernels that it compiles from PTX, one for each key. The driver does not
+ * encrypt them, so the folder is in memory. `key_folder` is the key's folder in the content cache, which has a note of
+ * the place. */
 #pragma once
 
 #include "supervisor/cache/cache_files.h"

@@ -1,4 +1,4 @@
-/* What the supervisor's children do once they have been executed. */
+/* The code that runs in the supervisor's child processes, such as workers, once they have been executed. */
 #pragma once
 
 #include "link/link.h"

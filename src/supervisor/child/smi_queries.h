@@ -1,4 +1,5 @@
-/* Which nvidia-smi command lines only ask. Anything not listed is refused, so a new option is safe by default. */
+/* The allow-list of nvidia-smi's arguments: those that only ask, and change nothing. Anything not listed is refused, so
+ * a new option is safe by default. */
 #pragma once
 
 #include "server/core/worker_config.h"

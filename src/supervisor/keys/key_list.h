@@ -1,4 +1,5 @@
-/* The keys that a server takes beside its owner's, and what each allows. */
+/* The list of keys, once parsed: the keys that a server takes beside its owner's, and each one's terms, which are its
+ * name, expiry and limits. */
 #pragma once
 
 #include <time.h>

@@ -1,4 +1,5 @@
-/* Confining a worker. Each step holds for the calling thread and for the threads and processes that it then makes. */
+/* A worker's sandbox: no new privileges, a seccomp filter, and Landlock's rules for files. Each step holds for the
+ * calling thread and for the threads and processes that it then makes. */
 #pragma once
 
 #include "server/core/worker_config.h"

@@ -1,4 +1,5 @@
-/* Where the driver's files are. `driver` is a path, or a name for the loader to look for. */
+/* Finds the NVIDIA driver's files, for the loader and for the sandbox. `driver` is a path, or a name for the loader to
+ * look for. */
 #pragma once
 
 /* Adds to this process's search paths, and so to its workers', the folders where a cluster mounts the driver without

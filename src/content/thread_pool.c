@@ -1,4 +1,4 @@
-#include "content/crew.h"
+#include "content/thread_pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -15,13 +15,14 @@ static pthread_cond_t task_given = PTHREAD_COND_INITIALIZER, share_done = PTHREA
 static ob_task *first, **last = &first;
 static unsigned threads, idle, queued;
 
-unsigned ob_crew_size(void)
+unsigned ob_thread_pool_size(void)
 {
     static _Atomic unsigned size;
     if (size == 0) {
         cpu_set_t cpus;
         size_t cores = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (size_t)CPU_COUNT(&cpus) : CPU_SETSIZE;
-        size = (unsigned)ob_min(ob_max(cores / 2, 1), OB_CREW_MAX_SIZE); /* the rest are the program's and the link's */
+        size = (unsigned)ob_min(ob_max(cores / 2, 1),
+                                OB_THREAD_POOL_MAX_SIZE); /* the rest are the program's and the link's */
     }
     return size;
 }
@@ -50,10 +51,11 @@ static void *work(void *unused)
     return NULL;
 }
 
-bool ob_crew_give(ob_task *task)
+bool ob_thread_pool_submit(ob_task *task)
 {
     pthread_mutex_lock(&lock);
-    if (queued >= idle && threads < ob_max(ob_crew_size(), MIN_THREADS) && ob_thread_start("ob-content", work, NULL))
+    if (queued >= idle && threads < ob_max(ob_thread_pool_size(), MIN_THREADS) &&
+        ob_thread_start("ob-content", work, NULL))
         threads++;
     bool given = threads > 0;
     if (given) {
@@ -96,14 +98,14 @@ static void help(ob_task *task)
     pthread_mutex_unlock(&lock);
 }
 
-void ob_crew_share(size_t count, void (*run)(void *argument, size_t index), void *argument)
+void ob_thread_pool_for_each(size_t count, void (*run)(void *argument, size_t index), void *argument)
 {
-    size_t wanted = count > 0 ? ob_min(count - 1, ob_crew_size()) : 0, refused = 0;
+    size_t wanted = count > 0 ? ob_min(count - 1, ob_thread_pool_size()) : 0, refused = 0;
     shared_work whole = {run, argument, count, 0, wanted};
-    share shares[OB_CREW_MAX_SIZE];
+    share shares[OB_THREAD_POOL_MAX_SIZE];
     for (size_t i = 0; i < wanted; i++) {
         shares[i] = (share){{.run = help}, &whole};
-        refused += !ob_crew_give(&shares[i].task);
+        refused += !ob_thread_pool_submit(&shares[i].task);
     }
     do_what_is_left(&whole);
 

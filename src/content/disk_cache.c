@@ -1,4 +1,4 @@
-#include "content/shelf.h"
+#include "content/disk_cache.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,7 +17,7 @@
 #define LABEL "label"
 #define USAGE "usage" /* the entries' bytes, so that adding one need not look at the rest; its lock guards adding */
 #define DRAFT "draft" /* the entry that the holder of that lock is writing */
-#define PAUSE "pause" /* its time is when the shelf last gave way */
+#define PAUSE "pause" /* its time is when the disk cache last gave way */
 #define UNKNOWN UINT64_MAX
 #define MOST_LEFT_FREE ((uint64_t)1 << 30)
 
@@ -27,7 +27,7 @@ typedef struct entry {
     ob_digest digest;
     uint64_t bytes;
     int64_t used;
-    const ob_shelf *shelf;
+    const ob_disk_cache *cache;
 } entry;
 
 static bool close_after(int fd, bool result)
@@ -39,39 +39,39 @@ static bool close_after(int fd, bool result)
     return result;
 }
 
-bool ob_shelf_open(int at, const char *path, const char *format, bool create, ob_shelf *shelf)
+bool ob_disk_cache_open(int at, const char *path, const char *format, bool create, ob_disk_cache *cache)
 {
     int key = openat(at, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (key >= 0 && create)
         mkdirat(key, format, S_IRWXU);
-    shelf->folder = key >= 0 ? openat(key, format, O_RDONLY | O_DIRECTORY | SAFELY) : -1;
-    return close_after(key, shelf->folder >= 0);
+    cache->folder = key >= 0 ? openat(key, format, O_RDONLY | O_DIRECTORY | SAFELY) : -1;
+    return close_after(key, cache->folder >= 0);
 }
 
-void ob_shelf_close(ob_shelf *shelf)
+void ob_disk_cache_close(ob_disk_cache *cache)
 {
-    close_after(shelf->folder, true);
-    shelf->folder = -1;
+    close_after(cache->folder, true);
+    cache->folder = -1;
 }
 
-static bool write_file(const ob_shelf *shelf, const char *name, const uint8_t *bytes, size_t size)
+static bool write_file(const ob_disk_cache *cache, const char *name, const uint8_t *bytes, size_t size)
 {
-    int fd = openat(shelf->folder, name, O_WRONLY | O_CREAT | O_TRUNC | SAFELY, S_IRUSR | S_IWUSR);
+    int fd = openat(cache->folder, name, O_WRONLY | O_CREAT | O_TRUNC | SAFELY, S_IRUSR | S_IWUSR);
     for (ssize_t written; fd >= 0 && size > 0; bytes += written, size -= (size_t)written)
         if ((written = write(fd, bytes, size)) <= 0)
             return close_after(fd, false);
     return fd >= 0 && close(fd) == 0;
 }
 
-void ob_shelf_write_label(const ob_shelf *shelf, const char *label)
+void ob_disk_cache_write_label(const ob_disk_cache *cache, const char *label)
 {
-    write_file(shelf, LABEL, (const uint8_t *)label, strlen(label));
+    write_file(cache, LABEL, (const uint8_t *)label, strlen(label));
 }
 
-void ob_shelf_read_label(const ob_shelf *shelf, char label[OB_SHELF_MAX_LABEL + 1])
+void ob_disk_cache_read_label(const ob_disk_cache *cache, char label[OB_DISK_CACHE_MAX_LABEL + 1])
 {
-    int fd = openat(shelf->folder, LABEL, O_RDONLY | SAFELY);
-    ssize_t size = fd >= 0 ? read(fd, label, OB_SHELF_MAX_LABEL) : 0;
+    int fd = openat(cache->folder, LABEL, O_RDONLY | SAFELY);
+    ssize_t size = fd >= 0 ? read(fd, label, OB_DISK_CACHE_MAX_LABEL) : 0;
     close_after(fd, true);
     label[size > 0 ? size : 0] = '\0';
     for (char *c = label; *c != '\0'; c++)
@@ -79,10 +79,10 @@ void ob_shelf_read_label(const ob_shelf *shelf, char label[OB_SHELF_MAX_LABEL + 
             *c = '?';
 }
 
-static void set_used(const ob_shelf *shelf, const char *name, int64_t used)
+static void set_used(const ob_disk_cache *cache, const char *name, int64_t used)
 {
     struct timespec time = {used / OB_SECOND, used % OB_SECOND};
-    utimensat(shelf->folder, name, (struct timespec[]){time, time}, AT_SYMLINK_NOFOLLOW);
+    utimensat(cache->folder, name, (struct timespec[]){time, time}, AT_SYMLINK_NOFOLLOW);
 }
 
 static bool read_whole(int fd, uint8_t *to, size_t size)
@@ -92,47 +92,48 @@ static bool read_whole(int fd, uint8_t *to, size_t size)
     return size == 0;
 }
 
-bool ob_shelf_read(const ob_shelf *shelf, const ob_digest *name, size_t most, ob_buffer *to, int64_t used)
+bool ob_disk_cache_read(const ob_disk_cache *cache, const ob_digest *name, size_t most, ob_buffer *to, int64_t used)
 {
     char text[OB_DIGEST_TEXT];
     ob_digest_format(name, text);
-    int fd = openat(shelf->folder, text, O_RDONLY | SAFELY);
+    int fd = openat(cache->folder, text, O_RDONLY | SAFELY);
     struct stat file;
     if (fd < 0 || fstat(fd, &file) != 0 || (size_t)file.st_size > most)
         return close_after(fd, false);
-    set_used(shelf, text, used);
+    set_used(cache, text, used);
     uint8_t *room = ob_buffer_extend(to, (size_t)file.st_size);
     return close_after(fd, room != NULL && read_whole(fd, room, (size_t)file.st_size));
 }
 
-ob_shelf_finding ob_shelf_get(const ob_shelf *shelf, const ob_digest *name, void *to, size_t size, int64_t used)
+ob_disk_cache_result ob_disk_cache_get(const ob_disk_cache *cache, const ob_digest *name, void *to, size_t size,
+                                       int64_t used)
 {
     char text[OB_DIGEST_TEXT];
     ob_digest_format(name, text);
-    int fd = openat(shelf->folder, text, O_RDONLY | SAFELY);
+    int fd = openat(cache->folder, text, O_RDONLY | SAFELY);
     if (fd < 0)
-        return OB_SHELF_ABSENT;
-    set_used(shelf, text, used);
-    return close_after(fd, read_whole(fd, to, size)) ? OB_SHELF_FOUND : OB_SHELF_DAMAGED;
+        return OB_DISK_CACHE_MISS;
+    set_used(cache, text, used);
+    return close_after(fd, read_whole(fd, to, size)) ? OB_DISK_CACHE_HIT : OB_DISK_CACHE_DAMAGED;
 }
 
-bool ob_shelf_discard(const ob_shelf *shelf, const ob_digest *name)
+bool ob_disk_cache_discard(const ob_disk_cache *cache, const ob_digest *name)
 {
     char text[OB_DIGEST_TEXT];
     ob_digest_format(name, text);
-    return unlinkat(shelf->folder, text, 0) == 0 || errno == ENOENT;
+    return unlinkat(cache->folder, text, 0) == 0 || errno == ENOENT;
 }
 
 /* Appends an `entry` for each file with an entry's name; with its size and time if `in_full`. */
-static bool scan(const ob_shelf *shelf, bool in_full, ob_buffer *entries)
+static bool scan(const ob_disk_cache *cache, bool in_full, ob_buffer *entries)
 {
-    int fd = openat(shelf->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = openat(cache->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
     if (folder == NULL)
         return close_after(fd, false);
     bool complete = true;
     for (struct dirent *each; complete && (each = readdir(folder)) != NULL;) {
-        entry found = {.shelf = shelf};
+        entry found = {.cache = cache};
         struct stat file = {0};
         if (!ob_digest_parse(each->d_name, &found.digest) ||
             (in_full && (fstatat(fd, each->d_name, &file, AT_SYMLINK_NOFOLLOW) != 0 || S_ISDIR(file.st_mode))))
@@ -147,10 +148,10 @@ static bool scan(const ob_shelf *shelf, bool in_full, ob_buffer *entries)
     return complete;
 }
 
-bool ob_shelf_list(const ob_shelf *shelf, size_t most, ob_buffer *keys)
+bool ob_disk_cache_list(const ob_disk_cache *cache, size_t most, ob_buffer *keys)
 {
     ob_buffer entries = {0};
-    bool listed = scan(shelf, false, &entries);
+    bool listed = scan(cache, false, &entries);
     for (size_t i = 0; listed && i < ob_min(entries.size / sizeof(entry), most); i++) {
         uint64_t key = ob_digest_key(&((entry *)entries.bytes)[i].digest);
         uint8_t *to = ob_buffer_extend(keys, sizeof key);
@@ -161,9 +162,9 @@ bool ob_shelf_list(const ob_shelf *shelf, size_t most, ob_buffer *keys)
     return listed;
 }
 
-static ob_shelf_summary sum_up(const ob_buffer *entries)
+static ob_disk_cache_summary sum_up(const ob_buffer *entries)
 {
-    ob_shelf_summary sum = {.entries = entries->size / sizeof(entry)};
+    ob_disk_cache_summary sum = {.entries = entries->size / sizeof(entry)};
     for (size_t i = 0; i < sum.entries; i++) {
         const entry *each = (const entry *)entries->bytes + i;
         sum.bytes += each->bytes;
@@ -173,19 +174,19 @@ static ob_shelf_summary sum_up(const ob_buffer *entries)
     return sum;
 }
 
-bool ob_shelf_summarize(const ob_shelf *shelf, ob_shelf_summary *summary)
+bool ob_disk_cache_summarize(const ob_disk_cache *cache, ob_disk_cache_summary *summary)
 {
     ob_buffer entries = {0};
-    bool scanned = scan(shelf, true, &entries);
+    bool scanned = scan(cache, true, &entries);
     *summary = sum_up(&entries);
     ob_buffer_free(&entries);
     return scanned;
 }
 
 /* Closing the result unlocks. */
-static int lock_usage(const ob_shelf *shelf, uint64_t *usage)
+static int lock_usage(const ob_disk_cache *cache, uint64_t *usage)
 {
-    int fd = openat(shelf->folder, USAGE, O_RDWR | O_CREAT | SAFELY, S_IRUSR | S_IWUSR);
+    int fd = openat(cache->folder, USAGE, O_RDWR | O_CREAT | SAFELY, S_IRUSR | S_IWUSR);
     if (fd < 0 || flock(fd, LOCK_EX) != 0) {
         close_after(fd, false);
         return -1;
@@ -210,15 +211,15 @@ static int least_recent_first(const void *a, const void *b)
 }
 
 /* Returns the bytes that went. */
-static uint64_t remove_oldest(ob_buffer *entries, uint64_t wanted, int64_t spared_since)
+static uint64_t remove_oldest(ob_buffer *entries, uint64_t wanted, int64_t kept_since)
 {
     entry *all = (entry *)entries->bytes;
     size_t count = entries->size / sizeof *all;
     uint64_t removed = 0;
     if (count > 0)
         qsort(all, count, sizeof *all, least_recent_first);
-    for (size_t i = 0; i < count && removed < wanted && all[i].used < spared_since; i++) {
-        if (ob_shelf_discard(all[i].shelf, &all[i].digest))
+    for (size_t i = 0; i < count && removed < wanted && all[i].used < kept_since; i++) {
+        if (ob_disk_cache_discard(all[i].cache, &all[i].digest))
             removed += all[i].bytes;
     }
     return removed;
@@ -226,100 +227,100 @@ static uint64_t remove_oldest(ob_buffer *entries, uint64_t wanted, int64_t spare
 
 /* Counts afresh. If more than `limit` bytes are there, evicts down to nine tenths of that, so that it need not look
  * again soon. Returns what is left. The caller holds the lock. */
-static uint64_t evict(const ob_shelf *shelf, uint64_t limit, int64_t spared_since)
+static uint64_t evict(const ob_disk_cache *cache, uint64_t limit, int64_t kept_since)
 {
     ob_buffer entries = {0};
     uint64_t usage = UNKNOWN;
-    if (scan(shelf, true, &entries))
+    if (scan(cache, true, &entries))
         usage = sum_up(&entries).bytes;
     if (usage != UNKNOWN && usage > limit)
-        usage -= remove_oldest(&entries, usage - (limit - limit / 10), spared_since);
+        usage -= remove_oldest(&entries, usage - (limit - limit / 10), kept_since);
     ob_buffer_free(&entries);
     return usage;
 }
 
 /* A cache must not be what fills a disk: it leaves a twentieth of it, or 1 GiB if that is less. */
-static uint64_t room_on_disk(const ob_shelf *shelf)
+static uint64_t room_on_disk(const ob_disk_cache *cache)
 {
     struct statvfs disk;
-    if (fstatvfs(shelf->folder, &disk) != 0 || disk.f_blocks == 0)
+    if (fstatvfs(cache->folder, &disk) != 0 || disk.f_blocks == 0)
         return UNKNOWN;
     uint64_t available = disk.f_bavail * disk.f_frsize;
     return available - ob_min(available, ob_min(disk.f_blocks * disk.f_frsize / 20, MOST_LEFT_FREE));
 }
 
-static bool is_paused(const ob_shelf *shelf)
+static bool is_paused(const ob_disk_cache *cache)
 {
     struct stat file;
-    return fstatat(shelf->folder, PAUSE, &file, AT_SYMLINK_NOFOLLOW) == 0 &&
+    return fstatat(cache->folder, PAUSE, &file, AT_SYMLINK_NOFOLLOW) == 0 &&
            llabs(time(NULL) - file.st_mtime) < PAUSE_SECONDS;
 }
 
 /* Sets errno if it fails. */
-static bool make_room(const ob_shelf *shelf, const ob_shelf_terms *terms, uint64_t needed, uint64_t *usage)
+static bool make_room(const ob_disk_cache *cache, const ob_disk_cache_policy *policy, uint64_t needed, uint64_t *usage)
 {
-    if (is_paused(shelf)) {
+    if (is_paused(cache)) {
         errno = ENOSPC;
         return false;
     }
     errno = EDQUOT;
-    if (needed > terms->limit)
+    if (needed > policy->limit)
         return false;
-    if (*usage > terms->limit - needed)
-        *usage = evict(shelf, terms->limit - needed, terms->spared_since);
+    if (*usage > policy->limit - needed)
+        *usage = evict(cache, policy->limit - needed, policy->kept_since);
     errno = EDQUOT;
-    if (*usage > terms->limit - needed)
+    if (*usage > policy->limit - needed)
         return false;
-    if (room_on_disk(shelf) >= needed)
+    if (room_on_disk(cache) >= needed)
         return true;
-    *usage = evict(shelf, *usage - ob_min(*usage, needed), terms->spared_since);
-    bool fits = *usage != UNKNOWN && room_on_disk(shelf) >= needed;
+    *usage = evict(cache, *usage - ob_min(*usage, needed), policy->kept_since);
+    bool fits = *usage != UNKNOWN && room_on_disk(cache) >= needed;
     errno = ENOSPC;
     return fits;
 }
 
-bool ob_shelf_put(const ob_shelf *shelf, const ob_shelf_terms *terms, const ob_digest *name, const void *bytes,
-                  size_t size)
+bool ob_disk_cache_put(const ob_disk_cache *cache, const ob_disk_cache_policy *policy, const ob_digest *name,
+                       const void *bytes, size_t size)
 {
     char text[OB_DIGEST_TEXT];
     ob_digest_format(name, text);
     uint64_t usage, needed = ob_align_up(size, BLOCK);
-    int lock = lock_usage(shelf, &usage);
+    int lock = lock_usage(cache, &usage);
     if (lock < 0)
         return false;
-    if (!make_room(shelf, terms, needed, &usage)) {
+    if (!make_room(cache, policy, needed, &usage)) {
         int cause = errno;
         write_usage(lock, usage);
         errno = cause;
         return close_after(lock, false);
     }
     /* Counted first, since a count that is too high mends itself. No fsync: a torn entry fails its check. */
-    bool stored = write_usage(lock, usage + needed) && write_file(shelf, DRAFT, bytes, size) &&
-                  renameat(shelf->folder, DRAFT, shelf->folder, text) == 0;
+    bool stored = write_usage(lock, usage + needed) && write_file(cache, DRAFT, bytes, size) &&
+                  renameat(cache->folder, DRAFT, cache->folder, text) == 0;
     int cause = errno;
     if (stored)
-        set_used(shelf, text, terms->used);
+        set_used(cache, text, policy->used);
     else
-        unlinkat(shelf->folder, DRAFT, 0);
+        unlinkat(cache->folder, DRAFT, 0);
     errno = cause;
     return close_after(lock, stored);
 }
 
-void ob_shelf_trim(const ob_shelf *shelf, uint64_t limit)
+void ob_disk_cache_trim(const ob_disk_cache *cache, uint64_t limit)
 {
     uint64_t usage;
-    int lock = lock_usage(shelf, &usage);
+    int lock = lock_usage(cache, &usage);
     if (lock >= 0 && usage > limit)
-        write_usage(lock, evict(shelf, limit, INT64_MAX));
+        write_usage(lock, evict(cache, limit, INT64_MAX));
     close_after(lock, true);
 }
 
-bool ob_shelf_clear(const ob_shelf *shelf)
+bool ob_disk_cache_clear(const ob_disk_cache *cache)
 {
     uint64_t usage;
-    int lock = lock_usage(shelf, &usage); /* which a full disk may refuse */
-    unlinkat(shelf->folder, DRAFT, 0);
-    usage = evict(shelf, 0, INT64_MAX);
+    int lock = lock_usage(cache, &usage); /* which a full disk may refuse */
+    unlinkat(cache->folder, DRAFT, 0);
+    usage = evict(cache, 0, INT64_MAX);
     int cause = errno;
     if (lock >= 0)
         write_usage(lock, usage);
@@ -328,14 +329,14 @@ bool ob_shelf_clear(const ob_shelf *shelf)
 }
 
 /* The counts of usage are left too high, which mends itself. */
-uint64_t ob_shelves_give_way(const ob_shelf *shelves, size_t count, uint64_t bytes)
+uint64_t ob_disk_caches_give_way(const ob_disk_cache *caches, size_t count, uint64_t bytes)
 {
     ob_buffer entries = {0};
     for (size_t i = 0; i < count; i++)
-        scan(&shelves[i], true, &entries);
+        scan(&caches[i], true, &entries);
     uint64_t freed = remove_oldest(&entries, bytes, INT64_MAX);
     ob_buffer_free(&entries);
     for (size_t i = 0; freed > 0 && i < count; i++)
-        write_file(&shelves[i], PAUSE, NULL, 0);
+        write_file(&caches[i], PAUSE, NULL, 0);
     return freed;
 }

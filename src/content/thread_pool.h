@@ -1,11 +1,12 @@
-/* The process's helper threads for hashing, compressing and reading. They start with the first task, and sleep when
- * there is none. Not for the child of a fork whose parent used them. */
+/* A thread pool, one for the process, that hashes, compresses and reads pieces of large copies. Its threads start with
+ * the first task, and sleep when there is none. Any thread may call these, but not the child of a fork whose parent
+ * has. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { OB_CREW_MAX_SIZE = 8 };
+enum { OB_THREAD_POOL_MAX_SIZE = 8 };
 
 /* Goes inside whatever the task is about, and lives until `run` is called. */
 typedef struct ob_task {
@@ -14,10 +15,10 @@ typedef struct ob_task {
 } ob_task;
 
 /* How many tasks can run at full speed side by side on this machine. */
-unsigned ob_crew_size(void);
+unsigned ob_thread_pool_size(void);
 
 /* Tasks begin in the order in which they were given. False if there is no thread and none can be started. */
-bool ob_crew_give(ob_task *task);
+bool ob_thread_pool_submit(ob_task *task);
 
 /* Calls `run` for each index below `count`, on this thread and on helpers that are free, and waits for all. */
-void ob_crew_share(size_t count, void (*run)(void *argument, size_t index), void *argument);
+void ob_thread_pool_for_each(size_t count, void (*run)(void *argument, size_t index), void *argument);

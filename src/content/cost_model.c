@@ -1,4 +1,4 @@
-#include "content/pace.h"
+#include "content/cost_model.h"
 
 #include <stdatomic.h>
 
@@ -9,9 +9,9 @@
 #define UNPACK_SPEEDUP 1.5
 #define SHELF_LIFE (5 * OB_SECOND)
 
-static double link_rate(const ob_journey *journey)
+static double link_rate(const ob_transfer_facts *facts)
 {
-    return journey->link_rate > 0 ? journey->link_rate : ASSUMED_LINK;
+    return facts->link_rate > 0 ? facts->link_rate : ASSUMED_LINK;
 }
 
 static double greater(double a, double b)
@@ -21,20 +21,20 @@ static double greater(double a, double b)
 
 /* Nothing tells whether the bytes will come again, so hashing must be nearly free: both ends keep up with the link,
  * and the wait for the first piece is small beside the copy. */
-bool ob_pace_hashing_wins(const ob_journey *journey, double hash_rate)
+bool ob_cost_hashing_wins(const ob_transfer_facts *facts, double hash_rate)
 {
-    double link = link_rate(journey), threads = (double)ob_min(journey->senders, journey->receivers);
+    double link = link_rate(facts), threads = (double)ob_min(facts->senders, facts->receivers);
     return link < OB_FAST_LINK && link < threads * hash_rate / 2 &&
-           (double)journey->size / hash_rate < (double)journey->total / link / 4;
+           (double)facts->size / hash_rate < (double)facts->total / link / 4;
 }
 
 /* A pipeline takes as long as its slowest stage, plus one piece's time in each of the others. */
-bool ob_pace_packing_wins(const ob_journey *journey, double pack_rate, double ratio)
+bool ob_cost_packing_wins(const ob_transfer_facts *facts, double pack_rate, double ratio)
 {
-    double link = link_rate(journey), unpack_rate = pack_rate * UNPACK_SPEEDUP;
-    double total = (double)journey->total, size = (double)journey->size;
+    double link = link_rate(facts), unpack_rate = pack_rate * UNPACK_SPEEDUP;
+    double total = (double)facts->total, size = (double)facts->size;
     double slowest =
-        greater(ratio / link, greater(1 / (pack_rate * journey->senders), 1 / (unpack_rate * journey->receivers)));
+        greater(ratio / link, greater(1 / (pack_rate * facts->senders), 1 / (unpack_rate * facts->receivers)));
     double packed = (total - size) * slowest + size * (1 / pack_rate + ratio / link + 1 / unpack_rate);
     return link < OB_FAST_LINK && packed < 0.95 * total / link;
 }
@@ -63,41 +63,41 @@ static void note(speed *work, size_t size, int64_t nanoseconds)
     work->until = ob_now() + SHELF_LIFE;
 }
 
-bool ob_pace_should_hash(const ob_journey *journey)
+bool ob_cost_should_hash(const ob_transfer_facts *facts)
 {
-    return ob_pace_hashing_wins(journey, rate_of(&hashing));
+    return ob_cost_hashing_wins(facts, rate_of(&hashing));
 }
 
-void ob_pace_note_hashed(size_t size, int64_t nanoseconds)
+void ob_cost_note_hashed(size_t size, int64_t nanoseconds)
 {
     note(&hashing, size, nanoseconds);
 }
 
-bool ob_pace_may_pack(const ob_journey *journey)
+bool ob_cost_may_pack(const ob_transfer_facts *facts)
 {
     double best = greater(rate_of(&packing[OB_PACKING_WHOLE]), rate_of(&packing[OB_PACKING_PLANES]));
-    return ob_pace_packing_wins(journey, best, 0);
+    return ob_cost_packing_wins(facts, best, 0);
 }
 
-ob_packing ob_pace_choose_packing(ob_codec *codec, const ob_journey *journey, const uint8_t *bytes)
+ob_packing ob_cost_choose_packing(ob_codec *codec, const ob_transfer_facts *facts, const uint8_t *bytes)
 {
-    if (codec == NULL || !ob_pace_may_pack(journey))
+    if (codec == NULL || !ob_cost_may_pack(facts))
         return OB_PACKING_NONE;
     double ratio;
-    ob_packing best = ob_codec_choose(codec, bytes, journey->size, &ratio);
-    return best != OB_PACKING_NONE && ob_pace_packing_wins(journey, rate_of(&packing[best]), ratio) ? best
-                                                                                                    : OB_PACKING_NONE;
+    ob_packing best = ob_codec_choose(codec, bytes, facts->size, &ratio);
+    return best != OB_PACKING_NONE && ob_cost_packing_wins(facts, rate_of(&packing[best]), ratio) ? best
+                                                                                                  : OB_PACKING_NONE;
 }
 
-ob_packing ob_pace_pack(ob_codec *codec, const ob_journey *journey, const uint8_t *bytes, uint8_t *to,
+ob_packing ob_cost_pack(ob_codec *codec, const ob_transfer_facts *facts, const uint8_t *bytes, uint8_t *to,
                         size_t *packed_size)
 {
-    ob_packing chosen = ob_pace_choose_packing(codec, journey, bytes);
+    ob_packing chosen = ob_cost_choose_packing(codec, facts, bytes);
     if (chosen == OB_PACKING_NONE)
         return chosen;
     int64_t started = ob_now();
-    size_t size = ob_codec_pack(codec, chosen, bytes, journey->size, to);
-    note(&packing[chosen], journey->size, ob_now() - started);
+    size_t size = ob_codec_pack(codec, chosen, bytes, facts->size, to);
+    note(&packing[chosen], facts->size, ob_now() - started);
     if (size == 0)
         return OB_PACKING_NONE;
     *packed_size = size;
