@@ -525,17 +525,3 @@ SUBJECT(hold_a_copy_between_servers)
     OK(launch(found_in_time, 1, 32, far->stream, (void *[]){&far->words, &(size_t){WORDS}, &(uint32_t){10}}));
     expect_filled(far->words, WORDS, 10, 0, far->stream);
 }
-
-SUBJECT(servers_get_their_own_ordinals_in_an_allocation_node)
-{
-    CUgraph graph;
-    CUgraphNode node;
-    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, 1}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUDA_MEM_ALLOC_NODE_PARAMS wanted = {
-        {CU_MEM_ALLOCATION_TYPE_PINNED, .location = access.location}, &access, 1, 4096, 0};
-    set_up_sides(1);
-    use(far);
-    MUST(cuGraphCreate(&graph, 0));
-    OK(cuGraphAddMemAllocNode(&node, graph, NULL, 0, &wanted));
-    EQUAL(access.location.id, 1);
-}

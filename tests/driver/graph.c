@@ -109,6 +109,7 @@ CUgraph td_graph_clone(CUgraph original, void *owner) // NOLINT(misc-no-recursio
         to->params = from->params;
         to->pageable_ends = from->pageable_ends;
         to->priority = from->priority;
+        memcpy(to->accesses, from->accesses, sizeof to->accesses);
         to->original = from->id;
         for (size_t body = 0; body < OB_COUNT(from->bodies) && from->bodies[body] != NULL; body++)
             to->bodies[body] = td_graph_clone(from->bodies[body], to);

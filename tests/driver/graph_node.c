@@ -63,9 +63,11 @@ static CUresult allocate(CUDA_MEM_ALLOC_NODE_PARAMS_v2 *wanted)
 {
     td_allocation *allocation;
     CUcontext context = NULL;
-    TD_VALID(wanted->bytesize > 0);
+    td_device *device;
+    TD_VALID(wanted->bytesize > 0 && wanted->accessDescCount <= TD_MAX_DEVICES);
+    if (wanted->poolProps.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        TD_TRY(td_device_find(wanted->poolProps.location.id, &device));
     for (size_t i = 0; i < wanted->accessDescCount; i++) {
-        td_device *device;
         TD_VALID(wanted->accessDescs[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
         TD_TRY(td_device_find(wanted->accessDescs[i].location.id, &device));
     }
@@ -105,8 +107,8 @@ CUresult cuGraphAddNode_v2(CUgraphNode *added, CUgraph graph, const CUgraphNode 
         TD_TRY(allocate(&p->alloc));
     CUgraphNode node = *added = td_graph_add(graph, td_work_clone(work), &earlier);
     node->params = *p;
-    if (p->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        node->params.alloc.accessDescCount = 0; /* every device reaches every other anyway */
+    for (size_t i = 0; p->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && i < p->alloc.accessDescCount; i++)
+        node->accesses[i] = p->alloc.accessDescs[i];
     node->pageable_ends = pageable_ends(p);
     if (is_child)
         node->bodies[0] = td_graph_clone(p->graph.graph, node);
@@ -350,7 +352,10 @@ CUresult cuGraphEventWaitNodeGetEvent(CUgraphNode node, CUevent *to)
 
 CUresult cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *to)
 {
-    ANSWER(MEM_ALLOC, to, node->params.alloc);
+    ENTER_NODE(MEM_ALLOC, to);
+    memcpy(to, &node->params.alloc, sizeof *to);
+    to->accessDescs = to->accessDescCount > 0 ? node->accesses : NULL;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr *to)

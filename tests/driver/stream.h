@@ -146,7 +146,8 @@ struct CUgraphNode_st {
     bool disabled;
     int pageable_ends; /* of a copy that was given its parameters: 1 for the source, 2 for the target */
     CUlaunchAttributeValue priority;
-    void **pointers; /* what a getter has handed out */
+    CUmemAccessDesc accesses[TD_MAX_DEVICES]; /* of an allocation */
+    void **pointers;                          /* what a getter has handed out */
 };
 
 struct CUgraphExec_st {
