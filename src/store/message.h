@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "protocol/store_door.h"
+#include "protocol/store_side_channel.h"
 #include "store/tensor.h"
 
 enum { OB_STORE_FORMAT = 3 }; /* of all that is in this file. A HELLO and its reply stay readable to every format */
@@ -77,13 +77,13 @@ typedef struct ob_params {
     union {
         ob_rule rule;
         ob_shard shard;
-        ob_door_name side_channel;
+        ob_side_channel_name side_channel;
         struct {
             uint64_t tensors, bytes, limit;
             int64_t lost_at; /* in Unix time, when the space was found to have lost writes; or 0 */
         } usage;
     };
-    ob_door_token token;
+    ob_side_channel_token token;
 } ob_params;
 
 /* DEVICE: its bytes go through the side channel. PUT_ID: it has one, which the item of a HELLO never does. */

@@ -66,7 +66,7 @@ def test_several_stores_go_through_host_memory(remote, direct, program):
 
 
 def test_a_store_on_another_machine_goes_through_host_memory(remote, direct, program, tmp_path):
-    """A network namespace stands for that machine: the worker cannot reach the store's door in it."""
+    """A network namespace stands for that machine: the worker cannot reach the store's side channel in it."""
     apart = ["unshare", "--map-root-user", "--net"]
     if run_to_end([*apart, "true"], None).returncode != 0:
         pytest.skip("needs user namespaces")

@@ -1,10 +1,10 @@
-/* The worker's end of protocol/store_door.h. The slots are not pinned: the store fills them no faster than the driver
- * empties them as they are, and unpinning may wait for other streams. */
+/* The worker's end of protocol/store_side_channel.h. The slots are not pinned: the store fills them no faster than the
+ * driver empties them as they are, and unpinning may wait for other streams. */
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "protocol/store_door.h"
+#include "protocol/store_side_channel.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/transfer/copy.h"
@@ -19,13 +19,13 @@ typedef struct transfer {
     CUstream stream;
 } transfer;
 
-/* A client can name no other kind of socket than a door. */
-static int knock(const uint8_t *door)
+/* A client can name no other kind of socket than a side channel. */
+static int connect_to_store(const uint8_t *channel)
 {
-    ob_door_name name;
+    ob_side_channel_name name;
     struct sockaddr_un address;
-    memcpy(&name, door, sizeof name);
-    socklen_t size = ob_door_address(&name, &address);
+    memcpy(&name, channel, sizeof name);
+    socklen_t size = ob_side_channel_address(&name, &address);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, size) != 0) {
         close(fd);
@@ -38,11 +38,12 @@ static CUresult enter(transfer *job, const uint8_t *token)
 {
     uint64_t total;
     int file = -1;
-    if (ob_fd_send(job->socket, token, sizeof(ob_door_token), OB_NO_DEADLINE) != OB_OK ||
+    if (ob_fd_send(job->socket, token, sizeof(ob_side_channel_token), OB_NO_DEADLINE) != OB_OK ||
         ob_fd_poll(&(struct pollfd){job->socket, POLLIN, 0}, 1, OB_NO_DEADLINE) <= 0 ||
         !ob_fd_receive_note(job->socket, &total, sizeof total, &file) || file < 0)
         return CUDA_ERROR_NOT_PERMITTED;
-    void *slots = mmap(NULL, ob_door_file_size(job->total), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+    void *slots =
+        mmap(NULL, ob_side_channel_file_size(job->total), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
     close(file);
     if (slots == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -71,18 +72,19 @@ static CUresult move_all(transfer *job)
     CUresult result = ob_driver.cuStreamSynchronize(job->stream);
     uint8_t signal = 0;
     for (uint64_t index = 0, done = 0; result == CUDA_SUCCESS && done < job->total;
-         index++, done += OB_DOOR_SLOT_SIZE) {
-        if ((job->to_device || index >= OB_DOOR_SLOTS) &&
+         index++, done += OB_SIDE_CHANNEL_SLOT_SIZE) {
+        if ((job->to_device || index >= OB_SIDE_CHANNEL_SLOTS) &&
             ob_fd_receive(job->socket, &signal, 1, OB_NO_DEADLINE) != OB_OK)
             return CUDA_ERROR_NOT_PERMITTED;
-        result = move_slot(job, job->slots + index % OB_DOOR_SLOTS * OB_DOOR_SLOT_SIZE,
-                           ob_min(job->total - done, OB_DOOR_SLOT_SIZE));
+        result = move_slot(job, job->slots + index % OB_SIDE_CHANNEL_SLOTS * OB_SIDE_CHANNEL_SLOT_SIZE,
+                           ob_min(job->total - done, OB_SIDE_CHANNEL_SLOT_SIZE));
         if (result == CUDA_SUCCESS)
             ob_fd_send(job->socket, &signal, 1, 0);
     }
     /* Closing over the store's last signals could reset the socket before it has read ours. */
-    uint8_t last[OB_DOOR_SLOTS];
-    size_t unread = ob_min(ob_align_up(job->total, OB_DOOR_SLOT_SIZE) / OB_DOOR_SLOT_SIZE, OB_DOOR_SLOTS);
+    uint8_t last[OB_SIDE_CHANNEL_SLOTS];
+    size_t unread =
+        ob_min(ob_align_up(job->total, OB_SIDE_CHANNEL_SLOT_SIZE) / OB_SIDE_CHANNEL_SLOT_SIZE, OB_SIDE_CHANNEL_SLOTS);
     if (result == CUDA_SUCCESS && !job->to_device && ob_fd_receive(job->socket, last, unread, OB_NO_DEADLINE) != OB_OK)
         return CUDA_ERROR_NOT_PERMITTED;
     return result;
@@ -98,21 +100,22 @@ static bool add_up(const ob_device_run *runs, size_t count, uint64_t *total)
     return true;
 }
 
-CUresult ob_serve_obStoreCopy(const void *door, const uint64_t *runs, size_t count, int to_device, CUstream stream)
+CUresult ob_serve_obStoreCopy(const void *channel, const uint64_t *runs, size_t count, int to_device, CUstream stream)
 {
     transfer job = {.run = (const ob_device_run *)runs, .to_device = to_device != 0, .stream = stream};
-    if (door == NULL || (runs == NULL && count > 0) || !add_up(job.run, count / 2, &job.total))
+    if (channel == NULL || (runs == NULL && count > 0) || !add_up(job.run, count / 2, &job.total))
         return CUDA_ERROR_INVALID_VALUE;
-    if ((job.socket = knock(door)) < 0)
+    if ((job.socket = connect_to_store(channel)) < 0)
         return CUDA_ERROR_NOT_FOUND;
-    CUresult result = job.total > 0 ? enter(&job, (const uint8_t *)door + sizeof(ob_door_name)) : CUDA_SUCCESS;
+    CUresult result =
+        job.total > 0 ? enter(&job, (const uint8_t *)channel + sizeof(ob_side_channel_name)) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS && job.total > 0) {
         CUstreamCaptureMode mode = ob_driver_relax_mode();
         result = move_all(&job);
         ob_driver_restore_mode(mode);
     }
     if (job.slots != NULL)
-        munmap(job.slots, ob_door_file_size(job.total));
+        munmap(job.slots, ob_side_channel_file_size(job.total));
     close(job.socket);
     return result;
 }

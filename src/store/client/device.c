@@ -121,8 +121,8 @@ static bool has_local_side_channel(ob_operation *operation, void *context)
         cuda.copy_inside_server != NULL &&
         ob_operation_ask_first(operation, OB_OPCODE_SIDE_CHANNEL, &(ob_params){0}, &reply)) {
         store->side_channel = reply.side_channel;
-        int result =
-            cuda.copy_inside_server(&store->side_channel, &(ob_door_token){0}, NULL, 0, false, operation->stream);
+        int result = cuda.copy_inside_server(&store->side_channel, &(ob_side_channel_token){0}, NULL, 0, false,
+                                             operation->stream);
         store->side_channel_state = result == SUCCESS     ? OB_SIDE_CHANNEL_LOCAL
                                     : result == NOT_FOUND ? OB_SIDE_CHANNEL_REMOTE
                                                           : OB_SIDE_CHANNEL_UNTRIED;

@@ -42,7 +42,7 @@ struct ob_store {
     /* These belong to the operation that has the turn. */
     uint64_t limit; /* of all the servers, as last heard */
     enum { OB_SIDE_CHANNEL_UNTRIED, OB_SIDE_CHANNEL_LOCAL, OB_SIDE_CHANNEL_REMOTE } side_channel_state;
-    ob_door_name side_channel;
+    ob_side_channel_name side_channel;
     void *side_channel_context; /* for which that was found */
 
     pthread_mutex_t lock; /* guards the rest */

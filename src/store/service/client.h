@@ -42,7 +42,7 @@ struct ob_client {
     size_t member;
     bool wants_commit_lock;
     int side_channel, exit_socket;
-    ob_door_name side_channel_name;
+    ob_side_channel_name side_channel_name;
 
     /* Other threads use these, and the connection's endpoint. */
     atomic_bool is_waiting, is_evicted;

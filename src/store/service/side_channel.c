@@ -1,5 +1,5 @@
 /* The side channel carries the bytes of CUDA tensors between the store and a GPU's worker on the same machine,
- * through shared memory. This is the store's end; protocol/store_door.h has the steps. */
+ * through shared memory. This is the store's end; protocol/store_side_channel.h has the steps. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,7 +15,7 @@ void ob_serve_side_channel(ob_client *client)
 {
     if (client->side_channel < 0 && getentropy(&client->side_channel_name, sizeof client->side_channel_name) == 0) {
         struct sockaddr_un address;
-        socklen_t size = ob_door_address(&client->side_channel_name, &address);
+        socklen_t size = ob_side_channel_address(&client->side_channel_name, &address);
         int side_channel = ob_fd_above_stdio(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
         if (side_channel >= 0 && bind(side_channel, (struct sockaddr *)&address, size) == 0 &&
             listen(side_channel, BACKLOG) == 0)
@@ -47,7 +47,7 @@ static bool await_worker(ob_client *client, int socket)
 /* Any process of this machine can connect, but only the worker has been told the token. */
 static int admit_worker(ob_client *client)
 {
-    _Static_assert(sizeof(ob_door_token) == sizeof(ob_secret), "a token is compared as a secret");
+    _Static_assert(sizeof(ob_side_channel_token) == sizeof(ob_secret), "a token is compared as a secret");
     ob_secret expected, given;
     memcpy(&expected, &client->connection.header.params.token, sizeof expected);
     while (client->side_channel >= 0 && await_worker(client, client->side_channel)) {
@@ -70,7 +70,7 @@ static int admit_worker(ob_client *client)
 /* Sealed, so that the worker cannot make our writes fault. */
 static bool share_slots(ob_shm_transfer *transfer)
 {
-    size_t size = ob_door_file_size(transfer->total);
+    size_t size = ob_side_channel_file_size(transfer->total);
     int file = memfd_create("outboard-store-transfer", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (file < 0)
         return false;
@@ -97,18 +97,18 @@ static void move(ob_shm_transfer *transfer, const uint8_t *from, uint8_t *to, si
 {
     uint8_t signal = 0;
     for (size_t done = 0, run; done < size && !transfer->is_broken; done += run) {
-        size_t slot = transfer->done / OB_DOOR_SLOT_SIZE, within = transfer->done % OB_DOOR_SLOT_SIZE;
-        bool waits = within == 0 && (to != NULL || slot >= OB_DOOR_SLOTS);
+        size_t slot = transfer->done / OB_SIDE_CHANNEL_SLOT_SIZE, within = transfer->done % OB_SIDE_CHANNEL_SLOT_SIZE;
+        bool waits = within == 0 && (to != NULL || slot >= OB_SIDE_CHANNEL_SLOTS);
         transfer->is_broken = waits && !(await_worker(transfer->client, transfer->socket) &&
                                          ob_fd_receive(transfer->socket, &signal, 1, 0) == OB_OK);
         if (transfer->is_broken)
             return;
-        uint8_t *shared = transfer->slots + slot % OB_DOOR_SLOTS * OB_DOOR_SLOT_SIZE + within;
-        run = ob_min(size - done, OB_DOOR_SLOT_SIZE - within);
+        uint8_t *shared = transfer->slots + slot % OB_SIDE_CHANNEL_SLOTS * OB_SIDE_CHANNEL_SLOT_SIZE + within;
+        run = ob_min(size - done, OB_SIDE_CHANNEL_SLOT_SIZE - within);
         memcpy(to != NULL ? to + done : shared, to != NULL ? shared : from + done, run);
         transfer->done += run;
         /* A worker that has given its last slot may be gone, so a failure shows only in the next wait. */
-        if (within + run == OB_DOOR_SLOT_SIZE || transfer->done == transfer->total)
+        if (within + run == OB_SIDE_CHANNEL_SLOT_SIZE || transfer->done == transfer->total)
             ob_fd_send(transfer->socket, &signal, 1, 0);
     }
 }
@@ -134,7 +134,7 @@ void ob_shm_transfer_close(ob_shm_transfer *transfer)
     if (transfer->socket >= 0)
         close(transfer->socket);
     if (transfer->slots != NULL)
-        munmap(transfer->slots, ob_door_file_size(transfer->total));
+        munmap(transfer->slots, ob_side_channel_file_size(transfer->total));
     if (transfer->is_broken || !worker_succeeded)
         ob_fail(&client->failure, OB_STORE_DEVICE, "the copy between the store and the GPU's worker broke off");
 }
