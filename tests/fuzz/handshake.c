@@ -107,7 +107,7 @@ static bool call_supervisor(fuzz_input input)
         sigaction(SIGTERM, NULL, &terminate);
         supervisor = ob_supervisor_new(&(ob_listeners){0}, &settings, &key, "none");
         CHECK(supervisor != NULL &&
-              ob_supervisor_configure(supervisor, &(ob_serve_settings){.is_unconfined = true}, NULL) == OB_OK);
+              ob_supervisor_configure(supervisor, &(ob_serve_options){.is_unconfined = true}, NULL) == OB_OK);
         supervisor->gpu_check.passed = true;
         sigaction(SIGINT, &interrupt, NULL);
         sigaction(SIGTERM, &terminate, NULL);
