@@ -30,7 +30,8 @@ def put_site(site: Site) -> str:
 
 
 def encoder_body(api: Api, call: Call) -> Iterator[str]:
-    sizes, puts = ["0"], []
+    sizes = ["0"]
+    puts: list[str] = []
     for argument in call.arguments:
         name = argument.name
         yield from cuda_ordinals.before_sending(api, argument)

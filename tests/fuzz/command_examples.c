@@ -55,6 +55,7 @@ size_t fuzz_example(size_t index, fuzz_sender *send)
     COMMAND(cuMemPoolCreate, USUAL, BYTES(CUmemPoolProps, CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, DEVICE));
     COMMAND(obUserObjectCreate, USUAL, {1}, {1}, {CU_USER_OBJECT_NO_DESTRUCTOR_SYNC});
     COMMAND(obLinkCreate, USUAL, BYTES(ob_jit_options, 0));
+    COMMAND(cuMemCreate, USUAL, {GRANULE}, BYTES(CUmemAllocationProp, CU_MEM_ALLOCATION_TYPE_PINNED, 0, DEVICE));
     CHECK(next == FUZZ_OPENING_EXAMPLES);
 
     COMMAND(obLaunch, USUAL, USUAL, BYTES(ob_launch_shape, ONE_THREAD), USUAL, USUAL, PARAMETERS, {12});

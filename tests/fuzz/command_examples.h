@@ -7,7 +7,7 @@
 enum { FUZZ_MESSAGE = 0xfe00 };
 
 /* So many of the first start every session, which then has an object of most kinds. */
-enum { FUZZ_OPENING_EXAMPLES = 17 };
+enum { FUZZ_OPENING_EXAMPLES = 18 };
 
 typedef void fuzz_sender(unsigned op, const fuzz_argument arguments[FUZZ_MAX_ARGUMENTS]);
 

@@ -20,7 +20,13 @@ def usual_word(argument: Argument) -> str:
     kind = argument.handle_type or (base == "ob_handle" and UNTRANSLATED.get(argument.name))
     if kind:
         return f"fuzz_newest(OB_HANDLE_{kind})"
-    if argument.mode == "value" and re.search(r"(?i)size$|bytecount|^n$|width|height|pitch", argument.name):
+    if base == "CUmemGenericAllocationHandle":
+        return "fuzz_recent_address(0)"
+    if (
+        argument.mode == "value"
+        and not argument.sites
+        and re.search(r"(?i)size$|bytecount|^n$|width|height|pitch", argument.name)
+    ):
         return "16"
     return {"ob_handle": "fuzz_new_name()", "CUdeviceptr": "fuzz_first_address()"}.get(base, "0")
 
@@ -31,6 +37,8 @@ def encoder_body(call: Call) -> Iterator[str]:
         name, declaration = argument.name, writable_declaration(argument)
         if argument.mode == "string":
             yield f"fuzz_put_string({index});"
+        elif argument.mode == "in" and argument.parameter.base == "CUdevResource" and argument.count == "1":
+            yield f"fuzz_put_block({index}, SIZE_MAX, 0);"  # null: only bytes that the driver gave out would pass
         elif argument.sends_bytes:
             yield f"{declaration} = fuzz_put_block({index}, {argument.size}, {usual_word(argument)});"
         elif argument.returns_bytes:
