@@ -177,6 +177,17 @@ ob_status wrapped_ob_job_join(ob_service service, ob_job_connection *connection,
     return OB_OK;
 }
 
+/* A call with process ids also asks for the server's sessions, which must not use up the call's own reply. */
+WRAP(ob_nvml_exchange);
+nvmlReturn_t wrapped_ob_nvml_exchange(size_t index, ob_nvml_message *request, ob_nvml_message *reply)
+{
+    static ob_nvml_session_pids session = {.worker = 1, .client = 2};
+    if (strcmp(request->name, OB_NVML_LIST_SESSIONS) != 0)
+        return real_ob_nvml_exchange(index, request, reply);
+    *reply = (ob_nvml_message){.parts = {{(uint8_t *)&session, sizeof session}}};
+    return NVML_SUCCESS;
+}
+
 /* 16 bits choose the function, and its reply follows. */
 static bool parse_reply(fuzz_input input)
 {

@@ -97,8 +97,8 @@ int ob_command_run(char **arguments)
     if (ob_servers_read(ob_flags.server, &servers, &error) != OB_OK ||
         ob_servers_load_keys(ob_flags.key_file, &servers, &error) != OB_OK ||
         check_servers(&servers, &error) != OB_OK || ob_summary_start(&summary, &error) != OB_OK ||
-        ob_find_installation(prefix, &error) != OB_OK ||
-        ob_monitor_start(&job, &error) != OB_OK || prepare_environment(prefix, &servers, &job, &error) != OB_OK)
+        ob_find_installation(prefix, &error) != OB_OK || ob_monitor_start(&job, &error) != OB_OK ||
+        prepare_environment(prefix, &servers, &job, &error) != OB_OK)
         return ob_exit_status_for(&error);
     ob_via_follow(&via, &job);
 
