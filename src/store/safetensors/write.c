@@ -118,8 +118,7 @@ static ob_status append_json(const char *text, ob_buffer *bytes, uint64_t *data_
     uint8_t *start = ob_buffer_extend(bytes, *data_start);
     if (start == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "out of memory");
-    memset(start, ' ', *data_start);
-    memcpy(mempcpy(start, &length, sizeof length), text, size);
+    memset(mempcpy(mempcpy(start, &length, sizeof length), text, size), ' ', length - size);
     return OB_OK;
 }
 
