@@ -39,7 +39,7 @@ demo: configured
 
 test: all sanitize fuzzers
 	@scripts/setup test
-	$(SUITE) --build-dir=build-sanitize; sanitized=$$?; $(SUITE) --build-dir=build && exit $$sanitized
+	scripts/test-both $(SUITE)
 
 test-sanitized: sanitize
 	@scripts/setup test
@@ -51,8 +51,7 @@ test-optimized: all fuzzers
 
 test-integration: all sanitize
 	@scripts/setup integration
-	$(PYTEST) -m integration $(PYTEST_FLAGS) --build-dir=build-sanitize; sanitized=$$?; \
-	    $(PYTEST) -m integration $(PYTEST_FLAGS) --build-dir=build && exit $$sanitized
+	scripts/test-both $(PYTEST) -m integration $(PYTEST_FLAGS)
 
 test-gpu: all
 	@scripts/setup test
