@@ -9,3 +9,4 @@ foreach(found INCLUDE_DIR SSL_LIBRARY CRYPTO_LIBRARY)
 endforeach()
 set(OPENSSL_USE_STATIC_LIBS ON)
 find_package(OpenSSL 3.0 REQUIRED)
+target_link_options(OpenSSL::Crypto INTERFACE LINKER:--gc-sections) # we call little of it
