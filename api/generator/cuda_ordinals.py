@@ -1,5 +1,5 @@
-"""Device ordinals and allocation handles differ between the program and each of several servers. These statements put an
-encoder's arguments in the server's terms, and its results back in the program's."""
+"""Device ordinals and allocation handles differ between the program and each of several servers. These statements put
+an encoder's arguments in the server's terms, and its results back in the program's."""
 
 import re
 from collections.abc import Iterator

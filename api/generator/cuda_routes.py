@@ -91,7 +91,7 @@ class Routes:
                 return f"{each.name} != NULL ? {each.name}->{role.removesuffix('.stream')} : NULL"
             if each.type == "CUstream":
                 return each.name
-        in_current_context = call.per_thread_name or (line := self.line(call)) and "current" in line.flags
+        in_current_context = call.per_thread_name or ((line := self.line(call)) and "current" in line.flags)
         return "NULL" if in_current_context else ""
 
     def crossing(self, call: Call, stream: str) -> Iterator[str]:
@@ -104,7 +104,8 @@ class Routes:
             yield f"if (ob_copy_crosses(thread, &box_, {stream}))"
             yield f"    return ob_copy_across(&box_, {meant}, {str(stream == 'NULL').lower()});"
         elif len(addresses) == 1 and (stream in call.prototype.names or "async" in settings):
-            yield f"if (ob_sessions_are_apart(ob_window_holder({addresses[0]}), ob_session_of_stream(thread, {stream}))) {{"
+            holder = f"ob_window_holder({addresses[0]})"
+            yield f"if (ob_sessions_are_apart({holder}, ob_session_of_stream(thread, {stream}))) {{"
             if "async" in settings:
                 yield f"    return {settings['async']}({names}, {meant});"
             else:

@@ -1,5 +1,5 @@
-"""Threads, with a client that pauses wherever it may (src/client/session/lock.h): under ASan in the sanitized build, and under
-TSan in the plain one."""
+"""Threads, with a client that pauses wherever it may (src/client/session/lock.h): under ASan in the sanitized build,
+and under TSan in the plain one."""
 
 import re
 import shutil

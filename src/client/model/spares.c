@@ -37,8 +37,10 @@ typedef struct ob_spares {
     bool keeper_runs;
 } ob_spares;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `each` is a name to declare
 #define EACH_BIN(each, all)                                                                                            \
     for (bin *each = (all) != NULL ? (all)->bins : NULL; each != NULL && each < (all)->bins + BINS; each++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* A context takes its memory with it. */
 static unsigned spares_on(const bin *s)

@@ -54,6 +54,7 @@ struct ob_session {
 extern ob_session ob_sessions[OB_MAX_SERVERS];
 extern _Atomic unsigned ob_session_count;
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `each` is a name to declare
 #define OB_EACH_SESSION(each) for (ob_session *each = ob_sessions; each < ob_sessions + ob_session_count; each++)
 
 extern int ob_debug; /* OUTBOARD_DEBUG */
