@@ -5,7 +5,7 @@
 #include "client/memory/mirror.h"
 #include "client/model/capture.h"
 #include "generated/client_calls.h"
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 
 static _Atomic bool heeds_marks;
 

@@ -10,7 +10,7 @@
 #include "client/model/function.h"
 #include "client/model/graph_record.h"
 #include "client/session/entry.h"
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 
 /* Once a form is zero it stays so. */
 static void mix_bytes(ob_graph_draft *draft, const void *bytes, size_t size)

@@ -205,12 +205,13 @@ static CUresult start_all(ob_offered_devices *offered)
 {
     pthread_t threads[OB_MAX_SERVERS];
     bool has_thread[OB_MAX_SERVERS] = {false};
-    for (unsigned i = 0; i < ob_session_count; i++) {
+    unsigned count = ob_session_count;
+    for (unsigned i = 0; i < count; i++) {
         offered[i].session = &ob_sessions[i];
         has_thread[i] = i > 0 && pthread_create(&threads[i], NULL, start_one, &offered[i]) == 0;
     }
     CUresult result = CUDA_SUCCESS;
-    for (unsigned i = 0; i < ob_session_count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         void *outcome = NULL;
         if (has_thread[i])
             pthread_join(threads[i], &outcome);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/several/route.h"
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 
 /* A call's arguments as a box, for api/routes. A null description is an empty box, which the call then refuses. */
 static inline ob_box ob_box_of_peers(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,

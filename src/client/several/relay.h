@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/several/order.h"
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 
 /* The server that has this end in device memory or an array. */
 static inline ob_session *ob_session_holding(const ob_box_end *end)

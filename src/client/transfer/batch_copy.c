@@ -6,7 +6,7 @@
 #include "client/session/entry.h"
 #include "client/transfer/pitched_copy.h"
 #include "generated/client_calls.h"
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 
 typedef struct batch {
     size_t count;

@@ -6,7 +6,7 @@
 #include "client/memory/order.h"
 #include "client/model/host_call.h"
 #include "generated/client_calls.h"
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 
 /* A box cut into whole layers, or else whole rows, or else parts of rows. */
 typedef struct pieces {

@@ -7,7 +7,7 @@
 #include "client/model/device.h"
 #include "client/model/memo.h"
 #include "generated/client_calls.h"
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 
 /* Whether the rows and layers lie as cuda.h demands. A 3D copy must keep within a pitch or a height that it gives, even
  * with a single row or layer. */

@@ -1,4 +1,4 @@
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 #include "server/core/driver.h"
 #include "server/graph/graph.h"
 #include "server/progress/host_call.h"

@@ -1,6 +1,6 @@
 #include "server/transfer/pitched_copy.h"
 
-#include "protocol/box.h"
+#include "protocol/cuda/box.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/memory/graph_memory.h"
