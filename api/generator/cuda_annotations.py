@@ -18,10 +18,21 @@ COSTS = {
     "waited": "Always waits.",
     "unsupported": "Names itself once on stderr, and returns `CUDA_ERROR_NOT_SUPPORTED`.",
 }
+# What the client cannot know, and so waits for.
+REASONS = {
+    "data": "It reads device memory.",
+    "finish": "It promises that work has finished, or says whether it has.",
+    "value": "The driver chooses the value that it returns.",
+    "state": "It reads something that the GPU, the driver or another process changes.",
+    "room": "Only the driver knows whether it fits.",
+    "verdict": "Only the driver can tell whether it succeeds.",
+    "others": "Another process may rely on its effect as soon as it returns.",
+}
+USUAL_REASONS = {"cached": "value", "learned": "verdict", "blocking": "finish"}
 RUN_TIME_FLAGS = ("syncs", "express", "polls", "blind")  # these are fields of ob_op_facts
 ENTRY_FLAGS = frozenset({"early", "unlocked"})
 FLAGS = {"client", "server", "work", "always", "flat", "essential", *ENTRY_FLAGS, *RUN_TIME_FLAGS}
-SETTINGS = {"op", "encoder", "owner", "destroys", "required", "revision", "carries"}
+SETTINGS = {"op", "encoder", "owner", "destroys", "required", "revision", "carries", "why"}
 USUAL_ENCODERS = {"posted": "submit", "learned": "submit", "cached": "recall"}
 
 
@@ -35,6 +46,11 @@ def encoder(note: Annotation) -> str:
     return note.settings.get("encoder", USUAL_ENCODERS.get(note.kind, "call"))
 
 
+def reasons(note: Annotation) -> list[str]:
+    """Why it may wait in ordinary use."""
+    return re.findall(r"[^,]+", note.settings.get("why", USUAL_REASONS.get(note.kind, "")))
+
+
 def completed(note: Annotation, notes: dict[str, Annotation]) -> Annotation:
     """A restatement that gives no cost takes it from the function that it calls, with that one's way of entering."""
     if note.kind:
@@ -42,7 +58,9 @@ def completed(note: Annotation, notes: dict[str, Annotation]) -> Annotation:
     if callee(note) not in notes or callee(note) == note.name:
         raise note.error("needs a cost, because it does not restate another driver function")
     other = completed(notes[callee(note)], notes)
-    return replace(note, kind=other.kind, flags=other.flags & ENTRY_FLAGS, comment=note.comment or other.comment)
+    settings = {key: value for key, value in other.settings.items() if key == "why"} | note.settings
+    comment = note.comment or other.comment
+    return replace(note, kind=other.kind, flags=other.flags & ENTRY_FLAGS, settings=settings, comment=comment)
 
 
 def check(note: Annotation, next_number: int) -> None:
@@ -52,6 +70,8 @@ def check(note: Annotation, next_number: int) -> None:
         raise note.error(f"unknown word {min(note.flags - FLAGS)}")
     if note.kind == "varies" and not note.comment:
         raise note.error("needs a comment that says how its cost varies")
+    if unknown := set(reasons(note)) - set(REASONS):
+        raise note.error(f"unknown reason {min(unknown)}: the reasons are {', '.join(REASONS)}")
     if note.restatement and "client" in note.flags:
         raise note.error("is either restated or written by hand, not both")
     if note.restatement and not re.fullmatch(r"\w+(\(.*\))?", note.restatement):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import cuda_annotations
-from .cuda_annotations import COSTS
+from .cuda_annotations import COSTS, REASONS, reasons
 
 MARK = "<!-- `make docs` writes the rest of this page. -->\n"
 
@@ -18,12 +18,15 @@ def tables() -> Iterator[str]:
     yield from ("| cost | functions | meaning |", "|---|---:|---|")
     for cost, meaning in COSTS.items():
         yield f"| {cost} | {sum(note.kind == cost for note in notes)} | {meaning} |"
-    groups: dict[tuple[str, int, str], list[str]] = defaultdict(list)
+    yield from ("", "| reason | functions | why a call waits |", "|---|---:|---|")
+    for reason, meaning in REASONS.items():
+        yield f"| {reason} | {sum(reason in reasons(note) for note in notes)} | {meaning} |"
+    groups: dict[tuple[str, int, str, str], list[str]] = defaultdict(list)
     for note in notes:
-        groups[note.topic, list(COSTS).index(note.kind), note.comment].append(note.name)
-    yield from ("", "| topic | cost | functions | note |", "|---|---|---|---|")
-    for (topic, rank, comment), names in sorted(groups.items()):
-        yield f"| {topic.replace('_', ' ')} | {list(COSTS)[rank]} | {', '.join(names)} | {comment} |"
+        groups[note.topic, list(COSTS).index(note.kind), ", ".join(reasons(note)), note.comment].append(note.name)
+    yield from ("", "| topic | cost | reason | functions | note |", "|---|---|---|---|---|")
+    for (topic, rank, why, comment), names in sorted(groups.items()):
+        yield f"| {topic.replace('_', ' ')} | {list(COSTS)[rank]} | {why} | {', '.join(names)} | {comment} |"
 
 
 def rewritten(page: Path) -> str:
