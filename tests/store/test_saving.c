@@ -310,7 +310,9 @@ static void a_put_that_one_server_lost_is_never_read_as_a_mix(void **state)
     assert_true(run_script("cp -a \"$1\"/1 \"$2\"", folder, earlier));
     self = start(2, folder, NEVER_MS);
     uint64_t torn = put_table(self->store, "table", 1, ROWS);
-    assert_int_equal(count_files(folder, "*.changes/[0-9]*", NULL), 1); /* it was saved before the reply */
+    /* It was saved before the reply. Compaction may be replacing the first file by the second just now. */
+    assert_true(count_files(folder, "*.changes/[0-9]*", NULL) == 1 ||
+                count_files(folder, "*.changes/whole.safetensors", NULL) == 1);
     put_table(self->store, "table", 1, ROWS), put_table(self->store, "table", 1, ROWS);
     rig_stop(self);
     assert_true(run_script("rm -r \"$1\"/1 && mv \"$2\"/1 \"$1\"", folder, earlier));
