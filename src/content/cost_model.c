@@ -19,13 +19,14 @@ static double greater(double a, double b)
     return a > b ? a : b;
 }
 
-/* Nothing tells whether the bytes will come again, so hashing must be nearly free: both ends keep up with the link,
- * and the wait for the first piece is small beside the copy. */
+/* On a slow link it always does, so that what is cached never depends on a timing. On a faster one, since nothing tells
+ * whether the bytes will come again, hashing must be nearly free: both ends keep up with the link, and the wait for
+ * the first piece is small beside the copy. */
 bool ob_cost_hashing_wins(const ob_transfer_facts *facts, double hash_rate)
 {
     double link = link_rate(facts), threads = (double)ob_min(facts->senders, facts->receivers);
-    return link < OB_FAST_LINK && link < threads * hash_rate / 2 &&
-           (double)facts->size / hash_rate < (double)facts->total / link / 4;
+    return link <= OB_SLOW_LINK || (link < OB_FAST_LINK && link < threads * hash_rate / 2 &&
+                                    (double)facts->size / hash_rate < (double)facts->total / link / 4);
 }
 
 /* A pipeline takes as long as its slowest stage, plus one piece's time in each of the others. */

@@ -1,17 +1,20 @@
 #include "content/link_meter.h"
 
+#include <float.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/compiler.h"
 
-#define HORIZON 32e6    /* bytes after which an earlier timing counts for little */
-#define ENOUGH 4e6      /* bytes that settle a rate */
-#define SURELY_SLOW 3e8 /* a rate that more bytes would not turn into a fast one */
+#define HORIZON 32e6 /* bytes after which an earlier timing counts for little */
+#define ENOUGH 4e6   /* bytes that settle a rate */
 #define SHARE_FOR_TIMING 0.005
+#define PROOF_OF_SPEED 2e8
+#define BEYOND_PROOF 4 /* how far above the proven rate the receiver is believed */
+#define BETWEEN_PROBES (10 * OB_SECOND)
 
-enum { FIRST_TIMING = 128 << 10 };
+enum { FIRST_TIMING = 128 << 10, EARLY_PROBES = 3 };
 
 void ob_link_meter_add(ob_link_meter *meter, size_t bytes, int64_t nanoseconds)
 {
@@ -20,13 +23,32 @@ void ob_link_meter_add(ob_link_meter *meter, size_t bytes, int64_t nanoseconds)
     double kept = HORIZON / (HORIZON + (double)bytes);
     meter->bytes = meter->bytes * kept + (double)bytes;
     meter->seconds = meter->seconds * kept + (double)(nanoseconds + 1) / OB_SECOND;
+    meter->total += bytes;
+}
+
+void ob_link_view_note_sending(ob_link_view *view, size_t size, int64_t now)
+{
+    if (size < OB_MIN_TIMED)
+        return;
+    if (view->sent == view->meter.total) {
+        view->sent_when_idle = view->sent;
+        view->busy_since = now;
+    }
+    view->sent += size;
 }
 
 void ob_link_view_update(ob_link_view *view, const ob_link_meter *reported, int64_t now)
 {
-    bool is_new = reported->bytes != view->meter.bytes || reported->seconds != view->meter.seconds;
-    if (is_new && reported->bytes > 0 && reported->seconds > 0)
-        *view = (ob_link_view){.meter = *reported, .changed = now};
+    if (!(reported->total > view->meter.total && reported->bytes > 0 && reported->seconds > 0))
+        return;
+    view->meter = *reported;
+    view->changed = now;
+    view->awaits_timing = false;
+    if (reported->total > view->sent || now <= view->busy_since)
+        return;
+    double shown = (double)(reported->total - view->sent_when_idle) * OB_SECOND / (double)(now - view->busy_since);
+    if (shown > view->proven)
+        view->proven = shown;
 }
 
 /* Zero but in tests, which must not depend on how busy their machine is. */
@@ -40,12 +62,21 @@ static double pretended_rate(void)
     return (double)rate;
 }
 
+static double highest_credible_rate(const ob_link_view *view)
+{
+    if (view->meter.bytes < ENOUGH)
+        return OB_SLOW_LINK;
+    if (view->sent == 0)
+        return DBL_MAX;
+    return view->proven < PROOF_OF_SPEED ? OB_SLOW_LINK : view->proven * BEYOND_PROOF;
+}
+
 double ob_link_view_rate(const ob_link_view *view)
 {
     if (pretended_rate() > 0)
         return pretended_rate();
-    double rate = view->meter.bytes > 0 ? view->meter.bytes / view->meter.seconds : 0;
-    return view->meter.bytes < ENOUGH && rate > SURELY_SLOW ? SURELY_SLOW : rate;
+    double rate = view->meter.bytes > 0 ? view->meter.bytes / view->meter.seconds : 0, most = highest_credible_rate(view);
+    return rate < most ? rate : most;
 }
 
 size_t ob_link_view_claim_timing(ob_link_view *view, size_t size, int64_t now)
@@ -53,9 +84,22 @@ size_t ob_link_view_claim_timing(ob_link_view *view, size_t size, int64_t now)
     if (view->awaits_timing || size < OB_MIN_TIMED || pretended_rate() > 0)
         return 0;
     double rate = ob_link_view_rate(view), age = (double)(now - view->changed) / OB_SECOND;
-    view->awaits_timing = rate == 0 || (view->meter.bytes < ENOUGH && rate >= SURELY_SLOW) ||
+    view->awaits_timing = rate == 0 || (view->meter.bytes < ENOUGH && rate >= OB_SLOW_LINK) ||
                           (age > 1 && age * SHARE_FOR_TIMING > (double)size / rate);
     if (!view->awaits_timing)
         return 0;
     return rate == 0 ? ob_min(size, FIRST_TIMING) : size;
+}
+
+size_t ob_link_view_allow_probe(ob_link_view *view, size_t claimed, int64_t now)
+{
+    if (view->proven >= PROOF_OF_SPEED)
+        return claimed;
+    if (view->probes >= EARLY_PROBES && now - view->probed_at < BETWEEN_PROBES) {
+        view->awaits_timing = false;
+        return 0;
+    }
+    view->probes++;
+    view->probed_at = now;
+    return ob_min(claimed, FIRST_TIMING);
 }

@@ -97,6 +97,7 @@ static void work_is_done_only_where_it_wins(void **state)
         {{MIB, 256 * MIB, 3e9, 8, 8}, 0.01, false, false},
         {{MIB, 256 * MIB, 0, 8, 8}, 0.67, true, true},
     };
+    assert_true(ob_cost_hashing_wins(&(ob_transfer_facts){MIB, MIB, OB_SLOW_LINK, 1, 1}, 1e7)); /* a starved thread */
     for (size_t i = 0; i < OB_COUNT(cases); i++) {
         assert_int_equal(ob_cost_hashing_wins(&cases[i].facts, 1.5e9), cases[i].hashes);
         assert_int_equal(ob_cost_packing_wins(&cases[i].facts, 0.7e9, cases[i].ratio), cases[i].packs);
@@ -130,6 +131,43 @@ static void a_link_is_timed_cheaply_and_again_later(void **state)
     assert_true(ob_link_view_rate(&fast) < OB_FAST_LINK);
 }
 
+/* A cached piece, on a link of that rate and round trip whose receiver always finds the bytes already there. Returns
+ * what was sent to time the link. */
+static size_t probe_with_a_late_receiver(ob_link_view *view, double rate, int64_t round_trip, int64_t *now)
+{
+    size_t size = ob_link_view_claim_timing(view, MIB, *now);
+    if (size == 0 || (size = ob_link_view_allow_probe(view, size, *now)) == 0)
+        return 0;
+    ob_link_meter meter = view->meter;
+    ob_link_view_note_sending(view, size, *now);
+    ob_link_meter_add(&meter, size, (int64_t)size / 5);
+    *now += round_trip + (int64_t)((double)size / rate * OB_SECOND);
+    ob_link_view_update(view, &meter, *now);
+    return size;
+}
+
+static void a_late_receiver_does_not_make_a_link_fast(void **state)
+{
+    (void)state;
+    ob_link_view slow = {0}, fast = {0};
+    int64_t now = OB_SECOND;
+    size_t probed = 0;
+    for (int piece = 0; piece < 1000; piece++, now += 5 * OB_MILLISECOND)
+        probed += probe_with_a_late_receiver(&slow, GBIT, 0, &now);
+    assert_int_equal(probed, 3 * (128 << 10));
+    for (int piece = 0; piece < 64; piece++) {
+        ob_link_meter meter = slow.meter;
+        ob_link_view_note_sending(&slow, MIB, now);
+        ob_link_meter_add(&meter, MIB, MIB / 5);
+        ob_link_view_update(&slow, &meter, now += (int64_t)(MIB / GBIT * OB_SECOND));
+        assert_true(ob_link_view_rate(&slow) <= OB_SLOW_LINK);
+    }
+
+    for (int piece = 0; piece < 5; piece++)
+        probe_with_a_late_receiver(&fast, 5e9, OB_MILLISECOND / 5, &now);
+    assert_true(ob_link_view_rate(&fast) > OB_FAST_LINK);
+}
+
 static int borrow(void **state)
 {
     return (*state = ob_codec_borrow()) == NULL;
@@ -149,6 +187,7 @@ int main(void)
         cmocka_unit_test(digests_never_change),
         cmocka_unit_test(work_is_done_only_where_it_wins),
         cmocka_unit_test(a_link_is_timed_cheaply_and_again_later),
+        cmocka_unit_test(a_late_receiver_does_not_make_a_link_fast),
     };
     return cmocka_run_group_tests(tests, borrow, give_back);
 }

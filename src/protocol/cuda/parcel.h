@@ -43,6 +43,7 @@ typedef enum ob_parcel_notice {
     OB_PARCEL_TAKEN,        /* subject: serial; detail: whether the cache takes more; body: ob_link_meter */
     OB_PARCEL_CLOCK_START,
     OB_PARCEL_CLOCK_STOP, /* detail: bytes of download since the start */
+    OB_PARCEL_TIMED,      /* body: ob_link_meter, as soon as a BODY has added to it. May be left out */
 } ob_parcel_notice;
 
 /* The body of an OB_NOTICE_DONE whose `detail` is not zero: one of these for each part of the download, and then the
