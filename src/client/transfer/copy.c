@@ -14,14 +14,15 @@
 #include "client/session/tickets.h"
 #include "client/session/transfer_progress.h"
 #include "client/session/window.h"
+#include "client/transfer/download.h"
 #include "client/transfer/parcel_upload.h"
 #include "generated/client_calls.h"
 
 /* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
 enum { MAX_INLINE_PINNED = 32 << 10 };
 
-/* Long copies take larger pieces, which cost fewer calls. OUTBOARD_TEST_COPY_PIECE, in KiB, is for finding the best. */
-static size_t piece_for(size_t size)
+/* OUTBOARD_TEST_COPY_PIECE, in KiB, is for finding the best. */
+size_t ob_copy_piece_for(size_t size)
 {
     enum { FEWEST_PIECES = 32, USUAL_LIMIT = 4 << 20 };
     static size_t forced = SIZE_MAX;
@@ -76,7 +77,7 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
     if (size >= OB_PARCEL_MIN_UPLOAD && result == CUDA_SUCCESS && how == OB_POST && !late)
         result = ob_parcel_upload(thread, stream, to->address, bytes, size, pinned, &done);
     bool may_lend = how == OB_POST && (pinned || size - done > OB_COPY_PIECE);
-    size_t largest = late ? OB_COPY_LATE_PIECE : may_lend ? piece_for(size) : OB_COPY_PIECE;
+    size_t largest = late ? OB_COPY_LATE_PIECE : may_lend ? ob_copy_piece_for(size) : OB_COPY_PIECE;
     for (size_t piece; result == CUDA_SUCCESS && done < size; done += piece) {
         piece = ob_min(size - done, largest);
         bool marked = pinned && how == OB_POST && done + piece == size;
@@ -91,54 +92,6 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
     CUresult returned =
         may_lend && !pinned ? ob_commands_flush(thread) : CUDA_SUCCESS; /* pageable memory is not kept */
     return result != CUDA_SUCCESS ? result : returned;
-}
-
-static CUresult queue_download(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
-                               size_t size, _Atomic unsigned *pending)
-{
-    ob_how how = ob_stream_how(stream, from->sure);
-    ob_ring_linger(&thread->session->ring);
-    CUresult result = CUDA_SUCCESS;
-    ob_ticket_terms terms = ob_order_download_terms(thread, stream, to->range, pending);
-    for (size_t done = 0; result == CUDA_SUCCESS && done < size; done += terms.size) {
-        terms.to = ob_pointer_to(to->address + done);
-        terms.size = ob_min(size - done, piece_for(size));
-        ob_ticket ticket = 0;
-        if ((result = ob_ticket_issue(thread, &terms, &ticket)) == CUDA_SUCCESS)
-            result = ob_submit_obDownload(thread, how, from->address + done, terms.size, stream->handle, ticket);
-        result = ob_stream_note_work(stream, how == OB_POST ? ticket : 0, result);
-        if (result != CUDA_SUCCESS)
-            ob_ticket_close(ticket);
-        if (!terms.may_land_early) { /* the pieces of one copy have no order */
-            terms.may_land_early = true;
-            terms.lands_after = ticket;
-        }
-    }
-    return result == CUDA_SUCCESS ? ob_order_after_download(thread, stream, to->range, &terms) : result;
-}
-
-CUresult ob_copy_await_download(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pending, CUresult result)
-{
-    if (result == CUDA_SUCCESS)
-        result = ob_stream_synchronize(thread, stream);
-    CUresult landed = ob_ticket_await_all(thread, pending); /* after a failure too: the memory is only lent */
-    return result != CUDA_SUCCESS ? result : landed;
-}
-
-static CUresult download_and_wait(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
-                                  size_t size)
-{
-    if (size <= OB_COPY_PIECE) {
-        uint64_t until = ob_stream_latest_work();
-        CUresult result =
-            ob_call_obDownloadNow(thread, ob_pointer_to(to->address), from->address, size, stream->handle);
-        if (result == CUDA_SUCCESS)
-            ob_stream_note_synced(stream, until);
-        return result;
-    }
-    _Atomic unsigned pending = 0;
-    CUresult result = queue_download(thread, stream, to, from, size, &pending);
-    return ob_copy_await_download(thread, stream, &pending, result);
 }
 
 /* NVIDIA's driver reads a small pinned source at once if the stream is idle, even though it follows busy ones through
@@ -211,9 +164,10 @@ CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_
     if (ob_place_is_host(to) && ob_place_is_host(from))
         return ob_after_wait(thread, copy_on_host(thread, stream, to, from, size));
     if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
-        return ob_after_wait(thread, download_and_wait(thread, stream, to, from, size));
+        return ob_after_wait(thread, ob_download_and_wait(thread, stream, to, from, size));
     if (to->kind == OB_PLACE_PINNED)
-        return queue_download(thread, stream, to, from, size, &ob_range_use_by(thread, to->range)->pending_downloads);
+        return ob_download_queue(thread, stream, to, from, size,
+                                 &ob_range_use_by(thread, to->range)->pending_downloads);
     CUresult result = from->kind == OB_PLACE_WORKER ? copy_on_worker(thread, stream, to, from, size)
                                                     : upload(thread, stream, to, from, size);
     return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_finish_upload(thread, stream)) : result;

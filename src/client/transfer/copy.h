@@ -10,6 +10,9 @@ enum {
     OB_COPY_LATE_PIECE = 8 << 20,
 };
 
+/* Long copies take larger pieces, which cost fewer calls. */
+size_t ob_copy_piece_for(size_t size);
+
 /* Comes before a copy that the worker's driver makes from this place. */
 CUresult ob_copy_keep_order(ob_thread *thread, const ob_stream *stream, const ob_place *from);
 
@@ -23,9 +26,6 @@ CUresult ob_copy(ob_thread *thread, uint64_t to, uint64_t from, size_t size, CUs
 /* The same, once the stream and both places are found. */
 CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_place *from, size_t size,
                          bool blocking);
-
-/* Waits for the stream and for the `pending` pieces of a download that was queued with this `result`. */
-CUresult ob_copy_await_download(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pending, CUresult result);
 
 /* Whether a copy outside a capture must finish before it returns. Counts it if so, and may make `to` unsure. */
 bool ob_copy_must_wait(const ob_thread *thread, ob_place *to, const ob_place *from, bool blocking);

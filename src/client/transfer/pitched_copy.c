@@ -6,6 +6,7 @@
 #include "client/model/capture.h"
 #include "client/model/device.h"
 #include "client/model/memo.h"
+#include "client/transfer/download.h"
 #include "generated/client_calls.h"
 #include "protocol/cuda/box.h"
 
@@ -132,7 +133,7 @@ static CUresult download_and_wait(ob_thread *thread, const ob_box_copy *copy)
 {
     _Atomic unsigned pending = 0;
     CUresult result = ob_box_download(thread, copy, &pending);
-    return ob_copy_await_download(thread, copy->stream, &pending, result);
+    return ob_download_await(thread, copy->stream, &pending, result);
 }
 
 static bool is_one_run(const ob_box *box, const ob_box_end *end, const ob_place *place)
