@@ -96,11 +96,25 @@ static size_t claim_timing(ob_parcels *all, size_t size)
 
 /* ---- On helper threads ---- */
 
+static void note_sending(ob_parcels *all, size_t size)
+{
+    pthread_mutex_lock(&all->viewing);
+    ob_link_view_note_sending(&all->uplink, size, ob_now());
+    pthread_mutex_unlock(&all->viewing);
+}
+
 /* The caller holds `sending`. */
 static void send_probe(const parcel *own)
 {
-    send_part(own->all, OB_PARCEL_PROBE, NULL, 0);
-    send_part(own->all, OB_PARCEL_BODY, own->bytes, own->plan.timed);
+    ob_parcels *all = own->all;
+    pthread_mutex_lock(&all->viewing);
+    size_t size = ob_link_view_allow_probe(&all->uplink, own->plan.timed, ob_now());
+    pthread_mutex_unlock(&all->viewing);
+    if (size == 0)
+        return;
+    note_sending(all, size);
+    send_part(all, OB_PARCEL_PROBE, NULL, 0);
+    send_part(all, OB_PARCEL_BODY, own->bytes, size);
 }
 
 static void send_parcel(parcel *own, bool may_refer)
@@ -124,6 +138,8 @@ static void send_parcel(parcel *own, bool may_refer)
     own->plan.timed = 0;
     if (!refers && label.packing != OB_PACKING_NONE)
         memcpy(own->bytes, ob_codec_buffer(codec), size);
+    if (!refers)
+        note_sending(all, size);
     own->stage = refers ? SENT_AS_REFERENCE : SENT_IN_FULL;
     send_part(all, refers ? OB_PARCEL_REFERENCE : OB_PARCEL_LABEL, &label, sizeof label);
     if (!refers && !ob_session_has_ended(all->session)) /* the peer has it by the time that it is taken */
@@ -268,11 +284,10 @@ static ob_status take_missing(ob_parcels *all, const ob_notice *notice)
     return ob_thread_pool_submit(&own->task) ? OB_OK : OB_NO_MEMORY;
 }
 
-static ob_status take_receipt(ob_parcels *all, const ob_notice *notice)
+static ob_status take_meter(ob_parcels *all, const ob_notice *notice)
 {
     ob_link_meter meter;
-    parcel *own = &all->window[notice->subject % OB_PARCEL_WINDOW];
-    if (notice->size != sizeof meter || notice->subject != all->taken_count || own->stage == BEING_PREPARED)
+    if (notice->size != sizeof meter)
         return OB_INVALID;
     ob_status status = ob_link_read(all->session->connection.link, &meter, sizeof meter);
     if (status != OB_OK)
@@ -280,6 +295,17 @@ static ob_status take_receipt(ob_parcels *all, const ob_notice *notice)
     pthread_mutex_lock(&all->viewing);
     ob_link_view_update(&all->uplink, &meter, ob_now());
     pthread_mutex_unlock(&all->viewing);
+    return OB_OK;
+}
+
+static ob_status take_receipt(ob_parcels *all, const ob_notice *notice)
+{
+    parcel *own = &all->window[notice->subject % OB_PARCEL_WINDOW];
+    if (notice->subject != all->taken_count || own->stage == BEING_PREPARED)
+        return OB_INVALID;
+    ob_status status = take_meter(all, notice);
+    if (status != OB_OK)
+        return status;
     all->server_is_full = notice->detail == 0;
     own->stage = BEING_PREPARED;
     all->taken_count++;
@@ -297,6 +323,8 @@ ob_status ob_parcel_receive(ob_session *session, const ob_notice *notice)
         return take_missing(all, notice);
     case OB_PARCEL_TAKEN:
         return take_receipt(all, notice);
+    case OB_PARCEL_TIMED:
+        return take_meter(all, notice);
     case OB_PARCEL_CLOCK_START:
     case OB_PARCEL_CLOCK_STOP:
         return ob_packed_download_clock(session, notice);

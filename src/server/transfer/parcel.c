@@ -135,6 +135,14 @@ static void take_in(parcel *own, ob_piece *body)
         make_ready(own);
 }
 
+/* At once, since the client times this. It is dropped rather than hold up reading; the next receipt says the same. */
+static void report_timing(ob_link *link, ob_link_meter meter)
+{
+    ob_notice timed = {.type = OB_NOTICE_PARCEL, .code = OB_PARCEL_TIMED, .size = sizeof meter};
+    ob_link_submit(link, (struct iovec[]){{&timed, sizeof timed}, {&meter, sizeof meter}}, 2,
+                   (ob_link_terms){.express = true}, NULL);
+}
+
 static ob_status receive_body(ob_link *link, size_t size)
 {
     if (size > OB_CONTENT_PIECE)
@@ -144,6 +152,8 @@ static ob_status receive_body(ob_link *link, size_t size)
     pthread_mutex_lock(&metering);
     ob_link_meter_add(&uplink, size, ob_now() - labelled_at);
     pthread_mutex_unlock(&metering);
+    if (status == OB_OK && size >= OB_MIN_TIMED)
+        report_timing(link, uplink);
     if (status == OB_OK && labelled != NULL)
         take_in(labelled, body);
     else
