@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/doorbell.h"
 #include "content/codec.h"
+#include "link/engine.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/outbox.h"
