@@ -31,8 +31,8 @@ REASONS = {
 USUAL_REASONS = {"cached": "value", "learned": "verdict", "blocking": "finish"}
 RUN_TIME_FLAGS = ("syncs", "express", "polls", "blind")  # these are fields of ob_op_facts
 ENTRY_FLAGS = frozenset({"early", "unlocked"})
-FLAGS = {"client", "server", "work", "always", "flat", "essential", *ENTRY_FLAGS, *RUN_TIME_FLAGS}
-SETTINGS = {"op", "encoder", "owner", "destroys", "required", "revision", "carries", "why"}
+FLAGS = {"client", "server", "work", "always", "flat", "essential", "recorded", *ENTRY_FLAGS, *RUN_TIME_FLAGS}
+SETTINGS = {"op", "encoder", "owner", "destroys", "changes", "required", "revision", "carries", "why"}
 USUAL_ENCODERS = {"posted": "submit", "learned": "submit", "cached": "recall"}
 
 
@@ -79,12 +79,12 @@ def check(note: Annotation, next_number: int) -> None:
     if encoder(note) not in ("call", "recall", "submit"):
         raise note.error(f"unknown encoder {encoder(note)}")
     is_generated = note.kind != "unsupported" and not note.restatement and "client" not in note.flags
-    if (
-        is_generated
-        and note.name.startswith("cu")
-        and (note.kind not in ("waited", "cached") or "encoder" in note.settings)
-    ):
-        raise note.error("a generated function is `waited` or `cached`; any other needs a `client` function")
+    costs = ("waited", "cached", "learned", *(["posted"] if "destroys" in note.settings else []))
+    if is_generated and note.name.startswith("cu") and (note.kind not in costs or "encoder" in note.settings):
+        raise note.error(
+            "a generated function is `waited`, `cached`, `learned`, or `posted` if it `destroys`; "
+            "any other needs a `client` function"
+        )
     if (is_generated or "server" in note.flags or "op" in note.settings) and not note.settings.get("op", "").isdigit():
         raise note.error(f"crosses the wire, and so needs a number: the next is op={next_number}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from . import cuda_annotations, cuda_ordinals
-from .cuda_model import Api, Call
+from .cuda_model import Api, Argument, Call
 from .cuda_structs import Site, block_size
 from .output import function
 
@@ -75,35 +75,89 @@ def encoder_body(api: Api, call: Call) -> Iterator[str]:
         if argument.returns_bytes:
             yield f"ob_get_block_into(&reply_, {argument.name}, {argument.name}_size_);"
             yield from cuda_ordinals.after_receiving(api, argument)
-    if not call.has("client") and (destroyed := call.annotation.settings.get("destroys")):
-        kind = next(argument.handle_type for argument in call.arguments if argument.name == destroyed)
-        yield f"if (result_ == CUDA_SUCCESS) ob_record_remove(OB_HANDLE_{kind}, {destroyed});"
     if call.has("work"):
         stream = next(argument.name for argument in call.arguments if argument.handle_type == "CUstream")
         yield f"if (result_ == CUDA_SUCCESS) ob_stream_note_work_by_handle(thread, {stream});"
     yield "return ob_reader_finished(&reply_) ? result_ : ob_session_refuse_reply(thread->session);"
 
 
-def forwarding(api: Api, call: Call) -> str:
-    """The expression that a function which is not written by hand returns."""
-    arguments = ", ".join(call.prototype.names)
-    if not call.annotation.restatement:
-        callee, leading = f"ob_{call.encoder}_{call.name}", "thread, 0" if call.encoder == "recall" else "thread"
-    else:
-        callee, leading = cuda_annotations.callee(call.annotation), "thread"
-        if not call.alias:
-            arguments = call.annotation.restatement.removeprefix(callee)[1:-1]
-        if callee in api.calls:
-            callee = f"ob_{callee}"
-    return f"{callee}({', '.join(filter(None, (leading, arguments)))})"
+def restated(api: Api, call: Call) -> str:
+    callee, arguments = cuda_annotations.callee(call.annotation), ", ".join(call.prototype.names)
+    if not call.alias:
+        arguments = call.annotation.restatement.removeprefix(callee)[1:-1]
+    return f"{'ob_' if callee in api.calls else ''}{callee}({', '.join(filter(None, ('thread', arguments)))})"
+
+
+def named_argument(call: Call, setting: str) -> Argument:
+    name = call.annotation.settings[setting]
+    found = next((argument for argument in call.arguments if argument.name == name and argument.mode == "handle"), None)
+    if found is None:
+        raise call.annotation.error(f"{setting}={name} names no handle")
+    return found
+
+
+def name_call(call: Call) -> Iterator[str]:
+    """C that hashes a learned call's arguments into `like_`, which is zero if one of its handles is unknown."""
+    yield f"uint64_t like_ = ob_memo_name(thread, OB_OP_{call.name});"
+    for argument in call.arguments:
+        name = argument.name
+        if argument.returns_bytes or argument.sites or (argument.handle_type and argument.mode != "handle"):
+            raise call.annotation.error(f"cannot be learned, because {name} is more than plain bytes or one handle")
+        if argument.sends_bytes:
+            yield f"like_ = ob_memo_add(like_, {name}, {argument.size});"
+        elif argument.mode == "handle":
+            yield f"like_ = ob_record_state({name}) != 0 ? ob_memo_add(like_, &{name}, sizeof(void *)) : 0;"
+        else:
+            yield f"like_ = ob_memo_add(like_, &{name}, sizeof {name});"
+
+
+def keep_records(call: Call) -> Iterator[str]:
+    settings = call.annotation.settings
+    if "changes" in settings:
+        yield f"ob_record_note_change({named_argument(call, 'changes').name});"
+    if "destroys" in settings:
+        destroyed = named_argument(call, "destroys")
+        yield f"if (result_ == CUDA_SUCCESS) ob_record_remove(OB_HANDLE_{destroyed.handle_type}, {destroyed.name});"
+    if call.has("recorded"):
+        made = next(argument for argument in call.arguments if argument.handle_type and argument.returns_bytes)
+        owner = "(ob_node *)thread->context"
+        if settings.get("owner") != "context":
+            whole = named_argument(call, "owner")
+            owner = f"ob_record_find(OB_HANDLE_{whole.handle_type}, {whole.name})"
+        yield f"ob_node *owner_ = result_ == CUDA_SUCCESS && {made.name} != NULL ? {owner} : NULL;"
+        record = f"OB_HANDLE_{made.handle_type}, ob_handle_of(*{made.name}), sizeof(ob_node), owner_, NULL"
+        yield f"if (owner_ != NULL && ob_record_ensure({record}) == NULL) result_ = CUDA_ERROR_OUT_OF_MEMORY;"
+
+
+def function_body(api: Api, call: Call) -> Iterator[str]:
+    """Of a function that is not written by hand."""
+    if call.annotation.restatement:
+        yield f"return {restated(api, call)};"
+        return
+    cost, leading = call.annotation.kind, ["thread"]
+    if cost == "cached":
+        states = [f"ob_record_state({argument.name})" for argument in call.arguments if argument.mode == "handle"]
+        leading.append(" + ".join(states) or "0")
+    elif cost == "learned":
+        yield from name_call(call)
+        leading.append("ob_memo_how(thread, like_)")
+    elif cost == "posted":
+        destroyed = named_argument(call, "destroys")
+        leading.append(f"ob_how_to_destroy(thread, OB_HANDLE_{destroyed.handle_type}, {destroyed.name})")
+    yield f"CUresult result_ = ob_{call.encoder}_{call.name}({', '.join([*leading, *call.prototype.names])});"
+    yield from keep_records(call)
+    yield "return ob_memo_note(thread, like_, result_);" if cost == "learned" else "return result_;"
 
 
 def functions(api: Api) -> Iterator[str]:
-    yield from ('#include "generated/client_calls.h"', *api.includes("client"))
+    for name in ("generated/client_calls", "client/model/memo", "client/model/posting", "client/session/records"):
+        yield f'#include "{name}.h"'
+    yield from api.includes("client")
     for call in api.calls.values():
         if call.is_public and call.is_supported and not call.has("client"):
-            parameters = [THREAD, *call.prototype.declarations]
-            yield from function(f"CUresult ob_{call.name}", parameters, [f"return {forwarding(api, call)};"])
+            yield from function(
+                f"CUresult ob_{call.name}", [THREAD, *call.prototype.declarations], function_body(api, call)
+            )
 
 
 def header(api: Api) -> Iterator[str]:

@@ -91,6 +91,17 @@ static CUresult launch(CUfunction function, unsigned block, CUstream stream, voi
     return cuLaunchKernel(function, function == lasting.stall ? 1 : 2, 1, 1, block, 1, 1, 0, stream, parameters, NULL);
 }
 
+static CUresult launch_somehow(const operation *op, CUstream stream, void **parameters)
+{
+    bool fills = op->effect.kind == FILL, is_odd = op->variant % 2 == 1;
+    CUfunction function = fills ? lasting.fill : lasting.add;
+    if (stream != lasting.capturing && op->variant % 11 == 1)
+        return launch_in_fresh_graph(function, is_odd, stream, parameters);
+    if (stream != lasting.capturing && op->variant % 23 == 2)
+        return launch_from_fresh_code(fills ? "fill" : "add", is_odd, stream, parameters);
+    return launch(function, 64, stream, parameters);
+}
+
 static CUresult enqueue(const program *running, const operation *op, CUstream stream, errand *task)
 {
     CUdeviceptr to = address_of(op->effect.to), from = address_of(op->effect.from);
@@ -100,8 +111,8 @@ static CUresult enqueue(const program *running, const operation *op, CUstream st
     task->is_done = false;
     switch (op->call) {
     case KERNEL:
-        return op->effect.kind == FILL ? launch(lasting.fill, 64, stream, (void *[]){&to, &words, &value})
-                                       : launch(lasting.add, 64, stream, (void *[]){&to, &from, &words, &value});
+        return op->effect.kind == FILL ? launch_somehow(op, stream, (void *[]){&to, &words, &value})
+                                       : launch_somehow(op, stream, (void *[]){&to, &from, &words, &value});
     case STALL:
         return launch(lasting.stall, 1, stream, (void *[]){&(unsigned){1}});
     case MEMSET:

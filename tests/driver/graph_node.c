@@ -243,6 +243,11 @@ CUresult cuGraphHostNodeSetParams(CUgraphNode node, const CUDA_HOST_NODE_PARAMS 
     return cuGraphNodeSetParams(node, GENERAL(HOST, host, host));
 }
 
+CUresult cuGraphAddEmptyNode(CUgraphNode *added, CUgraph graph, const CUgraphNode *after, size_t count)
+{
+    return cuGraphAddNode(added, graph, after, NULL, count, &(CUgraphNodeParams){.type = CU_GRAPH_NODE_TYPE_EMPTY});
+}
+
 CUresult cuGraphAddChildGraphNode(CUgraphNode *added, CUgraph graph, const CUgraphNode *after, size_t count,
                                   CUgraph child)
 {

@@ -126,8 +126,21 @@ CUresult cuStreamSetAttribute(CUstream handle, CUstreamAttrID attribute, const C
 {
     TD_ENTER_STREAM(stream, handle);
     TD_VALID(value != NULL);
+    if (attribute == CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY) {
+        stream->policy = value->syncPolicy;
+        return CUDA_SUCCESS;
+    }
     TD_REQUIRE(attribute == CU_STREAM_ATTRIBUTE_PRIORITY, CUDA_ERROR_NOT_SUPPORTED);
     stream->priority = allowed_priority(value->priority);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetAttribute(CUstream handle, CUstreamAttrID attribute, CUstreamAttrValue *value)
+{
+    TD_ENTER_STREAM(stream, handle);
+    TD_VALID(value != NULL);
+    TD_REQUIRE(attribute == CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY, CUDA_ERROR_NOT_SUPPORTED);
+    value->syncPolicy = stream->policy;
     return CUDA_SUCCESS;
 }
 

@@ -80,6 +80,7 @@ struct CUstream_st {
     uint64_t id;
     unsigned flags;
     int priority;
+    CUsynchronizationPolicy policy;
     uint64_t per_thread_owner; /* set only in a thread's own default stream */
     bool destroyed, has_thread;
     struct td_step *first, *last;

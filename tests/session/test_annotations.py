@@ -56,6 +56,7 @@ def test_a_restatement_takes_the_cost_of_what_it_calls(load_api):
         ("op=1", "op=1 sever", "unknown word sever"),
         ("cuHold waited", "cuHold wated", "unknown cost wated"),
         ("cuHold waited", "cuHold posted", "needs a `client` function"),
+        ("op=1", "op=1 why=because", "unknown reason because"),
         ("cuHold waited", "cuHold varies client", "says how its cost varies"),
         (" op=1", "", "needs a number: the next is op=1"),
         ("op=1", "op=0", "op=0 is the number of cuFill"),

@@ -4,6 +4,7 @@
 #include "client/graph/bounce.h"
 #include "client/model/capture.h"
 #include "client/model/graph_record.h"
+#include "client/model/posting.h"
 #include "client/session/records.h"
 #include "generated/client_calls.h"
 
@@ -17,20 +18,34 @@ CUresult ob_cuGraphCreate(ob_thread *thread, CUgraph *phGraph, unsigned int flag
     ob_graph *graph = result == CUDA_SUCCESS ? ob_graph_record(ob_pointer_to(handle), NULL) : NULL;
     if (graph == NULL)
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_OUT_OF_MEMORY;
-    graph->is_blank = true;
+    graph->is_blank = graph->is_plain = true;
     *phGraph = ob_pointer_to(handle);
     return CUDA_SUCCESS;
 }
 
 CUresult ob_cuGraphClone(ob_thread *thread, CUgraph *phGraphClone, CUgraph originalGraph)
 {
-    CUresult result = ob_call_cuGraphClone(thread, phGraphClone, originalGraph);
     ob_graph *original = ob_graph_find(originalGraph);
-    if (result != CUDA_SUCCESS || original == NULL)
-        return original == NULL ? CUDA_ERROR_INVALID_VALUE : result;
-    ob_graph *clone = ob_graph_record(*phGraphClone, NULL);
-    return clone != NULL ? ob_holds_share(&clone->holds, ob_graph_holds(original), clone->node.id)
-                         : CUDA_ERROR_OUT_OF_MEMORY;
+    if (original == NULL || phGraphClone == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_handle name = 0;
+    ob_how how = ob_post_if(ob_graph_is_plain(original, 0) && thread->context != NULL && thread->context->active &&
+                            thread->context->fault == CUDA_SUCCESS);
+    CUresult result = how == OB_POST ? ob_name_next(thread, &name) : CUDA_SUCCESS;
+    CUgraph made = ob_pointer_to(name);
+    if (result == CUDA_SUCCESS)
+        result = ob_submit_cuGraphClone(thread, how, &made, originalGraph);
+    if (result != CUDA_SUCCESS || ob_record_is_removed(&original->node))
+        return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
+    ob_graph *clone = ob_graph_record(made, NULL);
+    if (clone == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    clone->is_plain = ob_graph_is_plain(original, 0);
+    clone->life = original->life;
+    clone->nodes = original->nodes;
+    clone->roots = original->roots;
+    *phGraphClone = made;
+    return ob_holds_share(&clone->holds, ob_graph_holds(original), clone->node.id);
 }
 
 CUresult ob_cuGraphDestroy(ob_thread *thread, CUgraph hGraph)
@@ -74,7 +89,7 @@ CUresult ob_cuGraphNodeFindInClone(ob_thread *thread, CUgraphNode *phNode, CUgra
 
 typedef CUresult (*node_lister)(ob_thread *, CUgraph, CUgraphNode *, size_t *);
 
-/* XLA counts the roots of each graph that it captures, so counts are kept by the graph's form. */
+/* Frameworks count the nodes or roots of each graph that they capture. Other graphs' counts are kept by their form. */
 static CUresult list_nodes(ob_thread *thread, node_lister list, CUgraph handle, CUgraphNode *nodes, size_t *count)
 {
     enum { MAX_COUNTS = 1 << 16 };
@@ -82,6 +97,10 @@ static CUresult list_nodes(ob_thread *thread, node_lister list, CUgraph handle, 
     ob_graph *graph = ob_graph_find(handle);
     if (graph == NULL || count == NULL)
         return CUDA_ERROR_INVALID_VALUE;
+    if (nodes == NULL && ob_graph_is_plain(graph, 0)) {
+        *count = list == ob_call_cuGraphGetNodes ? graph->nodes : graph->roots;
+        return CUDA_SUCCESS;
+    }
     uint64_t form = nodes == NULL ? ob_graph_form(graph) : 0, key = ob_hash(form, &list, sizeof list);
     size_t room = *count, known = form != 0 ? ob_handle_of(ob_table_get(&counts, key)) : 0;
     if (known > 0) {

@@ -1,6 +1,7 @@
 #include "client/graph/graph_draft.h"
 
 #include "client/graph/bounce.h"
+#include "client/kernel/launch.h"
 #include "client/kernel/library.h"
 #include "client/memory/host_memory.h"
 #include "client/memory/place.h"
@@ -12,13 +13,24 @@
 #include "client/session/entry.h"
 #include "protocol/cuda/box.h"
 
-/* Once a form is zero it stays so. */
-static void mix_bytes(ob_graph_draft *draft, const void *bytes, size_t size)
+/* Once a form or a family is zero it stays so. */
+static void mix_into(uint64_t *hash, const void *bytes, size_t size)
 {
-    draft->form = draft->form != 0 ? ob_hash(draft->form, bytes, size) : 0;
+    *hash = *hash != 0 ? ob_hash(*hash, bytes, size) : 0;
 }
 
-#define MIX(draft, ...) mix_bytes(draft, (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__}))
+static void mix_bytes(ob_graph_draft *draft, const void *bytes, size_t size)
+{
+    mix_into(&draft->form, bytes, size);
+    mix_into(&draft->family, bytes, size);
+}
+
+#define WORDS(...) (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__})
+#define MIX(draft, ...) mix_bytes(draft, WORDS(__VA_ARGS__))
+
+/* For sizes and functions, which count in the family only if they are not `checked`. */
+#define MIX_UNLESS(checked, draft, ...)                                                                                \
+    ((checked) ? mix_into(&(draft)->form, WORDS(__VA_ARGS__)) : MIX(draft, __VA_ARGS__))
 
 static void mix_context(ob_graph_draft *draft, const ob_thread *thread, CUcontext handle)
 {
@@ -27,6 +39,8 @@ static void mix_context(ob_graph_draft *draft, const ob_thread *thread, CUcontex
         MIX(draft, context->life);
     else if (handle != NULL || thread->context != NULL) /* having none is a form too */
         draft->form = 0;
+    if (context != thread->context)
+        draft->life = 0;
 }
 
 /* For memory that the worker is to reach by its own address. */
@@ -40,6 +54,9 @@ static CUresult reach(ob_thread *thread, ob_graph_draft *draft, uint64_t address
         MIX(draft, form);
     else
         draft->form = 0;
+    if (form != 0 && !ob_place_is_host(&place) &&
+        (thread->context == NULL || place.range->device != thread->context->facts.device))
+        draft->life = 0;
     return ob_place_share(thread, &place);
 }
 
@@ -68,9 +85,22 @@ static CUresult complete_kernel(ob_thread *thread, ob_graph_draft *draft, CUDA_K
     draft->wire.packed = packed;
     kernel->kernelParams = kernel->extra = NULL;
     mix_context(draft, thread, context);
-    MIX(draft, function->node.id, function->settings, packed, draft->size, kernel->gridDimX, kernel->gridDimY,
-        kernel->gridDimZ, kernel->blockDimX, kernel->blockDimY, kernel->blockDimZ, kernel->sharedMemBytes);
+    ob_launch_shape shape = {{kernel->gridDimX, kernel->gridDimY, kernel->gridDimZ},
+                             {kernel->blockDimX, kernel->blockDimY, kernel->blockDimZ},
+                             kernel->sharedMemBytes,
+                             OB_LAUNCH_PLAIN,
+                             packed};
+    bool is_plain = draft->life != 0 && ob_launch_is_plain(&shape, draft->size, function, thread->context);
+    if (!is_plain)
+        draft->life = 0;
+    MIX(draft, packed, kernel->func == NULL, function->node.id == ob_handle_of(*handle));
+    MIX_UNLESS(is_plain, draft, function->node.id, function->settings, draft->size, ob_hash(0, &shape, sizeof shape));
     return ob_host_memory_scan(thread, draft->payload, draft->size);
+}
+
+static bool is_one_row(const ob_box *box)
+{
+    return box->height == 1 && box->depth == 1 && box->width <= INT32_MAX;
 }
 
 /* Replaces a pageable `end` of `box` by a bounce, whose host call is then `*id`. */
@@ -82,7 +112,9 @@ static CUresult complete_end(ob_thread *thread, ob_graph_draft *draft, ob_box *b
         draft->form = 0;
         return CUDA_SUCCESS;
     }
-    MIX(draft, end->type, end->x, end->y, end->z, end->pitch, end->height);
+    MIX(draft, end->type, end->x, end->y, end->z, end->pitch == 0, end->height);
+    MIX_UNLESS(is_one_row(box) && end->x == 0 && (end->pitch == 0 || end->pitch == box->width), draft, end->pitch,
+               box->width);
     ob_box_end whole = *end;
     ob_box_specify(box, &whole);
     ob_place place;
@@ -94,6 +126,7 @@ static CUresult complete_end(ob_thread *thread, ob_graph_draft *draft, ob_box *b
     bool has_rows = box->height > 1 || box->depth > 1;
     if ((has_rows && whole.pitch < box->width) || (box->depth > 1 && whole.height < box->height))
         return CUDA_ERROR_INVALID_VALUE;
+    draft->family = draft->life = 0;
     const ob_hold *hold;
     CUresult result = ob_holds_add_bounce(thread, &draft->holds, box, end == &box->from, &hold);
     if (result == CUDA_SUCCESS) {
@@ -108,7 +141,7 @@ static CUresult complete_copy(ob_thread *thread, ob_graph_draft *draft, CUDA_MEM
 {
     ob_box box = {.plain = node->copyParams};
     mix_context(draft, thread, node->copyCtx);
-    MIX(draft, node->flags, node->reserved, box.width, box.height, box.depth, box.plain.srcLOD, box.plain.dstLOD);
+    MIX(draft, node->flags, node->reserved, box.height, box.depth, box.plain.srcLOD, box.plain.dstLOD);
     CUresult result = complete_end(thread, draft, &box, &box.from, &draft->wire.fetch);
     if (result == CUDA_SUCCESS)
         result = complete_end(thread, draft, &box, &box.to, &draft->wire.deliver);
@@ -138,8 +171,10 @@ static CUresult complete_fill(ob_thread *thread, ob_graph_draft *draft, const CU
     }
     mix_context(draft, thread, fill->ctx);
     bool value_fits = fill->elementSize >= sizeof fill->value || fill->value >> 8 * fill->elementSize == 0;
-    MIX(draft, fill->pitch, fill->elementSize, fill->width, fill->height, value_fits);
     size_t row = ob_array_size(fill->width, fill->elementSize);
+    MIX(draft, fill->pitch == 0, fill->elementSize, fill->height, value_fits);
+    MIX_UNLESS(fill->height == 1 && row <= INT32_MAX && (fill->pitch == 0 || fill->pitch == row), draft, fill->pitch,
+               fill->width);
     return reach(thread, draft, fill->dst, row + ob_box_product(fill->height - 1, fill->pitch));
 }
 
@@ -158,12 +193,17 @@ static CUresult complete_child(ob_graph_draft *draft, const CUDA_CHILD_GRAPH_NOD
     if (graph == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     draft->form = child->ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE ? ob_graph_form(graph) : 0;
+    if (!ob_graph_is_plain(graph, draft->life))
+        draft->life = 0;
+    if (draft->life == 0)
+        draft->family = 0;
     return ob_holds_share(&draft->holds, ob_graph_holds(graph), 0);
 }
 
 static CUresult complete_event(ob_graph_draft *draft, CUevent handle, bool records)
 {
     const ob_event *event = ob_record_find(OB_HANDLE_CUevent, handle);
+    draft->life = 0;
     if (event != NULL)
         MIX(draft, event->context->life, event->flags);
     else
@@ -183,6 +223,7 @@ static CUresult complete_batch(ob_thread *thread, ob_graph_draft *draft, const C
 {
     CUresult result = check_array(batch->paramArray, batch->count, sizeof *batch->paramArray);
     mix_context(draft, thread, batch->ctx);
+    draft->life = 0;
     MIX(draft, batch->flags);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < batch->count; i++) {
         CUstreamBatchMemOpParams *operation = &batch->paramArray[i];
@@ -226,11 +267,12 @@ static CUresult mix_unused(ob_graph_draft *draft, size_t used, CUresult result)
     return result;
 }
 
-CUresult ob_graph_draft_complete(ob_thread *thread, ob_graph_draft *draft)
+static CUresult complete(ob_thread *thread, ob_graph_draft *draft)
 {
     CUgraphNodeParams *p = &draft->wire.params;
-    draft->form = 1 + draft->wire.typed;
     switch (p->type) {
+    case CU_GRAPH_NODE_TYPE_EMPTY:
+        return mix_unused(draft, 0, CUDA_SUCCESS);
     case CU_GRAPH_NODE_TYPE_KERNEL:
         return mix_unused(draft, sizeof p->kernel, complete_kernel(thread, draft, &p->kernel));
     case CU_GRAPH_NODE_TYPE_MEMCPY:
@@ -260,4 +302,16 @@ CUresult ob_graph_draft_complete(ob_thread *thread, ob_graph_draft *draft)
         draft->form = 0;
         return CUDA_SUCCESS;
     }
+}
+
+CUresult ob_graph_draft_complete(ob_thread *thread, ob_graph_draft *draft)
+{
+    draft->form = draft->family = 1 + draft->wire.typed;
+    draft->life = thread->context != NULL ? thread->context->life : 0;
+    CUresult result = complete(thread, draft);
+    ob_context *context;
+    if (draft->form == 0 || ob_context_usable(thread, &context) != CUDA_SUCCESS)
+        draft->family = draft->life = 0;
+    mix_into(&draft->family, WORDS(thread->context != NULL ? thread->context->life : 0));
+    return result;
 }

@@ -7,9 +7,25 @@
 #include "client/model/graph_record.h"
 #include "client/model/host_call.h"
 #include "client/model/memo.h"
+#include "client/model/posting.h"
+#include "client/model/remembered.h"
 #include "client/session/entry.h"
 #include "client/session/tickets.h"
 #include "generated/client_calls.h"
+
+/* Names the instantiation of any plain graph in this way; zero if this is not one, or memory may be short. May pause.
+ */
+static uint64_t hash_instantiation(ob_thread *thread, CUgraph handle, ob_instantiate_form form, cuuint64_t flags)
+{
+    const cuuint64_t harmless =
+        CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH | CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+    ob_graph *graph = ob_graph_find(handle);
+    if ((flags & ~harmless) != 0 || !graph->is_plain || !ob_may_load_ahead(thread, thread->context) ||
+        ob_record_is_removed(&graph->node) || !ob_graph_is_plain(graph, thread->context->life))
+        return 0;
+    uint64_t facts[] = {thread->context->life, form, flags, graph->nodes == 0};
+    return ob_hash(OB_OP_obGraphInstantiate, facts, sizeof facts);
+}
 
 /* `params` brings the flags and the stream, and takes the details of the outcome. */
 static CUresult instantiate(ob_thread *thread, CUgraphExec *handle, CUgraph graph, ob_instantiate_form form,
@@ -19,9 +35,16 @@ static CUresult instantiate(ob_thread *thread, CUgraphExec *handle, CUgraph grap
         return CUDA_ERROR_INVALID_VALUE;
     bool uploads = form == OB_INSTANTIATE_WITH_PARAMS && (params->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
     ob_instantiation outcome = {.result = CUDA_GRAPH_INSTANTIATE_ERROR};
+    uint64_t like = hash_instantiation(thread, graph, form, params->flags);
     ob_context *context = thread->context != NULL && thread->context->active ? thread->context : NULL;
-    CUresult result = ob_call_obGraphInstantiate(thread, &outcome, ob_handle_of(graph), form, params->flags,
-                                                 uploads ? params->hUploadStream : CU_STREAM_LEGACY, log);
+    uint64_t plain_form = like != 0 ? ob_graph_find(graph)->form : 0, life = like != 0 ? thread->context->life : 0;
+    ob_how how = ob_memo_how(thread, like);
+    CUresult result = how == OB_POST ? ob_name_next(thread, &outcome.exec) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_submit_obGraphInstantiate(thread, how, &outcome, ob_handle_of(graph), form, params->flags,
+                                              uploads ? params->hUploadStream : CU_STREAM_LEGACY, log);
+    if (ob_memo_note(thread, like, result) == CUDA_SUCCESS && how == OB_POST)
+        outcome = (ob_instantiation){outcome.exec, 0, CUDA_GRAPH_INSTANTIATE_SUCCESS, true};
     params->hErrNode_out = ob_pointer_to(outcome.error_node);
     params->result_out = outcome.result;
     CUresult recorded = ob_graph_record_vertices(graph, &params->hErrNode_out, 1);
@@ -32,6 +55,10 @@ static CUresult instantiate(ob_thread *thread, CUgraphExec *handle, CUgraph grap
     if (exec == NULL || ob_holds_share(&exec->holds, ob_graph_holds(ob_graph_find(graph)), 0) != CUDA_SUCCESS)
         return CUDA_ERROR_OUT_OF_MEMORY;
     exec->repeatable = outcome.repeatable;
+    exec->flags = params->flags;
+    exec->launched_in = life;
+    exec->source = like != 0 ? ob_handle_of(graph) : 0;
+    exec->source_form = plain_form;
     *handle = ob_pointer_to(outcome.exec);
     if (uploads)
         ob_stream_note_work_by_handle(thread, params->hUploadStream);
@@ -107,7 +134,10 @@ CUresult ob_cuGraphExecUpdate_v2(ob_thread *thread, CUgraphExec hGraphExec, CUgr
     if (exec == NULL || graph == NULL)
         return CUDA_ERROR_INVALID_VALUE;
     uint64_t form = ob_graph_form(graph);
-    uint64_t facts[] = {exec->serial, form}, update = ob_hash(OB_OP_obGraphUpdate, facts, sizeof facts);
+    /* Any executable graph takes a plain graph of the form that it was made from, once one has. */
+    bool keeps_form = exec->source != 0 && exec->source_form == form && ob_graph_is_plain(graph, exec->launched_in);
+    uint64_t facts[] = {keeps_form ? 0 : exec->serial, keeps_form ? 0 : form};
+    uint64_t update = ob_hash(OB_OP_obGraphUpdate, facts, sizeof facts);
     bool sure = form != 0 && exec->repeatable && graph->node.owner == NULL && !has_faulted(exec) &&
                 ob_memo_is_proven(thread, update);
     CUresult result = ob_submit_obGraphUpdate(thread, ob_post_if(sure), hGraphExec, graph->node.id, resultInfo);
@@ -189,4 +219,26 @@ CUresult ob_cuGraphLaunch(ob_thread *thread, CUgraphExec hGraph, CUstream hStrea
     if (!sure && result == CUDA_SUCCESS && capture == NULL && (exec = ob_graph_find_exec(hGraph)) != NULL)
         exec->launched_in = life;
     return ob_stream_note_work(stream, ticket, result);
+}
+
+CUresult ob_cuGraphUpload(ob_thread *thread, CUgraphExec hGraphExec, CUstream hStream)
+{
+    ob_stream *stream;
+    CUresult result = ob_stream_resolve(thread, hStream, &stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+    const ob_graph_exec *exec = ob_graph_find_exec(hGraphExec);
+    bool sure =
+        exec != NULL && exec->source != 0 && exec->launched_in == stream->context->life && !ob_capture_includes(stream);
+    result = ob_submit_cuGraphUpload(thread, ob_stream_how(stream, sure), hGraphExec, stream->handle);
+    return ob_stream_note_work(stream, 0, result);
+}
+
+CUresult ob_cuGraphExecGetFlags(ob_thread *thread, CUgraphExec hGraphExec, cuuint64_t *flags)
+{
+    const ob_graph_exec *exec = ob_graph_find_exec(hGraphExec);
+    if (exec == NULL || flags == NULL)
+        return ob_call_cuGraphExecGetFlags(thread, hGraphExec, flags);
+    *flags = exec->flags & ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD; /* as cuda.h says */
+    return CUDA_SUCCESS;
 }

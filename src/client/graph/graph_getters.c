@@ -129,8 +129,23 @@ CUresult ob_cuGraphKernelNodeGetAttribute(ob_thread *thread, CUgraphNode hNode, 
     CUevent *event = ob_launch_attribute_event(&attribute);
     if (event != NULL)
         *event = NULL; /* the worker would check it */
-    CUresult result = ob_call_obGraphAttribute(thread, hNode, false, &attribute);
+    CUresult result = ob_submit_obGraphAttribute(thread, OB_WAIT, hNode, false, &attribute);
     if (result == CUDA_SUCCESS)
         *value_out = attribute.value;
+    return result;
+}
+
+CUresult ob_cuGraphNodeGetType(ob_thread *thread, CUgraphNode hNode, CUgraphNodeType *type)
+{
+    ob_graph_vertex *vertex = ob_graph_find_vertex(hNode);
+    if (vertex != NULL && vertex->has_type && type != NULL) {
+        *type = vertex->type;
+        return CUDA_SUCCESS;
+    }
+    CUresult result = ob_call_cuGraphNodeGetType(thread, hNode, type);
+    if (result == CUDA_SUCCESS && vertex != NULL && type != NULL) {
+        vertex->has_type = true;
+        vertex->type = *type;
+    }
     return result;
 }

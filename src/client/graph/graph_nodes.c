@@ -7,11 +7,12 @@
 #include "client/model/event.h"
 #include "client/model/graph_record.h"
 #include "client/model/memo.h"
+#include "client/model/posting.h"
 #include "client/model/ranges.h"
 #include "client/session/entry.h"
 #include "generated/client_calls.h"
 
-enum { MAX_BODIES = 1 << 20 };
+enum { MAX_BODIES = 1 << 20, MAX_POSTED_EDGES = 4096 };
 
 static CUresult record_bodies(ob_graph_vertex *vertex, ob_buffer *bodies, CUDA_CONDITIONAL_NODE_PARAMS *conditional)
 {
@@ -55,17 +56,56 @@ static unsigned pageable_ends_of(const ob_graph_draft *draft)
     return (draft->wire.fetch != 0) | (draft->wire.deliver != 0) << 1;
 }
 
-static CUresult note_added(const ob_thread *thread, CUgraph graph, CUgraphNode node, const ob_graph_draft *draft)
+static bool are_usual(const CUgraphEdgeData *edges, size_t count)
+{
+    for (size_t i = 0; edges != NULL && i < count; i++)
+        if (memcmp(&edges[i], &(CUgraphEdgeData){0}, sizeof *edges) != 0)
+            return false;
+    return true;
+}
+
+static CUresult note_added(const ob_thread *thread, CUgraph graph, CUgraphNode node, const ob_graph_draft *draft,
+                           const CUgraphEdgeData *edges, size_t count)
 {
     CUresult result = ob_graph_record_vertices(graph, &node, 1);
     if (result != CUDA_SUCCESS || node == NULL)
         return result != CUDA_SUCCESS ? result : ob_session_refuse_reply(thread->session);
     ob_graph_vertex *vertex = ob_graph_find_vertex(node);
-    ob_graph_note_change(ob_graph_of(vertex));
+    ob_graph_note_plain_change(ob_graph_of(vertex), are_usual(edges, count) ? draft->life : 0);
+    ob_graph_of(vertex)->nodes++;
+    ob_graph_of(vertex)->roots += count == 0;
+    vertex->has_type = true;
+    vertex->type = draft->wire.params.type;
     vertex->form = draft->form;
     vertex->pageable_ends = pageable_ends_of(draft);
     note_moved_child(vertex, &draft->wire.params);
     return ob_holds_share(ob_graph_holds(ob_graph_of(vertex)), &draft->holds, vertex->node.id);
+}
+
+static bool are_distinct_nodes_of(const ob_graph *graph, const CUgraphNode *nodes, size_t count)
+{
+    static uint64_t list;
+    list++;
+    for (size_t i = 0; i < count; i++) {
+        ob_graph_vertex *vertex = nodes != NULL ? ob_graph_find_vertex(nodes[i]) : NULL;
+        if (vertex == NULL || ob_graph_of(vertex) != graph || vertex->listed_in == list)
+            return false;
+        vertex->listed_in = list;
+    }
+    return true;
+}
+
+/* Names the addition of a node of this family; zero if there is nothing to go by. A graph within another, or one that
+ * is being captured, has rules of its own. */
+static uint64_t hash_addition(CUgraph handle, const CUgraphNode *dependencies, const CUgraphEdgeData *edges,
+                              size_t count, const ob_graph_draft *draft)
+{
+    ob_graph *graph = ob_graph_find(handle);
+    if (draft->family == 0 || graph == NULL || graph->node.owner != NULL || ob_graph_form(graph) == 0 ||
+        count > MAX_POSTED_EDGES || !are_usual(edges, count) || !are_distinct_nodes_of(graph, dependencies, count) ||
+        (draft->wire.params.type == CU_GRAPH_NODE_TYPE_GRAPH && draft->wire.params.graph.graph == handle))
+        return 0;
+    return ob_hash(draft->family, &(uint64_t[]){OB_OP_obGraphAdd, edges != NULL}, 2 * sizeof(uint64_t));
 }
 
 CUresult ob_graph_add(ob_thread *thread, CUgraphNode *added, CUgraph graph, const CUgraphNode *dependencies,
@@ -84,12 +124,18 @@ CUresult ob_graph_add(ob_thread *thread, CUgraphNode *added, CUgraph graph, cons
     ob_handle handle = 0;
     CUdeviceptr address = 0;
     CUresult result = ob_graph_draft_complete(thread, &draft);
+    uint64_t addition = result == CUDA_SUCCESS ? hash_addition(graph, dependencies, edges, count, &draft) : 0;
+    ob_how how = ob_memo_how(thread, addition);
+    if (how == OB_POST)
+        result = ob_name_next(thread, &handle);
     if (result == CUDA_SUCCESS)
-        result = ob_call_obGraphAdd(thread, &handle, ob_handle_of(graph), dependencies, edges, count, &draft.wire,
-                                    draft.payload, draft.size, &address, (ob_handle *)bodies.bytes, body_count);
+        result =
+            ob_submit_obGraphAdd(thread, how, &handle, ob_handle_of(graph), dependencies, edges, count, &draft.wire,
+                                 draft.payload, draft.size, &address, (ob_handle *)bodies.bytes, body_count);
+    ob_memo_note(thread, addition, result);
     CUgraphNode node = ob_pointer_to(handle);
     if (result == CUDA_SUCCESS)
-        result = note_added(thread, graph, node, &draft);
+        result = note_added(thread, graph, node, &draft, edges, count);
     if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
         result = record_bodies(ob_graph_find_vertex(node), &bodies, &params->conditional);
     if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
@@ -105,7 +151,17 @@ CUresult ob_graph_add(ob_thread *thread, CUgraphNode *added, CUgraph graph, cons
     return result;
 }
 
-/* Names a change of this form to this node; zero if there is nothing to go by. */
+/* Whether the node of a plain graph is to have the form that it was made with, in `exec` if that is not null. */
+static bool keeps_its_form(const ob_graph_exec *exec, const ob_graph_vertex *vertex, const ob_graph_draft *draft)
+{
+    ob_graph *graph = ob_graph_of(vertex);
+    return draft->life != 0 && draft->family != 0 && vertex->form == draft->form &&
+           ob_graph_is_plain(graph, draft->life) &&
+           (exec == NULL || (exec->source == graph->node.id && exec->source_form == graph->form));
+}
+
+/* Names a change of this form to this node, or to any of its family if the form stays; zero if there is nothing to go
+ * by. */
 static uint64_t hash_change(CUgraphExec exec_handle, CUgraphNode node, const ob_graph_draft *draft)
 {
     const ob_graph_exec *exec = ob_graph_find_exec(exec_handle);
@@ -114,6 +170,8 @@ static uint64_t hash_change(CUgraphExec exec_handle, CUgraphNode node, const ob_
         return 0;
     if (exec == NULL && draft->wire.params.type == CU_GRAPH_NODE_TYPE_GRAPH)
         return 0;
+    if (keeps_its_form(exec, vertex, draft))
+        return ob_hash(draft->family, &(uint64_t[]){OB_OP_obGraphSet, exec != NULL}, 2 * sizeof(uint64_t));
     uint64_t facts[] = {exec != NULL ? exec->serial : 0, vertex->node.id, vertex->attributes, draft->form};
     return ob_hash(OB_OP_obGraphSet, facts, sizeof facts);
 }
@@ -125,6 +183,7 @@ static CUresult note_set(CUgraphExec exec_handle, CUgraphNode node, const ob_gra
     if (vertex == NULL || (exec == NULL) != (exec_handle == NULL))
         return CUDA_ERROR_INVALID_VALUE;
     if (exec == NULL) {
+        ob_graph_of(vertex)->is_plain &= draft->life == ob_graph_of(vertex)->life;
         ob_graph_note_form(vertex, draft->form);
         bool is_rebuilt = vertex->pageable_ends != pageable_ends_of(draft);
         vertex->pageable_ends = pageable_ends_of(draft);
@@ -150,10 +209,10 @@ static CUresult set(ob_thread *thread, CUgraphExec exec, CUgraphNode node, const
     CUresult result = ob_graph_draft_complete(thread, &draft);
     if (result == CUDA_SUCCESS) {
         uint64_t change = hash_change(exec, node, &draft);
-        ob_how how = ob_post_if(change != 0 && ob_memo_is_proven(thread, change));
+        ob_how how = ob_memo_how(thread, change);
         result = ob_submit_obGraphSet(thread, how, exec, ob_handle_of(node), &draft.wire, draft.payload, draft.size);
-        if (result == CUDA_SUCCESS && change != 0 && how == OB_WAIT)
-            ob_memo_prove(thread, change);
+        if (how == OB_WAIT)
+            ob_memo_note(thread, change, result);
         if (result == CUDA_ERROR_NOT_SUPPORTED && params->type == CU_GRAPH_NODE_TYPE_MEMCPY)
             ob_unsupported("changing whether a copy node's end is pageable memory, in a graph with memory nodes,");
     }
@@ -213,14 +272,25 @@ CUresult ob_graph_capture_host_function(ob_thread *thread, ob_stream *stream, CU
     return ob_stream_note_work(stream, 0, result);
 }
 
-static CUresult note_new_attributes(CUgraphNode node, CUresult result)
+static CUresult note_new_attributes(CUgraphNode node, bool is_priority, CUresult result)
 {
     ob_graph_vertex *vertex = ob_graph_find_vertex(node);
     if (vertex != NULL) {
         vertex->attributes++;
-        ob_graph_note_change(ob_graph_of(vertex));
+        ob_graph_note_plain_change(ob_graph_of(vertex), is_priority ? ob_graph_of(vertex)->life : 0);
     }
     return result;
+}
+
+/* Any kernel takes a priority that one has taken. Zero if there is nothing to go by. */
+static uint64_t hash_priority(CUgraphNode node, int priority)
+{
+    const ob_graph_vertex *vertex = ob_graph_find_vertex(node);
+    if (vertex == NULL || !vertex->has_type || vertex->type != CU_GRAPH_NODE_TYPE_KERNEL ||
+        !ob_graph_is_plain(ob_graph_of(vertex), 0))
+        return 0;
+    uint64_t facts[] = {ob_graph_of(vertex)->life, (uint64_t)priority};
+    return ob_hash(OB_OP_obGraphAttribute, facts, sizeof facts);
 }
 
 CUresult ob_cuGraphKernelNodeSetAttribute(ob_thread *thread, CUgraphNode hNode, CUkernelNodeAttrID attr,
@@ -232,16 +302,19 @@ CUresult ob_cuGraphKernelNodeSetAttribute(ob_thread *thread, CUgraphNode hNode, 
     const CUevent *event = ob_launch_attribute_event(&attribute);
     if (event != NULL)
         ob_event_note_foreign_record(*event, true);
-    CUresult result = ob_call_obGraphAttribute(thread, hNode, true, &attribute);
+    bool is_priority = attr == CU_LAUNCH_ATTRIBUTE_PRIORITY;
+    uint64_t setting = is_priority ? hash_priority(hNode, value->priority) : 0;
+    CUresult result = ob_submit_obGraphAttribute(thread, ob_memo_how(thread, setting), hNode, true, &attribute);
+    ob_memo_note(thread, setting, result);
     /* The driver returns the node's name on the device through this constant argument. */
     CUgraphDeviceNode on_device = attribute.value.deviceUpdatableKernelNode.devNode;
     if (attr == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE &&
         on_device != value->deviceUpdatableKernelNode.devNode)
         ((CUkernelNodeAttrValue *)value)->deviceUpdatableKernelNode.devNode = on_device;
-    return note_new_attributes(hNode, result);
+    return note_new_attributes(hNode, is_priority, result);
 }
 
 CUresult ob_cuGraphKernelNodeCopyAttributes(ob_thread *thread, CUgraphNode dst, CUgraphNode src)
 {
-    return note_new_attributes(dst, ob_call_cuGraphKernelNodeCopyAttributes(thread, dst, src));
+    return note_new_attributes(dst, false, ob_call_cuGraphKernelNodeCopyAttributes(thread, dst, src));
 }

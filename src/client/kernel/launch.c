@@ -11,7 +11,7 @@
 #include "client/model/remembered.h"
 #include "generated/client_calls.h"
 
-static size_t meaningful_size(CUlaunchAttributeID id)
+size_t ob_launch_attribute_size(CUlaunchAttributeID id)
 {
     const CUlaunchAttributeValue value;
     switch (id) {
@@ -47,7 +47,7 @@ CUresult ob_launch_read_config(const CUlaunchConfig *config, ob_launch_shape *sh
     memset(attributes, 0, config->numAttrs * sizeof *attributes);
     for (unsigned i = 0; i < config->numAttrs; i++) {
         attributes[i].id = config->attrs[i].id;
-        memcpy(&attributes[i].value, &config->attrs[i].value, meaningful_size(attributes[i].id));
+        memcpy(&attributes[i].value, &config->attrs[i].value, ob_launch_attribute_size(attributes[i].id));
     }
     return CUDA_SUCCESS;
 }
@@ -94,7 +94,7 @@ static uint64_t hash_special_shape(const launch *l, const ob_function *function)
     bool resources_count = cooperative || required[0] != 0;
     for (unsigned i = 0; i < l->attribute_count; i++) {
         CUlaunchAttribute *attribute = &l->attributes[i];
-        hash = ob_hash(hash + attribute->id, &attribute->value, meaningful_size(attribute->id));
+        hash = ob_hash(hash + attribute->id, &attribute->value, ob_launch_attribute_size(attribute->id));
         cooperative |= attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative;
         if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ||
             attribute->id == CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION) {
@@ -144,14 +144,23 @@ static void note_success(const ob_thread *thread, const launch *l, ob_function *
         ob_memo_prove(thread, special);
 }
 
+static bool needs_large_stack(const ob_function *function)
+{
+    enum { USUAL_STACK = 1024 };
+    return function->attributes.values[CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] > USUAL_STACK;
+}
+
+static bool is_ordinary(const launch *l, const ob_function *function, const ob_context *context)
+{
+    return function->life == context->life && !needs_large_stack(function) &&
+           is_within_limits(&l->shape, function, context->facts.device);
+}
+
 /* For a launch that this session has not proved, the key that an earlier one would have remembered it by. There is none
  * if the verdict also hangs on a handle or an address, or on finding memory for a larger stack than the usual one. */
 static uint64_t key_of_launch(const launch *l, const ob_function *function, const ob_context *context, uint64_t special)
 {
-    enum { USUAL_STACK = 1024 };
-    if (function->life != context->life ||
-        function->attributes.values[CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] > USUAL_STACK ||
-        !is_within_limits(&l->shape, function, context->facts.device) || context->session->model->launches_block)
+    if (!is_ordinary(l, function, context) || context->session->model->launches_block)
         return 0;
     for (unsigned i = 0; i < l->attribute_count; i++)
         if (ob_launch_attribute_event(&l->attributes[i]) != NULL ||
@@ -168,6 +177,13 @@ static bool is_plain(const launch *l, const ob_function *function, uint64_t spec
 {
     return special == 0 && function->attributes.values[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] == 0 &&
            (!l->shape.packed || (l->size > 0 && l->size == function->parameters_size));
+}
+
+bool ob_launch_is_plain(const ob_launch_shape *shape, size_t size, const ob_function *function,
+                        const ob_context *context)
+{
+    launch l = {.shape = *shape, .size = size};
+    return is_ordinary(&l, function, context) && is_plain(&l, function, hash_special_shape(&l, function));
 }
 
 /* Why a launch is sure to succeed, and so need not wait. */
@@ -207,6 +223,8 @@ static void explain_to_capture(const launch *l, const ob_function *function, con
         hash = ob_hash(hash, &l->attributes[i], sizeof *l->attributes);
     }
     ob_capture_explain(stream, result, (uint64_t[]){function->node.id, hash}, 2);
+    if (ob_capture_includes(stream))
+        ob_capture_of(stream)->is_odd |= needs_large_stack(function);
 }
 
 static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle, launch *l, void **parameters,

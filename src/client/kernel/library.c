@@ -6,6 +6,7 @@
 #include "client/memory/mirror.h"
 #include "client/model/device.h"
 #include "client/model/function_record.h"
+#include "client/model/posting.h"
 #include "client/model/visit.h"
 #include "client/session/entry.h"
 #include "client/session/window.h"
@@ -159,11 +160,20 @@ CUresult ob_cuLibraryLoadFromFile(ob_thread *thread, CUlibrary *library, const c
                 libraryOptions, numLibraryOptions);
 }
 
+/* It may be in any context. */
+static ob_how how_to_unload(const ob_thread *thread, CUlibrary library)
+{
+    for (const ob_context *context = ob_context_newest(); context != NULL; context = context->older)
+        if (context->session == thread->session && context->active && !ob_may_destroy_ahead(context))
+            return OB_WAIT;
+    return ob_post_if(ob_record_find(OB_HANDLE_CUlibrary, library) != NULL);
+}
+
 CUresult ob_cuLibraryUnload(ob_thread *thread, CUlibrary library)
 {
     ob_code *record = ob_record_find(OB_HANDLE_CUlibrary, library);
     ob_mirror_close_owned(thread, (ob_node *)record);
-    CUresult result = ob_call_cuLibraryUnload(thread, library);
+    CUresult result = ob_submit_cuLibraryUnload(thread, how_to_unload(thread, library), library);
     if (result == CUDA_SUCCESS && record != NULL && record->copies != NULL)
         unload_copies(thread, record->copies);
     if (result == CUDA_SUCCESS)

@@ -5,6 +5,7 @@
 #include "client/memory/managed.h"
 #include "client/memory/mirror.h"
 #include "client/model/function.h"
+#include "client/model/posting.h"
 #include "client/session/file.h"
 #include "client/session/records.h"
 #include "generated/client_calls.h"
@@ -58,7 +59,7 @@ CUresult ob_cuModuleUnload(ob_thread *thread, CUmodule hmod)
     ob_node *record = ob_record_find(OB_HANDLE_CUmodule, hmod);
     if (record != NULL && (record->owner == NULL || record->owner->kind != OB_HANDLE_CUlibrary)) /* else it stays */
         ob_mirror_close_owned(thread, record);
-    CUresult result = ob_call_cuModuleUnload(thread, hmod);
+    CUresult result = ob_submit_cuModuleUnload(thread, ob_how_to_destroy(thread, OB_HANDLE_CUmodule, hmod), hmod);
     if (result == CUDA_SUCCESS)
         ob_record_remove(OB_HANDLE_CUmodule, hmod);
     return result;

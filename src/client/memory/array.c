@@ -92,13 +92,13 @@ static CUresult note_part(ob_thread *thread, CUresult result, const CUarray *par
 CUresult ob_cuMipmappedArrayGetLevel(ob_thread *thread, CUarray *pLevelArray, CUmipmappedArray whole,
                                      unsigned int level)
 {
-    CUresult result = ob_call_cuMipmappedArrayGetLevel(thread, pLevelArray, whole, level);
+    CUresult result = ob_recall_cuMipmappedArrayGetLevel(thread, ob_record_state(whole), pLevelArray, whole, level);
     return note_part(thread, result, pLevelArray, OB_HANDLE_CUmipmappedArray, whole);
 }
 
 CUresult ob_cuArrayGetPlane(ob_thread *thread, CUarray *pPlaneArray, CUarray whole, unsigned int planeIdx)
 {
-    CUresult result = ob_call_cuArrayGetPlane(thread, pPlaneArray, whole, planeIdx);
+    CUresult result = ob_recall_cuArrayGetPlane(thread, ob_record_state(whole), pPlaneArray, whole, planeIdx);
     return note_part(thread, result, pPlaneArray, OB_HANDLE_CUarray, whole);
 }
 

@@ -4,7 +4,6 @@
 
 #include "client/model/context.h"
 #include "client/model/graph_record.h"
-#include "client/model/memo.h"
 #include "generated/client_calls.h"
 
 ob_capture *ob_active_captures;
@@ -32,6 +31,7 @@ void ob_capture_explain(const ob_stream *stream, CUresult result, const uint64_t
             return;
     capture->form = ob_hash(capture->form, facts, count * sizeof *facts);
     capture->unexplained--;
+    capture->nodes++;
 }
 
 static CUresult note_begun(const ob_thread *thread, ob_stream *stream, CUgraph handle, bool owns_graph)
@@ -42,8 +42,14 @@ static CUresult note_begun(const ob_thread *thread, ob_stream *stream, CUgraph h
         return CUDA_ERROR_OUT_OF_MEMORY;
     graph->is_blank |= owns_graph;
     stream->capture = ++last_id;
-    *capture = (ob_capture){ob_active_captures, stream->capture, stream->handle,  handle, owns_graph,
-                            failures,           thread->id,      stream->node.id, 0};
+    *capture = (ob_capture){.next = ob_active_captures,
+                            .id = stream->capture,
+                            .origin = stream->handle,
+                            .graph = handle,
+                            .owns_graph = owns_graph,
+                            .failures = failures,
+                            .thread = thread->id,
+                            .form = stream->node.id};
     ob_active_captures = capture;
     return CUDA_SUCCESS;
 }
@@ -72,17 +78,12 @@ static CUresult begin(ob_thread *thread, CUstream handle, CUgraph into, const CU
         return result;
     ob_graph *given = ob_graph_find(into);
     ob_handle graph = into != NULL ? ob_handle_of(into) : ob_session_pick_handle(thread->session);
-    uint64_t facts[] = {ob_handle_of(stream->handle), mode, into != NULL},
-             like = ob_hash(OB_OP_obCaptureBegin, facts, sizeof facts);
     bool is_blank = into == NULL || (given != NULL && given->is_blank && ob_graph_form(given) != 0);
-    bool sure =
-        is_blank && count == 0 && edges == NULL && !ob_capture_includes(stream) && ob_memo_is_proven(thread, like);
+    bool sure = is_blank && count == 0 && edges == NULL && !ob_capture_includes(stream) &&
+                stream->handle != CU_STREAM_LEGACY && (unsigned)mode <= CU_STREAM_CAPTURE_MODE_RELAXED;
     result = ob_submit_obCaptureBegin(thread, ob_post_if(sure), stream->handle, mode, into, dependencies, edges, count,
                                       graph);
-    if (result != CUDA_SUCCESS)
-        return result;
-    ob_memo_prove(thread, like);
-    return note_begun(thread, stream, ob_pointer_to(graph), into == NULL);
+    return result == CUDA_SUCCESS ? note_begun(thread, stream, ob_pointer_to(graph), into == NULL) : result;
 }
 
 CUresult ob_cuStreamBeginCaptureToGraph(ob_thread *thread, CUstream hStream, CUgraph hGraph,
@@ -106,14 +107,21 @@ static bool is_one_chain(const ob_capture *capture)
 }
 
 /* Graphs that were captured alike have the same form, so what is known of one holds for the next. */
-static void note_ended(ob_capture *capture, bool keeps_graph)
+static void note_ended(ob_capture *capture, const ob_context *context, bool keeps_graph)
 {
-    CUgraph handle = capture->graph;
-    uint64_t form = keeps_graph && is_one_chain(capture) ? capture->form : 0;
+    const ob_capture ended = *capture;
+    bool is_chain = keeps_graph && is_one_chain(capture);
     capture->owns_graph &= !keeps_graph;
     ob_capture_forget_begun_in(capture->origin);
-    if (form != 0)
-        ob_graph_find(handle)->form = form;
+    if (!is_chain)
+        return;
+    ob_graph *graph = ob_graph_find(ended.graph);
+    if (ended.form != 0)
+        graph->form = ended.form;
+    graph->is_plain = !ended.is_odd;
+    graph->life = context->life;
+    graph->nodes = ended.nodes;
+    graph->roots = ended.nodes > 0;
 }
 
 CUresult ob_cuStreamEndCapture(ob_thread *thread, CUstream hStream, CUgraph *phGraph)
@@ -132,7 +140,7 @@ CUresult ob_cuStreamEndCapture(ob_thread *thread, CUstream hStream, CUgraph *phG
     if (phGraph != NULL)
         *phGraph = result == CUDA_SUCCESS && capture != NULL ? capture->graph : NULL;
     if (capture != NULL && ended)
-        note_ended(capture, result == CUDA_SUCCESS && phGraph != NULL);
+        note_ended(capture, stream->context, result == CUDA_SUCCESS && phGraph != NULL);
     return result;
 }
 

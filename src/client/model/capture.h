@@ -13,6 +13,8 @@ typedef struct ob_capture {
     uint32_t thread;
     uint64_t form;   /* of its work so far, as graph_record.h means it */
     int unexplained; /* pieces of that work that the form leaves out */
+    size_t nodes;    /* one for each of the other pieces */
+    bool is_odd;     /* even as one chain, its graph would not be plain */
 } ob_capture;
 
 extern ob_capture *ob_active_captures;

@@ -81,10 +81,20 @@ static void flip_form(ob_graph *graph, uint64_t bits)
     }
 }
 
-void ob_graph_note_change(ob_graph *graph)
+void ob_graph_note_plain_change(ob_graph *graph, uint64_t life)
 {
     last_serial++;
     flip_form(graph, ob_hash(1, &last_serial, sizeof last_serial));
+    for (; graph != NULL; graph = enclosing(graph)) {
+        graph->is_plain &= life != 0 && (graph->life == 0 || graph->life == life) && enclosing(graph) == NULL;
+        graph->life = life;
+        life = 0; /* what is within a graph is not followed */
+    }
+}
+
+void ob_graph_note_change(ob_graph *graph)
+{
+    ob_graph_note_plain_change(graph, 0);
 }
 
 /* A node that goes back to an earlier form takes its graph back with it. */
@@ -101,4 +111,10 @@ uint64_t ob_graph_form(ob_graph *graph)
         if (outermost(ob_graph_find(capture->graph)) == outermost(graph))
             return 0;
     return graph->form;
+}
+
+bool ob_graph_is_plain(ob_graph *graph, uint64_t life)
+{
+    return graph->is_plain && (life == 0 || graph->life == 0 || graph->life == life) && enclosing(graph) == NULL &&
+           ob_graph_form(graph) != 0;
 }

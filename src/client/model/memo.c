@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/table.h"
+#include "client/model/capture.h"
 #include "client/model/context.h"
 
 /* Forgetting costs only round trips, so a full table starts again. */
@@ -69,4 +70,12 @@ void ob_memo_prove(const ob_thread *thread, uint64_t hash)
     if (proven->count >= MAX_ENTRIES)
         ob_table_clear(proven, NULL);
     ob_table_put(proven, hash, proven);
+}
+
+uint64_t ob_memo_name(const ob_thread *thread, ob_op op)
+{
+    ob_context *context;
+    return ob_context_usable(thread, &context) == CUDA_SUCCESS && !ob_capture_is_any_active()
+               ? ob_hash(op, &context->life, sizeof context->life)
+               : 0;
 }

@@ -1,5 +1,7 @@
 /* A thread's stack of contexts, and what can be asked of or set in the current one. */
 #include "client/model/context.h"
+#include "client/model/memo.h"
+#include "client/model/posting.h"
 #include "client/process/core_dump.h"
 #include "generated/client_calls.h"
 
@@ -117,6 +119,13 @@ static CUresult note_change(ob_thread *thread, uint32_t which, uint64_t value, C
     return result;
 }
 
+/* Names a setting whose verdict depends on nothing but its arguments. The driver may wait for the device first. */
+static uint64_t name_setting(const ob_thread *thread, uint32_t which, uint64_t value)
+{
+    uint64_t setting[] = {which, value}, like = ob_memo_name(thread, thread->entry);
+    return like != 0 && ob_may_destroy_ahead(thread->context) ? ob_memo_add(like, setting, sizeof setting) : 0;
+}
+
 CUresult ob_cuCtxGetFlags(ob_thread *thread, unsigned int *flags)
 {
     return ob_recall_cuCtxGetFlags(thread, settings(thread), flags);
@@ -149,7 +158,10 @@ CUresult ob_cuCtxGetLimit(ob_thread *thread, size_t *pvalue, CUlimit limit)
 
 CUresult ob_cuCtxSetLimit(ob_thread *thread, CUlimit limit, size_t value)
 {
-    return note_change(thread, limit, value, ob_call_cuCtxSetLimit(thread, limit, value));
+    bool takes_no_memory = limit == CU_LIMIT_MAX_L2_FETCH_GRANULARITY || limit == CU_LIMIT_PERSISTING_L2_CACHE_SIZE;
+    uint64_t like = takes_no_memory ? name_setting(thread, limit, value) : 0;
+    CUresult result = ob_submit_cuCtxSetLimit(thread, ob_memo_how(thread, like), limit, value);
+    return note_change(thread, limit, value, ob_memo_note(thread, like, result));
 }
 
 CUresult ob_cuCtxGetCacheConfig(ob_thread *thread, CUfunc_cache *pconfig)
@@ -159,7 +171,9 @@ CUresult ob_cuCtxGetCacheConfig(ob_thread *thread, CUfunc_cache *pconfig)
 
 CUresult ob_cuCtxSetCacheConfig(ob_thread *thread, CUfunc_cache config)
 {
-    return note_change(thread, 0, config, ob_call_cuCtxSetCacheConfig(thread, config));
+    uint64_t like = name_setting(thread, 0, config);
+    CUresult result = ob_submit_cuCtxSetCacheConfig(thread, ob_memo_how(thread, like), config);
+    return note_change(thread, 0, config, ob_memo_note(thread, like, result));
 }
 
 CUresult ob_cuCtxGetSharedMemConfig(ob_thread *thread, CUsharedconfig *pConfig)
@@ -169,5 +183,7 @@ CUresult ob_cuCtxGetSharedMemConfig(ob_thread *thread, CUsharedconfig *pConfig)
 
 CUresult ob_cuCtxSetSharedMemConfig(ob_thread *thread, CUsharedconfig config)
 {
-    return note_change(thread, 0, config, ob_call_cuCtxSetSharedMemConfig(thread, config));
+    uint64_t like = name_setting(thread, 0, config);
+    CUresult result = ob_submit_cuCtxSetSharedMemConfig(thread, ob_memo_how(thread, like), config);
+    return note_change(thread, 0, config, ob_memo_note(thread, like, result));
 }

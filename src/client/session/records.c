@@ -7,7 +7,7 @@
 
 /* Lies in front of each record. The times count additions, removals and pauses. */
 typedef struct ob_record_life {
-    uint64_t added, removed;
+    uint64_t added, removed, changes;
     ob_record_hooks hooks;
     struct ob_record_life *next_kept;
     _Alignas(max_align_t) ob_node node[];
@@ -107,6 +107,19 @@ void ob_record_remove(int kind, const void *handle)
     ob_node *node = ob_record_find(kind, handle);
     if (node != NULL)
         ob_registry_remove(&ob_records, node);
+}
+
+uint64_t ob_record_state(const void *handle)
+{
+    const ob_node *node = ob_registry_find(&ob_records, ob_handle_of(handle));
+    return node != NULL ? 1 + life_of(node)->changes : 0;
+}
+
+void ob_record_note_change(const void *handle)
+{
+    const ob_node *node = ob_registry_find(&ob_records, ob_handle_of(handle));
+    if (node != NULL)
+        life_of(node)->changes++;
 }
 
 bool ob_record_is_removed(const ob_node *node)

@@ -6,8 +6,8 @@
 #include "base/registry.h"
 #include "generated/calls.h"
 
-/* A record's kind is an ob_handle_kind, or this. */
-enum { OB_RECORD_RANGE = -1 };
+/* A record's kind is an ob_handle_kind, or one of these. */
+typedef enum ob_record_kind { OB_RECORD_RANGE = -1, OB_RECORD_TEXTURE = -2, OB_RECORD_SURFACE = -3 } ob_record_kind;
 
 extern ob_registry ob_records;
 
@@ -33,6 +33,10 @@ void *ob_record_ensure(int kind, ob_handle handle, size_t size, ob_node *owner, 
 
 /* Does nothing if there is no such record. */
 void ob_record_remove(int kind, const void *handle);
+
+/* Zero if `handle` has no record. Otherwise a number that stays the same until a change is noted. */
+uint64_t ob_record_state(const void *handle);
+void ob_record_note_change(const void *handle);
 
 /* For a record that was found before a pause. */
 bool ob_record_is_removed(const ob_node *node);

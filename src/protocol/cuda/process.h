@@ -5,3 +5,6 @@
 
 /* `pid_space` is the client's ob_pid_space. */
 CUresult obIntroduce(unsigned pid, uint64_t pid_space);
+
+/* The handle that the next command makes gets this name, so that the command can be posted. */
+CUresult obNameNext(ob_handle name);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/registry.h"
+#include "generated/server_calls.h"
 #include "server/core/outbox.h"
 
 /* Well above the client's limit, which gives the program an error that it can survive. Here the driver has already made
@@ -20,6 +21,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ob_registry by_handle;
 static ob_table by_real;
 static uint64_t window_start, handles_end, last_handle;
+static _Thread_local ob_handle next_name;
 
 void ob_handles_start(ob_window window)
 {
@@ -111,8 +113,12 @@ ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bo
     entry *found = is_new ? NULL : ob_table_get(&by_real, ob_handle_of(real));
     if (found != NULL && find_of_kind(kind, found->node.id) != NULL)
         move_to_owner(found, owner);
+    else if (is_new && next_name != 0 && find(next_name) == NULL)
+        found = add(kind, next_name, real, owner);
     else
         found = add(kind, last_handle += OB_HANDLE_STEP, real, owner);
+    if (is_new)
+        next_name = 0;
     ob_handle handle = found != NULL ? found->node.id : 0;
     pthread_mutex_unlock(&lock);
     return handle;
@@ -144,6 +150,12 @@ CUresult ob_handles_adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_
         result = add(kind, handle, real, owner) != NULL ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
     pthread_mutex_unlock(&lock);
     return result;
+}
+
+CUresult ob_serve_obNameNext(ob_handle name)
+{
+    next_name = ob_handles_is_free(name) ? name : 0;
+    return next_name != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
 void ob_handles_redirect(ob_handle handle, void *real)

@@ -12,7 +12,7 @@ void ob_handles_start(ob_window window);
 bool ob_handles_import(ob_handle_kind kind, ob_handle handle, void **real);
 
 /* The name of a handle that the driver returned, made if it has none or `is_new`; zero for null, or when out of memory.
- * It dies with `owner`, unless that is zero. */
+ * It dies with `owner`, unless that is zero. A new one takes the name that obNameNext gave on this thread. */
 ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bool is_new);
 
 /* Whether a handle that the driver merely remembers is one that still lives. */

@@ -117,16 +117,10 @@ CUresult ob_serve_obLoadAgain(const void *images, size_t size, unsigned count, c
         return CUDA_ERROR_INVALID_VALUE;
     ob_jit_options writable = *options;
     ob_handle loaded;
-    CUresult result = ob_serve_obLoad(images, size, count, &writable, NULL, NULL, NULL, is_module ? &loaded : NULL,
-                                      is_module ? NULL : &loaded, NULL, NULL);
-    if (result != CUDA_SUCCESS)
-        return result;
-    void *real;
-    ob_handle_kind kind = is_module ? OB_HANDLE_CUmodule : OB_HANDLE_CUlibrary;
-    ob_handle owner = ob_handles_owner(loaded);
-    ob_handles_import(kind, loaded, &real);
-    ob_handles_remove(loaded);
-    return real != NULL ? adopt(kind, handle, real, owner) : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = ob_serve_obNameNext(handle);
+    return result == CUDA_SUCCESS ? ob_serve_obLoad(images, size, count, &writable, NULL, NULL, NULL,
+                                                    is_module ? &loaded : NULL, is_module ? NULL : &loaded, NULL, NULL)
+                                  : result;
 }
 
 /* The client has laid out its launches by what it remembered, so none may run if that was wrong. */
