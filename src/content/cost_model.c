@@ -7,6 +7,7 @@
 
 #define ASSUMED_LINK 125e6 /* 1 Gbit/s: a wrong guess costs a fast link less than it would a slow one */
 #define UNPACK_SPEEDUP 1.5
+#define LET_DOWN 1.15
 #define SHELF_LIFE (5 * OB_SECOND)
 
 static double link_rate(const ob_transfer_facts *facts)
@@ -49,7 +50,8 @@ typedef struct speed {
 } speed;
 
 static speed hashing = {.guess = 1e9};
-static speed packing[OB_PACKING_COUNT] = {[OB_PACKING_WHOLE] = {.guess = 4e8}, [OB_PACKING_PLANES] = {.guess = 8e8}};
+static speed packing[OB_PACKING_COUNT] = {
+    [OB_PACKING_WHOLE] = {.guess = 4e8}, [OB_PACKING_PLANES] = {.guess = 8e8}, [OB_PACKING_PALETTE] = {.guess = 5e8}};
 
 static double rate_of(const speed *work)
 {
@@ -80,25 +82,59 @@ bool ob_cost_may_pack(const ob_transfer_facts *facts)
     return ob_cost_packing_wins(facts, best, 0);
 }
 
-ob_packing ob_cost_choose_packing(ob_codec *codec, const ob_transfer_facts *facts, const uint8_t *bytes)
+/* The one that leaves least, of those that win. */
+static ob_packing best_of(const ob_transfer_facts *facts, const double ratios[OB_PACKING_COUNT])
+{
+    ob_packing best = OB_PACKING_NONE;
+    for (ob_packing each = OB_PACKING_WHOLE; each < OB_PACKING_COUNT; each++)
+        if (ratios[each] < ratios[best] && ob_cost_packing_wins(facts, rate_of(&packing[each]), ratios[each]))
+            best = each;
+    return best;
+}
+
+static ob_packing choose(ob_codec *codec, const ob_transfer_facts *facts, const uint8_t *bytes,
+                         double ratios[OB_PACKING_COUNT])
 {
     if (codec == NULL || !ob_cost_may_pack(facts))
         return OB_PACKING_NONE;
-    double ratio;
-    ob_packing best = ob_codec_choose(codec, bytes, facts->size, &ratio);
-    return best != OB_PACKING_NONE && ob_cost_packing_wins(facts, rate_of(&packing[best]), ratio) ? best
-                                                                                                  : OB_PACKING_NONE;
+    ob_codec_estimate(codec, bytes, facts->size, ratios);
+    return best_of(facts, ratios);
+}
+
+ob_packing ob_cost_choose_packing(ob_codec *codec, const ob_transfer_facts *facts, const uint8_t *bytes)
+{
+    return choose(codec, facts, bytes, (double[OB_PACKING_COUNT]){0});
+}
+
+/* A sample cannot show how many values the rest holds. Where they were many more, the runner-up gets a try. */
+static ob_packing reconsider_palettes(ob_codec *codec, const ob_transfer_facts *facts, const uint8_t *bytes,
+                                      double ratios[OB_PACKING_COUNT], uint8_t *to, size_t *size)
+{
+    if (*size != 0 && (double)*size < LET_DOWN * ratios[OB_PACKING_PALETTE] * (double)facts->size)
+        return OB_PACKING_PALETTE;
+    ratios[OB_PACKING_PALETTE] = 1;
+    ob_packing other = best_of(facts, ratios);
+    size_t smaller = other != OB_PACKING_NONE
+                         ? ob_codec_pack_smaller(codec, other, bytes, facts->size, to, *size != 0 ? *size : SIZE_MAX)
+                         : 0;
+    if (smaller == 0)
+        return OB_PACKING_PALETTE;
+    *size = smaller;
+    return other;
 }
 
 ob_packing ob_cost_pack(ob_codec *codec, const ob_transfer_facts *facts, const uint8_t *bytes, uint8_t *to,
                         size_t *packed_size)
 {
-    ob_packing chosen = ob_cost_choose_packing(codec, facts, bytes);
+    double ratios[OB_PACKING_COUNT];
+    ob_packing chosen = choose(codec, facts, bytes, ratios);
     if (chosen == OB_PACKING_NONE)
         return chosen;
     int64_t started = ob_now();
     size_t size = ob_codec_pack(codec, chosen, bytes, facts->size, to);
     note(&packing[chosen], facts->size, ob_now() - started);
+    if (chosen == OB_PACKING_PALETTE)
+        chosen = reconsider_palettes(codec, facts, bytes, ratios, to, &size);
     if (size == 0)
         return OB_PACKING_NONE;
     *packed_size = size;

@@ -1,9 +1,10 @@
 /* Moves bytes to the device and back, and checks them. Each argument is a step:
  *
- *   KIND:SEED:BYTES[:HOW]  KIND is noise, zeros, bf16, fp32 or tiled (one noisy MiB, over and over). HOW is pinned,
- * held (pinned, with a pause on each side of the call), or rows to read back into pitched memory. The source is
- * overwritten as soon as CUDA allows module:SEED:BYTES      loads a module of that size, and launches nothing pause
- * says so, and waits for a line */
+ * - KIND:SEED:BYTES[:HOW]. KIND is noise, zeros, bf16, fp32, pixels (normalized 8-bit images) or tiled (one noisy MiB,
+ *   over and over). HOW is pinned, held (pinned, with a pause on each side of the call), rows to read back into pitched
+ *   memory, or unread to read nothing back. The source is overwritten as soon as CUDA allows.
+ * - module:SEED:BYTES loads a module of that size, and launches nothing.
+ * - pause says so, and waits for a line. */
 #include <cuda.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -47,11 +48,25 @@ static uint32_t next_weight(uint64_t *state)
     return word;
 }
 
+/* Planes of three colors, each with 256 values of its own. A pixel is one of 32 levels around its row's. */
+static void fill_with_pixels(uint64_t seed, uint8_t *bytes, size_t size)
+{
+    enum { SIDE = 224 };
+    static const float means[] = {0.485F, 0.456F, 0.406F}, deviations[] = {0.229F, 0.224F, 0.225F};
+    for (size_t i = 0; i * sizeof(float) < size; i++) {
+        size_t color = i / SIDE / SIDE % 3, level = i / SIDE % SIDE + next_random(&seed) % 32;
+        float pixel = ((float)level / 255 - means[color]) / deviations[color];
+        memcpy(bytes + i * sizeof pixel, &pixel, sizeof pixel);
+    }
+}
+
 static void fill(const char *kind, uint64_t seed, uint8_t *bytes, size_t size)
 {
     bool is_bf16 = strcmp(kind, "bf16") == 0, is_fp32 = strcmp(kind, "fp32") == 0,
          is_tiled = strcmp(kind, "tiled") == 0;
-    if (strcmp(kind, "zeros") == 0)
+    if (strcmp(kind, "pixels") == 0)
+        fill_with_pixels(seed, bytes, size);
+    if (strcmp(kind, "zeros") == 0 || strcmp(kind, "pixels") == 0)
         return;
     for (size_t at = 0; at < (is_tiled && size > MIB ? MIB : size); at += sizeof(uint32_t)) {
         uint32_t word = is_bf16 || is_fp32 ? next_weight(&seed) : (uint32_t)next_random(&seed);
@@ -89,6 +104,7 @@ static void pause_for_a_line(void)
 static void move(const char *kind, uint64_t seed, size_t size, const char *how)
 {
     bool is_held = strcmp(how, "held") == 0, is_pinned = is_held || strcmp(how, "pinned") == 0;
+    bool is_unread = strcmp(how, "unread") == 0;
     uint8_t *expected = allocate(size), *host = is_pinned ? NULL : allocate(size);
     CUdeviceptr device;
     if (is_pinned)
@@ -107,8 +123,9 @@ static void move(const char *kind, uint64_t seed, size_t size, const char *how)
     if (strcmp(how, "rows") == 0)
         read_back_in_rows(host, device, size);
     else
-        CHECK(cuMemcpyDtoH(host, device, size));
-    check(memcmp(host, expected, size) == 0 ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN, "the bytes that came back");
+        CHECK(is_unread ? cuCtxSynchronize() : cuMemcpyDtoH(host, device, size));
+    check(is_unread || memcmp(host, expected, size) == 0 ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN,
+          "the bytes that came back");
     CHECK(cuMemFree(device));
     if (is_pinned)
         CHECK(cuMemFreeHost(host));

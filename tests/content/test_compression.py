@@ -14,6 +14,7 @@ NO_CACHE = {"OUTBOARD_NO_CACHE": "1"}
         ("bf16", 3 * MIB + 300003, "pinned", 0.7),
         ("fp32", 3 * MIB + 300002, "", 0.86),
         ("bf16", 3000000, "rows", 0.7),
+        ("pixels", 3 * MIB + 300001, "pinned", 0.2),
         ("noise", 2 * MIB + 1, "", 1),
     ],
 )

@@ -41,7 +41,8 @@ uint64_t effect_apply(const effect *applied, uint8_t *const memory[MAX_BUFFERS])
     if (applied->kind == FILL)
         host_fill(to, words, value);
     for (size_t i = 0; applied->kind == FILL_COMPRESSIBLY && i < words; i++)
-        to[i] = pattern(value, i) & 0x0103001f;
+        to[i] = (pattern(value, i) & (value % 3 == 0 ? 0x0107001f : 0x0103001f)) *
+                (value % 2 == 0 ? 1 : 0x9e3779b1); /* for byte planes, or for a palette of 256 or 512 */
     for (size_t i = 0; applied->kind == SET && i < words; i++)
         to[i] = value;
     const uint32_t *from = applied->kind == ADD ? locate(applied->from, memory) : NULL;
