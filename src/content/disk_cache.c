@@ -306,6 +306,28 @@ bool ob_disk_cache_put(const ob_disk_cache *cache, const ob_disk_cache_policy *p
     return close_after(lock, stored);
 }
 
+/* A promise is a lock on the byte of the folder whose offset is its time. So it costs the disk nothing, and a session
+ * that never stops adding does not keep others waiting. */
+void ob_disk_cache_promise(const ob_disk_cache *cache, int64_t time)
+{
+    fcntl(cache->folder, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_start = time, .l_len = 1});
+}
+
+void ob_disk_cache_withdraw(const ob_disk_cache *cache, int64_t time)
+{
+    fcntl(cache->folder, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK, .l_start = time, .l_len = 1});
+}
+
+void ob_disk_cache_await_promises(const ob_disk_cache *cache, int64_t patience)
+{
+    for (int64_t began = ob_now(), since = began > patience ? began - patience : 0; ob_now() - began < patience;) {
+        struct flock found = {.l_type = F_WRLCK, .l_start = since, .l_len = began - since};
+        if (fcntl(cache->folder, F_OFD_GETLK, &found) != 0 || found.l_type == F_UNLCK)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = OB_MILLISECOND}, NULL);
+    }
+}
+
 void ob_disk_cache_trim(const ob_disk_cache *cache, uint64_t limit)
 {
     uint64_t usage;

@@ -50,6 +50,14 @@ typedef struct ob_disk_cache_policy {
 bool ob_disk_cache_put(const ob_disk_cache *cache, const ob_disk_cache_policy *policy, const ob_digest *name,
                        const void *bytes, size_t size);
 
+/* A promise says that this process is about to add an entry. It is named by its time on ob_now's clock, and lasts until
+ * it is withdrawn or the process ends. Neither call waits. */
+void ob_disk_cache_promise(const ob_disk_cache *cache, int64_t time);
+void ob_disk_cache_withdraw(const ob_disk_cache *cache, int64_t time);
+
+/* Waits for at most `patience` until others have withdrawn the promises that they made in the last such span. */
+void ob_disk_cache_await_promises(const ob_disk_cache *cache, int64_t patience);
+
 /* Evicts if the disk cache is over the limit, as when that was lowered. */
 void ob_disk_cache_trim(const ob_disk_cache *cache, uint64_t limit);
 

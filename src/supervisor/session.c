@@ -42,10 +42,20 @@ static const char *role_for(uint16_t request)
     }
 }
 
-static void kill_worker(evutil_socket_t fd, short events, void *session)
+static void give_grace(ob_session *session)
+{
+    event_add(session->kill_timer, &(struct timeval){.tv_usec = OB_WORKER_GRACE_MS * 1000L});
+}
+
+static void kill_worker(evutil_socket_t fd, short events, void *argument)
 {
     (void)fd, (void)events;
-    kill(((ob_session *)session)->worker, SIGKILL);
+    ob_session *session = argument;
+    if (session->account->is_storing && session->why_evicted == NULL &&
+        session->graces++ < OB_STORING_GRACE_MS / OB_WORKER_GRACE_MS)
+        give_grace(session);
+    else
+        kill(session->worker, SIGKILL);
 }
 
 /* The worker may write anything. One that writes less than a whole question is not heard again. */
@@ -176,7 +186,7 @@ ob_session *ob_session_find(ob_supervisor *supervisor, const ob_session_id *id)
 void ob_session_end(ob_session *session)
 {
     if (!evtimer_pending(session->kill_timer, NULL))
-        event_add(session->kill_timer, &(struct timeval){.tv_usec = OB_WORKER_GRACE_MS * 1000L});
+        give_grace(session);
     session->is_ending = true;
 }
 

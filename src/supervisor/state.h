@@ -50,6 +50,7 @@ typedef struct ob_session {
     pid_t worker;
     int channel; /* to the worker */
     bool is_ending, has_no_slot;
+    unsigned graces;                 /* given to its worker beyond the first, for filling the cache */
     int64_t wanted_since, wanted_at; /* when others first and last lacked its memory */
     struct ob_supervisor *supervisor;
     struct event *kill_timer, *asking;

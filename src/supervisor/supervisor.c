@@ -252,6 +252,14 @@ static void await_workers(ob_supervisor *supervisor, int64_t patience)
     }
 }
 
+static bool is_any_storing(const ob_supervisor *supervisor)
+{
+    const ob_session *each = LIST_FIRST(&supervisor->sessions);
+    while (each != NULL && !each->account->is_storing)
+        each = LIST_NEXT(each, entry);
+    return each != NULL;
+}
+
 static void stop_children(ob_supervisor *supervisor)
 {
     /* The probe is waited for too: just after its fork, it still holds the listening sockets. */
@@ -262,7 +270,10 @@ static void stop_children(ob_supervisor *supervisor)
     ob_session *session;
     for (session = LIST_FIRST(&supervisor->sessions); session != NULL; session = LIST_NEXT(session, entry))
         ob_session_evict(session, NULL);
-    await_workers(supervisor, OB_WORKER_GRACE_MS * OB_MILLISECOND);
+    int64_t latest = ob_now() + OB_STORING_GRACE_MS * OB_MILLISECOND;
+    do
+        await_workers(supervisor, OB_WORKER_GRACE_MS * OB_MILLISECOND);
+    while (is_any_storing(supervisor) && ob_now() < latest);
     for (session = LIST_FIRST(&supervisor->sessions); session != NULL; session = LIST_NEXT(session, entry))
         kill(session->worker, SIGKILL);
     await_workers(supervisor, STOP_PATIENCE);

@@ -35,15 +35,16 @@ def content_of(entry):
 
 
 class CachingServer(ThroughOutboard):
-    def __init__(self, build_dir, on_gpu, folder, cache, settings):
-        variables = {f"OUTBOARD_{name.upper()}": value for name, value in settings.items()}
+    def __init__(self, build_dir, on_gpu, folder, cache, settings, server_env, link):
+        variables = {f"OUTBOARD_{name.upper()}": value for name, value in settings.items()} | server_env
+        self.link = link
         self.pace = {"OUTBOARD_TEST_LINK_RATE": settings.get("test_link_rate", SLOW)}
         super().__init__(build_dir, on_gpu, folder, {"OUTBOARD_CACHE_DIR": str(cache)} | self.pace | variables)
         self.cache, self.mover = cache, build_dir / "tests/content/mover"
 
     def __enter__(self):
         super().__enter__()
-        command = [self.build_dir / "bin/slow_link", "0", self.address.split(":")[1], "1000", "1000"]
+        command = [self.build_dir / "bin/slow_link", "0", self.address.split(":")[1], *map(str, self.link)]
         self.relay = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         self.address = f"127.0.0.1:{int(self.relay.stdout.readline())}"
         return self

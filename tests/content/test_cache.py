@@ -1,10 +1,13 @@
 """The content cache, judged by the bytes that cross the link. mover.c checks those that reach the device."""
 
+import contextlib
+import fcntl
 import hashlib
 import os
 import shutil
 import signal
 import subprocess
+import threading
 import time
 
 import pytest
@@ -24,6 +27,39 @@ def test_uploads_and_modules_cross_once_even_after_a_restart(serve):
     server = serve()
     assert server.move(*steps) < OVERHEAD
     assert server.report["round_trips"] <= first_round_trips
+
+
+@pytest.mark.parametrize("how", ["pinned", "unread"])
+def test_a_new_process_resends_nothing_on_a_link_that_is_really_timed(serve, how):
+    """At 10 ms and 1 Gbit/s. Nothing waits for the first process's worker to write what it has."""
+    server = serve(link=(10_000, 1000), test_link_rate="0")
+    step = f"noise:1:{64 * MIB}:{how}"
+    assert server.move(step) > 64 * MIB
+    assert [sent for _ in range(2) if (sent := server.move(step)) >= 1_000_000] == []
+
+
+@contextlib.contextmanager
+def stalled_disk(server):
+    """Whoever adds an entry waits for this lock. It is released a while after the body, once the grace that any other
+    worker gets is over."""
+    server.fill("module:1:20000", until=1)
+    usage = (server.entries()[0].parent / "usage").open()
+    with server.pausing("module:1:20000", "pause", WEIGHTS):
+        fcntl.flock(usage, fcntl.LOCK_EX)
+    release = threading.Timer(0.6, usage.close)
+    release.start()
+    yield
+    release.join()
+
+
+def test_a_worker_outlasts_its_program_to_fill_the_cache_and_the_next_waits_for_that(server):
+    with stalled_disk(server):
+        assert server.move(WEIGHTS) < OVERHEAD
+
+
+def test_a_server_that_stops_fills_the_cache_first(serve):
+    with stalled_disk(serve()):
+        assert len(serve().entries()) == 5
 
 
 def test_repeats_within_a_session_cross_once(server):

@@ -15,6 +15,8 @@ enum {
     OB_GPU_NAME_SIZE = sizeof "GPU-01234567-0123-0123-0123-0123456789ab",
 };
 
+enum { OB_STORING_GRACE_MS = 5000 };
+
 typedef enum ob_rest { OB_AWAKE, OB_PARKED, OB_WAITING_FOR_ROOM } ob_rest;
 
 typedef struct OB_CACHE_ALIGNED ob_account {
@@ -31,6 +33,7 @@ typedef struct OB_CACHE_ALIGNED ob_account {
     _Atomic uint32_t room_answer;             /* from the supervisor: see room.h */
     _Atomic int64_t active_at, cut_at;        /* on `ob_now`'s clock; `cut_at` is 0 while connected */
     _Atomic uint32_t rest;
+    _Atomic bool is_storing;  /* it has pieces for the cache, and so may outlast its session by OB_STORING_GRACE_MS */
     _Atomic uint64_t devices; /* a bit for each of `device_names` that holds something */
     char device_names[OB_MAX_GPUS][OB_GPU_NAME_SIZE];
     _Atomic uint64_t device_memory[OB_MAX_GPUS];

@@ -12,12 +12,14 @@
 #include "base/thread.h"
 #include "content/sealed.h"
 #include "protocol/cuda/parcel.h"
+#include "server/core/accounting.h"
 #include "server/core/outbox.h"
 #include "server/core/worker_config.h"
 
 #define SPELL (3600 * OB_SECOND)
 #define PAUSE_WHEN_FULL (10 * OB_SECOND)
-#define TIME_TO_FINISH (100 * OB_MILLISECOND) /* of OB_WORKER_GRACE_MS */
+#define TIME_TO_FINISH (OB_STORING_GRACE_MS * OB_MILLISECOND)
+#define LOOK_FOR_NEED (10 * OB_MILLISECOND)
 
 enum { FILE_TIME_STEP = 100 /* nanoseconds, which most file systems can tell apart */ };
 enum { MAX_UNWRITTEN = 256, MAX_SPARES = OB_PARCEL_WINDOW };
@@ -107,8 +109,10 @@ static void store(const ob_piece *piece)
 
 static void forget(ob_piece *piece)
 {
+    ob_disk_cache_withdraw(&disk_cache, piece->admitted_at);
     pthread_mutex_lock(&lock);
     ob_table_remove(&unwritten, ob_digest_key(&piece->digest));
+    ob_own_account->is_storing = unwritten.count > 0;
     pthread_mutex_unlock(&lock);
     ob_piece_release(piece);
     ob_doorbell_ring(&changed);
@@ -140,6 +144,7 @@ static void *keep_writing(void *unused)
     if (ob_disk_cache_open(AT_FDCWD, config->cache.folder, OB_SEALED_FORMAT, true, &disk_cache)) {
         ob_disk_cache_write_label(&disk_cache, config->cache.name);
         ob_disk_cache_trim(&disk_cache, config->cache.limit);
+        ob_disk_cache_await_promises(&disk_cache, TIME_TO_FINISH); /* such as those of the program's last run */
         ob_disk_cache_list(&disk_cache, OB_MAX_HOLDINGS, &keys);
         is_open = true;
     } else {
@@ -165,7 +170,10 @@ bool ob_cache_admit(ob_piece *piece)
     bool admitted = ob_cache_takes_more() && unwritten.count < MAX_UNWRITTEN && ob_table_get(&unwritten, key) == NULL &&
                     ob_table_put(&unwritten, key, piece);
     piece->references += admitted;
+    ob_own_account->is_storing = unwritten.count > 0;
     pthread_mutex_unlock(&lock);
+    if (admitted)
+        ob_disk_cache_promise(&disk_cache, piece->admitted_at = ob_now());
     return admitted;
 }
 
@@ -227,13 +235,16 @@ ob_piece *ob_cache_find(ob_piece *unwritten_piece, const ob_digest *digest, size
 static bool is_all_written(void *unused)
 {
     (void)unused;
-    pthread_mutex_lock(&lock);
-    bool written = unwritten.count == 0;
-    pthread_mutex_unlock(&lock);
-    return written;
+    return !ob_own_account->is_storing;
 }
 
+/* Meanwhile the session counts as cut, so that it keeps no other from starting, and hears if one lacks memory. */
 void ob_cache_finish(void)
 {
-    ob_doorbell_sleep(&changed, is_all_written, NULL, TIME_TO_FINISH);
+    if (is_all_written(NULL))
+        return;
+    int64_t began = ob_own_account->cut_at = ob_now();
+    while (ob_now() - began < TIME_TO_FINISH && ob_own_account->wanted_at < began)
+        if (ob_doorbell_sleep(&changed, is_all_written, NULL, LOOK_FOR_NEED))
+            return;
 }

@@ -12,6 +12,7 @@ typedef struct ob_piece {
     ob_task task; /* the cache's */
     _Atomic unsigned references;
     _Atomic int verdict;
+    int64_t admitted_at;
     ob_digest digest; /* what the client claims */
     size_t size;
     OB_CACHE_ALIGNED uint8_t bytes[OB_CONTENT_PIECE];
@@ -38,5 +39,5 @@ void ob_cache_check(ob_piece *piece);
 ob_piece *ob_cache_find_unwritten(const ob_digest *digest);
 ob_piece *ob_cache_find(ob_piece *unwritten_piece, const ob_digest *digest, size_t size);
 
-/* Gives what is still to be written a moment, before the worker exits. */
+/* Before the worker exits: waits for what is still to be written, unless another session needs this one's memory. */
 void ob_cache_finish(void);

@@ -60,7 +60,10 @@ static void *adopt_sockets_until_lost(void *link)
     if (tell_eviction != NULL && ob_own_account->end_reason[0] != '\0')
         tell_eviction(ob_own_account->end_reason);
     ob_link_shutdown(link); /* if the server is stopping, a client behind a relay learns it only so */
-    ob_fd_poll(NULL, 0, ob_now() + OB_WORKER_GRACE_MS * OB_MILLISECOND);
+    int64_t latest = ob_now() + OB_STORING_GRACE_MS * OB_MILLISECOND;
+    do
+        ob_fd_poll(NULL, 0, ob_now() + OB_WORKER_GRACE_MS * OB_MILLISECOND);
+    while (ob_own_account->is_storing && ob_now() < latest);
     _exit(EXIT_SUCCESS);
 }
 
