@@ -2,7 +2,9 @@
 enable_language(CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
-set(OUTBOARD_NVCC_FLAGS -std=c++17 -O1 -arch=sm_75 -ccbin ${CMAKE_CXX_COMPILER} -Werror all-warnings -Xcompiler=-fPIC)
+# Uncompressed, because the test driver looks in a module's PTX for the names of its variables.
+set(OUTBOARD_NVCC_FLAGS -std=c++17 -O1 -arch=sm_75 --no-compress -ccbin ${CMAKE_CXX_COMPILER} -Werror all-warnings
+                        -Xcompiler=-fPIC)
 set(OUTBOARD_CUDA_LIBRARY_DIRS ${OUTBOARD_CUDA_ROOT}/lib64 ${OUTBOARD_CUDA_ROOT}/lib)
 if(OUTBOARD_DEVELOP)
   find_library(cudart_static libcudart_static.a PATHS ${OUTBOARD_CUDA_LIBRARY_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)

@@ -7,13 +7,6 @@
 
 #define FAT_BINARY_MAGIC "\x50\xed\x55\xba"
 
-typedef struct fat_binary_head {
-    uint32_t magic;
-    uint16_t version;
-    uint16_t head_size;
-    uint64_t payload_size;
-} fat_binary_head;
-
 /* Raises `*end` to cover a part of the image. False if that part passes `limit`. */
 static bool cover(size_t *end, uint64_t offset, uint64_t size, size_t limit)
 {
@@ -26,7 +19,7 @@ static bool cover(size_t *end, uint64_t offset, uint64_t size, size_t limit)
 
 static size_t fat_binary_size(const uint8_t *image, size_t limit)
 {
-    fat_binary_head head;
+    ob_fat_binary_head head;
     size_t end = 0;
     if (!cover(&end, 0, sizeof head, limit))
         return 0;

@@ -13,6 +13,13 @@ typedef struct ob_image_wrapper {
     const void **linked; /* in version OB_WRAPPER_LINKED: the fat binaries that were linked into it, then null */
 } ob_image_wrapper;
 
+typedef struct ob_fat_binary_head {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t head_size;
+    uint64_t payload_size;
+} ob_fat_binary_head;
+
 /* Of a fat binary, a cubin or PTX text, reading no more than `limit` bytes; zero if it does not fit in them. */
 size_t ob_image_size(const void *image, size_t limit);
 

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "content/codec.h"
+#include "content/palette.h"
 #include "content/sealed.h"
 #include "fuzz.h"
 #include "mirror/diff.h"
+#include "protocol/fat_binary.h"
 #include "protocol/image.h"
 /* For its reader alone: the way in from outside opens one file in a process's life. */
 #include "server/kernel/remembered.c" // NOLINT(bugprone-suspicious-include)
@@ -16,6 +18,46 @@ static bool parse_image(fuzz_input input)
     size_t size = ob_image_size(input.bytes, input.size);
     CHECK(size <= input.size && (size == 0 || ob_image_size(input.bytes, size) == size));
     return size > 0;
+}
+
+/* What is left is a whole image, and needs no more trimming. */
+static bool parse_fat_binary(fuzz_input input)
+{
+    uint8_t gpus[2];
+    fuzz_take(&input, gpus, sizeof gpus);
+    ob_code_targets targets = {2, {gpus[0], gpus[1] / 2}, gpus[1] % 2};
+    size_t size = ob_fat_binary_trim(input.bytes, input.size, &targets, NULL);
+    if (size == 0)
+        return false;
+    uint8_t *trimmed = malloc(size);
+    CHECK(size < input.size && ob_fat_binary_trim(input.bytes, input.size, &targets, trimmed) == size);
+    CHECK(ob_image_size(trimmed, size) == size && ob_fat_binary_trim(trimmed, size, &targets, NULL) == 0);
+    CHECK(ob_fat_binary_is_ready(trimmed, size, &targets) == ob_fat_binary_is_ready(input.bytes, input.size, &targets));
+    free(trimmed);
+    return true;
+}
+
+static ob_palette palette;
+
+typedef struct palette_head {
+    uint16_t size, width, sizes[OB_PALETTE_STREAMS];
+} palette_head;
+
+/* The streams as they are behind zstd, which hides them from the fuzzer. What they make splits and joins again. */
+static bool parse_palette(fuzz_input input)
+{
+    static uint8_t again[UINT16_MAX];
+    palette_head head;
+    fuzz_take(&input, &head, sizeof head);
+    for (ob_palette_stream each = 0; each < OB_PALETTE_STREAMS; each++)
+        fuzz_take(&input, palette.streams[each], palette.sizes[each] = head.sizes[each]);
+    uint8_t *joined = malloc(ob_max(head.size, 1));
+    bool is_good = ob_palette_join(&palette, head.width, joined, head.size);
+    CHECK(!is_good ||
+          (ob_palette_split(&palette, head.width, joined, head.size, SIZE_MAX) &&
+           ob_palette_join(&palette, head.width, again, head.size) && memcmp(again, joined, head.size) == 0));
+    free(joined);
+    return is_good;
 }
 
 typedef struct piece_head {
@@ -90,8 +132,9 @@ static bool parse_answers(fuzz_input input)
     return file >= 0 && close(file) == 0;
 }
 
-fuzz_parser *const fuzz_parsers[] = {parse_image,      parse_piece,   parse_diff, parse_disk_cache,
-                                     parse_entry_name, parse_answers, NULL};
+fuzz_parser *const fuzz_parsers[] = {parse_image,      parse_piece,      parse_diff,
+                                     parse_disk_cache, parse_entry_name, parse_answers,
+                                     parse_fat_binary, parse_palette,    NULL};
 
 static void seed_images(void)
 {
@@ -106,6 +149,33 @@ static void seed_images(void)
         FUZZ_APPEND(&cubin, Elf64_Shdr, .sh_type = SHT_LOPROC, .sh_size = 4096);
         fuzz_append(&cubin, "code", 4);
         fuzz_seed_buffer(parse_image, &cubin);
+    }
+}
+
+static void seed_fat_binary(void)
+{
+    enum { ENTRIES = 4, ENTRY = 64 };
+    ob_buffer seed = {0};
+    fuzz_append(&seed, (uint8_t[]){90, 2 * 89}, 2);
+    FUZZ_APPEND(&seed, ob_fat_binary_head, 0xba55ed50, 1, sizeof(ob_fat_binary_head), (uint64_t)ENTRIES * ENTRY);
+    for (uint8_t i = 0; i < ENTRIES; i++)
+        fuzz_append(&seed, (uint8_t[ENTRY]){i == 0 ? 1 : 2, 0, 1, 1, ENTRY, [26] = 1, [28] = 70 + 10 * i, [40] = 0x11},
+                    ENTRY);
+    fuzz_seed_buffer(parse_fat_binary, &seed);
+}
+
+static void seed_palettes(void)
+{
+    uint16_t ramp[1201];
+    for (size_t i = 0; i < OB_COUNT(ramp); i++)
+        ramp[i] = (uint16_t)(i % 300);
+    for (uint16_t width = 2; width <= 8; width *= 2) {
+        ob_buffer seed = {0};
+        CHECK(ob_palette_split(&palette, width, (uint8_t *)ramp, sizeof ramp, SIZE_MAX));
+        FUZZ_APPEND(&seed, palette_head, sizeof ramp, width, {palette.sizes[0], palette.sizes[1], palette.sizes[2]});
+        for (ob_palette_stream each = 0; each < OB_PALETTE_STREAMS; each++)
+            fuzz_append(&seed, palette.streams[each], palette.sizes[each]);
+        fuzz_seed_buffer(parse_palette, &seed);
     }
 }
 
@@ -136,6 +206,8 @@ static void seed_answers(void)
 void fuzz_make_seeds(void)
 {
     seed_images();
+    seed_fat_binary();
+    seed_palettes();
     seed_pieces();
     seed_answers();
     fuzz_seed_text(parse_disk_cache, "00000000000000004096\n");

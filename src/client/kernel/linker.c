@@ -1,6 +1,7 @@
 /* The JIT linker. It runs on the server; its inputs, logs and image are the program's. */
 #include <stdlib.h>
 
+#include "client/kernel/images.h"
 #include "client/kernel/jit.h"
 #include "client/session/file.h"
 #include "client/session/records.h"
@@ -55,14 +56,18 @@ CUresult ob_cuLinkAddData_v2(ob_thread *thread, CUlinkState state, CUjitInputTyp
     if (link == NULL)
         return CUDA_ERROR_INVALID_HANDLE;
     ob_jit own;
+    ob_images input = {0};
     CUresult result = ob_jit_pack(thread, numOptions, options, optionValues, &own);
+    if (result == CUDA_SUCCESS)
+        result = ob_images_send_input(thread, type, data, size, &own.options, &link->jit.shown, &input);
     if (result == CUDA_SUCCESS) {
-        result = ob_call_obLinkAdd(thread, link->node.id, type, data, size, name, &own.options, own.symbols.bytes,
-                                   REPORT_TO(link->jit));
+        result = ob_call_obLinkAdd(thread, link->node.id, type, input.list.bytes, input.list.size, name, &own.options,
+                                   own.symbols.bytes, REPORT_TO(link->jit));
         ob_jit_report(&own);
         ob_jit_report(&link->jit);
     }
     ob_buffer_free(&own.symbols);
+    ob_buffer_free(&input.list);
     return result;
 }
 

@@ -5,7 +5,8 @@
 #include "protocol/cuda/module.h"
 
 CUresult obLinkCreate(ob_handle handle, ob_jit_options *options, const void *symbols, char *info_log, char *error_log);
-CUresult obLinkAdd(ob_handle handle, CUjitInputType type, const void *data, size_t size, const char *name,
+/* `input` is a list of one image, as obLoad takes. */
+CUresult obLinkAdd(ob_handle handle, CUjitInputType type, const void *input, size_t size, const char *name,
                    ob_jit_options *options, const void *symbols, ob_jit_options *report, char *info_log,
                    uint32_t info_size, char *error_log, uint32_t error_size);
 CUresult obLinkComplete(ob_handle handle, size_t *image_size, ob_jit_options *report, char *info_log,

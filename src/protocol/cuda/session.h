@@ -18,6 +18,7 @@ typedef struct ob_device_facts {
     size_t total_memory;
     int attributes[OB_DEVICE_ATTRIBUTE_ROOM];
     uint8_t has_attribute[OB_DEVICE_ATTRIBUTE_ROOM];
+    uint64_t is_jit_forced; /* a variable, the client's or the server's, has the driver pass over cubins */
 } ob_device_facts;
 _Static_assert(OB_DEVICE_ATTRIBUTES <= OB_DEVICE_ATTRIBUTE_ROOM, "every attribute needs a place");
 

@@ -62,6 +62,18 @@ static const void *take_named(ob_images *images, ob_handle name, size_t *size)
     return ((image *)taken)->bytes;
 }
 
+static const void *take_next(ob_images *images, ob_reader *reader, size_t *size)
+{
+    const void *bytes = ob_get_block(reader, size);
+    return bytes != NULL ? bytes : take_named(images, ob_get_word(reader), size);
+}
+
+const void *ob_images_take_input(const void *wire, size_t size, ob_images *images, size_t *length)
+{
+    ob_reader reader = ob_reader_over((void *)wire, wire != NULL ? size : 0);
+    return take_next(images, &reader, length);
+}
+
 ob_images ob_images_take(const void *wire, size_t size, unsigned count)
 {
     ob_images images = {0};
@@ -70,8 +82,7 @@ ob_images ob_images_take(const void *wire, size_t size, unsigned count)
     bool sound = count > 0;
     for (unsigned i = 0; list != NULL && i < count; i++) {
         size_t length;
-        if ((list[i] = ob_get_block(&reader, &length)) == NULL)
-            list[i] = take_named(&images, ob_get_word(&reader), &length);
+        list[i] = take_next(&images, &reader, &length);
         sound = sound && list[i] != NULL && ob_image_size(list[i], length) != 0;
     }
     images.list = sound ? list : NULL;

@@ -10,4 +10,8 @@ typedef struct ob_images {
 
 /* From obLoad's arguments, for the running call. Free the result even if it has no list. */
 ob_images ob_images_take(const void *wire, size_t size, unsigned count);
+
+/* From obLinkAdd's: any bytes, or null. They last until `images`, which starts as zeroes, is freed. */
+const void *ob_images_take_input(const void *wire, size_t size, ob_images *images, size_t *length);
+
 void ob_images_free(ob_images *images);

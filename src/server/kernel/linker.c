@@ -6,6 +6,7 @@
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/handles.h"
+#include "server/kernel/images.h"
 #include "server/kernel/jit.h"
 
 typedef struct link_state {
@@ -106,13 +107,18 @@ static CUresult add_whole(link_state *link, CUjitInputType type, const void *dat
     return result;
 }
 
-CUresult ob_serve_obLinkAdd(ob_handle handle, CUjitInputType type, const void *data, size_t size, const char *name,
+CUresult ob_serve_obLinkAdd(ob_handle handle, CUjitInputType type, const void *input, size_t size, const char *name,
                             ob_jit_options *options, const void *symbols, ob_jit_options *report, char *info_log,
                             uint32_t info_size, char *error_log, uint32_t error_size)
 {
+    ob_images taken = {0};
+    size_t length;
+    const void *data = ob_images_take_input(input, size, &taken, &length);
     link_state *link = begin_step(handle);
-    if (link == NULL)
+    if (link == NULL) {
+        ob_images_free(&taken);
         return CUDA_ERROR_INVALID_HANDLE;
+    }
     CUresult result = CUDA_ERROR_INVALID_VALUE;
     void *values[OB_MAX_JIT_OPTIONS];
     if (data != NULL && options != NULL) {
@@ -122,9 +128,10 @@ CUresult ob_serve_obLinkAdd(ob_handle handle, CUjitInputType type, const void *d
         result = ob_jit_unpack(options, symbols, link->info_log, link->error_log, values);
     }
     if (result == CUDA_SUCCESS) {
-        result = add_whole(link, type, data, size, name, options, values);
+        result = add_whole(link, type, data, length, name, options, values);
         ob_jit_repack(options, values);
     }
+    ob_images_free(&taken);
     describe(link, report, info_log, info_size, error_log, error_size);
     end_step(link);
     return result;

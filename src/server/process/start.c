@@ -79,8 +79,15 @@ static bool take_environment(const char *environment, size_t size)
     return ob_core_dump_take_variables(dumps, dump_flags) && ob_visible_devices_narrow(visible, order);
 }
 
+static bool is_on(const char *variable)
+{
+    const char *value = getenv(variable);
+    return value != NULL && strcmp(value, "0") != 0;
+}
+
 static CUresult describe_device(CUdevice device, ob_device_facts *facts)
 {
+    facts->is_jit_forced = is_on("CUDA_FORCE_PTX_JIT") || is_on("CUDA_FORCE_JIT");
     for (int i = 0; i < OB_DEVICE_ATTRIBUTES; i++)
         facts->has_attribute[i] = ob_driver.cuDeviceGetAttribute(&facts->attributes[i], i, device) == CUDA_SUCCESS;
     ob_driver.cuDeviceGetUuid(&facts->whole_uuid, device);

@@ -1,0 +1,172 @@
+#include "protocol/fat_binary.h"
+
+#include <string.h>
+
+#include "base/compiler.h"
+#include "protocol/image.h"
+
+/* No header of NVIDIA's describes an entry. This is what the tools of CUDA 11 to 13 write. */
+typedef struct entry_head {
+    uint16_t kind, version;
+    uint32_t head_size;
+    uint64_t payload_size;
+    uint32_t compressed_size, options_offset;
+    uint16_t code_minor, code_major;
+    uint32_t architecture, name_offset, name_size;
+    uint64_t flags, key, plain_size;
+} entry_head;
+
+enum { FAT_BINARY_VERSION = 1, ENTRY_VERSION = 0x101, CUBIN_MAJOR = 1, NEWEST_CUBIN_MINOR = 8 };
+enum { PTX = 1, CUBIN = 2, LTO_IR = 8 };
+enum {
+    FLAG_64_BIT = 1,
+    FLAG_SPECIFIC = 1 << 20, /* sm_90a */
+    FLAG_FAMILY = 1 << 21,   /* sm_100f */
+    /* The rest give the producer, the host's system and the compression. */
+    KNOWN_FLAGS = FLAG_64_BIT | FLAG_SPECIFIC | FLAG_FAMILY | 0x7e | 0x1f000 | 1 << 24,
+};
+enum { FIRST_BLACKWELL = 100, OLD_NAME_OF_110 = 101 };
+
+typedef struct entry {
+    entry_head head;
+    const uint8_t *bytes;
+    size_t size;
+} entry;
+
+typedef struct entries {
+    const uint8_t *at, *end;
+} entries;
+
+/* What a fat binary holds for one GPU. */
+typedef struct offer {
+    unsigned gpu;
+    unsigned nearest_cubin; /* the highest architecture that surely runs, or zero */
+    bool may_have_code;
+} offer;
+
+typedef struct survey {
+    entries all;
+    offer offers[OB_MAX_DEVICES];
+    entry smallest[LTO_IR + 1]; /* by kind */
+} survey;
+
+/* False at the end, and at an entry that is not understood. */
+static bool take_entry(entries *rest, entry *next)
+{
+    const entry_head *head = &next->head;
+    size_t left = (size_t)(rest->end - rest->at);
+    if (left < sizeof *head)
+        return false;
+    memcpy(&next->head, rest->at, sizeof *head);
+    if ((head->kind != PTX && head->kind != CUBIN && head->kind != LTO_IR) || head->version != ENTRY_VERSION ||
+        (head->flags & ~(uint64_t)KNOWN_FLAGS) != 0 || (head->flags & FLAG_64_BIT) == 0 || head->architecture == 0 ||
+        head->head_size < sizeof *head || head->head_size > left || head->payload_size > left - head->head_size ||
+        (head->kind == CUBIN && (head->code_major != CUBIN_MAJOR || head->code_minor > NEWEST_CUBIN_MINOR)))
+        return false;
+    next->bytes = rest->at;
+    next->size = head->head_size + head->payload_size;
+    rest->at += next->size;
+    return next->size % sizeof(uint64_t) == 0; /* or those behind it would lose their alignment */
+}
+
+static unsigned major_of(unsigned architecture)
+{
+    return architecture == OLD_NAME_OF_110 ? 11 : architecture / 10;
+}
+
+static bool may_run(const entry_head *code, unsigned gpu)
+{
+    unsigned architecture = code->architecture;
+    /* From Blackwell on, a cubin carries a form from which the driver can finish code for another GPU. */
+    if (code->kind == CUBIN && architecture >= FIRST_BLACKWELL && gpu >= FIRST_BLACKWELL)
+        return true;
+    bool is_bound = code->kind == CUBIN || (code->flags & (FLAG_SPECIFIC | FLAG_FAMILY)) != 0;
+    return architecture <= gpu && (!is_bound || major_of(architecture) == major_of(gpu));
+}
+
+/* Cubins run on later GPUs of their major version, but Jetson's and the others' do not mix. */
+static bool surely_runs(const entry_head *code, unsigned gpu)
+{
+    unsigned architecture = code->architecture;
+    bool is_plain = (code->flags & (FLAG_SPECIFIC | FLAG_FAMILY)) == 0;
+    return code->kind == CUBIN && (architecture == gpu || (is_plain && architecture == 86 && gpu == 89));
+}
+
+static bool may_be_chosen(const entry_head *code, const offer *offered, bool keep_alternatives)
+{
+    if (!may_run(code, offered->gpu) || keep_alternatives)
+        return may_run(code, offered->gpu);
+    if (offered->nearest_cubin == offered->gpu)
+        return surely_runs(code, offered->gpu);
+    return code->kind != CUBIN || code->architecture >= offered->nearest_cubin;
+}
+
+static bool take_survey(const uint8_t *image, size_t size, const ob_code_targets *targets, survey *found)
+{
+    ob_fat_binary_head head;
+    if (targets->count == 0 || size < sizeof head || !ob_image_is_fat(image))
+        return false;
+    memcpy(&head, image, sizeof head);
+    if (head.version != FAT_BINARY_VERSION || head.head_size != sizeof head || head.payload_size > size - sizeof head)
+        return false;
+    *found = (survey){.all = {image + sizeof head, image + sizeof head + head.payload_size}};
+    for (unsigned i = 0; i < targets->count; i++)
+        found->offers[i].gpu = targets->architectures[i];
+    entry each;
+    for (entries rest = found->all; rest.at != rest.end;) {
+        if (!take_entry(&rest, &each))
+            return false;
+        entry *smallest = &found->smallest[each.head.kind];
+        if (smallest->bytes == NULL || each.size < smallest->size)
+            *smallest = each;
+        for (offer *offered = found->offers; offered < found->offers + targets->count; offered++) {
+            offered->may_have_code |= may_run(&each.head, offered->gpu);
+            if (surely_runs(&each.head, offered->gpu))
+                offered->nearest_cubin = (unsigned)ob_max(offered->nearest_cubin, each.head.architecture);
+        }
+    }
+    return true;
+}
+
+/* For a GPU that nothing fits, one entry of each kind stays, so that the driver refuses it for the same reason. */
+static bool is_kept(const entry *code, const survey *found, const ob_code_targets *targets)
+{
+    for (const offer *offered = found->offers; offered < found->offers + targets->count; offered++)
+        if (offered->may_have_code ? may_be_chosen(&code->head, offered, targets->keep_alternatives)
+                                   : code->bytes == found->smallest[code->head.kind].bytes)
+            return true;
+    return false;
+}
+
+size_t ob_fat_binary_trim(const void *image, size_t size, const ob_code_targets *targets, uint8_t *to)
+{
+    survey found;
+    if (!take_survey(image, size, targets, &found))
+        return 0;
+    ob_fat_binary_head head;
+    memcpy(&head, image, sizeof head);
+    size_t kept = 0;
+    entry each;
+    for (entries rest = found.all; take_entry(&rest, &each);) {
+        if (!is_kept(&each, &found, targets))
+            continue;
+        if (to != NULL)
+            memcpy(to + sizeof head + kept, each.bytes, each.size);
+        kept += each.size;
+    }
+    if (kept == head.payload_size)
+        return 0;
+    head.payload_size = kept;
+    if (to != NULL)
+        memcpy(to, &head, sizeof head);
+    return sizeof head + kept;
+}
+
+bool ob_fat_binary_is_ready(const void *image, size_t size, const ob_code_targets *targets)
+{
+    survey found;
+    bool is_ready = !targets->keep_alternatives && take_survey(image, size, targets, &found);
+    for (unsigned i = 0; is_ready && i < targets->count; i++)
+        is_ready = found.offers[i].nearest_cubin == found.offers[i].gpu;
+    return is_ready;
+}

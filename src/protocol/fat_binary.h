@@ -1,0 +1,24 @@
+/* Cutting a fat binary down to the entries that some GPUs could use. The driver still chooses among those that are
+ * left, so an entry goes only if it is certain not to be chosen. docs/internals/cache.md has the rules. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "protocol/messages.h"
+
+typedef struct ob_code_targets {
+    unsigned count;                         /* zero if they are not known */
+    unsigned architectures[OB_MAX_DEVICES]; /* 90 for sm_90 */
+    bool keep_alternatives;                 /* the driver may compile even where it has a cubin */
+} ob_code_targets;
+
+/* These take any `size` bytes. */
+
+/* Returns the size of what is left, and writes that to `to` unless it is null. Zero if the image must go whole: it is
+ * no fat binary, some of it is not understood, or all of it is needed. */
+size_t ob_fat_binary_trim(const void *image, size_t size, const ob_code_targets *targets, uint8_t *to);
+
+/* Whether the driver will take a cubin as it is for every target, and so has no use for what that was linked from. */
+bool ob_fat_binary_is_ready(const void *image, size_t size, const ob_code_targets *targets);
