@@ -14,6 +14,9 @@ typedef struct ob_device {
     size_t free;
     int64_t free_good_until;
 
+    /* Null until it is first asked for, and while none was chosen: see memory/pool_settings.c. */
+    CUmemoryPool default_pool, chosen_pool;
+
     /* Of the primary context: see process/context_life.c. */
     pthread_mutex_t counting;
     unsigned retains, local_retains;

@@ -53,6 +53,7 @@ typedef struct ob_model {
 
     struct ob_spares *spares; /* null until there may be any */
     bool spares_are_due;      /* to be given back, once the device is idle */
+    bool arenas_are_due;      /* to release memory, at a synchronize */
 
     uint64_t next_host_address;           /* memory/host_memory.c */
     _Atomic(struct ob_mirrors *) mirrors; /* null until there has been one: see memory/mirror.c */

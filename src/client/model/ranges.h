@@ -33,6 +33,8 @@ typedef struct ob_range {
     bool frees_surely;                 /* pool memory that cuMemFreeAsync is known to accept */
     ob_handle pool;                    /* of host or managed memory that stands in for a pool's, */
     uint64_t in_pool;                  /* and the address of that */
+    struct ob_arena *arena;            /* of pool memory that the client carved out, */
+    struct ob_trail *trail;            /* and a hold on that of the stream that it was for */
     unsigned opens;                    /* of another process's memory */
     bool is_anonymous;                 /* registered memory that is private, and of no file */
     bool is_shared_mapping;            /* registered memory that other processes may have mapped */

@@ -26,6 +26,7 @@ typedef struct ob_stream {
     bool has_many_users;
     uint64_t followed;      /* up to here, its work is covered by a mark of activity.c */
     uint64_t capture;       /* the id of the last capture that it was part of */
+    struct ob_trail *trail; /* null until pool memory has to do with it */
     ob_buffer capture_info; /* the arrays that cuStreamGetCaptureInfo last handed out */
 } ob_stream;
 
