@@ -253,6 +253,7 @@ def free_on_gpu() -> int:
 
 
 @pytest.mark.gpu
+@pytest.mark.whole_gpu
 def test_on_a_gpu_one_cut_session_parks_and_another_is_ended_for_a_third(any_lab: Lab) -> None:
     any_lab.open()
     parker, sharer = Traveller(any_lab, 2 * GIB), Traveller(any_lab, 4 * GIB, can_park=False)
