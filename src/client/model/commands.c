@@ -1,5 +1,6 @@
 #include "client/model/commands.h"
 
+#include "client/model/arena.h"
 #include "client/model/capture.h"
 #include "client/model/context.h"
 #include "client/model/host_function.h"
@@ -93,6 +94,8 @@ CUresult ob_after_wait_slowly(ob_thread *thread, CUresult result)
 {
     if (ob_model_of(thread)->spares_are_due)
         ob_spares_give_back_stale(thread);
+    if (ob_model_of(thread)->arenas_are_due)
+        ob_arenas_after_wait(thread);
     return result != CUDA_SUCCESS ? result : ob_failure_hear(thread);
 }
 

@@ -42,6 +42,7 @@ CUresult ob_after_wait_slowly(ob_thread *thread, CUresult result);
 /* `result`, or in place of success the failure of an earlier posted command. For calls that wait for work. */
 static inline CUresult ob_after_wait(ob_thread *thread, CUresult result)
 {
-    bool is_plain = !ob_model_of(thread)->spares_are_due && thread->failures[thread->session->number] == 0;
+    const ob_model *model = ob_model_of(thread);
+    bool is_plain = !model->spares_are_due && !model->arenas_are_due && thread->failures[thread->session->number] == 0;
     return ob_likely(is_plain) ? result : ob_after_wait_slowly(thread, result);
 }

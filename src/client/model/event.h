@@ -2,12 +2,14 @@
 #pragma once
 
 #include "client/model/context.h"
+#include "client/model/trail.h"
 
 typedef struct ob_event {
     ob_node node;
     ob_context *context;
     unsigned flags;
     ob_ticket ticket;        /* done when the last record has completed */
+    ob_point_name point;     /* of that record, if it has a ticket */
     uint64_t capture;        /* the id of the capture that holds its last record, if one does */
     bool unticketed;         /* its last record has no ticket, so only the driver knows its state */
     bool recorded_elsewhere; /* for good: a graph or another process may record it at any time */

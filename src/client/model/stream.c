@@ -6,6 +6,7 @@
 #include "client/model/backlog.h"
 #include "client/model/capture.h"
 #include "client/model/host_function.h"
+#include "client/model/trail.h"
 #include "client/model/visit.h"
 #include "client/session/records.h"
 #include "client/session/tickets.h"
@@ -22,6 +23,7 @@ static void unlist_stream(ob_node *node)
 {
     ob_backlog_forget((ob_stream *)node);
     ob_host_function_forget((ob_stream *)node);
+    ob_trail_forget((ob_stream *)node);
 }
 
 static void release_stream(ob_node *node)
@@ -142,6 +144,7 @@ CUresult ob_cuStreamDestroy_v2(ob_thread *thread, CUstream hStream)
     if (ob_model_has_mirrors(ob_model_of(thread)))
         ob_activity_follow(thread, stream);
     ob_backlog_note_destroying(thread, stream);
+    ob_trail_note_destroying(thread, stream);
     thread->target = stream->context;
     ob_how how = ob_post_if(!ob_capture_includes(stream) && stream->context->fault == CUDA_SUCCESS);
     CUresult result = ob_submit_cuStreamDestroy_v2(thread, how, hStream);

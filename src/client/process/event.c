@@ -81,6 +81,7 @@ CUresult ob_cuEventRecordWithFlags(ob_thread *thread, CUevent hEvent, CUstream h
         result = ob_submit_obEventRecord(thread, OB_POST, hEvent, stream->handle, 0, fresh);
     if (result == CUDA_SUCCESS) {
         event->ticket = ticket;
+        event->point = ob_trail_name_end(stream);
         event->unticketed = false;
         event->capture = 0;
     }
@@ -153,8 +154,11 @@ CUresult ob_cuStreamWaitEvent(ob_thread *thread, CUstream hStream, CUevent hEven
     uint64_t capture = event->capture;
     bool sure = Flags == 0 && !(event->flags & CU_EVENT_INTERPROCESS) &&
                 capture == (ob_capture_includes(stream) ? stream->capture : 0);
+    ob_point_name point = ticket_tells(event) ? event->point : (ob_point_name){0};
     bool adds_nothing = is_known_done(event) && !ob_capture_includes(stream);
     result = ob_submit_cuStreamWaitEvent(thread, ob_stream_how(stream, sure), stream->handle, hEvent, Flags);
+    if (result == CUDA_SUCCESS)
+        ob_trail_note_wait(stream, point);
     if (result == CUDA_SUCCESS && capture != 0 && Flags == 0)
         stream->capture = capture;
     if (result == CUDA_SUCCESS && (event->flags & CU_EVENT_INTERPROCESS))
