@@ -4,6 +4,7 @@
  *   over and over). HOW is pinned, held (pinned, with a pause on each side of the call), rows to read back into pitched
  *   memory, or unread to read nothing back. The source is overwritten as soon as CUDA allows.
  * - module:SEED:BYTES loads a module of that size, and launches nothing.
+ * - link:SEED:BYTES links such a module, and loads nothing.
  * - pause says so, and waits for a line. */
 #include <cuda.h>
 #include <stdbool.h>
@@ -134,7 +135,7 @@ static void move(const char *kind, uint64_t seed, size_t size, const char *how)
     free(expected);
 }
 
-static void load_module(uint64_t seed, size_t size)
+static char *write_module(uint64_t seed, size_t size)
 {
     static const char code[] = "\n.version 8.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() { ret; }\n";
     char *text = (char *)allocate(size);
@@ -143,6 +144,23 @@ static void load_module(uint64_t seed, size_t size)
         text[at] = (char)(at % 80 < 2 ? '/' : at % 80 == 79 ? '\n' : 'a' + next_random(&seed) % 26);
     memset(text + comments / 80 * 80, ' ', comments % 80);
     memcpy(text + comments, code, sizeof code);
+    return text;
+}
+
+static void link_module(uint64_t seed, size_t size)
+{
+    char *text = write_module(seed, size);
+    CUlinkState link;
+    CHECK(cuLinkCreate(0, NULL, NULL, &link));
+    CHECK(cuLinkAddData(link, CU_JIT_INPUT_PTX, text, size, "input", 0, NULL, NULL));
+    CHECK(cuLinkComplete(link, &(void *){NULL}, NULL));
+    CHECK(cuLinkDestroy(link));
+    free(text);
+}
+
+static void load_module(uint64_t seed, size_t size)
+{
+    char *text = write_module(seed, size);
     CUmodule module;
     CHECK(cuModuleLoadData(&module, text));
     CHECK(cuModuleUnload(module));
@@ -161,6 +179,8 @@ int main(int count, char **steps)
             pause_for_a_line();
         } else if (strcmp(kind, "module") == 0) {
             load_module(strtoull(seed, NULL, 10), strtoull(size, NULL, 10));
+        } else if (strcmp(kind, "link") == 0) {
+            link_module(strtoull(seed, NULL, 10), strtoull(size, NULL, 10));
         } else {
             move(kind, strtoull(seed, NULL, 10), strtoull(size, NULL, 10), steps[i] != NULL ? steps[i] : "");
         }

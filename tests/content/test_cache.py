@@ -66,6 +66,14 @@ def test_repeats_within_a_session_cross_once(server):
     assert server.move(f"tiled:1:{6 * MIB}", f"tiled:1:{2 * MIB}:pinned") < MIB + OVERHEAD
 
 
+def test_a_link_waits_three_times_and_its_input_crosses_once(server):
+    step = "link:1:500000"
+    assert server.move(step) > 250000
+    once = server.report["round_trips"]
+    assert server.move(step, step, step) < OVERHEAD
+    assert server.report["round_trips"] <= once + 2 * 3
+
+
 def flip_a_bit(entry):
     data = bytearray(entry.read_bytes())
     data[len(data) // 2] ^= 1

@@ -58,6 +58,21 @@ CONTRACT(a_link_gives_an_image_and_logs_until_it_ends)
     OK(cuLinkDestroy(link.state));
 }
 
+CONTRACT(a_large_input_gives_a_whole_image)
+{
+    enum { SIZE = 3 << 19 };
+    static char text[SIZE + sizeof good_ptx];
+    memset(text, ' ', SIZE);
+    memcpy(text + SIZE, good_ptx, sizeof good_ptx);
+    CUlinkState link;
+    void *image;
+    MUST(cuLinkCreate(0, NULL, NULL, &link));
+    OK(cuLinkAddData(link, CU_JIT_INPUT_PTX, text, sizeof text, "large", 0, NULL, NULL));
+    if (OK(cuLinkComplete(link, &image, NULL)))
+        expect_a_kernel_in(image);
+    OK(cuLinkDestroy(link));
+}
+
 CONTRACT(a_bad_input_is_explained_in_the_links_log)
 {
     static logged_link link;

@@ -64,7 +64,7 @@ size_t fuzz_example(size_t index, fuzz_sender *send)
     COMMAND(obDescribeFunction, {NEWEST(CUkernel)});
     COMMAND(obClusterSweep, USUAL, USUAL, BYTES(ob_launch_shape, ONE_THREAD));
     COMMAND(obLoad, IMAGE, {sizeof(image)}, {1}, JIT, [8] = NONE);
-    COMMAND(obLinkAdd, {NEWEST(CUlinkState)}, {CU_JIT_INPUT_PTX}, BYTES(char[16], ".version 9"), USUAL, USUAL, JIT);
+    COMMAND(obLinkAdd, {NEWEST(CUlinkState)}, {CU_JIT_INPUT_PTX}, IMAGE, {sizeof(image)}, USUAL, JIT);
     COMMAND(obLinkComplete, {NEWEST(CUlinkState)});
     COMMAND(obLinkRead, {NEWEST(CUlinkState)}, USUAL, USUAL, {4});
     COMMAND(cuStreamBatchMemOp_v2, USUAL, {1}, WRITE);

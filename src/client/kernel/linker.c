@@ -3,6 +3,7 @@
 
 #include "client/kernel/images.h"
 #include "client/kernel/jit.h"
+#include "client/model/context.h"
 #include "client/session/file.h"
 #include "client/session/records.h"
 #include "generated/client_calls.h"
@@ -13,7 +14,11 @@ typedef struct link_state {
     ob_node node;
     ob_jit jit;
     ob_buffer image;
+    unsigned long long context_id;
 } link_state;
+
+/* Under the client's lock. The worker destroys no link during one, and must not stop its dispatcher for that long. */
+static unsigned steps_under_way;
 
 /* The last arguments of each step. */
 #define REPORT_TO(jit)                                                                                                 \
@@ -35,6 +40,7 @@ CUresult ob_cuLinkCreate_v2(ob_thread *thread, unsigned int numOptions, CUjit_op
     link_state *link = ob_record_ensure(OB_HANDLE_CUlinkState, handle, sizeof *link, NULL, &link_hooks);
     if (link == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    link->context_id = thread->context != NULL ? thread->context->facts.id : 0;
     ob_jit *jit = &link->jit;
     CUresult result = ob_jit_pack(thread, numOptions, options, optionValues, jit);
     if (result == CUDA_SUCCESS) {
@@ -61,8 +67,10 @@ CUresult ob_cuLinkAddData_v2(ob_thread *thread, CUlinkState state, CUjitInputTyp
     if (result == CUDA_SUCCESS)
         result = ob_images_send_input(thread, type, data, size, &own.options, &link->jit.shown, &input);
     if (result == CUDA_SUCCESS) {
+        steps_under_way++;
         result = ob_call_obLinkAdd(thread, link->node.id, type, input.list.bytes, input.list.size, name, &own.options,
                                    own.symbols.bytes, REPORT_TO(link->jit));
+        steps_under_way--;
         ob_jit_report(&own);
         ob_jit_report(&link->jit);
     }
@@ -87,13 +95,13 @@ CUresult ob_cuLinkAddFile_v2(ob_thread *thread, CUlinkState state, CUjitInputTyp
     return result;
 }
 
-static CUresult fetch_image(ob_thread *thread, link_state *link, size_t size)
+static CUresult fetch_rest(ob_thread *thread, link_state *link, size_t size)
 {
-    link->image.size = 0;
-    if (size > OB_MAX_COMMAND || ob_buffer_extend(&link->image, size) == NULL)
+    if (size > OB_MAX_COMMAND ||
+        (size > link->image.size && ob_buffer_extend(&link->image, size - link->image.size) == NULL))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = CUDA_SUCCESS;
-    for (size_t at = 0; at < size && result == CUDA_SUCCESS; at += PIECE)
+    for (size_t at = OB_LINK_IMAGE_START; at < size && result == CUDA_SUCCESS; at += PIECE)
         result = ob_call_obLinkRead(thread, link->node.id, at, link->image.bytes + at, ob_min(size - at, PIECE));
     return result;
 }
@@ -104,10 +112,15 @@ CUresult ob_cuLinkComplete(ob_thread *thread, CUlinkState state, void **cubinOut
     if (link == NULL || cubinOut == NULL)
         return link == NULL ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_INVALID_VALUE;
     size_t size = 0;
-    CUresult result = ob_call_obLinkComplete(thread, link->node.id, &size, REPORT_TO(link->jit));
+    link->image.size = 0;
+    if (ob_buffer_extend(&link->image, OB_LINK_IMAGE_START) == NULL)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    steps_under_way++;
+    CUresult result = ob_call_obLinkComplete(thread, link->node.id, &size, link->image.bytes, REPORT_TO(link->jit));
+    steps_under_way--;
     ob_jit_report(&link->jit);
     if (result == CUDA_SUCCESS)
-        result = fetch_image(thread, link, size);
+        result = fetch_rest(thread, link, size);
     if (result != CUDA_SUCCESS)
         return result;
     *cubinOut = link->image.bytes;
@@ -118,8 +131,12 @@ CUresult ob_cuLinkComplete(ob_thread *thread, CUlinkState state, void **cubinOut
 
 CUresult ob_cuLinkDestroy(ob_thread *thread, CUlinkState state)
 {
-    if (ob_record_find(OB_HANDLE_CUlinkState, state) == NULL)
+    const link_state *link = ob_record_find(OB_HANDLE_CUlinkState, state);
+    if (link == NULL)
         return CUDA_ERROR_INVALID_HANDLE;
+    unsigned long long made_in = link->context_id;
     ob_record_remove(OB_HANDLE_CUlinkState, state);
-    return ob_call_obLinkDestroy(thread, ob_handle_of(state));
+    bool is_sure = steps_under_way == 0 && thread->context != NULL && thread->context->fault == CUDA_SUCCESS &&
+                   thread->context->active && thread->context->facts.id == made_in;
+    return ob_submit_obLinkDestroy(thread, ob_post_if(is_sure), ob_handle_of(state));
 }

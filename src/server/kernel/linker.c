@@ -137,8 +137,8 @@ CUresult ob_serve_obLinkAdd(ob_handle handle, CUjitInputType type, const void *i
     return result;
 }
 
-CUresult ob_serve_obLinkComplete(ob_handle handle, size_t *image_size, ob_jit_options *report, char *info_log,
-                                 uint32_t info_size, char *error_log, uint32_t error_size)
+CUresult ob_serve_obLinkComplete(ob_handle handle, size_t *image_size, void *start, ob_jit_options *report,
+                                 char *info_log, uint32_t info_size, char *error_log, uint32_t error_size)
 {
     link_state *link = begin_step(handle);
     if (link == NULL)
@@ -148,6 +148,8 @@ CUresult ob_serve_obLinkComplete(ob_handle handle, size_t *image_size, ob_jit_op
         link->image_size = 0;
     if (image_size != NULL)
         *image_size = link->image_size;
+    if (start != NULL && link->image_size > 0)
+        memcpy(start, link->image, ob_min(link->image_size, OB_LINK_IMAGE_START));
     describe(link, report, info_log, info_size, error_log, error_size);
     end_step(link);
     return result;
