@@ -1,6 +1,7 @@
 #include "client/memory/memory.h"
 
 #include "client/memory/host_memory.h"
+#include "client/memory/pool_carving.h"
 #include "client/memory/shareable.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
@@ -73,6 +74,8 @@ CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
     if (dptr == 0 && ob_context_usable(thread, &context) == CUDA_SUCCESS && !ob_capture_is_any_active() &&
         context->last_work <= context->synced)
         return CUDA_SUCCESS; /* which is how libraries start the context */
+    if (ob_arenas_hold(dptr))
+        return ob_carved_free_now(thread, dptr);
     const ob_range *range = ob_range_at(dptr);
     if (range != NULL && range->in_pool != 0)
         return ob_cuMemFreeAsync(thread, dptr, CU_STREAM_LEGACY);
@@ -90,8 +93,8 @@ CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
 CUresult ob_cuMemGetAddressRange_v2(ob_thread *thread, CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr)
 {
     const ob_range *range = ob_range_at(dptr);
-    if (range == NULL || range->kind == OB_RANGE_PART || range->context == NULL)
-        return ob_call_cuMemGetAddressRange_v2(thread, pbase, psize, dptr);
+    if (range == NULL || range->kind == OB_RANGE_PART || (range->context == NULL && range->arena == NULL))
+        return ob_call_cuMemGetAddressRange_v2(thread, pbase, psize, ob_carved_address_for_driver(thread, dptr));
     if (pbase != NULL)
         *pbase = range->base;
     if (psize != NULL)

@@ -2,18 +2,20 @@
 
 #include "client/memory/mirror.h"
 #include "client/memory/order.h"
+#include "client/model/arena.h"
 #include "client/session/window.h"
 
 CUresult ob_place_find(const ob_thread *thread, uint64_t address, size_t size, ob_place *place)
 {
     ob_range *range = ob_range_at(address);
+    bool is_freed = range == NULL && ob_arenas_hold(address); /* though the driver may have memory there */
     if (range != NULL && range->session != thread->session && !ob_range_is_on_client(range))
         range = NULL; /* another server's, which this one will refuse */
     *place = (ob_place){address, OB_PLACE_WORKER, range, false};
     if (range == NULL) {
         place->sure = !ob_window_is_servers(address);
         place->kind = place->sure ? OB_PLACE_PAGEABLE : OB_PLACE_WORKER;
-        return address != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+        return address != 0 && !is_freed ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     }
     ob_range_use_by(thread, range)->is_in_copies = true;
     if (ob_range_lacks_mirror(thread, range))

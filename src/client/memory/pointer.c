@@ -1,4 +1,5 @@
 /* Pointer attributes. Those that frameworks ask for with each copy are answered from the record. */
+#include "client/memory/pool_carving.h"
 #include "client/model/device.h"
 #include "client/model/ranges.h"
 #include "client/session/window.h"
@@ -101,7 +102,8 @@ static bool answer_locally(const ob_thread *thread, uint64_t pointer, CUpointer_
     }
     if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && is_on_another_device(thread, range))
         return false;
-    if (answer_for_any_range(range, pointer, attribute, answer->value))
+    if (answer_for_any_range(range, pointer, attribute, answer->value) ||
+        ob_carved_attribute(range, attribute, answer->value))
         return true;
     if (ob_range_is_on_client(range)) {
         answer->value[0] = answer_for_host(range, pointer, attribute);
@@ -123,11 +125,13 @@ static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointe
             return CUDA_ERROR_INVALID_VALUE;
         all_local &= answer_locally(thread, pointer, attributes[i], lenient, &answers[i]);
     }
-    CUresult result =
-        all_local ? CUDA_SUCCESS : ob_call_obPointerAttributes(thread, pointer, attributes, count, lenient, answers);
+    CUresult result = all_local ? CUDA_SUCCESS
+                                : ob_call_obPointerAttributes(thread, ob_carved_address_for_driver(thread, pointer),
+                                                              attributes, count, lenient, answers);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
         if (!all_local)
             take_from_wire(thread->session, attributes[i], answers[i].value);
+        ob_carved_attribute(ob_range_at(pointer), attributes[i], answers[i].value);
         /* No device of this machine can reach it with RDMA. */
         if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE || is_out_of_reach(thread, attributes[i]))
             answers[i].value[0] = 0;
@@ -163,7 +167,8 @@ CUresult ob_cuPointerSetAttribute(ob_thread *thread, const void *value, CUpointe
     if (value == NULL || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return CUDA_ERROR_INVALID_VALUE;
     ob_range *range = ob_range_at(ptr);
-    bool is_ours = range != NULL && ob_range_is_on_client(range);
+    bool is_ours = range != NULL && (ob_range_is_on_client(range) || range->arena != NULL);
+    ptr = ob_carved_address_for_driver(thread, ptr);
     CUresult result = is_ours ? CUDA_SUCCESS : ob_call_cuPointerSetAttribute(thread, value, attribute, ptr);
     if (result == CUDA_SUCCESS && (range = ob_range_at(ptr)) != NULL)
         range->sync_memops = *(const unsigned *)value != 0;

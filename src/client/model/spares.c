@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "client/model/activity.h"
+#include "client/model/arena.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
 #include "generated/client_calls.h"
@@ -72,7 +73,7 @@ static bin *clear_a_bin(ob_context *context, size_t size)
 size_t ob_spares_size(const ob_thread *thread, CUdevice device)
 {
     ob_spares *all = ob_model_of(thread)->spares;
-    size_t size = 0;
+    size_t size = ob_arenas_spare_size(device);
     EACH_BIN (s, all)
         if (spares_on(s) > 0 && s->context->facts.device == device)
             size += spares_on(s) * s->size;
@@ -106,8 +107,9 @@ static void give_back(ob_thread *thread, int64_t used_by)
 /* A free waits for the device, which must then not be waiting for the program. */
 bool ob_spares_make_room(ob_thread *thread)
 {
+    bool has_shrunk = ob_arenas_make_room(thread);
     if (!any_spares(thread, INT64_MAX) || ob_model_of(thread)->host_functions_pending > 0)
-        return false;
+        return has_shrunk;
     give_back(thread, INT64_MAX);
     return true;
 }
