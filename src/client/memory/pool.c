@@ -1,58 +1,19 @@
-/* Stream-ordered pools. Allocating waits, since only the driver knows the address and whether there is room. */
+/* Memory from stream-ordered pools. That of a pool with an arena is carved out here. For any other pool, and for a
+ * graph, only the driver knows the address and whether there is room. */
 #include "client/memory/pool.h"
 
 #include "base/table.h"
 #include "client/memory/host_memory.h"
 #include "client/memory/memory.h"
+#include "client/memory/pool_carving.h"
 #include "client/memory/pool_mirror.h"
+#include "client/memory/pool_settings.h"
 #include "client/memory/shareable.h"
 #include "client/model/capture.h"
 #include "client/session/entry.h"
 #include "client/session/records.h"
 #include "client/session/window.h"
 #include "generated/client_calls.h"
-
-/* Only pools whose memory the host can reach have a record. */
-typedef struct host_pool {
-    ob_node node;
-    ob_range_kind kind;
-    bool is_shareable;
-} host_pool;
-
-static CUresult note_pool(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type, bool is_shareable)
-{
-    if (type != CU_MEM_ALLOCATION_TYPE_MANAGED && !ob_location_is_host(location))
-        return CUDA_SUCCESS;
-    host_pool *pool = ob_record_ensure(OB_HANDLE_CUmemoryPool, ob_handle_of(handle), sizeof *pool, NULL, NULL);
-    if (pool == NULL)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    pool->kind = type == CU_MEM_ALLOCATION_TYPE_MANAGED ? OB_RANGE_MANAGED : OB_RANGE_PINNED;
-    pool->is_shareable |= is_shareable && pool->kind == OB_RANGE_PINNED;
-    return CUDA_SUCCESS;
-}
-
-CUresult ob_cuMemPoolCreate(ob_thread *thread, CUmemoryPool *pool, const CUmemPoolProps *poolProps)
-{
-    CUresult result = ob_call_cuMemPoolCreate(thread, pool, poolProps);
-    return result == CUDA_SUCCESS
-               ? note_pool(*pool, poolProps->location, poolProps->allocType, poolProps->handleTypes != 0)
-               : result;
-}
-
-CUresult ob_cuMemGetDefaultMemPool(ob_thread *thread, CUmemoryPool *pool_out, CUmemLocation *location,
-                                   CUmemAllocationType type)
-{
-    CUresult result = ob_call_cuMemGetDefaultMemPool(thread, pool_out, location, type);
-    return result == CUDA_SUCCESS ? note_pool(*pool_out, location != NULL ? *location : (CUmemLocation){0}, type, false)
-                                  : result;
-}
-
-CUresult ob_cuMemGetMemPool(ob_thread *thread, CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
-{
-    CUresult result = ob_call_cuMemGetMemPool(thread, pool, location, type);
-    return result == CUDA_SUCCESS ? note_pool(*pool, location != NULL ? *location : (CUmemLocation){0}, type, false)
-                                  : result;
-}
 
 /* ---- Stand-ins ----
  * The program gets ordinary pinned or managed memory. The pool's own lies unused, and keeps its limits and counts true.
@@ -147,16 +108,15 @@ static CUresult free_stand_in(ob_thread *thread, ob_range range, ob_stream *stre
 
 /* ---- Allocating and freeing ---- */
 
-static CUresult allocate(ob_thread *thread, CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream handle)
+static CUresult allocate_in_driver(ob_thread *thread, CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                   const ob_stream *stream)
 {
-    ob_stream *stream;
-    CUresult result = address != NULL ? ob_stream_resolve(thread, handle, &stream) : CUDA_ERROR_INVALID_VALUE;
-    if (result != CUDA_SUCCESS)
-        return result;
+    CUresult result;
+    CUstream handle = stream->handle;
     ob_memory_facts facts;
     bool for_graph = ob_capture_includes(stream);
-    const host_pool *found = ob_record_find(OB_HANDLE_CUmemoryPool, pool);
-    host_pool on_host = found != NULL && size > 0 ? *found : (host_pool){0};
+    const ob_pool *found = ob_pool_find(pool);
+    ob_pool on_host = found != NULL && found->kind != OB_RANGE_DEVICE && size > 0 ? *found : (ob_pool){0};
     ob_shareable_sweep(thread);
     if ((result = ob_call_obPoolAllocate(thread, &facts, size, pool, stream->handle)) != CUDA_SUCCESS)
         return ob_window_explain(thread->session, result);
@@ -177,6 +137,43 @@ static CUresult allocate(ob_thread *thread, CUdeviceptr *address, size_t size, C
     return result;
 }
 
+/* Whether a capture in another stream may make the driver refuse to allocate or free in this one. */
+static bool is_in_doubt(const ob_thread *thread, const ob_stream *stream)
+{
+    return ob_capture_is_any_active() &&
+           (thread->capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED || ob_stream_may_meet_capture(stream));
+}
+
+/* The driver judges an allocation and a free of its own. */
+static CUresult try_in_driver(ob_thread *thread, ob_stream *stream)
+{
+    CUresult result = ob_call_obPoolTry(thread, stream->handle);
+    bool is_gone = stream->handle != CU_STREAM_LEGACY && ob_record_is_removed(&stream->node);
+    return result == CUDA_SUCCESS && is_gone ? CUDA_ERROR_INVALID_HANDLE : result;
+}
+
+static CUresult allocate(ob_thread *thread, CUdeviceptr *address, size_t size, CUmemoryPool chosen, CUstream handle)
+{
+    ob_stream *stream;
+    CUresult result = address != NULL ? ob_stream_resolve(thread, handle, &stream) : CUDA_ERROR_INVALID_VALUE;
+    if (result != CUDA_SUCCESS)
+        return result;
+    CUmemoryPool pool = chosen;
+    if (pool == NULL && ob_cuDeviceGetMemPool(thread, &pool, stream->context->facts.device) != CUDA_SUCCESS)
+        pool = NULL;
+    if (ob_capture_includes(stream) || ob_pool_arena(pool) == NULL || (size == 0 && ob_capture_is_any_active()))
+        return allocate_in_driver(thread, address, size, chosen, stream);
+    if (size == 0) {
+        *address = 0;
+        return CUDA_SUCCESS;
+    }
+    if (is_in_doubt(thread, stream) && (result = try_in_driver(thread, stream)) != CUDA_SUCCESS)
+        return result;
+    ob_shareable_sweep(thread);
+    ob_arena *arena = ob_pool_arena(pool);
+    return arena != NULL ? ob_carve(thread, arena, size, stream, address) : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult ob_cuMemAllocAsync(ob_thread *thread, CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
 {
     return allocate(thread, dptr, bytesize, NULL, hStream);
@@ -188,12 +185,28 @@ CUresult ob_cuMemAllocFromPoolAsync(ob_thread *thread, CUdeviceptr *dptr, size_t
     return pool != NULL ? allocate(thread, dptr, bytesize, pool, hStream) : CUDA_ERROR_INVALID_VALUE;
 }
 
+static CUresult free_in_arena(ob_thread *thread, CUdeviceptr address, ob_stream *stream)
+{
+    uint64_t serial = ob_memory_serial(address);
+    if (serial == 0 || ob_capture_includes(stream))
+        return ob_submit_cuMemFreeAsync(thread, OB_WAIT, ob_address_of_nothing(thread), stream->handle);
+    CUresult result = is_in_doubt(thread, stream) ? try_in_driver(thread, stream) : CUDA_SUCCESS;
+    ob_range *range = ob_memory_with_serial(address, serial);
+    if (result != CUDA_SUCCESS || range == NULL)
+        return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_VALUE;
+    return ob_carved_free(thread, range, stream);
+}
+
 CUresult ob_cuMemFreeAsync(ob_thread *thread, CUdeviceptr dptr, CUstream hStream)
 {
     ob_stream *stream;
     CUresult result = ob_stream_resolve(thread, hStream, &stream);
     if (result != CUDA_SUCCESS)
         return result;
+    if (ob_arenas_hold(dptr))
+        return free_in_arena(thread, dptr, stream);
+    if (dptr == 0 && !ob_capture_is_any_active())
+        return CUDA_SUCCESS;
     uint64_t serial = ob_memory_serial(dptr);
     const ob_range *range = ob_memory_with_serial(dptr, serial);
     if (range != NULL && ob_pool_is_mirrored(range) && !ob_capture_includes(stream))

@@ -49,6 +49,8 @@ static inline size_t ob_pool_attribute_size(CUmemPool_attribute attribute)
 
 /* From the current pool of the stream's device if `pool` is null. */
 CUresult obPoolAllocate(ob_memory_facts *facts, size_t size, CUmemoryPool pool, CUstream stream);
+/* Allocates and frees in a stream that is not being captured, to learn whether the driver allows that now. */
+CUresult obPoolTry(CUstream stream);
 CUresult obPoolExport(ob_shareable *shareable, CUmemoryPool pool, CUmemAllocationHandleType type,
                       unsigned long long flags);
 CUresult obPoolImport(CUmemoryPool *pool, ob_shareable shareable, CUmemAllocationHandleType type,

@@ -38,6 +38,13 @@ CUresult ob_serve_obPoolAllocate(ob_memory_facts *facts, size_t size, CUmemoryPo
     return result;
 }
 
+CUresult ob_serve_obPoolTry(CUstream stream)
+{
+    CUdeviceptr address;
+    CUresult result = ob_driver.cuMemAllocAsync(&address, 0, stream);
+    return result == CUDA_SUCCESS ? ob_driver.cuMemFreeAsync(address, stream) : result;
+}
+
 CUresult ob_serve_obPoolExport(ob_shareable *shareable, CUmemoryPool pool, CUmemAllocationHandleType type,
                                unsigned long long flags)
 {
