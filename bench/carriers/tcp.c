@@ -1,5 +1,6 @@
 /* One bare socket, with the options that a link gives its own. */
 #include "link/tcp/tcp.h"
+#include "link/tcp/tuning.h"
 
 #include <errno.h>
 #include <sys/socket.h>

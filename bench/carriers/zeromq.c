@@ -6,7 +6,7 @@
 
 #include "carrier.h"
 #include "link/core/address.h"
-#include "link/tcp/tcp.h"
+#include "link/tcp/tuning.h"
 
 enum { PAIR = 0, DONTWAIT = 1, SRCFD = 2, LINGER = 17, LAST_ENDPOINT = 32 };
 enum { CURVE_SERVER = 47, CURVE_PUBLICKEY = 48, CURVE_SECRETKEY = 49, CURVE_SERVERKEY = 50, KEY_TEXT = 41 };

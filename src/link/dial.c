@@ -143,7 +143,7 @@ ob_status ob_dialing_connect(ob_dialing *c, ob_wire **wire)
         close(c->socket);
         return status;
     }
-    ob_establishment from = {c->socket, true, &c->secrets.session, c->settings, c->deadline};
+    ob_establishment from = {c->socket, true, &c->secrets.session, c->settings, c->deadline, c->lane != 0};
     ob_wire *opened;
     if ((status = ob_wire_open(transport, &from, &opened, c->error)) != OB_OK)
         return status;

@@ -20,6 +20,7 @@ enum { CROWDED_OUT_BEATS = 30 };
  */
 #define LOOK_INTERVAL (10 * OB_MILLISECOND)
 
+#define ROUTE_INTERVAL (500 * OB_MILLISECOND)
 #define FIRST_WIRE_PATIENCE (10 * OB_SECOND)
 #define LEAVING_PATIENCE (2 * OB_SECOND)
 #define LOCAL_RESET_PATIENCE (500 * OB_MILLISECOND)
@@ -38,6 +39,7 @@ typedef struct keeper {
     ob_hello hello; /* the peer's latest */
 
     int64_t next_beat, next_look; /* no look is planned if 0 */
+    int64_t next_route_check;
     uint64_t heard_at_beat, heard_at_look, pieces_at_beat;
     unsigned silent_beats;
     bool reads_eagerly; /* because no caller does */
@@ -105,6 +107,7 @@ static void note_up(keeper *self)
     self->failures = 0;
     self->next_dial = 0;
     self->give_up_at = OB_NO_DEADLINE;
+    atomic_store(&self->lane->usable_since, ob_now());
     atomic_store(&self->lane->is_usable, true);
     ob_link_note_change(self->link);
 }
@@ -188,6 +191,22 @@ static void beat(keeper *self, ob_wire *wire, uint64_t heard)
         ob_wire_note_trouble(wire, ETIMEDOUT);
     note_cut(self, ob_wire_explain(ETIMEDOUT));
     announce_cut(self);
+}
+
+/* Returns when to do so again. */
+static int64_t check_route(keeper *self, ob_wire *wire, int64_t now)
+{
+    const ob_transport *transport = self->link->transport;
+    if (!self->is_main || !self->link->is_client || wire->is_local || transport->check_route == NULL)
+        return OB_NO_DEADLINE;
+    if (now < self->next_route_check)
+        return self->next_route_check;
+    ob_route route = transport->check_route(wire->connection);
+    if (route == OB_ROUTE_LOST)
+        ob_wire_note_trouble(wire, EADDRNOTAVAIL);
+    else if (route == OB_ROUTE_CHANGED)
+        atomic_store(&self->lane->report_is_due, true); /* only sending shows whether it still works */
+    return self->next_route_check = now + ROUTE_INTERVAL;
 }
 
 static bool is_needed_to_read(const keeper *self)
@@ -294,9 +313,11 @@ static int64_t work(keeper *self, struct pollfd *input, struct pollfd *output)
             ob_frame_pool_trim(&link->pool);
     }
     bool may_sleep = true;
+    int64_t until = self->next_beat;
     if ((wire = atomic_load(&lane->wire)) != NULL) {
         if (atomic_load(&lane->is_suspect))
             ob_wire_note_trouble(wire, ENETRESET);
+        until = earlier(until, check_route(self, wire, now));
         may_sleep = read_input(self, wire, beat_is_due, look_is_due, input);
         may_sleep &= write_output(self, wire, look_is_due, output);
         if (atomic_load(&wire->trouble) != 0) {
@@ -315,7 +336,7 @@ static int64_t work(keeper *self, struct pollfd *input, struct pollfd *output)
     if (now >= self->give_up_at)
         ob_link_stop(link, self->peer_may_be_dead ? self->cut : "the connection did not come back in time");
 
-    int64_t until = earlier(self->next_beat, self->give_up_at);
+    until = earlier(until, self->give_up_at);
     if (self->is_main && self->cut != NULL && !self->cut_is_announced) {
         if (ob_now() >= self->cut_at + ANNOUNCEMENT_DELAY)
             announce_cut(self);

@@ -126,6 +126,9 @@ bool ob_link_await_peer(ob_link *link, unsigned seen, int64_t deadline)
 
 void ob_link_note_large(ob_link *link, size_t size)
 {
+    /* A distant main lane is slow to clear, so a long transfer leaves it as soon as it can. */
+    if (size > OB_LONG_TRANSFER && atomic_load(&link->is_distant))
+        size = OB_BULK_BEFORE_LANES;
     uint64_t before = atomic_fetch_add(&link->large_bytes, size);
     if (before < OB_BULK_BEFORE_LANES && before + size >= OB_BULK_BEFORE_LANES)
         ob_lane_wake(ob_link_main_lane(link));

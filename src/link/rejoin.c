@@ -53,6 +53,10 @@ static void replace_wire(ob_lane *lane, ob_wire *wire, bool orderly)
     ob_wire *old = atomic_exchange(&lane->wire, wire);
     if (lane->index == 0)
         ob_link_follow_wire(link, wire);
+    if (lane->index == 0 && wire != NULL)
+        atomic_store(&link->is_distant, wire->connection->is_distant);
+    if (wire != NULL)
+        atomic_store(&lane->hosts, (uint64_t)wire->ends.client_host << 32 | wire->ends.server_host);
     ob_inbox_withdraw(link, lane->in.frame);
     lane->in.frame = NULL;
     lane->in.done = 0;
@@ -160,7 +164,8 @@ static void *shake_hands(void *argument)
 {
     adoption *job = argument;
     ob_link *link = job->lane->link;
-    ob_establishment from = {job->socket, false, &job->secret, &link->settings, ob_now() + ADOPTION_PATIENCE};
+    ob_establishment from = {job->socket,          false, &job->secret, &link->settings, ob_now() + ADOPTION_PATIENCE,
+                             job->lane->index != 0};
     ob_wire *wire = NULL;
     if (ob_wire_open(link->transport, &from, &wire, NULL) == OB_OK && ob_wire_handshake(wire, from.deadline) == OB_OK)
         wire = offer(job, wire);

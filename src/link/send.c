@@ -9,6 +9,9 @@
 /* Enough to keep a lane busy, and few enough that a piece is still in the cache when its turn comes. */
 enum { BULK_BACKLOG = 4, MAIN_BACKLOG = 1 };
 
+/* On a distant path, a small message of more than this travels as a large one while the main lane is backed up. */
+enum { MAY_STAND_ASIDE_FROM = 16 << 10 };
+
 /* From this size, a message that cannot be lent leaves sooner if the lanes copy it than if its sender does. */
 enum { RECALLED_FROM = 4 << 20 };
 
@@ -139,14 +142,58 @@ static ob_lane *least_busy_lane(ob_link *link)
     return best;
 }
 
+/* Whether the oldest lane between the same addresses is another one, which fills that path alone. */
+static bool is_spare(const ob_link *link, const ob_lane *lane)
+{
+    const ob_lane *oldest = lane;
+    for (const ob_lane *each = link->lanes + 1; each < link->lanes + atomic_load(&link->lane_count); each++) {
+        if (atomic_load(&each->is_usable) && atomic_load(&each->hosts) == atomic_load(&lane->hosts) &&
+            atomic_load(&each->usable_since) < atomic_load(&oldest->usable_since))
+            oldest = each;
+    }
+    return oldest != lane && atomic_load(&oldest->fills_path);
+}
+
+/* A distant connection starts slowly after a rest, and learns only its own share of the path. So as few as possible
+ * are used, and always the same ones. They also queue what the spare lanes would have. */
+static ob_lane *choose_distant_lane(ob_link *link, unsigned *most_backlog)
+{
+    ob_lane *best = ob_link_main_lane(link);
+    unsigned usable = 0, used = 0, least = UINT32_MAX;
+    for (ob_lane *lane = link->lanes + 1; lane < link->lanes + atomic_load(&link->lane_count); lane++) {
+        if (!atomic_load(&lane->is_usable))
+            continue;
+        usable++;
+        if (is_spare(link, lane))
+            continue;
+        used++;
+        unsigned backlog = atomic_load(&lane->backlog);
+        if (backlog < least) {
+            best = lane;
+            least = backlog;
+        }
+    }
+    *most_backlog = used > 0 ? BULK_BACKLOG * usable / used : MAIN_BACKLOG;
+    return best;
+}
+
+static ob_lane *choose_lane(ob_link *link, unsigned *most_backlog)
+{
+    if (atomic_load(&link->is_distant))
+        return choose_distant_lane(link, most_backlog);
+    ob_lane *lane = least_busy_lane(link);
+    *most_backlog = lane->index == 0 ? MAIN_BACKLOG : BULK_BACKLOG;
+    return lane;
+}
+
 /* The message is already promised, so past the deadline its pieces queue, however busy the lanes are. */
 static ob_lane *await_lane(ob_link *link, int64_t deadline)
 {
     for (;;) {
-        unsigned seen = atomic_load(&link->changes);
-        ob_lane *lane = least_busy_lane(link);
-        if (atomic_load(&lane->backlog) < (lane->index == 0 ? MAIN_BACKLOG : BULK_BACKLOG) ||
-            atomic_load(&link->failure) != NULL || !ob_link_await_change(link, seen, deadline))
+        unsigned seen = atomic_load(&link->changes), most_backlog;
+        ob_lane *lane = choose_lane(link, &most_backlog);
+        if (atomic_load(&lane->backlog) < most_backlog || atomic_load(&link->failure) != NULL ||
+            !ob_link_await_change(link, seen, deadline))
             return lane;
     }
 }
@@ -173,7 +220,12 @@ static ob_status send_pieces(ob_link *link, source from, size_t size, ob_link_te
     ob_status status = send_numbered(link, frame, size, terms.deadline, number);
     if (status != OB_OK)
         return status;
-    ob_link_note_large(link, size);
+    /* The main lane has the one window that is not shared among lanes, and that the commands keep open. */
+    bool is_alone = atomic_exchange(&link->last_large_number, *number) <= ob_link_acknowledged(link);
+    bool is_distant = atomic_load(&link->is_distant), stays = is_distant && is_alone && size <= OB_LONG_TRANSFER;
+    if (!stays)
+        ob_link_note_large(link, is_distant ? OB_BULK_BEFORE_LANES : size);
+    int64_t deadline = size > OB_PIECE_SIZE ? terms.deadline : 0; /* a small message waits only for its window */
     for (uint32_t i = 0; i < ob_piece_count(size) && !atomic_load(&link->is_stopped); i++) {
         header = (ob_frame_header){.size = (uint32_t)ob_min(size - i * OB_PIECE_SIZE, OB_PIECE_SIZE),
                                    .kind = OB_FRAME_PIECE,
@@ -184,7 +236,7 @@ static ob_status send_pieces(ob_link *link, source from, size_t size, ob_link_te
         if ((frame = make_piece(link, header, &from, lent, terms.loan)) == NULL)
             ob_link_stop(link, OB_NO_MEMORY_FOR_MESSAGE);
         else
-            ob_lane_hand(await_lane(link, terms.deadline), frame);
+            ob_lane_hand(stays ? ob_link_main_lane(link) : await_lane(link, deadline), frame);
     }
     if (!atomic_load(&link->is_stopped) || ob_link_acknowledged(link) >= *number)
         return OB_OK;
@@ -216,6 +268,18 @@ static ob_status send_large(ob_link *link, source from, size_t size, ob_link_ter
     return status;
 }
 
+/* As a piece, it can be overtaken. */
+static bool should_stand_aside(ob_link *link, size_t size, ob_link_terms terms)
+{
+    if (ob_likely(size <= MAY_STAND_ASIDE_FROM) || terms.express || !atomic_load(&link->is_distant))
+        return false;
+    ob_lane *lane = ob_link_main_lane(link);
+    pthread_mutex_lock(&lane->out.lock);
+    bool is_backed_up = ob_lane_is_backed_up(lane);
+    pthread_mutex_unlock(&lane->out.lock);
+    return is_backed_up;
+}
+
 ob_status ob_link_submit(ob_link *link, const struct iovec *parts, size_t count, ob_link_terms terms, uint64_t *number)
 {
     size_t size = 0;
@@ -235,6 +299,8 @@ ob_status ob_link_submit(ob_link *link, const struct iovec *parts, size_t count,
         return send_in_place(link, from, size, terms, number);
     if (size > OB_PIECE_SIZE)
         return send_large(link, from, size, terms, number);
+    if (should_stand_aside(link, size, terms))
+        return send_large(link, from, size, (ob_link_terms){terms.deadline, .sequence = terms.sequence}, number);
     ob_frame *frame = copy_into_frame(link, first_header(OB_FRAME_MESSAGE, size, terms), size, &from);
     if (ob_unlikely(frame == NULL))
         return ob_link_stop(link, OB_NO_MEMORY_FOR_MESSAGE);

@@ -39,10 +39,15 @@ typedef struct ob_lane {
     atomic_uint backlog;                         /* pieces handed or queued, and not yet written */
     atomic_uint recallable;                      /* pieces that a recall must copy */
     atomic_bool report_is_due;
+    atomic_bool fills_path; /* as its connection */
+    _Atomic int64_t usable_since;
+    _Atomic uint64_t hosts; /* the same for lanes between the same two addresses */
 
     OB_CACHE_ALIGNED struct {
         pthread_mutex_t lock;
         ob_frame *oldest, *newest, *unwritten; /* the queue; what precedes `unwritten` awaits acknowledgement */
+        ob_frame *last_numbered;               /* among the unwritten frames, the last that is no piece; or null */
+        size_t overtaking;                     /* the bytes put ahead of pieces since one was written */
         uint64_t released, written;            /* counts of frames */
         size_t retained;                       /* the cost of the small messages in the queue */
         bool awaits_hello;                     /* to learn where to go on */
@@ -100,7 +105,8 @@ struct ob_link {
     atomic_bool is_stopped;              /* nothing more will cross; the threads leave */
     atomic_bool has_left, peer_has_left; /* by a goodbye */
     atomic_bool is_exiting, peer_is_exiting;
-    _Atomic uint64_t goodbye_number;
+    atomic_bool is_distant; /* as the latest main wire */
+    _Atomic uint64_t goodbye_number, last_large_number;
 
     int descriptor, signal_fd; /* an epoll set of this event counter and, once `is_watched`, of the main wire */
     atomic_int input_fd;       /* the main wire's, or -1 */
@@ -187,7 +193,7 @@ bool ob_link_await_change(ob_link *link, unsigned seen, int64_t deadline);
 /* The same, while the main lane's thread reads for us. */
 bool ob_link_await_peer(ob_link *link, unsigned seen, int64_t deadline);
 
-/* Counts a large message in either direction; enough of them open the bulk lanes. */
+/* Counts a large message in either direction; OB_BULK_BEFORE_LANES of them open the bulk lanes. */
 void ob_link_note_large(ob_link *link, size_t size);
 
 /* ---- receive.c ---- */
@@ -222,11 +228,18 @@ ob_wire *ob_lane_dial(ob_lane *lane, unsigned failures, ob_dialing *dialing);
 /* Starts a client's bulk lanes, if they are due. */
 void ob_link_open_bulk_lanes(ob_link *link, const ob_hello *server);
 
+/* On a distant path, a transfer of more than this, or of several large messages at once, is long. */
+#define OB_LONG_TRANSFER (3 * OB_PIECE_SIZE)
 #define OB_BULK_BEFORE_LANES ((uint64_t)4 << 20)
 
 /* ---- transmit.c: the caller holds `out.lock`, except for the last two ---- */
 
+/* A message or an announcement goes ahead of the pieces that wait. */
 void ob_lane_enqueue(ob_lane *lane, ob_frame *frame);
+
+/* Whether so much waits to be written that a message behind it would be held up for long. */
+bool ob_lane_is_backed_up(const ob_lane *lane);
+
 bool ob_lane_enqueue_handed(ob_lane *lane); /* whether there was any */
 void ob_lane_release_acknowledged(ob_lane *lane);
 

@@ -6,6 +6,8 @@
 /* A bulk lane's thread also has to read. */
 enum { PIECES_A_TURN = 4 };
 
+enum { BACKED_UP_FROM = 128 << 10, BACKED_UP_FRAMES = 64 };
+
 static bool is_piece(const ob_frame *frame)
 {
     return frame->header.kind == OB_FRAME_PIECE;
@@ -16,11 +18,38 @@ static size_t cost_in_queue(const ob_frame *frame)
     return frame->header.kind == OB_FRAME_MESSAGE ? ob_message_cost(frame->header.size) : 0;
 }
 
+bool ob_lane_is_backed_up(const ob_lane *lane)
+{
+    size_t size = 0, count = 0;
+    for (const ob_frame *each = lane->out.unwritten; each != NULL && count < BACKED_UP_FRAMES; each = each->next) {
+        size += each->header.size;
+        count++;
+    }
+    return size >= BACKED_UP_FROM || count == BACKED_UP_FRAMES || atomic_load(&lane->backlog) > 0;
+}
+
+/* The frame that a new one follows. The first unwritten frame may have been begun, and so keeps its place. */
+static ob_frame *predecessor(ob_lane *lane, const ob_frame *frame)
+{
+    if (ob_likely(lane->out.unwritten == NULL))
+        return lane->out.oldest != NULL ? lane->out.newest : NULL;
+    /* Messages and pieces take turns by size, so that neither starves. */
+    if (is_piece(frame) || !is_piece(lane->out.newest) || lane->out.overtaking > OB_PIECE_SIZE)
+        return lane->out.newest;
+    lane->out.overtaking += sizeof frame->header + frame->header.size;
+    return lane->out.last_numbered != NULL ? lane->out.last_numbered : lane->out.unwritten;
+}
+
 void ob_lane_enqueue(ob_lane *lane, ob_frame *frame)
 {
-    frame->next = NULL;
-    *(lane->out.oldest != NULL ? &lane->out.newest->next : &lane->out.oldest) = frame;
-    lane->out.newest = frame;
+    ob_frame *before = predecessor(lane, frame);
+    ob_frame **place = before != NULL ? &before->next : &lane->out.oldest;
+    frame->next = *place;
+    *place = frame;
+    if (frame->next == NULL)
+        lane->out.newest = frame;
+    if (!is_piece(frame))
+        lane->out.last_numbered = frame;
     if (lane->out.unwritten == NULL)
         lane->out.unwritten = frame;
     lane->out.retained += cost_in_queue(frame);
@@ -106,8 +135,12 @@ bool ob_lane_rewind(ob_lane *lane, uint64_t received)
         return false;
     while (lane->out.released < received)
         release_oldest(lane);
-    for (const ob_frame *again = lane->out.oldest; again != lane->out.unwritten; again = again->next)
+    bool has_numbered = lane->out.last_numbered != NULL;
+    for (ob_frame *again = lane->out.oldest; again != lane->out.unwritten; again = again->next) {
         atomic_fetch_add(&lane->backlog, is_piece(again));
+        if (!has_numbered && !is_piece(again))
+            lane->out.last_numbered = again;
+    }
     lane->out.unwritten = lane->out.oldest;
     lane->out.written = received;
     lane->out.awaits_hello = false;
@@ -163,9 +196,12 @@ static bool finish_frame(ob_lane *lane)
     if (lane->out.parts[0].iov_base == &lane->out.own)
         return false;
     bool was_piece = is_piece(lane->out.unwritten);
+    if (lane->out.last_numbered == lane->out.unwritten)
+        lane->out.last_numbered = NULL;
     lane->out.unwritten = lane->out.unwritten->next;
     lane->out.written++;
     if (was_piece) {
+        lane->out.overtaking = 0;
         atomic_fetch_sub(&lane->backlog, 1);
         ob_link_note_change(lane->link);
     }
@@ -206,6 +242,7 @@ void ob_lane_transmit(ob_lane *lane)
     }
     if (status == OB_OK)
         status = ob_wire_flush(wire);
+    atomic_store_explicit(&lane->fills_path, wire->connection->fills_path, memory_order_relaxed);
     bool was_blocked = lane->out.is_blocked;
     lane->out.is_blocked = status == OB_AGAIN;
     if (ob_unlikely(status != OB_OK) && lane->index == 0 && (status == OB_CLOSED || !was_blocked))

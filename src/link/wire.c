@@ -115,7 +115,9 @@ static ob_status seal_some(ob_wire *wire, struct iovec part, size_t *done)
         ob_status status = send_sealed(wire);
         if (status != OB_OK)
             return status;
-        wire->batch = ob_min(2 * wire->batch, OB_WIRE_BATCH);
+        /* Nothing can overtake what is sealed, so that is kept as short as the transport's own queue. */
+        size_t most = wire->connection->most_unsent;
+        wire->batch = ob_min(2 * wire->batch, most != 0 ? ob_min(most / 2, OB_WIRE_BATCH) : OB_WIRE_BATCH);
     }
     size_t size = ob_min(part.iov_len, OB_TLS_RECORD);
     if (ob_unlikely(!ob_tls_seal(wire->tls, part.iov_base, size)))
@@ -247,6 +249,8 @@ const char *ob_wire_explain(int trouble)
     case ENETUNREACH:
     case ENETDOWN:
         return "no route to the peer";
+    case EADDRNOTAVAIL:
+        return "this machine's address changed";
     case ENOMEM:
         return "out of memory";
     case EFAULT:

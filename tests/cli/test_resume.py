@@ -154,7 +154,8 @@ def test_a_bad_setting_is_named(rig, arguments):
     assert_one_line(rig.cli(*arguments, *command), *arguments[1:], "; write ", status=2)
 
 
-def test_the_client_changes_its_address_mid_transfer(rig):
+@pytest.mark.parametrize("keeps_the_old_one", [False, True])
+def test_the_client_changes_its_address_mid_transfer(rig, keeps_the_old_one):
     """The two ends have network namespaces of their own, with nothing in them but the cable between them."""
     if not shutil.which("ip") or subprocess.run(["unshare", "-rn", "true"], check=False).returncode != 0:
         pytest.skip("needs ip(8) and the right to make namespaces")
@@ -178,8 +179,16 @@ def test_the_client_changes_its_address_mid_transfer(rig):
     served = rig.serve("--listen", "s:0", prefix=at_server)
     program = Program(rig, "--server", f"192.0.2.1:{served.port}", prefix=at_client)
 
-    ip(at_client, "address del 192.0.2.2/24 dev c", "address add 192.0.2.3/24 dev c")
+    if keeps_the_old_one:  # As when another network becomes the default, and the first no longer answers.
+        ip(at_client, "address add 192.0.2.3/24 dev c", "route add 192.0.2.1 dev c src 192.0.2.3")
+        time.sleep(1)
+        program.goes_on()
+        assert program.err.read_text() == ""  # What still works is left alone.
+        ip(at_server, "neighbour replace 192.0.2.2 lladdr 02:00:00:00:00:01 dev s")
+    else:
+        ip(at_client, "address del 192.0.2.2/24 dev c", "address add 192.0.2.3/24 dev c")
     wait_until(lambda: "is back;" in program.err.read_text())
+    assert "address changed" in program.err.read_text()  # Not found out by the long silence.
     program.goes_on()
     assert_dropped_and_back(program.finish(), 1)
 

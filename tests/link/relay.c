@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "link/greeting.h"
 #include "link/tcp/tcp.h"
+#include "link/tcp/tuning.h"
 #include "rdma_faults.h"
 
 enum { MAX_CONNECTIONS = 64, BUFFER = 64 << 10, CLIENT = 0, SERVER = 1 };

@@ -23,7 +23,7 @@ typedef struct ends {
 
 static ob_status establish(int socket, bool is_client, ob_connection **made, ob_error *error)
 {
-    ob_establishment from = {socket, is_client, &test_key, &(ob_link_settings){0}, TEST_DEADLINE};
+    ob_establishment from = {socket, is_client, &test_key, &(ob_link_settings){0}, TEST_DEADLINE, false};
     return transport->establish(&from, made, error);
 }
 

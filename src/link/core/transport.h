@@ -16,6 +16,11 @@
 /* The first member of each transport's own struct. */
 typedef struct ob_connection {
     const struct ob_transport *transport;
+    bool is_distant; /* a round trip is long enough for slow start and losses to matter; fixed by `establish` */
+
+    /* Of a distant one. `send` changes them. */
+    bool fills_path;    /* for bulk: further connections beside it would move no more */
+    size_t most_unsent; /* otherwise: about what `send` takes beyond what is on its way. 0: no limit */
 } ob_connection;
 
 /* How `send` or `receive` went. */
@@ -26,12 +31,19 @@ typedef enum ob_flow {
     OB_FLOW_BROKEN,  /* anything else, with errno set; the link dials again */
 } ob_flow;
 
+typedef enum ob_route {
+    OB_ROUTE_SAME,
+    OB_ROUTE_CHANGED, /* new connections would come from another address, but this one may still work */
+    OB_ROUTE_LOST,    /* and this one does not */
+} ob_route;
+
 typedef struct ob_establishment {
     int socket; /* non-blocking, and the transport's from here on, even on failure */
     bool is_client;
     const ob_secret *secret; /* known to both ends alone, and new for each connection */
     const ob_link_settings *settings;
     int64_t deadline;
+    bool is_bulk; /* it is for large messages only */
 } ob_establishment;
 
 /* Parts of at least this size that an unencrypted transport is given to send stay in place and unchanged until the peer
@@ -75,6 +87,9 @@ typedef struct ob_transport {
     /* May be null. While hushed, the peer need not wake those who sleep on POLLIN. False if there is input already, for
      * which they may then not have been woken. Called under the same exclusion as `receive`. */
     bool (*hush)(ob_connection *connection, bool is_hushed);
+
+    /* May be null. For a client's connection that is not for bulk. It needs no exclusion. */
+    ob_route (*check_route)(ob_connection *connection);
 
     /* Frees it. If `orderly`, what was sent still arrives and the peer sees OB_FLOW_CLOSED; if not, the peer should see
      * OB_FLOW_BROKEN. */

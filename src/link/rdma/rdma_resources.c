@@ -61,7 +61,7 @@ ob_rdma_connection *ob_rdma_create(int socket)
     ob_rdma_connection *c = malloc(sizeof *c);
     ob_rdma_queue queue = {.waiter = -1, .end = OB_FLOW_BLOCKED};
     if (c != NULL)
-        *c = (ob_rdma_connection){{&ob_rdma_transport}, socket, .out.queue = queue, .in.queue = queue};
+        *c = (ob_rdma_connection){{.transport = &ob_rdma_transport}, socket, .out.queue = queue, .in.queue = queue};
     return c;
 }
 

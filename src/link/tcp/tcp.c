@@ -9,7 +9,6 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "link/core/ends.h"
 #include "link/core/resolve.h"
 
 enum { MAX_ATTEMPTS = 16 };
@@ -209,11 +208,4 @@ ob_status ob_tcp_listen(ob_address *address, const ob_link_settings *settings, i
     address->port = ntohs(bound.sin6_port);
     *fd = listener;
     return OB_OK;
-}
-
-void ob_tcp_stop_pacing_if_local(int fd)
-{
-    static const char always_allowed[] = "reno";
-    if (ob_socket_is_local(fd))
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, always_allowed, sizeof always_allowed - 1);
 }

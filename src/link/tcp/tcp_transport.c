@@ -1,24 +1,22 @@
 /* tcp://: the socket of the greeting is itself the connection. */
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "link/tcp/route.h"
 #include "link/tcp/tcp.h"
 #include "link/tcp/tcp_transport.h"
-
-#ifndef TCP_RTO_MAX_MS
-#define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
-#endif
+#include "link/tcp/tuning.h"
 
 typedef struct tcp_connection {
     ob_connection base;
     int socket;
     bool was_empty; /* at the last receive */
     _Atomic pthread_t last_sender;
+    ob_tcp_tuning tuning;
+    ob_tcp_source preferred;
 } tcp_connection;
 
 static int socket_of(const ob_connection *connection)
@@ -33,10 +31,10 @@ static ob_status establish(const ob_establishment *from, ob_connection **made, o
         close(from->socket);
         return ob_error_set(error, OB_NO_MEMORY, "this process is out of memory; raise its limit");
     }
-    *connection = (tcp_connection){.base = {&ob_tcp_transport}, .socket = from->socket};
-    ob_tcp_stop_pacing_if_local(from->socket);
-    /* Otherwise retransmissions back off, and a path that returns from a short stall lies unused for seconds. */
-    setsockopt(from->socket, IPPROTO_TCP, TCP_RTO_MAX_MS, &(int){1000}, sizeof(int));
+    *connection = (tcp_connection){.base.transport = &ob_tcp_transport, .socket = from->socket};
+    connection->tuning = ob_tcp_tune(from->socket, from->is_bulk, &connection->base);
+    if (from->is_client && !from->is_bulk)
+        connection->preferred = ob_tcp_preferred_source(from->socket);
     *made = &connection->base;
     return OB_OK;
 }
@@ -54,12 +52,15 @@ static ob_flow judge(ssize_t result, size_t *moved)
 
 static ob_flow send_parts(ob_connection *connection, const struct iovec *parts, size_t count, size_t *moved)
 {
-    int socket = socket_of(connection), flags = MSG_DONTWAIT | MSG_NOSIGNAL;
-    atomic_store_explicit(&((tcp_connection *)connection)->last_sender, pthread_self(), memory_order_relaxed);
-    if (count == 1)
-        return judge(send(socket, parts->iov_base, parts->iov_len, flags), moved);
-    return judge(sendmsg(socket, &(struct msghdr){.msg_iov = (struct iovec *)parts, .msg_iovlen = count}, flags),
-                 moved);
+    tcp_connection *tcp = (tcp_connection *)connection;
+    int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+    atomic_store_explicit(&tcp->last_sender, pthread_self(), memory_order_relaxed);
+    ssize_t sent = count == 1 ? send(tcp->socket, parts->iov_base, parts->iov_len, flags)
+                              : sendmsg(tcp->socket,
+                                        &(struct msghdr){.msg_iov = (struct iovec *)parts, .msg_iovlen = count}, flags);
+    if (tcp->tuning.is_watched && sent > 0)
+        ob_tcp_note_sent(&tcp->tuning, tcp->socket, (size_t)sent, connection);
+    return judge(sent, moved);
 }
 
 /* `recv` takes the socket's lock even when there is nothing to read, and whoever finds that taken goes to sleep. So a
@@ -80,6 +81,11 @@ static bool watch(ob_connection *connection, short direction, struct pollfd *wai
 {
     *wait = (struct pollfd){.fd = socket_of(connection), .events = direction};
     return true;
+}
+
+static ob_route check_route(ob_connection *connection)
+{
+    return ob_tcp_check_route(socket_of(connection), &((tcp_connection *)connection)->preferred);
 }
 
 static void abandon(ob_connection *connection)
@@ -106,6 +112,7 @@ const ob_transport ob_tcp_transport = {
     .send = send_parts,
     .receive = receive,
     .watch = watch,
+    .check_route = check_route,
     .close = close_connection,
     .abandon = abandon,
 };
