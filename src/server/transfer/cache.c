@@ -243,7 +243,8 @@ void ob_cache_finish(void)
 {
     if (is_all_written(NULL))
         return;
-    int64_t began = ob_own_account->cut_at = ob_now();
+    int64_t began = ob_now();
+    ob_own_account->cut_at = began;
     while (ob_now() - began < TIME_TO_FINISH && ob_own_account->wanted_at < began)
         if (ob_doorbell_sleep(&changed, is_all_written, NULL, LOOK_FOR_NEED))
             return;
