@@ -21,6 +21,7 @@ typedef enum ob_message_type {
     OB_MESSAGE_HOST_DONE, /* subject: the serial of a host call; body: the bytes that it was to fetch */
     OB_MESSAGE_MIRROR,    /* changes to shared host memory */
     OB_MESSAGE_PARCEL,    /* subject: an ob_parcel_message */
+    OB_MESSAGE_ABANDON,   /* body: tickets of downloads, whose bytes need not be sent */
 } ob_message_type;
 
 typedef struct ob_message_head {

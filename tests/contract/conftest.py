@@ -1,3 +1,6 @@
+import contextlib
+import subprocess
+
 import pytest
 
 
@@ -18,3 +21,19 @@ def extra_round_trips(contract):
         return counts[1] - counts[0]
 
     return count
+
+
+@pytest.fixture
+def slow_down(remote, build_dir):
+    """Puts a relay with that round trip and rate in front of `remote`, and returns the relay's process."""
+    with contextlib.ExitStack() as running:
+
+        def start(milliseconds, megabits):
+            port = remote.address.split(":")[1]
+            command = [build_dir / "bin/slow_link", "0", port, str(milliseconds * 1000), str(megabits)]
+            relay = running.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
+            running.callback(relay.terminate)
+            remote.address = f"127.0.0.1:{int(relay.stdout.readline())}"
+            return relay
+
+        yield start

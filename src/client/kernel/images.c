@@ -90,7 +90,6 @@ static CUresult send_ahead(ob_thread *thread, const found_image *image, ob_handl
         ob_parcel_plan plan = ob_parcel_plan_image(thread->session->parcels, image->bytes + done, size, image->size);
         if ((result = ob_submit_obImageParcel(thread, OB_POST, name, image->size, size)) == CUDA_SUCCESS)
             result = ob_parcel_send(thread->session->parcels, &plan);
-        ob_commands_mark_progress(thread, size);
     }
     return result;
 }

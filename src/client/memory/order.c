@@ -37,6 +37,7 @@ ob_ticket_terms ob_order_download_terms(const ob_thread *thread, const ob_stream
     bool holds = target != NULL && program_can_hold_streams(thread);
     return (ob_ticket_terms){.context = stream->context,
                              .pending = pending,
+                             .asker = ob_this_thread,
                              .is_pinned = target != NULL,
                              .is_unheld = target != NULL && !holds,
                              .may_land_early = target == NULL || (!holds && thread->session->pinned_downloads == 0)};

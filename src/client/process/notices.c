@@ -38,6 +38,15 @@ static ob_status take_failure(ob_session *session, const ob_notice *notice)
     return OB_OK;
 }
 
+/* These would take what is missing for whole, since no call of theirs could fail. */
+static const char *needs_transfers(const ob_session *session)
+{
+    const ob_model *model = session->model;
+    if (model != NULL && model->host_functions_pending > 0)
+        return "a host function or another server may be waiting for it";
+    return model != NULL && model->shares_memory ? "another process shares this one's GPU memory" : NULL;
+}
+
 const ob_session_hooks ob_client_hooks = {
     .notices =
         {
@@ -49,4 +58,5 @@ const ob_session_hooks ob_client_hooks = {
             [OB_NOTICE_CORE_DUMP] = ob_core_dump_receive,
         },
     .publish = ob_mirror_publish,
+    .needs_transfers = needs_transfers,
 };

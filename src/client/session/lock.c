@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/session/interrupt.h"
 #include "client/session/records.h"
 #include "client/session/session.h"
 
@@ -35,6 +36,8 @@ void ob_lock_finish_call(void)
     clear_overflow(thread);
     if (thread->pauses > 0) /* this call was made by a callback, within one that has paused */
         return;
+    if (ob_unlikely(thread->watches_interrupts))
+        ob_interrupt_stop_watching(thread);
     ob_records_unpin(&thread->pin);
     thread->is_unfinished = false;
     ob_the_lock.unfinished_calls--;

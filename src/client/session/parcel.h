@@ -1,5 +1,6 @@
 /* Sending large pieces as parcels: by digest if the server has them, else compressed if that wins. See
- * docs/internals/cache.md. The calling thread only copies a piece; helper threads do the rest. */
+ * docs/internals/cache.md. The calling thread only copies a piece. Helper threads hash and compress it, and one thread
+ * sends the parcels, at the link's pace. */
 #pragma once
 
 #include "client/session/session.h"
@@ -9,7 +10,9 @@ typedef struct ob_parcel_plan {
     size_t size;  /* at most OB_CONTENT_PIECE */
     size_t total; /* of all the pieces */
     bool cached;
-    size_t timed; /* bytes that must cross the link, to measure it */
+    size_t timed;      /* bytes that must cross the link, to measure it */
+    ob_thread *poster; /* of an upload: who hears if it is abandoned */
+    ob_handle stream;  /* of a background upload, for whose bytes only that stream waits */
 } ob_parcel_plan;
 
 typedef struct ob_parcels ob_parcels;
@@ -21,18 +24,39 @@ ob_parcels *ob_parcels_create(ob_session *session);
  * a fork may start afresh, which nothing here can. */
 void ob_parcels_start(ob_parcels *all);
 
+/* For a process that is exiting: lets the promised parcels reach the cache, for as long as they keep moving. */
+void ob_parcels_finish(ob_parcels *all);
+
 /* The caller of these holds the client's lock. */
+
+/* In bytes a second; zero until it is known. */
+double ob_parcels_link_rate(ob_parcels *all);
 
 /* Waits, without the lock, for room for a parcel. False if the worker has stopped taking them: it may be stuck behind
  * work that waits for the program, which an asynchronous copy must then not hold up. */
-bool ob_parcels_are_moving(ob_parcels *all);
+bool ob_parcels_are_moving(ob_parcels *all, bool background);
 
 /* Whether a piece of an upload of `total` bytes gains by being a parcel. If so, it must be sent as one. */
 bool ob_parcel_plan_upload(ob_parcels *all, const uint8_t *bytes, size_t size, size_t total, ob_parcel_plan *plan);
 ob_parcel_plan ob_parcel_plan_image(ob_parcels *all, const uint8_t *bytes, size_t size, size_t total);
 
-/* Call after posting the command that takes the parcel, and before any pause; this pauses. The bytes
- * are free on return. */
+/* Call after posting the command that takes the parcel, and before any pause; this pauses. The bytes are free on
+ * return. They count as the transfer's progress once the worker has taken them. */
 CUresult ob_parcel_send(ob_parcels *all, const ob_parcel_plan *plan);
+
+/* The serial that the next parcel gets. */
+uint64_t ob_parcels_next_serial(const ob_parcels *all);
+
+/* Whether the unsent parcels, of the `background` too or not, will have left within a moment. */
+bool ob_parcels_leave_soon(ob_parcels *all, bool background);
+
+/* Pauses until those that are not in the background will. That depends on the link alone, never on the driver. */
+void ob_parcels_await_leaving(ob_parcels *all);
+
+/* The program is about to be told that the thread's parcels from `first` on have arrived, so none may be abandoned. */
+void ob_parcels_promise(ob_parcels *all, const ob_thread *poster, uint64_t first);
+
+/* Gives up every upload's parcel that is neither sent nor promised, and tells its poster. Returns their size. */
+uint64_t ob_parcels_abandon(ob_parcels *all);
 
 ob_status ob_parcel_receive(ob_session *session, const ob_notice *notice);

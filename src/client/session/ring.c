@@ -4,7 +4,9 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "client/session/interrupt.h"
 #include "client/session/session.h"
+#include "client/session/transfer_progress.h"
 #include "protocol/wire.h"
 
 /* Entries that stay in the ring. */
@@ -19,7 +21,13 @@ typedef struct loan {
     const uint8_t *bytes;
     size_t size;
     uint64_t context;
+    ob_thread *poster;
 } loan;
+
+static bool is_long_upload(const loan *lent)
+{
+    return lent->context != 0 && lent->size >= OB_TRANSFER_MIN;
+}
 
 static ob_session *session_of(ob_ring *ring)
 {
@@ -55,7 +63,8 @@ static void wait_until_shipped(ob_ring *ring, uint64_t position)
     ob_wait wait = ob_wait_begin(session_of(ring));
     ob_ring_wake_sender(ring);
     ob_pause_at_once();
-    ob_doorbell_wait(&ring->shipped, has_shipped, &(goal){ring, position});
+    if (!ob_spin_until(has_shipped, &(goal){ring, position}))
+        ob_interrupt_sleep(&ring->shipped, has_shipped, &(goal){ring, position}, -1);
     ob_resume();
     ob_wait_end_sending(wait);
 }
@@ -123,8 +132,10 @@ bool ob_ring_lend(ob_ring *ring, const void *bytes, size_t size, uint64_t contex
     if (at == NULL)
         return false;
     ob_put_value(&at, &head, sizeof head);
-    ob_put_value(&at, &(loan){bytes, size, context}, sizeof(loan));
+    ob_put_value(&at, &(loan){bytes, size, context, ob_this_thread}, sizeof(loan));
     ob_ring_commit(ring, at);
+    if (context != 0 && size > OB_COPY_PIECE)
+        ring->long_uploads_end = ring->written;
     return true;
 }
 
@@ -155,12 +166,49 @@ static void send_with_credit(ob_ring *ring, ob_message_type type, const uint8_t 
     ring->sent_bytes += size;
     ob_doorbell_wait(&ring->credited, has_credit, &(goal){ring, ring->sent_bytes});
     if (!has_ended(ring))
-        ob_session_submit(session_of(ring), (ob_message_head){.type = type}, bytes, size, terms);
+        ob_session_submit(session_of(ring), (ob_message_head){.type = type}, bytes, size, terms, NULL);
 }
 
 static ob_command_head head_at(ob_ring *ring, uint64_t position)
 {
     return head_in(ring->bytes + position % OB_RING_SIZE);
+}
+
+static loan loan_at(ob_ring *ring, uint64_t position)
+{
+    loan lent;
+    memcpy(&lent, ring->bytes + position % OB_RING_SIZE + sizeof(ob_command_head), sizeof lent);
+    return lent;
+}
+
+/* Shipping goes on meanwhile, but nothing is overwritten, since the caller holds the lock. */
+uint64_t ob_ring_abandon(ob_session *session)
+{
+    ob_ring *ring = &session->ring;
+    uint64_t size = 0, head = ring->head;
+    for (uint64_t at = ob_max(ring->tail, ring->abandoned_until); at < head;) {
+        ob_command_head entry = head_at(ring, at);
+        loan lent = entry.op == ENTRY_LOAN ? loan_at(ring, at) : (loan){0};
+        if (is_long_upload(&lent)) {
+            ob_interrupt_tell(session, lent.poster);
+            size += lent.size;
+        }
+        at = entry.op == ENTRY_WRAP ? ob_align_up(at + 1, OB_RING_SIZE) : at + sizeof entry + entry.size;
+    }
+    ring->abandoned_until = head;
+    return size;
+}
+
+static void ship_loan(ob_ring *ring, uint64_t position)
+{
+    loan lent = loan_at(ring, position);
+    bool is_abandoned = is_long_upload(&lent) && position < ring->abandoned_until;
+    ob_link_terms terms = {.loan = OB_LINK_RECALLABLE, .tag = lent.context};
+    for (size_t done = 0; done < lent.size && !is_abandoned; done += OB_COPY_LARGEST_PIECE)
+        send_with_credit(ring, OB_MESSAGE_BULK, lent.bytes + done, ob_min(lent.size - done, OB_COPY_LARGEST_PIECE),
+                         terms);
+    if (is_long_upload(&lent))
+        ob_transfer_advance(OB_UP, lent.size);
 }
 
 /* Sends what starts at `tail`: a loan, or a run of commands. Returns where that ends. */
@@ -171,13 +219,8 @@ static uint64_t ship_next(ob_ring *ring, uint64_t tail, uint64_t head)
     if (first.op == ENTRY_WRAP)
         return ob_align_up(tail + 1, OB_RING_SIZE);
     if (first.op == ENTRY_LOAN) {
-        loan lent;
-        memcpy(&lent, start + sizeof first, sizeof lent);
-        ob_link_terms terms = {.loan = OB_LINK_RECALLABLE, .tag = lent.context};
-        for (size_t done = 0; done < lent.size; done += OB_COPY_LARGEST_PIECE)
-            send_with_credit(ring, OB_MESSAGE_BULK, lent.bytes + done, ob_min(lent.size - done, OB_COPY_LARGEST_PIECE),
-                             terms);
-        return tail + sizeof first + sizeof lent;
+        ship_loan(ring, tail);
+        return tail + sizeof first + sizeof(loan);
     }
     uint64_t end = tail;
     while (end < head && end - tail < BATCH_SIZE && head_at(ring, end).op < ENTRY_WRAP)
@@ -239,7 +282,7 @@ static bool begin_shipping_when_due(void *argument)
 void ob_ring_send_now(ob_session *session)
 {
     ob_ring *ring = &session->ring;
-    if (begin_shipping(ring)) {
+    if (ring->long_uploads_end <= ring->tail && begin_shipping(ring)) {
         ship(ring);
         pthread_mutex_unlock(&ring->shipping);
     }

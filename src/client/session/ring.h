@@ -32,6 +32,8 @@ typedef struct ob_ring {
     _Atomic uint64_t credited_bytes;
     ob_doorbell credited;
     _Atomic int64_t lingering_until;
+    _Atomic uint64_t long_uploads_end;
+    _Atomic uint64_t abandoned_until; /* uploads that are lent before here stay unsent */
 } ob_ring;
 
 bool ob_ring_start(ob_session *session);
@@ -74,16 +76,21 @@ static inline void ob_ring_wake_sender(ob_ring *ring)
 void ob_ring_linger(ob_ring *ring);
 
 /* Appends a reference to bulk bytes. If they are for an upload,
- * `context` is its own, and the worker has them land in pinned memory; otherwise it is 0. */
+ * `context` is its own, and the worker has them land in pinned memory; otherwise it is 0. An upload of
+ * OB_TRANSFER_MIN bytes or more counts as the transfer's progress when it leaves. */
 bool ob_ring_lend(ob_ring *ring, const void *bytes, size_t size, uint64_t context);
 
 /* Pauses until all that was appended has been sent, and no lent byte will be read again. False if the
  * session has ended. */
 bool ob_ring_drain(ob_session *session);
 
+/* Gives up the lent uploads that have not left, and tells their posters. Returns their size. */
+uint64_t ob_ring_abandon(ob_session *session);
+
 /* The rest need no lock. */
 
-/* Ships on the calling thread, unless the sending thread is at it. */
+/* Ships on the calling thread, unless the sending thread is at it, or a long upload would keep the caller from
+ * noticing Ctrl-C. */
 void ob_ring_send_now(ob_session *session);
 
 /* The worker has consumed `total` bytes. */

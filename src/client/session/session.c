@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "client/session/entry.h"
+#include "client/session/interrupt.h"
 #include "client/session/packed_download.h"
 #include "client/session/parcel.h"
 
@@ -43,8 +44,10 @@ void ob_session_abandon(ob_session *session)
 __attribute__((destructor)) static void expect_exit(void)
 {
     OB_EACH_SESSION (session) {
-        if (session->connection.link != NULL)
-            ob_link_expect_exit(session->connection.link);
+        if (session->connection.link == NULL)
+            continue;
+        ob_parcels_finish(session->parcels);
+        ob_link_expect_exit(session->connection.link);
     }
 }
 
@@ -107,16 +110,17 @@ CUresult ob_session_lack_thread(ob_session *session)
 
 CUresult ob_session_send(ob_session *session, ob_message_type type, uint32_t subject, const void *body, size_t size)
 {
-    return ob_session_submit(session, (ob_message_head){type, subject}, body, size, (ob_link_terms){.express = true});
+    return ob_session_submit(session, (ob_message_head){type, subject}, body, size, (ob_link_terms){.express = true},
+                             NULL);
 }
 
 CUresult ob_session_submit(ob_session *session, ob_message_head head, const void *body, size_t size,
-                           ob_link_terms terms)
+                           ob_link_terms terms, uint64_t *number)
 {
     terms.deadline = OB_NO_DEADLINE;
     int64_t started = ob_unlikely(ob_timeline_is_on()) ? ob_now() : 0;
     struct iovec parts[] = {{&head, sizeof head}, {(void *)body, size}};
-    if (ob_link_submit(session->connection.link, parts, size > 0 ? 2 : 1, terms, NULL) != OB_OK) {
+    if (ob_link_submit(session->connection.link, parts, size > 0 ? 2 : 1, terms, number) != OB_OK) {
         ob_inbox_read_last_words(session);
         return ob_session_lose_link(session);
     }
@@ -161,7 +165,7 @@ CUresult ob_session_await(ob_thread *thread, ob_doorbell *doorbell, ob_condition
     bool is_done = ob_spin_patiently_until(read_until_over, &what);
     ob_link_spin(session->connection.link, false);
     if (!is_done)
-        ob_doorbell_sleep(doorbell, is_over, &what, -1);
+        ob_interrupt_sleep(doorbell, is_over, &what, -1);
     ob_resume();
     session->waiting_threads--;
     ob_wait_end_round_trip(wait, thread);

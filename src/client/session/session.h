@@ -23,6 +23,7 @@ typedef ob_status ob_notice_handler(ob_session *session, const ob_notice *notice
 typedef struct ob_session_hooks {
     ob_notice_handler *notices[OB_NOTICE_CORE_DUMP + 1]; /* by type, for those that inbox.c does not handle itself */
     void (*publish)(ob_session *);                       /* sends what the program has changed in shared memory */
+    const char *(*needs_transfers)(const ob_session *);  /* why none may be abandoned now, or null */
 } ob_session_hooks;
 
 struct ob_session {
@@ -80,9 +81,9 @@ CUresult ob_session_refuse_reply(ob_session *session);
 CUresult ob_session_lack_memory(ob_session *session);
 CUresult ob_session_lack_thread(ob_session *session);
 
-/* Sends one message, whatever the deadline in `terms`. */
+/* Sends one message, whatever the deadline in `terms`. `number` is as for `ob_link_submit`. */
 CUresult ob_session_submit(ob_session *session, ob_message_head head, const void *body, size_t size,
-                           ob_link_terms terms);
+                           ob_link_terms terms, uint64_t *number);
 
 /* Sends one message at once, outside the order of commands, whose bulk bytes it does not wait for. */
 CUresult ob_session_send(ob_session *session, ob_message_type type, uint32_t subject, const void *body, size_t size);

@@ -33,7 +33,10 @@ typedef struct ob_thread {
     ob_record_pin pin;       /* these four are lock.c's */
     unsigned pauses;
     bool is_unfinished;
-    unsigned overflowed; /* a bit for each session */
+    unsigned overflowed;     /* a bit for each session */
+    bool watches_interrupts; /* these three are interrupt.c's */
+    const ob_session *watched_session;
+    int64_t next_look;
 
     _Atomic uint64_t failures[OB_MAX_SERVERS]; /* see failure.h */
 

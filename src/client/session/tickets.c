@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/session/entry.h"
+#include "client/session/interrupt.h"
 #include "client/session/packed_download.h"
 #include "client/session/transfer_progress.h"
 
@@ -114,6 +115,25 @@ CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending)
 {
     ob_may_pause();
     return is_zero(pending) ? CUDA_SUCCESS : ob_session_await(thread, &thread->session->ticket_done, is_zero, pending);
+}
+
+uint64_t ob_tickets_abandon(const ob_session *session, ob_buffer *tickets)
+{
+    uint64_t size = 0;
+    for (uint32_t number = 0; number < slot_count; number++) {
+        const slot *each = slot_at(number);
+        ob_ticket ticket = each->turn << SLOT_BITS | number;
+        if (slot_of(ticket) == NULL || each->session != session || each->terms.asker == NULL ||
+            each->terms.size < OB_TRANSFER_MIN)
+            continue;
+        uint8_t *at = ob_buffer_extend(tickets, sizeof ticket);
+        if (at == NULL)
+            break;
+        memcpy(at, &ticket, sizeof ticket);
+        ob_interrupt_tell(session, each->terms.asker);
+        size += each->terms.size;
+    }
+    return size;
 }
 
 ob_link_place ob_ticket_place(void *session, uint64_t ticket, size_t message_size)

@@ -15,6 +15,7 @@ typedef struct ob_ticket_terms {
     bool is_unheld;           /* and their stream does not wait until they have left the worker */
     bool may_land_early;      /* they may be written before those of earlier tickets, */
     ob_ticket lands_after;    /* once this one is done */
+    ob_thread *asker;         /* if not null, Ctrl-C may abandon them: this thread hears of that, and they never come */
 } ob_ticket_terms;
 
 static inline uint8_t *ob_ticket_row(const ob_ticket_terms *terms, size_t row)
@@ -34,6 +35,10 @@ bool ob_ticket_is_done(ob_ticket ticket);
 
 /* Waits until `*pending` counts no ticket. It must count only those of the session of this call. */
 CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending);
+
+/* Lists in `tickets` the session's long downloads that may be abandoned, and tells their askers. Returns their size.
+ * The caller holds the client's lock. */
+uint64_t ob_tickets_abandon(const ob_session *session, ob_buffer *tickets);
 
 /* The link's placer: has the lanes put a download straight where it belongs. */
 ob_link_place ob_ticket_place(void *session, uint64_t ticket, size_t message_size);

@@ -1,15 +1,19 @@
 #include "client/session/transfer_progress.h"
 
 #include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/progress_bar.h"
 #include "job/environment.h"
 
 /* Copies make one transfer, as a model's tensors do, while the pauses between them stay this small a part of it. */
 enum { PAUSE_SHARE = 10 };
 
+#define LONG_TIME OB_SECOND
 #define FIRST_PIECE_QUIET (300 * OB_MILLISECOND)
 
 static struct transfer {
@@ -20,6 +24,7 @@ static struct transfer {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool is_shown;
+static _Atomic uint64_t bytes_left, finished_count;
 
 void ob_transfer_progress_start(void)
 {
@@ -28,8 +33,6 @@ void ob_transfer_progress_start(void)
 
 void ob_transfer_expect(ob_direction direction, size_t size)
 {
-    if (!is_shown)
-        return;
     pthread_mutex_lock(&lock);
     struct transfer *t = &transfers[direction];
     if (t->done == t->total) {
@@ -41,6 +44,7 @@ void ob_transfer_expect(ob_direction direction, size_t size)
         }
     }
     t->total += size;
+    bytes_left += size;
     pthread_mutex_unlock(&lock);
 }
 
@@ -55,19 +59,49 @@ static void note_first_piece(ob_progress_bar *bar)
 
 void ob_transfer_advance(ob_direction direction, size_t size)
 {
-    if (!is_shown)
-        return;
     pthread_mutex_lock(&lock);
     struct transfer *t = &transfers[direction];
     if (direction == OB_DOWN && t->done == 0)
         note_first_piece(&t->bar);
-    t->done += ob_min(size, t->total - t->done);
-    if (t->total > 0)
+    size = ob_min(size, t->total - t->done);
+    t->done += size;
+    finished_count += (bytes_left -= size) == 0;
+    if (is_shown && t->total > 0)
         ob_progress_bar_update(&t->bar, t->done, t->done < t->total ? t->total : 0);
     if (t->done == t->total) {
         t->paused_since = ob_now();
         ob_progress_bar_finish(&t->bar);
     }
+    pthread_mutex_unlock(&lock);
+}
+
+ob_transfer_outlook ob_transfer_look_ahead(void)
+{
+    if (bytes_left == 0)
+        return (ob_transfer_outlook){0};
+    pthread_mutex_lock(&lock);
+    ob_transfer_outlook outlook = {.number = finished_count, .bytes = bytes_left};
+    for (const struct transfer *t = transfers; t < transfers + OB_COUNT(transfers); t++) {
+        int64_t elapsed = ob_now() - t->bar.started;
+        int64_t time = t->done > 0 ? (int64_t)((double)(t->total - t->done) / (double)t->done * (double)elapsed) : 0;
+        outlook.time = time > outlook.time ? time : outlook.time;
+        outlook.is_long |= t->done < t->total && (t->done > 0 ? time : elapsed) >= LONG_TIME;
+    }
+    pthread_mutex_unlock(&lock);
+    return outlook;
+}
+
+void ob_transfer_say(const char *format, ...)
+{
+    char text[OB_LOG_MAX_TEXT];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    pthread_mutex_lock(&lock);
+    ob_progress_bar_finish(&transfers[OB_UP].bar);
+    ob_progress_bar_finish(&transfers[OB_DOWN].bar);
+    ob_log("%s", text);
     pthread_mutex_unlock(&lock);
 }
 

@@ -10,6 +10,8 @@
 #include "client/model/capture.h"
 #include "client/model/host_call.h"
 #include "client/session/entry.h"
+#include "client/session/interrupt.h"
+#include "client/session/parcel.h"
 #include "client/session/ring.h"
 #include "client/session/tickets.h"
 #include "client/session/transfer_progress.h"
@@ -63,34 +65,94 @@ static CUresult upload_piece(ob_thread *thread, ob_stream *stream, ob_how how, u
     return (how == OB_POST ? ob_stream_note_upload : ob_stream_note_work)(stream, ticket, result);
 }
 
-static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from, size_t size)
+/* Nothing overtakes a late piece, so where other streams could go on, one takes only a moment to cross. */
+static size_t late_piece_for(const ob_thread *thread, const ob_stream *stream)
 {
-    const uint8_t *bytes = ob_pointer_to(from->address);
-    CUresult result = size <= OB_COPY_MAX_SCANNED ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
-    if (result == CUDA_SUCCESS)
-        result = ob_order_before_write(thread, stream, to->range, size);
-    ob_how how = ob_stream_how(stream, to->sure);
-    bool pinned = from->kind == OB_PLACE_PINNED, late = ob_place_may_change(thread, from, stream);
-    size_t done = 0;
+    enum { PIECES_A_SECOND = 4 };
+    if (!ob_parcel_upload_suits_background(thread, stream, true))
+        return OB_COPY_LATE_PIECE;
+    size_t crossing = (size_t)(ob_parcels_link_rate(thread->session->parcels) / PIECES_A_SECOND);
+    return ob_min(ob_max(crossing / OB_COPY_PIECE, 1) * OB_COPY_PIECE, OB_COPY_LATE_PIECE);
+}
+
+/* For a piece that is neither a parcel nor a long loan, which count their own. */
+static void note_progress(ob_thread *thread, size_t size)
+{
+    if (ob_transfer_is_shown())
+        ob_commands_mark_progress(thread, size);
+    else
+        ob_transfer_advance(OB_UP, size);
+}
+
+/* Sets `*has_lent` if the link may still read the source. Stops, with success, once transfers are abandoned. */
+static CUresult upload_pieces(ob_thread *thread, const ob_parcel_upload *whole, ob_how how, bool late, bool *has_lent)
+{
+    size_t size = whole->size, done = 0;
+    uint64_t abandonments = ob_abandonments;
+    bool tries_parcels = how == OB_POST && !late && (size >= OB_PARCEL_MIN_UPLOAD || whole->is_background);
+    CUresult result = CUDA_SUCCESS;
     if (size >= OB_TRANSFER_MIN)
         ob_transfer_expect(OB_UP, size);
-    if (size >= OB_PARCEL_MIN_UPLOAD && result == CUDA_SUCCESS && how == OB_POST && !late)
-        result = ob_parcel_upload(thread, stream, to->address, bytes, size, pinned, &done);
-    bool may_lend = how == OB_POST && (pinned || size - done > OB_COPY_PIECE);
-    size_t largest = late ? OB_COPY_LATE_PIECE : may_lend ? ob_copy_piece_for(size) : OB_COPY_PIECE;
-    for (size_t piece; result == CUDA_SUCCESS && done < size; done += piece) {
-        piece = ob_min(size - done, largest);
-        bool marked = pinned && how == OB_POST && done + piece == size;
-        result = late ? upload_late(thread, stream, how, to->address + done, bytes + done, piece)
-                      : upload_piece(thread, stream, how, to->address + done, bytes + done, piece, may_lend, marked);
-        if (size >= OB_TRANSFER_MIN)
-            ob_commands_mark_progress(thread, piece);
+    for (size_t piece = 0; result == CUDA_SUCCESS && done < size && abandonments == ob_abandonments; done += piece) {
+        if (tries_parcels) {
+            bool is_stalled;
+            if ((result = ob_parcel_upload_next(thread, whole, done, &piece, &is_stalled)) != CUDA_SUCCESS || piece > 0)
+                continue;
+            tries_parcels = is_stalled;
+        }
+        bool may_lend = how == OB_POST && !late && (whole->is_pinned || *has_lent || size - done > OB_COPY_PIECE);
+        piece = ob_min(size - done, late                         ? late_piece_for(thread, whole->stream)
+                                    : may_lend && !tries_parcels ? ob_copy_piece_for(size)
+                                                                 : OB_COPY_PIECE);
+        bool marked = whole->is_pinned && how == OB_POST && done + piece == size;
+        const uint8_t *bytes = whole->bytes + done;
+        result = late ? upload_late(thread, whole->stream, how, whole->to + done, bytes, piece)
+                      : upload_piece(thread, whole->stream, how, whole->to + done, bytes, piece, may_lend, marked);
+        *has_lent |= may_lend;
+        if (size >= OB_TRANSFER_MIN && (!may_lend || piece < OB_TRANSFER_MIN || result != CUDA_SUCCESS))
+            note_progress(thread, piece);
     }
     if (ob_unlikely(done < size && size >= OB_TRANSFER_MIN))
-        ob_commands_mark_progress(thread, size - done);
-    ob_backlog_note_upload(thread, stream, !pinned && !ob_place_makes_calls_wait(to));
-    CUresult returned =
-        may_lend && !pinned ? ob_commands_flush(thread) : CUDA_SUCCESS; /* pageable memory is not kept */
+        ob_transfer_advance(OB_UP, size - done);
+    return result;
+}
+
+/* A synchronize that is settled (backlog.h) says that an upload has arrived before it has. Such an upload can no longer
+ * be abandoned, and holds up every thread's later commands. So it must be nearly over, and not a loader thread's. */
+static bool may_go_unseen(const ob_thread *thread, const ob_parcel_upload *whole)
+{
+    return !whole->is_background ||
+           (ob_thread_with_id(1) == NULL && ob_parcels_leave_soon(thread->session->parcels, true));
+}
+
+static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from, size_t size)
+{
+    ob_parcel_upload whole = {stream, to->address, ob_pointer_to(from->address), size, from->kind == OB_PLACE_PINNED,
+                              false};
+    CUresult result = size <= OB_COPY_MAX_SCANNED ? ob_host_memory_scan(thread, whole.bytes, size) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_order_before_write(thread, stream, to->range, size);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_parcels *parcels = thread->session->parcels;
+    uint64_t abandonments = ob_abandonments, first_parcel = ob_parcels_next_serial(parcels);
+    whole.is_background = size >= OB_TRANSFER_MIN && ob_parcel_upload_suits_background(thread, stream, whole.is_pinned);
+    bool has_lent = false;
+    result = upload_pieces(thread, &whole, ob_stream_how(stream, to->sure), ob_place_may_change(thread, from, stream),
+                           &has_lent);
+    bool has_parcels = ob_parcels_next_serial(parcels) != first_parcel;
+    bool is_unseen = !whole.is_pinned && !ob_place_makes_calls_wait(to) && may_go_unseen(thread, &whole);
+    ob_backlog_note_upload(thread, stream, is_unseen && abandonments == ob_abandonments);
+    CUresult returned = has_lent && !whole.is_pinned ? ob_commands_flush(thread) : CUDA_SUCCESS; /* it is not kept */
+    if (has_parcels && is_unseen && !whole.is_background)
+        ob_parcels_await_leaving(parcels);
+    if (ob_unlikely(abandonments != ob_abandonments)) {
+        thread->upload_stream = NULL;
+        ob_interrupt_tell(thread->session, thread);
+        return ob_failure_hear(thread);
+    }
+    if (has_parcels && is_unseen)
+        ob_parcels_promise(parcels, thread, first_parcel);
     return result != CUDA_SUCCESS ? result : returned;
 }
 

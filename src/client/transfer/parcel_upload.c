@@ -1,29 +1,59 @@
 #include "client/transfer/parcel_upload.h"
 
+#include "client/model/context.h"
 #include "client/session/parcel.h"
 #include "client/session/tickets.h"
-#include "client/session/transfer_progress.h"
 #include "generated/client_calls.h"
+#include "job/environment.h"
 
-CUresult ob_parcel_upload(ob_thread *thread, ob_stream *stream, uint64_t to, const uint8_t *bytes, size_t size,
-                          bool is_pinned, size_t *done)
+static bool is_allowed(const ob_model *model)
 {
-    CUresult result = CUDA_SUCCESS;
+    static int strict = -1;
+    if (strict < 0)
+        strict = ob_environment_is_on(OB_ENV_STRICT_SYNC);
+    return !strict && !model->launches_block;
+}
+
+static bool non_blocking_stream_is_in_use(const ob_model *model)
+{
+    const ob_stream *each;
+    LIST_FOREACH (each, &model->backlog.busy, busy)
+        if (each->flags & CU_STREAM_NON_BLOCKING)
+            return true;
+    return false;
+}
+
+/* Nearly all work waits for the legacy stream anyway. A pageable upload there is all but done when a local driver
+ * returns, and programs come to count on that. */
+bool ob_parcel_upload_suits_background(const ob_thread *thread, const ob_stream *stream, bool is_pinned)
+{
+    const ob_model *model = ob_model_of(thread);
+    return is_allowed(model) && ob_parcels_link_rate(thread->session->parcels) <= OB_SLOW_LINK &&
+           (stream->handle != CU_STREAM_LEGACY || (is_pinned && non_blocking_stream_is_in_use(model)));
+}
+
+CUresult ob_parcel_upload_next(ob_thread *thread, const ob_parcel_upload *upload, size_t done, size_t *size,
+                               bool *is_stalled)
+{
+    ob_parcels *parcels = thread->session->parcels;
+    ob_stream *stream = upload->stream;
     ob_parcel_plan plan;
-    for (*done = 0; result == CUDA_SUCCESS && *done < size; *done += plan.size) {
-        if ((is_pinned && !ob_parcels_are_moving(thread->session->parcels)) ||
-            !ob_parcel_plan_upload(thread->session->parcels, bytes + *done, ob_min(size - *done, OB_CONTENT_PIECE),
-                                   size, &plan))
-            break;
-        ob_ticket ticket = 0;
-        if (is_pinned && *done + plan.size == size)
-            result = ob_ticket_issue(thread, &(ob_ticket_terms){.context = stream->context}, &ticket);
-        if (result == CUDA_SUCCESS)
-            result =
-                ob_submit_obUploadParcel(thread, OB_POST, to + *done, plan.size, ob_handle_of(stream->handle), ticket);
-        if ((result = ob_stream_note_upload(stream, ticket, result)) == CUDA_SUCCESS)
-            result = ob_parcel_send(thread->session->parcels, &plan);
-        ob_commands_mark_progress(thread, plan.size);
-    }
-    return result;
+    *size = 0;
+    *is_stalled = upload->is_pinned && !ob_parcels_are_moving(parcels, upload->is_background);
+    if (*is_stalled || !ob_parcel_plan_upload(parcels, upload->bytes + done,
+                                              ob_min(upload->size - done, OB_CONTENT_PIECE), upload->size, &plan))
+        return CUDA_SUCCESS;
+    plan.poster = thread;
+    plan.stream = upload->is_background ? ob_handle_of(stream->handle) : 0;
+    ob_ticket ticket = 0;
+    CUresult result = CUDA_SUCCESS;
+    if (upload->is_pinned && done + plan.size == upload->size)
+        result = ob_ticket_issue(thread, &(ob_ticket_terms){.context = stream->context}, &ticket);
+    if (result == CUDA_SUCCESS)
+        result = ob_submit_obUploadParcel(thread, OB_POST, upload->to + done, plan.size, ob_handle_of(stream->handle),
+                                          ticket, upload->is_background);
+    if ((result = ob_stream_note_upload(stream, ticket, result)) != CUDA_SUCCESS)
+        return result;
+    *size = plan.size;
+    return ob_parcel_send(parcels, &plan);
 }

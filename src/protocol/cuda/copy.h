@@ -9,9 +9,15 @@
 /* Those of a long copy grow up to this, if they need not pass through the ring. */
 #define OB_COPY_LARGEST_PIECE ((size_t)8 << 20)
 
+/* A shorter copy, or piece of one, is not worth following or abandoning. */
+enum { OB_TRANSFER_MIN = 128 << 10 };
+
+/* The error for a transfer that the user has abandoned. It is not sticky. */
+#define OB_ABANDONED CUDA_ERROR_TIMEOUT
+
 CUresult obUpload(CUdeviceptr to, const void *bytes, size_t size, CUstream stream, ob_ticket ticket);
 
-/* The same, of the bulk bytes that came just before. */
+/* The same, of the bulk bytes that came just before. If none did, the upload was abandoned. */
 CUresult obUploadBulk(CUdeviceptr to, size_t size, CUstream stream, ob_ticket ticket);
 
 /* The same, of bytes that host call `id` fetches when the stream gets here. */

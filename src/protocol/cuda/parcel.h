@@ -7,7 +7,7 @@
 #include "protocol/cuda/types.h"
 
 enum {
-    OB_PARCEL_WINDOW = 64, /* parcels not yet taken. The client keeps their bytes, in case the cache lets it down */
+    OB_PARCEL_WINDOW = 192, /* parcels not yet taken. The client keeps their bytes, in case the cache lets it down */
     OB_MAX_HOLDINGS = 1 << 18,
     OB_DOWNLOAD_PART = 256 << 10,
     OB_MAX_DOWNLOAD_PARTS = 32,
@@ -20,7 +20,9 @@ typedef enum ob_parcel_message {
     OB_PARCEL_LABEL,      /* ob_parcel_label: the bytes are in the next BODY */
     OB_PARCEL_PROBE,      /* the next BODY is only to be timed */
     OB_PARCEL_BODY,
-    OB_PARCEL_METER, /* ob_link_meter, of downloads */
+    OB_PARCEL_METER,     /* ob_link_meter, of downloads */
+    OB_PARCEL_SLICE,     /* the next bytes of a BODY, which then has only the last */
+    OB_PARCEL_ABANDONED, /* ob_parcel_label: the bytes of an upload will never come */
 } ob_parcel_message;
 
 typedef struct ob_parcel_wishes {
@@ -57,8 +59,9 @@ static inline size_t ob_download_part_count(size_t size)
     return size / OB_DOWNLOAD_PART + (size % OB_DOWNLOAD_PART != 0);
 }
 
-/* As obUpload. The stream is not translated on the way in, since the parcel must be taken even if it is stale. */
-CUresult obUploadParcel(CUdeviceptr to, size_t size, ob_handle stream, ob_ticket ticket);
+/* As obUpload. The stream is not translated on the way in, since the parcel must be taken even if it is stale.
+ * In the `background`, later commands do not wait for the parcel: the stream does. */
+CUresult obUploadParcel(CUdeviceptr to, size_t size, ob_handle stream, ob_ticket ticket, int background);
 
 /* Adds `size` bytes to an image that a later load names as `image`. */
 CUresult obImageParcel(ob_handle image, size_t image_size, size_t size);

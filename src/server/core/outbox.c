@@ -10,7 +10,7 @@
 
 #include "base/fd.h"
 #include "base/log.h"
-#include "link/engine.h"
+#include "link/pacer.h"
 #include "server/core/accounting.h"
 
 enum { GATHERED = 64 << 10, SMALLEST_LENT = 256 << 10, FAREWELL_SECONDS = 1 };
@@ -25,6 +25,7 @@ static ob_link *client;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t gathered[GATHERED + sizeof(ob_notice)];
 static size_t gathered_size;
+static ob_flight latest; /* of the long messages, unless the pacer has it */
 
 /* With a lock of its own, because the other is held while the link is full. */
 static pthread_mutex_t loans_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -35,12 +36,23 @@ void ob_outbox_start(ob_link *link)
     client = link;
 }
 
+/* The caller holds the lock. */
+static uint64_t send_long(const struct iovec parts[2], ob_link_terms terms)
+{
+    terms.deadline = OB_NO_DEADLINE;
+    latest = (ob_flight){.sent_at = ob_now(), .size = parts[0].iov_len + parts[1].iov_len};
+    ob_link_submit(client, parts, 2, terms, &latest.number);
+    return latest.number;
+}
+
 /* The caller holds the lock. A dead link is for the receiving thread to notice. */
 static void send_gathered(const void *tail, size_t tail_size)
 {
     struct iovec parts[] = {{gathered, gathered_size}, {(void *)tail, tail_size}};
-    if (gathered_size > 0)
-        ob_link_send(client, parts, tail_size > 0 ? 2 : 1);
+    if (tail_size > 0)
+        send_long(parts, (ob_link_terms){0});
+    else if (gathered_size > 0)
+        ob_link_send(client, parts, 1);
     ob_account_add(&ob_own_account->sent, gathered_size + tail_size);
     gathered_size = 0;
 }
@@ -100,17 +112,27 @@ void ob_outbox_add_download(ob_notice notice, const ob_lease *lease)
         return;
     }
     *lent = (loan){.lease = *lease};
-    ob_link_terms terms = {.deadline = OB_NO_DEADLINE, .tag = notice.subject, .loan = OB_LINK_RECALLABLE};
+    ob_link_terms terms = {.tag = notice.subject, .loan = OB_LINK_RECALLABLE};
     pthread_mutex_lock(&lock);
     send_gathered(NULL, 0);
     ob_account_add(&ob_own_account->sent, sizeof notice + notice.size);
-    ob_link_submit(client, (struct iovec[]){{&notice, sizeof notice}, {lease->bytes, notice.size}}, 2, terms,
-                   &lent->message);
+    lent->message = send_long((struct iovec[]){{&notice, sizeof notice}, {lease->bytes, notice.size}}, terms);
     pthread_mutex_lock(&loans_lock);
     STAILQ_INSERT_TAIL(&loans, lent, entry);
     end_leases(ob_link_acknowledged(client));
     pthread_mutex_unlock(&loans_lock);
     pthread_mutex_unlock(&lock);
+}
+
+void ob_outbox_await_room(void)
+{
+    static ob_pacer pacer;
+    pthread_mutex_lock(&lock);
+    if (latest.size > 0)
+        ob_pacer_note_sent(&pacer, latest.number, latest.size, latest.sent_at);
+    latest.size = 0;
+    pthread_mutex_unlock(&lock);
+    ob_pacer_await_room(&pacer, client, OB_LONG_QUEUE);
 }
 
 void ob_outbox_send_express(ob_notice notice, const void *body)

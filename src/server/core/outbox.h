@@ -26,6 +26,10 @@ void ob_outbox_end_acknowledged_leases(void);
 void ob_outbox_end_all_leases(void);
 bool ob_outbox_has_loans(void);
 
+/* Waits until the downloads that are on their way will have crossed within a moment. One thread at a time calls this,
+ * before it queues each. */
+void ob_outbox_await_room(void);
+
 /* Sends a small notice that depends on no earlier one, ahead of any download that is on its way. */
 void ob_outbox_send_express(ob_notice notice, const void *body);
 

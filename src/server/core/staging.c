@@ -26,7 +26,7 @@ typedef struct ob_slab {
     struct ob_slab *next;
     ob_handle context;
     uint8_t *bytes;
-    size_t size, used, leases;
+    size_t size, used, leases, keepers;
     bool is_pinned, is_refused; /* of a landing slab */
 } ob_slab;
 
@@ -128,6 +128,24 @@ void ob_staging_end_lease(const ob_lease *lease)
         ob_doorbell_ring(&slab_emptied);
 }
 
+void ob_staging_keep(const ob_lease *lease)
+{
+    pthread_mutex_lock(&lock);
+    lease->slab->keepers++;
+    lease->slab->leases++;
+    pthread_mutex_unlock(&lock);
+}
+
+void ob_staging_let_go(const ob_lease *lease)
+{
+    pthread_mutex_lock(&lock);
+    lease->slab->keepers--;
+    if (--lease->slab->leases == 0)
+        lease->slab->used = 0;
+    pthread_mutex_unlock(&lock);
+    ob_doorbell_ring(&slab_emptied);
+}
+
 /* The caller holds the lock. */
 static ob_slab *find_landing_slab(ob_handle context, size_t size)
 {
@@ -208,8 +226,19 @@ static void unpin_landing_slabs(ob_handle context)
     pthread_mutex_unlock(&lock);
 }
 
+static bool has_no_keepers(void *context)
+{
+    pthread_mutex_lock(&lock);
+    const ob_slab *slab = slabs;
+    while (slab != NULL && (slab->context != *(const ob_handle *)context || slab->keepers == 0))
+        slab = slab->next;
+    pthread_mutex_unlock(&lock);
+    return slab == NULL;
+}
+
 void ob_staging_forget(ob_handle context)
 {
+    ob_doorbell_sleep(&slab_emptied, has_no_keepers, &context, -1);
     ob_outbox_end_all_leases();
     unpin_landing_slabs(context);
     pthread_mutex_lock(&lock);

@@ -8,6 +8,7 @@
 #include "content/cost_model.h"
 #include "content/thread_pool.h"
 #include "server/core/outbox.h"
+#include "server/progress/download_flow.h"
 
 static _Atomic unsigned client_helpers; /* zero if it wants no compression */
 
@@ -76,6 +77,8 @@ static size_t pack(const uint8_t *bytes, size_t size, double link_rate)
 
 bool ob_packed_download_begin(ob_notice done, const uint8_t *bytes)
 {
+    if (!ob_download_flow_admit(done))
+        return true;
     if (ob_likely(done.size < OB_DOWNLOAD_PART) || ob_download_part_count(done.size) > OB_MAX_DOWNLOAD_PARTS ||
         client_helpers == 0)
         return false;

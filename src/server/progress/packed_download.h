@@ -7,7 +7,7 @@
 void ob_packed_download_start(const ob_parcel_wishes *wishes);
 void ob_packed_download_note_meter(const ob_link_meter *meter);
 
-/* One thread at a time brackets each OB_NOTICE_DONE with these. If the first returns true it has put the notice and its
- * bytes in the outbox; otherwise the caller does. */
+/* One thread at a time brackets each OB_NOTICE_DONE with these. If the first returns true it has put the notice in the
+ * outbox, with its bytes unless they were abandoned; otherwise the caller does. It waits as download_flow.h says. */
 bool ob_packed_download_begin(ob_notice done, const uint8_t *bytes);
 void ob_packed_download_end(void);

@@ -45,6 +45,8 @@ CUresult ob_serve_obUpload(CUdeviceptr to, const void *bytes, size_t size, CUstr
 CUresult ob_serve_obUploadBulk(CUdeviceptr to, size_t size, CUstream stream, ob_ticket ticket)
 {
     ob_call *call = ob_call_current();
+    if (call->landed == NULL && call->bulk.size == 0 && size >= OB_TRANSFER_MIN)
+        return ob_progress_mark_bare(stream, ticket);
     if ((call->landed != NULL ? call->landed_size : call->bulk.size) != size)
         ob_call_malformed(call);
     if (call->landed == NULL)

@@ -13,19 +13,31 @@
 #include "server/progress/progress.h"
 #include "server/transfer/cache.h"
 
-typedef enum stage { EXPECTED, IN_PROGRESS, READY } stage;
+typedef enum stage { EXPECTED, IN_PROGRESS, READY, TAKEN } stage;
 
 typedef struct parcel {
     ob_task task;
     _Atomic stage stage; /* says whose the rest is: the reading thread's, a helper's, or the dispatcher's */
     ob_parcel_label label;
-    ob_piece *piece, *packed;
+    ob_piece *piece, *packed; /* `piece` is null if it was abandoned */
     bool is_admitted;
+
+    /* A background parcel's bytes and its command meet here, and whichever comes second delivers it. */
+    _Atomic bool is_met;
+    ob_lease landing; /* a gate, and then room for `size` bytes */
+    size_t size;
 } parcel;
+
+/* The word that a stream waits for. */
+typedef struct gate {
+    _Alignas(64) _Atomic uint32_t is_open;
+} gate;
 
 static parcel parcels[OB_PARCEL_WINDOW];
 static _Atomic uint64_t taken_count;
+static pthread_mutex_t retiring = PTHREAD_MUTEX_INITIALIZER; /* keeps the receipts in order */
 static ob_doorbell readied;
+static uint64_t claimed_count; /* the dispatcher's own */
 
 static pthread_mutex_t metering = PTHREAD_MUTEX_INITIALIZER;
 static ob_link_meter uplink;
@@ -34,14 +46,61 @@ static ob_link_meter uplink;
 static bool has_wishes, awaits_body;
 static parcel *labelled; /* null for a probe */
 static int64_t labelled_at;
+static ob_piece *arriving;
 
 static _Noreturn void refuse(void)
 {
     ob_outbox_give_up("the client sent a malformed parcel");
 }
 
+static void hand_on(parcel *own, void (*run)(ob_task *))
+{
+    own->task.run = run;
+    if (!ob_thread_pool_submit(&own->task))
+        ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
+}
+
+static void finish(parcel *own)
+{
+    if (own->piece != NULL)
+        ob_piece_release(own->piece);
+    pthread_mutex_lock(&metering);
+    ob_link_meter meter = uplink;
+    pthread_mutex_unlock(&metering);
+    pthread_mutex_lock(&retiring);
+    own->stage = TAKEN;
+    for (parcel *oldest; (oldest = &parcels[taken_count % OB_PARCEL_WINDOW])->stage == TAKEN;) {
+        oldest->is_met = false;
+        oldest->stage = EXPECTED;
+        ob_outbox_send_express(
+            (ob_notice){OB_NOTICE_PARCEL, OB_PARCEL_TAKEN, taken_count++, ob_cache_takes_more(), sizeof meter}, &meter);
+    }
+    pthread_mutex_unlock(&retiring);
+    ob_doorbell_ring(&readied);
+}
+
+/* Never calls the driver or waits for the dispatcher, so the stream goes on whatever those are blocked in. */
+static void deliver(ob_task *task)
+{
+    parcel *own = (parcel *)task;
+    gate *closed = (gate *)own->landing.bytes;
+    if (own->label.size != own->size)
+        refuse();
+    if (own->piece != NULL)
+        memcpy(closed + 1, own->piece->bytes, own->size);
+    else
+        memset(closed + 1, 0, own->size);
+    closed->is_open = 1;
+    ob_staging_let_go(&own->landing);
+    finish(own);
+}
+
 static void make_ready(parcel *own)
 {
+    if (atomic_exchange(&own->is_met, true)) {
+        hand_on(own, deliver);
+        return;
+    }
     own->stage = READY;
     ob_doorbell_ring(&readied);
 }
@@ -81,13 +140,6 @@ static void open_up(ob_task *task)
 
 /* ---- On the thread that reads ---- */
 
-static void hand_on(parcel *own, void (*run)(ob_task *))
-{
-    own->task.run = run;
-    if (!ob_thread_pool_submit(&own->task))
-        ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
-}
-
 static ob_status read_whole(ob_link *link, size_t size, void *to, size_t expected)
 {
     if (size != expected)
@@ -121,6 +173,17 @@ static ob_status receive_reference(ob_link *link, size_t size)
     return status;
 }
 
+static ob_status receive_abandonment(ob_link *link, size_t size)
+{
+    parcel *own;
+    ob_status status = receive_label(link, size, &own);
+    if (status == OB_OK) {
+        own->piece = NULL;
+        make_ready(own);
+    }
+    return status;
+}
+
 static void take_in(parcel *own, ob_piece *body)
 {
     bool is_packed = own->label.packing != OB_PACKING_NONE;
@@ -144,12 +207,22 @@ static void report_timing(ob_link *link, ob_link_meter meter)
                    (ob_link_terms){.express = true}, NULL);
 }
 
-static ob_status receive_body(ob_link *link, size_t size)
+static ob_status receive_slice(ob_link *link, size_t size)
 {
-    if (size > OB_CONTENT_PIECE)
+    if (arriving == NULL)
+        arriving = ob_piece_new(0);
+    if (size > OB_CONTENT_PIECE - arriving->size)
         refuse();
-    ob_piece *body = ob_piece_new(size);
-    ob_status status = ob_link_read(link, body->bytes, size);
+    arriving->size += size;
+    return ob_link_read(link, arriving->bytes + arriving->size - size, size);
+}
+
+static ob_status receive_body(ob_link *link, size_t last_slice)
+{
+    ob_status status = receive_slice(link, last_slice);
+    ob_piece *body = arriving;
+    size_t size = body->size;
+    arriving = NULL;
     pthread_mutex_lock(&metering);
     ob_link_meter_add(&uplink, size, ob_now() - labelled_at);
     pthread_mutex_unlock(&metering);
@@ -189,6 +262,8 @@ ob_status ob_parcel_receive(ob_link *link, uint32_t subject, size_t size)
 {
     if (subject == OB_PARCEL_METER)
         return receive_meter(link, size);
+    if (awaits_body && subject == OB_PARCEL_SLICE)
+        return receive_slice(link, size);
     if (awaits_body != (subject == OB_PARCEL_BODY))
         refuse();
     awaits_body = subject == OB_PARCEL_LABEL || subject == OB_PARCEL_PROBE;
@@ -199,6 +274,8 @@ ob_status ob_parcel_receive(ob_link *link, uint32_t subject, size_t size)
         return receive_wishes(link, size);
     case OB_PARCEL_REFERENCE:
         return receive_reference(link, size);
+    case OB_PARCEL_ABANDONED:
+        return receive_abandonment(link, size);
     case OB_PARCEL_LABEL:
         return receive_label(link, size, &labelled);
     case OB_PARCEL_PROBE:
@@ -215,9 +292,18 @@ ob_status ob_parcel_receive(ob_link *link, uint32_t subject, size_t size)
 
 /* ---- On the dispatcher ---- */
 
-static parcel *next_parcel(void)
+static bool has_free_place(void *unused)
 {
-    return &parcels[taken_count % OB_PARCEL_WINDOW];
+    (void)unused;
+    return claimed_count - taken_count < OB_PARCEL_WINDOW;
+}
+
+static parcel *claim(void)
+{
+    if (!ob_call_current()->is_dispatchers)
+        refuse();
+    ob_doorbell_wait(&readied, has_free_place, NULL);
+    return &parcels[claimed_count++ % OB_PARCEL_WINDOW];
 }
 
 static bool is_ready(void *own)
@@ -225,36 +311,67 @@ static bool is_ready(void *own)
     return ((parcel *)own)->stage == READY;
 }
 
+static void await_bytes(parcel *own, size_t size)
+{
+    ob_doorbell_wait(&readied, is_ready, own);
+    if (own->label.size != size)
+        refuse();
+}
+
 const uint8_t *ob_parcel_take(size_t size)
 {
-    if (!ob_call_current()->is_dispatchers)
-        refuse();
-    parcel *own = next_parcel();
-    ob_doorbell_wait(&readied, is_ready, own);
-    if (own->piece->size != size)
+    parcel *own = claim();
+    await_bytes(own, size);
+    if (own->piece == NULL)
         refuse();
     return own->piece->bytes;
 }
 
 void ob_parcel_finish(void)
 {
-    parcel *own = next_parcel();
-    ob_piece_release(own->piece);
-    own->stage = EXPECTED;
-    pthread_mutex_lock(&metering);
-    ob_link_meter meter = uplink;
-    pthread_mutex_unlock(&metering);
-    ob_outbox_send_express(
-        (ob_notice){OB_NOTICE_PARCEL, OB_PARCEL_TAKEN, taken_count++, ob_cache_takes_more(), sizeof meter}, &meter);
+    finish(&parcels[(claimed_count - 1) % OB_PARCEL_WINDOW]);
 }
 
-CUresult ob_serve_obUploadParcel(CUdeviceptr to, size_t size, ob_handle stream, ob_ticket ticket)
+/* Has the stream wait for the parcel, so the driver itself keeps all that is ordered after the upload behind it. False
+ * if it cannot. */
+static bool close_gate(parcel *own, size_t size, CUstream stream)
+{
+    if (size > OB_CONTENT_PIECE || ob_staging_lease(sizeof(gate) + size, &own->landing) != CUDA_SUCCESS)
+        return false;
+    gate *closed = (gate *)own->landing.bytes;
+    closed->is_open = 0;
+    own->size = size;
+    if (ob_driver.cuStreamWaitValue32_v2(stream, (CUdeviceptr)&closed->is_open, 1, CU_STREAM_WAIT_VALUE_EQ) ==
+        CUDA_SUCCESS)
+        return true;
+    ob_staging_end_lease(&own->landing);
+    return false;
+}
+
+static CUresult upload_behind_gate(parcel *own, CUdeviceptr to, CUstream stream, ob_ticket ticket)
+{
+    ob_lease lease = own->landing;
+    ob_staging_keep(&lease); /* a fault ends the lease, and the bytes still come */
+    CUresult copied = ob_driver.cuMemcpyHtoDAsync_v2(to, lease.bytes + sizeof(gate), own->size, stream);
+    CUresult marked = ob_progress_mark(CUDA_SUCCESS, stream, &lease, ticket, 0);
+    if (atomic_exchange(&own->is_met, true)) {
+        await_bytes(own, own->size);
+        deliver(&own->task);
+    }
+    return copied != CUDA_SUCCESS ? copied : marked;
+}
+
+CUresult ob_serve_obUploadParcel(CUdeviceptr to, size_t size, ob_handle stream, ob_ticket ticket, int background)
 {
     ob_call *call = ob_call_current();
     CUstream real = ob_call_import(call, OB_HANDLE_CUstream, stream);
-    const uint8_t *bytes = ob_parcel_take(size);
-    CUresult result = call->refusal == CUDA_SUCCESS ? ob_serve_obUpload(to, bytes, size, real, ticket)
-                                                    : ob_progress_refuse(call->refusal, ticket);
-    ob_parcel_finish();
+    parcel *own = claim();
+    if (background && call->refusal == CUDA_SUCCESS && !is_ready(own) && close_gate(own, size, real))
+        return upload_behind_gate(own, to, real, ticket);
+    await_bytes(own, size);
+    CUresult result = call->refusal != CUDA_SUCCESS ? ob_progress_refuse(call->refusal, ticket)
+                      : own->piece != NULL          ? ob_serve_obUpload(to, own->piece->bytes, size, real, ticket)
+                                                    : ob_progress_mark_bare(real, ticket);
+    finish(own);
     return result;
 }

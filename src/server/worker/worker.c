@@ -14,6 +14,7 @@
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
 #include "server/core/window.h"
+#include "server/progress/download_flow.h"
 #include "server/progress/fault.h"
 #include "server/progress/host_call.h"
 #include "server/progress/mirror.h"
@@ -117,6 +118,9 @@ static void receive_message(ob_link *link)
         break;
     case OB_MESSAGE_PARCEL:
         exit_unless_ok(link, ob_parcel_receive(link, head.subject, size));
+        break;
+    case OB_MESSAGE_ABANDON:
+        exit_unless_ok(link, ob_download_flow_receive(link, size));
         break;
     default:
         ob_outbox_give_up("the client sent unknown message %u", head.type);
