@@ -31,6 +31,7 @@ def table(api: Api) -> Iterator[str]:
     for function in api.functions:
         refused = function.kind in ("refused", "local")
         yield f'    {{.name = "{function.prototype.name}", .refused = {str(refused).lower()},'
+        yield f"     .is_unchanging = {str(function.is_unchanging).lower()},"
         yield from initializers("slot", function.slots)
         yield from initializers("field", function.fields)
         yield "    },"

@@ -21,6 +21,7 @@ Initializer = dict[str, str]  # of a C struct: each member's expression
 class Function:
     prototype: Prototype
     kind: str
+    is_unchanging: bool = False
     slots: list[Initializer] = field(default_factory=list)
     fields: list[Initializer] = field(default_factory=list)
 
@@ -68,8 +69,17 @@ class Layout:
         self.function.slots = [self.parameter_slot(index) for index in range(len(self.parameters))]
         for index, parameter in enumerate(self.parameters):
             self.add_members(index, parameter)
-        for word in (*self.settings, *(self.annotation.flags - {"bytes"})):
+        for word in (*self.settings, *(self.annotation.flags - {"bytes", "unchanging"})):
             raise self.annotation.error(f"{word} matches nothing")
+        self.function.is_unchanging = "unchanging" in self.annotation.flags
+        if self.function.is_unchanging and not self.is_plain():
+            raise self.annotation.error("the client cannot keep an answer with an array, a label or a lowered number")
+
+    def is_plain(self) -> bool:
+        roles = ("OB_NVML_HANDLE_IN", "OB_NVML_HANDLE_OUT")
+        return all(slot["shape"] != "OB_NVML_ARRAY" for slot in self.function.slots) and all(
+            each["role"] in roles and each["stride"] == "0" for each in self.function.fields
+        )
 
     def take(self, name: str) -> tuple[str, list[str]]:
         """Splits the setting `name=WORD[ARGUMENT,...]`; the word is empty if there is none."""

@@ -178,6 +178,11 @@ ob_status ob_link_end(ob_link *link, const char *why)
     return ob_link_stop(link, why);
 }
 
+bool ob_link_has_failed(const ob_link *link)
+{
+    return atomic_load(&link->failure) != NULL;
+}
+
 const char *ob_link_failure(const ob_link *link)
 {
     const char *why = atomic_load(&link->failure);

@@ -36,6 +36,9 @@ void ob_link_wait(ob_link *link, int timeout_ms);
  * wake the threads in `ob_link_wait`; they are woken at the end for whatever is left. */
 void ob_link_spin(ob_link *link, bool begins);
 
+/* Whether it is known to have died. What arrived before may still be unread. */
+bool ob_link_has_failed(const ob_link *link);
+
 /* Why the link died, as a phrase such as "connection reset by peer". */
 const char *ob_link_failure(const ob_link *link);
 

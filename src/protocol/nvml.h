@@ -17,6 +17,9 @@ enum {
     OB_NVML_PARTS,
 };
 
+/* Programs keep a GPU's handle across fork, so its token is its index plus the first, which any worker can look up. */
+enum { OB_NVML_FIRST_GPU_TOKEN = 0x10000, OB_NVML_MAX_GPUS = 0x10000 };
+
 /* The size of a slot whose pointer is null. */
 #define OB_NVML_NULL UINT32_MAX
 
@@ -75,7 +78,7 @@ typedef struct ob_nvml_field {
 
 typedef struct ob_nvml_function {
     const char *name;
-    bool refused;
+    bool refused, is_unchanging;
     uint8_t slot_count, field_count;
     ob_nvml_slot slots[OB_NVML_MAX_SLOTS];
     ob_nvml_field fields[OB_NVML_MAX_FIELDS];

@@ -168,12 +168,20 @@ static bool parse_requests(fuzz_input input)
     return fuzz_tape.size == 0;
 }
 
+/* To every request, since a call may take others along. */
+static fuzz_input usual_reply;
+
+static void play_reply(ob_link *link)
+{
+    fuzz_link_deliver(link, usual_reply, 0);
+}
+
 WRAP(ob_job_join);
 ob_status wrapped_ob_job_join(ob_service service, ob_job_connection *connection, ob_error *error)
 {
     (void)service, (void)error;
     static ob_job_counters counters;
-    *connection = (ob_job_connection){fuzz_link_new((fuzz_peer){fuzz_link_play}), &counters, "stub", -1};
+    *connection = (ob_job_connection){fuzz_link_new((fuzz_peer){play_reply}), &counters, "stub", -1};
     return OB_OK;
 }
 
@@ -195,9 +203,8 @@ static bool parse_reply(fuzz_input input)
     fuzz_take(&input, &index, sizeof index);
     const ob_nvml_function *function = &ob_nvml_functions[index %= OB_NVML_FUNCTION_COUNT];
     ob_buffer tape = {0};
-    add_message(&tape, &(ob_nvml_message){.result = NVML_SUCCESS}); /* to nvmlInit */
-    fuzz_tape_add(&tape, fuzz_take_part(&input, UINT16_MAX));
-    fuzz_tape = (fuzz_input){tape.bytes, tape.size};
+    add_message(&tape, &(ob_nvml_message){.result = NVML_SUCCESS});
+    usual_reply = fuzz_tape_next(&(fuzz_input){tape.bytes, tape.size});
 
     ob_nvml_bytes slots[OB_NVML_PARTS] = {0};
     void *parameters[OB_NVML_MAX_SLOTS];
@@ -206,11 +213,19 @@ static bool parse_reply(fuzz_input input)
         parameters[i] = slots[i].data;
         store_at(slots, function->slots[i].pointer, &slots[i].data, sizeof(void *));
     }
+    for (const ob_nvml_field *each = function->fields; each < function->fields + function->field_count; each++) {
+        if (each->role == OB_NVML_HANDLE_IN)
+            store_at(slots, each->place, &(uint64_t){OB_NVML_FIRST_GPU_TOKEN}, sizeof(uint64_t));
+    }
     CHECK(ob_nvml_initialize(OB_nvmlInit_v2, 0) == NVML_SUCCESS);
+    usual_reply = fuzz_take_part(&input, UINT16_MAX);
     ob_nvml_call(index, parameters);
-    bool is_good = fuzz_tape.size == 0 && ob_nvml_is_connected();
+    if (function->is_unchanging) /* the second answer can come from the client's cache */
+        ob_nvml_call(index, parameters);
+    bool is_good = ob_nvml_is_connected();
+    if (is_good)
+        ob_nvml_reject_reply(); /* so that the next input starts afresh */
     ob_nvml_shut_down();
-    CHECK(!ob_nvml_is_connected());
     free_arguments(slots);
     ob_buffer_free(&tape);
     return is_good;

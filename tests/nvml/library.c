@@ -23,6 +23,7 @@
 struct nvmlDevice_st {
     unsigned index, power_limit;
     bool is_given_out; /* since the library last started */
+    bool was_found_by_uuid;
 };
 struct nvmlEventSet_st {
     _Atomic(nvmlDevice_t) pending; /* Registering a device raises one event. */
@@ -46,7 +47,7 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags)
     const char *count = getenv("OUTBOARD_TEST_DEVICES");
     device_count = count == NULL ? 1 : ob_min(strtoul(count, NULL, 10), OB_COUNT(devices));
     for (unsigned i = 0; i < device_count; i++)
-        devices[i] = (struct nvmlDevice_st){i, TEST_POWER_LIMIT, false};
+        devices[i] = (struct nvmlDevice_st){i, TEST_POWER_LIMIT, false, false};
     return NVML_SUCCESS;
 }
 
@@ -114,11 +115,18 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device)
 {
+    static struct nvmlDevice_st mig_device = {.is_given_out = true};
     ENTER(uuid != NULL && device != NULL);
+    if (strcmp(uuid, TEST_MIG_UUID) == 0) {
+        *device = &mig_device;
+        return NVML_SUCCESS;
+    }
     for (unsigned i = 0; i < device_count; i++) {
         char own[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
-        if (nvmlDeviceGetUUID(&devices[i], own, sizeof own) == NVML_SUCCESS && strcmp(own, uuid) == 0)
+        if (nvmlDeviceGetUUID(&devices[i], own, sizeof own) == NVML_SUCCESS && strcmp(own, uuid) == 0) {
+            devices[i].was_found_by_uuid = true;
             return nvmlDeviceGetHandleByIndex_v2(i, device);
+        }
     }
     return NVML_ERROR_NOT_FOUND;
 }
@@ -128,6 +136,49 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
     ENTER(device != NULL && pci != NULL);
     *pci = (nvmlPciInfo_t){.bus = device->index + 1};
     snprintf(pci->busId, sizeof pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, NVML_DEVICE_PCI_BUS_ID_FMT_ARGS(pci));
+    return NVML_SUCCESS;
+}
+
+/* It leaves some members alone, and the end of the struct, as the older form of a call does. */
+nvmlReturn_t nvmlDeviceGetPciInfo_v2(nvmlDevice_t device, nvmlPciInfo_t *pci)
+{
+    ENTER(device != NULL && pci != NULL);
+    pci->bus = 0xff00;
+    pci->pciSubSystemId = device->index;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor)
+{
+    ENTER(device != NULL && major != NULL && minor != NULL);
+    *major = 9;
+    *minor = 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t from, nvmlDevice_t to, nvmlGpuP2PCapsIndex_t what,
+                                    nvmlGpuP2PStatus_t *status)
+{
+    ENTER(from != NULL && to != NULL && status != NULL);
+    *status = (from->index * 3 + to->index * 2 + what) % NVML_P2P_STATUS_UNKNOWN;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkCapability(nvmlDevice_t device, unsigned link, nvmlNvLinkCapability_t what,
+                                           unsigned *has_it)
+{
+    ENTER(device != NULL && link < NVML_NVLINK_MAX_LINKS && has_it != NULL);
+    REQUIRE(link < TEST_LINKS, NOT_SUPPORTED);
+    *has_it = (device->index + link + what) % 2;
+    return NVML_SUCCESS;
+}
+
+/* Its GPU has a passing trouble, until its handle is next looked up by UUID. */
+nvmlReturn_t nvmlDeviceGetBoardId(nvmlDevice_t device, unsigned *id)
+{
+    ENTER(device != NULL && id != NULL);
+    REQUIRE(device->was_found_by_uuid, UNKNOWN);
+    *id = device->index;
     return NVML_SUCCESS;
 }
 

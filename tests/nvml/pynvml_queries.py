@@ -183,7 +183,8 @@ def main():
             continue
         needed = [each.name for each in inspect.signature(function).parameters.values() if each.default is each.empty]
         if not any(UNAVAILABLE.match(parameter) for parameter in needed):
-            results[name] = outcome(function, *(arguments.get(parameter, 0) for parameter in needed))
+            for turn in ("", "again: "):  # The second answer may come from the client's cache.
+                results[turn + name] = outcome(function, *(arguments.get(parameter, 0) for parameter in needed))
 
     nv.nvmlShutdown()
     results["after shutdown"] = outcome(nv.nvmlDeviceGetName, device)

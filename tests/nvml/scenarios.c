@@ -195,6 +195,75 @@ static void counted_initialization(void)
     EQUAL(index_of(gpu), 1);
 }
 
+static void ask_about_links(nvmlDevice_t *gpus, unsigned from)
+{
+    for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; link++) {
+        unsigned has_it = UNTOUCHED + link;
+        nvmlReturn_t result = nvmlDeviceGetNvLinkCapability(gpus[from], link, NVML_NVLINK_CAP_P2P_SUPPORTED, &has_it);
+        EQUAL(result, link < TEST_LINKS ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED);
+        EQUAL(has_it, link < TEST_LINKS ? (from + link) % 2 : UNTOUCHED + link);
+    }
+    for (unsigned to = 0; to < 2; to++) {
+        for (unsigned what = NVML_P2P_CAPS_INDEX_READ; what <= NVML_P2P_CAPS_INDEX_WRITE; what++) {
+            nvmlGpuP2PStatus_t status;
+            OK(nvmlDeviceGetP2PStatus(gpus[from], gpus[to], what, &status));
+            EQUAL(status, (from * 3 + to * 2 + what) % NVML_P2P_STATUS_UNKNOWN);
+        }
+    }
+}
+
+/* As NCCL and PyTorch ask when they start, three times over. */
+static void starting(void)
+{
+    for (int turn = 0; turn < 3; turn++) {
+        nvmlDevice_t gpus[2], found;
+        unsigned count;
+        OK(nvmlDeviceGetCount_v2(&count));
+        EQUAL(count, OB_COUNT(gpus));
+        for (unsigned i = 0; i < OB_COUNT(gpus); i++)
+            OK(nvmlDeviceGetHandleByIndex_v2(i, &gpus[i]));
+        for (unsigned i = 0; i < OB_COUNT(gpus); i++) {
+            char name[NVML_DEVICE_NAME_V2_BUFFER_SIZE];
+            int major = turn, minor = turn;
+            nvmlPciInfo_t pci;
+            OK(nvmlDeviceGetCudaComputeCapability(gpus[i], &major, &minor));
+            OK(nvmlDeviceGetName(gpus[i], name, sizeof name));
+            OK(nvmlDeviceGetPciInfo_v3(gpus[i], &pci));
+            OK(nvmlDeviceGetHandleByPciBusId_v2(pci.busId, &found));
+            EQUAL(major == 9 && minor == 0 && strcmp(name, TEST_NAME) == 0 && found == gpus[i], 1);
+            EQUAL(index_of(gpus[i]), i);
+            ask_about_links(gpus, i);
+        }
+    }
+}
+
+static void repeated_questions(void)
+{
+    static const int fillers[] = {UNTOUCHED, 0, 0xff, 1};
+    for (size_t i = 0; i < OB_COUNT(fillers); i++) {
+        nvmlPciInfo_t got, expected;
+        memset(&got, fillers[i], sizeof got);
+        expected = got;
+        expected.bus = 0xff00;
+        expected.pciSubSystemId = 1;
+        OK(nvmlDeviceGetPciInfo_v2(gpu, &got));
+        EQUAL(memcmp(&got, &expected, sizeof got), 0);
+        FAILS(nvmlDeviceGetPciInfo_v2(gpu, NULL), INVALID_ARGUMENT);
+
+        nvmlDevice_t mig_device;
+        unsigned limit;
+        OK(nvmlDeviceGetHandleByUUID(TEST_MIG_UUID, &mig_device));
+        EQUAL(index_of(mig_device), 0);
+        OK(nvmlDeviceGetPowerManagementLimit(gpu, &limit));
+    }
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    unsigned id;
+    FAILS(nvmlDeviceGetBoardId(gpu, &id), UNKNOWN);
+    OK(nvmlDeviceGetUUID(gpu, uuid, sizeof uuid));
+    OK(nvmlDeviceGetHandleByUUID(uuid, &gpu));
+    OK(nvmlDeviceGetBoardId(gpu, &id));
+}
+
 /* ASan's allocator does not survive a fork while a thread starts or ends, so the threads do neither meanwhile. */
 static pthread_barrier_t all_started;
 static _Atomic int forks_are_over;
@@ -225,6 +294,7 @@ static void threads_and_forks(void)
     for (int i = 0, status; i < 3; i++) {
         if (fork() == 0) {
             EQUAL(index_of(gpu), 1);
+            OK(nvmlDeviceGetPowerManagementLimit(gpu, &(unsigned){0}));
             _exit(nvmlShutdown());
         }
         wait(&status);
@@ -289,7 +359,7 @@ static void server_dies(void)
 {
     unsigned index;
     wait_for_the_test();
-    FAILS(nvmlDeviceGetIndex(gpu, &index), GPU_IS_LOST);
+    FAILS(nvmlDeviceGetPowerManagementLimit(gpu, &index), GPU_IS_LOST);
     FAILS(nvmlDeviceGetIndex(gpu, &index), GPU_IS_LOST);
     FAILS(nvmlInit_v2(), DRIVER_NOT_LOADED);
 }
@@ -349,6 +419,8 @@ int main(int argc, char **argv)
         SCENARIO(events),
         SCENARIO(gpm),
         SCENARIO(counted_initialization),
+        SCENARIO(starting),
+        SCENARIO(repeated_questions),
         SCENARIO(threads_and_forks),
         SCENARIO(settings),
         SCENARIO(bad_handles),

@@ -38,6 +38,8 @@ def server(build_dir, tmp_path):
         "events",
         "gpm",
         "counted_initialization",
+        "starting",
+        "repeated_questions",
         "threads_and_forks",
     ],
 )
@@ -74,7 +76,23 @@ def test_the_worker_survives_bad_requests(build_dir, server):
 def test_the_report_counts_round_trips_and_a_nested_init_costs_none(server, program):
     server.check(program, "counted_initialization")
     assert server.report["round_trips_by_function"]["nvmlInit_v2"] == 1
-    assert server.report["calls"] == server.report["round_trips"] + 2
+    assert server.report["round_trips_by_function"]["nvmlShutdown"] == 1  # The one too many, which has to fail.
+    assert server.report["calls"] == server.report["round_trips"] + 6
+
+
+def test_unchanging_answers_are_asked_for_once_and_together(server, program):
+    server.check(program, "starting")
+    for_each_gpu = ("HandleByIndex_v2", "HandleByPciBusId_v2", "NvLinkCapability", "P2PStatus")
+    expected = {"nvmlInit_v2": 1} | {f"nvmlDeviceGet{name}": 2 for name in for_each_gpu}
+    assert server.report["round_trips_by_function"] == expected
+    assert server.report["calls"] > 150
+
+
+def test_what_can_change_is_asked_for_each_time(server, program):
+    server.check(program, "repeated_questions")
+    trips = {name.removeprefix("nvmlDeviceGet"): n for name, n in server.report["round_trips_by_function"].items()}
+    assert (trips["PowerManagementLimit"], trips["Index"], trips["HandleByUUID"]) == (4, 4, 4 + 1)  # Of a MIG device.
+    assert trips["PciInfo_v2"] == 1 + 4  # Those with a bad argument.
 
 
 def test_no_server_gives_one_line_and_an_error(build_dir, server, program):

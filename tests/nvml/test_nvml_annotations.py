@@ -41,6 +41,7 @@ def test_an_array_inside_a_struct_gets_a_slot_of_its_own(load):
         (COMPLETE.replace("list.inner.owner=out", ""), "say what list.inner.owner"),
         (COMPLETE.replace("name=text[length]", ""), "a pointer to char needs"),
         (COMPLETE + " nmae=text[length]", "nmae matches nothing"),
+        (COMPLETE + " unchanging", "cannot keep an answer with an array"),
         (COMPLETE.replace("query", "qurey"), "the kind is not one of"),
     ],
 )

@@ -6,10 +6,11 @@
 
 #define TEST_NAME "Outboard test driver"
 #define TEST_NO_PERMISSION "Not allowed by the test NVML"
+#define TEST_MIG_UUID "MIG-test"
 #define TEST_MEMORY (1ULL << 33)
 #define TEST_EVENT (1ULL << 40)
 
-enum { TEST_POWER_LIMIT = 300000, TEST_PID = 4242, TEST_INSTANCES = 3 };
+enum { TEST_POWER_LIMIT = 300000, TEST_PID = 4242, TEST_INSTANCES = 3, TEST_LINKS = 12 };
 
 /* A number of bytes that a test can change while a server runs: a file in the folder OUTBOARD_TEST_GPU_FIGURES. */
 static inline unsigned long long test_gpu_figure(const char *name, unsigned long long otherwise)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "client/nvml/cache.h"
 #include "client/nvml/pids.h"
 #include "client/nvml/session.h"
 #include "client/nvml/several.h"
@@ -132,7 +133,7 @@ nvmlReturn_t ob_nvml_call_on(size_t *server, size_t index, void *const *paramete
         result = ob_nvml_translate_asked_pid(index, request.parts, *server);
     }
     if (result == NVML_SUCCESS)
-        result = ob_nvml_exchange(index, &request, &reply);
+        result = ob_nvml_cache_exchange(*server, index, &request, &reply);
     if (result == NVML_SUCCESS) {
         if (reply.result == NVML_SUCCESS)
             ob_nvml_tag_handles(function, reply.parts, *server);

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "client/nvml/cache.h"
 #include "job/job.h"
 #include "job/servers.h"
 #include "nvml_functions.h"
@@ -20,6 +21,7 @@ static struct session {
     size_t init_index; /* the first nvmlInit and its flags, which a new worker is given too */
     unsigned init_flags;
     bool explained_absence;
+    bool owes_shutdown_reply;                    /* nobody waits for it */
 } sessions[OB_MAX_SERVERS], *session = sessions; /* the selected one */
 static size_t server_count;
 
@@ -88,6 +90,7 @@ static nvmlReturn_t lose(const char *cause)
     ob_link_close(session->connection.link);
     session->connection.link = NULL;
     session->state = LOST;
+    ob_nvml_cache_clear((size_t)(session - sessions));
     return NVML_ERROR_GPU_IS_LOST;
 }
 
@@ -96,29 +99,51 @@ nvmlReturn_t ob_nvml_reject_reply(void)
     return lose("it sent a malformed reply");
 }
 
-static nvmlReturn_t round_trip(size_t index, ob_nvml_message *request, ob_nvml_message *reply)
+static ob_status send_request(size_t index, ob_nvml_message *request)
 {
-    ob_job_counters *counters = session->connection.counters;
-    ob_link *link = session->connection.link;
     if (request->name[0] == '\0')
         snprintf(request->name, sizeof request->name, "%s", ob_nvml_functions[index].name);
+    ob_status status = ob_nvml_send(session->connection.link, request);
+    session->connection.counters->bytes_sent += request->wire_size;
+    return status;
+}
 
+static ob_status receive_replies(ob_nvml_message *replies, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        ob_status status = ob_nvml_receive(session->connection.link, &replies[i]);
+        if (status != OB_OK) {
+            while (i > 0)
+                free(replies[--i].storage);
+            return status;
+        }
+        session->connection.counters->bytes_received += replies[i].wire_size;
+    }
+    return OB_OK;
+}
+
+static nvmlReturn_t round_trip(size_t index, ob_nvml_message *requests, ob_nvml_message *replies, size_t count)
+{
+    ob_job_counters *counters = session->connection.counters;
     int64_t started = ob_now();
-    ob_status status = ob_nvml_send(link, request);
+    ob_status status = OB_OK;
+    for (size_t i = 0; i < count && status == OB_OK; i++)
+        status = send_request(index, &requests[i]);
+    if (status == OB_OK && session->owes_shutdown_reply && (status = receive_replies(replies, 1)) == OB_OK)
+        free(replies->storage);
+    session->owes_shutdown_reply = false;
     if (status == OB_OK)
-        status = ob_nvml_receive(link, reply);
+        status = receive_replies(replies, count);
     if (status == OB_INVALID)
         return ob_nvml_reject_reply();
     if (status != OB_OK)
-        return lose(status == OB_NO_MEMORY ? "no memory for its reply" : ob_link_failure(link));
+        return lose(status == OB_NO_MEMORY ? "no memory for its reply" : ob_link_failure(session->connection.link));
 
     if (counters->functions[index].round_trips == 0)
         snprintf(counters->functions[index].name, OB_JOB_MAX_NAME, "%s", ob_nvml_functions[index].name);
     counters->functions[index].round_trips++;
     counters->calls++;
     counters->round_trips++;
-    counters->bytes_sent += request->wire_size;
-    counters->bytes_received += reply->wire_size;
     uint64_t waited = (uint64_t)(ob_now() - started);
     counters->wait_nanoseconds += waited;
     counters->functions[index].nanoseconds += waited;
@@ -127,12 +152,13 @@ static nvmlReturn_t round_trip(size_t index, ob_nvml_message *request, ob_nvml_m
 }
 
 /* For the calls that take at most the flags of nvmlInitWithFlags and return only a result. */
-static nvmlReturn_t ask(size_t index, unsigned flags)
+static nvmlReturn_t ask(size_t index, unsigned flags, bool prefetches)
 {
     ob_nvml_message request = {0}, reply;
     if (index == OB_nvmlInitWithFlags)
         request.parts[0] = (ob_nvml_bytes){(uint8_t *)&flags, sizeof flags};
-    nvmlReturn_t result = round_trip(index, &request, &reply);
+    nvmlReturn_t result = !prefetches ? round_trip(index, &request, &reply, 1)
+                                      : ob_nvml_cache_initialize((size_t)(session - sessions), index, &request, &reply);
     if (result != NVML_SUCCESS)
         return result;
     free(reply.storage);
@@ -155,7 +181,9 @@ static nvmlReturn_t connect_to_server(void)
         return NVML_ERROR_DRIVER_NOT_LOADED;
     }
     session->state = CONNECTED;
-    nvmlReturn_t result = session->initializations > 0 ? ask(session->init_index, session->init_flags) : NVML_SUCCESS;
+    session->owes_shutdown_reply = false;
+    nvmlReturn_t result =
+        session->initializations > 0 ? ask(session->init_index, session->init_flags, false) : NVML_SUCCESS;
     return result != NVML_SUCCESS && session->state == CONNECTED ? lose("NVML would not start there again") : result;
 }
 
@@ -171,10 +199,25 @@ static nvmlReturn_t need_session(void)
     }
 }
 
-nvmlReturn_t ob_nvml_exchange(size_t index, ob_nvml_message *request, ob_nvml_message *reply)
+nvmlReturn_t ob_nvml_exchange_all(size_t index, ob_nvml_message *requests, ob_nvml_message *replies, size_t count)
 {
     nvmlReturn_t result = need_session();
-    return result == NVML_SUCCESS ? round_trip(index, request, reply) : result;
+    return result == NVML_SUCCESS ? round_trip(index, requests, replies, count) : result;
+}
+
+nvmlReturn_t ob_nvml_exchange(size_t index, ob_nvml_message *request, ob_nvml_message *reply)
+{
+    return ob_nvml_exchange_all(index, request, reply, 1);
+}
+
+bool ob_nvml_answer_locally(void)
+{
+    if (session->state != CONNECTED)
+        return session->state == IDLE; /* in the child of a fork */
+    if (ob_link_has_failed(session->connection.link))
+        return false;
+    session->connection.counters->calls++;
+    return true;
 }
 
 static nvmlReturn_t initialize_selected(size_t index, unsigned flags)
@@ -187,7 +230,7 @@ static nvmlReturn_t initialize_selected(size_t index, unsigned flags)
     } else {
         session->init_index = index;
         session->init_flags = flags;
-        result = ask(index, flags);
+        result = ask(index, flags, true);
     }
     session->initializations += result == NVML_SUCCESS;
     return result;
@@ -195,15 +238,17 @@ static nvmlReturn_t initialize_selected(size_t index, unsigned flags)
 
 static nvmlReturn_t shut_down_selected(void)
 {
-    if (session->state == CONNECTED && session->initializations <= 1) {
-        session->initializations = 0;
-        return ask(OB_nvmlShutdown, 0);
-    }
     if (session->initializations == 0)
-        return NVML_ERROR_UNINITIALIZED;
+        return session->state == CONNECTED ? ask(OB_nvmlShutdown, 0, false) : NVML_ERROR_UNINITIALIZED;
     if (session->state == CONNECTED)
         session->connection.counters->calls++;
-    session->initializations--;
+    if (--session->initializations > 0)
+        return NVML_SUCCESS;
+    ob_nvml_cache_clear((size_t)(session - sessions));
+    if (session->state == CONNECTED) { /* a failure shows in the next round trip */
+        send_request(OB_nvmlShutdown, &(ob_nvml_message){0});
+        session->owes_shutdown_reply = true;
+    }
     return NVML_SUCCESS;
 }
 

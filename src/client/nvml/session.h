@@ -12,7 +12,7 @@ void ob_nvml_unlock(void);
 
 size_t ob_nvml_server_count(void);
 
-/* The session that the next three functions mean. */
+/* The session that the functions below mean, but for the last two. */
 void ob_nvml_select(size_t server);
 
 bool ob_nvml_is_connected(void);
@@ -21,6 +21,12 @@ bool ob_nvml_is_connected(void);
  * the reply, whose storage the caller frees. A failure is the link's, and has been logged; the call's own result is in
  * the reply. */
 nvmlReturn_t ob_nvml_exchange(size_t index, ob_nvml_message *request, ob_nvml_message *reply);
+
+/* The same for several requests in one round trip. There are replies only on success. */
+nvmlReturn_t ob_nvml_exchange_all(size_t index, ob_nvml_message *requests, ob_nvml_message *replies, size_t count);
+
+/* Counts a call that needs no round trip. False if the server is known to have gone, which every call must report. */
+bool ob_nvml_answer_locally(void);
 
 /* Ends the session over a reply that does not fit its request, and returns the error for the caller. */
 nvmlReturn_t ob_nvml_reject_reply(void);

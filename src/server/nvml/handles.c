@@ -5,9 +5,9 @@
 
 #include "server/nvml/library.h"
 
-/* Programs keep a GPU's handle across fork, so its token is its index, which any worker can look up.
- * Other tokens start from the worker's pid, so one that a forked client inherits means nothing to its new worker. */
-enum { FIRST_GPU_TOKEN = 0x10000, MAX_GPUS = 0x10000, SERIAL_BITS = 24 };
+/* Tokens other than a GPU's start from the worker's pid, so one that a forked client inherits means nothing to its new
+ * worker. */
+enum { SERIAL_BITS = 24 };
 
 struct entry {
     uint64_t token;
@@ -32,9 +32,9 @@ static uint64_t new_token(void *handle, ob_nvml_handle_type type)
     __typeof__(nvmlDeviceGetIndex) *get_index = ob_nvml_library_find("nvmlDeviceGetIndex");
     unsigned index;
     /* A MIG device has an index too, but that leads to another handle. */
-    if (type == OB_NVML_DEVICE && get_index != NULL && get_index(handle, &index) == NVML_SUCCESS && index < MAX_GPUS &&
-        gpu_at(index) == handle)
-        return FIRST_GPU_TOKEN + index;
+    if (type == OB_NVML_DEVICE && get_index != NULL && get_index(handle, &index) == NVML_SUCCESS &&
+        index < OB_NVML_MAX_GPUS && gpu_at(index) == handle)
+        return OB_NVML_FIRST_GPU_TOKEN + index;
     return ((uint64_t)getpid() << SERIAL_BITS) + serial++;
 }
 
@@ -43,8 +43,8 @@ void *ob_nvml_handle_find(uint64_t token, ob_nvml_handle_type type)
     for (size_t i = 0; i < entry_count; i++)
         if (entries[i].token == token && entries[i].type == type)
             return entries[i].handle;
-    if (type == OB_NVML_DEVICE && !has_shut_down && token - FIRST_GPU_TOKEN < MAX_GPUS)
-        return gpu_at(token - FIRST_GPU_TOKEN);
+    if (type == OB_NVML_DEVICE && !has_shut_down && token - OB_NVML_FIRST_GPU_TOKEN < OB_NVML_MAX_GPUS)
+        return gpu_at(token - OB_NVML_FIRST_GPU_TOKEN);
     return NULL;
 }
 
