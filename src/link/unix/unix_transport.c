@@ -139,8 +139,10 @@ static ob_status establish(const ob_establishment *from, ob_connection **made, o
         close(from->socket);
         return explain(ENOMEM, error);
     }
-    *self = (unix_connection){
-        .base = {&ob_unix_transport}, .is_client = from->is_client, .data_doorbell = from->socket, .room_doorbell = -1};
+    *self = (unix_connection){.base.transport = &ob_unix_transport,
+                              .is_client = from->is_client,
+                              .data_doorbell = from->socket,
+                              .room_doorbell = -1};
     int cause = from->is_client ? accept_memory(self, from->deadline) : offer_memory(self);
     if (cause != 0) {
         close_connection(&self->base, false);
