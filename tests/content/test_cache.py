@@ -44,7 +44,7 @@ def stalled_disk(server):
     worker gets is over."""
     server.fill("module:1:20000", until=1)
     usage = (server.entries()[0].parent / "usage").open()
-    with server.pausing("module:1:20000", "pause", WEIGHTS):
+    with server.pausing("module:2:20000", "pause", WEIGHTS):  # a new module waits until the cache is open
         fcntl.flock(usage, fcntl.LOCK_EX)
     release = threading.Timer(0.6, usage.close)
     release.start()
@@ -59,7 +59,7 @@ def test_a_worker_outlasts_its_program_to_fill_the_cache_and_the_next_waits_for_
 
 def test_a_server_that_stops_fills_the_cache_first(serve):
     with stalled_disk(serve()):
-        assert len(serve().entries()) == 5
+        assert len(serve().entries()) == 6
 
 
 def test_repeats_within_a_session_cross_once(server):
