@@ -80,6 +80,32 @@ SUBJECT(peers_reach_each_other)
     RETURNS(cuCtxDisablePeerAccess(peer), CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
 }
 
+SUBJECT(peers_are_given_access_to_a_pool)
+{
+    int last = set_up_devices() - 1, can = 0;
+    CUmemoryPool pool;
+    CUmemAccess_flags flags;
+    CUmemAccessDesc access = {on_device(0), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr blocks[2];
+    MUST(cuDeviceGetDefaultMemPool(&pool, last));
+    MUST(cuMemAllocFromPoolAsync(&blocks[0], BYTES, pool, NULL));
+    HOLDS(OK(cuMemPoolGetAccess(&flags, pool, &access.location)) && flags == CU_MEM_ACCESS_FLAGS_PROT_NONE);
+    if (!OK(cuDeviceCanAccessPeer(&can, 0, last)) || !can)
+        return;
+    OK(cuMemPoolSetAccess(pool, &access, 1));
+    HOLDS(OK(cuMemPoolGetAccess(&flags, pool, &access.location)) && flags == access.flags);
+    MUST(cuMemAllocFromPoolAsync(&blocks[1], (size_t)512 << 20, pool, NULL));
+    CUdeviceptr far_end = blocks[1] + ((size_t)512 << 20) - BYTES;
+    OK(launch_fill(NULL, blocks[0], WORDS, 4));
+    OK(launch_add(NULL, far_end, blocks[0], WORDS, 1));
+    expect_filled(far_end, WORDS, 4, 1, NULL);
+    access.flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    OK(cuMemPoolSetAccess(pool, &access, 1));
+    HOLDS(OK(cuMemPoolGetAccess(&flags, pool, &access.location)) && flags == access.flags);
+    OK(cuMemFreeAsync(blocks[1], NULL));
+    OK(cuCtxSynchronize());
+}
+
 /* The result of cuInit, then the UUID of each device. */
 SUBJECT_BEFORE_INIT(list_devices)
 {

@@ -1,14 +1,7 @@
 /* Stream-ordered pools. */
-#include "allocations.h"
+#include "pools.h"
 
 enum { WORDS = 4096, BYTES = WORDS * 4 };
-
-static uint64_t pool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute)
-{
-    uint64_t value = 0;
-    OK(cuMemPoolGetAttribute(pool, attribute, &value));
-    return value;
-}
 
 CONTRACT(pool_memory_is_used_and_freed_in_stream_order)
 {

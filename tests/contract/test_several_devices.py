@@ -32,7 +32,9 @@ def _needs_peers(installed):
 
 
 @pytest.mark.usefixtures("_needs_peers")
-@pytest.mark.parametrize("name", ["peers_reach_each_other", "steps_round_a_ring_of_devices"])
+@pytest.mark.parametrize(
+    "name", ["peers_reach_each_other", "peers_are_given_access_to_a_pool", "steps_round_a_ring_of_devices"]
+)
 def test_peers(direct, serve, contract, name):
     assert direct.check(contract, name, env=FOUR) == "ok\n"
     with serve() as remote:

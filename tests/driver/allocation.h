@@ -23,6 +23,7 @@ typedef struct td_allocation {
     bool managed_variable;
     bool of_graph;
     bool in_host_pool;
+    bool is_freed; /* in a stream that has yet to get there */
     uint64_t id;
 } td_allocation;
 

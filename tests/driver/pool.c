@@ -6,12 +6,15 @@
 #include "allocation.h"
 #include "stream.h"
 
+enum { STEP = 32 << 20 };
+
 /* Never freed, so that its memory may outlive it. */
 struct CUmemPoolHandle_st {
     td_object object;
     td_device *device;
     CUmemAllocationHandleType handle_types;
     bool on_host;
+    size_t max_size; /* or zero */
     uint64_t attributes[CU_MEMPOOL_ATTR_USED_MEM_HIGH + 1];
     CUmemAccess_flags access[TD_MAX_DEVICES];
 };
@@ -83,6 +86,7 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
     TD_ENTER_DEVICE(device, properties->location.id);
     *pool = create(device, properties->handleTypes);
     (*pool)->on_host = properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
+    (*pool)->max_size = ob_align_up(properties->maxSize, STEP);
     return CUDA_SUCCESS;
 }
 
@@ -119,7 +123,12 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     TD_ENTER_POOL(pool);
     TD_VALID(value != NULL && attribute > 0 && attribute < OB_COUNT(pool->attributes));
     TD_VALID(attribute != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT && attribute != CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
-    memcpy(&pool->attributes[attribute], value, size_of(attribute));
+    if (attribute <= CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
+        memcpy(&pool->attributes[attribute], value, size_of(attribute));
+        return CUDA_SUCCESS;
+    }
+    TD_VALID(*(const uint64_t *)value == 0);
+    pool->attributes[attribute] = pool->attributes[attribute - 1];
     return CUDA_SUCCESS;
 }
 
@@ -145,18 +154,26 @@ CUresult cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool pool, CUmemLo
 }
 
 /* Each count is followed by its high-water mark. */
-static void count_use(CUmemoryPool pool, uint64_t change)
+static void count(CUmemoryPool pool, CUmemPool_attribute current, uint64_t change)
 {
-    pool->device->used_memory += change;
-    for (int i = CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT; i < CU_MEMPOOL_ATTR_USED_MEM_HIGH; i += 2) {
-        pool->attributes[i] += change;
-        pool->attributes[i + 1] = ob_max(pool->attributes[i + 1], pool->attributes[i]);
-    }
+    pool->attributes[current] += change;
+    pool->attributes[current + 1] = ob_max(pool->attributes[current + 1], pool->attributes[current]);
+    if (current == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)
+        pool->device->used_memory += change;
+}
+
+/* Memory is in use until the call that frees it, and reserved until its stream gets there. */
+static void end_use(td_allocation *allocation)
+{
+    if (!allocation->is_freed)
+        count(allocation->source, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, -allocation->size);
+    allocation->is_freed = true;
 }
 
 static void let_go(td_allocation *allocation)
 {
-    count_use(allocation->source, -allocation->size);
+    end_use(allocation);
+    count(allocation->source, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, -allocation->size);
     munmap((void *)allocation->start, allocation->size);
 }
 
@@ -167,6 +184,8 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, C
     if (size == 0)
         return CUDA_SUCCESS;
     TD_REQUIRE(size <= TD_DEVICE_MEMORY - pool->device->used_memory, CUDA_ERROR_OUT_OF_MEMORY);
+    TD_REQUIRE(pool->max_size == 0 || pool->attributes[CU_MEMPOOL_ATTR_USED_MEM_CURRENT] + size <= pool->max_size,
+               CUDA_ERROR_OUT_OF_MEMORY);
     if (stream->capture != NULL)
         TD_TRY(td_stream_submit(stream, td_work_create(CU_GRAPH_NODE_TYPE_MEM_ALLOC, NULL, 0)));
     td_allocation *allocation;
@@ -176,7 +195,8 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, C
     allocation->in_host_pool = pool->on_host;
     allocation->let_go = let_go;
     allocation->of_graph = stream->capture != NULL;
-    count_use(pool, size);
+    count(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, size);
+    count(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, size);
     *address = allocation->start;
     return CUDA_SUCCESS;
 }
@@ -208,10 +228,12 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle)
     TD_ENTER_STREAM(stream, handle);
     if (address == 0)
         return CUDA_SUCCESS;
-    const td_allocation *allocation = td_allocation_at(address);
+    td_allocation *allocation = td_allocation_at(address);
     TD_VALID(allocation != NULL && allocation->start == address &&
              (allocation->origin == TD_POOLED || allocation->origin == TD_DEVICE));
     TD_VALID(stream->capture == NULL || allocation->of_graph);
+    if (stream->capture == NULL && allocation->let_go == let_go)
+        end_use(allocation);
     td_work *work = td_work_create(CU_GRAPH_NODE_TYPE_MEM_FREE, stream->capture == NULL ? run_free : NULL, 0);
     work->word.address = (void *)address;
     work->word.value = allocation->id;

@@ -108,18 +108,21 @@ static uint32_t demote(ob_thread *thread, ob_arena *arena, ob_chunk_state from, 
     return before - arena->counts[from];
 }
 
+/* Gives back all that is spare, and reserved chunks beyond `kept`. Returns how many went. */
+static uint32_t shrink_to(ob_thread *thread, ob_arena *arena, uint32_t kept)
+{
+    ob_extents_settle(&arena->free);
+    demote(thread, arena, OB_CHUNK_RESERVED, kept);
+    arena->recent_peak = 0;
+    return demote(thread, arena, OB_CHUNK_SPARE, 0);
+}
+
 static bool give_back(ob_thread *thread, bool reserves_too)
 {
     uint32_t given = 0;
-    for (ob_arena *arena = arenas; arena != NULL; arena = arena->next) {
-        if (arena->session != thread->session)
-            continue;
-        ob_extents_settle(&arena->free);
-        if (reserves_too)
-            demote(thread, arena, OB_CHUNK_RESERVED, 0);
-        given += demote(thread, arena, OB_CHUNK_SPARE, 0);
-        arena->recent_peak = 0;
-    }
+    for (ob_arena *arena = arenas; arena != NULL; arena = arena->next)
+        if (arena->session == thread->session)
+            given += shrink_to(thread, arena, reserves_too ? 0 : UINT32_MAX);
     return given > 0;
 }
 
@@ -133,12 +136,16 @@ bool ob_arenas_make_room(ob_thread *thread)
     return give_back(thread, true);
 }
 
+/* A program may count on another process finding the memory free. No more than the allowance is ever on its way. */
+static void await_shrinking(ob_thread *thread)
+{
+    ob_submit_obArenaShrink(thread, OB_WAIT, 0, NULL, 0, 0);
+}
+
 void ob_arena_trim(ob_thread *thread, ob_arena *arena, size_t kept)
 {
-    ob_extents_settle(&arena->free);
-    demote(thread, arena, OB_CHUNK_RESERVED, ob_chunk_after(ob_min(kept, ob_arena_span(arena))));
-    demote(thread, arena, OB_CHUNK_SPARE, 0);
-    arena->recent_peak = 0;
+    if (shrink_to(thread, arena, ob_chunk_after(ob_min(kept, ob_arena_span(arena)))) > arena->allowance)
+        await_shrinking(thread);
 }
 
 static void *keep_watch(void *unused)
@@ -153,7 +160,7 @@ static void *keep_watch(void *unused)
                 continue;
             thread->session = arena->session;
             if (ob_now() - arena->last_turnover >= SPARE_LIFE)
-                ob_arena_trim(thread, arena, SIZE_MAX);
+                shrink_to(thread, arena, UINT32_MAX);
             goes_on |= arena->counts[OB_CHUNK_SPARE] > 0;
         }
         keeper_runs = goes_on;
@@ -182,15 +189,16 @@ static void destroy(ob_thread *thread, ob_arena *arena)
     free(arena);
 }
 
-/* False if a later synchronize may release more, with no further free. */
-static bool release(ob_thread *thread, ob_arena *arena)
+/* False if a later synchronize may release more, with no further free. Sets `*is_much` if that was more than the
+ * allowance. */
+static bool release(ob_thread *thread, ob_arena *arena, bool *is_much)
 {
     uint32_t reserved = arena->counts[OB_CHUNK_RESERVED];
     bool is_clear = ob_extents_settle(&arena->free);
     uint32_t kept = ob_chunk_after(ob_min(arena->threshold, ob_arena_span(arena)));
     if (demote(thread, arena, OB_CHUNK_RESERVED, kept) > 0) {
         uint32_t others = spare_chunks(arena->device) - arena->counts[OB_CHUNK_SPARE];
-        demote(thread, arena, OB_CHUNK_SPARE, arena->allowance - ob_min(arena->allowance, others));
+        *is_much |= demote(thread, arena, OB_CHUNK_SPARE, arena->allowance - ob_min(arena->allowance, others)) > 0;
         arena->recent_peak = reserved;
         note_turnover(arena);
     }
@@ -212,13 +220,15 @@ void ob_arenas_after_wait(ob_thread *thread)
 {
     if (thread->entry == OB_OP_cuEventQuery || thread->entry == OB_OP_cuStreamQuery)
         return;
-    bool is_done = true;
+    bool is_done = true, is_much = false;
     for (ob_arena *arena = arenas, *next; arena != NULL; arena = next) {
         next = arena->next;
         if (arena->session == thread->session && (ob_arena_reserved(arena) > arena->threshold || arena->is_abandoned))
-            is_done &= release(thread, arena);
+            is_done &= release(thread, arena, &is_much);
     }
     ob_model_of(thread)->arenas_are_due = !is_done;
+    if (is_much)
+        await_shrinking(thread);
 }
 
 void ob_arena_abandon(ob_thread *thread, ob_arena *arena)
@@ -226,7 +236,10 @@ void ob_arena_abandon(ob_thread *thread, ob_arena *arena)
     arena->is_abandoned = true;
     arena->threshold = 0;
     ob_arena_note_surplus(arena);
-    release(thread, arena);
+    bool is_much = false;
+    release(thread, arena, &is_much);
+    if (is_much)
+        await_shrinking(thread);
 }
 
 /* ---- Growing ---- */

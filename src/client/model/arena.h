@@ -35,7 +35,7 @@ typedef struct ob_arena {
 /* `max_size` is zero for no limit. Null when out of memory. */
 ob_arena *ob_arena_new(ob_handle pool, CUdevice device, size_t max_size);
 
-/* It goes once all its memory is freed. */
+/* It goes once all its memory is freed. May pause. */
 void ob_arena_abandon(ob_thread *thread, ob_arena *arena);
 
 static inline uint64_t ob_arena_reserved(const ob_arena *arena)
@@ -64,7 +64,7 @@ CUresult ob_arena_reserve(ob_thread *thread, ob_arena *arena, uint64_t start, ui
 /* Call after a free or a change of threshold: the next synchronize may have something to release. */
 void ob_arena_note_surplus(ob_arena *arena);
 
-/* As cuMemPoolTrimTo. */
+/* As cuMemPoolTrimTo. May pause. */
 void ob_arena_trim(ob_thread *thread, ob_arena *arena, size_t kept);
 
 /* For devices whose access the driver's pool has just changed. May pause. */
@@ -83,5 +83,5 @@ size_t ob_arenas_spare_size(CUdevice device);
 bool ob_arenas_give_back_spare(ob_thread *thread);
 bool ob_arenas_make_room(ob_thread *thread);
 
-/* Call at the end of a wait if `arenas_are_due`: a synchronize releases what is over each pool's threshold. */
+/* Call at the end of a wait if `arenas_are_due`: a synchronize releases what is over each pool's threshold. May pause. */
 void ob_arenas_after_wait(ob_thread *thread);
