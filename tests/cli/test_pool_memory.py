@@ -31,7 +31,7 @@ def test_spare_chunks_count_as_free_and_go_back(lab: Lab) -> None:
     puppet = start(lab, "20GiB")
     other = lab.puppet("ada")
     assert puppet(f"fill({puppet('alloc(MIB)')}, MIB, 0)") is None
-    assert puppet(use_and_free(puppet(pooled(8)))) is puppet(SYNCHRONIZE) is None  # the worker's own buffers count
+    assert puppet(use_and_free(puppet(pooled(MIB)))) is puppet(SYNCHRONIZE) is None  # the worker's own buffers count
     wait_until(lambda: room(other) == room(puppet))
     at_first = room(other)
     address = puppet(pooled(8 * GIB))

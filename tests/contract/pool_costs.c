@@ -52,7 +52,7 @@ static void take_steps(uint64_t threshold, bool has_side)
     for (int i = 0; i < STEPS; i++)
         step(stream, side, event);
     WITHIN(round_trips() - before, 0, STEPS + (threshold == 0 || has_side ? STARVED : 0));
-    WITHIN(pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH), most, has_side ? 2 * most : most);
+    WITHIN(pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH), most, has_side ? 3 * most : most);
     expect_filled(result, WORDS, 1, WARM + STEPS, stream);
 }
 

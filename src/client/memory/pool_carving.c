@@ -222,9 +222,13 @@ CUresult ob_carved_free(ob_thread *thread, ob_range *range, ob_stream *stream)
 {
     CUresult result =
         ob_trail_of(stream) != NULL ? ob_trail_join_implicit_work(thread, stream) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (result == CUDA_SUCCESS)
-        free_at_end_of(range, stream->trail);
-    return result;
+    if (result != CUDA_SUCCESS)
+        return result;
+    /* The stream that allocated it will want it again, and the program may never wait for this one. */
+    if (stream->trail != range->trail && range->arena->is_opportunistic)
+        ob_trail_watch_end(thread, stream);
+    free_at_end_of(range, stream->trail);
+    return CUDA_SUCCESS;
 }
 
 /* It is for the program to wait for its work first. Many do not, so the allocation's own stream is respected. */

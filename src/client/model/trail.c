@@ -105,6 +105,14 @@ CUresult ob_trail_join_implicit_work(ob_thread *thread, ob_stream *stream)
                : result;
 }
 
+void ob_trail_watch_end(ob_thread *thread, ob_stream *stream)
+{
+    ob_ticket ticket;
+    if (!ob_capture_is_any_active() && !ob_stream_has_current_mark(stream, &ticket) &&
+        (ticket = ob_stream_post_mark(thread, stream, NULL, &stream->marked)) != 0)
+        stream->mark = ticket;
+}
+
 bool ob_point_precedes(ob_point point, const ob_stream *stream)
 {
     const ob_trail *trail = point.trail;

@@ -30,6 +30,9 @@ ob_point ob_trail_end(ob_trail *trail);
 /* Makes a stream's end come after the work that the default stream's rules put before any new work in it. */
 CUresult ob_trail_join_implicit_work(ob_thread *thread, ob_stream *stream);
 
+/* Has the worker tell when the stream gets to its end, which has joined its implicit work. */
+void ob_trail_watch_end(ob_thread *thread, ob_stream *stream);
+
 bool ob_point_is_passed(ob_point point);
 
 /* Whether events or the default stream's rules put it before new work in `stream`. */
