@@ -3,7 +3,7 @@
 #include "base/compiler.h"
 #include "base/fd.h"
 
-#define FIRST_RATE 1e7
+#define FIRST_RATE 5e6
 
 enum { LOWEST_LIMIT = 128 << 10 };
 

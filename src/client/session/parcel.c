@@ -151,6 +151,7 @@ static void send_parcel(ob_parcels *all, parcel *own)
     label.keep = label.keep && !all->server_is_full;
     bool is_abandoned = own->is_abandoned, background = is_background(own);
     bool refers = !is_abandoned && own->may_refer && ob_holdings_include(&all->holdings, &label.digest);
+    ob_uplink_choose_sequence(&all->uplink, background);
     const uint8_t *bytes = own->bytes;
     size_t body_size = is_abandoned || refers ? 0 : own->body_size;
     if (own->plan.timed > 0 && body_size < OB_MIN_TIMED)

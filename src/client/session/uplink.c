@@ -1,6 +1,8 @@
 #include "client/session/uplink.h"
 
-enum { SLICES_IN_FLIGHT = 8 };
+#include "base/fd.h"
+
+enum { SLICES_IN_FLIGHT = 8, COMMANDS_SEQUENCE = 0, BACKGROUND_SEQUENCE };
 
 double ob_uplink_rate(ob_uplink *uplink)
 {
@@ -32,13 +34,26 @@ ob_status ob_uplink_take_meter(ob_uplink *uplink, const ob_notice *notice)
     return OB_OK;
 }
 
-/* Not express: a label that overtook other bytes would have them timed as its body. Returns the link's number. */
-static uint64_t submit(ob_uplink *uplink, ob_parcel_message what, const void *bytes, size_t size, ob_link_terms terms)
+/* Parcels must arrive in order, so the sequence changes only when none is on its way. That of the commands is the usual
+ * one, because a label that overtook their bulk bytes would have those timed as its body. */
+void ob_uplink_choose_sequence(ob_uplink *uplink, bool background)
 {
-    uint64_t number = 0;
+    uint8_t wanted = background ? BACKGROUND_SEQUENCE : COMMANDS_SEQUENCE;
+    ob_link *link = uplink->session->connection.link;
+    if (wanted == uplink->sequence)
+        return;
+    if (background)
+        ob_link_await_acknowledgement(link, uplink->last_message, OB_NO_DEADLINE);
+    if (ob_link_acknowledged(link) >= uplink->last_message)
+        uplink->sequence = wanted;
+}
+
+static void submit(ob_uplink *uplink, ob_parcel_message what, const void *bytes, size_t size, ob_link_terms terms)
+{
+    terms.sequence = uplink->sequence;
     if (!ob_session_has_ended(uplink->session))
-        ob_session_submit(uplink->session, (ob_message_head){OB_MESSAGE_PARCEL, what}, bytes, size, terms, &number);
-    return number;
+        ob_session_submit(uplink->session, (ob_message_head){OB_MESSAGE_PARCEL, what}, bytes, size, terms,
+                          &uplink->last_message);
 }
 
 void ob_uplink_send(ob_uplink *uplink, ob_parcel_message what, const void *bytes, size_t size)
@@ -77,8 +92,8 @@ void ob_uplink_send_body(ob_uplink *uplink, const ob_parcel_label *label, const 
         }
         slice = ob_min(size - done, background ? ob_pacer_limit(&uplink->pacer, queue) / SLICES_IN_FLIGHT : size);
         int64_t now = ob_now();
-        uint64_t number = submit(uplink, done + slice < size ? OB_PARCEL_SLICE : OB_PARCEL_BODY, bytes + done, slice,
-                                 (ob_link_terms){.loan = OB_LINK_LENT, .urgent = true});
-        ob_pacer_note_sent(&uplink->pacer, number, slice, now);
+        submit(uplink, done + slice < size ? OB_PARCEL_SLICE : OB_PARCEL_BODY, bytes + done, slice,
+               (ob_link_terms){.loan = OB_LINK_LENT, .urgent = true});
+        ob_pacer_note_sent(&uplink->pacer, uplink->last_message, slice, now);
     }
 }

@@ -9,7 +9,11 @@ typedef struct ob_uplink {
     ob_session *session;
     pthread_mutex_t viewing;
     ob_link_view view;
+
+    /* The sending thread's own. */
     ob_pacer pacer;
+    uint8_t sequence;
+    uint64_t last_message;
 } ob_uplink;
 
 /* As their namesakes in link_meter.h. Any thread may call these. */
@@ -19,10 +23,13 @@ size_t ob_uplink_claim_timing(ob_uplink *uplink, size_t size);
 /* Reads the body of a notice that has the worker's meter. */
 ob_status ob_uplink_take_meter(ob_uplink *uplink, const ob_notice *notice);
 
+/* The rest are for one thread, since nothing may come between a label and its body. */
+
+/* Call before each parcel. Commands then need not wait for the bytes of one in the `background`. */
+void ob_uplink_choose_sequence(ob_uplink *uplink, bool background);
+
 /* A message with no body after it. */
 void ob_uplink_send(ob_uplink *uplink, ob_parcel_message what, const void *bytes, size_t size);
-
-/* The rest are for one thread, since nothing may come between a label and its body. */
 
 /* Sends as many of the `claimed` bytes as a timing needs. */
 void ob_uplink_send_probe(ob_uplink *uplink, const uint8_t *bytes, size_t claimed);
