@@ -23,11 +23,25 @@ typedef struct batch {
     const uint32_t *from;
     size_t size, pieces;
     CUstream stream;
+    bool has_gaps; /* it goes in rows, with a gap after each */
     _Atomic bool has_begun, is_loaded;
 } batch;
 
 static void send_batch(batch *next)
 {
+    enum { PITCH = 4096 };
+    if (next->has_gaps) {
+        const CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_HOST,
+                                    .srcHost = next->from,
+                                    .srcPitch = PITCH,
+                                    .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                                    .dstDevice = next->to,
+                                    .dstPitch = PITCH,
+                                    .WidthInBytes = PITCH - 4,
+                                    .Height = next->size / PITCH};
+        MUST(cuMemcpy2DAsync(&rows, next->stream));
+        return;
+    }
     for (size_t done = 0; done < next->size; done += next->size / next->pieces)
         MUST(cuMemcpyHtoDAsync(next->to + done, next->from + done / 4, next->size / next->pieces, next->stream));
 }
@@ -58,6 +72,7 @@ SUBJECT(steps_beside_an_upload)
                   BATCH * sizeof *source,
                   is(way, "many") ? 64 : 1,
                   is(way, "legacy") ? NULL : side,
+                  is(way, "rows"),
                   false,
                   false};
     CUdeviceptr state = device_words(1), target = device_words(LABELS);
@@ -93,7 +108,7 @@ SUBJECT(steps_beside_an_upload)
 
     if (is(way, "loader"))
         pthread_join(loader, NULL);
-    for (size_t at = 0; at < BATCH; at += BATCH / 3)
+    for (size_t at = 0; at < BATCH; at += BATCH / 4 - 2)
         EQUAL(read_word(next.to + at * 4, compute), pattern(1, at));
     if (is_pageable)
         free(source);

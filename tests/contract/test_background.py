@@ -1,8 +1,10 @@
 """One stream's upload holds up no other's work, and all that is ordered after it still waits."""
 
+import importlib.util
 import re
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -10,18 +12,55 @@ import pytest
 from launchers import PATIENCE_SECONDS, clean_environment
 
 CONTRACTS = re.findall(r"^CONTRACT\((\w+)\)", Path(__file__).with_name("background.c").read_text(), re.M)
+PREFETCHER = """
+import time, torch
+side, weights, state = torch.cuda.Stream(), torch.ones(1000, device="cuda"), torch.zeros((), device="cuda")
+for size in (1 << 18, 12 << 20, 12 << 20):
+    batch = torch.randint(0, 256, (size,), dtype=torch.uint8).pin_memory()
+    with torch.cuda.stream(side):
+        loaded = batch.to("cuda", non_blocking=True)
+        doubled = loaded.long() * 2
+        ready = side.record_event()
+    times = []
+    while not times or not ready.query():
+        began = time.monotonic()
+        state += (weights * torch.tensor(2.0).to("cuda", non_blocking=True)).sum()
+        state.item()
+        times.append(time.monotonic() - began)
+    torch.cuda.current_stream().wait_event(ready)
+    assert doubled.sum().item() == 2 * batch.sum().item()
+    print(len(times), round(max(times) * 1000))
+"""
 PLAIN = {"OUTBOARD_NO_CACHE": "1", "OUTBOARD_NO_COMPRESSION": "1"}
 
 
 @pytest.mark.parametrize(
     ("way", "settings"),
-    [("pinned", {}), ("pageable", PLAIN), ("loader", {}), ("legacy", {}), ("many", {}), ("two-uploads", {})],
+    [
+        ("pinned", {}),
+        ("pageable", PLAIN),
+        ("loader", {}),
+        ("legacy", {}),
+        ("many", {}),
+        ("rows", {}),
+        ("two-uploads", {}),
+    ],
 )
 def test_steps_finish_before_an_earlier_upload(remote, contract, slow_down, way, settings):
     slow_down(10, 60)
     said = remote.check(contract, "steps_beside_an_upload", env={"WAY": way} | settings)
     print("steps, the longest in ms, the upload in ms:", said)
     assert int(said.split()[0]) >= 3
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("plain_build")
+@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs PyTorch")
+def test_pytorch_trains_while_it_prefetches(remote, slow_down):
+    slow_down(10, 80)
+    said = remote.check(sys.executable, "-c", PREFETCHER)
+    print("for each batch, steps and the longest in ms:", said)
+    assert int(said.split()[-2]) >= 3
 
 
 def test_strict_sync_keeps_the_order_of_the_calls(remote, contract, slow_down):

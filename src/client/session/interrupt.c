@@ -110,6 +110,12 @@ void ob_interrupt_tell(const ob_session *session, ob_thread *thread)
     ob_failure_announce(session, thread, OB_ABANDONED);
 }
 
+CUresult ob_interrupt_fail(ob_thread *thread)
+{
+    ob_interrupt_tell(thread->session, thread);
+    return ob_failure_hear(thread);
+}
+
 static const char *reason_to_go_on(void)
 {
     const char *reason = NULL;
@@ -153,8 +159,8 @@ static void tell_time(const ob_transfer_outlook *outlook)
 {
     const char *reason = reason_to_go_on();
     ob_transfer_say("a transfer has %s to go%s%s; %s%s", ob_format_decimal_size((double)outlook->bytes).text,
-                    outlook->time > 0 ? ", which takes about " : "",
-                    outlook->time > 0 ? ob_format_duration(outlook->time).text : "",
+                    outlook->time >= OB_SECOND ? ", which takes about " : "",
+                    outlook->time >= OB_SECOND ? ob_format_duration(outlook->time).text : "",
                     reason != NULL ? "it cannot be abandoned, because " : "press Ctrl-C again to abandon it",
                     reason != NULL ? reason : "");
 }

@@ -15,5 +15,8 @@ bool ob_interrupt_sleep(ob_doorbell *doorbell, ob_condition ready, void *argumen
 /* At the end of a call in which the thread `watches_interrupts`. */
 void ob_interrupt_stop_watching(ob_thread *thread);
 
+/* For a copy during which `ob_abandonments` changed: what it returns, in place of the thread's next wait. */
+CUresult ob_interrupt_fail(ob_thread *thread);
+
 /* Has the thread's next wait report that a transfer was abandoned. Call before that can take effect. */
 void ob_interrupt_tell(const ob_session *session, ob_thread *thread);

@@ -5,6 +5,10 @@
 #include "client/memory/host_memory.h"
 #include "client/memory/order.h"
 #include "client/model/host_call.h"
+#include "client/session/interrupt.h"
+#include "client/session/parcel.h"
+#include "client/session/transfer_progress.h"
+#include "client/transfer/parcel_upload.h"
 #include "generated/client_calls.h"
 #include "protocol/cuda/box.h"
 
@@ -108,7 +112,28 @@ static CUresult upload_late(ob_thread *thread, const ob_box_copy *copy, const ob
     return result;
 }
 
-static CUresult upload_now(ob_thread *thread, const ob_box_copy *copy, const ob_box *piece)
+/* Sets `*is_sent` if the piece gains by being a parcel. */
+static CUresult try_parcel(ob_thread *thread, const ob_box_copy *copy, const ob_box *piece, const void *bytes,
+                           bool *is_sent)
+{
+    ob_parcels *parcels = thread->session->parcels;
+    ob_handle stream = ob_handle_of(copy->stream->handle);
+    bool is_pinned = copy->from.kind == OB_PLACE_PINNED;
+    bool background = ob_parcel_upload_suits_background(thread, copy->stream, is_pinned);
+    ob_parcel_plan plan;
+    if ((is_pinned && !ob_parcels_are_moving(parcels, background)) ||
+        !ob_parcel_plan_upload(parcels, bytes, ob_box_size(piece), ob_box_size(&copy->box), &plan))
+        return CUDA_SUCCESS;
+    plan.poster = thread;
+    plan.stream = background ? stream : 0;
+    CUresult result = ob_stream_note_work(
+        copy->stream, 0,
+        ob_submit_obBoxUploadParcel(thread, OB_POST, piece, copy->kind, plan.size, stream, background));
+    *is_sent = result == CUDA_SUCCESS;
+    return *is_sent ? ob_parcel_send(parcels, &plan) : result;
+}
+
+static CUresult upload_now(ob_thread *thread, const ob_box_copy *copy, const ob_box *piece, bool *is_parcel)
 {
     size_t size = ob_box_size(piece);
     const void *bytes = ob_pointer_to(ob_box_start(&piece->from));
@@ -121,7 +146,9 @@ static CUresult upload_now(ob_thread *thread, const ob_box_copy *copy, const ob_
     }
     bool scanned = piece->to.type != CU_MEMORYTYPE_ARRAY && ob_box_size(&copy->box) <= OB_COPY_MAX_SCANNED;
     CUresult result = scanned ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS && copy->how == OB_POST && ob_box_size(&copy->box) >= OB_PARCEL_MIN_UPLOAD)
+        result = try_parcel(thread, copy, piece, bytes, is_parcel);
+    if (result == CUDA_SUCCESS && !*is_parcel)
         result = ob_submit_obBoxUpload(thread, copy->how, piece, copy->kind, bytes, size, copy->stream->handle);
     free(plan);
     return result;
@@ -137,11 +164,24 @@ CUresult ob_box_upload(ob_thread *thread, const ob_box_copy *copy)
         late = false;
     }
     pieces cuts = cut(&copy->box, late ? OB_COPY_LATE_PIECE : OB_COPY_PIECE);
-    for (ob_box piece; result == CUDA_SUCCESS && next_piece(&cuts, &piece);) {
+    size_t unsent = ob_box_size(&copy->box);
+    bool is_followed = unsent >= OB_PARCEL_MIN_UPLOAD;
+    uint64_t abandonments = ob_abandonments;
+    if (is_followed)
+        ob_transfer_expect(OB_UP, unsent);
+    for (ob_box piece; result == CUDA_SUCCESS && abandonments == ob_abandonments && next_piece(&cuts, &piece);) {
         ob_commands_catch_up(thread);
-        result = ob_stream_note_work(copy->stream, 0, (late ? upload_late : upload_now)(thread, copy, &piece));
+        bool is_parcel = false;
+        result = late ? upload_late(thread, copy, &piece) : upload_now(thread, copy, &piece, &is_parcel);
+        unsent -= ob_box_size(&piece);
+        if (!is_parcel)
+            result = ob_stream_note_work(copy->stream, 0, result);
+        if (is_followed && !is_parcel)
+            ob_transfer_advance(OB_UP, ob_box_size(&piece));
     }
-    return result;
+    if (is_followed && unsent > 0)
+        ob_transfer_advance(OB_UP, unsent);
+    return abandonments == ob_abandonments ? result : ob_interrupt_fail(thread);
 }
 
 CUresult ob_box_download(ob_thread *thread, const ob_box_copy *copy, _Atomic unsigned *pending)

@@ -148,8 +148,7 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
         ob_parcels_await_leaving(parcels);
     if (ob_unlikely(abandonments != ob_abandonments)) {
         thread->upload_stream = NULL;
-        ob_interrupt_tell(thread->session, thread);
-        return ob_failure_hear(thread);
+        return ob_interrupt_fail(thread);
     }
     if (has_parcels && is_unseen)
         ob_parcels_promise(parcels, thread, first_parcel);

@@ -29,7 +29,9 @@ typedef enum ob_box_call { OB_BOX_2D, OB_BOX_3D, OB_BOX_PEER } ob_box_call;
 /* Between ends that the worker can address. */
 CUresult obBoxCopy(const ob_box *box, ob_box_call kind, CUstream stream);
 
-/* As obUpload, obUploadLater and obDownload. The client's end of the box is ignored: its rows travel packed. */
+/* As obUpload, obUploadLater, obUploadParcel and obDownload. The client's end of the box is ignored: its rows travel
+ * packed. */
 CUresult obBoxUpload(const ob_box *box, ob_box_call kind, const void *bytes, size_t size, CUstream stream);
 CUresult obBoxUploadLater(const ob_box *box, ob_box_call kind, CUstream stream, uint64_t id);
+CUresult obBoxUploadParcel(const ob_box *box, ob_box_call kind, size_t size, ob_handle stream, int background);
 CUresult obBoxDownload(const ob_box *box, ob_box_call kind, CUstream stream, ob_ticket ticket);

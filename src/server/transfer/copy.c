@@ -32,14 +32,14 @@ CUresult ob_copy_upload(ob_mover move, const void *to, const void *bytes, size_t
     return ob_progress_mark(move(to, lease.bytes, size, stream), stream, &lease, ticket, 0);
 }
 
-static CUresult move_to_device(const void *to, void *staged, size_t size, CUstream stream)
+CUresult ob_copy_move_to_device(const void *to, void *staged, size_t size, CUstream stream)
 {
     return ob_driver.cuMemcpyHtoDAsync_v2(*(const CUdeviceptr *)to, staged, size, stream);
 }
 
 CUresult ob_serve_obUpload(CUdeviceptr to, const void *bytes, size_t size, CUstream stream, ob_ticket ticket)
 {
-    return ob_copy_upload(move_to_device, &to, bytes, size, stream, ticket);
+    return ob_copy_upload(ob_copy_move_to_device, &to, bytes, size, stream, ticket);
 }
 
 CUresult ob_serve_obUploadBulk(CUdeviceptr to, size_t size, CUstream stream, ob_ticket ticket)
@@ -55,7 +55,7 @@ CUresult ob_serve_obUploadBulk(CUdeviceptr to, size_t size, CUstream stream, ob_
     if (!ob_staging_pin(&lease))
         return ob_serve_obUpload(to, lease.bytes, size, stream, ticket);
     call->landed = NULL;
-    return ob_progress_mark(move_to_device(&to, lease.bytes, size, stream), stream, &lease, ticket, 0);
+    return ob_progress_mark(ob_copy_move_to_device(&to, lease.bytes, size, stream), stream, &lease, ticket, 0);
 }
 
 typedef struct fetch {
@@ -89,7 +89,7 @@ CUresult ob_copy_upload_later(ob_mover move, const void *to, size_t size, CUstre
 
 CUresult ob_serve_obUploadLater(CUdeviceptr to, size_t size, CUstream stream, uint64_t id)
 {
-    return ob_copy_upload_later(move_to_device, &to, size, stream, id);
+    return ob_copy_upload_later(ob_copy_move_to_device, &to, size, stream, id);
 }
 
 CUresult ob_copy_download(ob_mover move, const void *from, size_t size, CUstream stream, ob_ticket ticket)

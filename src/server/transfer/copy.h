@@ -10,6 +10,9 @@ bool ob_copy_may_touch(CUdeviceptr address, size_t size);
 /* Queues the driver's copy between `size` staged bytes and the far end, whatever that describes. */
 typedef CUresult (*ob_mover)(const void *far_end, void *staged, size_t size, CUstream stream);
 
+/* The mover whose far end is a CUdeviceptr. */
+CUresult ob_copy_move_to_device(const void *to, void *staged, size_t size, CUstream stream);
+
 /* As obUpload, obUploadLater and obDownload. */
 CUresult ob_copy_upload(ob_mover move, const void *to, const void *bytes, size_t size, CUstream stream,
                         ob_ticket ticket);

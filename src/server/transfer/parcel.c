@@ -348,11 +348,11 @@ static bool close_gate(parcel *own, size_t size, CUstream stream)
     return false;
 }
 
-static CUresult upload_behind_gate(parcel *own, CUdeviceptr to, CUstream stream, ob_ticket ticket)
+static CUresult upload_behind_gate(parcel *own, ob_mover move, const void *to, CUstream stream, ob_ticket ticket)
 {
     ob_lease lease = own->landing;
     ob_staging_keep(&lease); /* a fault ends the lease, and the bytes still come */
-    CUresult copied = ob_driver.cuMemcpyHtoDAsync_v2(to, lease.bytes + sizeof(gate), own->size, stream);
+    CUresult copied = move(to, lease.bytes + sizeof(gate), own->size, stream);
     CUresult marked = ob_progress_mark(CUDA_SUCCESS, stream, &lease, ticket, 0);
     if (atomic_exchange(&own->is_met, true)) {
         await_bytes(own, own->size);
@@ -361,17 +361,23 @@ static CUresult upload_behind_gate(parcel *own, CUdeviceptr to, CUstream stream,
     return copied != CUDA_SUCCESS ? copied : marked;
 }
 
-CUresult ob_serve_obUploadParcel(CUdeviceptr to, size_t size, ob_handle stream, ob_ticket ticket, int background)
+CUresult ob_parcel_upload(ob_mover move, const void *to, size_t size, ob_handle stream, ob_ticket ticket,
+                          bool background)
 {
     ob_call *call = ob_call_current();
     CUstream real = ob_call_import(call, OB_HANDLE_CUstream, stream);
     parcel *own = claim();
     if (background && call->refusal == CUDA_SUCCESS && !is_ready(own) && close_gate(own, size, real))
-        return upload_behind_gate(own, to, real, ticket);
+        return upload_behind_gate(own, move, to, real, ticket);
     await_bytes(own, size);
     CUresult result = call->refusal != CUDA_SUCCESS ? ob_progress_refuse(call->refusal, ticket)
-                      : own->piece != NULL          ? ob_serve_obUpload(to, own->piece->bytes, size, real, ticket)
+                      : own->piece != NULL          ? ob_copy_upload(move, to, own->piece->bytes, size, real, ticket)
                                                     : ob_progress_mark_bare(real, ticket);
     finish(own);
     return result;
+}
+
+CUresult ob_serve_obUploadParcel(CUdeviceptr to, size_t size, ob_handle stream, ob_ticket ticket, int background)
+{
+    return ob_parcel_upload(ob_copy_move_to_device, &to, size, stream, ticket, background);
 }

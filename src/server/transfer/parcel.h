@@ -2,6 +2,7 @@
 #pragma once
 
 #include "link/link.h"
+#include "server/transfer/copy.h"
 
 /* For the thread that reads the link: the `size` bytes of an OB_MESSAGE_PARCEL. */
 ob_status ob_parcel_receive(ob_link *link, uint32_t subject, size_t size);
@@ -9,3 +10,7 @@ ob_status ob_parcel_receive(ob_link *link, uint32_t subject, size_t size);
 /* For the dispatcher: waits for the next parcel, whose `size` bytes last until `ob_parcel_finish`. */
 const uint8_t *ob_parcel_take(size_t size);
 void ob_parcel_finish(void);
+
+/* As obUploadParcel, to wherever `move` copies. */
+CUresult ob_parcel_upload(ob_mover move, const void *to, size_t size, ob_handle stream, ob_ticket ticket,
+                          bool background);

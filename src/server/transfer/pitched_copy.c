@@ -7,6 +7,7 @@
 #include "server/progress/mirror.h"
 #include "server/progress/progress.h"
 #include "server/transfer/copy.h"
+#include "server/transfer/parcel.h"
 
 static bool ask(void *answer, CUpointer_attribute attribute, uint64_t address)
 {
@@ -132,6 +133,13 @@ CUresult ob_serve_obBoxUploadLater(const ob_box *box, ob_box_call kind, CUstream
     if (!is_well_formed(box, kind))
         return CUDA_ERROR_INVALID_VALUE;
     return ob_copy_upload_later(move_box, &(box_copy){*box, kind, false}, ob_box_size(box), stream, id);
+}
+
+CUresult ob_serve_obBoxUploadParcel(const ob_box *box, ob_box_call kind, size_t size, ob_handle stream, int background)
+{
+    if (!is_well_formed(box, kind))
+        return ob_call_malformed(ob_call_current());
+    return ob_parcel_upload(move_box, &(box_copy){*box, kind, false}, size, stream, 0, background);
 }
 
 CUresult ob_serve_obBoxDownload(const ob_box *box, ob_box_call kind, CUstream stream, ob_ticket ticket)
