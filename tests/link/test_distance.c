@@ -100,13 +100,12 @@ static void bulk_gets_bbr_at_once_and_commands_after_losses(void **state)
 {
     (void)state;
     pair links = open_over(FAR_US, SLOW, (ob_link_settings){0});
-    open_lanes(&links, sizeof bulk);
-    test_path.retransmitted = 2;
-    upload(&links, 100 << 10);
-    assert_int_equal(test_path.requests_for_bbr, 2 * LANES);
-    test_path.retransmitted = 3;
-    upload(&links, 100 << 10), upload(&links, 100 << 10);
-    assert_int_equal(test_path.requests_for_bbr, 2 * LANES + 1);
+    open_lanes(&links, 1 << 20);
+    for (unsigned recoveries = 1; recoveries <= 4; recoveries++) {
+        test_path.retransmitted += 50;
+        upload(&links, 100 << 10);
+        assert_int_equal(test_path.requests_for_bbr, 2 * LANES + (recoveries >= 3));
+    }
     close_pair(&links);
 }
 

@@ -14,7 +14,7 @@
 /* Any congestion control soon fills a shorter path again after a loss, and pacing would only cost processor time. */
 enum { DISTANT_FROM_US = 2000 };
 
-/* About one packet in a thousand. */
+/* Recoveries within that many bytes: about one packet lost in a thousand. */
 enum { LOSSY_FROM = 3, LOSS_SPAN = 4 << 20 };
 
 /* Long enough for a sender to wake and refill it. */
@@ -62,7 +62,7 @@ ob_tcp_tuning ob_tcp_tune(int socket, bool is_bulk, ob_connection *connection)
     if (ob_tcp_stop_pacing_if_local(socket))
         return (ob_tcp_tuning){0};
     struct tcp_info info = inspect(socket);
-    connection->is_distant = info.tcpi_rtt >= DISTANT_FROM_US;
+    connection->is_distant = info.tcpi_min_rtt >= DISTANT_FROM_US;
     if (!connection->is_distant)
         return (ob_tcp_tuning){0};
     if (is_bulk) /* with the others, several connections get more through a lossy path than one */
@@ -77,20 +77,21 @@ static bool is_outgrown(const struct tcp_info *info)
     uint64_t held_up = info->tcpi_rwnd_limited + info->tcpi_sndbuf_limited;
     return info->tcpi_delivery_rate >= FAST_BYTES_A_SECOND ||
            info->tcpi_delivery_rate * info->tcpi_min_rtt / 1000000 >= LARGE_WINDOW ||
-           (held_up > BUFFERS_PATIENCE_US && held_up > info->tcpi_busy_time / 2) ||
-           info->tcpi_min_rtt == 0; /* this kernel does not tell */
+           (held_up > BUFFERS_PATIENCE_US && held_up > info->tcpi_busy_time / 2);
 }
 
 /* BBR spreads a short burst over up to half a round trip, so commands get it only where losses would cost them more. */
 static void heed_losses(ob_tcp_tuning *tuning, int socket, const struct tcp_info *info)
 {
-    if (!tuning->has_bbr && info->tcpi_total_retrans - tuning->retransmitted >= LOSSY_FROM) {
-        tuning->has_bbr = ask_for_congestion_control(socket, "bbr");
+    /* Counted once it is over, since one overflowing queue loses many packets, and BBR starts badly in a recovery. */
+    if (info->tcpi_total_retrans != tuning->retransmitted && info->tcpi_ca_state < TCP_CA_Recovery) {
         tuning->retransmitted = info->tcpi_total_retrans;
+        if (++tuning->recoveries == LOSSY_FROM && !tuning->has_bbr)
+            tuning->has_bbr = ask_for_congestion_control(socket, "bbr");
     }
     if (tuning->sent - tuning->span_start >= LOSS_SPAN) {
         tuning->span_start = tuning->sent;
-        tuning->retransmitted = info->tcpi_total_retrans;
+        tuning->recoveries = 0;
     }
 }
 

@@ -6,8 +6,9 @@
 typedef struct ob_tcp_tuning {
     bool is_watched, is_bulk, has_bbr;
     uint64_t sent, next_look; /* bytes */
-    uint64_t span_start;      /* losses are counted from there */
-    uint32_t retransmitted;   /* segments, before that */
+    uint64_t span_start;      /* recoveries from loss are counted from there */
+    uint32_t recoveries;
+    uint32_t retransmitted; /* segments, until the last of them */
 } ob_tcp_tuning;
 
 /* Loopback has no bottleneck to measure, and where BBR is the default its pacing halves the rate there. */
