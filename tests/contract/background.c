@@ -83,7 +83,7 @@ SUBJECT(steps_beside_an_upload)
     MUST(cuCtxSynchronize());
 
     int64_t started = ob_now(), longest = 0;
-    pthread_t loader;
+    pthread_t loader = 0;
     if (is(way, "loader")) {
         EQUAL(pthread_create(&loader, NULL, load_and_wait, &next), 0);
         while (!next.has_begun)

@@ -112,10 +112,12 @@ static bool is_background(const parcel *own)
 }
 
 /* Oldest first. The caller holds `lock`. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `each` is a name to declare
 #define EACH_PARCEL(each, all)                                                                                         \
     for (uint64_t i_ = 0; i_ < OB_PARCEL_WINDOW; i_++)                                                                 \
         for (parcel *each = &(all)->window[((all)->taken_count + i_) % OB_PARCEL_WINDOW];                              \
              (each) != NULL && (each)->stage != UNUSED; (each) = NULL)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* ---- On the sending thread ---- */
 
@@ -324,7 +326,8 @@ static CUresult capture(ob_parcels *all, uint64_t serial, const ob_parcel_plan *
     own->plan = *plan;
     own->bytes = bytes;
     own->body_size = plan->size;
-    own->may_refer = own->is_promised = own->is_abandoned = false;
+    own->may_refer = own->is_promised = false;
+    own->is_abandoned = false;
     own->stage = BEING_PREPARED;
     pthread_mutex_unlock(&all->lock);
     all->unsent[is_background(own)] += plan->size;

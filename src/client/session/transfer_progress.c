@@ -65,7 +65,8 @@ void ob_transfer_advance(ob_direction direction, size_t size)
         note_first_piece(&t->bar);
     size = ob_min(size, t->total - t->done);
     t->done += size;
-    finished_count += (bytes_left -= size) == 0;
+    bytes_left -= size;
+    finished_count += bytes_left == 0;
     if (is_shown && t->total > 0)
         ob_progress_bar_update(&t->bar, t->done, t->done < t->total ? t->total : 0);
     if (t->done == t->total) {
