@@ -67,6 +67,7 @@ typedef enum ob_notice_type {
     OB_NOTICE_PARCEL,    /* code: an ob_parcel_notice */
     OB_NOTICE_ECHO,      /* detail: what obEcho was given */
     OB_NOTICE_CORE_DUMP, /* subject: context; code: ob_core_dump_piece; detail: offset; body: bytes of the file */
+    OB_NOTICE_RECALL,    /* another session lacks the memory that is held ahead for this one */
 } ob_notice_type;
 
 typedef struct ob_notice {

@@ -67,7 +67,7 @@ static void answer_worker(evutil_socket_t channel, short events, void *argument)
     if (recv(channel, &shortage, sizeof shortage, MSG_DONTWAIT) != sizeof shortage || shortage.of >= OB_RESOURCES)
         event_del(session->asking);
     else
-        session->account->room_answer = ob_disconnected_make_room(session->supervisor, session, &shortage);
+        session->account->room_answer = ob_shortage_answer(session->supervisor, session, &shortage);
 }
 
 static void free_session(ob_session *session)

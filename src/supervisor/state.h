@@ -202,7 +202,10 @@ int64_t ob_disconnected_time_limit(const ob_supervisor *supervisor);
 /* Ends the sessions that have been cut for too long, and shares out slots. */
 void ob_disconnected_review(ob_supervisor *supervisor);
 
-/* Takes one step towards what `asker` lacks, if cut sessions have enough of it. */
+/* shortage.c: takes one step towards what `asker` lacks. */
+ob_room_answer ob_shortage_answer(ob_supervisor *supervisor, const ob_session *asker, const ob_shortage *shortage);
+
+/* The same, if cut sessions have enough of it. */
 ob_room_answer ob_disconnected_make_room(ob_supervisor *supervisor, const ob_session *asker,
                                          const ob_shortage *shortage);
 

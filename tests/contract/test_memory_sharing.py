@@ -40,6 +40,9 @@ def test_closing_the_last_copy_of_a_descriptor_closes_the_workers(remote, contra
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=clean_environment(), text=True, bufsize=1, **pipes) as program:
         assert program.stdout.readline() == "waiting\n"
+        deadline = time.monotonic() + 20
+        while held_by_workers() > 1 and time.monotonic() < deadline:  # Headroom is made of the same.
+            time.sleep(0.01)
         assert held_by_workers() == 1
         program.stdin.write("\n")
         assert program.stdout.readline() == "waiting\n"

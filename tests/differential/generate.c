@@ -236,7 +236,8 @@ static void add_buffer(memory_kind kind, bool is_kept)
     int number = the.program->buffer_count++;
     bool is_rounded = kind == DEVICE && random_below(3) == 0;
     the.program->buffers[number] =
-        (buffer){kind, is_kept, is_rounded ? (the.extent + GRANULE - 1) / GRANULE * GRANULE : the.extent};
+        (buffer){kind, is_kept, .size = is_rounded ? (the.extent + GRANULE - 1) / GRANULE * GRANULE : the.extent};
+    the.program->buffers[number].is_mapping = kind == DEVICE && !is_kept && number % 3 == 0;
     the.is_live[number] = true;
     if (!is_kept) {
         step added = step_of(ALLOCATE, kind == POOLED ? pick_stream() : NONE, whole(NO_EFFECT, number));

@@ -20,6 +20,7 @@ typedef struct buffer {
     memory_kind kind;
     bool is_kept; /* from one program to the next, because allocating takes longer than all the rest */
     uint32_t size;
+    bool is_mapping; /* device memory from the virtual memory calls */
 } buffer;
 
 typedef struct place {

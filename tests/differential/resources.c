@@ -60,6 +60,8 @@ static CUresult allocate_on_host(const buffer *wanted, void **address)
 
 CUresult buffer_allocate(const buffer *wanted, CUstream stream, uint8_t **address)
 {
+    if (wanted->is_mapping)
+        return mapping_make(wanted, address);
     CUdeviceptr device = 0;
     void *host = NULL;
     CUresult result = wanted->kind == DEVICE    ? cuMemAlloc(&device, wanted->size)
@@ -72,6 +74,8 @@ CUresult buffer_allocate(const buffer *wanted, CUstream stream, uint8_t **addres
 
 CUresult buffer_free(const buffer *freed, CUstream stream, uint8_t *address)
 {
+    if (freed->is_mapping)
+        return mapping_free(address);
     if (freed->kind == POOLED)
         return cuMemFreeAsync((uintptr_t)address, stream);
     if (freed->kind == DEVICE || freed->kind == MANAGED)
@@ -100,7 +104,7 @@ void resources_provide(const program *needer)
             MUST(buffer_free(&kept[i], NULL, addresses[i]));
         if (is_needed && !kept[i].is_kept) {
             memory_kind kind = needer->buffers[i].kind;
-            kept[i] = (buffer){kind, true, kind == MAPPED ? SMALL_EXTENT : LARGE_EXTENT};
+            kept[i] = (buffer){kind, true, .size = kind == MAPPED ? SMALL_EXTENT : LARGE_EXTENT};
             MUST(buffer_allocate(&kept[i], NULL, &addresses[i]));
         }
         kept[i].is_kept = is_needed;

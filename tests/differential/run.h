@@ -27,6 +27,9 @@ void resources_provide(const program *needer); /* its kept buffers */
 CUresult buffer_allocate(const buffer *wanted, CUstream stream, uint8_t **address);
 CUresult buffer_free(const buffer *freed, CUstream stream, uint8_t *address);
 
+CUresult mapping_make(const buffer *wanted, uint8_t **address);
+CUresult mapping_free(uint8_t *address);
+
 /* The same as a launch of two blocks of 64 threads. The first may wait for the context. */
 CUresult launch_from_fresh_code(const char *name, bool in_library, CUstream stream, void **parameters);
 CUresult launch_in_fresh_graph(CUfunction function, bool is_nested, CUstream stream, void **parameters);

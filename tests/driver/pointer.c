@@ -39,6 +39,10 @@ static CUresult describe(const td_allocation *allocation, CUdeviceptr address, C
     return CUDA_SUCCESS
 
     TD_VALID(out != NULL);
+    size_t range_size = allocation != NULL ? allocation->size : 0;
+    CUdeviceptr range_start = allocation != NULL ? allocation->start : 0;
+    if (allocation != NULL && allocation->origin == TD_MAPPED)
+        range_start = td_reservation_of(allocation, &range_size);
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         ANSWER(uintptr_t, allocation->context);
@@ -61,10 +65,11 @@ static CUresult describe(const td_allocation *allocation, CUdeviceptr address, C
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
         ANSWER(unsigned, allocation->origin == TD_DEVICE);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: /* NVIDIA's gives the offset in a host pool's block */
-        ANSWER(CUdeviceptr, allocation->in_host_pool ? 0 : allocation->start);
+        ANSWER(CUdeviceptr, allocation->in_host_pool ? 0 : range_start);
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         ANSWER(CUdeviceptr, allocation->start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        ANSWER(size_t, range_size);
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         ANSWER(size_t, allocation->size);
     case CU_POINTER_ATTRIBUTE_MAPPED:

@@ -54,6 +54,13 @@ static reservation *reservation_holding(CUdeviceptr start, size_t size)
     return NULL;
 }
 
+CUdeviceptr td_reservation_of(const td_allocation *mapping, size_t *size)
+{
+    const reservation *found = reservation_holding(mapping->start, mapping->size);
+    *size = found->size;
+    return found->start;
+}
+
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags)
 {

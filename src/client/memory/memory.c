@@ -3,6 +3,7 @@
 #include "client/memory/host_memory.h"
 #include "client/memory/pool_carving.h"
 #include "client/memory/shareable.h"
+#include "client/memory/virtual_memory.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
 #include "client/model/spares.h"
@@ -93,7 +94,11 @@ CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
 CUresult ob_cuMemGetAddressRange_v2(ob_thread *thread, CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr)
 {
     const ob_range *range = ob_range_at(dptr);
-    if (range == NULL || range->kind == OB_RANGE_PART || (range->context == NULL && range->arena == NULL))
+    ob_context *context;
+    bool is_mapping = range != NULL && range->kind == OB_RANGE_PART && ob_mappings_overlap(dptr, 1) &&
+                      ob_context_usable(thread, &context) == CUDA_SUCCESS;
+    if (!is_mapping &&
+        (range == NULL || range->kind == OB_RANGE_PART || (range->context == NULL && range->arena == NULL)))
         return ob_call_cuMemGetAddressRange_v2(thread, pbase, psize, ob_carved_address_for_driver(thread, dptr));
     if (pbase != NULL)
         *pbase = range->base;

@@ -1,5 +1,7 @@
 /* Pointer attributes. Those that frameworks ask for with each copy are answered from the record. */
 #include "client/memory/pool_carving.h"
+#include "client/memory/reservation.h"
+#include "client/memory/virtual_memory.h"
 #include "client/model/device.h"
 #include "client/model/ranges.h"
 #include "client/session/window.h"
@@ -61,6 +63,38 @@ static uint64_t answer_for_host(const ob_range *range, uint64_t pointer, CUpoint
     }
 }
 
+/* Of a mapping, the driver calls its reservation the range. It knows only the span in which that lies. */
+static bool answer_for_reservation(uint64_t pointer, CUpointer_attribute attribute, uint64_t *value)
+{
+    const ob_reservation *reserved = ob_reservation_at(pointer);
+    if (reserved == NULL ||
+        (attribute != CU_POINTER_ATTRIBUTE_RANGE_START_ADDR && attribute != CU_POINTER_ATTRIBUTE_RANGE_SIZE))
+        return false;
+    *value = attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ? reserved->size : reserved->base;
+    return true;
+}
+
+static bool answer_for_device(const ob_range *range, uint64_t pointer, CUpointer_attribute attribute, uint64_t *value)
+{
+    bool is_block = range->kind == OB_RANGE_DEVICE && range->context != NULL;
+    bool is_mapping = range->kind == OB_RANGE_PART && ob_mappings_overlap(pointer, 1);
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        *value = attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ? range->size : range->base;
+        return is_block || (is_mapping && answer_for_reservation(pointer, attribute, value));
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        *value = attribute == CU_POINTER_ATTRIBUTE_MAPPING_SIZE ? range->size : range->base;
+        return is_mapping;
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+        *value = 1;
+        return is_block || is_mapping;
+    default:
+        return false;
+    }
+}
+
 /* Whether the current context can reach another device's memory depends on what access it was given. */
 static bool is_on_another_device(const ob_thread *thread, const ob_range *range)
 {
@@ -109,7 +143,8 @@ static bool answer_locally(const ob_thread *thread, uint64_t pointer, CUpointer_
         answer->value[0] = answer_for_host(range, pointer, attribute);
         return true;
     }
-    return lenient && attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER;
+    return answer_for_device(range, pointer, attribute, answer->value) ||
+           (lenient && attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER);
 }
 
 static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointer_attribute *attributes, void **data,
@@ -129,6 +164,8 @@ static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointe
                                 : ob_call_obPointerAttributes(thread, ob_carved_address_for_driver(thread, pointer),
                                                               attributes, count, lenient, answers);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
+        if (!all_local && answers[i].value[0] != 0)
+            answer_for_reservation(pointer, attributes[i], answers[i].value);
         if (!all_local)
             take_from_wire(thread->session, attributes[i], answers[i].value);
         ob_carved_attribute(ob_range_at(pointer), attributes[i], answers[i].value);

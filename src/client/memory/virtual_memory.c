@@ -1,65 +1,123 @@
-/* Virtual memory. A mapping has a range record only while its own device may read and write it, or while the host
- * may and it has a mirror: otherwise the driver judges each use. */
-#include <stdlib.h>
-#include <unistd.h>
+/* Mappings. One has a range record only while its own device may read and write it, or while the host may and it has a
+ * mirror: otherwise the driver judges each use. */
+#include "client/memory/virtual_memory.h"
 
-#include "base/table.h"
-#include "client/memory/memory.h"
+#include <stdlib.h>
+
+#include "base/sorted.h"
+#include "client/memory/allocation.h"
 #include "client/memory/mirror.h"
-#include "client/memory/shareable.h"
+#include "client/memory/pool_carving.h"
+#include "client/memory/reservation.h"
 #include "client/model/device.h"
+#include "client/model/headroom.h"
+#include "client/model/memo.h"
 #include "client/session/window.h"
 #include "generated/client_calls.h"
 
+#define PAGE_TABLES ((size_t)16 << 20) /* a device on which this is little has room for any mapping's */
+
+enum { ACCESS_UNKNOWN = -1 };
+
 typedef struct mapping {
+    CUdeviceptr base;
     size_t size;
+    CUmemGenericAllocationHandle handle;
     CUmemLocation location;
     uint64_t serial;
+    int own_access; /* of the device that it is on */
     bool host_access;
 } mapping;
 
-static ob_table mappings; /* by address */
+static ob_sorted by_end;
 static uint64_t last_serial;
 
-CUresult ob_cuMemAddressReserve(ob_thread *thread, CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
-                                unsigned long long flags)
+/* The first that these addresses touch, or null. */
+static mapping *first_within(CUdeviceptr address, size_t size)
 {
-    /* An address is only a hint, and outside the window the program may have memory there. */
-    if (addr % (size_t)getpagesize() == 0 && !(ob_window_is_servers(addr) && ob_window_is_servers(addr + size - 1)))
-        addr = 0;
-    CUresult result =
-        ob_window_explain(thread->session, ob_call_cuMemAddressReserve(thread, ptr, size, alignment, addr, flags));
-    if (result != CUDA_SUCCESS || ob_window_claim(thread->session, *ptr, size))
-        return result;
-    ob_call_cuMemAddressFree(thread, *ptr, size);
-    return CUDA_ERROR_OUT_OF_MEMORY;
+    mapping *found = ob_sorted_above(&by_end, address);
+    return found != NULL && size > 0 && (found->base <= address || found->base - address < size) ? found : NULL;
 }
 
-CUresult ob_cuMemCreate(ob_thread *thread, CUmemGenericAllocationHandle *handle, size_t size,
-                        const CUmemAllocationProp *prop, unsigned long long flags)
+static mapping *starting_at(CUdeviceptr base)
 {
-    ob_shareable_sweep(thread);
-    if (prop != NULL && prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-        ob_device_note_taken(prop->location.id, size);
-    return ob_call_cuMemCreate(thread, handle, size, prop, flags);
+    mapping *found = first_within(base, 1);
+    return found != NULL && found->base == base ? found : NULL;
+}
+
+bool ob_mappings_overlap(CUdeviceptr address, size_t size)
+{
+    return first_within(address, size) != NULL;
+}
+
+/* Those that were made by then. */
+static void forget_within(CUdeviceptr address, size_t size, uint64_t newest)
+{
+    mapping *each;
+    for (CUdeviceptr at = address; at - address < size && (each = first_within(at, size - (at - address))) != NULL;) {
+        at = each->base + each->size;
+        if (each->serial > newest)
+            continue;
+        ob_memory_forget(each->base, ob_memory_serial(each->base));
+        ob_allocation_note_unmapped(each->handle);
+        ob_sorted_remove(&by_end, at);
+        free(each);
+    }
+}
+
+static CUresult note_mapping(ob_thread *thread, mapping wanted)
+{
+    forget_within(wanted.base, wanted.size, last_serial); /* whose cuMemUnmap is still on its way back */
+    mapping *made = malloc(sizeof *made);
+    if (made == NULL || !ob_sorted_add(&by_end, wanted.base + wanted.size, made)) {
+        free(made);
+        ob_submit_cuMemUnmap(thread, OB_WAIT, wanted.base, wanted.size);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *made = wanted;
+    made->serial = ++last_serial;
+    ob_allocation *allocation = ob_allocation_find(wanted.handle);
+    if (allocation != NULL)
+        allocation->mappings++;
+    return CUDA_SUCCESS;
+}
+
+static bool is_roomy(const ob_allocation *allocation)
+{
+    return allocation != NULL && allocation->is_ordinary &&
+           ob_headroom_is_little(allocation->properties.location.id, PAGE_TABLES);
 }
 
 CUresult ob_cuMemMap(ob_thread *thread, CUdeviceptr ptr, size_t size, size_t offset,
                      CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
-    CUmemLocation location;
-    CUresult result = ob_call_obAllocationMap(thread, ptr, size, offset, handle, flags, &location);
-    if (result != CUDA_SUCCESS)
-        return result;
-    ob_memory_forget(ptr, ob_memory_serial(ptr)); /* of a mapping whose cuMemUnmap is still on its way back */
-    mapping *made = ob_table_get(&mappings, ptr);
-    if (made == NULL && ((made = malloc(sizeof *made)) == NULL || !ob_table_put(&mappings, ptr, made))) {
-        free(made);
-        ob_call_cuMemUnmap(thread, ptr, size);
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    const ob_allocation *allocation = ob_allocation_find(handle);
+    mapping made = {ptr, size, handle, .own_access = CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    bool is_sure = is_roomy(allocation) && allocation->references > 0 && size == allocation->size && offset == 0 &&
+                   flags == 0 && ptr % OB_GRANULE == 0 && ob_reservation_holds(ptr, size) &&
+                   !ob_mappings_overlap(ptr, size) && ob_virtual_memory_is_calm(thread);
+    if (is_sure)
+        made.location = allocation->properties.location;
+    CUresult result = is_sure ? ob_submit_obAllocationMapWhole(thread, OB_POST, ptr, size, handle)
+                              : ob_call_obAllocationMap(thread, ob_reservation_address_for_driver(thread, ptr, size),
+                                                        size, offset, handle, flags, &made.location);
+    return result == CUDA_SUCCESS ? note_mapping(thread, made) : result;
+}
+
+/* Whether these addresses are whole mappings of ordinary allocations, end to end, each of which `passes`. */
+static bool is_tiled(const ob_thread *thread, CUdeviceptr address, size_t size,
+                     bool (*passes)(const ob_thread *, const ob_allocation *, const void *), const void *argument)
+{
+    if (size == 0 || !ob_reservation_holds(address, size) || !ob_virtual_memory_is_calm(thread))
+        return false;
+    for (size_t done = 0; done < size;) {
+        const mapping *each = starting_at(address + done);
+        const ob_allocation *allocation = each != NULL ? ob_allocation_find(each->handle) : NULL;
+        if (allocation == NULL || !allocation->is_ordinary || (done += each->size) > size ||
+            !passes(thread, allocation, argument))
+            return false;
     }
-    *made = (mapping){size, location, ++last_serial, false};
-    return CUDA_SUCCESS;
+    return true;
 }
 
 static void let_go_of_mirror(ob_range *range)
@@ -86,7 +144,7 @@ static CUresult open_mirrors(ob_thread *thread, CUdeviceptr address, size_t size
     CUresult result = CUDA_SUCCESS;
     const mapping *mapped;
     for (CUdeviceptr at = address;
-         result == CUDA_SUCCESS && at - address < size && (mapped = ob_table_get(&mappings, at)) != NULL;) {
+         result == CUDA_SUCCESS && at - address < size && (mapped = starting_at(at)) != NULL;) {
         CUdeviceptr base = at;
         at += mapped->size;
         if (mapped->host_access && ob_memory_serial(base) == 0)
@@ -112,74 +170,118 @@ static CUresult close_mirrors(ob_thread *thread, CUdeviceptr address, size_t siz
     return result;
 }
 
+static bool may_unmap_late(const ob_thread *thread, const ob_allocation *allocation, const void *size)
+{
+    (void)thread;
+    return allocation->references > 0 ||
+           ob_headroom_is_little(allocation->properties.location.id, *(const size_t *)size);
+}
+
+/* The driver may wait for the device, and all later commands then wait too. So the device must not be waiting for
+ * anything that another thread could need one of those to bring about. */
+static bool may_hold_up_commands(const ob_thread *thread)
+{
+    const ob_model *model = ob_model_of(thread);
+    return model->host_functions_pending == 0 &&
+           (!(ob_model_has_mirrors(model) || model->shares_memory) || model->work_at_unmap == ob_stream_latest_work());
+}
+
 CUresult ob_cuMemUnmap(ob_thread *thread, CUdeviceptr ptr, size_t size)
 {
-    uint64_t newest = last_serial;
-    CUresult result = close_mirrors(thread, ptr, size);
+    uint64_t newest = last_serial, work = ob_stream_latest_work();
+    bool is_sure = may_hold_up_commands(thread) && is_tiled(thread, ptr, size, may_unmap_late, &size);
+    CUresult result = is_sure ? CUDA_SUCCESS : close_mirrors(thread, ptr, size);
     if (result == CUDA_SUCCESS)
-        result = ob_call_cuMemUnmap(thread, ptr, size);
+        result = ob_submit_cuMemUnmap(thread, ob_post_if(is_sure), ptr, size);
     if (result != CUDA_SUCCESS) {
         open_mirrors(thread, ptr, size);
         return result;
     }
-    /* The driver passes over holes. Removing an entry may move another into its slot. */
-    for (size_t i = 0; i < mappings.capacity; i++) {
-        for (ob_table_slot slot; (slot = mappings.slots[i]).key != 0 && slot.key - ptr < size &&
-                                 ((const mapping *)slot.value)->serial <= newest;) {
-            ob_memory_forget(slot.key, ob_memory_serial(slot.key));
-            ob_table_remove(&mappings, slot.key);
-            free(slot.value);
-        }
-    }
+    if (!is_sure)
+        ob_model_of(thread)->work_at_unmap = work;
+    forget_within(ptr, size, newest); /* the driver passes over holes */
     return CUDA_SUCCESS;
 }
 
-static void note_access(const ob_thread *thread, CUdeviceptr base, mapping *mapped, bool whole,
-                        const CUmemAccessDesc *access)
+typedef struct access_list {
+    const CUmemAccessDesc *each;
+    size_t count;
+} access_list;
+
+static uint64_t proof_of(CUdevice home, const CUmemAccessDesc *access)
+{
+    return ob_hash(ob_hash(OB_OP_cuMemSetAccess, &home, sizeof home), access, sizeof *access);
+}
+
+static bool may_have_access(const ob_thread *thread, const ob_allocation *allocation, const void *argument)
+{
+    const access_list *list = argument;
+    CUdevice home = allocation->properties.location.id;
+    for (const CUmemAccessDesc *each = list->each; each < list->each + list->count; each++) {
+        bool is_usual = each->location.id == home && each->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        if (each->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+            !(is_usual || ob_memo_is_proven(thread, proof_of(home, each))))
+            return false;
+        for (const CUmemAccessDesc *earlier = list->each; earlier < each; earlier++)
+            if (earlier->location.id == each->location.id)
+                return false;
+    }
+    return is_roomy(allocation);
+}
+
+static void note_access(const ob_thread *thread, mapping *mapped, bool whole, const CUmemAccessDesc *access)
 {
     if (ob_location_is_host(access->location))
         mapped->host_access = whole && access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
-    if (mapped->location.type != CU_MEM_LOCATION_TYPE_DEVICE || access->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-        access->location.id != mapped->location.id)
+    if (mapped->location.type != CU_MEM_LOCATION_TYPE_DEVICE || access->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
         return;
+    ob_memo_prove(thread, proof_of(mapped->location.id, access));
+    if (access->location.id != mapped->location.id)
+        return;
+    mapped->own_access = whole ? (int)access->flags : ACCESS_UNKNOWN;
     ob_range *range = NULL;
     if (access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
-        ob_memory_forget(base, ob_memory_serial(base));
-    else if (whole && ob_memory_serial(base) == 0)
-        range = ob_range_add(thread, base, mapped->size, OB_RANGE_PART, NULL, NULL);
+        ob_memory_forget(mapped->base, ob_memory_serial(mapped->base));
+    else if (whole && ob_memory_serial(mapped->base) == 0)
+        range = ob_range_add(thread, mapped->base, mapped->size, OB_RANGE_PART, NULL, NULL);
     if (range != NULL)
         range->device = mapped->location.id;
 }
 
 CUresult ob_cuMemSetAccess(ob_thread *thread, CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
 {
+    bool is_sure =
+        desc != NULL && count > 0 && is_tiled(thread, ptr, size, may_have_access, &(access_list){desc, count});
     CUresult result = ob_host_access_among(desc, count) != NULL ? close_mirrors(thread, ptr, size) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
-        result = ob_call_cuMemSetAccess(thread, ptr, size, desc, count);
-    mapping *mapped;
-    for (size_t at = 0; result == CUDA_SUCCESS && at < size && (mapped = ob_table_get(&mappings, ptr + at)) != NULL;
-         at += mapped->size)
+        result = ob_submit_cuMemSetAccess(thread, ob_post_if(is_sure), ptr, size, desc, count);
+    mapping *each;
+    for (CUdeviceptr at = ptr; result == CUDA_SUCCESS && at - ptr < size && (each = first_within(at, 1)) != NULL;) {
+        at = each->base + each->size;
         for (size_t i = 0; i < count; i++)
-            note_access(thread, ptr + at, mapped, mapped->size <= size - at, &desc[i]);
+            note_access(thread, each, each->base >= ptr && at - ptr <= size, &desc[i]);
+    }
     CUresult opened = open_mirrors(thread, ptr, size);
     return result != CUDA_SUCCESS ? result : opened;
 }
 
-CUresult ob_cuMemExportToShareableHandle(ob_thread *thread, void *shareableHandle, CUmemGenericAllocationHandle handle,
-                                         CUmemAllocationHandleType handleType, unsigned long long flags)
+CUresult ob_cuMemGetAccess(ob_thread *thread, unsigned long long *flags, const CUmemLocation *location, CUdeviceptr ptr)
 {
-    ob_shareable shareable;
-    CUresult result =
-        ob_call_obAllocationExport(thread, shareableHandle != NULL ? &shareable : NULL, handle, handleType, flags);
-    return result == CUDA_SUCCESS ? ob_shareable_hand_out(thread, &shareable, handleType, shareableHandle) : result;
+    const mapping *mapped = first_within(ptr, 1);
+    if (flags == NULL || location == NULL || mapped == NULL || mapped->own_access == ACCESS_UNKNOWN ||
+        location->type != CU_MEM_LOCATION_TYPE_DEVICE || memcmp(location, &mapped->location, sizeof *location) != 0 ||
+        !ob_virtual_memory_is_calm(thread))
+        return ob_call_cuMemGetAccess(thread, flags, location, ptr);
+    *flags = (unsigned long long)mapped->own_access;
+    return CUDA_SUCCESS;
 }
 
-CUresult ob_cuMemImportFromShareableHandle(ob_thread *thread, CUmemGenericAllocationHandle *handle, void *osHandle,
-                                           CUmemAllocationHandleType shHandleType)
+CUresult ob_cuMemRetainAllocationHandle(ob_thread *thread, CUmemGenericAllocationHandle *handle, void *addr)
 {
-    ob_shareable shareable;
-    CUresult result = ob_shareable_take_in(thread, osHandle, shHandleType, &shareable);
-    if (result != CUDA_SUCCESS)
-        return result;
-    return ob_shareable_note_import(thread, ob_call_obAllocationImport(thread, handle, shareable, shHandleType));
+    const mapping *mapped = first_within(ob_handle_of(addr), 1);
+    CUmemGenericAllocationHandle found = mapped != NULL && handle != NULL ? mapped->handle : 0;
+    CUresult result = ob_allocation_retain(thread, found, ob_handle_of(addr));
+    if (result == CUDA_SUCCESS && handle != NULL)
+        *handle = found;
+    return result;
 }

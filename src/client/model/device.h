@@ -17,6 +17,12 @@ typedef struct ob_device {
     /* Null until it is first asked for, and while none was chosen: see memory/pool_settings.c. */
     CUmemoryPool default_pool, chosen_pool;
 
+    struct { /* headroom.c */
+        uint64_t size, allowance;
+        uint64_t demand; /* what has been allocated with no long pause between */
+        int64_t last_used;
+    } headroom;
+
     /* Of the primary context: see process/context_life.c. */
     pthread_mutex_t counting;
     unsigned retains, local_retains;

@@ -51,6 +51,15 @@ typedef struct ob_model {
         bool uses_cache; /* else answers last for this session only */
     } remembered;
 
+    struct { /* headroom.c */
+        bool keeper_runs;
+        _Atomic bool is_recalled;
+    } headroom;
+    struct { /* memory/reservation.c */
+        bool was_asked_for;
+        uint64_t base, size, next;
+    } span;
+    uint64_t work_at_unmap;   /* the latest work before the last cuMemUnmap that waited */
     struct ob_spares *spares; /* null until there may be any */
     bool spares_are_due;      /* to be given back, once the device is idle */
     bool arenas_are_due;      /* to release memory, at a synchronize */

@@ -9,6 +9,7 @@
 #include "client/model/arena.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
+#include "client/model/headroom.h"
 #include "generated/client_calls.h"
 
 #define SPARE_LIFE OB_SECOND
@@ -108,6 +109,7 @@ static void give_back(ob_thread *thread, int64_t used_by)
 bool ob_spares_make_room(ob_thread *thread)
 {
     bool has_shrunk = ob_arenas_make_room(thread);
+    has_shrunk |= ob_headroom_give_back(thread);
     if (!any_spares(thread, INT64_MAX) || ob_model_of(thread)->host_functions_pending > 0)
         return has_shrunk;
     give_back(thread, INT64_MAX);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "client/memory/mirror.h"
 #include "client/model/capture.h"
+#include "client/model/headroom.h"
 #include "client/model/host_call.h"
 #include "client/model/listener.h"
 #include "client/process/core_dump.h"
@@ -56,6 +57,7 @@ const ob_session_hooks ob_client_hooks = {
             [OB_NOTICE_MIRROR] = ob_mirror_receive,
             [OB_NOTICE_CALLBACK] = ob_listener_receive,
             [OB_NOTICE_CORE_DUMP] = ob_core_dump_receive,
+            [OB_NOTICE_RECALL] = ob_headroom_receive_recall,
         },
     .publish = ob_mirror_publish,
     .needs_transfers = needs_transfers,

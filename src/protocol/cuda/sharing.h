@@ -1,4 +1,4 @@
-/* Commands about pools, virtual memory, and memory and events that processes share. */
+/* Commands about pools, and memory and events that processes share. */
 #pragma once
 
 #include "protocol/cuda/types.h"
@@ -57,14 +57,6 @@ CUresult obPoolImport(CUmemoryPool *pool, ob_shareable shareable, CUmemAllocatio
                       unsigned long long flags);
 CUresult obPoolExportPointer(CUmemPoolPtrExportData *data, CUdeviceptr address);
 CUresult obPoolImportPointer(ob_memory_facts *facts, CUmemoryPool pool, CUmemPoolPtrExportData data);
-
-/* `location` is where the memory is; its type is invalid if the driver does not say. */
-CUresult obAllocationMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
-                         unsigned long long flags, CUmemLocation *location);
-CUresult obAllocationExport(ob_shareable *shareable, CUmemGenericAllocationHandle handle,
-                            CUmemAllocationHandleType type, unsigned long long flags);
-CUresult obAllocationImport(CUmemGenericAllocationHandle *handle, ob_shareable shareable,
-                            CUmemAllocationHandleType type);
 
 CUresult obIpcOpenMemory(ob_memory_facts *facts, CUipcMemHandle handle, unsigned flags);
 

@@ -74,6 +74,17 @@ uint64_t ob_accounting_used(void)
     return ob_accounting_total(own_accounting);
 }
 
+static uint64_t allocated_by(const ob_account *account)
+{
+    uint64_t counted = ob_account_counted_memory(account);
+    return counted - ob_min(counted, ob_account_headroom(account));
+}
+
+uint64_t ob_accounting_allocated(void)
+{
+    return add_up(own_accounting, allocated_by);
+}
+
 uint64_t ob_accounting_host_limit(void)
 {
     return own_accounting->host_limit;

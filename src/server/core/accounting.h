@@ -37,6 +37,8 @@ typedef struct OB_CACHE_ALIGNED ob_account {
     _Atomic uint64_t devices; /* a bit for each of `device_names` that holds something */
     char device_names[OB_MAX_GPUS][OB_GPU_NAME_SIZE];
     _Atomic uint64_t device_memory[OB_MAX_GPUS];
+    _Atomic uint64_t headroom[OB_MAX_GPUS]; /* the part of that which is only held ahead */
+    _Atomic int64_t recalled_at; /* from the supervisor: when another session first lacked that; 0 once it is gone */
     _Atomic uint32_t worker_pid, client_pid; /* of a CUDA session; `worker_pid` is written last */
     _Atomic uint64_t client_pid_space;       /* where `client_pid` means something */
     char end_reason[160];                    /* from the supervisor: why it is ending the session */
@@ -63,6 +65,14 @@ static inline uint64_t ob_account_host_memory(const ob_account *account)
     return account->host_memory + account->host_overhead;
 }
 
+static inline uint64_t ob_account_headroom(const ob_account *account)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < OB_MAX_GPUS; i++)
+        bytes += account->headroom[i];
+    return bytes;
+}
+
 /* The GPU memory that counts, in all accounts. */
 uint64_t ob_accounting_total(const ob_accounting *accounting);
 
@@ -75,6 +85,9 @@ const ob_accounting *ob_accounting_own(void);
 /* The key's limit, as it is now, and what its sessions hold. */
 uint64_t ob_accounting_limit(void);
 uint64_t ob_accounting_used(void);
+
+/* The same without their headroom, which programs are to see as free. */
+uint64_t ob_accounting_allocated(void);
 
 /* Adds to this worker's account, unless that would take the key over its limit. */
 bool ob_accounting_charge(uint64_t bytes);

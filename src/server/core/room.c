@@ -18,7 +18,7 @@
 #define ROOM_PATIENCE (600 * OB_SECOND)
 #define ALLOCATOR_PATIENCE (5 * OB_SECOND) /* a load may wait for a kernel that never ends */
 
-enum { RETRY_MICROSECONDS = 100000, LAST_TRIES = 10 };
+enum { RETRY_MICROSECONDS = 100000, LAST_TRIES = 10, QUIET_TRIES = 50 };
 
 static int supervisor = -1, lock_file = -1;
 
@@ -41,7 +41,7 @@ void ob_room_tell_user(const char *format, ...)
 
 /* ---- Asking ---- */
 
-bool ob_room_ask(ob_resource of, const char *gpu, uint64_t bytes)
+static ob_room_answer ask(ob_resource of, const char *gpu, uint64_t bytes)
 {
     static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
     ob_shortage shortage;
@@ -55,9 +55,15 @@ bool ob_room_ask(ob_resource of, const char *gpu, uint64_t bytes)
     bool is_asked = ob_fd_send_note(supervisor, &shortage, sizeof shortage, -1);
     while (is_asked && ob_own_account->room_answer == OB_ROOM_UNANSWERED && ob_now() < deadline)
         usleep(50);
-    bool is_coming = ob_own_account->room_answer == OB_ROOM_COMING;
+    ob_room_answer answer = ob_own_account->room_answer;
     pthread_mutex_unlock(&asking);
-    return is_coming;
+    return answer;
+}
+
+bool ob_room_ask(ob_resource of, const char *gpu, uint64_t bytes)
+{
+    ob_room_answer answer = ask(of, gpu, bytes);
+    return answer == OB_ROOM_COMING || answer == OB_ROOM_RECALLED;
 }
 
 /* The program hears only of a lack of memory, and would look for it on the GPU. */
@@ -72,7 +78,12 @@ static void explain_host_limit(void)
 
 bool ob_room_await(ob_room_wait *wait, ob_resource of, const char *gpu, uint64_t bytes)
 {
-    if ((wait->since == 0 || ob_now() - wait->since < ROOM_PATIENCE) && ob_room_ask(of, gpu, bytes)) {
+    bool is_patient = wait->since == 0 || ob_now() - wait->since < ROOM_PATIENCE;
+    ob_room_answer answer = is_patient ? ask(of, gpu, bytes) : OB_ROOM_NONE;
+    if (answer == OB_ROOM_RECALLED ? wait->quiet_tries < QUIET_TRIES : answer == OB_ROOM_PERHAPS && !wait->has_paused) {
+        wait->quiet_tries++;
+        wait->has_paused = answer == OB_ROOM_PERHAPS;
+    } else if (answer == OB_ROOM_COMING) {
         if (wait->since == 0) {
             wait->since = ob_now();
             ob_room_tell_user("waiting for memory that another session is giving up");
@@ -99,6 +110,7 @@ bool ob_room_take_host_memory(uint64_t bytes)
 
 static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
 static size_t allocators;
+static _Thread_local bool is_exchanging;
 
 /* False if another holds it, or a signal came. */
 static bool set_lock(int command, short type)
@@ -109,6 +121,8 @@ static bool set_lock(int command, short type)
 
 void ob_room_begin_allocating(void)
 {
+    if (is_exchanging)
+        return;
     pthread_mutex_lock(&counting);
     for (bool is_held = allocators++ > 0; !is_held;)
         is_held = set_lock(F_SETLKW, F_RDLCK);
@@ -117,6 +131,8 @@ void ob_room_begin_allocating(void)
 
 void ob_room_end_allocating(void)
 {
+    if (is_exchanging)
+        return;
     pthread_mutex_lock(&counting);
     if (--allocators == 0)
         set_lock(F_SETLK, F_UNLCK);
@@ -132,4 +148,23 @@ void ob_room_begin_restoring(void)
 void ob_room_end_restoring(void)
 {
     set_lock(F_SETLK, F_UNLCK);
+}
+
+void ob_room_begin_exchange(void)
+{
+    pthread_mutex_lock(&counting);
+    for (int64_t started = ob_now(); allocators > 0 && ob_now() - started < ALLOCATOR_PATIENCE;) {
+        pthread_mutex_unlock(&counting);
+        usleep(200);
+        pthread_mutex_lock(&counting);
+    }
+    is_exchanging = true;
+    ob_room_begin_restoring();
+}
+
+void ob_room_end_exchange(void)
+{
+    is_exchanging = false;
+    set_lock(F_SETLK, allocators > 0 ? F_RDLCK : F_UNLCK);
+    pthread_mutex_unlock(&counting);
 }

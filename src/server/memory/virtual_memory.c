@@ -2,51 +2,122 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/table.h"
 #include "server/core/driver.h"
 #include "server/memory/offers.h"
 #include "server/progress/mirror_pages.h"
 #include "server/progress/park.h"
+#include "server/quota/headroom.h"
+
+typedef struct allocation {
+    CUmemGenericAllocationHandle real;
+    uint64_t references;
+} allocation;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static ob_table references; /* a count for each handle */
+static ob_table allocations; /* by name */
+static _Atomic uint64_t last_name;
 
-/* False if there is none to drop, or no memory for the first. */
-static bool change_references(CUmemGenericAllocationHandle handle, int change)
+/* Takes over one of the driver's references. */
+static CUresult add_reference(uint64_t name, CUmemGenericAllocationHandle real)
 {
     pthread_mutex_lock(&lock);
-    int64_t count = (int64_t)ob_handle_of(ob_table_get(&references, handle)) + change;
-    bool changed = count > 0 ? ob_table_put(&references, handle, ob_pointer_to((uint64_t)count)) : count == 0;
-    if (count == 0)
-        ob_table_remove(&references, handle);
+    allocation *named = ob_table_get(&allocations, name);
+    if (named == NULL && name != 0 && (named = malloc(sizeof *named)) != NULL) {
+        *named = (allocation){real, 0};
+        if (!ob_table_put(&allocations, name, named)) {
+            free(named);
+            named = NULL;
+        }
+    }
+    CUresult result = named == NULL && name != 0             ? CUDA_ERROR_OUT_OF_MEMORY
+                      : named == NULL || named->real != real ? CUDA_ERROR_INVALID_VALUE
+                                                             : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        named->references++;
     pthread_mutex_unlock(&lock);
-    return changed;
-}
-
-CUresult ob_allocation_check(const CUmemGenericAllocationHandle *handle)
-{
-    pthread_mutex_lock(&lock);
-    bool held = ob_table_get(&references, *handle) != NULL;
-    pthread_mutex_unlock(&lock);
-    return held ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult ob_allocation_hold(const CUmemGenericAllocationHandle *handle)
-{
-    if (change_references(*handle, 1))
-        return CUDA_SUCCESS;
-    ob_driver.cuMemRelease(*handle);
-    return CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-CUresult ob_serve_cuMemRelease(CUmemGenericAllocationHandle handle)
-{
-    if (!change_references(handle, -1)) /* first, so that two threads cannot drop the same reference */
-        return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = ob_driver.cuMemRelease(handle);
     if (result != CUDA_SUCCESS)
-        change_references(handle, 1);
+        ob_driver.cuMemRelease(real);
+    return result;
+}
+
+CUresult ob_allocation_import(CUmemGenericAllocationHandle *handle)
+{
+    pthread_mutex_lock(&lock);
+    const allocation *named = ob_table_get(&allocations, *handle);
+    *handle = named != NULL ? named->real : 0;
+    pthread_mutex_unlock(&lock);
+    return named != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult ob_allocation_export(CUmemGenericAllocationHandle *handle)
+{
+    CUmemGenericAllocationHandle real = *handle;
+    *handle = last_name += OB_ALLOCATION_NAME_STEP;
+    return add_reference(*handle, real);
+}
+
+CUresult ob_serve_obAllocationCreate(uint64_t name, size_t size, const CUmemAllocationProp *properties,
+                                     unsigned long long flags, uint64_t wanted, ob_allocation_facts *facts)
+{
+    CUmemGenericAllocationHandle real;
+    CUresult result = ob_driver.cuMemCreate(facts != NULL ? &real : NULL, size, properties, flags);
+    if (result != CUDA_SUCCESS || facts == NULL || properties == NULL)
+        return result;
+    CUmemAllocationProp reported = {0};
+    facts->has_same_properties = ob_driver.cuMemGetAllocationPropertiesFromHandle(&reported, real) == CUDA_SUCCESS &&
+                                 memcmp(&reported, properties, sizeof reported) == 0;
+    ob_driver.cuMemGetAllocationGranularity(&facts->granularity, properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    if ((result = add_reference(name, real)) == CUDA_SUCCESS &&
+        properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        facts->grant = ob_headroom_add(properties->location.id, wanted);
+    return result;
+}
+
+typedef struct request {
+    CUmemGenericAllocationHandle real;
+    size_t size;
+    const CUmemAllocationProp *properties;
+} request;
+
+static CUresult create(void *argument)
+{
+    request *asked = argument;
+    return ob_driver.cuMemCreate(&asked->real, asked->size, asked->properties, 0);
+}
+
+CUresult ob_serve_obAllocationDraw(uint64_t name, size_t size, const CUmemAllocationProp *properties)
+{
+    if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        return CUDA_ERROR_INVALID_VALUE;
+    request asked = {0, size, properties};
+    CUresult result = ob_headroom_draw(properties->location.id, size, create, &asked);
+    return result == CUDA_SUCCESS ? add_reference(name, asked.real) : result;
+}
+
+CUresult ob_serve_obAllocationRetain(uint64_t name, CUdeviceptr address)
+{
+    CUmemGenericAllocationHandle real;
+    CUresult result = ob_driver.cuMemRetainAllocationHandle(&real, ob_pointer_to(address));
+    return result == CUDA_SUCCESS ? add_reference(name, real) : result;
+}
+
+CUresult ob_serve_obAllocationRelease(uint64_t name)
+{
+    pthread_mutex_lock(&lock);
+    allocation *named = ob_table_get(&allocations, name);
+    bool is_held = named != NULL;
+    CUmemGenericAllocationHandle real = is_held ? named->real : 0;
+    if (is_held && --named->references == 0) { /* first, so that two threads cannot drop the same reference */
+        ob_table_remove(&allocations, name);
+        free(named);
+    }
+    pthread_mutex_unlock(&lock);
+    CUresult result = is_held ? ob_driver.cuMemRelease(real) : CUDA_ERROR_INVALID_VALUE;
+    if (is_held && result != CUDA_SUCCESS)
+        add_reference(name, real);
     return result;
 }
 
@@ -59,6 +130,11 @@ CUresult ob_serve_obAllocationMap(CUdeviceptr address, size_t size, size_t offse
     if (ob_driver.cuMemGetAllocationPropertiesFromHandle(&properties, handle) == CUDA_SUCCESS)
         *location = properties.location;
     return ob_driver.cuMemMap(address, size, offset, handle, flags);
+}
+
+CUresult ob_serve_obAllocationMapWhole(CUdeviceptr address, size_t size, CUmemGenericAllocationHandle handle)
+{
+    return ob_driver.cuMemMap(address, size, 0, handle, 0);
 }
 
 typedef struct grant {

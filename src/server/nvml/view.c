@@ -116,7 +116,7 @@ static nvmlReturn_t list_in_unit(nvmlUnit_t unit, unsigned *count, nvmlDevice_t 
 static void apply_limit(unsigned long long *total, unsigned long long *used, unsigned long long *available)
 {
     *total = ob_min(*total, ob_accounting_limit());
-    *used = ob_min(*total, ob_accounting_used());
+    *used = ob_min(*total, ob_accounting_allocated());
     *available = ob_min(*available, *total - *used);
 }
 

@@ -93,6 +93,10 @@ static bool refuse(CUdevice device, uint64_t lacking)
 bool ob_books_take(CUdevice device, uint64_t bytes)
 {
     bool (*charge)(uint64_t) = device == OB_HOST ? ob_accounting_charge_host : ob_accounting_charge;
+    if (ob_is_drawing) {
+        ob_books_add(device, bytes);
+        return true;
+    }
     ob_books_survey(false);
     if (!charge(bytes)) {
         survey(true, true);
@@ -155,13 +159,17 @@ static CUresult get_info(size_t *available, size_t *total)
 {
     CUresult result = ob_unmetered.cuMemGetInfo_v2(available, total);
     uint64_t limit = ob_accounting_limit();
+    CUdevice device;
+    if (result == CUDA_SUCCESS && available != NULL && ob_unmetered.cuCtxGetDevice(&device) == CUDA_SUCCESS &&
+        ob_books_has_device(device))
+        *available += ob_headroom_held(device);
     if (result != CUDA_SUCCESS || limit == 0)
         return result;
     OB_BOOKS_LOCKED();
     ob_pools_survey(false);
     ob_books_survey(false);
     if (available != NULL)
-        *available = ob_min(*available, limit - ob_min(limit, ob_accounting_used()));
+        *available = ob_min(*available, limit - ob_min(limit, ob_accounting_allocated()));
     if (total != NULL)
         *total = ob_min(*total, limit);
     return CUDA_SUCCESS;

@@ -101,6 +101,14 @@ bool ob_graphs_admit(uint64_t size);
 void ob_quota_install_pools(void);
 void ob_quota_install_graphs(void);
 
+/* ---- headroom.c ---- */
+
+/* The thread's allocation was promised: no limit refuses it, and it waits for nobody. */
+extern _Thread_local bool ob_is_drawing;
+
+/* What the driver would call free if there were no headroom, less what it does call free. Needs no lock. */
+uint64_t ob_headroom_held(CUdevice device);
+
 /* ---- mappings.c ---- */
 
 void ob_quota_install_mappings(void);

@@ -1,5 +1,6 @@
 /* The outermost replacements. A call that runs out of memory is tried again while room is being made for it. */
 #include "server/core/accounting.h"
+#include "server/core/call.h"
 #include "server/core/gauge.h"
 #include "server/quota/books.h"
 
@@ -23,7 +24,7 @@ static uint64_t free_memory(CUdevice device, const char *gpu)
 
 typedef struct attempts {
     ob_room_wait wait;
-    bool has_seen_plenty;
+    bool has_seen_plenty, is_load;
 } attempts;
 
 static bool await_room(attempts *state)
@@ -39,7 +40,7 @@ static bool await_room(attempts *state)
     uint64_t available = free_memory(failed.device, gpu), lacking = failed.bytes - ob_min(failed.bytes, available);
     if (lacking > 0 || available - failed.bytes < PLENTY)
         return ob_room_await(&state->wait, OB_RESOURCE_GPU, gpu, ob_max(lacking, 1));
-    bool has_just_come = state->wait.since != 0 && !state->has_seen_plenty;
+    bool has_just_come = (state->wait.since != 0 || state->wait.quiet_tries > 0) && !state->has_seen_plenty;
     state->has_seen_plenty = true;
     return has_just_come;
 }
@@ -51,9 +52,9 @@ static bool takes_host_memory(ob_op op)
            op == OB_OP_cuModuleLoadDataEx || op == OB_OP_cuLibraryLoadData;
 }
 
-static bool begin_attempt(const attempts *state, ob_op op)
+static bool begin_attempt(attempts *state, ob_op op)
 {
-    (void)state;
+    state->is_load = op == OB_OP_cuModuleLoadDataEx || op == OB_OP_cuLibraryLoadData;
     ob_last_attempt = (ob_attempt){OB_RESOURCE_GPU, OB_CURRENT_DEVICE, 0};
     ob_room_begin_allocating();
     uint64_t lacking = takes_host_memory(op) ? ob_accounting_host_lack(0) : 0;
@@ -62,10 +63,17 @@ static bool begin_attempt(const attempts *state, ob_op op)
     return lacking == 0;
 }
 
+/* The client gives back its headroom, and repeats the call, before any other session is troubled. */
+static bool is_for_the_client(const attempts *state)
+{
+    const ob_call *call = ob_call_current();
+    return call != NULL && !call->is_dispatchers && !state->is_load && ob_account_headroom(ob_own_account) > 0;
+}
+
 static bool tries_again(attempts *state, CUresult result)
 {
     ob_room_end_allocating();
-    return result == CUDA_ERROR_OUT_OF_MEMORY && await_room(state);
+    return result == CUDA_ERROR_OUT_OF_MEMORY && !ob_is_drawing && !is_for_the_client(state) && await_room(state);
 }
 
 #include "generated/retry_wrappers.h"

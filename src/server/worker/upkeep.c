@@ -12,6 +12,7 @@
 #include "server/core/worker_config.h"
 #include "server/progress/park.h"
 #include "server/progress/progress.h"
+#include "server/quota/headroom.h"
 #include "server/quota/quota.h"
 #include "server/worker/dispatch.h"
 #include "server/worker/executor.h"
@@ -210,6 +211,7 @@ static void *keep_up(void *unused)
     for (int64_t tried_at = 0;;) {
         ob_doorbell_sleep(&knocked, is_wanted, unused, tick);
         warn_of_drain();
+        ob_headroom_pass_on_recall();
         if (is_park_asked)
             answer_executor();
         if (is_gate_closed && !tend_parked(config))

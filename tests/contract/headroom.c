@@ -1,0 +1,149 @@
+/* What must still hold where allocations and frees do not wait. */
+#include "allocations.h"
+
+#define MIB ((size_t)1 << 20)
+
+static const size_t granule = GRANULE;
+
+static size_t free_memory(void)
+{
+    size_t free, total;
+    MUST(cuMemGetInfo(&free, &total));
+    return free;
+}
+
+/* PyTorch's expandable segments. */
+CONTRACT(a_segment_of_four_gibibytes_comes_and_goes)
+{
+    enum { PIECES = 205 };
+    const size_t piece = 20 * MIB, reserved = (size_t)160 << 30;
+    CUmemGenericAllocationHandle handles[PIECES];
+    CUdeviceptr segment;
+    MUST(cuMemAddressReserve(&segment, reserved, 0, 0, 0));
+    for (size_t i = 0; i < PIECES; i++)
+        handles[i] = new_physical(piece, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    for (size_t i = 0; i < PIECES; i++)
+        MUST(cuMemMap(segment + i * piece, piece, 0, handles[i], 0));
+    MUST(set_access(segment, PIECES * piece, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+    CUdeviceptr seam = segment + (PIECES - 1) * piece - 64;
+    OK(launch_fill(NULL, seam, 32, 9));
+    expect_filled(seam, 32, 9, 0, NULL);
+    for (size_t i = 0; i < PIECES; i++) {
+        OK(cuMemUnmap(segment + i * piece, piece));
+        OK(cuMemRelease(handles[i]));
+    }
+    OK(cuMemAddressFree(segment, reserved));
+    OK(cuCtxSynchronize());
+}
+
+/* NCCL's start and end. */
+CONTRACT(many_small_mappings_come_and_go)
+{
+    enum { BUFFERS = 194 };
+    CUdeviceptr buffers[BUFFERS];
+    CUmemGenericAllocationHandle handles[BUFFERS], found;
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    for (uint32_t i = 0; i < BUFFERS; i++) {
+        handles[i] = new_physical(granule, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+        buffers[i] = map_physical(handles[i], granule);
+        OK(cuMemsetD32Async(buffers[i], i, 4, stream));
+    }
+    EQUAL(read_word(buffers[BUFFERS - 1], stream), BUFFERS - 1);
+    for (size_t i = 0; i < BUFFERS; i++) {
+        CUmemAllocationProp properties;
+        CUmemLocation location = on_device(0);
+        unsigned long long access;
+        CUdeviceptr start;
+        size_t size;
+        MUST(cuMemRetainAllocationHandle(&found, (void *)buffers[i]));
+        EQUAL(found, handles[i]);
+        OK(cuMemGetAllocationPropertiesFromHandle(&properties, found));
+        EQUAL(properties.requestedHandleTypes, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+        OK(cuMemRelease(found));
+        OK(cuMemGetAccess(&access, &location, buffers[i]));
+        EQUAL(access, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        OK(cuPointerGetAttribute(&start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, buffers[i] + 8));
+        EQUAL(start, buffers[i]);
+        OK(cuMemGetAddressRange(NULL, &size, buffers[i]));
+        EQUAL(size, granule);
+        OK(cuMemUnmap(buffers[i], size));
+        OK(cuMemRelease(found));
+        OK(cuMemAddressFree(buffers[i], size));
+    }
+    OK(cuCtxSynchronize());
+}
+
+CONTRACT(wrong_virtual_memory_calls_fail_at_the_call)
+{
+    CUmemGenericAllocationHandle small = new_physical(granule, CU_MEM_HANDLE_TYPE_NONE), found;
+    CUmemGenericAllocationHandle large = new_physical(2 * granule, CU_MEM_HANDLE_TYPE_NONE);
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = on_device(0)};
+    CUdeviceptr base, other;
+    MUST(cuMemAddressReserve(&base, 4 * granule, 0, 0, 0));
+    RETURNS(cuMemCreate(&found, 0, &properties, 0), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemCreate(&found, granule, &properties, 1), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemAddressReserve(&other, granule, 3, 0, 0), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemMap(base + 4096, granule, 0, small, 0), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemMap(base + 3 * granule, 2 * granule, 0, large, 0), CUDA_ERROR_INVALID_VALUE);
+    MUST(cuMemMap(base, 2 * granule, 0, large, 0));
+    RETURNS(cuMemMap(base + granule, granule, 0, small, 0), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(set_access(base, 3 * granule, CU_MEM_ACCESS_FLAGS_PROT_READWRITE), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemRetainAllocationHandle(&found, (void *)(base + 2 * granule)), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemUnmap(base, granule), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemAddressFree(base, 4 * granule), CUDA_ERROR_INVALID_VALUE);
+    OK(cuMemUnmap(base, 2 * granule));
+    RETURNS(cuMemAddressFree(base, 2 * granule), CUDA_ERROR_INVALID_VALUE);
+    OK(cuMemAddressFree(base, 4 * granule));
+    RETURNS(cuMemAddressFree(base, 4 * granule), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemMap(base, granule, 0, small, 0), CUDA_ERROR_INVALID_VALUE);
+    OK(cuCtxSynchronize());
+}
+
+/* These count bytes, and so need the device to themselves. */
+
+SUBJECT(headroom_counts_as_free_and_gives_way)
+{
+    enum { PIECES = 40 };
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = on_device(0)};
+    CUmemGenericAllocationHandle rest;
+    size_t before = free_memory();
+    for (size_t i = 0; i < PIECES; i++)
+        new_physical(20 * MIB, CU_MEM_HANDLE_TYPE_NONE);
+    size_t after = free_memory(), most = after / granule * granule;
+    EQUAL(before - after, PIECES * 20 * MIB);
+    OK(cuMemCreate(&rest, most, &properties, 0));
+    RETURNS(cuMemCreate(&rest, granule, &properties, 0), CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuCtxSynchronize());
+}
+
+SUBJECT(memory_runs_out_at_the_call_that_lacks_it)
+{
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = on_device(0)};
+    CUmemGenericAllocationHandle handle;
+    const size_t piece = 256 * MIB;
+    size_t fit = free_memory() / piece, made = 0;
+    CUresult result;
+    while ((result = cuMemCreate(&handle, piece, &properties, 0)) == CUDA_SUCCESS)
+        made++;
+    RETURNS(result, CUDA_ERROR_OUT_OF_MEMORY);
+    EQUAL(made, fit);
+    OK(cuCtxSynchronize());
+}
+
+/* A graph's memory is taken with no word to the client, as another process's is. */
+SUBJECT(headroom_is_there_when_the_device_is_full)
+{
+    CUgraph graph;
+    CUgraphNode node;
+    new_physical(granule, CU_MEM_HANDLE_TYPE_NONE);
+    CUDA_MEM_ALLOC_NODE_PARAMS filler = {{CU_MEM_ALLOCATION_TYPE_PINNED, .location = on_device(0)},
+                                         .bytesize = free_memory() - 32 * MIB};
+    MUST(cuGraphCreate(&graph, 0));
+    MUST(cuGraphAddMemAllocNode(&node, graph, NULL, 0, &filler));
+    for (uint32_t i = 0; i < 4; i++) {
+        CUdeviceptr address = map_physical(new_physical(8 * MIB, CU_MEM_HANDLE_TYPE_NONE), 8 * MIB);
+        OK(launch_fill(NULL, address, 16, i));
+        expect_filled(address, 16, i, 0, NULL);
+    }
+    WITHIN(free_memory(), 0, granule - 1);
+}

@@ -1,0 +1,29 @@
+"""The round trips of the allocations and frees in headroom.c."""
+
+import pytest
+
+
+def memory_round_trips(remote):
+    counted = remote.report["round_trips_by_function"]
+    return {name: trips for name, trips in counted.items() if name.startswith(("cuMem", "cuPointer")) and trips}
+
+
+@pytest.mark.parametrize("name", ["a_segment_of_four_gibibytes_comes_and_goes", "many_small_mappings_come_and_go"])
+def test_virtual_memory_takes_few_round_trips(remote, contract, name):
+    remote.check(contract, name)
+    trips = memory_round_trips(remote)
+    assert sum(trips.values()) <= 12, trips
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "headroom_counts_as_free_and_gives_way",
+        "headroom_is_there_when_the_device_is_full",
+        "memory_runs_out_at_the_call_that_lacks_it",
+    ],
+)
+def test_headroom_does_not_show(remote, contract, name):
+    if remote.on_gpu:
+        pytest.skip("counts every byte of the device")
+    remote.check(contract, name)
