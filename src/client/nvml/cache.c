@@ -143,8 +143,9 @@ static nvmlReturn_t replay(const answer *known, const ob_nvml_message *request, 
     *reply = (ob_nvml_message){.result = known->replies[0].result, .storage = next};
     for (size_t i = 0; i < OB_NVML_PARTS; i++) {
         ob_nvml_bytes one = known->replies[0].parts[i], other = known->replies[1].parts[i], sent = request->parts[i];
-        if (one.data != NULL)
-            reply->parts[i] = (ob_nvml_bytes){next, one.size};
+        if (one.data == NULL)
+            continue;
+        reply->parts[i] = (ob_nvml_bytes){next, one.size};
         for (size_t at = 0; at < one.size; at++)
             *next++ = one.data[at] == other.data[at] || at >= sent.size ? one.data[at] : sent.data[at];
     }
