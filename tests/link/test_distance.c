@@ -194,8 +194,9 @@ static void a_short_message_passes_what_waits_on_the_main_lane(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_near_path_is_left_as_the_system_has_it),
+        /* First, since a lane of a closed link may still be dialing, and would be counted. */
         cmocka_unit_test(bulk_gets_bbr_at_once_and_commands_after_losses),
+        cmocka_unit_test(a_near_path_is_left_as_the_system_has_it),
         cmocka_unit_test(the_kernel_s_queue_follows_the_rate),
         cmocka_unit_test(only_a_long_transfer_opens_and_uses_the_lanes),
         cmocka_unit_test(one_lane_carries_the_bulk_until_the_path_outgrows_it),
