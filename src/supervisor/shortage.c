@@ -24,11 +24,11 @@ static uint64_t of_use(const ob_session *session, const _Atomic uint64_t *figure
 }
 
 /* Returns what may still be expected. */
-static uint64_t recall(const ob_session *session, uint64_t headroom)
+static uint64_t recall(const ob_session *session, uint64_t ahead)
 {
     int64_t now = ob_now(), since = 0;
-    bool is_new = headroom > 0 && atomic_compare_exchange_strong(&session->account->recalled_at, &since, now);
-    return is_new || (since <= now && since > now - RECALL_PATIENCE) ? headroom : 0;
+    bool is_new = ahead > 0 && atomic_compare_exchange_strong(&session->account->recalled_at, &since, now);
+    return is_new || (since <= now && since > now - RECALL_PATIENCE) ? ahead : 0;
 }
 
 ob_room_answer ob_shortage_answer(ob_supervisor *supervisor, const ob_session *asker, const ob_shortage *shortage)
@@ -38,8 +38,10 @@ ob_room_answer ob_shortage_answer(ob_supervisor *supervisor, const ob_session *a
     uint64_t held = 0, recalled = 0;
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry) {
-        held += of_use(each, each->account->device_memory, asker, shortage);
-        recalled += recall(each, of_use(each, each->account->headroom, asker, shortage));
+        uint64_t its_own = of_use(each, each->account->device_memory, asker, shortage);
+        uint64_t spares = ob_min(each->account->spares, its_own);
+        held += its_own;
+        recalled += recall(each, of_use(each, each->account->headroom, asker, shortage) + spares);
     }
     if (recalled > 0)
         return OB_ROOM_RECALLED;

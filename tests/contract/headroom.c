@@ -99,6 +99,80 @@ CONTRACT(wrong_virtual_memory_calls_fail_at_the_call)
     OK(cuCtxSynchronize());
 }
 
+/* A framework's start. */
+CONTRACT(blocks_of_mixed_sizes_are_each_what_was_asked_for)
+{
+    enum { BLOCKS = 135 };
+    CUdeviceptr blocks[BLOCKS];
+    size_t sizes[BLOCKS];
+    for (uint32_t i = 0; i < BLOCKS; i++) {
+        size_t least = (size_t)1 << (2 + pattern(1, i) % 23);
+        sizes[i] = (least + pattern(2, i) % least) / 4 * 4;
+        MUST(cuMemAlloc(&blocks[i], sizes[i]));
+        OK(cuMemsetD32(blocks[i] + sizes[i] - 4, i, 1));
+    }
+    for (uint32_t i = 0; i < BLOCKS; i++) {
+        CUdeviceptr start;
+        size_t size;
+        uint64_t id;
+        note("block %u, of %zu bytes", i, sizes[i]);
+        OK(cuMemGetAddressRange(&start, &size, blocks[i] + sizes[i] - 1));
+        EQUAL(start, blocks[i]);
+        EQUAL(size, sizes[i]);
+        EQUAL(blocks[i] % 256, 0);
+        RETURNS(cuMemsetD8(blocks[i], 0, sizes[i] + 1), CUDA_ERROR_INVALID_VALUE);
+        if (i < BLOCKS - 3)
+            continue;
+        CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+        OK(cuPointerGetAttributes(2, attributes, (void *[]){&id, &size}, blocks[i]));
+        EQUAL(size, sizes[i]);
+        EQUAL(read_word(blocks[i] + sizes[i] - 4, NULL), i);
+    }
+    OK(cuCtxSynchronize());
+    for (uint32_t i = 0; i < BLOCKS; i++)
+        OK(cuMemFree(blocks[i]));
+    RETURNS(cuMemFree(blocks[0]), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemsetD8(blocks[1], 0, 4), CUDA_ERROR_INVALID_VALUE);
+    OK(cuCtxSynchronize());
+}
+
+/* A library's scratch memory. */
+CONTRACT(scratch_blocks_come_and_go)
+{
+    for (uint32_t i = 0; i < 100; i++) {
+        CUdeviceptr plain, pitched;
+        size_t pitch;
+        MUST(cuMemAlloc(&plain, 40 * MIB + 12));
+        MUST(cuMemAllocPitch(&pitched, &pitch, 1000, 10, 4));
+        EQUAL(pitch, 1024);
+        OK(cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, plain));
+        OK(cuMemsetD2D32(pitched, pitch, i, 250, 10));
+        OK(cuCtxSynchronize());
+        OK(cuMemFree(plain));
+        OK(cuMemFree(pitched));
+    }
+    OK(cuCtxSynchronize());
+}
+
+CONTRACT(a_free_still_waits_for_pending_work)
+{
+    CUdeviceptr blocks[4], source = device_words(16);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUevent event = new_event(0);
+    uint32_t *words = pinned_words(16);
+    for (size_t i = 0; i < OB_COUNT(blocks); i++)
+        MUST(cuMemAlloc(&blocks[i], 64 * MIB));
+    for (uint32_t i = 0; i < OB_COUNT(blocks); i++) {
+        OK(launch_stall(stream, 20));
+        OK(launch_fill(stream, source, 16, i));
+        OK(cuMemcpyDtoHAsync(words, source, 64, stream));
+        OK(cuEventRecord(event, stream));
+        OK(cuMemFree(blocks[i]));
+        OK(cuEventQuery(event));
+        PATTERN(words, 16, i, 0);
+    }
+}
+
 /* These count bytes, and so need the device to themselves. */
 
 SUBJECT(headroom_counts_as_free_and_gives_way)

@@ -27,3 +27,16 @@ def test_headroom_does_not_show(remote, contract, name):
     if remote.on_gpu:
         pytest.skip("counts every byte of the device")
     remote.check(contract, name)
+
+
+def test_blocks_of_mixed_sizes_take_few_round_trips(remote, contract, slow_down):
+    slow_down(5, 1000)
+    remote.check(contract, "blocks_of_mixed_sizes_are_each_what_was_asked_for")
+    trips = memory_round_trips(remote)
+    assert trips["cuMemAlloc_v2"] <= 16 and trips["cuMemFree_v2"] <= 2, trips
+
+
+def test_scratch_blocks_take_few_round_trips(remote, contract):
+    remote.check(contract, "scratch_blocks_come_and_go")
+    trips = memory_round_trips(remote)
+    assert sum(trips.values()) <= 20, trips

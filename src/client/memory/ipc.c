@@ -16,10 +16,17 @@ CUresult ob_cuIpcOpenEventHandle(ob_thread *thread, CUevent *phEvent, CUipcEvent
     return result;
 }
 
+/* A token leaves room in a handle for the block's size, which the driver may take for larger: see model/spares.h. */
+#define SIZE_IN(handle) ((handle).reserved + sizeof(ob_token))
+_Static_assert(sizeof(ob_token) + sizeof(uint64_t) <= sizeof(CUipcMemHandle), "the size fits");
+
 CUresult ob_cuIpcGetMemHandle(ob_thread *thread, CUipcMemHandle *pHandle, CUdeviceptr dptr)
 {
     CUresult result = ob_call_cuIpcGetMemHandle(thread, pHandle, dptr);
     ob_model_of(thread)->shares_memory |= result == CUDA_SUCCESS;
+    const ob_range *range = ob_range_at(dptr);
+    if (result == CUDA_SUCCESS && range != NULL)
+        memcpy(SIZE_IN(*pHandle), &(uint64_t){range->size}, sizeof(uint64_t));
     return result;
 }
 
@@ -32,6 +39,9 @@ CUresult ob_cuIpcOpenMemHandle_v2(ob_thread *thread, CUdeviceptr *pdptr, CUipcMe
         result = ob_shareable_note_import(thread, ob_call_obIpcOpenMemory(thread, &facts, handle, Flags));
     if (result != CUDA_SUCCESS)
         return result;
+    uint64_t size;
+    memcpy(&size, SIZE_IN(handle), sizeof size);
+    facts.size = size != 0 ? ob_min(size, facts.size) : facts.size;
     ob_range *range = ob_range_at(facts.address);
     bool is_open = range != NULL && range->base == facts.address && range->opens > 0;
     if (!is_open && (result = ob_memory_note(thread, &facts, &context->node, &range)) != CUDA_SUCCESS) {

@@ -4,11 +4,16 @@
 #include "client/memory/pool_carving.h"
 #include "client/memory/shareable.h"
 #include "client/memory/virtual_memory.h"
+#include "client/model/activity.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
+#include "client/model/headroom.h"
+#include "client/model/memo.h"
 #include "client/model/spares.h"
 #include "client/session/entry.h"
 #include "generated/client_calls.h"
+
+enum { PITCH_STEP = 512 };
 
 CUresult ob_memory_note(ob_thread *thread, const ob_memory_facts *facts, ob_node *owner, ob_range **range)
 {
@@ -47,7 +52,7 @@ static CUresult note_allocation(ob_thread *thread, CUdeviceptr address, size_t s
                           ? ob_range_add_device(thread, address, size, OB_RANGE_DEVICE, context, &context->node, &range)
                           : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
-        ob_call_cuMemFree_v2(thread, address);
+        ob_submit_cuMemFree_v2(thread, OB_WAIT, address);
     return result;
 }
 
@@ -61,14 +66,38 @@ CUresult ob_cuMemAlloc_v2(ob_thread *thread, CUdeviceptr *dptr, size_t bytesize)
 CUresult ob_cuMemAllocPitch_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes, size_t Height,
                                unsigned int ElementSizeBytes)
 {
-    CUresult result = ob_call_cuMemAllocPitch_v2(thread, dptr, pPitch, WidthInBytes, Height, ElementSizeBytes);
-    if (result != CUDA_SUCCESS)
+    uint64_t name = ob_memo_name(thread, OB_OP_cuMemAllocPitch_v2), row[] = {WidthInBytes, ElementSizeBytes};
+    uint64_t proof = ob_hash(name, row, sizeof row);
+    size_t pitch = ob_align_up(WidthInBytes, PITCH_STEP), size;
+    bool is_known = name != 0 && pPitch != NULL && Height > 0 && !__builtin_mul_overflow(pitch, Height, &size) &&
+                    ob_memo_is_proven(thread, proof);
+    CUresult result = is_known
+                          ? ob_cuMemAlloc_v2(thread, dptr, size)
+                          : ob_call_cuMemAllocPitch_v2(thread, dptr, pPitch, WidthInBytes, Height, ElementSizeBytes);
+    if (result == CUDA_SUCCESS && is_known)
+        *pPitch = pitch;
+    if (result != CUDA_SUCCESS || is_known)
         return result;
+    if (name != 0 && *pPitch == pitch && pitch > 0)
+        ob_memo_prove(thread, proof);
     ob_device_note_taken(thread->context->facts.device, *pPitch * Height);
     return note_allocation(thread, *dptr, *pPitch * Height);
 }
 
-/* Waited, because programs rely on the wait for the device that comes with it. */
+/* Programs rely on the wait for the device that comes with a free, so there must be nothing left to wait for. */
+static bool may_free_late(ob_thread *thread, const ob_range *range, CUdeviceptr address)
+{
+    const ob_model *model = ob_model_of(thread);
+    ob_context *context;
+    if (range == NULL || range->base != address || range->kind != OB_RANGE_DEVICE || range->opens > 0 ||
+        ob_context_usable(thread, &context) != CUDA_SUCCESS || range->node.owner != &context->node ||
+        ob_capture_is_any_active() || model->shares_memory || !ob_headroom_is_little(range->device, range->size))
+        return false;
+    bool has_waited = model->last_free.life == context->life && model->last_free.work == ob_stream_latest_work() &&
+                      thread->session->waiting_threads == 0;
+    return has_waited || ob_activity_is_all_synced(thread->session);
+}
+
 CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
 {
     ob_context *context;
@@ -82,13 +111,17 @@ CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
         return ob_cuMemFreeAsync(thread, dptr, CU_STREAM_LEGACY);
     if (range != NULL && range->kind == OB_RANGE_MANAGED)
         return ob_host_memory_free(thread, dptr, OB_RANGE_MANAGED);
-    uint64_t serial = ob_memory_serial(dptr);
-    CUresult result = ob_call_cuMemFree_v2(thread, dptr);
-    if (result == CUDA_SUCCESS && (range = ob_memory_with_serial(dptr, serial)) != NULL) {
-        ob_spares_note_free(range->context, range->size);
-        ob_memory_forget(dptr, serial);
+    uint64_t serial = ob_memory_serial(dptr), work = ob_stream_latest_work();
+    ob_how how = ob_post_if(may_free_late(thread, range, dptr));
+    CUresult result = ob_submit_cuMemFree_v2(thread, how, dptr);
+    if (result != CUDA_SUCCESS || (range = ob_memory_with_serial(dptr, serial)) == NULL)
+        return result;
+    if (how == OB_WAIT && range->context != NULL && range->size >= OB_GRANULE) { /* a smaller one's may not wait */
+        ob_model_of(thread)->last_free.life = range->context->life;
+        ob_model_of(thread)->last_free.work = work;
     }
-    return result;
+    ob_memory_forget(dptr, serial);
+    return CUDA_SUCCESS;
 }
 
 CUresult ob_cuMemGetAddressRange_v2(ob_thread *thread, CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr)

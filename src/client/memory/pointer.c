@@ -3,6 +3,7 @@
 #include "client/memory/reservation.h"
 #include "client/memory/virtual_memory.h"
 #include "client/model/device.h"
+#include "client/model/memo.h"
 #include "client/model/ranges.h"
 #include "client/session/window.h"
 #include "generated/client_calls.h"
@@ -95,6 +96,16 @@ static bool answer_for_device(const ob_range *range, uint64_t pointer, CUpointer
     }
 }
 
+/* To the driver, a spare may be larger than what the program asked for. */
+static void correct_range(uint64_t pointer, CUpointer_attribute attribute, uint64_t *value)
+{
+    const ob_range *range = ob_range_at(pointer);
+    uint64_t known;
+    if (answer_for_reservation(pointer, attribute, &known) ||
+        (range != NULL && answer_for_device(range, pointer, attribute, &known)))
+        *value = known;
+}
+
 /* Whether the current context can reach another device's memory depends on what access it was given. */
 static bool is_on_another_device(const ob_thread *thread, const ob_range *range)
 {
@@ -165,7 +176,7 @@ static CUresult get_attributes(ob_thread *thread, unsigned count, const CUpointe
                                                               attributes, count, lenient, answers);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
         if (!all_local && answers[i].value[0] != 0)
-            answer_for_reservation(pointer, attributes[i], answers[i].value);
+            correct_range(pointer, attributes[i], answers[i].value);
         if (!all_local)
             take_from_wire(thread->session, attributes[i], answers[i].value);
         ob_carved_attribute(ob_range_at(pointer), attributes[i], answers[i].value);
@@ -206,7 +217,13 @@ CUresult ob_cuPointerSetAttribute(ob_thread *thread, const void *value, CUpointe
     ob_range *range = ob_range_at(ptr);
     bool is_ours = range != NULL && (ob_range_is_on_client(range) || range->arena != NULL);
     ptr = ob_carved_address_for_driver(thread, ptr);
-    CUresult result = is_ours ? CUDA_SUCCESS : ob_call_cuPointerSetAttribute(thread, value, attribute, ptr);
+    bool is_block = range != NULL && range->context != NULL && range->context == thread->context &&
+                    range->kind == OB_RANGE_DEVICE && range->opens == 0 && *(const unsigned *)value <= 1;
+    uint64_t name = is_block ? ob_memo_name(thread, OB_OP_cuPointerSetAttribute) : 0;
+    ob_how how = ob_post_if(name != 0 && ob_memo_is_proven(thread, name));
+    CUresult result = is_ours ? CUDA_SUCCESS : ob_submit_cuPointerSetAttribute(thread, how, value, attribute, ptr);
+    if (result == CUDA_SUCCESS && name != 0)
+        ob_memo_prove(thread, name);
     if (result == CUDA_SUCCESS && (range = ob_range_at(ptr)) != NULL)
         range->sync_memops = *(const unsigned *)value != 0;
     return result;

@@ -265,7 +265,7 @@ CUresult ob_cuMemPoolImportPointer(ob_thread *thread, CUdeviceptr *ptr_out, CUme
     result = facts.type == CU_MEMORYTYPE_HOST ? ob_pool_mirror_open(thread, &facts, pool)
                                               : ob_memory_note(thread, &facts, NULL, &range);
     if (result != CUDA_SUCCESS)
-        ob_call_cuMemFree_v2(thread, facts.address);
+        ob_submit_cuMemFree_v2(thread, OB_WAIT, facts.address);
     else
         *ptr_out = facts.address;
     return result;

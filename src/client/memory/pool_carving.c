@@ -237,7 +237,7 @@ CUresult ob_carved_free_now(ob_thread *thread, CUdeviceptr address)
     ob_context *context;
     uint64_t serial = ob_memory_serial(address);
     if (serial == 0 || ob_context_usable(thread, &context) != CUDA_SUCCESS)
-        return ob_call_cuMemFree_v2(thread, ob_address_of_nothing(thread));
+        return ob_submit_cuMemFree_v2(thread, OB_WAIT, ob_address_of_nothing(thread));
     ob_range *range = ob_memory_with_serial(address, serial);
     free_at_end_of(range, range->trail);
     return CUDA_SUCCESS;

@@ -6,9 +6,9 @@
 #include "base/thread.h"
 #include "client/model/arena.h"
 #include "client/model/device.h"
+#include "client/model/spares.h"
 #include "generated/client_calls.h"
 
-#define LIFE (2 * OB_SECOND) /* after the last allocation */
 #define LEAST ((size_t)32 << 20)
 
 enum { GROWTH = 4, CHECK_MICROSECONDS = 100000 };
@@ -20,7 +20,7 @@ static void note_demand(CUdevice device, size_t size)
 {
     ob_device *record = &ob_devices[device];
     int64_t now = ob_now();
-    record->headroom.demand = size + (now - record->headroom.last_used < LIFE ? record->headroom.demand : 0);
+    record->headroom.demand = size + (now - record->headroom.last_used < OB_AHEAD_LIFE ? record->headroom.demand : 0);
     record->headroom.last_used = now;
     ob_device_note_taken(device, size);
 }
@@ -37,7 +37,8 @@ bool ob_headroom_take(CUdevice device, size_t size)
 uint64_t ob_headroom_wish(CUdevice device)
 {
     const ob_device *record = &ob_devices[device];
-    uint64_t target = LEAST + (ob_now() - record->headroom.last_used < LIFE ? GROWTH * record->headroom.demand : 0);
+    uint64_t target =
+        LEAST + (ob_now() - record->headroom.last_used < OB_AHEAD_LIFE ? GROWTH * record->headroom.demand : 0);
     return target - ob_min(target, record->headroom.size);
 }
 
@@ -88,27 +89,44 @@ static void *keep_watch(void *argument)
         usleep(CHECK_MICROSECONDS);
         ob_lock();
         goes_on = thread != NULL && !ob_session_has_ended(session);
-        bool is_recalled = goes_on && atomic_exchange(&session->model->headroom.is_recalled, false);
-        if (is_recalled)
-            ob_arenas_give_back_spare(thread);
-        goes_on = goes_on && give_back(thread, is_recalled ? INT64_MAX : ob_now() - LIFE);
+        if (goes_on) {
+            bool is_recalled = atomic_exchange(&session->model->headroom.is_recalled, false);
+            if (is_recalled) {
+                ob_arenas_give_back_spare(thread);
+                ob_spares_recall(thread);
+            }
+            goes_on = give_back(thread, is_recalled ? INT64_MAX : ob_now() - OB_AHEAD_LIFE);
+            goes_on |= ob_spares_give_back_stale(thread);
+        }
         session->model->headroom.keeper_runs = goes_on;
         ob_unlock();
     }
     return NULL;
 }
 
-void ob_headroom_note_grant(ob_thread *thread, CUdevice device, size_t size, ob_headroom_grant grant)
+bool ob_headroom_keep_watch(const ob_thread *thread)
 {
     ob_model *model = ob_model_of(thread);
-    note_demand(device, size);
-    ob_devices[device].headroom.size += grant.granted;
-    ob_devices[device].headroom.allowance = grant.allowance;
-    if (grant.granted > 0 && !model->headroom.keeper_runs) {
+    if (!model->headroom.keeper_runs) {
         model->headroom.is_recalled = false;
         model->headroom.keeper_runs = ob_thread_start("ob-headroom", keep_watch, thread->session);
     }
-    lower_to(thread, device, model->headroom.keeper_runs ? grant.allowance / OB_GRANULE * OB_GRANULE : 0);
+    return model->headroom.keeper_runs;
+}
+
+void ob_headroom_note_allowance(ob_thread *thread, CUdevice device, uint64_t allowance)
+{
+    ob_devices[device].headroom.allowance = allowance;
+    lower_to(thread, device, allowance / OB_GRANULE * OB_GRANULE);
+}
+
+void ob_headroom_note_grant(ob_thread *thread, CUdevice device, size_t size, ob_headroom_grant grant)
+{
+    note_demand(device, size);
+    ob_devices[device].headroom.size += grant.granted;
+    ob_headroom_note_allowance(thread, device, grant.allowance);
+    if (grant.granted > 0 && !ob_headroom_keep_watch(thread))
+        lower_to(thread, device, 0);
 }
 
 ob_status ob_headroom_receive_recall(ob_session *session, const ob_notice *notice)

@@ -3,7 +3,11 @@
  * lock. */
 #pragma once
 
+#include "base/clock.h"
 #include "client/model/context.h"
+
+/* Memory is held ahead for this long after the last allocation that could have used it. */
+#define OB_AHEAD_LIFE (2 * OB_SECOND)
 
 /* Takes `size` out of the device's headroom, if it is there. The caller then posts the command that draws it. */
 bool ob_headroom_take(CUdevice device, size_t size);
@@ -13,6 +17,12 @@ uint64_t ob_headroom_wish(CUdevice device);
 
 /* Such an allocation, of `size`, has succeeded. */
 void ob_headroom_note_grant(ob_thread *thread, CUdevice device, size_t size, ob_headroom_grant grant);
+
+/* Of another allocation that waited. */
+void ob_headroom_note_allowance(ob_thread *thread, CUdevice device, uint64_t allowance);
+
+/* Has a thread give back the session's headroom and spares in good time. False if there can be no such thread. */
+bool ob_headroom_keep_watch(const ob_thread *thread);
 
 /* Whether `size` is little beside what the device has free. Nobody then misses it while its free is on the way. */
 bool ob_headroom_is_little(CUdevice device, size_t size);

@@ -1,10 +1,7 @@
 #include "client/model/spares.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/clock.h"
-#include "base/thread.h"
 #include "client/model/activity.h"
 #include "client/model/arena.h"
 #include "client/model/capture.h"
@@ -12,14 +9,19 @@
 #include "client/model/headroom.h"
 #include "generated/client_calls.h"
 
-#define SPARE_LIFE OB_SECOND
 #define MAX_HELD ((size_t)2 << 30)
+#define LARGEST_PACKED (OB_GRANULE / 2) /* the driver packs these together, and gives larger blocks whole granules */
+#define LARGEST_ASSORTED ((size_t)32 << 20)
+#define SLOW_LINK (2 * OB_MILLISECOND) /* on a faster one, an assortment takes longer than the waits that it saves */
 
 enum {
-    GRANULE = 2 << 20, /* the driver packs smaller blocks together, so what they take is unknown */
-    BINS = 32,
+    PACKING = 512,
+    STEPS_PER_DOUBLING = 4,
+    BINS = 128,
+    BIN_SIZE = 64,
     GROWTH = 3,
-    CHECK_MICROSECONDS = 100000,
+    MIXED = 3,           /* new sizes, from which on a program gets an assortment */
+    USES_PER_LAYER = 16, /* of that */
 };
 
 /* One size in one context. */
@@ -27,16 +29,23 @@ typedef struct bin {
     ob_context *context;
     uint64_t life;
     size_t size;
-    size_t in_use; /* blocks that the program holds */
+    size_t uses; /* with no long pause between */
     int64_t last_used;
-    unsigned next, count;
-    bool is_being_filled;
-    CUdeviceptr spares[OB_MAX_SPARES];
+    unsigned count;
+    CUdeviceptr spares[BIN_SIZE];
 } bin;
 
 typedef struct ob_spares {
     bin bins[BINS];
-    bool keeper_runs;
+    size_t uses, new_sizes; /* with no long pause between */
+    int64_t last_used;
+    bool worker_counts_some;
+
+    /* Of the one call that is fetching more. */
+    bool is_being_filled;
+    unsigned wanted;
+    size_t sizes[OB_MAX_SPARES];
+    CUdeviceptr addresses[OB_MAX_SPARES];
 } ob_spares;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `each` is a name to declare
@@ -47,7 +56,7 @@ typedef struct ob_spares {
 /* A context takes its memory with it. */
 static unsigned spares_on(const bin *s)
 {
-    return s->context != NULL && s->context->life == s->life ? s->count - s->next : 0;
+    return s->context != NULL && s->context->life == s->life ? s->count : 0;
 }
 
 static bin *find_bin(const ob_context *context, size_t size)
@@ -59,26 +68,35 @@ static bin *find_bin(const ob_context *context, size_t size)
     return NULL;
 }
 
-static bin *clear_a_bin(ob_context *context, size_t size)
+/* Null if all are in use. */
+static bin *ensure_bin(ob_context *context, size_t size)
 {
+    bin *oldest = find_bin(context, size);
+    if (oldest != NULL)
+        return oldest;
     ob_spares *all = context->session->model->spares;
-    bin *oldest = NULL;
     EACH_BIN (s, all)
-        if (spares_on(s) == 0 && !s->is_being_filled && (oldest == NULL || s->last_used < oldest->last_used))
+        if (spares_on(s) == 0 && (oldest == NULL || s->last_used < oldest->last_used))
             oldest = s;
     if (oldest != NULL)
         *oldest = (bin){.context = context, .life = context->life, .size = size};
     return oldest;
 }
 
-size_t ob_spares_size(const ob_thread *thread, CUdevice device)
+/* On every device, for CU_DEVICE_INVALID. */
+static size_t size_on(const ob_thread *thread, CUdevice device)
 {
     ob_spares *all = ob_model_of(thread)->spares;
-    size_t size = ob_arenas_spare_size(device);
+    size_t size = 0;
     EACH_BIN (s, all)
-        if (spares_on(s) > 0 && s->context->facts.device == device)
+        if (spares_on(s) > 0 && (device == CU_DEVICE_INVALID || s->context->facts.device == device))
             size += spares_on(s) * s->size;
     return size;
+}
+
+size_t ob_spares_size(const ob_thread *thread, CUdevice device)
+{
+    return ob_arenas_spare_size(device) + size_on(thread, device) / OB_GRANULE * OB_GRANULE;
 }
 
 /* Of those last used by then. */
@@ -91,6 +109,16 @@ static bool any_spares(const ob_thread *thread, int64_t used_by)
     return false;
 }
 
+/* The worker does not hear when the program takes one. */
+static void tell_of_none(ob_thread *thread)
+{
+    ob_spares *all = ob_model_of(thread)->spares;
+    if (all == NULL || !all->worker_counts_some)
+        return;
+    all->worker_counts_some = false;
+    ob_submit_obFreeSpares(thread, OB_POST, NULL, 0, 0);
+}
+
 static void give_back(ob_thread *thread, int64_t used_by)
 {
     ob_spares *all = ob_model_of(thread)->spares;
@@ -99,8 +127,9 @@ static void give_back(ob_thread *thread, int64_t used_by)
         if (spares_on(s) == 0 || s->last_used > used_by)
             continue;
         thread->target = s->context;
-        ob_submit_obFreeSpares(thread, OB_POST, s->spares + s->next, s->count - s->next);
-        s->next = s->count;
+        unsigned count = s->count;
+        s->count = 0;
+        ob_submit_obFreeSpares(thread, OB_POST, s->spares, count, size_on(thread, CU_DEVICE_INVALID));
     }
     thread->target = target;
 }
@@ -110,10 +139,12 @@ bool ob_spares_make_room(ob_thread *thread)
 {
     bool has_shrunk = ob_arenas_make_room(thread);
     has_shrunk |= ob_headroom_give_back(thread);
-    if (!any_spares(thread, INT64_MAX) || ob_model_of(thread)->host_functions_pending > 0)
+    bool has_spares = any_spares(thread, INT64_MAX);
+    if (has_spares && ob_model_of(thread)->host_functions_pending > 0)
         return has_shrunk;
     give_back(thread, INT64_MAX);
-    return true;
+    tell_of_none(thread);
+    return has_shrunk || has_spares;
 }
 
 /* A load has used up the images that went ahead of it, so it makes room beforehand. */
@@ -125,9 +156,10 @@ bool ob_spares_give_way(ob_thread *thread)
 
 /* Only while the device is idle: otherwise the free would hold up the commands behind it, which a kernel may need. A
  * busy program is idle only as one of its own waits ends, so those try too. */
-void ob_spares_give_back_stale(ob_thread *thread)
+bool ob_spares_give_back_stale(ob_thread *thread)
 {
-    int64_t used_by = ob_now() - SPARE_LIFE;
+    ob_spares *all = ob_model_of(thread)->spares;
+    int64_t used_by = ob_now() - OB_AHEAD_LIFE;
     ob_context *target = thread->target;
     bool is_due = any_spares(thread, used_by);
     if (is_due && ob_activity_has_ceased(thread)) {
@@ -136,43 +168,100 @@ void ob_spares_give_back_stale(ob_thread *thread)
     }
     thread->target = target;
     ob_model_of(thread)->spares_are_due = is_due;
+    if (any_spares(thread, INT64_MAX) || (all != NULL && all->is_being_filled))
+        return true;
+    tell_of_none(thread);
+    return false;
 }
 
-static void *keep_watch(void *argument)
+void ob_spares_recall(const ob_thread *thread)
 {
-    ob_session *session = argument;
-    ob_thread *thread = ob_thread_adopt();
-    if (thread != NULL)
-        thread->session = session;
-    for (bool goes_on = true; goes_on;) {
-        usleep(CHECK_MICROSECONDS);
-        ob_lock();
-        goes_on = thread != NULL && !ob_session_has_ended(session);
-        if (goes_on)
-            ob_spares_give_back_stale(thread);
-        session->model->spares->keeper_runs = goes_on = goes_on && any_spares(thread, INT64_MAX);
-        ob_unlock();
-    }
-    return NULL;
-}
-
-static CUresult allocate_with_spares(ob_thread *thread, bin *s, CUdeviceptr *address)
-{
-    size_t held = ob_spares_size(thread, s->context->facts.device);
-    size_t room = (MAX_HELD - ob_min(held, MAX_HELD)) / s->size;
-    unsigned wanted = (unsigned)ob_min(ob_min(GROWTH * (s->in_use + 1), OB_MAX_SPARES), room), count = 0;
-    s->next = s->count = 0;
-    s->is_being_filled = true;
-    CUresult result = ob_call_obAllocate(thread, address, s->size, held, wanted, &count, s->spares);
-    s->is_being_filled = false;
-    if (result != CUDA_SUCCESS || count > wanted)
-        return result != CUDA_SUCCESS ? result : ob_session_refuse_reply(thread->session);
-    s->count = count;
-    s->last_used = ob_now();
-    ob_device_note_taken(s->context->facts.device, (count + 1) * s->size);
     ob_spares *all = ob_model_of(thread)->spares;
-    if (count > 0 && !all->keeper_runs)
-        all->keeper_runs = ob_thread_start("ob-spares", keep_watch, thread->session);
+    EACH_BIN (s, all)
+        s->last_used = 0;
+}
+
+/* What a block takes. */
+static size_t footprint_of(size_t size)
+{
+    return ob_align_up(size, size <= LARGEST_PACKED ? PACKING : OB_GRANULE);
+}
+
+/* The size in an assortment that serves for this one. It takes less than a quarter more. */
+static size_t assorted_size_for(size_t size)
+{
+    size_t step = PACKING;
+    while (2 * step * STEPS_PER_DOUBLING < size && size <= LARGEST_PACKED)
+        step *= 2;
+    return footprint_of(ob_align_up(size, step));
+}
+
+static bool is_recent(int64_t time)
+{
+    return ob_now() - time < OB_AHEAD_LIFE;
+}
+
+/* Asks for enough to bring those of this size to `target`, within `*room`. */
+static void wish_for(ob_spares *all, const ob_context *context, size_t size, size_t target, size_t *room)
+{
+    const bin *s = find_bin(context, size);
+    for (size_t count = s != NULL ? spares_on(s) : 0;
+         count < ob_min(target, BIN_SIZE) && size <= *room && all->wanted < OB_MAX_SPARES; count++) {
+        all->sizes[all->wanted++] = size;
+        *room -= size;
+    }
+}
+
+static void wish(const ob_thread *thread, ob_spares *all, const bin *lacking, size_t room)
+{
+    all->wanted = 0;
+    if (lacking->uses > 1)
+        wish_for(all, lacking->context, lacking->size, GROWTH * lacking->uses, &room);
+    if (all->new_sizes < MIXED || thread->session->waits.round_trip < SLOW_LINK)
+        return;
+    for (size_t size = PACKING; size <= LARGEST_ASSORTED; size = assorted_size_for(size + 1)) {
+        const bin *s = find_bin(lacking->context, size);
+        size_t uses = s != NULL && is_recent(s->last_used) ? s->uses : 0;
+        if (s != lacking || uses < 2)
+            wish_for(all, lacking->context, size, 1 + all->uses / USES_PER_LAYER + uses, &room);
+    }
+}
+
+static void keep(ob_thread *thread, ob_spares *all, ob_context *context)
+{
+    for (unsigned i = 0; i < all->wanted; i++) {
+        if (all->addresses[i] == 0)
+            continue;
+        all->worker_counts_some = true;
+        ob_device_note_taken(context->facts.device, all->sizes[i]);
+        bin *s = ob_headroom_keep_watch(thread) ? ensure_bin(context, all->sizes[i]) : NULL;
+        if (s == NULL || s->count == BIN_SIZE) {
+            ob_submit_obFreeSpares(thread, OB_POST, &all->addresses[i], 1, size_on(thread, CU_DEVICE_INVALID));
+            continue;
+        }
+        s->uses = is_recent(s->last_used) ? s->uses : 0;
+        s->last_used = ob_now();
+        s->spares[s->count++] = all->addresses[i];
+    }
+}
+
+static CUresult allocate_with_spares(ob_thread *thread, const bin *lacking, CUdeviceptr *address, size_t size)
+{
+    ob_spares *all = ob_model_of(thread)->spares;
+    ob_context *context = lacking->context;
+    uint64_t life = context->life, allowance;
+    size_t held = size_on(thread, context->facts.device);
+    wish(thread, all, lacking, MAX_HELD - ob_min(held, MAX_HELD));
+    all->is_being_filled = true;
+    CUresult result =
+        ob_call_obAllocate(thread, address, size, held, all->sizes, all->wanted, all->addresses, &allowance);
+    all->is_being_filled = false;
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_device_note_taken(context->facts.device, size);
+    ob_headroom_note_allowance(thread, context->facts.device, allowance);
+    if (context->life == life)
+        keep(thread, all, context);
     return CUDA_SUCCESS;
 }
 
@@ -180,36 +269,44 @@ static CUresult allocate_with_spares(ob_thread *thread, bin *s, CUdeviceptr *add
 static bin *bin_for(const ob_thread *thread, size_t size)
 {
     ob_context *context;
-    if (size == 0 || size % GRANULE != 0 || ob_context_usable(thread, &context) != CUDA_SUCCESS ||
+    if (size == 0 || size > SIZE_MAX / 2 || ob_context_usable(thread, &context) != CUDA_SUCCESS ||
         context->green != NULL || ob_capture_is_any_active())
         return NULL;
     ob_model *model = ob_model_of(thread);
     if (model->spares == NULL)
         model->spares = calloc(1, sizeof *model->spares);
-    bin *s = find_bin(context, size);
-    return s != NULL ? s : clear_a_bin(context, size);
+    return ensure_bin(context, footprint_of(size));
+}
+
+static void note_use(bin *s)
+{
+    s->uses = 1 + (is_recent(s->last_used) ? s->uses : 0);
+    s->last_used = ob_now();
 }
 
 CUresult ob_spares_allocate(ob_thread *thread, CUdeviceptr *address, size_t size)
 {
-    bin *s = address != NULL ? bin_for(thread, size) : NULL;
-    CUresult result = CUDA_SUCCESS;
-    if (s != NULL)
-        s->last_used = ob_now();
-    if (s != NULL && spares_on(s) > 0)
-        *address = s->spares[s->next++];
-    else if (s != NULL && s->in_use > 0 && !s->is_being_filled)
-        result = allocate_with_spares(thread, s, address);
-    else if ((result = ob_call_cuMemAlloc_v2(thread, address, size)) == CUDA_SUCCESS && thread->context != NULL)
+    bin *own = address != NULL ? bin_for(thread, size) : NULL;
+    ob_spares *all = ob_model_of(thread)->spares;
+    if (own != NULL) {
+        note_use(own);
+        if (!is_recent(all->last_used))
+            all->uses = all->new_sizes = 0;
+        all->last_used = own->last_used;
+        all->uses++;
+        all->new_sizes += own->uses == 1 && size <= LARGEST_ASSORTED;
+        bin *s = spares_on(own) > 0 ? own : find_bin(own->context, assorted_size_for(size));
+        if (s != NULL && s != own)
+            note_use(s);
+        if (s != NULL && spares_on(s) > 0) {
+            *address = s->spares[--s->count];
+            return CUDA_SUCCESS;
+        }
+    }
+    if (own != NULL && !all->is_being_filled)
+        return allocate_with_spares(thread, own, address, size);
+    CUresult result = ob_call_cuMemAlloc_v2(thread, address, size);
+    if (result == CUDA_SUCCESS && thread->context != NULL)
         ob_device_note_taken(thread->context->facts.device, size);
-    if (result == CUDA_SUCCESS && s != NULL && (s = find_bin(thread->context, size)) != NULL)
-        s->in_use++;
     return result;
-}
-
-void ob_spares_note_free(const ob_context *context, size_t size)
-{
-    bin *s = context != NULL ? find_bin(context, size) : NULL;
-    if (s != NULL && s->in_use > 0)
-        s->in_use--;
 }

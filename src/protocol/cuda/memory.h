@@ -3,12 +3,14 @@
 
 #include "protocol/cuda/types.h"
 
-/* Allocates `size` bytes and, if there is plenty of room, up to `wanted` spare blocks of that size. The client has
- * `held` bytes of spares already. */
-enum { OB_MAX_SPARES = 64 };
-CUresult obAllocate(CUdeviceptr *address, size_t size, size_t held, unsigned wanted, unsigned *count,
-                    CUdeviceptr *spares);
-CUresult obFreeSpares(const CUdeviceptr *spares, unsigned count);
+/* Allocates `size` bytes and, while there is plenty of room, a spare block of each of `sizes`; the address of one that
+ * is not made is zero. The client has `held` bytes of spares already. `allowance` is as in ob_headroom_grant. */
+enum { OB_MAX_SPARES = 1024 };
+CUresult obAllocate(CUdeviceptr *address, size_t size, size_t held, const size_t *sizes, unsigned count,
+                    CUdeviceptr *spares, uint64_t *allowance);
+
+/* The client has `held` bytes of spares left, on all devices. */
+CUresult obFreeSpares(const CUdeviceptr *spares, unsigned count, size_t held);
 
 /* The bytes that the driver writes for a pointer attribute, or zero for one that we do not know. */
 static inline size_t ob_pointer_attribute_size(CUpointer_attribute attribute)

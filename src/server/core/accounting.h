@@ -38,7 +38,9 @@ typedef struct OB_CACHE_ALIGNED ob_account {
     char device_names[OB_MAX_GPUS][OB_GPU_NAME_SIZE];
     _Atomic uint64_t device_memory[OB_MAX_GPUS];
     _Atomic uint64_t headroom[OB_MAX_GPUS]; /* the part of that which is only held ahead */
-    _Atomic int64_t recalled_at; /* from the supervisor: when another session first lacked that; 0 once it is gone */
+    _Atomic uint64_t spares;                /* at most this much more is, in spare blocks on any device */
+    _Atomic int64_t
+        recalled_at; /* from the supervisor: when another session first lacked those; 0 once they are gone */
     _Atomic uint32_t worker_pid, client_pid; /* of a CUDA session; `worker_pid` is written last */
     _Atomic uint64_t client_pid_space;       /* where `client_pid` means something */
     char end_reason[160];                    /* from the supervisor: why it is ending the session */

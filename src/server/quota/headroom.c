@@ -64,11 +64,9 @@ static void lower(CUdevice device, uint64_t size)
     OB_BOOKS_LOCKED();
     ob_books_subtract(device, size);
     ob_own_account->headroom[device] -= size;
-    if (ob_account_headroom(ob_own_account) == 0 && atomic_exchange(&ob_own_account->recalled_at, 0) != 0)
-        restrained_until = ob_now() + RESTRAINT;
 }
 
-static bool may_hold_more(void)
+bool ob_headroom_is_welcome(void)
 {
     int64_t park_after = ob_worker_config_get()->park_after;
     return ob_own_account->recalled_at == 0 && ob_now() >= restrained_until &&
@@ -91,16 +89,22 @@ static uint64_t raise_to(CUdevice device, uint64_t most)
     return 0;
 }
 
-ob_headroom_grant ob_headroom_add(CUdevice device, uint64_t wanted)
+uint64_t ob_headroom_allowance(CUdevice device)
 {
     CUdevice current;
     size_t available, total;
-    ob_headroom_grant grant = {0};
     CUstreamCaptureMode mode = ob_driver_relax_mode();
-    if (ob_driver.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device && ob_books_has_device(device) &&
-        ob_driver.cuMemGetInfo_v2(&available, &total) == CUDA_SUCCESS)
-        grant.allowance = available / SHARE;
-    if (grant.allowance > 0 && may_hold_more()) {
+    bool is_known = ob_driver.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device &&
+                    ob_books_has_device(device) && ob_driver.cuMemGetInfo_v2(&available, &total) == CUDA_SUCCESS;
+    ob_driver_restore_mode(mode);
+    return is_known ? available / SHARE : 0;
+}
+
+ob_headroom_grant ob_headroom_add(CUdevice device, uint64_t wanted)
+{
+    ob_headroom_grant grant = {.allowance = ob_headroom_allowance(device)};
+    CUstreamCaptureMode mode = ob_driver_relax_mode();
+    if (grant.allowance > 0 && ob_headroom_is_welcome()) {
         ob_room_begin_allocating(); /* first: an exchange has the lock while it keeps allocators waiting */
         if (pthread_mutex_trylock(&lock) == 0) {
             uint64_t most = ob_own_account->headroom[device] + ob_min(wanted, MOST);
@@ -173,7 +177,7 @@ void ob_headroom_pass_on_recall(void)
     if (ob_own_account->recalled_at == 0 || ob_own_account->cut_at != 0)
         return;
     restrained_until = ob_now() + RESTRAINT;
-    if (ob_account_headroom(ob_own_account) > 0)
+    if (ob_account_headroom(ob_own_account) > 0 || ob_own_account->spares > 0)
         ob_outbox_send_express((ob_notice){.type = OB_NOTICE_RECALL}, NULL);
     else
         ob_own_account->recalled_at = 0;

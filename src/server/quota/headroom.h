@@ -4,11 +4,17 @@
 
 #include "generated/calls.h"
 
-/* Adds up to `wanted`, if that is the current context's device and has plenty free. */
+/* As in ob_headroom_grant. It is known only for the current context's device. */
+uint64_t ob_headroom_allowance(CUdevice device);
+
+/* Whether more memory may be held ahead now, as headroom or in spare blocks. */
+bool ob_headroom_is_welcome(void);
+
+/* Adds up to `wanted`, within the allowance. */
 ob_headroom_grant ob_headroom_add(CUdevice device, uint64_t wanted);
 
 /* Calls `allocate`, which takes `size` bytes of the device through `ob_driver`, and sees to it that they are there. */
 CUresult ob_headroom_draw(CUdevice device, uint64_t size, CUresult (*allocate)(void *), void *argument);
 
-/* Asks the client to give it back, if another session has lacked it. Never calls the driver. */
+/* Asks the client to give back all that is held ahead, if another session has lacked it. Never calls the driver. */
 void ob_headroom_pass_on_recall(void);

@@ -1,5 +1,6 @@
 """Memory that a worker holds ahead of its program's allocations."""
 
+import pytest
 from cli_rig import wait_until
 from shared_server import GIB, MIB, OUT_OF_MEMORY
 
@@ -15,18 +16,19 @@ def test_headroom_goes_back_by_itself(lab):
     wait_until(lambda: lab.sessions()[0]["memory_bytes"] == before["memory_bytes"] + 400 * MIB, seconds=30)
 
 
-def test_headroom_keeps_to_the_limit_and_goes_to_a_session_that_lacks_it(lab):
+@pytest.mark.parametrize(
+    ("make", "free"), [(CREATE, "cuMemRelease"), ("alloc({})", "cuMemFree_v2")], ids=["headroom", "spares"]
+)
+def test_what_is_held_ahead_keeps_to_the_limit_and_goes_to_a_session_that_lacks_it(lab, make, free):
     lab.add_key("ada", "--memory", "8GiB")
     lab.open()
     busy, needy = lab.puppet("ada"), lab.puppet("ada")
-    assert len(busy(f"[{CREATE.format(20 * MIB)} for _ in range(20)]")) == 20
-    assert busy("info()[0]") == (room := needy("info()[0]"))
-    # Each use keeps the headroom from going back by itself.
-    busy.ask(
-        f"[(call('cuMemRelease', {CREATE.format(2 * MIB)}), __import__('time').sleep(0.5)) for _ in range(20)] and 0"
-    )
+    assert len(busy(f"[{make.format(20 * MIB)} for _ in range(20)]")) == 20
+    room = busy("info()[0]")
+    # Each use keeps it from going back by itself.
+    busy.ask(f"[(call('{free}', {make.format(20 * MIB)}), __import__('time').sleep(0.5)) for _ in range(20)] and 0")
     assert room > 6 * GIB
-    assert isinstance(needy(f"alloc({room - 16 * MIB})"), int)
-    assert needy("alloc(32 * MIB)") == OUT_OF_MEMORY
+    assert isinstance(needy(f"alloc({room - 32 * MIB})"), int)
+    assert needy("alloc(64 * MIB)") == OUT_OF_MEMORY
     assert sum(session["memory_bytes"] for session in lab.sessions()) <= 8 * GIB
     assert needy.errors.read_text() == ""
