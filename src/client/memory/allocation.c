@@ -73,9 +73,9 @@ CUresult ob_cuMemCreate(ob_thread *thread, CUmemGenericAllocationHandle *handle,
                         const CUmemAllocationProp *prop, unsigned long long flags)
 {
     ob_shareable_sweep(thread);
-    uint64_t name = ob_session_pick_handle(thread->session) | 1;
     if (handle == NULL || prop == NULL)
-        return ob_call_obAllocationCreate(thread, name, size, prop, flags, 0, NULL);
+        return ob_call_cuMemCreate(thread, handle, size, prop, flags);
+    uint64_t name = ob_session_pick_handle(thread->session) | 1;
     ob_allocation *made = malloc(sizeof *made);
     if (made == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;

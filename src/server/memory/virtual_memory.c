@@ -63,8 +63,8 @@ CUresult ob_serve_obAllocationCreate(uint64_t name, size_t size, const CUmemAllo
                                      unsigned long long flags, uint64_t wanted, ob_allocation_facts *facts)
 {
     CUmemGenericAllocationHandle real;
-    CUresult result = ob_driver.cuMemCreate(facts != NULL ? &real : NULL, size, properties, flags);
-    if (result != CUDA_SUCCESS || facts == NULL || properties == NULL)
+    CUresult result = ob_driver.cuMemCreate(&real, size, properties, flags);
+    if (result != CUDA_SUCCESS)
         return result;
     CUmemAllocationProp reported = {0};
     facts->has_same_properties = ob_driver.cuMemGetAllocationPropertiesFromHandle(&reported, real) == CUDA_SUCCESS &&
