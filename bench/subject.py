@@ -56,7 +56,8 @@ def read_counters() -> dict[str, Any] | None:
             break
         if name.value and round_trips.value:
             by_function[name.value.decode()] = round_trips.value
-    return {**dict(zip(COUNTERS, totals, strict=True)), "round_trips_by_function": by_function}
+    counts = dict(zip(COUNTERS, totals, strict=True))
+    return {**counts, "reads": driver.outboard_count_reads(), "round_trips_by_function": by_function}
 
 
 def driver_files() -> list[str]:

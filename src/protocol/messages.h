@@ -59,15 +59,16 @@ typedef enum ob_notice_type {
     OB_NOTICE_DONE,      /* subject: ticket; code: result; detail: whether packed; body: downloaded bytes */
     OB_NOTICE_FAILURE, /* of a posted command, or a fault. subject: context; code: result; detail: thread << 32 | op */
     OB_NOTICE_CREDIT,  /* detail: all the command and bulk bytes consumed so far */
-    OB_NOTICE_HOST_CALL, /* subject: id; code: the stream's status; detail: serial, or 0 for no answer */
-    OB_NOTICE_OUTPUT,    /* subject: 1 for stdout, 2 for stderr; body: what kernels printed */
-    OB_NOTICE_MIRROR,    /* changes to shared host memory */
-    OB_NOTICE_FATAL,     /* body: why the worker gives up */
-    OB_NOTICE_CALLBACK,  /* subject: listener; code: log level; body: a log message, or a CUasyncNotificationInfo */
-    OB_NOTICE_PARCEL,    /* code: an ob_parcel_notice */
-    OB_NOTICE_ECHO,      /* detail: what obEcho was given */
-    OB_NOTICE_CORE_DUMP, /* subject: context; code: ob_core_dump_piece; detail: offset; body: bytes of the file */
-    OB_NOTICE_RECALL,    /* another session lacks the memory that is held ahead for this one */
+    OB_NOTICE_HOST_CALL,   /* subject: id; code: the stream's status; detail: serial, or 0 for no answer */
+    OB_NOTICE_OUTPUT,      /* subject: 1 for stdout, 2 for stderr; body: what kernels printed */
+    OB_NOTICE_MIRROR,      /* changes to shared host memory */
+    OB_NOTICE_FATAL,       /* body: why the worker gives up */
+    OB_NOTICE_CALLBACK,    /* subject: listener; code: log level; body: a log message, or a CUasyncNotificationInfo */
+    OB_NOTICE_PARCEL,      /* code: an ob_parcel_notice */
+    OB_NOTICE_ECHO,        /* detail: what obEcho was given */
+    OB_NOTICE_CORE_DUMP,   /* subject: context; code: ob_core_dump_piece; detail: offset; body: bytes of the file */
+    OB_NOTICE_RECALL,      /* another session lacks the memory that is held ahead for this one */
+    OB_NOTICE_EVENT_TIMES, /* body: ob_event_time, repeated */
 } ob_notice_type;
 
 typedef struct ob_notice {

@@ -248,6 +248,7 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
     for (unsigned i = 0; i < l->attribute_count; i++) {
         const CUevent *event = ob_launch_attribute_event(&l->attributes[i]);
         recorded[i] = event != NULL ? *event : NULL;
+        ob_event_expect_foreign_record(recorded[i]);
     }
     uint64_t special = hash_special_shape(l, function);
     if (ob_unlikely(special != 0 && stream->context->green != NULL)) /* it has fewer multiprocessors */

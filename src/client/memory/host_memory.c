@@ -4,6 +4,8 @@
 
 #include "base/log.h"
 #include "client/memory/mirror.h"
+#include "client/memory/shelf.h"
+#include "client/model/backlog.h"
 #include "client/model/visit.h"
 #include "client/session/entry.h"
 #include "client/session/tickets.h"
@@ -101,11 +103,14 @@ static uint64_t find_addresses(ob_session *session, size_t size)
     for (int lap = 0; lap < 2; lap++, *next = start) {
         for (uint64_t at = ob_align_up(ob_max(*next, start), alignment); at < end && size <= end - at;) {
             const ob_range *taken = ob_range_from(at);
-            if (taken == NULL || taken->base >= at + size) {
+            if (taken != NULL && taken->base < at + size) {
+                at = ob_align_up(taken->base + taken->size, alignment);
+            } else if (ob_shelf_overlaps(session, at, size)) {
+                at += alignment;
+            } else {
                 *next = at + size;
                 return at;
             }
-            at = ob_align_up(taken->base + taken->size, alignment);
         }
     }
     return 0;
@@ -165,8 +170,27 @@ void ob_host_memory_welcome(ob_thread *thread)
     }
 }
 
+static CUresult allocate_again(ob_thread *thread, const ob_shelved *shelved, unsigned flags)
+{
+    ob_range *range =
+        ob_range_add(thread, shelved->base, shelved->size, OB_RANGE_PINNED, thread->context, &thread->context->node);
+    if (range == NULL) {
+        ob_mirror_drop(thread, shelved->context, shelved->mirror);
+        ob_window_unmap(shelved->base, whole_pages(shelved->size));
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    memset(ob_pointer_to(shelved->base), 0, shelved->size);
+    ob_mirror_give(thread, range, shelved->mirror);
+    return set_up(thread, range, flags, unmap_allocation);
+}
+
 CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind kind, unsigned flags, uint64_t *base)
 {
+    ob_shelved shelved;
+    if (kind == OB_RANGE_PINNED && ob_shelf_take(thread, size, &shelved)) {
+        *base = shelved.base;
+        return allocate_again(thread, &shelved, flags);
+    }
     size_t mapped = size < OB_WINDOW_SIZE ? whole_pages(size) : OB_WINDOW_SIZE;
     if ((*base = find_addresses(thread->session, mapped)) == 0)
         return ob_past_limit(host_zone_size(thread->session->window) >> 30, "GiB of pinned and managed memory");
@@ -203,12 +227,14 @@ static CUresult retire(ob_thread *thread, ob_range *range)
 {
     ob_visit before = ob_visit_begin(thread, range->session);
     ob_mirror_recall(thread, range);
-    CUresult result = ob_context_synchronize(thread, range->context);
+    CUresult result = ob_backlog_is_clear(thread, NULL) ? ob_backlog_await_settled(thread, range->context)
+                                                        : ob_context_synchronize(thread, range->context);
     if (result == CUDA_SUCCESS)
         result = ob_commands_flush(thread);
     if (result == CUDA_SUCCESS)
         result = ob_ticket_await_all(thread, &ob_range_use_by(thread, range)->pending_downloads);
-    if (result == CUDA_SUCCESS && ob_range_has_mirror(thread, range))
+    if (result == CUDA_SUCCESS && ob_range_has_mirror(thread, range) &&
+        !(ob_backlog_is_clear(thread, NULL) && ob_shelf_keep(thread, range)))
         result = ob_mirror_close_opened(thread, range);
     if (result == CUDA_SUCCESS)
         ob_range_remove(range);

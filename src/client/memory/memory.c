@@ -4,7 +4,7 @@
 #include "client/memory/pool_carving.h"
 #include "client/memory/shareable.h"
 #include "client/memory/virtual_memory.h"
-#include "client/model/activity.h"
+#include "client/model/backlog.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
 #include "client/model/headroom.h"
@@ -95,7 +95,7 @@ static bool may_free_late(ob_thread *thread, const ob_range *range, CUdeviceptr 
         return false;
     bool has_waited = model->last_free.life == context->life && model->last_free.work == ob_stream_latest_work() &&
                       thread->session->waiting_threads == 0;
-    return has_waited || ob_activity_is_all_synced(thread->session);
+    return has_waited || ob_backlog_is_clear(thread, NULL);
 }
 
 CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)

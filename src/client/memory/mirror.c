@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "client/model/activity.h"
+#include "client/model/backlog.h"
 #include "client/model/visit.h"
 #include "client/session/entry.h"
 #include "client/session/records.h"
@@ -37,6 +38,7 @@ static pthread_mutex_t sharing = PTHREAD_MUTEX_INITIALIZER;
 
 static ob_status send_diff(void *session, const void *diff, size_t size)
 {
+    ((ob_session *)session)->model->mirror_diffs_sent++;
     return ob_session_send(session, OB_MESSAGE_MIRROR, OB_MIRROR_DIFF, diff, size) == CUDA_SUCCESS ? OB_OK : OB_CLOSED;
 }
 
@@ -158,6 +160,14 @@ static CUresult await_unheld_downloads(ob_thread *thread)
     return ob_ticket_await_all(thread, &thread->session->unheld_downloads);
 }
 
+static void attach(const ob_thread *thread, ob_range *range, uint32_t id, ob_context *context)
+{
+    ob_range_use_by(thread, range)->mirror = id;
+    ob_range_use_by(thread, range)->context = context;
+    ob_model_of(thread)->mirror_count++;
+    stir(ob_model_of(thread)->mirrors);
+}
+
 static CUresult track(const ob_thread *thread, ob_range *range, uint32_t id, ob_context *context)
 {
     ob_model *model = ob_model_of(thread);
@@ -166,10 +176,7 @@ static CUresult track(const ob_thread *thread, ob_range *range, uint32_t id, ob_
                                                                   : OB_REPLICA_FOREIGN;
     if (ob_replica_add(model->mirrors->replica, id, range->base, range->size, memory) != OB_OK)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    ob_range_use_by(thread, range)->mirror = id;
-    ob_range_use_by(thread, range)->context = context;
-    model->mirror_count++;
-    stir(model->mirrors);
+    attach(thread, range, id, context);
     return CUDA_SUCCESS;
 }
 
@@ -302,12 +309,34 @@ CUresult ob_mirror_close_opened(ob_thread *thread, ob_range *range)
     const ob_range_use *use = ob_range_use_by(thread, range);
     ob_context *target = thread->target;
     thread->target = use->context;
-    CUresult result = ob_activity_is_all_synced(thread->session) ? ob_call_obMirrorDrop(thread, use->mirror)
-                                                                 : ob_call_obMirrorClose(thread, &use->mirror, 1);
+    CUresult result = ob_backlog_is_clear(thread, NULL) ? ob_submit_obMirrorDrop(thread, OB_WAIT, use->mirror)
+                                                        : ob_call_obMirrorClose(thread, &use->mirror, 1);
     thread->target = target;
     if (result == CUDA_SUCCESS)
         untrack(thread->session, range);
     return result;
+}
+
+uint32_t ob_mirror_set_aside(const ob_thread *thread, ob_range *range)
+{
+    uint32_t id = ob_range_use_by(thread, range)->mirror;
+    ob_range_use_by(thread, range)->mirror = 0;
+    ob_model_of(thread)->mirror_count--;
+    return id;
+}
+
+void ob_mirror_give(const ob_thread *thread, ob_range *range, uint32_t id)
+{
+    attach(thread, range, id, range->context);
+}
+
+void ob_mirror_drop(ob_thread *thread, ob_context *context, uint32_t id)
+{
+    ob_context *target = thread->target;
+    thread->target = context;
+    ob_replica_remove(ob_model_of(thread)->mirrors->replica, id);
+    ob_submit_obMirrorDrop(thread, ob_post_if(ob_backlog_is_clear(thread, NULL)), id); /* it waits for the device */
+    thread->target = target;
 }
 
 /* A session that fails has let go of it too. */

@@ -22,6 +22,12 @@ CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner);
  * so the cost does not depend on how many other mirrors there are. */
 CUresult ob_mirror_close_opened(ob_thread *thread, ob_range *range);
 
+/* Takes its mirror from a range, and returns the id. Both ends still keep the memory alike, but no kernel may use it
+ * until the mirror is given to another range at the same addresses, or dropped. */
+uint32_t ob_mirror_set_aside(const ob_thread *thread, ob_range *range);
+void ob_mirror_give(const ob_thread *thread, ob_range *range, uint32_t id);
+void ob_mirror_drop(ob_thread *thread, ob_context *context, uint32_t id);
+
 /* Waits until no other session than that of this call uses the range, and ends their mirrors of it. */
 void ob_mirror_recall(ob_thread *thread, ob_range *range);
 

@@ -2,6 +2,7 @@
 
 #include "client/memory/host_memory.h"
 #include "client/model/backlog.h"
+#include "client/model/host_call.h"
 #include "client/model/host_function.h"
 #include "generated/client_calls.h"
 
@@ -10,11 +11,21 @@ enum { LARGEST_FLAG = 256 };
 
 /* All that can keep a stream waiting for the program: its host functions and waits for values, in streams and graphs;
  * a kernel that polls mirrored memory; and another process, through an event or memory that they share. */
+static bool can_hold_without_mirrors(const ob_model *model)
+{
+    return ob_host_calls_may_hold(model) || model->graphs_wait_for_values || model->shares_memory;
+}
+
 static bool program_can_hold_streams(const ob_thread *thread)
 {
-    const ob_model *model = ob_model_of(thread);
-    return model->host_functions_pending > 0 || model->graphs_wait_for_values || ob_model_has_mirrors(model) ||
-           model->shares_memory;
+    return can_hold_without_mirrors(ob_model_of(thread)) || ob_model_has_mirrors(ob_model_of(thread));
+}
+
+/* Two shared mappings may be of the same pages. */
+static bool is_being_filled(const ob_thread *thread, const ob_range *source)
+{
+    return (source->is_shared_mapping ? thread->session->pinned_downloads
+                                      : ob_range_use_by(thread, source)->pending_downloads) > 0;
 }
 
 bool ob_order_may_be_held(const ob_thread *thread, const ob_stream *stream)
@@ -24,10 +35,13 @@ bool ob_order_may_be_held(const ob_thread *thread, const ob_stream *stream)
 
 bool ob_order_needs_late_upload(const ob_thread *thread, const ob_stream *stream, const ob_range *source)
 {
-    /* Two shared mappings may be of the same pages. */
-    bool is_being_filled = (source->is_shared_mapping ? thread->session->pinned_downloads
-                                                      : ob_range_use_by(thread, source)->pending_downloads) > 0;
-    return (is_being_filled || program_can_hold_streams(thread)) && ob_backlog_has_more_than_uploads(stream);
+    return (is_being_filled(thread, source) || program_can_hold_streams(thread)) &&
+           ob_backlog_has_more_than_uploads(stream);
+}
+
+bool ob_order_only_mirrors_make_late(const ob_thread *thread, const ob_range *source)
+{
+    return source != NULL && !is_being_filled(thread, source) && !can_hold_without_mirrors(ob_model_of(thread));
 }
 
 ob_ticket_terms ob_order_download_terms(const ob_thread *thread, const ob_stream *stream, const ob_range *target,

@@ -12,6 +12,9 @@ bool ob_order_may_be_held(const ob_thread *thread, const ob_stream *stream);
 /* Whether an upload from this pinned range must read it only when `stream` gets there. */
 bool ob_order_needs_late_upload(const ob_thread *thread, const ob_stream *stream, const ob_range *source);
 
+/* Whether such an upload's source can change only if the program then changes a mirror, to let the stream go on. */
+bool ob_order_only_mirrors_make_late(const ob_thread *thread, const ob_range *source);
+
 /* What the tickets of one download have in common. `target` is null for pageable memory. */
 ob_ticket_terms ob_order_download_terms(const ob_thread *thread, const ob_stream *stream, const ob_range *target,
                                         _Atomic unsigned *pending);

@@ -22,14 +22,6 @@ static bool is_synced(const ob_session *session, const ob_context *context)
     return context->session != session || !context->active || context->synced >= context->last_work;
 }
 
-bool ob_activity_is_all_synced(const ob_session *session)
-{
-    const ob_context *context = ob_context_newest();
-    while (context != NULL && is_synced(session, context))
-        context = context->older;
-    return context == NULL && session->waiting_threads == 0;
-}
-
 static ob_stream *stream_that_needs_mark(const ob_session *session)
 {
     for (ob_context *context = ob_context_newest(); context != NULL; context = context->older) {

@@ -4,9 +4,6 @@
 
 #include "client/model/stream.h"
 
-/* Whether a wait for each context has covered all its work, and so has brought all that it wrote to host memory. */
-bool ob_activity_is_all_synced(const ob_session *session);
-
 /* False until all work so far is known to have finished. Asks the worker to say when, and never waits for that. */
 bool ob_activity_has_ceased(ob_thread *thread);
 

@@ -33,7 +33,9 @@ void ob_backlog_note_upload(ob_thread *thread, ob_stream *stream, bool is_unseen
 {
     thread->last_upload = stream->last_work;
     thread->upload_stream = is_unseen ? stream : NULL;
-    if (!is_unseen)
+    if (is_unseen)
+        enlist(stream);
+    else
         ob_backlog_add(stream);
 }
 
@@ -48,10 +50,9 @@ static bool has_got_past(const ob_stream *stream, uint64_t work)
     return work <= covered && ob_ticket_is_done(stream->last_function);
 }
 
-static bool has_finished(const ob_stream *stream)
+static bool has_finished(const ob_stream *stream, uint64_t work)
 {
-    return has_got_past(stream, stream->last_visible_work) &&
-           stream->context->last_orphaned_work <= stream->context->synced;
+    return has_got_past(stream, work) && stream->context->last_orphaned_work <= stream->context->synced;
 }
 
 bool ob_backlog_has_more_than_uploads(const ob_stream *stream)
@@ -74,7 +75,7 @@ static bool follow(ob_thread *thread, ob_stream *stream, _Atomic unsigned *pendi
 
 void ob_backlog_note_destroying(ob_thread *thread, ob_stream *stream)
 {
-    if (stream->busy.le_prev != NULL && !has_finished(stream) &&
+    if (stream->busy.le_prev != NULL && !has_finished(stream, stream->last_work) &&
         follow(thread, stream, &model_of(stream)->backlog.orphans))
         delist(stream);
 }
@@ -85,10 +86,10 @@ void ob_backlog_forget(ob_stream *stream)
     if (stream->busy.le_prev == NULL)
         return;
     delist(stream);
-    if (has_finished(stream))
+    if (has_finished(stream, stream->last_work))
         return;
     ob_context *context = stream->context;
-    context->last_orphaned_work = ob_max(context->last_orphaned_work, stream->last_visible_work);
+    context->last_orphaned_work = ob_max(context->last_orphaned_work, stream->last_work);
     enlist(&context->legacy);
 }
 
@@ -100,24 +101,39 @@ static bool is_allowed(const ob_model *model)
     return !strict && !model->launches_block && !model->shares_memory;
 }
 
+/* Libraries leave work in streams that nobody ever waits for, so those get a mark for the next time. */
+static bool have_all_finished(ob_thread *thread, const ob_stream *except, bool uploads_too)
+{
+    ob_model *model = ob_model_of(thread);
+    if (thread->session->waiting_threads > 0 || ob_capture_is_any_active()) /* such a call has yet to record its work */
+        return false;
+    bool have_all = model->backlog.orphans == 0;
+    for (ob_stream *stream = LIST_FIRST(&model->backlog.busy), *next; stream != NULL; stream = next) {
+        next = LIST_NEXT(stream, busy);
+        uint64_t work = stream == except ? 0 : uploads_too ? stream->last_work : stream->last_visible_work;
+        if (!stream->context->active || has_finished(stream, stream->last_work)) {
+            delist(stream);
+        } else if (!has_finished(stream, work)) {
+            have_all = false;
+            if (stream->marked < work)
+                follow(thread, stream, NULL);
+        }
+    }
+    return have_all;
+}
+
+bool ob_backlog_is_clear(ob_thread *thread, const ob_stream *except)
+{
+    return have_all_finished(thread, except, true);
+}
+
 bool ob_backlog_may_settle(ob_thread *thread, const ob_stream *awaited)
 {
     ob_model *model = ob_model_of(thread);
     bool follows_upload = thread->upload_stream == awaited && thread->last_upload > model->backlog.last_visible_work;
     thread->upload_stream = NULL;
-    /* A call that waits has not yet recorded its work. */
-    if (!follows_upload || !is_allowed(model) || thread->session->waiting_threads > 0 || ob_capture_is_any_active() ||
-        awaited->context->fault != CUDA_SUCCESS || !has_finished(awaited))
-        return false;
-    /* Libraries leave work in streams that nobody ever waits for, so those get a mark for the next time. */
-    for (ob_stream *stream = LIST_FIRST(&model->backlog.busy), *next; stream != NULL; stream = next) {
-        next = LIST_NEXT(stream, busy);
-        if (!stream->context->active || has_finished(stream))
-            delist(stream);
-        else if (stream->marked < stream->last_visible_work)
-            follow(thread, stream, NULL);
-    }
-    return LIST_EMPTY(&model->backlog.busy) && model->backlog.orphans == 0;
+    return follows_upload && is_allowed(model) && awaited->context->fault == CUDA_SUCCESS &&
+           has_finished(awaited, awaited->last_visible_work) && have_all_finished(thread, NULL, false);
 }
 
 CUresult ob_backlog_settle(ob_thread *thread, const ob_stream *stream)

@@ -18,6 +18,10 @@ void ob_backlog_forget(ob_stream *stream);
 /* Whether work that is queued in this stream now may have to wait for anything but its earlier uploads. */
 bool ob_backlog_has_more_than_uploads(const ob_stream *stream);
 
+/* Whether the work of all the session's streams but `except`, which may be null, is known to be done before any later
+ * command runs. If not, it asks the worker to say when, and does not wait for that. */
+bool ob_backlog_is_clear(ob_thread *thread, const ob_stream *except);
+
 /* Whether a synchronize of this stream is that one. Each upload allows only one. */
 bool ob_backlog_may_settle(ob_thread *thread, const ob_stream *awaited);
 

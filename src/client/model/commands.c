@@ -13,6 +13,13 @@ enum {
     CALLS_PER_COUNT = 4096,
 };
 
+/* Any other command is taken to change the device's memory. */
+static const bool never_writes[OB_OP_COUNT] = {
+    [OB_OP_obDownload] = true,       [OB_OP_obDownloadNow] = true,       [OB_OP_obReadAhead] = true,
+    [OB_OP_obStreamMark] = true,     [OB_OP_obStreamPublish] = true,     [OB_OP_obEcho] = true,
+    [OB_OP_cuCtxSynchronize] = true, [OB_OP_cuStreamSynchronize] = true, [OB_OP_cuEventDestroy_v2] = true,
+};
+
 static uint8_t *put_head(uint8_t *at, unsigned op, ob_how how, size_t size)
 {
     ob_command_head head = {(uint16_t)op, how == OB_WAIT, (uint32_t)size};
@@ -41,6 +48,7 @@ CUresult ob_command_begin(ob_thread *thread, ob_how how, ob_op op, size_t size, 
     ob_operations *operations = &thread->session->operations;
     if (ob_unlikely(operations->differs[op]))
         return ob_operations_refuse(operations, op, thread->entry, thread->session->connection.server);
+    ob_model_of(thread)->possible_writes += !never_writes[op];
     uint8_t *at;
     if (ob_likely(how == OB_POST)) {
         if (ob_unlikely(size > OB_RING_MAX_ENTRY))

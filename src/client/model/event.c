@@ -1,5 +1,7 @@
 #include "client/model/event.h"
 
+#include "client/model/event_times.h"
+
 ob_event *ob_event_new(ob_context *context, ob_handle handle, unsigned flags)
 {
     ob_event *event = ob_record_ensure(OB_HANDLE_CUevent, handle, sizeof *event, &context->node, NULL);
@@ -12,8 +14,14 @@ ob_event *ob_event_new(ob_context *context, ob_handle handle, unsigned flags)
     return event;
 }
 
+void ob_event_expect_foreign_record(CUevent handle)
+{
+    ob_event_times_forget(ob_this_thread, ob_record_find(OB_HANDLE_CUevent, handle));
+}
+
 void ob_event_note_foreign_record(CUevent handle, bool for_good)
 {
+    ob_event_expect_foreign_record(handle);
     ob_event *event = ob_record_find(OB_HANDLE_CUevent, handle);
     if (event != NULL) {
         event->unticketed = true;

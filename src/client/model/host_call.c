@@ -22,6 +22,19 @@ static bool counts_as_pending(const ob_host_call *call)
     return call->bytes == NULL && !call->lasting;
 }
 
+/* In this order, so that the difference of the counts is never too low. */
+static void uncount(const ob_host_call *call)
+{
+    call->session->model->unheld_functions -= call->returned != 0;
+    call->session->model->host_functions_pending -= counts_as_pending(call);
+}
+
+bool ob_host_calls_may_hold(const ob_model *model)
+{
+    unsigned pending = model->host_functions_pending;
+    return pending > model->unheld_functions;
+}
+
 static bool has_request(void *model)
 {
     return ((ob_model *)model)->host_requests.first != NULL;
@@ -34,11 +47,12 @@ static void run(const request *asked)
         call->function(call->data);
     if (call->callback != NULL)
         call->callback(call->stream, asked->status, call->data);
-    if (counts_as_pending(call))
-        call->session->model->host_functions_pending--;
+    uncount(call);
     call->session->hooks->publish(call->session);
     if (call->returned != 0)
         ob_ticket_close(call->returned);
+    if (asked->serial != 0 && call->bytes != NULL)
+        ob_wait_count_streams_round_trip(call->session, call->entry);
     if (asked->serial != 0)
         ob_session_send(call->session, OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
     if (call->owns_data)
@@ -68,6 +82,8 @@ CUresult ob_host_call_add(const ob_thread *thread, const ob_host_call *call, uin
         return CUDA_ERROR_OUT_OF_MEMORY;
     *kept = *call;
     kept->session = thread->session;
+    kept->entry = thread->entry;
+    ob_wait_name_function(thread->session, thread->entry);
     pthread_mutex_lock(&lock);
     model->host_requests.has_runner =
         model->host_requests.has_runner || ob_thread_start("ob-host-calls", run_requests, model);
@@ -79,6 +95,7 @@ CUresult ob_host_call_add(const ob_thread *thread, const ob_host_call *call, uin
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     model->host_functions_pending += counts_as_pending(call);
+    model->unheld_functions += call->returned != 0;
     return CUDA_SUCCESS;
 }
 
@@ -88,8 +105,8 @@ void ob_host_call_remove(uint64_t id)
     ob_host_call *call = ob_table_get(&calls, id);
     ob_table_remove(&calls, id);
     pthread_mutex_unlock(&lock);
-    if (call != NULL && counts_as_pending(call))
-        call->session->model->host_functions_pending--;
+    if (call != NULL)
+        uncount(call);
     if (call != NULL && call->owns_data)
         free(call->data);
     free(call);

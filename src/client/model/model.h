@@ -22,7 +22,7 @@ typedef struct ob_model {
     _Atomic uint64_t upload_synchronizations; /* those of them that followed nothing but uploads */
 
     struct {
-        LIST_HEAD(, ob_stream) busy; /* each whose visible work is not known to have finished, and perhaps others */
+        LIST_HEAD(, ob_stream) busy; /* each whose work is not known to have finished, and perhaps others */
         _Atomic unsigned orphans;    /* marks at the end of destroyed streams */
         ob_ticket last_settle;
         uint64_t last_visible_work;
@@ -33,7 +33,8 @@ typedef struct ob_model {
     /* Counts the program's host functions that are queued and have not returned; each may still write host memory.
      * Whoever queues a graph's, or a wait for a value, counts it with a ticket. */
     _Atomic unsigned host_functions_pending;
-    struct { /* under host_call.c's lock */
+    _Atomic unsigned unheld_functions; /* those of them that no stream waits for: see host_function.h */
+    struct {                           /* under host_call.c's lock */
         bool has_runner;
         _Atomic(struct ob_host_request *) first;
         struct ob_host_request *last;
@@ -67,9 +68,15 @@ typedef struct ob_model {
     bool spares_are_due;      /* to be given back, once the device is idle */
     bool arenas_are_due;      /* to release memory, at a synchronize */
 
+    uint64_t possible_writes;         /* counts the commands that may change the device's memory */
+    struct ob_read_ahead *read_ahead; /* null until there has been a read */
+    _Atomic uint64_t reads;           /* the program's copies from the worker's memory to the host */
+
+    struct ob_shelf *shelf;               /* memory/shelf.c */
     uint64_t next_host_address;           /* memory/host_memory.c */
     _Atomic(struct ob_mirrors *) mirrors; /* null until there has been one: see memory/mirror.c */
     _Atomic size_t mirror_count, mirrors_opening;
+    _Atomic uint64_t mirror_diffs_sent;
 
     struct ob_arriving_dump *arriving_dump; /* for the thread that reads: see process/core_dump.c */
 } ob_model;

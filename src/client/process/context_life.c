@@ -1,6 +1,7 @@
 /* Making and destroying contexts. */
 #include "client/memory/host_memory.h"
 #include "client/memory/mirror.h"
+#include "client/memory/shelf.h"
 #include "client/model/device.h"
 #include "client/process/core_dump.h"
 #include "client/session/entry.h"
@@ -14,6 +15,7 @@ static void finish_and_deactivate(ob_thread *thread, ob_context *context)
     ob_context_synchronize(thread, context);
     ob_commands_flush(thread);
     ob_mirror_close_owned(thread, &context->node);
+    ob_shelf_clear(thread, context);
     ob_context_deactivate(context);
 }
 

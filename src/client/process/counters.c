@@ -36,3 +36,12 @@ OB_EXPORT int outboard_read_function(unsigned index, const char **name, uint64_t
             session->connection.counters != NULL ? session->connection.counters->functions[index].round_trips : 0;
     return 1;
 }
+
+/* The program's copies from the device to the host. */
+OB_EXPORT uint64_t outboard_count_reads(void)
+{
+    uint64_t reads = 0;
+    OB_EACH_SESSION (session)
+        reads += session->connection.counters != NULL ? session->model->reads : 0;
+    return reads;
+}

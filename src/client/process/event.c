@@ -5,6 +5,7 @@
 #include "client/model/backlog.h"
 #include "client/model/capture.h"
 #include "client/model/event.h"
+#include "client/model/event_times.h"
 #include "generated/client_calls.h"
 
 static ob_event *find(CUevent handle)
@@ -37,6 +38,7 @@ CUresult ob_cuEventDestroy_v2(ob_thread *thread, CUevent hEvent)
     if (event == NULL)
         return CUDA_ERROR_INVALID_HANDLE;
     thread->target = event->context;
+    ob_event_times_forget(thread, event);
     CUresult result = ob_submit_cuEventDestroy_v2(thread, ob_post_if(event->context->fault == CUDA_SUCCESS), hEvent);
     if (result == CUDA_SUCCESS)
         ob_record_remove(OB_HANDLE_CUevent, hEvent);
@@ -49,6 +51,7 @@ static CUresult record_without_ticket(ob_thread *thread, ob_event *event, ob_str
     CUevent handle = ob_pointer_to(event->node.id);
     CUresult result =
         event->flags & CU_EVENT_INTERPROCESS ? ob_order_meet_other_processes(thread, stream) : CUDA_SUCCESS;
+    ob_event_times_forget(thread, event);
     if (result == CUDA_SUCCESS)
         result = ob_submit_obEventRecord(thread, how, handle, stream->handle, flags, 0);
     if (result == CUDA_SUCCESS) {
@@ -78,7 +81,7 @@ CUresult ob_cuEventRecordWithFlags(ob_thread *thread, CUevent hEvent, CUstream h
         ticket = fresh;
     }
     if (result == CUDA_SUCCESS)
-        result = ob_submit_obEventRecord(thread, OB_POST, hEvent, stream->handle, 0, fresh);
+        result = ob_event_times_record(thread, event, stream, fresh);
     if (result == CUDA_SUCCESS) {
         event->ticket = ticket;
         event->point = ob_trail_name_end(stream);
@@ -138,7 +141,11 @@ CUresult ob_cuEventElapsedTime_v2(ob_thread *thread, float *pMilliseconds, CUeve
     if (start == NULL || end == NULL)
         return CUDA_ERROR_INVALID_HANDLE;
     thread->target = start->context;
-    return ob_call_obEventElapsedTime(thread, pMilliseconds, hStart, hEnd, is_known_done(start) && is_known_done(end));
+    bool are_done = is_known_done(start) && is_known_done(end);
+    if (are_done && pMilliseconds != NULL && start->context->fault == CUDA_SUCCESS && !ob_capture_is_any_active() &&
+        ob_event_times_between(start, end, pMilliseconds))
+        return CUDA_SUCCESS;
+    return ob_call_obEventElapsedTime(thread, pMilliseconds, hStart, hEnd, are_done);
 }
 
 CUresult ob_cuStreamWaitEvent(ob_thread *thread, CUstream hStream, CUevent hEvent, unsigned int Flags)

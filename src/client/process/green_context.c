@@ -124,11 +124,13 @@ static CUresult note_record(CUevent handle, CUresult result)
 
 CUresult ob_cuCtxRecordEvent(ob_thread *thread, CUcontext hCtx, CUevent hEvent)
 {
+    ob_event_expect_foreign_record(hEvent);
     return note_record(hEvent, ob_call_cuCtxRecordEvent(thread, hCtx, hEvent));
 }
 
 CUresult ob_cuGreenCtxRecordEvent(ob_thread *thread, CUgreenCtx hCtx, CUevent hEvent)
 {
+    ob_event_expect_foreign_record(hEvent);
     return note_record(hEvent, ob_call_cuGreenCtxRecordEvent(thread, hCtx, hEvent));
 }
 

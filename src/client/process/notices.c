@@ -4,6 +4,7 @@
 #include "client/memory/mirror.h"
 #include "client/model/capture.h"
 #include "client/model/headroom.h"
+#include "client/model/event_times.h"
 #include "client/model/host_call.h"
 #include "client/model/listener.h"
 #include "client/process/core_dump.h"
@@ -58,6 +59,7 @@ const ob_session_hooks ob_client_hooks = {
             [OB_NOTICE_CALLBACK] = ob_listener_receive,
             [OB_NOTICE_CORE_DUMP] = ob_core_dump_receive,
             [OB_NOTICE_RECALL] = ob_headroom_receive_recall,
+            [OB_NOTICE_EVENT_TIMES] = ob_event_times_receive,
         },
     .publish = ob_mirror_publish,
     .needs_transfers = needs_transfers,

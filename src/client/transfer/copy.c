@@ -18,6 +18,7 @@
 #include "client/session/window.h"
 #include "client/transfer/download.h"
 #include "client/transfer/parcel_upload.h"
+#include "client/transfer/read_ahead.h"
 #include "generated/client_calls.h"
 
 /* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
@@ -43,8 +44,13 @@ static CUresult upload_late(ob_thread *thread, ob_stream *stream, ob_how how, ui
 {
     uint64_t id;
     CUresult result = ob_host_call_add(thread, &(ob_host_call){.bytes = from, .size = size}, &id);
-    if (result == CUDA_SUCCESS &&
-        (result = ob_submit_obUploadLater(thread, how, to, size, stream->handle, id)) != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS)
+        return result;
+    uint64_t diffs = ob_model_of(thread)->mirror_diffs_sent; /* before the bytes are read */
+    result = size < OB_COPY_PIECE && ob_order_only_mirrors_make_late(thread, ob_range_at(ob_handle_of(from)))
+                 ? ob_submit_obUploadUnlessStale(thread, how, to, from, size, stream->handle, id, diffs)
+                 : ob_submit_obUploadLater(thread, how, to, size, stream->handle, id);
+    if (result != CUDA_SUCCESS)
         ob_host_call_remove(id);
     return ob_stream_note_work(stream, 0, result);
 }
@@ -222,8 +228,11 @@ CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_
     if (ob_capture_includes(stream))
         return copy_on_worker(thread, stream, to, from, size);
     bool waits = ob_copy_must_wait(thread, to, from, blocking);
+    ob_model_of(thread)->reads += from->kind == OB_PLACE_WORKER && to->kind != OB_PLACE_WORKER;
     if (ob_place_is_host(to) && ob_place_is_host(from))
         return ob_after_wait(thread, copy_on_host(thread, stream, to, from, size));
+    if (to->kind != OB_PLACE_WORKER && ob_read_ahead_serve(thread, stream, to, from, size, waits))
+        return ob_after_wait(thread, CUDA_SUCCESS);
     if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
         return ob_after_wait(thread, ob_download_and_wait(thread, stream, to, from, size));
     if (to->kind == OB_PLACE_PINNED)

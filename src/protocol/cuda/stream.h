@@ -19,6 +19,19 @@ CUresult obSettle(CUstream stream, ob_ticket ticket);
 /* Marks the stream first, if there is a ticket: whoever has seen the event complete has then seen the ticket too. */
 CUresult obEventRecord(CUevent event, CUstream stream, unsigned flags, ob_ticket ticket);
 
+typedef struct ob_event_time {
+    ob_handle event;
+    uint64_t serial;     /* of its record */
+    int64_t nanoseconds; /* from a point that is the same for all of a context's */
+    int64_t travel;      /* the lengths of the steps that were added up for this, each of which a float has rounded */
+} ob_event_time;
+
+/* The same, and the event's time comes back under `name` and `serial`, with the first wait that finds it complete. */
+CUresult obEventRecordTimed(CUevent event, CUstream stream, ob_ticket ticket, ob_handle name, uint64_t serial);
+
+/* Comes before anything else that records or destroys such an event. */
+CUresult obEventForgetTime(CUevent event);
+
 /* `reached` says that the client has seen both events' tickets, which come a moment before the events themselves. */
 CUresult obEventElapsedTime(float *milliseconds, CUevent start, CUevent end, int reached);
 

@@ -7,6 +7,7 @@
 #include "server/core/handles.h"
 #include "server/process/green_context.h"
 #include "server/progress/core_dump.h"
+#include "server/progress/event_times.h"
 #include "server/progress/fault.h"
 #include "server/progress/progress.h"
 
@@ -52,6 +53,7 @@ void ob_context_wind_up(ob_handle handle, CUcontext context)
     ob_green_wind_up(handle);
     ob_progress_abandon(handle, CUDA_ERROR_CONTEXT_IS_DESTROYED);
     ob_staging_forget(handle);
+    ob_event_times_forget_context(handle);
     ob_handles_remove_owned(handle);
 }
 

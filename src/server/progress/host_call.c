@@ -70,10 +70,15 @@ static void callback_stand_in(CUstream stream, CUresult status, void *id)
     ob_host_call_run(ob_handle_of(id), status, NULL, 0);
 }
 
+void ob_host_call_announce(uint64_t id)
+{
+    ob_outbox_send((ob_notice){.type = OB_NOTICE_HOST_CALL, .subject = id}, NULL);
+}
+
 static void notice_stand_in(void *id)
 {
     ob_progress_collect(true);
-    ob_outbox_send((ob_notice){.type = OB_NOTICE_HOST_CALL, .subject = ob_handle_of(id)}, NULL);
+    ob_host_call_announce(ob_handle_of(id));
 }
 
 CUresult ob_serve_obHostCall(CUstream stream, uint64_t id, int form)

@@ -12,3 +12,6 @@ void ob_host_call_run(uint64_t id, CUresult status, void *bytes, size_t size);
 
 /* Reads the body of a HOST_DONE message, on the receiving thread. */
 ob_status ob_host_call_receive(ob_link *link, uint32_t serial, size_t size);
+
+/* Has the client run it, and wants no answer. */
+void ob_host_call_announce(uint64_t id);

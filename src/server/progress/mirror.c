@@ -18,6 +18,7 @@ static _Atomic(ob_replica *) replica; /* null until there has been a mirror */
 static _Atomic bool busy; /* as the client last said */
 static ob_doorbell became_busy;
 static _Atomic int64_t last_change;
+static _Atomic uint64_t diffs_received;
 
 /* ---- Exchanging bytes. Nothing here calls the driver. ---- */
 
@@ -67,6 +68,7 @@ static void *poll_while_busy(void *unused)
 static ob_status receive_diff(ob_link *link, size_t size)
 {
     static ob_buffer diff;
+    diffs_received++;
     diff.size = 0;
     if (ob_buffer_extend(&diff, size) == NULL)
         ob_outbox_give_up("the server is out of memory");
@@ -76,6 +78,11 @@ static ob_status receive_diff(ob_link *link, size_t size)
         ob_outbox_give_up(stored == OB_NO_MEMORY ? "the server is out of memory"
                                                  : "the client sent malformed changes to host memory");
     return status;
+}
+
+uint64_t ob_mirror_diffs_received(void)
+{
+    return diffs_received;
 }
 
 ob_status ob_mirror_receive(ob_link *link, uint32_t subject, size_t size)

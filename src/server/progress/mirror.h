@@ -21,3 +21,6 @@ ob_status ob_mirror_receive(ob_link *link, uint32_t subject, size_t size);
 
 /* Whether these addresses are all mirrored. */
 bool ob_mirror_covers(uint64_t address, size_t size);
+
+/* Each counts from before any of its bytes is stored. */
+uint64_t ob_mirror_diffs_received(void);

@@ -62,29 +62,49 @@ typedef struct fetch {
     uint64_t id;
     void *bytes;
     size_t size;
+    bool has_bytes; /* which hold while there have been no more than `diffs` */
+    uint64_t diffs;
 } fetch;
 
 static void run_fetch(void *argument)
 {
     const fetch *wanted = argument;
-    ob_host_call_run(wanted->id, CUDA_SUCCESS, wanted->bytes, wanted->size);
+    if (wanted->has_bytes && ob_mirror_diffs_received() <= wanted->diffs)
+        ob_host_call_announce(wanted->id);
+    else
+        ob_host_call_run(wanted->id, CUDA_SUCCESS, wanted->bytes, wanted->size);
 }
 
-CUresult ob_copy_upload_later(ob_mover move, const void *to, size_t size, CUstream stream, uint64_t id)
+static CUresult queue_fetch(ob_mover move, const void *to, CUstream stream, fetch asked)
 {
+    size_t size = asked.size;
     /* The request lives at the front of the lease, which ends even if a fault skips the fetch. */
     ob_lease lease;
     CUresult result = ob_staging_lease(ob_array_size(size, 1) + sizeof(fetch), &lease);
     if (result != CUDA_SUCCESS)
         return result;
     fetch *wanted = (fetch *)lease.bytes;
-    *wanted = (fetch){id, wanted + 1, size};
+    *wanted = asked;
+    wanted->bytes = wanted + 1;
+    if (asked.has_bytes)
+        memcpy(wanted->bytes, asked.bytes, size);
     result = ob_driver.cuLaunchHostFunc(stream, run_fetch, wanted);
     if (result != CUDA_SUCCESS)
         return ob_progress_mark(result, stream, &lease, 0, 0);
     result = move(to, wanted->bytes, size, stream);
     CUresult marked = ob_progress_mark(CUDA_SUCCESS, stream, &lease, 0, 0);
     return result != CUDA_SUCCESS ? result : marked;
+}
+
+CUresult ob_copy_upload_later(ob_mover move, const void *to, size_t size, CUstream stream, uint64_t id)
+{
+    return queue_fetch(move, to, stream, (fetch){.id = id, .size = size});
+}
+
+CUresult ob_serve_obUploadUnlessStale(CUdeviceptr to, const void *bytes, size_t size, CUstream stream, uint64_t id,
+                                      uint64_t diffs)
+{
+    return queue_fetch(ob_copy_move_to_device, &to, stream, (fetch){id, (void *)bytes, size, bytes != NULL, diffs});
 }
 
 CUresult ob_serve_obUploadLater(CUdeviceptr to, size_t size, CUstream stream, uint64_t id)

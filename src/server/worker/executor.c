@@ -10,6 +10,7 @@
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
 #include "server/progress/core_dump.h"
+#include "server/progress/event_times.h"
 #include "server/progress/fault.h"
 #include "server/progress/progress.h"
 #include "server/worker/dispatch.h"
@@ -68,8 +69,10 @@ static void *run_calls(void *argument)
             ob_doorbell_ring(&posted_call_done);
             continue;
         }
-        if (syncs)
+        if (syncs) {
+            ob_event_times_send(call.context);
             ob_progress_end_wait();
+        }
         ob_notice reply = {.type = OB_NOTICE_REPLY, .code = result, .subject = selection.thread};
         reply.detail = (uint64_t)(ob_now() - arrival);
         reply.size = call.reply.size;
