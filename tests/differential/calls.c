@@ -1,4 +1,5 @@
 /* The driver calls behind each kind of step. */
+#include <math.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -184,6 +185,25 @@ static CUresult poll_until_ready(const step *taken)
     }
 }
 
+/* Times that do not add up count as a failure of the call. */
+static CUresult synchronize_and_time(CUstream stream)
+{
+    CUevent marks[3] = {0};
+    float first = 0, second = 0, both = 0;
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; result == CUDA_SUCCESS && i < OB_COUNT(marks); i++)
+        if ((result = cuEventCreate(&marks[i], CU_EVENT_DEFAULT)) == CUDA_SUCCESS)
+            result = cuEventRecord(marks[i], stream);
+    if (result == CUDA_SUCCESS && (result = cuStreamSynchronize(stream)) == CUDA_SUCCESS &&
+        (result = cuEventElapsedTime(&first, marks[0], marks[1])) == CUDA_SUCCESS &&
+        (result = cuEventElapsedTime(&second, marks[1], marks[2])) == CUDA_SUCCESS)
+        result = cuEventElapsedTime(&both, marks[0], marks[2]);
+    for (size_t i = 0; i < OB_COUNT(marks) && marks[i] != NULL; i++)
+        cuEventDestroy(marks[i]);
+    bool add_up = first >= 0 && second >= 0 && fabsf(first + second - both) <= both * 1e-5F + 1e-5F;
+    return result != CUDA_SUCCESS || add_up ? result : CUDA_ERROR_UNKNOWN;
+}
+
 /* Either answer is right, but asking changes how Outboard follows the stream. */
 static CUresult peek(CUstream stream)
 {
@@ -267,7 +287,7 @@ static CUresult make_calls(const program *running, int number, uint64_t *value)
     case STREAM_DESTROY:
         return cuStreamDestroy(stream);
     case STREAM_SYNC:
-        return cuStreamSynchronize(stream);
+        return taken->op.variant % 5 == 1 ? synchronize_and_time(stream) : cuStreamSynchronize(stream);
     case STREAM_QUERY:
         return cuStreamQuery(stream);
     case STREAM_PEEK:

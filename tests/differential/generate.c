@@ -128,6 +128,23 @@ static void download(void)
         check(copied.to, copied.size);
 }
 
+/* Reads places side by side, twice over, so that the later ones are read ahead. Sometimes one is written meanwhile. */
+static void read_in_a_row(void)
+{
+    enum { READS = 4 };
+    effect copied = pick_effect(COPY, KIND(PAGEABLE) | KIND(PINNED), ON_DEVICE, the.extent / READS / 4 * 4);
+    uint32_t stride = (copied.size + 3) / 4 * 4, first = random_below(the.extent - READS * stride + 1) / 4 * 4;
+    for (int i = 0; i < 2 * READS; i++) {
+        copied.from.offset = first + (uint32_t)(i % READS) * stride;
+        if (random_below(5) == 0)
+            order_add_work(
+                step_of(MEMSET, pick_stream(), (effect){SET, copied.from, nowhere, stride, random_below(99)}));
+        order_add_work(step_of(COPY_BLOCKING, LEGACY, copied));
+        if (i % 2 == 1)
+            check(copied.to, copied.size);
+    }
+}
+
 static void copy_on_device(void)
 {
     copy(pick_effect(COPY, ON_DEVICE, ON_DEVICE, UINT32_MAX));
@@ -357,6 +374,7 @@ static const struct action {
     {use_graph, 4, 16},
     {allocate_or_free, 4, 12},
     {upload_while_held, 2, 6},
+    {read_in_a_row, 2, 4},
 };
 
 /* A wait that ended too soon shows only to a program that looks at once. */
