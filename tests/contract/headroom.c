@@ -79,23 +79,33 @@ CONTRACT(wrong_virtual_memory_calls_fail_at_the_call)
     CUmemGenericAllocationHandle large = new_physical(2 * granule, CU_MEM_HANDLE_TYPE_NONE);
     CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = on_device(0)};
     CUdeviceptr base, other;
-    MUST(cuMemAddressReserve(&base, 4 * granule, 0, 0, 0));
+    MUST(cuMemAddressReserve(&base, 32 * granule, 0, 0, 0));
     RETURNS(cuMemCreate(&found, 0, &properties, 0), CUDA_ERROR_INVALID_VALUE);
     RETURNS(cuMemCreate(&found, granule, &properties, 1), CUDA_ERROR_INVALID_VALUE);
     RETURNS(cuMemAddressReserve(&other, granule, 3, 0, 0), CUDA_ERROR_INVALID_VALUE);
     RETURNS(cuMemMap(base + 4096, granule, 0, small, 0), CUDA_ERROR_INVALID_VALUE);
-    RETURNS(cuMemMap(base + 3 * granule, 2 * granule, 0, large, 0), CUDA_ERROR_INVALID_VALUE);
     MUST(cuMemMap(base, 2 * granule, 0, large, 0));
     RETURNS(cuMemMap(base + granule, granule, 0, small, 0), CUDA_ERROR_INVALID_VALUE);
     RETURNS(set_access(base, 3 * granule, CU_MEM_ACCESS_FLAGS_PROT_READWRITE), CUDA_ERROR_INVALID_VALUE);
     RETURNS(cuMemRetainAllocationHandle(&found, (void *)(base + 2 * granule)), CUDA_ERROR_INVALID_VALUE);
     RETURNS(cuMemUnmap(base, granule), CUDA_ERROR_INVALID_VALUE);
-    RETURNS(cuMemAddressFree(base, 4 * granule), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuMemAddressFree(base, 32 * granule), CUDA_ERROR_INVALID_VALUE);
     OK(cuMemUnmap(base, 2 * granule));
     RETURNS(cuMemAddressFree(base, 2 * granule), CUDA_ERROR_INVALID_VALUE);
-    OK(cuMemAddressFree(base, 4 * granule));
-    RETURNS(cuMemAddressFree(base, 4 * granule), CUDA_ERROR_INVALID_VALUE);
+    OK(cuMemAddressFree(base, 32 * granule));
+    RETURNS(cuMemAddressFree(base, 32 * granule), CUDA_ERROR_INVALID_VALUE);
     RETURNS(cuMemMap(base, granule, 0, small, 0), CUDA_ERROR_INVALID_VALUE);
+    OK(cuCtxSynchronize());
+}
+
+CONTRACT(an_unmap_does_not_wait_for_other_work)
+{
+    CUdeviceptr address = map_physical(new_physical(granule, CU_MEM_HANDLE_TYPE_NONE), granule);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    close_gate(stream);
+    OK(cuMemUnmap(address, granule));
+    RETURNS(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
+    open_gate();
     OK(cuCtxSynchronize());
 }
 

@@ -56,7 +56,7 @@ static reservation *reservation_holding(CUdeviceptr start, size_t size)
 
 CUdeviceptr td_reservation_of(const td_allocation *mapping, size_t *size)
 {
-    const reservation *found = reservation_holding(mapping->start, mapping->size);
+    const reservation *found = reservation_holding(mapping->start, GRANULARITY);
     *size = found->size;
     return found->start;
 }
@@ -178,7 +178,9 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
 {
     TD_ENTER_PHYSICAL(memory, handle);
     TD_VALID(flags == 0 && offset == 0 && size == memory->size && address % GRANULARITY == 0);
-    TD_VALID(reservation_holding(address, size) != NULL && td_allocation_overlapping(address, size) == NULL);
+    TD_VALID(td_allocation_overlapping(address, size) == NULL);
+    for (size_t done = 0; done < size; done += GRANULARITY)
+        TD_VALID(reservation_holding(address + done, GRANULARITY) != NULL);
     void *start = mmap((void *)address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory->file, 0);
     TD_REQUIRE(start != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
     td_allocation *mapping = td_allocation_add(NULL, TD_MAPPED, address, size);
@@ -204,9 +206,6 @@ static CUresult check_whole_mappings(CUdeviceptr address, size_t size)
 CUresult cuMemUnmap(CUdeviceptr address, size_t size)
 {
     TD_ENTER();
-    CUcontext context = NULL;
-    if (td_context_resolve(&context) == CUDA_SUCCESS)
-        TD_TRY(td_context_drain(context));
     TD_TRY(check_whole_mappings(address, size));
     for (td_allocation *mapping; (mapping = td_allocation_overlapping(address, size)) != NULL;)
         td_object_destroy(mapping);

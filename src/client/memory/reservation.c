@@ -29,7 +29,9 @@ const ob_reservation *ob_reservation_at(CUdeviceptr address)
 bool ob_reservation_holds(CUdeviceptr address, size_t size)
 {
     const ob_reservation *found = ob_reservation_at(address);
-    return found != NULL && size <= found->base + found->size - address;
+    while (found != NULL && size > found->base + found->size - address)
+        found = ob_reservation_at(found->base + found->size);
+    return found != NULL;
 }
 
 static bool is_in_span(const ob_thread *thread, CUdeviceptr address)

@@ -12,7 +12,7 @@ typedef struct ob_reservation {
 /* The one that holds `address`, or null. Good until the next pause. */
 const ob_reservation *ob_reservation_at(CUdeviceptr address);
 
-/* Whether one reservation holds all of these addresses. */
+/* Whether all of these addresses are reserved. A mapping may lie across reservations that touch. */
 bool ob_reservation_holds(CUdeviceptr address, size_t size);
 
 /* `address`, unless the driver would take for reserved what is not. Then one that it refuses in its own way. */

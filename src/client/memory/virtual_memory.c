@@ -177,19 +177,11 @@ static bool may_unmap_late(const ob_thread *thread, const ob_allocation *allocat
            ob_headroom_is_little(allocation->properties.location.id, *(const size_t *)size);
 }
 
-/* The driver may wait for the device, and all later commands then wait too. So the device must not be waiting for
- * anything that another thread could need one of those to bring about. */
-static bool may_hold_up_commands(const ob_thread *thread)
-{
-    const ob_model *model = ob_model_of(thread);
-    return model->host_functions_pending == 0 &&
-           (!(ob_model_has_mirrors(model) || model->shares_memory) || model->work_at_unmap == ob_stream_latest_work());
-}
-
+/* The driver does not wait for the device here, nor in any other call of this file. */
 CUresult ob_cuMemUnmap(ob_thread *thread, CUdeviceptr ptr, size_t size)
 {
-    uint64_t newest = last_serial, work = ob_stream_latest_work();
-    bool is_sure = may_hold_up_commands(thread) && is_tiled(thread, ptr, size, may_unmap_late, &size);
+    uint64_t newest = last_serial;
+    bool is_sure = is_tiled(thread, ptr, size, may_unmap_late, &size);
     CUresult result = is_sure ? CUDA_SUCCESS : close_mirrors(thread, ptr, size);
     if (result == CUDA_SUCCESS)
         result = ob_submit_cuMemUnmap(thread, ob_post_if(is_sure), ptr, size);
@@ -197,8 +189,6 @@ CUresult ob_cuMemUnmap(ob_thread *thread, CUdeviceptr ptr, size_t size)
         open_mirrors(thread, ptr, size);
         return result;
     }
-    if (!is_sure)
-        ob_model_of(thread)->work_at_unmap = work;
     forget_within(ptr, size, newest); /* the driver passes over holes */
     return CUDA_SUCCESS;
 }

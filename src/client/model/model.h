@@ -63,7 +63,6 @@ typedef struct ob_model {
     struct { /* memory/memory.c: the context and the latest work that a cuMemFree has waited for */
         uint64_t life, work;
     } last_free;
-    uint64_t work_at_unmap;   /* the latest work before the last cuMemUnmap that waited */
     struct ob_spares *spares; /* null until there may be any */
     bool spares_are_due;      /* to be given back, once the device is idle */
     bool arenas_are_due;      /* to release memory, at a synchronize */
