@@ -98,12 +98,13 @@ CONTRACT(wrong_virtual_memory_calls_fail_at_the_call)
     OK(cuCtxSynchronize());
 }
 
-CONTRACT(an_unmap_does_not_wait_for_other_work)
+CONTRACT(neither_an_unmap_nor_a_free_of_nothing_waits_for_work)
 {
     CUdeviceptr address = map_physical(new_physical(granule, CU_MEM_HANDLE_TYPE_NONE), granule);
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
     close_gate(stream);
     OK(cuMemUnmap(address, granule));
+    OK(cuMemFree(0));
     RETURNS(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
     open_gate();
     OK(cuCtxSynchronize());

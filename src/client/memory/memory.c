@@ -101,8 +101,7 @@ static bool may_free_late(ob_thread *thread, const ob_range *range, CUdeviceptr 
 CUresult ob_cuMemFree_v2(ob_thread *thread, CUdeviceptr dptr)
 {
     ob_context *context;
-    if (dptr == 0 && ob_context_usable(thread, &context) == CUDA_SUCCESS && !ob_capture_is_any_active() &&
-        context->last_work <= context->synced)
+    if (dptr == 0 && ob_context_usable(thread, &context) == CUDA_SUCCESS && !ob_capture_is_any_active())
         return CUDA_SUCCESS; /* which is how libraries start the context */
     if (ob_arenas_hold(dptr))
         return ob_carved_free_now(thread, dptr);
