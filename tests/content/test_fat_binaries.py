@@ -44,11 +44,11 @@ def library(entries, tmp_path):
 
 @pytest.fixture
 def mebibytes_sent(direct, build_dir):
-    def run(server, *arguments, env=None, native_env=None):
+    def run(server, *arguments, env=None, native_env=None, may_fail=False):
         loader = build_dir / "tests/content/fat_loader"
         native = direct.check(loader, *arguments, env=env or native_env)
         assert server.check(loader, *arguments, env=NO_CACHE | (env or {})) == native
-        assert "result" in native or arguments[0] == "link" or "unfit" in str(arguments[1])
+        assert "result" in native or may_fail
         if not native.startswith("sm_90\n"):
             pytest.skip("the sizes are those for sm_90")
         whole, rest = divmod(server.report["bytes_sent"], MIB)
@@ -60,7 +60,7 @@ def mebibytes_sent(direct, build_dir):
 
 @pytest.mark.parametrize(("how", "sent"), [("module", 0), ("library", 0), ("link", 1), ("target", 3)])
 def test_only_what_may_be_chosen_crosses(server, mebibytes_sent, library, how, sent):
-    assert mebibytes_sent(server, how, library) == sent
+    assert mebibytes_sent(server, how, library, may_fail=how == "link") == sent
 
 
 def test_ptx_crosses_where_no_cubin_fits(server, mebibytes_sent, entries, tmp_path):
@@ -76,22 +76,24 @@ def test_ptx_crosses_where_either_end_forces_compiling(serve, mebibytes_sent, li
 
 @pytest.mark.parametrize("how", ["module", "library"])
 def test_an_image_that_nothing_fits_fails_as_it_does_natively(server, mebibytes_sent, entries, tmp_path, how):
-    assert mebibytes_sent(server, how, write(tmp_path / "unfit", ballast(CUBIN, 60), entries[CUBIN, 75])) == 0
+    image = write(tmp_path / "unfit", ballast(CUBIN, 60), entries[CUBIN, 75])
+    assert mebibytes_sent(server, how, image, may_fail=True) == 0
 
 
 def test_what_a_module_was_linked_from_crosses_only_if_it_may_be_linked_again(
     server, mebibytes_sent, entries, library, tmp_path
 ):
     assert mebibytes_sent(server, "library", library, library) == 0
+    assert mebibytes_sent(server, "module", library, library, may_fail=True) == 1  # NVIDIA's driver refuses this
     assert mebibytes_sent(server, "library", write(tmp_path / "ptx", entries[PTX, 75]), library) == 1
 
 
 def test_an_unknown_entry_keeps_the_image_whole(server, mebibytes_sent, entries, tmp_path):
     image = write(tmp_path / "unknown", ballast(CUBIN, 60), *entries.values(), ballast(0x4000, 120))
-    assert mebibytes_sent(server, "library", image) == 2
+    assert mebibytes_sent(server, "library", image, may_fail=True) == 2
 
 
 @pytest.mark.parametrize("how", ["module", "link"])
 def test_an_uncompressed_entry_is_compressed(server, mebibytes_sent, entries, tmp_path, how):
     plain = ballast(PTX, 50)[:64] + b"// text\n" * (MIB // 8)
-    assert mebibytes_sent(server, how, write(tmp_path / "plain", plain, entries[PTX, 75])) == 0
+    assert mebibytes_sent(server, how, write(tmp_path / "plain", plain, entries[PTX, 75]), may_fail=how == "link") == 0

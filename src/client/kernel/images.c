@@ -51,7 +51,10 @@ static ob_code_targets targets_of(const ob_session *session)
     return targets;
 }
 
-static CUresult find_images(const void *image, size_t limit, const ob_code_targets *targets, ob_buffer *found)
+/* The driver takes a wrapper with linked images as a library, but refuses it as a module, and so must see them there.
+ */
+static CUresult find_images(const void *image, size_t limit, bool is_module, const ob_code_targets *targets,
+                            ob_buffer *found)
 {
     const int32_t magic = OB_WRAPPER_MAGIC;
     bool from_file = limit != OB_MAX_COMMAND;
@@ -60,7 +63,7 @@ static CUresult find_images(const void *image, size_t limit, const ob_code_targe
     const ob_image_wrapper *wrapper = image;
     CUresult result = add_found(found, wrapper->image, limit);
     if (result == CUDA_SUCCESS && wrapper->version == OB_WRAPPER_LINKED && wrapper->linked != NULL &&
-        !ob_fat_binary_is_ready(wrapper->image, ((const found_image *)found->bytes)->size, targets))
+        (is_module || !ob_fat_binary_is_ready(wrapper->image, ((const found_image *)found->bytes)->size, targets)))
         for (const void **linked = wrapper->linked; result == CUDA_SUCCESS && *linked != NULL; linked++)
             result = add_found(found, *linked, limit);
     return result;
@@ -118,13 +121,13 @@ static CUresult add_to_digest(const found_image *image, ob_digest *digest)
     return added ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult ob_images_send(ob_thread *thread, const void *image, size_t limit, const ob_jit_options *options,
-                        ob_images *images)
+CUresult ob_images_send(ob_thread *thread, const void *image, size_t limit, bool is_module,
+                        const ob_jit_options *options, ob_images *images)
 {
     *images = (ob_images){0};
     ob_code_targets targets = names_a_target(options) ? (ob_code_targets){0} : targets_of(thread->session);
     ob_buffer found = {0};
-    CUresult result = find_images(image, limit, &targets, &found);
+    CUresult result = find_images(image, limit, is_module, &targets, &found);
     found_image *each = (found_image *)found.bytes;
     for (size_t i = 0; result == CUDA_SUCCESS && i < found.size / sizeof *each; i++) {
         void *copy = trim(&each[i], &targets);

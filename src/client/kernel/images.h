@@ -13,8 +13,8 @@ typedef struct ob_images {
 /* `image` is what the program gave: an image, or a wrapper of several. `limit` is its size if it came from a file, and
  * else OB_MAX_COMMAND. After success the next command must load them, which frees them in the worker. The caller frees
  * `list` in any case. */
-CUresult ob_images_send(ob_thread *thread, const void *image, size_t limit, const ob_jit_options *options,
-                        ob_images *images);
+CUresult ob_images_send(ob_thread *thread, const void *image, size_t limit, bool is_module,
+                        const ob_jit_options *options, ob_images *images);
 
 /* The same for an input of the linker, which may be any bytes, and has both its own options and the link's. It sets no
  * digest. */

@@ -19,7 +19,7 @@ static CUresult load(ob_thread *thread, const ob_load_request *request, const vo
     ob_handle handle = 0;
     CUresult result = ob_jit_pack(thread, request->option_count, request->keys, request->values, &jit);
     if (result == CUDA_SUCCESS)
-        result = ob_images_send(thread, image, limit, &jit.options, &images);
+        result = ob_images_send(thread, image, limit, request->module != NULL, &jit.options, &images);
     if (result == CUDA_SUCCESS)
         result = ob_load(thread, &images.list, images.count, &images.digest, &jit, request->module != NULL, &handle);
     ob_buffer_free(&jit.symbols);
