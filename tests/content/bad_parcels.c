@@ -81,6 +81,14 @@ static void make_mistake(const char *name)
     } else if (strcmp(name, "other-size") == 0) {
         send_body(label, wrong, sizeof wrong);
         take_parcel(false, sizeof wrong + 1);
+    } else if (strcmp(name, "long-slices") == 0) {
+        static const uint8_t slice[OB_CONTENT_PIECE];
+        send_label(OB_PARCEL_LABEL, label);
+        send_message(OB_MESSAGE_PARCEL, OB_PARCEL_SLICE, slice, sizeof slice);
+        send_message(OB_MESSAGE_PARCEL, OB_PARCEL_SLICE, slice, sizeof slice);
+    } else if (strcmp(name, "abandoned-image") == 0) {
+        send_label(OB_PARCEL_ABANDONED, label);
+        take_parcel(false, sizeof wrong);
     } else if (strcmp(name, "waited") == 0) {
         take_parcel(true, sizeof wrong);
     }

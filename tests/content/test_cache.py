@@ -221,6 +221,7 @@ def test_small_uploads_are_left_alone(server):
 
 
 MALFORMED = ["past-the-window", "too-large", "twice", "no-label", "short-body", "not-zstd", "other-size", "waited"]
+MALFORMED += ["long-slices", "abandoned-image"]
 
 
 @pytest.mark.parametrize(
