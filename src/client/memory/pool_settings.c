@@ -74,13 +74,15 @@ CUresult ob_cuMemPoolDestroy(ob_thread *thread, CUmemoryPool pool)
 
 CUresult ob_cuDeviceGetDefaultMemPool(ob_thread *thread, CUmemoryPool *pool_out, CUdevice dev)
 {
-    if (pool_out != NULL && ob_device_exists(dev) && ob_devices[dev].default_pool != NULL) {
+    if (pool_out == NULL || !ob_device_exists(dev))
+        return ob_call_cuDeviceGetDefaultMemPool(thread, pool_out, dev);
+    if (ob_devices[dev].default_pool != NULL) {
         *pool_out = ob_devices[dev].default_pool;
         return CUDA_SUCCESS;
     }
     CUresult result = ob_call_cuDeviceGetDefaultMemPool(thread, pool_out, dev);
     CUmemPoolProps properties = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, dev}};
-    if (result == CUDA_SUCCESS && ob_device_exists(dev) && (result = note_pool(*pool_out, &properties)) == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS && (result = note_pool(*pool_out, &properties)) == CUDA_SUCCESS)
         ob_devices[dev].default_pool = *pool_out;
     return result;
 }
