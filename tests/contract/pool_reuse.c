@@ -94,6 +94,57 @@ CONTRACT(a_pool_stops_at_its_greatest_size)
     OK(cuMemAllocFromPoolAsync(&third, 2 * POOL_STEP, pool, NULL));
 }
 
+CONTRACT(a_pool_at_its_greatest_size_joins_up_its_gaps)
+{
+    CUmemoryPool pool = new_limited_pool(3 * POOL_STEP - 1);
+    CUdeviceptr blocks[3], large = 1;
+    for (size_t i = 0; i < OB_COUNT(blocks); i++) {
+        MUST(cuMemAllocFromPoolAsync(&blocks[i], POOL_STEP, pool, NULL));
+        OK(launch_fill(NULL, blocks[i], WORDS, 1));
+    }
+    OK(cuMemFreeAsync(blocks[0], NULL));
+    RETURNS(cuMemAllocFromPoolAsync(&large, 2 * POOL_STEP, pool, NULL), CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuMemFreeAsync(blocks[2], NULL));
+    MUST(cuMemAllocFromPoolAsync(&large, 2 * POOL_STEP, pool, NULL));
+    OK(launch_fill(NULL, large + POOL_STEP, WORDS, 2));
+    expect_filled(blocks[1], WORDS, 1, 0, NULL);
+    EQUAL(pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 3 * POOL_STEP);
+    RETURNS(cuMemAllocFromPoolAsync(&large, 1, pool, NULL), CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CONTRACT(a_capture_decides_whether_other_streams_may_use_a_pool)
+{
+    CUstream captured = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
+    CUgraph graph;
+    for (int call = 0; call < 6; call++) {
+        bool is_relaxed = call % 2;
+        CUdeviceptr address;
+        note("call %d", call);
+        MUST(cuMemAllocAsync(&address, BYTES, other));
+        OK(cuStreamSynchronize(other));
+        MUST(cuStreamBeginCapture(captured,
+                                  is_relaxed ? CU_STREAM_CAPTURE_MODE_RELAXED : CU_STREAM_CAPTURE_MODE_GLOBAL));
+        CUresult result = call < 2   ? cuMemAllocAsync(&address, BYTES, other)
+                          : call < 4 ? cuMemFreeAsync(address, other)
+                                     : cuMemFree(address);
+        RETURNS(result, is_relaxed ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        RETURNS(cuStreamEndCapture(captured, &graph),
+                is_relaxed ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        if (call < 2 || !is_relaxed)
+            OK(cuMemFreeAsync(address, other));
+    }
+}
+
+CONTRACT(pool_memory_is_no_mapping_of_the_programs)
+{
+    CUdeviceptr address;
+    CUmemGenericAllocationHandle handle;
+    MUST(cuMemAllocAsync(&address, POOL_STEP, NULL));
+    RETURNS(cuMemRetainAllocationHandle(&handle, (void *)address), CUDA_ERROR_INVALID_VALUE);
+    RETURNS(cuIpcGetMemHandle(&(CUipcMemHandle){0}, address), CUDA_ERROR_INVALID_VALUE);
+    OK(cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address));
+}
+
 /* The test driver's pools keep nothing in reserve, so they have nothing to hand from stream to stream. */
 CONTRACT_OF_OUTBOARD(a_full_pool_makes_one_stream_wait_for_anothers_free)
 {
@@ -157,7 +208,7 @@ CONTRACT_OF_OUTBOARD(a_pool_keeps_its_threshold_until_it_is_trimmed)
 {
     CUmemoryPool pool = new_pool(CU_MEM_HANDLE_TYPE_NONE);
     CUdeviceptr address;
-    OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(uint64_t){4 * POOL_STEP}));
+    OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(uint64_t){5 * POOL_STEP - 1}));
     MUST(cuMemAllocFromPoolAsync(&address, 6 * POOL_STEP, pool, NULL));
     OK(cuMemFreeAsync(address, NULL));
     OK(cuStreamQuery(NULL));

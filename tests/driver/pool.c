@@ -180,6 +180,8 @@ static void let_go(td_allocation *allocation)
 static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
 {
     TD_VALID(address != NULL && td_object_is(pool, &pool_kind));
+    if (stream->capture == NULL)
+        TD_TRY(td_capture_refuse_unsafe());
     *address = 0;
     if (size == 0)
         return CUDA_SUCCESS;
@@ -226,6 +228,8 @@ static CUresult run_free(const td_work *work, CUstream stream)
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle)
 {
     TD_ENTER_STREAM(stream, handle);
+    if (stream->capture == NULL)
+        TD_TRY(td_capture_refuse_unsafe());
     if (address == 0)
         return CUDA_SUCCESS;
     td_allocation *allocation = td_allocation_at(address);

@@ -158,10 +158,12 @@ static CUresult allocate(ob_thread *thread, CUdeviceptr *address, size_t size, C
     CUresult result = address != NULL ? ob_stream_resolve(thread, handle, &stream) : CUDA_ERROR_INVALID_VALUE;
     if (result != CUDA_SUCCESS)
         return result;
+    if (ob_capture_includes(stream))
+        return allocate_in_driver(thread, address, size, chosen, stream);
     CUmemoryPool pool = chosen;
     if (pool == NULL && ob_cuDeviceGetMemPool(thread, &pool, stream->context->facts.device) != CUDA_SUCCESS)
         pool = NULL;
-    if (ob_capture_includes(stream) || ob_pool_arena(pool) == NULL || (size == 0 && ob_capture_is_any_active()))
+    if (ob_pool_arena(pool) == NULL || (size == 0 && ob_capture_is_any_active()))
         return allocate_in_driver(thread, address, size, chosen, stream);
     if (size == 0) {
         *address = 0;

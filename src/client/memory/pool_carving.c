@@ -2,6 +2,7 @@
  * addresses however fast its GPU is, so a step that fitted once fits again. */
 #include "client/memory/pool_carving.h"
 
+#include "client/model/capture.h"
 #include "client/session/window.h"
 #include "generated/client_calls.h"
 
@@ -91,8 +92,37 @@ static CUresult follow_frees(const request *wanted, bool *is_clear)
     return result;
 }
 
+/* At a pool's limit, a driver moves free pages to the stretch that was found. Here other chunks take their place. */
+static bool stays_within_limit(const request *wanted)
+{
+    ob_arena *arena = wanted->arena;
+    if (arena->limit == arena->chunk_count)
+        return true;
+    uint32_t first = (uint32_t)(wanted->start / OB_CHUNK_SIZE), after = ob_chunk_after(wanted->start + wanted->size);
+    uint32_t total = arena->counts[OB_CHUNK_RESERVED], next = 0;
+    for (uint32_t chunk = first; chunk < after; chunk++)
+        total += arena->chunks[chunk] != OB_CHUNK_RESERVED;
+    uint64_t end = 0; /* of usable extents that touch */
+    for (const ob_extent *each = arena->free.all; total > arena->limit && each < arena->free.all + arena->free.count;
+         each++) {
+        if (!is_usable(wanted, each))
+            continue;
+        if (each->start != end)
+            next = ob_chunk_after(each->start);
+        for (end = each->end; total > arena->limit && next < end / OB_CHUNK_SIZE; next++) {
+            if (arena->chunks[next] == OB_CHUNK_RESERVED && (next < first || next >= after)) {
+                ob_arena_unreserve(arena, next);
+                total--;
+            }
+        }
+    }
+    return total <= arena->limit;
+}
+
 static CUresult take(request *wanted)
 {
+    if (!stays_within_limit(wanted))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     ob_arena *arena = wanted->arena;
     uint64_t start = wanted->start, end = start + wanted->size;
     bool is_clear;
@@ -187,11 +217,13 @@ static void put_back(ob_arena *arena, CUdeviceptr address, size_t size, ob_point
 
 CUresult ob_carve(ob_thread *thread, ob_arena *arena, size_t size, ob_stream *stream, CUdeviceptr *address)
 {
-    ob_trail *trail = size <= ob_arena_span(arena) ? ob_trail_hold(ob_trail_of(stream)) : NULL;
+    *address = 0;
+    ob_trail *trail = size <= (size_t)arena->limit * OB_CHUNK_SIZE ? ob_trail_hold(ob_trail_of(stream)) : NULL;
     if (trail == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
     request wanted = {thread, arena, stream, .size = ob_align_up(size, ALIGNMENT)};
-    CUresult result = find_mapped(&wanted) ? take(&wanted) : take_slowly(&wanted);
+    bool is_at_hand = arena->limit == arena->chunk_count ? find_mapped(&wanted) : find(&wanted, OB_CHUNK_RESERVED);
+    CUresult result = is_at_hand ? take(&wanted) : take_slowly(&wanted);
     CUdeviceptr base = arena->base + wanted.start;
     ob_range *range;
     if (result == CUDA_SUCCESS &&
@@ -236,10 +268,18 @@ CUresult ob_carved_free_now(ob_thread *thread, CUdeviceptr address)
 {
     ob_context *context;
     uint64_t serial = ob_memory_serial(address);
-    if (serial == 0 || ob_context_usable(thread, &context) != CUDA_SUCCESS)
-        return ob_submit_cuMemFree_v2(thread, OB_WAIT, ob_address_of_nothing(thread));
+    bool has_faulted = ob_context_resolve(thread, NULL, &context) == CUDA_SUCCESS && context->fault != CUDA_SUCCESS;
+    if (serial == 0 || has_faulted || ob_capture_is_any_active()) {
+        CUresult result = ob_submit_cuMemFree_v2(thread, OB_WAIT, ob_address_of_nothing(thread));
+        if (result != CUDA_ERROR_INVALID_VALUE) /* which shows that nothing but the address was wrong */
+            return result;
+    }
     ob_range *range = ob_memory_with_serial(address, serial);
+    if (range == NULL)
+        return CUDA_ERROR_INVALID_VALUE;
+    ob_arena *arena = range->arena;
     free_at_end_of(range, range->trail);
+    ob_arena_release(thread, arena);
     return CUDA_SUCCESS;
 }
 

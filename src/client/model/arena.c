@@ -28,8 +28,10 @@ ob_arena *ob_arenas_first(void)
 /* As NVIDIA's pools, it has addresses for twice the device's memory, so that gaps do not leave it short of them. */
 ob_arena *ob_arena_new(ob_handle pool, CUdevice device, size_t max_size)
 {
-    size_t span = 2 * ob_devices[device].facts.total_memory;
-    uint32_t count = ob_chunk_after(max_size != 0 ? ob_min(max_size, span) : span);
+    size_t total = ob_devices[device].facts.total_memory;
+    uint32_t count = 2 * ob_chunk_after(total),
+             limit = max_size != 0 && max_size < total ? ob_chunk_after(max_size) : count;
+    count = ob_min(count, 4 * limit);
     ob_arena *arena = calloc(1, sizeof *arena + count);
     if (arena == NULL)
         return NULL;
@@ -43,6 +45,7 @@ ob_arena *ob_arena_new(ob_handle pool, CUdevice device, size_t max_size)
         .adds_dependencies = true,
         .chunks = (uint8_t *)(arena + 1),
         .chunk_count = count,
+        .limit = limit,
         .counts[OB_CHUNK_ABSENT] = count,
         .change = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -195,7 +198,7 @@ static bool release(ob_thread *thread, ob_arena *arena, bool *is_much)
 {
     uint32_t reserved = arena->counts[OB_CHUNK_RESERVED];
     bool is_clear = ob_extents_settle(&arena->free);
-    uint32_t kept = ob_chunk_after(ob_min(arena->threshold, ob_arena_span(arena)));
+    uint32_t kept = (uint32_t)ob_min(arena->threshold / OB_CHUNK_SIZE, arena->chunk_count);
     if (demote(thread, arena, OB_CHUNK_RESERVED, kept) > 0) {
         uint32_t others = spare_chunks(arena->device) - arena->counts[OB_CHUNK_SPARE];
         *is_much |= demote(thread, arena, OB_CHUNK_SPARE, arena->allowance - ob_min(arena->allowance, others)) > 0;
@@ -210,23 +213,38 @@ static bool release(ob_thread *thread, ob_arena *arena, bool *is_much)
     return is_clear;
 }
 
+static bool has_surplus(const ob_arena *arena)
+{
+    return ob_arena_reserved(arena) > arena->threshold || arena->is_abandoned;
+}
+
 void ob_arena_note_surplus(ob_arena *arena)
 {
-    if (ob_arena_reserved(arena) > arena->threshold || arena->is_abandoned)
+    if (has_surplus(arena))
         arena->session->model->arenas_are_due = true;
 }
 
 void ob_arenas_after_wait(ob_thread *thread)
 {
-    if (thread->entry == OB_OP_cuEventQuery || thread->entry == OB_OP_cuStreamQuery)
+    if (thread->entry != OB_OP_cuStreamSynchronize && thread->entry != OB_OP_cuEventSynchronize &&
+        thread->entry != OB_OP_cuCtxSynchronize && thread->entry != OB_OP_cuCtxSynchronize_v2)
         return;
     bool is_done = true, is_much = false;
     for (ob_arena *arena = arenas, *next; arena != NULL; arena = next) {
         next = arena->next;
-        if (arena->session == thread->session && (ob_arena_reserved(arena) > arena->threshold || arena->is_abandoned))
+        if (arena->session == thread->session && has_surplus(arena))
             is_done &= release(thread, arena, &is_much);
     }
     ob_model_of(thread)->arenas_are_due = !is_done;
+    if (is_much)
+        await_shrinking(thread);
+}
+
+void ob_arena_release(ob_thread *thread, ob_arena *arena)
+{
+    bool is_much = false;
+    if (has_surplus(arena))
+        release(thread, arena, &is_much);
     if (is_much)
         await_shrinking(thread);
 }
@@ -236,10 +254,13 @@ void ob_arena_abandon(ob_thread *thread, ob_arena *arena)
     arena->is_abandoned = true;
     arena->threshold = 0;
     ob_arena_note_surplus(arena);
-    bool is_much = false;
-    release(thread, arena, &is_much);
-    if (is_much)
-        await_shrinking(thread);
+    ob_arena_release(thread, arena);
+}
+
+void ob_arena_unreserve(ob_arena *arena, uint32_t chunk)
+{
+    set_state(arena, chunk, OB_CHUNK_SPARE);
+    note_turnover(arena);
 }
 
 /* ---- Growing ---- */
@@ -266,6 +287,7 @@ static CUresult grow(ob_thread *thread, ob_arena *arena, uint32_t first, uint32_
     if (ob_now() - arena->last_turnover < SPARE_LIFE)
         wish.expected = arena->recent_peak - ob_min(arena->recent_peak, mapped);
     uint32_t ahead = ob_max(wish.expected, ob_min(ob_max(mapped, LEAST_AHEAD), OB_MAX_SPARE_CHUNKS));
+    ahead = ob_min(ahead, arena->limit - ob_min(arena->limit, mapped));
     unsigned count = wish.needed + list_chunks(arena, end, arena->chunk_count, true, ahead, list + wish.needed);
 
     ob_context *target = thread->target, *primary = ob_devices[arena->device].primary;

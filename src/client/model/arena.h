@@ -26,6 +26,7 @@ typedef struct ob_arena {
     ob_extents free;
     uint8_t *chunks; /* an ob_chunk_state for each */
     uint32_t chunk_count, counts[OB_CHUNK_STATES];
+    uint32_t limit;         /* of reserved chunks; `chunk_count` for none */
     uint32_t allowance;     /* of spare chunks, as the worker last gave it */
     uint32_t recent_peak;   /* of reserved chunks, before the last release */
     int64_t last_turnover;  /* when a chunk last became spare, or was drawn on */
@@ -64,6 +65,12 @@ CUresult ob_arena_reserve(ob_thread *thread, ob_arena *arena, uint64_t start, ui
 /* Call after a free or a change of threshold: the next synchronize may have something to release. */
 void ob_arena_note_surplus(ob_arena *arena);
 
+/* Releases what is over the threshold now. May pause. */
+void ob_arena_release(ob_thread *thread, ob_arena *arena);
+
+/* Makes a reserved chunk spare. All of it is free, though work may still use it. */
+void ob_arena_unreserve(ob_arena *arena, uint32_t chunk);
+
 /* As cuMemPoolTrimTo. May pause. */
 void ob_arena_trim(ob_thread *thread, ob_arena *arena, size_t kept);
 
@@ -83,5 +90,6 @@ size_t ob_arenas_spare_size(CUdevice device);
 bool ob_arenas_give_back_spare(ob_thread *thread);
 bool ob_arenas_make_room(ob_thread *thread);
 
-/* Call at the end of a wait if `arenas_are_due`: a synchronize releases what is over each pool's threshold. May pause. */
+/* Call at the end of a wait if `arenas_are_due`: a synchronize releases what is over each pool's threshold. May pause.
+ */
 void ob_arenas_after_wait(ob_thread *thread);
