@@ -82,7 +82,8 @@ static void use_memory(CUstream stream, CUdeviceptr words)
     OFTEN(cuMemsetD2D16Async, words, WORDS, 1, 2, 2, stream);
     OFTEN(cuMemcpyDtoD, words, words + WORDS, WORDS);
     OFTEN(cuMemcpyHtoDAsync, words, text, WORDS, stream);
-    OFTEN(cuMemcpyDtoH, text, words, WORDS);
+    for (size_t i = 0; i < 3; i++)
+        ONCE(cuMemcpyDtoH, text, words + i * sizeof(int), sizeof(int));
     ONCE(cuMemcpyDtoHAsync, text, words, WORDS, stream);
     ONCE(cuMemcpyDtoHAsync, pinned, words, WORDS, stream);
     OFTEN(cuStreamWriteValue32, stream, words, 1, 0);
@@ -138,6 +139,10 @@ static void launch_and_wait(CUstream stream, CUfunction fold, void **parameters)
     OFTEN(cuEventSynchronize, event);
     OFTEN(cuEventQuery, event);
     OFTEN(cuEventElapsedTime, &milliseconds, event, event);
+    MUST(cuEventRecord(event, stream));
+    while (cuEventQuery(event) == CUDA_ERROR_NOT_READY) {
+    }
+    ONCE(cuEventElapsedTime, &milliseconds, event, event);
     ONCE(cuEventDestroy, event);
 }
 
