@@ -10,6 +10,7 @@ from launchers import ThroughOutboard
         "describe_listed_symbols",
         "describe_green_contexts",
         "describe_a_launch_on_several_devices",
+        "describe_launch_bounds",
         "describe_the_log",
         "describe_tool_settings",
         "describe_host_pools_in_graphs",

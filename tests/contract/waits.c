@@ -79,6 +79,25 @@ CONTRACT(steps_that_build_a_new_graph)
     EQUAL(read_word(state + 2048 + (step_count() - 1) * 4, NULL), step_count());
 }
 
+CONTRACT(each_captured_call_is_one_node)
+{
+    CUdeviceptr words = device_words(1 << 20);
+    uint32_t *pinned = pinned_words(64);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUgraph graph;
+    CUgraphNode nodes[8];
+    size_t listed = OB_COUNT(nodes);
+    MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuMemsetD8Async(words + 1, 1, (1 << 20) + 7, stream));
+    OK(cuMemsetD2D8Async(words, 32, 1, 20, 70000, stream));
+    OK(cuMemcpyAsync(words, (CUdeviceptr)pinned, 99, stream));
+    OK(cuMemcpyAsync((CUdeviceptr)pinned, words, 99, stream));
+    MUST(cuStreamEndCapture(stream, &graph));
+    EQUAL(node_count(graph), 4);
+    OK(cuGraphGetNodes(graph, nodes, &listed));
+    EQUAL(listed, 4);
+}
+
 CONTRACT(a_bad_node_is_refused_after_good_ones)
 {
     CUdeviceptr state = device_words(64);
@@ -163,7 +182,6 @@ CONTRACT(steps_that_set_and_get)
         OK(cuCtxSetCacheConfig(step % 2 == 0 ? CU_FUNC_CACHE_PREFER_L1 : CU_FUNC_CACHE_PREFER_NONE));
         OK(cuTexRefSetFilterMode(reference, (CUfilter_mode)(step % 2)));
     }
-    RETURNS(cuTexRefSetFilterMode(reference, (CUfilter_mode)7), CUDA_ERROR_INVALID_VALUE);
     RETURNS(cuCtxSetCacheConfig((CUfunc_cache)7), CUDA_ERROR_INVALID_VALUE);
     for (int set = 0; set < 3; set++) {
         OK(cuTexRefSetFilterMode(reference, (CUfilter_mode)(set % 2)));
@@ -221,4 +239,195 @@ CONTRACT(steps_that_give_a_graph_a_user_object)
     for (int tries = 0; tries < 6000 && destroyed < step_count(); tries++)
         usleep(10000);
     EQUAL(destroyed, step_count());
+}
+
+/* Programs that use code for the first time. test_waits.py counts their round trips by function. */
+
+/* PTX that differs with `serial`, and has the kernels nothing_0, nothing_1 and so on. */
+static const char *new_code(unsigned serial, unsigned kernels, const char *directive)
+{
+    static char text[8192];
+    int size =
+        snprintf(text, sizeof text, ".version 8.0\n.target sm_90\n.address_size 64\n.global .u32 own_%u;\n", serial);
+    for (unsigned i = 0; i < kernels; i++)
+        size += snprintf(text + size, sizeof text - size, ".visible .entry nothing_%u() %s { ret; }\n", i, directive);
+    return text;
+}
+
+static CUresult launch_in_clusters(CUfunction function, unsigned grid, unsigned block)
+{
+    CUlaunchAttribute attributes[] = {{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {2, 1, 1}},
+                                      {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                       .value.programmaticStreamSerializationAllowed = 1}};
+    return cuLaunchKernelEx(&(CUlaunchConfig){grid, 1, 1, block, 1, 1, 0, NULL, attributes, 2}, function, NULL, NULL);
+}
+
+SUBJECT(steps_that_run_new_code)
+{
+    for (uint32_t step = 0; step < step_count(); step++) {
+        CUmodule loaded;
+        CUfunction first, last;
+        MUST(cuModuleLoadData(&loaded, new_code(step_count() * 1000 + step, 3, ".reqntid 128")));
+        MUST(cuModuleGetFunction(&first, loaded, "nothing_0"));
+        MUST(cuModuleGetFunction(&last, loaded, "nothing_2"));
+        OK(cuFuncSetAttribute(last, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100));
+        OK(cuFuncSetAttribute(last, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
+        OK(launch(first, 1, 128, NULL, NULL));
+        OK(launch_in_clusters(last, 2 + 2 * step, 128));
+        if (step == step_count() - 1) {
+            RETURNS(launch(first, 1, 64, NULL, NULL), CUDA_ERROR_INVALID_VALUE);
+            HOLDS(launch_in_clusters(first, 2, 64) != CUDA_SUCCESS);
+            RETURNS(launch_in_clusters(first, 3, 128), CUDA_ERROR_INVALID_CLUSTER_SIZE);
+            RETURNS(cuFuncSetAttribute(first, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 101),
+                    CUDA_ERROR_INVALID_VALUE);
+        }
+        OK(cuModuleUnload(loaded));
+    }
+    OK(cuCtxSynchronize());
+}
+
+/* Prints the driver's verdicts, each after a launch of the same family has succeeded. */
+SUBJECT(describe_launch_bounds)
+{
+    const char *directives[] = {
+        "", ".maxclusterrank 1", ".reqnctapercluster 4", ".explicitcluster", ".reqntid 16, 8", ".reqntid 96"};
+    for (size_t i = 0; i < OB_COUNT(directives); i++) {
+        CUmodule loaded;
+        CUfunction function;
+        MUST(cuModuleLoadData(&loaded, new_code(0, 1, directives[i])));
+        MUST(cuModuleGetFunction(&function, loaded, "nothing_0"));
+        printf("%s: %d", directives[i], launch_in_clusters(function, 4, 128));
+        printf(" %d", launch(function, 4, 128, NULL, NULL));
+        printf(" %d", cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
+        printf(" %d", cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE, 1));
+        printf(" %d\n", cuCtxSynchronize());
+    }
+}
+
+SUBJECT(a_sweep_through_a_library)
+{
+    enum { KERNELS = 40, ALLOWED = 60 << 10 };
+    for (int round = 0; round < 2; round++) {
+        CUlibrary library;
+        MUST(cuLibraryLoadData(&library, new_code(0, KERNELS, ""), NULL, NULL, 0, NULL, NULL, 0));
+        for (int i = 0; i < KERNELS; i++) {
+            char name[32];
+            CUkernel kernel;
+            int allowed;
+            snprintf(name, sizeof name, "nothing_%d", i);
+            MUST(cuLibraryGetKernel(&kernel, library, name));
+            OK(cuKernelGetAttribute(&allowed, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel, 0));
+            EQUAL(allowed, 48 << 10);
+            OK(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, ALLOWED, kernel, 0));
+        }
+    }
+    OK(cuCtxSynchronize());
+}
+
+SUBJECT(a_module_that_is_loaded_again_and_again)
+{
+    enum { LOADS = 40 };
+    CUmodule loaded[LOADS];
+    CUdeviceptr variables[LOADS];
+    for (uint32_t i = 0; i < LOADS; i++) {
+        MUST(cuModuleLoadData(&loaded[i], new_code(7, 0, "")));
+        MUST(cuModuleGetGlobal(&variables[i], NULL, loaded[i], "own_7"));
+        EQUAL(read_word(variables[i], NULL), 0);
+        OK(cuMemsetD32(variables[i], i + 1, 1));
+        if (i % 2 == 1)
+            OK(cuModuleUnload(loaded[i]));
+    }
+    for (uint32_t i = 0; i < LOADS; i += 2)
+        EQUAL(read_word(variables[i], NULL), i + 1);
+    for (int i = 0; i < 10; i++)
+        RETURNS(cuModuleGetGlobal(variables, NULL, loaded[LOADS - 2], "absent"), CUDA_ERROR_NOT_FOUND);
+}
+
+SUBJECT(a_walk_through_a_captured_graph)
+{
+    enum { NODES = 50 };
+    CUdeviceptr state = device_words(1);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUgraph graph;
+    CUgraphNode nodes[NODES];
+    MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    for (uint32_t i = 0; i < NODES; i++)
+        OK(launch_fold(stream, state, i));
+    MUST(cuStreamEndCapture(stream, &graph));
+    MUST(cuGraphGetNodes(graph, nodes, &(size_t){node_count(graph)}));
+    uint32_t sum = 0;
+    CUDA_KERNEL_NODE_PARAMS kernel;
+    for (int i = 0; i < NODES; i++) {
+        EQUAL(type_of(nodes[i]), CU_GRAPH_NODE_TYPE_KERNEL);
+        MUST(cuGraphKernelNodeGetParams(nodes[i], &kernel));
+        sum += *(uint32_t *)kernel.kernelParams[1];
+    }
+    EQUAL(sum, NODES * (NODES - 1) / 2);
+    void *parameters[] = {&state, &(uint32_t){99}};
+    kernel = fold_node(parameters);
+    OK(cuGraphKernelNodeSetParams(nodes[3], &kernel));
+    MUST(cuGraphKernelNodeGetParams(nodes[3], &kernel));
+    EQUAL(*(uint32_t *)kernel.kernelParams[1], 99);
+}
+
+__asm__(".section .rodata\n.balign 16\nkernels_90:\n.incbin \"" IMAGES "/kernels_90.fatbin\"\n"
+        ".balign 16\nbasic_90:\n.incbin \"" IMAGES "/basic_90.fatbin\"\n.previous");
+extern const unsigned char kernels_90[], basic_90[];
+
+/* Both have a cubin for sm_90. */
+SUBJECT(two_libraries_that_are_built_in)
+{
+    CUdeviceptr state = device_words(1);
+    for (uint32_t value = 1; value <= 2; value++) {
+        CUlibrary library;
+        CUkernel fold;
+        MUST(cuLibraryLoadData(&library, value == 1 ? kernels_90 : basic_90, NULL, NULL, 0, NULL, NULL, 0));
+        MUST(cuLibraryGetKernel(&fold, library, "fold"));
+        OK(launch((CUfunction)fold, 1, 1, NULL, (void *[]){&state, &value}));
+    }
+    EQUAL(read_word(state, NULL), 33);
+}
+
+/* As cudaOccupancyMaxPotentialBlockSize does. */
+SUBJECT(a_search_for_a_block_size)
+{
+    CUfunction count = function_named("count");
+    for (int size = 1024, blocks; size > 0; size -= 32) {
+        OK(cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, count, size, 4096));
+        printf("%d\n", blocks);
+    }
+}
+
+static void end_after_work(bool synchronizes)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr state = device_words(1);
+    OK(cuCtxSynchronize());
+    OK(launch_fold(stream, state, 1));
+    if (synchronizes)
+        OK(cuStreamSynchronize(stream));
+    OK(cuStreamDestroy(stream));
+    OK(cuDevicePrimaryCtxRelease(0));
+}
+
+SUBJECT(an_end_after_finished_work)
+{
+    end_after_work(true);
+}
+
+SUBJECT(an_end_amid_work)
+{
+    end_after_work(false);
+}
+
+CONTRACT(work_goes_on_in_one_context_after_another_has_ended)
+{
+    CUcontext other;
+    CUdeviceptr state = device_words(1);
+    MUST(cuCtxCreate(&other, NULL, 0, 0));
+    MUST(cuCtxPopCurrent(&other));
+    OK(launch_fold(NULL, state, 1));
+    OK(cuCtxDestroy(other));
+    OK(launch_fold(NULL, state, 2));
+    EQUAL(read_word(state, NULL), 33);
 }

@@ -77,7 +77,7 @@ CUresult td_work_for_launch(CUcontext context, const CUlaunchConfig *config, CUf
     TD_VALID(fits(grid, context->device, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X));
     TD_VALID(fits(block, context->device, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X));
     TD_VALID(block.x * block.y * block.z <= (unsigned)function->code->max_threads);
-    unsigned required = function->module->sole.threads;
+    unsigned required = function->module->entries.threads;
     TD_VALID(required == 0 || ((block.x == required || block.x == 1) && block.y * block.z == 1));
     TD_VALID(config->sharedMemBytes <=
              (unsigned)td_function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));

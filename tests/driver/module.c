@@ -7,7 +7,8 @@
 
 enum { UNKNOWN_VARIABLE_SIZE = 64 << 10 };
 
-/* A variable that OUTBOARD_TEST_ANY_KERNEL made up. Its memory goes with the context. */
+/* A variable that OUTBOARD_TEST_ANY_KERNEL made up, or whose name starts with `own_`. Its memory goes with the context.
+ */
 typedef struct invented_variable {
     td_object object;
     CUdeviceptr address;
@@ -27,20 +28,21 @@ static CUresult check_image(const char *image)
     return strstr(image, ".version") != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
 }
 
-static void read_sole_entry(const char *image, td_sole_entry *sole)
+static void read_entries(const char *image, td_entries *entries)
 {
-    const char *entry = strncmp(image, ".version", 8) == 0 ? strstr(image, ".entry") : NULL;
-    if (entry == NULL || strstr(entry + 1, ".entry") != NULL || sscanf(entry, ".entry %63[^( ]", sole->name) != 1)
+    if (strncmp(image, ".version", 8) != 0)
         return;
-    const char *required = strstr(entry, ".reqntid");
-    sole->threads = required != NULL ? (unsigned)strtoul(required + strlen(".reqntid"), NULL, 10) : 0;
+    for (const char *entry = image; entries->count < OB_COUNT(entries->names) && (entry = strstr(entry + 1, ".entry"));)
+        entries->count += sscanf(entry, ".entry %31[^( ]", entries->names[entries->count]) == 1;
+    const char *required = strstr(image, ".reqntid");
+    entries->threads = required != NULL ? (unsigned)strtoul(required + strlen(".reqntid"), NULL, 10) : 0;
 }
 
 static CUresult find_code(const char *name, const td_code **code)
 {
     static const td_code no_operation = {.max_threads = 1024};
     *code = td_code_find(name);
-    if (*code == NULL && td_any_kernel)
+    if (*code == NULL && (td_any_kernel || strncmp(name, "nothing_", 8) == 0))
         *code = &no_operation;
     return *code != NULL ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
@@ -61,7 +63,7 @@ static CUmodule create_module(CUcontext context, CUlibrary library)
     module->context_id = context->id;
     module->library = library;
     if (library != NULL)
-        module->sole = library->sole;
+        module->entries = library->entries;
     return module;
 }
 
@@ -123,7 +125,7 @@ static CUresult kernel_named(CUlibrary library, const char *name, CUkernel *resu
 
 static CUresult invent_variable(CUmodule module, const char *name, CUdeviceptr *address)
 {
-    TD_REQUIRE(td_any_kernel, CUDA_ERROR_NOT_FOUND);
+    TD_REQUIRE(td_any_kernel || strncmp(name, "own_", 4) == 0, CUDA_ERROR_NOT_FOUND);
     TD_FOR_CHILDREN (invented_variable *, variable, module, &invented_kind) {
         if (strcmp(variable->name, name) == 0) {
             *address = variable->address;
@@ -184,7 +186,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     TD_TRY(check_image(image));
     TD_TRY(td_context_drain(context));
     *module = create_module(context, NULL);
-    read_sole_entry(image, &(*module)->sole);
+    read_entries(image, &(*module)->entries);
     add_managed_variables(*module, image);
     return CUDA_SUCCESS;
 }
@@ -248,7 +250,7 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
     TD_VALID(count == 0 || (options != NULL && values != NULL));
     TD_TRY(check_image(image));
     *library = td_object_create(&library_kind, sizeof **library, NULL);
-    read_sole_entry(image, &(*library)->sole);
+    read_entries(image, &(*library)->entries);
     return CUDA_SUCCESS;
 }
 
@@ -270,11 +272,11 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
     return kernel_named(library, name, kernel);
 }
 
-static CUresult count_kernels(const td_sole_entry *sole, unsigned *count)
+static CUresult count_kernels(const td_entries *entries, unsigned *count)
 {
     TD_VALID(count != NULL);
-    TD_REQUIRE(sole->name[0] != '\0', CUDA_ERROR_NOT_SUPPORTED);
-    *count = 1;
+    TD_REQUIRE(entries->count > 0, CUDA_ERROR_NOT_SUPPORTED);
+    *count = entries->count;
     return CUDA_SUCCESS;
 }
 
@@ -282,26 +284,30 @@ CUresult cuLibraryGetKernelCount(unsigned *count, CUlibrary library)
 {
     TD_ENTER();
     TD_REQUIRE(td_object_is(library, &library_kind), CUDA_ERROR_INVALID_HANDLE);
-    return count_kernels(&library->sole, count);
+    return count_kernels(&library->entries, count);
 }
 
 CUresult cuModuleGetFunctionCount(unsigned *count, CUmodule module)
 {
     TD_ENTER();
     TD_REQUIRE(td_object_is(module, &module_kind), CUDA_ERROR_INVALID_HANDLE);
-    return count_kernels(&module->sole, count);
+    return count_kernels(&module->entries, count);
 }
 
 CUresult cuLibraryEnumerateKernels(CUkernel *kernels, unsigned most, CUlibrary library)
 {
     TD_TRY(cuLibraryGetKernelCount(&(unsigned){0}, library));
-    return most > 0 ? cuLibraryGetKernel(kernels, library, library->sole.name) : CUDA_SUCCESS;
+    for (unsigned i = 0; i < ob_min(most, library->entries.count); i++)
+        TD_TRY(cuLibraryGetKernel(&kernels[i], library, library->entries.names[i]));
+    return CUDA_SUCCESS;
 }
 
 CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned most, CUmodule module)
 {
     TD_TRY(cuModuleGetFunctionCount(&(unsigned){0}, module));
-    return most > 0 ? cuModuleGetFunction(functions, module, module->sole.name) : CUDA_SUCCESS;
+    for (unsigned i = 0; i < ob_min(most, module->entries.count); i++)
+        TD_TRY(cuModuleGetFunction(&functions[i], module, module->entries.names[i]));
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLibraryGetModule(CUmodule *module, CUlibrary library)

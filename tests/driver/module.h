@@ -9,15 +9,16 @@ typedef struct td_attributes {
     bool set[CU_FUNC_ATTRIBUTE_MAX];
 } td_attributes;
 
-/* Read from PTX text that has exactly one kernel. */
-typedef struct td_sole_entry {
-    char name[64];    /* empty for any other image */
-    unsigned threads; /* its `.reqntid`, or zero */
-} td_sole_entry;
+/* Read from PTX text. Another image has none that can be listed. */
+typedef struct td_entries {
+    unsigned count;
+    char names[64][32];
+    unsigned threads; /* the `.reqntid` of them all, or zero */
+} td_entries;
 
 struct CUlib_st {
     td_object object; /* owns its kernels, and a module for each context */
-    td_sole_entry sole;
+    td_entries entries;
 };
 
 struct CUmod_st {
@@ -25,7 +26,7 @@ struct CUmod_st {
     CUcontext context;
     uint64_t context_id;
     CUlibrary library;
-    td_sole_entry sole;
+    td_entries entries;
 };
 
 struct CUkern_st {

@@ -27,7 +27,7 @@ CUresult cuTexRefDestroy(CUtexref reference)
 CUresult cuTexRefSetFilterMode(CUtexref reference, CUfilter_mode mode)
 {
     TD_ENTER();
-    TD_VALID(td_object_is(reference, &reference_kind) && (unsigned)mode <= CU_TR_FILTER_MODE_LINEAR);
+    TD_VALID(td_object_is(reference, &reference_kind));
     reference->filter = mode;
     return CUDA_SUCCESS;
 }

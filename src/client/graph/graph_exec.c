@@ -237,8 +237,10 @@ CUresult ob_cuGraphUpload(ob_thread *thread, CUgraphExec hGraphExec, CUstream hS
 CUresult ob_cuGraphExecGetFlags(ob_thread *thread, CUgraphExec hGraphExec, cuuint64_t *flags)
 {
     const ob_graph_exec *exec = ob_graph_find_exec(hGraphExec);
-    if (exec == NULL || flags == NULL)
-        return ob_call_cuGraphExecGetFlags(thread, hGraphExec, flags);
-    *flags = exec->flags & ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD; /* as cuda.h says */
+    /* The driver leaves some of the other flags out of its answer. */
+    if (exec == NULL || flags == NULL ||
+        (exec->flags & ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0)
+        return ob_recall_cuGraphExecGetFlags(thread, exec != NULL ? exec->serial : 0, hGraphExec, flags);
+    *flags = exec->flags;
     return CUDA_SUCCESS;
 }

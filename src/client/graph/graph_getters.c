@@ -1,4 +1,5 @@
-/* Reading a node's parameters. The worker is always asked, because captures and clones make nodes that we never saw. */
+/* Reading a node's parameters. The worker is asked, because captures and clones make nodes that we never saw.
+ * Programs go through a whole graph, so the first question brings the types and kernels of many nodes. */
 #include "client/graph/graph_draft.h"
 #include "client/graph/graph_node_types.h"
 #include "client/memory/pool.h"
@@ -13,10 +14,66 @@ typedef struct reading {
     _Alignas(16) uint8_t payload[OB_MAX_NODE_PAYLOAD];
 } reading;
 
+static void note_description(CUgraphNode node, ob_reader *list)
+{
+    size_t wire_size, size;
+    uint64_t type = ob_get_word(list);
+    const void *wire = ob_get_block(list, &wire_size), *payload = ob_get_block(list, &size);
+    ob_graph_vertex *vertex = ob_graph_find_vertex(node);
+    if (vertex == NULL)
+        return;
+    vertex->has_type = true;
+    vertex->type = (CUgraphNodeType)type;
+    ob_buffer_free(&vertex->kernel);
+    bool is_whole =
+        wire != NULL && payload != NULL && wire_size == sizeof(ob_graph_node) && size <= OB_MAX_NODE_PAYLOAD;
+    uint8_t *kept = is_whole ? ob_buffer_extend(&vertex->kernel, wire_size + size) : NULL;
+    if (kept != NULL)
+        memcpy(mempcpy(kept, wire, wire_size), payload, size);
+}
+
+static bool is_described(const ob_graph_vertex *vertex)
+{
+    return vertex->has_type && (vertex->type != CU_GRAPH_NODE_TYPE_KERNEL || vertex->kernel.size > 0);
+}
+
+/* Asks about `first` and the nodes around it. A failure shows when the node is asked about by itself. */
+static void describe_nodes(ob_thread *thread, const ob_graph_vertex *first)
+{
+    ob_buffer room = {0};
+    CUgraphNode *nodes =
+        (CUgraphNode *)ob_buffer_extend(&room, OB_MAX_DESCRIBED_NODES * sizeof(CUgraphNode) + OB_MAX_NODE_LIST);
+    if (nodes == NULL)
+        return;
+    size_t count = 0, size = 0;
+    for (const ob_node *node = &first->node; node != NULL && count < OB_MAX_DESCRIBED_NODES / 2; node = node->previous)
+        if (node->kind == OB_HANDLE_CUgraphNode && !is_described((const ob_graph_vertex *)node))
+            nodes[count++] = ob_pointer_to(node->id);
+    for (const ob_node *node = first->node.next; node != NULL && count < OB_MAX_DESCRIBED_NODES; node = node->next)
+        if (node->kind == OB_HANDLE_CUgraphNode && !is_described((const ob_graph_vertex *)node))
+            nodes[count++] = ob_pointer_to(node->id);
+    uint8_t *bytes = (uint8_t *)(nodes + OB_MAX_DESCRIBED_NODES);
+    if (ob_call_obGraphDescribe(thread, nodes, count, &size, bytes) == CUDA_SUCCESS) {
+        ob_reader list = ob_reader_over(bytes, ob_min(size, OB_MAX_NODE_LIST));
+        for (size_t i = 0; i < count && list.at != list.end; i++)
+            note_description(nodes[i], &list);
+    }
+    ob_buffer_free(&room);
+}
+
 static CUresult read_node(ob_thread *thread, CUgraphNode node, CUgraphNodeType type, const void *to, reading *read)
 {
-    if (to == NULL || ob_graph_find_vertex(node) == NULL)
+    const ob_graph_vertex *vertex = ob_graph_find_vertex(node);
+    if (to == NULL || vertex == NULL)
         return CUDA_ERROR_INVALID_VALUE;
+    if (type == CU_GRAPH_NODE_TYPE_KERNEL && !is_described(vertex))
+        describe_nodes(thread, vertex);
+    if (type == CU_GRAPH_NODE_TYPE_KERNEL && vertex->kernel.size > 0) {
+        read->size = vertex->kernel.size - sizeof read->wire;
+        memcpy(&read->wire, vertex->kernel.bytes, sizeof read->wire);
+        memcpy(read->payload, vertex->kernel.bytes + sizeof read->wire, read->size);
+        return CUDA_SUCCESS;
+    }
     CUresult result = ob_call_obGraphGet(thread, ob_handle_of(node), type, &read->wire, &read->size, read->payload);
     return result == CUDA_SUCCESS && read->size > sizeof read->payload ? ob_session_refuse_reply(thread->session)
                                                                        : result;
@@ -137,15 +194,11 @@ CUresult ob_cuGraphKernelNodeGetAttribute(ob_thread *thread, CUgraphNode hNode, 
 
 CUresult ob_cuGraphNodeGetType(ob_thread *thread, CUgraphNode hNode, CUgraphNodeType *type)
 {
-    ob_graph_vertex *vertex = ob_graph_find_vertex(hNode);
-    if (vertex != NULL && vertex->has_type && type != NULL) {
-        *type = vertex->type;
-        return CUDA_SUCCESS;
-    }
-    CUresult result = ob_call_cuGraphNodeGetType(thread, hNode, type);
-    if (result == CUDA_SUCCESS && vertex != NULL && type != NULL) {
-        vertex->has_type = true;
-        vertex->type = *type;
-    }
-    return result;
+    const ob_graph_vertex *vertex = ob_graph_find_vertex(hNode);
+    if (vertex != NULL && !vertex->has_type)
+        describe_nodes(thread, vertex);
+    if (vertex == NULL || !vertex->has_type || type == NULL)
+        return ob_call_cuGraphNodeGetType(thread, hNode, type);
+    *type = vertex->type;
+    return CUDA_SUCCESS;
 }

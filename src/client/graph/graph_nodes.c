@@ -185,6 +185,7 @@ static CUresult note_set(CUgraphExec exec_handle, CUgraphNode node, const ob_gra
     if (exec == NULL) {
         ob_graph_of(vertex)->is_plain &= draft->life == ob_graph_of(vertex)->life;
         ob_graph_note_form(vertex, draft->form);
+        ob_buffer_free(&vertex->kernel);
         bool is_rebuilt = vertex->pageable_ends != pageable_ends_of(draft);
         vertex->pageable_ends = pageable_ends_of(draft);
         vertex->attributes += is_rebuilt;

@@ -17,10 +17,23 @@ typedef struct proof {
     uint64_t hash, key;
 } proof;
 
+/* Every function of an architecture takes the same values of these. */
+static bool is_hint(CUfunction_attribute attribute)
+{
+    return attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT ||
+           attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED ||
+           attribute == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;
+}
+
 static proof proof_of_setting(ob_question question, const void *handle, CUdevice device, uint64_t identity,
                               const ob_attributes *now, CUfunction_attribute attribute, int value)
 {
     int setting[] = {device, (int)attribute, value};
+    if (is_hint(attribute)) {
+        uint64_t hash =
+            ob_hash((uint64_t)now->values[CU_FUNC_ATTRIBUTE_BINARY_VERSION] << 8 | question, setting, sizeof setting);
+        return (proof){hash, hash};
+    }
     uint64_t state = ob_remembered_key(question, identity, now, sizeof *now);
     return (proof){ob_hash(ob_handle_of(handle), setting, sizeof setting),
                    ob_remembered_key(question, state, setting, sizeof setting)};
@@ -166,8 +179,8 @@ CUresult ob_cuFuncSetAttribute(ob_thread *thread, CUfunction hfunc, CUfunction_a
         ((function->overridden & bit_of(attrib)) && function->attributes.values[attrib] == value))
         return result;
     CUfunction handle = ob_pointer_to(function->node.id);
-    proof p = proof_of_setting(OB_QUESTION_FUNCTION_SETTING, handle, 0, function->identity, &function->attributes,
-                               attrib, value);
+    proof p = proof_of_setting(OB_QUESTION_FUNCTION_SETTING, handle, ob_devices[function->device].on_wire,
+                               function->identity, &function->attributes, attrib, value);
     ob_how how = how_to_set(thread, &function->attributes, function->device, attrib, value, p);
     if ((result = ob_submit_cuFuncSetAttribute(thread, how, handle, attrib, value)) != CUDA_SUCCESS)
         return result;

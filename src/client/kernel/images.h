@@ -7,7 +7,10 @@
 typedef struct ob_images {
     ob_buffer list; /* for obLoad. It only names the images that went ahead as parcels, so it is no identity */
     unsigned count;
-    ob_digest digest; /* of all the bytes that the driver gets */
+    ob_digest digest;  /* of all the bytes that the driver gets */
+    bool is_inline;    /* there is one image, and the list holds it */
+    bool is_fat;       /* the first is a fat binary */
+    const void *ready; /* the program's, if it is the only one: a fat binary with a cubin for each GPU */
 } ob_images;
 
 /* `image` is what the program gave: an image, or a wrapper of several. `limit` is its size if it came from a file, and

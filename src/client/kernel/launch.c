@@ -80,13 +80,19 @@ static uint64_t hash_leftover_blocks(uint64_t hash, const unsigned grid[3], cons
     return ob_hash(hash, leftover, sizeof leftover);
 }
 
+static bool is_block_known(const ob_launch_shape *shape, const ob_function *function)
+{
+    return function->attributes.takes_any_block ||
+           (shape->block[0] == function->attributes.block_width && shape->block[1] == 1 && shape->block[2] == 1);
+}
+
 /* A hash of all that the driver's verdict on a launch depends on, beyond the limits; zero if there is nothing. The size
  * of the grid counts only in a cooperative launch, so that a new sequence length or batch size costs no wait. */
 static uint64_t hash_special_shape(const launch *l, const ob_function *function)
 {
     const int *required = &function->attributes.values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
     bool cooperative = l->shape.form == OB_LAUNCH_COOPERATIVE;
-    bool block_counts = !function->attributes.takes_any_block;
+    bool block_counts = !is_block_known(&l->shape, function);
     if (l->attribute_count == 0 && !cooperative && !block_counts && (required[0] | required[1] | required[2]) == 0)
         return 0;
     uint64_t subject = function->identity != 0 ? function->identity : function->node.id;
@@ -179,6 +185,53 @@ static bool is_plain(const launch *l, const ob_function *function, uint64_t spec
            (!l->shape.packed || (l->size > 0 && l->size == function->parameters_size));
 }
 
+/* Whether a function within its limits has no say in the verdict on this attribute. */
+static bool is_generic(const CUlaunchAttribute *attribute, const ob_function *function)
+{
+    const CUlaunchAttributeValue *value = &attribute->value;
+    switch (attribute->id) {
+    case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+        return value->cooperative == 0;
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+        return (value->clusterDim.x | value->clusterDim.y | value->clusterDim.z) <= UINT8_MAX &&
+               value->clusterDim.x * value->clusterDim.y * value->clusterDim.z <=
+                   ob_max(function->attributes.cluster_size, 1);
+    case CU_LAUNCH_ATTRIBUTE_IGNORE:
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+    case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Of a launch that has a key: one for its *family*, the launches of any function that was compiled alike with the same
+ * attributes. Zero if the verdict may hang on this function. */
+static uint64_t key_of_family(const launch *l, const ob_function *function, const ob_context *context)
+{
+    const int *values = function->attributes.values, *required = &values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
+    if (l->shape.form == OB_LAUNCH_COOPERATIVE || !is_block_known(&l->shape, function) || !is_plain(l, function, 0) ||
+        (required[0] | required[1] | required[2]) != 0)
+        return 0;
+    uint64_t hash = 0;
+    for (unsigned i = 0; i < l->attribute_count; i++) {
+        const CUlaunchAttribute *attribute = &l->attributes[i];
+        if (!is_generic(attribute, function))
+            return 0;
+        hash = ob_hash(hash + attribute->id, &attribute->value, ob_launch_attribute_size(attribute->id));
+        const CUlaunchAttributeValue *value = &attribute->value;
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            hash = hash_leftover_blocks(hash, l->shape.grid,
+                                        (unsigned[]){value->clusterDim.x, value->clusterDim.y, value->clusterDim.z});
+    }
+    uint64_t details[] = {hash, (uint64_t)values[CU_FUNC_ATTRIBUTE_PTX_VERSION],
+                          (uint64_t)values[CU_FUNC_ATTRIBUTE_BINARY_VERSION]};
+    return ob_remembered_key(OB_QUESTION_LAUNCH_FAMILY, context->history, details, sizeof details);
+}
+
 bool ob_launch_is_plain(const ob_launch_shape *shape, size_t size, const ob_function *function,
                         const ob_context *context)
 {
@@ -189,9 +242,9 @@ bool ob_launch_is_plain(const ob_launch_shape *shape, size_t size, const ob_func
 /* Why a launch is sure to succeed, and so need not wait. */
 typedef enum assurance {
     NO_ASSURANCE,
-    SUCCEEDED_IN_THIS_SESSION,    /* one like it: the function's record and memo.h tell */
-    NOTHING_TO_OBJECT_TO,         /* by the function's description */
-    SUCCEEDED_IN_EARLIER_SESSION, /* one like it: remembered.h tells */
+    SUCCEEDED_IN_THIS_SESSION, /* one like it: the function's record and memo.h tell */
+    NOTHING_TO_OBJECT_TO,      /* by the function's description */
+    REMEMBERED,                /* one like it, or of its family, has succeeded in any session */
 } assurance;
 
 /* `special` is the hash of its shape. If a success is worth remembering, sets `*key`. May pause. */
@@ -206,12 +259,13 @@ static inline assurance assure(ob_thread *thread, const launch *l, const ob_func
     uint64_t found = key_of_launch(l, function, context, special);
     if (found == 0)
         return NO_ASSURANCE;
-    *key = is_plain(l, function, special) ? 0 : found;
+    uint64_t family = key_of_family(l, function, context);
+    *key = is_plain(l, function, special) ? 0 : family != 0 ? family : found;
     assurance reason = *key == 0                             ? NOTHING_TO_OBJECT_TO
-                       : ob_remembered_success(thread, *key) ? SUCCEEDED_IN_EARLIER_SESSION
+                       : ob_remembered_success(thread, *key) ? REMEMBERED
                                                              : NO_ASSURANCE;
     /* A first launch may load its code, which needs memory. */
-    return reason != NO_ASSURANCE && ob_may_load_ahead(thread, context) ? reason : NO_ASSURANCE;
+    return reason != NO_ASSURANCE && ob_may_find_ahead(thread, context) ? reason : NO_ASSURANCE;
 }
 
 static void explain_to_capture(const launch *l, const ob_function *function, const ob_stream *stream, CUresult result)

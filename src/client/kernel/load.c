@@ -1,11 +1,16 @@
-/* A load that has succeeded before, in any session, is posted under a handle that we pick. */
+/* A load is posted, under a handle that we pick, if it has succeeded before in any session, or if it is one of the many
+ * fat binaries that were built into a shared library, of which one has loaded. */
 #include "client/kernel/load.h"
 
+#include <link.h>
+
 #include "client/kernel/lookup.h"
+#include "client/kernel/variable.h"
 #include "client/memory/memory.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
 #include "client/model/function.h"
+#include "client/model/memo.h"
 #include "client/model/remembered.h"
 #include "client/model/spares.h"
 #include "generated/client_calls.h"
@@ -34,39 +39,77 @@ static bool has_outputs(const ob_jit_options *options)
     return false;
 }
 
-CUresult ob_load(ob_thread *thread, const ob_buffer *images, unsigned count, const ob_digest *digest, ob_jit *jit,
-                 bool is_module, ob_handle *handle)
+typedef struct home {
+    uintptr_t image, segment;
+} home;
+
+static int find_segment(struct dl_phdr_info *object, size_t size, void *argument)
+{
+    (void)size;
+    home *found = argument;
+    for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; part++) {
+        uintptr_t start = object->dlpi_addr + part->p_vaddr;
+        if (part->p_type == PT_LOAD && !(part->p_flags & PF_W) && found->image - start < part->p_filesz)
+            found->segment = start;
+    }
+    return found->segment != 0;
+}
+
+/* Names the loads of the fat binaries in one read-only part of a program or shared library. They are as one toolchain
+ * left them, and with a cubin for each GPU and lazy loading, the driver only reads their tables. Zero for any other. */
+static uint64_t hash_family(const ob_thread *thread, const ob_images *images, const ob_jit *jit)
+{
+    home found = {ob_handle_of(images->ready), 0};
+    if (images->ready != NULL && jit->options.count == 0 && ob_model_of(thread)->loading_mode == CU_MODULE_LAZY_LOADING)
+        dl_iterate_phdr(find_segment, &found);
+    return found.segment != 0 ? ob_hash(OB_OP_obLoad, &found.segment, sizeof found.segment) : 0;
+}
+
+static CUresult ask(ob_thread *thread, const ob_images *images, ob_jit *jit, bool is_module, ob_handle *handle,
+                    ob_foresight *foresight)
 {
     ob_context *context = thread->context;
-    uint64_t identity = identify(digest, &jit->options, is_module);
+    if (context != NULL && context->history != 0 && ob_spares_size(thread, context->facts.device) > 0 &&
+        !ob_capture_is_any_active() && !ob_device_has_ample_memory(thread, context))
+        ob_spares_make_room(thread);
+    CUresult result = ob_call_obLoad(thread, images->list.bytes, images->list.size, images->count, &jit->options,
+                                     jit->symbols.bytes, jit->info_log, jit->error_log, is_module ? handle : NULL,
+                                     is_module ? NULL : handle, foresight->most, &foresight->size, foresight->list);
+    ob_jit_report(jit);
+    return result;
+}
+
+CUresult ob_load(ob_thread *thread, const ob_images *images, ob_jit *jit, bool is_module, ob_handle *handle)
+{
+    ob_context *context = thread->context;
+    uint64_t identity = identify(&images->digest, &jit->options, is_module);
+    if (is_module && context != NULL && jit->options.count == 0 &&
+        ob_module_take_copy(thread, images, identity, handle))
+        return CUDA_SUCCESS;
     uint64_t history = context != NULL ? context->history : 0;
     uint64_t key = has_outputs(&jit->options) || history == 0
                        ? 0
                        : ob_remembered_key(OB_QUESTION_LOAD, identity, &history, sizeof history);
+    bool ahead = identity != 0 && (is_module ? ob_may_load_ahead : ob_may_find_ahead)(thread, context);
+    uint64_t family = is_module ? 0 : hash_family(thread, images, jit);
+    bool is_known = ob_remembered_success(thread, key) || (family != 0 && ob_memo_is_proven(thread, family));
+    bool posts = ahead && is_known && images->list.size <= OB_COPY_PIECE;
+    /* Looking into a library's other fat binaries may compile what the program never uses. */
+    bool is_compiled = is_module || !images->is_fat || images->ready != NULL;
+    ob_foresight foresight = ob_foresight_begin(thread, ahead && !posts && is_compiled ? OB_FEW_KERNELS : 0);
     CUresult result;
-    ob_sole_kernel sole = {0};
-    ob_parameter parameters[OB_MAX_FOUND_PARAMETERS];
-    bool ahead = identity != 0 && ob_may_load_ahead(thread, context);
-    if (images->size <= OB_COPY_PIECE && ob_remembered_success(thread, key) && ahead) {
+    if (posts) {
         *handle = ob_session_pick_handle(thread->session);
-        result = ob_submit_obLoadAgain(thread, OB_POST, images->bytes, images->size, count, &jit->options, is_module,
-                                       *handle);
-    } else {
-        if (history != 0 && ob_spares_size(thread, context->facts.device) > 0 && !ob_capture_is_any_active() &&
-            !ob_device_has_ample_memory(thread, context))
-            ob_spares_make_room(thread);
-        result = ob_call_obLoad(thread, images->bytes, images->size, count, &jit->options, jit->symbols.bytes,
-                                jit->info_log, jit->error_log, is_module ? handle : NULL, is_module ? NULL : handle,
-                                ahead ? &sole : NULL, ahead ? parameters : NULL);
-        ob_jit_report(jit);
+        result = ob_submit_obLoadAgain(thread, OB_POST, images->list.bytes, images->list.size, images->count,
+                                       &jit->options, is_module, *handle);
+    } else if ((result = ask(thread, images, jit, is_module, handle, &foresight)) == CUDA_SUCCESS) {
+        ob_remember_success(thread, key);
     }
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (!ob_code_record(is_module ? OB_HANDLE_CUmodule : OB_HANDLE_CUlibrary, *handle,
-                        is_module ? &context->node : NULL, identity))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    ob_remember_success(thread, key);
-    if (ahead && context != NULL && context->history == history)
-        ob_lookup_foresee(thread, identity, history, &sole, parameters);
-    return CUDA_SUCCESS;
+    ob_memo_note(thread, family, result);
+    int kind = is_module ? OB_HANDLE_CUmodule : OB_HANDLE_CUlibrary;
+    if (result == CUDA_SUCCESS && !ob_code_record(kind, *handle, is_module ? &context->node : NULL, identity))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    bool holds = result == CUDA_SUCCESS && context != NULL && context->history == history;
+    ob_foresight_end(thread, &foresight, holds ? ob_record_find(kind, ob_pointer_to(*handle)) : NULL, history);
+    return result;
 }

@@ -1,5 +1,5 @@
 /* Finding a kernel or function by name. Its description comes with it, because a launch follows nearly every look-up.
- * One that an earlier session has made is posted, under handles that we pick. */
+ * One that an earlier session has made, or that was foreseen, is posted, under handles that we pick. */
 #include "client/kernel/lookup.h"
 
 #include <stdlib.h>
@@ -39,14 +39,31 @@ static uint64_t key_of(uint64_t identity, uint64_t history, uint64_t name_hash)
     return ob_remembered_key(OB_QUESTION_LOOK_UP, identity, details, sizeof details);
 }
 
-void ob_lookup_foresee(ob_thread *thread, uint64_t identity, uint64_t history, const ob_sole_kernel *sole,
-                       const ob_parameter *parameters)
+ob_foresight ob_foresight_begin(const ob_thread *thread, unsigned most)
 {
-    if (sole->name_hash == 0 || sole->found.count > OB_MAX_FOUND_PARAMETERS)
-        return;
-    description d = {.found = sole->found};
-    memcpy(d.parameters, parameters, d.found.count * sizeof *parameters);
-    ob_remember(thread, key_of(identity, history, sole->name_hash), &d, size_of(&d));
+    uint8_t *list = most > 0 && ob_remembered_has_room(thread) ? malloc(OB_MAX_FORESEEN_BYTES) : NULL;
+    return (ob_foresight){list != NULL ? most : 0, 0, list};
+}
+
+/* A kernel that the program has already found may have been changed since it was loaded. */
+void ob_foresight_end(ob_thread *thread, ob_foresight *foresight, ob_code *code, uint64_t history)
+{
+    bool holds =
+        code != NULL && !code->has_strangers && foresight->list != NULL && foresight->size <= OB_MAX_FORESEEN_BYTES;
+    for (ob_reader list = ob_reader_over(foresight->list, holds ? foresight->size : 0); holds && list.at != list.end;) {
+        ob_foreseen kernel;
+        size_t size;
+        ob_get_value(&list, &kernel, sizeof kernel);
+        const void *parameters = ob_get_block(&list, &size);
+        description d = {.found = kernel.found};
+        if (parameters == NULL || size > sizeof d.parameters || size != d.found.count * sizeof *d.parameters)
+            break;
+        memcpy(d.parameters, parameters, size);
+        if (ob_table_get(&code->names, kernel.name_hash) == NULL)
+            ob_remember(thread, key_of(code->identity, history, kernel.name_hash), &d, size_of(&d));
+        code->is_foreseen = true;
+    }
+    free(foresight->list);
 }
 
 static ob_code *find_code(const search *s)
@@ -115,9 +132,32 @@ static CUresult post(ob_thread *thread, const search *s, description *d)
     return result == CUDA_SUCCESS ? record(thread, s, d, is_untouched(s)) : result;
 }
 
+/* A program that finds kernel after kernel and runs none, as NCCL does, is going through them all. So the more it has
+ * asked for, the more may be loaded ahead. */
+static unsigned count_to_foresee(ob_code *code)
+{
+    enum { FOR_EACH_ASKED = 16 };
+    if (code == NULL || code->is_foreseen || code->identity == 0)
+        return 0;
+    code->sweep = code->sweep_since == ob_stream_latest_work() ? code->sweep + 1 : 1;
+    code->sweep_since = ob_stream_latest_work();
+    return code->sweep == 1 ? OB_FEW_KERNELS : code->sweep * FOR_EACH_ASKED;
+}
+
+static CUresult ask_worker(ob_thread *thread, const search *s, description *d, bool describe)
+{
+    uint64_t history = describe ? s->context->history : 0;
+    ob_foresight foresight = ob_foresight_begin(thread, describe ? count_to_foresee(find_code(s)) : 0);
+    CUresult result = ob_call_obLookUp(thread, ob_handle_of(s->code), s->name, describe, &d->found, d->parameters,
+                                       foresight.most, &foresight.size, foresight.list);
+    bool holds = result == CUDA_SUCCESS && describe && s->context->life == s->life && s->context->history == history;
+    ob_foresight_end(thread, &foresight, holds ? find_code(s) : NULL, history);
+    return result;
+}
+
 static CUresult ask(ob_thread *thread, const search *s, description *d, bool describe)
 {
-    CUresult result = ob_call_obLookUp(thread, ob_handle_of(s->code), s->name, describe, &d->found, d->parameters);
+    CUresult result = ask_worker(thread, s, d, describe);
     if (result != CUDA_SUCCESS)
         return result;
     if (d->found.handle == 0 || d->found.count > OB_MAX_FOUND_PARAMETERS)
@@ -134,7 +174,7 @@ static CUresult ask(ob_thread *thread, const search *s, description *d, bool des
 /* A module's function is described in the module's own context or not at all. */
 static bool can_describe(ob_thread *thread, search *s)
 {
-    if (find_code(s)->has_strangers || !ob_may_load_ahead(thread, s->context))
+    if (find_code(s)->has_strangers || !ob_may_find_ahead(thread, s->context))
         return false;
     s->life = s->context->life;
     const ob_code *code = find_code(s);

@@ -1,9 +1,19 @@
 /* Descriptions of kernels, as the server gives them. The caller holds the client's lock. */
 #pragma once
 
-#include "client/model/context.h"
+#include "client/model/function.h"
 
-/* Lets the look-up of that kernel be posted. `identity` is its image's, and `history` that of the context it was loaded
- * in. */
-void ob_lookup_foresee(ob_thread *thread, uint64_t identity, uint64_t history, const ob_sole_kernel *sole,
-                       const ob_parameter *parameters);
+/* Loading this many kernels that may never be used costs less than one round trip. */
+enum { OB_FEW_KERNELS = 8 };
+
+/* Room for the kernels that come with a load or a look-up, if there are at most `most`. */
+typedef struct ob_foresight {
+    unsigned most;
+    size_t size;
+    uint8_t *list;
+} ob_foresight;
+
+ob_foresight ob_foresight_begin(const ob_thread *thread, unsigned most);
+
+/* Lets their look-ups be posted, unless `code` is null. `history` is that of the context they were described in. */
+void ob_foresight_end(ob_thread *thread, ob_foresight *foresight, ob_code *code, uint64_t history);

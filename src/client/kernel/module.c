@@ -2,7 +2,6 @@
 
 #include "client/kernel/images.h"
 #include "client/kernel/load.h"
-#include "client/memory/managed.h"
 #include "client/memory/mirror.h"
 #include "client/model/function.h"
 #include "client/model/posting.h"
@@ -21,7 +20,7 @@ static CUresult load(ob_thread *thread, const ob_load_request *request, const vo
     if (result == CUDA_SUCCESS)
         result = ob_images_send(thread, image, limit, request->module != NULL, &jit.options, &images);
     if (result == CUDA_SUCCESS)
-        result = ob_load(thread, &images.list, images.count, &images.digest, &jit, request->module != NULL, &handle);
+        result = ob_load(thread, &images, &jit, request->module != NULL, &handle);
     ob_buffer_free(&jit.symbols);
     ob_buffer_free(&images.list);
     if (result == CUDA_SUCCESS && request->module != NULL)
@@ -80,56 +79,6 @@ CUresult ob_cuLibraryGetModule(ob_thread *thread, CUmodule *pMod, CUlibrary libr
         return result;
     record->has_modules = true;
     return ob_module_record(*pMod, &record->node) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-static CUresult report_global(ob_thread *thread, ob_node *owner, CUdeviceptr address, size_t size, CUdeviceptr *dptr,
-                              size_t *bytes)
-{
-    CUresult result = ob_variable_record(thread, owner, address, size);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (dptr != NULL)
-        *dptr = address;
-    if (bytes != NULL)
-        *bytes = size;
-    return dptr != NULL || bytes != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult ob_cuModuleGetGlobal_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUmodule hmod, const char *name)
-{
-    CUdeviceptr address;
-    size_t size;
-    CUresult result =
-        ob_recall_cuModuleGetGlobal_v2(thread, while_loaded(OB_HANDLE_CUmodule, hmod), &address, &size, hmod, name);
-    return result == CUDA_SUCCESS
-               ? report_global(thread, ob_record_find(OB_HANDLE_CUmodule, hmod), address, size, dptr, bytes)
-               : result;
-}
-
-static CUresult find_in_library(ob_thread *thread, __typeof__(ob_recall_cuLibraryGetGlobal) *recall, CUdeviceptr *dptr,
-                                size_t *bytes, CUlibrary library, const char *name)
-{
-    CUdeviceptr address;
-    size_t size;
-    CUresult result = recall(thread, while_loaded(OB_HANDLE_CUlibrary, library), &address, &size, library, name);
-    return result == CUDA_SUCCESS
-               ? report_global(thread, ob_record_find(OB_HANDLE_CUlibrary, library), address, size, dptr, bytes)
-               : result;
-}
-
-CUresult ob_cuLibraryGetManaged(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUlibrary library,
-                                const char *name)
-{
-    CUresult result = find_in_library(thread, ob_recall_cuLibraryGetManaged, dptr, bytes, library, name);
-    ob_code *record = ob_record_find(OB_HANDLE_CUlibrary, library);
-    if (result == CUDA_SUCCESS && record != NULL)
-        record->has_managed_variable = true;
-    return result;
-}
-
-CUresult ob_cuLibraryGetGlobal(ob_thread *thread, CUdeviceptr *dptr, size_t *bytes, CUlibrary library, const char *name)
-{
-    return find_in_library(thread, ob_recall_cuLibraryGetGlobal, dptr, bytes, library, name);
 }
 
 CUresult ob_cuModuleGetLoadingMode(ob_thread *thread, CUmoduleLoadingMode *mode)

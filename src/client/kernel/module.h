@@ -1,4 +1,4 @@
-/* Loading modules and libraries, and finding the variables in them. The caller holds the lock. */
+/* Loading modules and libraries. The caller holds the lock. */
 #pragma once
 
 #include "client/session/thread.h"

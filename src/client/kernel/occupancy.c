@@ -51,6 +51,25 @@ static CUresult remember(ob_thread *thread, CUresult result, uint64_t key, const
     return result;
 }
 
+/* The runtime's search for a block size tries each number of warps in turn, so the first question asks for all. */
+static bool sweep_blocks(ob_thread *thread, subject s, int *count, CUfunction handle, int block_size,
+                         size_t shared_bytes, unsigned flags)
+{
+    int16_t blocks[OB_SWEPT_WARPS];
+    uint64_t key = key_of(OB_QUESTION_BLOCK_SWEEP, s, count, shared_bytes, flags, 0);
+    if (key == 0 || block_size <= 0 || block_size % OB_WARP != 0 || block_size > OB_SWEPT_WARPS * OB_WARP)
+        return false;
+    if (!recall(thread, key, blocks, sizeof blocks) &&
+        (!ob_remembered_has_room(thread) ||
+         remember(thread, ob_call_obBlockSweep(thread, blocks, handle, shared_bytes, flags), key, blocks,
+                  sizeof blocks) != CUDA_SUCCESS))
+        return false;
+    if (blocks[block_size / OB_WARP - 1] < 0)
+        return false;
+    *count = blocks[block_size / OB_WARP - 1];
+    return true;
+}
+
 static CUresult count_resident_blocks(ob_thread *thread, int *numBlocks, CUfunction func, int blockSize,
                                       size_t dynamicSMemSize, unsigned flags)
 {
@@ -59,7 +78,8 @@ static CUresult count_resident_blocks(ob_thread *thread, int *numBlocks, CUfunct
     if (result != CUDA_SUCCESS)
         return result;
     uint64_t key = key_of(OB_QUESTION_RESIDENT_BLOCKS, s, numBlocks, (uint64_t)blockSize, dynamicSMemSize, flags);
-    if (recall(thread, key, numBlocks, sizeof *numBlocks))
+    if (recall(thread, key, numBlocks, sizeof *numBlocks) ||
+        sweep_blocks(thread, s, numBlocks, func, blockSize, dynamicSMemSize, flags))
         return CUDA_SUCCESS;
     result = ob_recall_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(thread, s.salt, numBlocks, func, blockSize,
                                                                             dynamicSMemSize, flags);

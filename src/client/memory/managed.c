@@ -34,18 +34,13 @@ static bool is_recorded(uint64_t address, size_t size)
     return size == 0 || (range != NULL && ob_range_holds(range, address, size));
 }
 
-CUresult ob_variable_record(ob_thread *thread, ob_node *owner, uint64_t address, size_t size)
+CUresult ob_variable_record(ob_thread *thread, ob_node *owner, uint64_t address, size_t size, bool is_managed)
 {
     if (is_recorded(address, size))
         return CUDA_SUCCESS;
-    const CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_IS_MANAGED;
-    ob_pointer_answer managed = {0};
-    CUresult result = ob_call_obPointerAttributes(thread, address, &attribute, 1, true, &managed);
-    if (result != CUDA_SUCCESS || is_recorded(address, size)) /* by another thread, meanwhile */
-        return result;
     ob_range *range;
-    ob_range_kind kind = managed.value[0] != 0 ? OB_RANGE_MANAGED : OB_RANGE_PART;
-    result = ob_range_add_device(thread, address, size, kind, thread->context, owner, &range);
+    ob_range_kind kind = is_managed ? OB_RANGE_MANAGED : OB_RANGE_PART;
+    CUresult result = ob_range_add_device(thread, address, size, kind, thread->context, owner, &range);
     if (result != CUDA_SUCCESS || kind != OB_RANGE_MANAGED)
         return result;
     range->let_go = let_go_of_variable;

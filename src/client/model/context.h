@@ -29,6 +29,7 @@ struct ob_context {
     ob_stream legacy;
     uint64_t last_work, last_blocking_work, synced; /* as in ob_stream */
     uint64_t last_orphaned_work; /* of streams that were destroyed before it was known to have finished */
+    uint64_t last_unsynced_work; /* of streams that were destroyed before a wait had covered it */
     uint64_t last_wait;          /* the latest work that all its streams wait for: see cuCtxWaitEvent */
 
     _Atomic(struct ob_stored *) stored; /* see context_storage.h */

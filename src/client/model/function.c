@@ -297,6 +297,10 @@ CUresult ob_cuFuncGetName(ob_thread *thread, const char **name, CUfunction hfunc
 {
     ob_function *function;
     CUresult result = hfunc != NULL ? ob_function_resolve(thread, hfunc, &function) : CUDA_ERROR_INVALID_VALUE;
-    return result == CUDA_SUCCESS ? get_name(thread, ob_pointer_to(function->node.id), false, &function->name, name)
-                                  : result;
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_node *owner = function->node.owner;
+    bool is_named = owner != NULL && owner->kind == OB_HANDLE_CUkernel && ((ob_kernel *)owner)->name != NULL;
+    return get_name(thread, ob_pointer_to(function->node.id), false,
+                    is_named ? &((ob_kernel *)owner)->name : &function->name, name);
 }

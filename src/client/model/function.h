@@ -46,6 +46,12 @@ typedef struct ob_code {
     bool has_modules, has_managed_variable;
     struct ob_library_copies *copies; /* on other servers: see kernel/library.h */
     unsigned look_ups_under_way;
+    bool is_foreseen;       /* its kernels have been described ahead */
+    unsigned sweep;         /* how many look-ups have waited in a row, */
+    uint64_t sweep_since;   /* with no work queued after this */
+    bool was_searched;      /* for a variable */
+    uint64_t variable_name; /* if not zero, the hash of the name of: */
+    ob_variable variable;
 } ob_code;
 
 /* `code` may be null. */

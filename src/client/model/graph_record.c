@@ -16,6 +16,7 @@ static const ob_record_hooks graph_hooks = {.free_members = release_graph};
 static void release_vertex(ob_node *node)
 {
     ob_buffer_free(&((ob_graph_vertex *)node)->arrays);
+    ob_buffer_free(&((ob_graph_vertex *)node)->kernel);
 }
 
 static const ob_record_hooks vertex_hooks = {.free_members = release_vertex};

@@ -29,6 +29,7 @@ typedef struct ob_graph_vertex {
     uint64_t form;          /* zero until it is first set */
     uint64_t attributes;    /* counts changes to them, and to `pageable_ends` */
     unsigned pageable_ends; /* of a copy: 1 for its source, 2 for its target; zero until it is first set */
+    ob_buffer kernel;       /* if not empty, what obGraphGet would give: the node, then its payload */
     ob_buffer arrays;       /* what a getter has handed out, or a conditional node's bodies */
 } ob_graph_vertex;
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
 #include "generated/client_calls.h"
@@ -59,10 +60,18 @@ void ob_remember(ob_thread *thread, uint64_t key, const void *answer, size_t siz
 static bool is_undisturbed(const ob_context *context)
 {
     return context != NULL && context->active && context->fault == CUDA_SUCCESS && context->history != 0 &&
-           context->session->model->host_functions_pending == 0 && !ob_capture_is_any_active();
+           context->session->model->host_functions_pending == 0;
+}
+
+bool ob_may_find_ahead(ob_thread *thread, ob_context *context)
+{
+    /* The program has not asked how full the device is, so its capture must not suffer for that. */
+    return is_undisturbed(context) &&
+           (!ob_capture_is_any_active() || ob_now() + OB_SECOND < ob_devices[context->facts.device].free_good_until) &&
+           ob_device_has_ample_memory(thread, context) && is_undisturbed(context);
 }
 
 bool ob_may_load_ahead(ob_thread *thread, ob_context *context)
 {
-    return is_undisturbed(context) && ob_device_has_ample_memory(thread, context) && is_undisturbed(context);
+    return !ob_capture_is_any_active() && ob_may_find_ahead(thread, context) && !ob_capture_is_any_active();
 }

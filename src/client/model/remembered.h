@@ -15,6 +15,8 @@ typedef enum ob_question {
     OB_QUESTION_SHARED_MEMORY,
     OB_QUESTION_BLOCK_SIZE,
     OB_QUESTION_CLUSTERS,
+    OB_QUESTION_LAUNCH_FAMILY,
+    OB_QUESTION_BLOCK_SWEEP,
 } ob_question;
 
 /* Takes over what obInit returned, from malloc. */
@@ -49,3 +51,7 @@ static inline void ob_remember_success(ob_thread *thread, uint64_t key)
 /* Whether a call that loads code into `context`, and has succeeded before, may be posted or made early. It needs
  * memory, and it may wait for the device, which must then not be waiting for the program. May wait for the server. */
 bool ob_may_load_ahead(ob_thread *thread, ob_context *context);
+
+/* The same for what the driver does lazily, and so allows during a capture: loading a library, or one of its kernels.
+ */
+bool ob_may_find_ahead(ob_thread *thread, ob_context *context);

@@ -144,6 +144,8 @@ CUresult ob_cuStreamDestroy_v2(ob_thread *thread, CUstream hStream)
     if (ob_model_has_mirrors(ob_model_of(thread)))
         ob_activity_follow(thread, stream);
     ob_backlog_note_destroying(thread, stream);
+    if (!ob_stream_is_synced(stream))
+        stream->context->last_unsynced_work = ob_max(stream->context->last_unsynced_work, stream->last_work);
     ob_trail_note_destroying(thread, stream);
     thread->target = stream->context;
     ob_how how = ob_post_if(!ob_capture_includes(stream) && stream->context->fault == CUDA_SUCCESS);

@@ -3,20 +3,40 @@
 #include "client/memory/mirror.h"
 #include "client/memory/shelf.h"
 #include "client/model/device.h"
+#include "client/model/posting.h"
 #include "client/process/core_dump.h"
 #include "client/session/entry.h"
 #include "generated/client_calls.h"
 
-/* Copies still in flight must land before the memory that they are bound for goes with the context. */
-static void finish_and_deactivate(ob_thread *thread, ob_context *context)
+/* Whether a wait in the driver has followed each stream's work, and so has brought what its kernels printed. */
+static bool is_each_stream_synced(const ob_context *context)
+{
+    for (const ob_context *other = ob_context_newest(); other != NULL; other = other->older)
+        if (other->parent == context)
+            return false;
+    for (const ob_node *node = context->node.first_owned; node != NULL; node = node->next)
+        if (node->kind == OB_HANDLE_CUstream && !ob_stream_is_synced((const ob_stream *)node))
+            return false;
+    return context->legacy.last_work <= ob_max(context->legacy.synced, context->synced) &&
+           context->last_unsynced_work <= context->synced;
+}
+
+/* Copies still in flight must land before the memory that they are bound for goes with the context. Returns how to
+ * have the worker end it. */
+static ob_how finish_and_deactivate(ob_thread *thread, ob_context *context)
 {
     if (!context->active)
-        return;
-    ob_context_synchronize(thread, context);
+        return OB_WAIT;
+    if (is_each_stream_synced(context) && ob_may_destroy_ahead(context))
+        context->synced = context->last_work;
+    bool is_finished = ob_context_synchronize(thread, context) == CUDA_SUCCESS;
     ob_commands_flush(thread);
     ob_mirror_close_owned(thread, &context->node);
     ob_shelf_clear(thread, context);
+    bool sure = is_finished && ob_may_destroy_ahead(context) && !ob_model_of(thread)->shares_memory &&
+                thread->failures[thread->session->number] == 0;
     ob_context_deactivate(context);
+    return ob_post_if(sure);
 }
 
 /* `facts` are as the worker gave them. A context without affinities has the whole of its device. */
@@ -81,9 +101,8 @@ static CUresult release_on_worker(ob_thread *thread, ob_context *primary, CUdevi
     bool ends = reset || ob_devices[device].retains == 1;
     if (!reset && ob_devices[device].retains > 0)
         ob_devices[device].retains--;
-    if (ends)
-        finish_and_deactivate(thread, primary);
-    CUresult result = ob_call_obPrimaryRelease(thread, device, primary->node.id, reset);
+    ob_how how = ends ? finish_and_deactivate(thread, primary) : OB_WAIT;
+    CUresult result = ob_submit_obPrimaryRelease(thread, how, device, primary->node.id, reset);
     ob_devices[device].starts_and_ends += ends;
     return result == CUDA_ERROR_CONTEXT_IS_DESTROYED ? CUDA_ERROR_INVALID_CONTEXT : result;
 }
@@ -190,10 +209,10 @@ CUresult ob_cuCtxDestroy_v2(ob_thread *thread, CUcontext ctx)
         return result;
     if (ob_context_root(context)->is_primary)
         return CUDA_ERROR_INVALID_CONTEXT;
-    finish_and_deactivate(thread, context);
+    ob_how how = finish_and_deactivate(thread, context);
     if (thread->current == context)
         ob_cuCtxPopCurrent_v2(thread, NULL);
-    return ob_call_obContextDestroy(thread, context->node.id);
+    return ob_submit_obContextDestroy(thread, how, context->node.id);
 }
 
 CUresult ob_cuCtxAttach(ob_thread *thread, CUcontext *pctx, unsigned int flags)

@@ -42,6 +42,11 @@ CUresult obGraphCaptureCopy(CUstream stream, const ob_graph_node *node);
 CUresult obGraphSet(CUgraphExec exec, ob_handle handle, const ob_graph_node *node, const void *payload, size_t size);
 CUresult obGraphGet(ob_handle handle, CUgraphNodeType type, ob_graph_node *node, size_t *size, void *payload);
 
+/* Gives three things for each of the nodes, until `list` is full or one has no type: a word with the type, and wire
+ * blocks with what obGraphGet gives as `node` and `payload`. The blocks are null unless it is a kernel node. */
+enum { OB_MAX_DESCRIBED_NODES = 1024, OB_MAX_NODE_LIST = 512 << 10 };
+CUresult obGraphDescribe(const CUgraphNode *nodes, size_t count, size_t *size, uint8_t *list);
+
 CUresult obGraphAttribute(CUgraphNode node, int sets, CUlaunchAttribute *attribute);
 
 typedef enum ob_instantiate_form {

@@ -43,3 +43,7 @@ typedef struct ob_cluster_answer {
 /* cuOccupancyMaxActiveClusters for a grid of just one cluster, 1 to OB_SWEPT_CLUSTERS blocks wide. */
 enum { OB_SWEPT_CLUSTERS = 32 };
 CUresult obClusterSweep(ob_cluster_answer *answers, CUfunction function, const ob_launch_shape *shape);
+
+/* cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags for blocks of 1 to OB_SWEPT_WARPS warps; -1 for no answer. */
+enum { OB_SWEPT_WARPS = 32, OB_WARP = 32 };
+CUresult obBlockSweep(int16_t *blocks, CUfunction function, size_t shared_bytes, unsigned flags);

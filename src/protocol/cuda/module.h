@@ -8,7 +8,9 @@ enum { OB_MAX_PARAMETER_BYTES = 32768, OB_MAX_JIT_OPTIONS = 64, OB_MAX_JIT_LOG =
 
 typedef struct ob_attributes {
     uint32_t known;           /* a bit for each attribute */
-    uint32_t takes_any_block; /* of a function: it is known to demand no exact block, as `.reqntid` does */
+    uint16_t takes_any_block; /* of a function: it is known to demand no exact block, as `.reqntid` does */
+    uint16_t block_width;     /* or else, if not zero, it is known to take one row of this many threads */
+    uint32_t cluster_size;    /* of a function: it is known to take clusters of up to this many blocks */
     int values[24];           /* with room, so that a newer CUDA does not change the signature of a look-up */
 } ob_attributes;
 _Static_assert(CU_FUNC_ATTRIBUTE_MAX <= OB_COUNT((ob_attributes){0}.values), "every attribute needs a place");
@@ -83,18 +85,21 @@ typedef struct ob_found {
 
 enum { OB_MAX_FOUND_PARAMETERS = 512 };
 
-/* The kernel of an image that has only one, as a look-up would describe it, but with no handles. */
-typedef struct ob_sole_kernel {
-    uint64_t name_hash; /* zero if there is none */
+/* A kernel that was described ahead, as a look-up would describe it but with no handles. A list of these has each
+ * one's parameters behind it, as a wire block. */
+typedef struct ob_foreseen {
+    uint64_t name_hash;
     ob_found found;
-} ob_sole_kernel;
+} ob_foreseen;
+
+enum { OB_MAX_FORESEEN_BYTES = 128 << 10 };
 
 /* `images` holds `count` images as wire blocks: the one to load, then any that were linked into it. A null block
  * is followed by the name of an image that came by obImageParcel. Exactly one of `module` and `library` is wanted.
- * With `sole` and `parameters`, the worker may load such a kernel at once. */
+ * If it has at most `most` kernels, the worker may load them at once, and lists them in `foreseen`. */
 CUresult obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, const void *symbols,
-                char *info_log, char *error_log, ob_handle *module, ob_handle *library, ob_sole_kernel *sole,
-                ob_parameter *parameters);
+                char *info_log, char *error_log, ob_handle *module, ob_handle *library, unsigned most,
+                size_t *foreseen_size, uint8_t *foreseen);
 
 /* `handle` is a function, or a kernel, which stands for its function in the current context. */
 CUresult obDescribeFunction(ob_handle handle, ob_handle *function, ob_attributes *attributes, unsigned *count,
@@ -106,9 +111,32 @@ CUresult obFunctionName(CUfunction function, int is_kernel, char *name);
 CUresult obLoadAgain(const void *images, size_t size, unsigned count, const ob_jit_options *options, int is_module,
                      ob_handle handle);
 
-/* `code` is a library or a module. */
-CUresult obLookUp(ob_handle code, const char *name, int describe_it, ob_found *found, ob_parameter *parameters);
+/* `code` is a library or a module. The last three are as in obLoad. */
+CUresult obLookUp(ob_handle code, const char *name, int describe_it, ob_found *found, ob_parameter *parameters,
+                  unsigned most, size_t *foreseen_size, uint8_t *foreseen);
 
 /* The same, when the client remembers the answer and has picked the handles in it. */
 CUresult obLookUpAgain(ob_handle code, const char *name, const ob_found *remembered,
                        const ob_parameter *remembered_parameters, unsigned count);
+
+typedef struct ob_variable {
+    CUdeviceptr address;
+    size_t size;
+    uint32_t exists, is_managed;
+} ob_variable;
+
+typedef enum ob_variable_place { OB_VARIABLE_IN_MODULE, OB_VARIABLE_IN_LIBRARY, OB_VARIABLE_MANAGED } ob_variable_place;
+
+/* That there is no such variable is an answer, and no failure. */
+CUresult obFindVariable(CUmodule module, CUlibrary library, unsigned place, const char *name, ob_variable *found);
+
+typedef struct ob_module_copy {
+    ob_handle module;
+    ob_variable variable;
+} ob_module_copy;
+
+enum { OB_MAX_MODULE_COPIES = 16 };
+
+/* Loads one image, with no options, up to `*count` times, and finds the variable `name` in each module. It stops early
+ * if they take much memory. */
+CUresult obLoadCopies(const void *images, size_t size, const char *name, unsigned *count, ob_module_copy *copies);

@@ -141,6 +141,28 @@ static CUresult get_allocation(CUgraphNode node, const answer *to)
                                   : result;
 }
 
+CUresult ob_serve_obGraphDescribe(const CUgraphNode *nodes, size_t count, size_t *size, uint8_t *list)
+{
+    const size_t most_for_one = 3 * OB_WORD + sizeof(ob_graph_node) + OB_MAX_NODE_PAYLOAD;
+    uint8_t *at = list, *payload = ob_call_scratch(ob_call_current(), NULL, OB_MAX_NODE_PAYLOAD);
+    CUgraphNodeType type;
+    for (size_t i = 0; payload != NULL && i < count && *size + most_for_one <= OB_MAX_NODE_LIST &&
+                       ob_serve_cuGraphNodeGetType(nodes[i], &type) == CUDA_SUCCESS;
+         i++) {
+        ob_graph_node node;
+        size_t payload_size = 0;
+        memset(&node, 0, sizeof node);
+        bool is_known = type == CU_GRAPH_NODE_TYPE_KERNEL &&
+                        get_kernel(nodes[i], &(answer){&node, payload, &payload_size}) == CUDA_SUCCESS;
+        ob_put_word(&at, type);
+        ob_put_block(&at, is_known ? &node : NULL, sizeof node);
+        ob_put_block(&at, is_known ? payload : NULL, payload_size);
+        memset(payload, 0, payload_size);
+        *size = (size_t)(at - list);
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult ob_serve_obGraphGet(ob_handle handle, CUgraphNodeType type, ob_graph_node *node, size_t *size, void *payload)
 {
     CUgraphNode real = ob_call_import(ob_call_current(), OB_HANDLE_CUgraphNode, handle);

@@ -52,24 +52,46 @@ static CUresult list_attributes(CUfunction function, CUkernel kernel, CUdevice d
     return CUDA_SUCCESS;
 }
 
-/* No attribute tells, but a kernel node's block is checked as a launch's is. A block of one thread passes either way.
- */
-static bool takes_any_block(CUfunction function, size_t parameters_size)
+/* No attribute tells, but a kernel node's block is checked as a launch's is. */
+static bool takes_block(CUgraph graph, CUfunction function, size_t parameters_size, unsigned width)
 {
     static uint8_t zeros[OB_MAX_PARAMETER_BYTES];
     void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, zeros, CU_LAUNCH_PARAM_BUFFER_SIZE, &parameters_size,
                      CU_LAUNCH_PARAM_END};
+    CUDA_KERNEL_NODE_PARAMS launch = {function, 1, 1, 1, width, 1, 1, .extra = parameters_size > 0 ? extra : NULL};
+    return ob_driver.cuGraphAddKernelNode_v2(&(CUgraphNode){0}, graph, NULL, 0, &launch) == CUDA_SUCCESS;
+}
+
+/* A block of one thread passes either way. Each refusal is a line in the driver's log, so few widths are tried. */
+static void try_blocks(CUfunction function, size_t parameters_size, ob_attributes *attributes)
+{
     CUgraph graph;
     if (ob_driver.cuGraphCreate(&graph, 0) != CUDA_SUCCESS)
-        return false;
-    bool accepted = true;
-    for (unsigned threads = 2; threads <= 3 && accepted; threads++) {
-        CUDA_KERNEL_NODE_PARAMS launch = {function, 1, 1, 1,
-                                          threads,  1, 1, .extra = parameters_size > 0 ? extra : NULL};
-        accepted = ob_driver.cuGraphAddKernelNode_v2(&(CUgraphNode){0}, graph, NULL, 0, &launch) == CUDA_SUCCESS;
-    }
+        return;
+    attributes->takes_any_block =
+        takes_block(graph, function, parameters_size, 2) && takes_block(graph, function, parameters_size, 3);
+    const uint16_t widths[] = {128, 256, 64, 32, 512, 1024};
+    for (size_t i = 0; !attributes->takes_any_block && attributes->block_width == 0 && i < OB_COUNT(widths); i++)
+        if (takes_block(graph, function, parameters_size, widths[i]))
+            attributes->block_width = widths[i];
     ob_driver.cuGraphDestroy(graph);
-    return accepted;
+}
+
+/* Up to the portable size, only launch bounds limit a cluster. No attribute tells of those, and
+ * cuOccupancyMaxPotentialClusterSize ignores them. */
+static uint32_t find_cluster_size(CUfunction function, const ob_attributes *attributes)
+{
+    enum { FIRST_WITH_CLUSTERS = 90, PORTABLE = 8 };
+    const int *values = attributes->values;
+    unsigned width = attributes->takes_any_block ? (unsigned)values[CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK]
+                                                 : attributes->block_width;
+    CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {PORTABLE, 1, 1}};
+    CUlaunchConfig config = {PORTABLE, 1, 1, width, 1, 1, 0, NULL, &cluster, 1};
+    int clusters = 0;
+    bool fits = values[CU_FUNC_ATTRIBUTE_BINARY_VERSION] >= FIRST_WITH_CLUSTERS && width > 0 &&
+                values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH] == 0 &&
+                ob_driver.cuOccupancyMaxActiveClusters(&clusters, function, &config) == CUDA_SUCCESS && clusters > 0;
+    return fits ? PORTABLE : 0;
 }
 
 CUresult ob_function_describe(CUfunction function, ob_attributes *attributes, unsigned *count, ob_parameter *parameters,
@@ -78,8 +100,10 @@ CUresult ob_function_describe(CUfunction function, ob_attributes *attributes, un
     CUresult result = list_attributes(function, NULL, 0, attributes);
     if (result == CUDA_ERROR_FUNCTION_NOT_LOADED && (result = ob_driver.cuFuncLoad(function)) == CUDA_SUCCESS)
         result = list_attributes(function, NULL, 0, attributes); /* one that was enumerated, not looked up */
-    if (result == CUDA_SUCCESS && (result = list_parameters(function, count, parameters, capacity)) == CUDA_SUCCESS)
-        attributes->takes_any_block = takes_any_block(function, ob_parameters_size(parameters, *count));
+    if (result == CUDA_SUCCESS && (result = list_parameters(function, count, parameters, capacity)) == CUDA_SUCCESS) {
+        try_blocks(function, ob_parameters_size(parameters, *count), attributes);
+        attributes->cluster_size = find_cluster_size(function, attributes);
+    }
     return result;
 }
 

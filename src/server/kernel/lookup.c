@@ -2,6 +2,8 @@
  * answer the client remembers. */
 #include "server/kernel/lookup.h"
 
+#include <stdlib.h>
+
 #include "base/table.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
@@ -50,32 +52,48 @@ static CUresult describe(finding *real, const char *name, ob_found *found, ob_pa
     return CUDA_SUCCESS;
 }
 
-static const char *name_of_sole_kernel(ob_handle code)
+/* Fills `names`, which has room for `most`, unless there are more. Returns how many. */
+static unsigned list_names(ob_handle code, const char **names, unsigned most)
 {
-    void *real;
-    unsigned count;
-    finding only;
-    const char *name = NULL;
-    if (ob_handles_import(OB_HANDLE_CUlibrary, code, &real)) {
-        if (ob_driver.cuLibraryGetKernelCount(&count, real) == CUDA_SUCCESS && count == 1 &&
-            ob_driver.cuLibraryEnumerateKernels(&only.kernel, 1, real) == CUDA_SUCCESS)
-            ob_driver.cuKernelGetName(&name, only.kernel);
-    } else if (ob_handles_import(OB_HANDLE_CUmodule, code, &real)) {
-        if (ob_driver.cuModuleGetFunctionCount(&count, real) == CUDA_SUCCESS && count == 1 &&
-            ob_driver.cuModuleEnumerateFunctions(&only.function, 1, real) == CUDA_SUCCESS)
-            ob_driver.cuFuncGetName(&name, only.function);
-    }
-    return name;
+    void *real, **listed = (void **)names;
+    unsigned count = 0;
+    bool is_library = ob_handles_import(OB_HANDLE_CUlibrary, code, &real);
+    if (!is_library && !ob_handles_import(OB_HANDLE_CUmodule, code, &real))
+        return 0;
+    CUresult result =
+        is_library ? ob_driver.cuLibraryGetKernelCount(&count, real) : ob_driver.cuModuleGetFunctionCount(&count, real);
+    if (result != CUDA_SUCCESS || count == 0 || count > most)
+        return 0;
+    result = is_library ? ob_driver.cuLibraryEnumerateKernels((CUkernel *)listed, count, real)
+                        : ob_driver.cuModuleEnumerateFunctions((CUfunction *)listed, count, real);
+    for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++)
+        result = is_library ? ob_driver.cuKernelGetName(&names[i], listed[i])
+                            : ob_driver.cuFuncGetName(&names[i], listed[i]);
+    return result == CUDA_SUCCESS ? count : 0;
 }
 
-void ob_describe_sole_kernel(ob_handle code, ob_sole_kernel *sole, ob_parameter *parameters)
+void ob_foresee_kernels(ob_handle code, unsigned most, size_t *size, uint8_t *list)
 {
-    finding real;
-    const char *name = name_of_sole_kernel(code);
-    if (find(code, name, &real) == CUDA_SUCCESS && describe(&real, name, &sole->found, parameters) == CUDA_SUCCESS)
-        sole->name_hash = ob_hash(0, name, strlen(name));
-    else
-        *sole = (ob_sole_kernel){0};
+    most = ob_min(most, OB_MAX_FORESEEN_BYTES / sizeof(ob_foreseen));
+    const char **names = most > 0 && size != NULL && list != NULL ? calloc(most, sizeof *names) : NULL;
+    unsigned count = names != NULL ? list_names(code, names, most) : 0;
+    uint8_t *at = list;
+    for (unsigned i = 0; i < count; i++) {
+        finding real;
+        ob_foreseen kernel = {0};
+        ob_parameter parameters[OB_MAX_FOUND_PARAMETERS];
+        if (find(code, names[i], &real) != CUDA_SUCCESS ||
+            describe(&real, names[i], &kernel.found, parameters) != CUDA_SUCCESS)
+            continue;
+        kernel.name_hash = ob_hash(0, names[i], strlen(names[i]));
+        size_t bytes = kernel.found.count * sizeof *parameters;
+        if (*size + ob_value_wire_size(sizeof kernel) + ob_block_wire_size(parameters, bytes) > OB_MAX_FORESEEN_BYTES)
+            break;
+        ob_put_value(&at, &kernel, sizeof kernel);
+        ob_put_block(&at, parameters, bytes);
+        *size = (size_t)(at - list);
+    }
+    free(names);
 }
 
 static CUresult keep_layouts(const ob_found *found, const ob_parameter *parameters)
@@ -84,7 +102,8 @@ static CUresult keep_layouts(const ob_found *found, const ob_parameter *paramete
     return result == CUDA_SUCCESS ? ob_function_keep_layout(found->handle, parameters, found->count) : result;
 }
 
-CUresult ob_serve_obLookUp(ob_handle code, const char *name, int describe_it, ob_found *found, ob_parameter *parameters)
+CUresult ob_serve_obLookUp(ob_handle code, const char *name, int describe_it, ob_found *found, ob_parameter *parameters,
+                           unsigned most, size_t *foreseen_size, uint8_t *foreseen)
 {
     finding real;
     CUresult result = found != NULL && parameters != NULL ? find(code, name, &real) : CUDA_ERROR_INVALID_VALUE;
@@ -102,6 +121,7 @@ CUresult ob_serve_obLookUp(ob_handle code, const char *name, int describe_it, ob
     }
     found->function = real.kernel != NULL ? ob_handles_export(OB_HANDLE_CUfunction, real.function, found->handle, false)
                                           : found->handle;
+    ob_foresee_kernels(code, most, foreseen_size, foreseen);
     return keep_layouts(found, parameters);
 }
 
@@ -118,9 +138,10 @@ CUresult ob_serve_obLoadAgain(const void *images, size_t size, unsigned count, c
     ob_jit_options writable = *options;
     ob_handle loaded;
     CUresult result = ob_serve_obNameNext(handle);
-    return result == CUDA_SUCCESS ? ob_serve_obLoad(images, size, count, &writable, NULL, NULL, NULL,
-                                                    is_module ? &loaded : NULL, is_module ? NULL : &loaded, NULL, NULL)
-                                  : result;
+    return result == CUDA_SUCCESS
+               ? ob_serve_obLoad(images, size, count, &writable, NULL, NULL, NULL, is_module ? &loaded : NULL,
+                                 is_module ? NULL : &loaded, 0, NULL, NULL)
+               : result;
 }
 
 /* The client has laid out its launches by what it remembered, so none may run if that was wrong. */

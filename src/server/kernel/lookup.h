@@ -3,5 +3,5 @@
 
 #include "generated/calls.h"
 
-/* Leaves `sole` zeroed unless the library or module has exactly one kernel. */
-void ob_describe_sole_kernel(ob_handle code, ob_sole_kernel *sole, ob_parameter *parameters);
+/* Lists the kernels of a library or module as obLoad does. `*size` starts at zero. */
+void ob_foresee_kernels(ob_handle code, unsigned most, size_t *size, uint8_t *list);

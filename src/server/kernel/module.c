@@ -37,15 +37,13 @@ static CUresult load(const void **list, unsigned count, ob_jit_options *options,
 }
 
 CUresult ob_serve_obLoad(const void *images, size_t size, unsigned count, ob_jit_options *options, const void *symbols,
-                         char *info_log, char *error_log, ob_handle *module, ob_handle *library, ob_sole_kernel *sole,
-                         ob_parameter *parameters)
+                         char *info_log, char *error_log, ob_handle *module, ob_handle *library, unsigned most,
+                         size_t *foreseen_size, uint8_t *foreseen)
 {
     ob_images taken = ob_images_take(images, size, count);
     CUresult result = load(taken.list, count, options, symbols, info_log, error_log, module, library);
-    /* Even counting the kernels of a library's fat binary may unpack or compile what the program never uses. */
-    if (result == CUDA_SUCCESS && sole != NULL && parameters != NULL &&
-        (module != NULL || !ob_image_is_fat(taken.list[0])))
-        ob_describe_sole_kernel(module != NULL ? *module : *library, sole, parameters);
+    if (result == CUDA_SUCCESS)
+        ob_foresee_kernels(module != NULL ? *module : *library, most, foreseen_size, foreseen);
     ob_images_free(&taken);
     return result;
 }

@@ -14,3 +14,15 @@ CUresult ob_serve_obClusterSweep(ob_cluster_answer *answers, CUfunction function
     }
     return CUDA_SUCCESS;
 }
+
+CUresult ob_serve_obBlockSweep(int16_t *blocks, CUfunction function, size_t shared_bytes, unsigned flags)
+{
+    for (int warps = 1, count; warps <= OB_SWEPT_WARPS; warps++) {
+        CUresult result = ob_driver.cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+            &count, function, warps * OB_WARP, shared_bytes, flags);
+        if (result != CUDA_SUCCESS && warps == 1)
+            return result;
+        blocks[warps - 1] = (int16_t)(result == CUDA_SUCCESS ? count : -1);
+    }
+    return CUDA_SUCCESS;
+}
