@@ -72,6 +72,9 @@ def check(note: Annotation, next_number: int) -> None:
         raise note.error("needs a comment that says how its cost varies")
     if unknown := set(reasons(note)) - set(REASONS):
         raise note.error(f"unknown reason {min(unknown)}: the reasons are {', '.join(REASONS)}")
+    may_wait = note.kind in ("waited", "varies") or re.search(r"\bwaits?\b", note.comment)
+    if may_wait and note.name.startswith("cu") and not reasons(note):
+        raise note.error(f"can wait, and so needs a reason: why={'|'.join(REASONS)}")
     if note.restatement and "client" in note.flags:
         raise note.error("is either restated or written by hand, not both")
     if note.restatement and not re.fullmatch(r"\w+(\(.*\))?", note.restatement):

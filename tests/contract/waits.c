@@ -150,6 +150,21 @@ CONTRACT(steps_that_load_and_unload)
     EQUAL(read_word(state, NULL), wanted);
 }
 
+/* As XLA tunes a kernel: it reaches pinned memory, and only its stream is waited for. */
+SUBJECT(unloads_after_each_stream_has_finished)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    uint32_t *pinned = pinned_words(1);
+    OK(cuCtxSynchronize());
+    for (uint32_t step = 0; step < 20; step++) {
+        CUmodule loaded;
+        MUST(cuModuleLoadData(&loaded, kernel_image));
+        OK(launch_fill(stream, (CUdeviceptr)pinned, 1, step));
+        OK(cuStreamSynchronize(stream));
+        OK(cuModuleUnload(loaded));
+    }
+}
+
 /* NVIDIA's driver does not promise this wait, but a program may have come to rely on it. */
 CONTRACT_OF_OUTBOARD(an_unload_shows_the_downloads_that_the_driver_waited_for)
 {

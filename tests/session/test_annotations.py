@@ -16,7 +16,7 @@ CUresult cuFill(void *bytes, int size, const CUplain *plain, CUstream stream);
 CUresult cuFill_ptsz(void *bytes, int size, const CUplain *plain, CUstream stream);
 CUresult cuHold(const CUholder *holder);
 """
-FILL, HOLD = "cuFill waited op=0 bytes=out[size]\n", "cuHold waited op=1\n"
+FILL, HOLD = "cuFill waited why=data op=0 bytes=out[size]\n", "cuHold waited why=value op=1\n"
 HOLDER = """
 CUholder type
     is.inner=if[tag == 1] is.inner.events.second=weak
@@ -50,13 +50,15 @@ def test_a_restatement_takes_the_cost_of_what_it_calls(load_api):
     ("old", "new", "complaint"),
     [
         (FILL, "", "no annotation for: cuFill"),
-        (FILL, FILL + "cuGone waited op=2\n", "cuGone: no header declares it"),
+        (FILL, FILL + "cuGone waited why=data op=2\n", "cuGone: no header declares it"),
         (FILL, FILL + FILL, "cuFill: already annotated"),
         (" bytes=out[size]", "", "bytes needs a direction and a size"),
         ("op=1", "op=1 sever", "unknown word sever"),
         ("cuHold waited", "cuHold wated", "unknown cost wated"),
         ("cuHold waited", "cuHold posted", "needs a `client` function"),
-        ("op=1", "op=1 why=because", "unknown reason because"),
+        ("why=value", "why=because", "unknown reason because"),
+        (" why=value", "", "cuHold: can wait, and so needs a reason"),
+        ("waited why=value", "posted client  # the first waits", "can wait, and so needs a reason"),
         ("cuHold waited", "cuHold varies client", "says how its cost varies"),
         (" op=1", "", "needs a number: the next is op=1"),
         ("op=1", "op=0", "op=0 is the number of cuFill"),

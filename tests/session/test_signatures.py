@@ -25,8 +25,8 @@ CUresult obPair(ob_pair *pair, unsigned form);
 """
 ANNOTATIONS = """
 CUholder type is.event=if[tag == CU_GREEN]
-cuFill waited op=0 target=out[length]
-cuHold waited op=1
+cuFill waited why=data op=0 target=out[length]
+cuHold waited why=value op=1
 obPair waited op=2 carries=[ob_form OB_WINDOW]
 """
 MAIN = """
@@ -67,7 +67,7 @@ def signatures(load_api, tmp_path):
 def test_names_spellings_and_other_functions_do_not_count(signatures):
     lines = ANNOTATIONS.strip().splitlines()
     edited = signatures(
-        *(ANNOTATIONS, "\n".join([*reversed(lines), "cuAdded waited op=7  # a comment"])),
+        *(ANNOTATIONS, "\n".join([*reversed(lines), "cuAdded waited why=value op=7  # a comment"])),
         *("CUresult cuHold", "CUresult cuAdded(void);\nCUresult cuHold"),
         *("typedef struct CUstream_st", "typedef struct CUgraph_st *CUgraph;\ntypedef struct CUstream_st"),
         *("length", "size", "target", "to", "low, high;", "first; short int second;", "tag", "kind"),

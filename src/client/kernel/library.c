@@ -161,10 +161,10 @@ CUresult ob_cuLibraryLoadFromFile(ob_thread *thread, CUlibrary *library, const c
 }
 
 /* It may be in any context. */
-static ob_how how_to_unload(const ob_thread *thread, CUlibrary library)
+static ob_how how_to_unload(ob_thread *thread, CUlibrary library)
 {
     for (const ob_context *context = ob_context_newest(); context != NULL; context = context->older)
-        if (context->session == thread->session && context->active && !ob_may_destroy_ahead(context))
+        if (context->session == thread->session && context->active && !ob_may_destroy_ahead(thread, context))
             return OB_WAIT;
     return ob_post_if(ob_record_find(OB_HANDLE_CUlibrary, library) != NULL);
 }

@@ -27,13 +27,13 @@ static ob_how finish_and_deactivate(ob_thread *thread, ob_context *context)
 {
     if (!context->active)
         return OB_WAIT;
-    if (is_each_stream_synced(context) && ob_may_destroy_ahead(context))
+    if (is_each_stream_synced(context) && ob_may_destroy_ahead(thread, context))
         context->synced = context->last_work;
     bool is_finished = ob_context_synchronize(thread, context) == CUDA_SUCCESS;
     ob_commands_flush(thread);
     ob_mirror_close_owned(thread, &context->node);
     ob_shelf_clear(thread, context);
-    bool sure = is_finished && ob_may_destroy_ahead(context) && !ob_model_of(thread)->shares_memory &&
+    bool sure = is_finished && ob_may_destroy_ahead(thread, context) && !ob_model_of(thread)->shares_memory &&
                 thread->failures[thread->session->number] == 0;
     ob_context_deactivate(context);
     return ob_post_if(sure);

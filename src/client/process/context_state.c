@@ -120,10 +120,10 @@ static CUresult note_change(ob_thread *thread, uint32_t which, uint64_t value, C
 }
 
 /* Names a setting whose verdict depends on nothing but its arguments. The driver may wait for the device first. */
-static uint64_t name_setting(const ob_thread *thread, uint32_t which, uint64_t value)
+static uint64_t name_setting(ob_thread *thread, uint32_t which, uint64_t value)
 {
     uint64_t setting[] = {which, value}, like = ob_memo_name(thread, thread->entry);
-    return like != 0 && ob_may_destroy_ahead(thread->context) ? ob_memo_add(like, setting, sizeof setting) : 0;
+    return like != 0 && ob_may_destroy_ahead(thread, thread->context) ? ob_memo_add(like, setting, sizeof setting) : 0;
 }
 
 CUresult ob_cuCtxGetFlags(ob_thread *thread, unsigned int *flags)
