@@ -39,7 +39,7 @@ ob_room_answer ob_shortage_answer(ob_supervisor *supervisor, const ob_session *a
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry) {
         uint64_t its_own = of_use(each, each->account->device_memory, asker, shortage);
-        uint64_t spares = ob_min(each->account->spares, its_own);
+        uint64_t spares = ob_min(each->account->spares + each->account->spare_chunks, its_own);
         held += its_own;
         recalled += recall(each, of_use(each, each->account->headroom, asker, shortage) + spares);
     }

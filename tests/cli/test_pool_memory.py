@@ -1,5 +1,7 @@
 """What a pool holds ahead of the program is bounded, and goes back."""
 
+import select
+
 from cli_rig import wait_until
 from shared_server import GIB, MIB, OUT_OF_MEMORY, Lab, Puppet
 
@@ -68,3 +70,16 @@ def test_queued_frees_with_gaps_between_them_make_room_for_a_larger_block(any_la
     address = puppet(pooled(3 * size - STEP))
     assert puppet(f"fill({address}, 4096, 7), read({address})") == [None, 7]
     assert puppet(pooled(size)) == OUT_OF_MEMORY
+
+
+def test_a_busy_pools_spare_chunks_go_to_a_session_that_lacks_them(lab: Lab) -> None:
+    puppet = start(lab, "20GiB")
+    other = lab.puppet("ada")
+    assert puppet(use_and_free(puppet(pooled(GIB)))) is puppet(SYNCHRONIZE) is None
+    most = room(puppet) - 4 * STEP
+    turn_over = f"call('cuMemFreeAsync', {pooled(MIB)}, {STREAM}) or {SYNCHRONIZE}"
+    assert puppet(turn_over) is None
+    other.ask(f"hold(plain, {most})")
+    while not select.select([other.process.stdout], [], [], 0.05)[0]:
+        assert puppet(turn_over) is None
+    assert other.answer() is None

@@ -143,7 +143,7 @@ static bool answer_locally(const ob_thread *thread, uint64_t pointer, CUpointer_
             answer->value[0] = (uint64_t)CU_DEVICE_INVALID;
         if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR || attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
             answer->size = 0; /* the driver leaves these alone */
-        return lenient && !ob_window_is_servers(pointer);
+        return lenient && (!ob_window_is_servers(pointer) || ob_arenas_hold(pointer));
     }
     if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && is_on_another_device(thread, range))
         return false;

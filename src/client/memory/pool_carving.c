@@ -111,7 +111,7 @@ static bool stays_within_limit(const request *wanted)
             next = ob_chunk_after(each->start);
         for (end = each->end; total > arena->limit && next < end / OB_CHUNK_SIZE; next++) {
             if (arena->chunks[next] == OB_CHUNK_RESERVED && (next < first || next >= after)) {
-                ob_arena_unreserve(arena, next);
+                ob_arena_unreserve(wanted->thread, arena, next);
                 total--;
             }
         }

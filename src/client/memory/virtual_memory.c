@@ -178,8 +178,15 @@ static bool may_unmap_late(const ob_thread *thread, const ob_allocation *allocat
 }
 
 /* The driver does not wait for the device here, nor in any other call of this file. */
+/* The mappings behind a pool are not the program's. */
+static CUdeviceptr outside_arenas(const ob_thread *thread, CUdeviceptr address)
+{
+    return ob_arenas_hold(address) ? ob_address_of_nothing(thread) : address;
+}
+
 CUresult ob_cuMemUnmap(ob_thread *thread, CUdeviceptr ptr, size_t size)
 {
+    ptr = outside_arenas(thread, ptr);
     uint64_t newest = last_serial;
     bool is_sure = is_tiled(thread, ptr, size, may_unmap_late, &size);
     CUresult result = is_sure ? CUDA_SUCCESS : close_mirrors(thread, ptr, size);
@@ -240,6 +247,7 @@ static void note_access(const ob_thread *thread, mapping *mapped, bool whole, co
 
 CUresult ob_cuMemSetAccess(ob_thread *thread, CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
 {
+    ptr = outside_arenas(thread, ptr);
     bool is_sure =
         desc != NULL && count > 0 && is_tiled(thread, ptr, size, may_have_access, &(access_list){desc, count});
     CUresult result = ob_host_access_among(desc, count) != NULL ? close_mirrors(thread, ptr, size) : CUDA_SUCCESS;
@@ -270,7 +278,7 @@ CUresult ob_cuMemRetainAllocationHandle(ob_thread *thread, CUmemGenericAllocatio
 {
     const mapping *mapped = first_within(ob_handle_of(addr), 1);
     CUmemGenericAllocationHandle found = mapped != NULL && handle != NULL ? mapped->handle : 0;
-    CUresult result = ob_allocation_retain(thread, found, ob_handle_of(addr));
+    CUresult result = ob_allocation_retain(thread, found, outside_arenas(thread, ob_handle_of(addr)));
     if (result == CUDA_SUCCESS && handle != NULL)
         *handle = found;
     return result;

@@ -1,24 +1,19 @@
 #include "client/model/arena.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/clock.h"
-#include "base/thread.h"
 #include "client/model/context.h"
 #include "client/model/device.h"
+#include "client/model/headroom.h"
 #include "generated/client_calls.h"
-
-#define SPARE_LIFE OB_SECOND
 
 enum {
     LEAST_AHEAD = 4, /* chunks. Beyond that, an arena doubles */
     BATCH = 256,     /* chunks in one posted command */
-    CHECK_MICROSECONDS = 100000,
 };
 
 static ob_arena *arenas;
-static bool keeper_runs;
 
 ob_arena *ob_arenas_first(void)
 {
@@ -85,6 +80,22 @@ size_t ob_arenas_spare_size(CUdevice device)
 
 /* ---- Giving back ---- */
 
+static bool is_in_turnover(const ob_arena *arena)
+{
+    return ob_now() - arena->last_turnover < OB_AHEAD_LIFE;
+}
+
+/* Tells the server how many spare chunks there are for other sessions to ask for, and returns that. */
+static uint32_t tell_spare(ob_thread *thread, bool only_if_more)
+{
+    uint32_t count = 0, *told = &ob_model_of(thread)->spare_chunks_told;
+    for (const ob_arena *arena = arenas; arena != NULL; arena = arena->next)
+        count += arena->session == thread->session ? arena->counts[OB_CHUNK_SPARE] : 0;
+    if (count > *told || (count < *told && !only_if_more))
+        ob_submit_obArenaNoteSpare(thread, OB_POST, *told = count);
+    return count;
+}
+
 /* Moves chunks that no work can use, last first, from state `from` to the one below, until `kept` are left. Those that
  * become absent go back to the driver. The extents have been settled. Returns how many it moved. */
 static uint32_t demote(ob_thread *thread, ob_arena *arena, ob_chunk_state from, uint32_t kept)
@@ -120,23 +131,28 @@ static uint32_t shrink_to(ob_thread *thread, ob_arena *arena, uint32_t kept)
     return demote(thread, arena, OB_CHUNK_SPARE, 0);
 }
 
-static bool give_back(ob_thread *thread, bool reserves_too)
+/* An arena keeps nothing more until the worker has allowed that again. */
+static bool give_back(ob_thread *thread, uint32_t kept)
 {
     uint32_t given = 0;
-    for (ob_arena *arena = arenas; arena != NULL; arena = arena->next)
-        if (arena->session == thread->session)
-            given += shrink_to(thread, arena, reserves_too ? 0 : UINT32_MAX);
+    for (ob_arena *arena = arenas; arena != NULL; arena = arena->next) {
+        if (arena->session != thread->session)
+            continue;
+        given += shrink_to(thread, arena, kept);
+        arena->allowance = 0;
+    }
+    tell_spare(thread, false);
     return given > 0;
 }
 
 bool ob_arenas_give_back_spare(ob_thread *thread)
 {
-    return give_back(thread, false);
+    return give_back(thread, UINT32_MAX);
 }
 
 bool ob_arenas_make_room(ob_thread *thread)
 {
-    return give_back(thread, true);
+    return give_back(thread, 0);
 }
 
 /* A program may count on another process finding the memory free. No more than the allowance is ever on its way. */
@@ -151,32 +167,19 @@ void ob_arena_trim(ob_thread *thread, ob_arena *arena, size_t kept)
         await_shrinking(thread);
 }
 
-static void *keep_watch(void *unused)
+bool ob_arenas_give_back_stale(ob_thread *thread)
 {
-    ob_thread *thread = ob_thread_adopt();
-    for (bool goes_on = true; goes_on;) {
-        usleep(CHECK_MICROSECONDS);
-        ob_lock();
-        goes_on = false;
-        for (ob_arena *arena = arenas; thread != NULL && arena != NULL; arena = arena->next) {
-            if (arena->counts[OB_CHUNK_SPARE] == 0 || ob_session_has_ended(arena->session))
-                continue;
-            thread->session = arena->session;
-            if (ob_now() - arena->last_turnover >= SPARE_LIFE)
-                shrink_to(thread, arena, UINT32_MAX);
-            goes_on |= arena->counts[OB_CHUNK_SPARE] > 0;
-        }
-        keeper_runs = goes_on;
-        ob_unlock();
-    }
-    return unused;
+    for (ob_arena *arena = arenas; arena != NULL; arena = arena->next)
+        if (arena->session == thread->session && arena->counts[OB_CHUNK_SPARE] > 0 && !is_in_turnover(arena))
+            shrink_to(thread, arena, UINT32_MAX);
+    return tell_spare(thread, false) > 0;
 }
 
-static void note_turnover(ob_arena *arena)
+static void note_turnover(ob_thread *thread, ob_arena *arena)
 {
     arena->last_turnover = ob_now();
-    if (!keeper_runs && arena->counts[OB_CHUNK_SPARE] > 0)
-        keeper_runs = ob_thread_start("ob-arenas", keep_watch, NULL);
+    if (tell_spare(thread, true) > 0)
+        ob_headroom_keep_watch(thread);
 }
 
 static void destroy(ob_thread *thread, ob_arena *arena)
@@ -203,7 +206,7 @@ static bool release(ob_thread *thread, ob_arena *arena, bool *is_much)
         uint32_t others = spare_chunks(arena->device) - arena->counts[OB_CHUNK_SPARE];
         *is_much |= demote(thread, arena, OB_CHUNK_SPARE, arena->allowance - ob_min(arena->allowance, others)) > 0;
         arena->recent_peak = reserved;
-        note_turnover(arena);
+        note_turnover(thread, arena);
     }
     if (!arena->is_abandoned)
         return is_clear || arena->counts[OB_CHUNK_RESERVED] <= kept;
@@ -257,10 +260,10 @@ void ob_arena_abandon(ob_thread *thread, ob_arena *arena)
     ob_arena_release(thread, arena);
 }
 
-void ob_arena_unreserve(ob_arena *arena, uint32_t chunk)
+void ob_arena_unreserve(ob_thread *thread, ob_arena *arena, uint32_t chunk)
 {
     set_state(arena, chunk, OB_CHUNK_SPARE);
-    note_turnover(arena);
+    note_turnover(thread, arena);
 }
 
 /* ---- Growing ---- */
@@ -284,7 +287,7 @@ static CUresult grow(ob_thread *thread, ob_arena *arena, uint32_t first, uint32_
     ob_arena_wish wish = {ob_arena_span(arena), list_chunks(arena, first, end, true, UINT32_MAX, list), 0,
                           spare_chunks(arena->device)};
     uint32_t mapped = arena->chunk_count - arena->counts[OB_CHUNK_ABSENT] + wish.needed;
-    if (ob_now() - arena->last_turnover < SPARE_LIFE)
+    if (is_in_turnover(arena))
         wish.expected = arena->recent_peak - ob_min(arena->recent_peak, mapped);
     uint32_t ahead = ob_max(wish.expected, ob_min(ob_max(mapped, LEAST_AHEAD), OB_MAX_SPARE_CHUNKS));
     ahead = ob_min(ahead, arena->limit - ob_min(arena->limit, mapped));
@@ -325,7 +328,7 @@ CUresult ob_arena_reserve(ob_thread *thread, ob_arena *arena, uint64_t start, ui
     for (uint32_t chunk = first; chunk < after; chunk++)
         set_state(arena, chunk, OB_CHUNK_RESERVED);
     arena->most_reserved = ob_max(arena->most_reserved, ob_arena_reserved(arena));
-    note_turnover(arena);
+    note_turnover(thread, arena);
     return CUDA_SUCCESS;
 }
 

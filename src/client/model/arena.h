@@ -69,7 +69,7 @@ void ob_arena_note_surplus(ob_arena *arena);
 void ob_arena_release(ob_thread *thread, ob_arena *arena);
 
 /* Makes a reserved chunk spare. All of it is free, though work may still use it. */
-void ob_arena_unreserve(ob_arena *arena, uint32_t chunk);
+void ob_arena_unreserve(ob_thread *thread, ob_arena *arena, uint32_t chunk);
 
 /* As cuMemPoolTrimTo. May pause. */
 void ob_arena_trim(ob_thread *thread, ob_arena *arena, size_t kept);
@@ -89,6 +89,9 @@ size_t ob_arenas_spare_size(CUdevice device);
 /* Each returns false if it frees nothing. The second takes unused reserves too, as a driver does that is short. */
 bool ob_arenas_give_back_spare(ob_thread *thread);
 bool ob_arenas_make_room(ob_thread *thread);
+
+/* Gives back spare chunks that have not been wanted for a while. Returns whether any are left. */
+bool ob_arenas_give_back_stale(ob_thread *thread);
 
 /* Call at the end of a wait if `arenas_are_due`: a synchronize releases what is over each pool's threshold. May pause.
  */

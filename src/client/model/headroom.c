@@ -97,6 +97,7 @@ static void *keep_watch(void *argument)
             }
             goes_on = give_back(thread, is_recalled ? INT64_MAX : ob_now() - OB_AHEAD_LIFE);
             goes_on |= ob_spares_give_back_stale(thread);
+            goes_on |= ob_arenas_give_back_stale(thread);
         }
         session->model->headroom.keeper_runs = goes_on;
         ob_unlock();

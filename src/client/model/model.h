@@ -63,9 +63,10 @@ typedef struct ob_model {
     struct { /* memory/memory.c: the context and the latest work that a cuMemFree has waited for */
         uint64_t life, work;
     } last_free;
-    struct ob_spares *spares; /* null until there may be any */
-    bool spares_are_due;      /* to be given back, once the device is idle */
-    bool arenas_are_due;      /* to release memory, at a synchronize */
+    struct ob_spares *spares;   /* null until there may be any */
+    bool spares_are_due;        /* to be given back, once the device is idle */
+    uint32_t spare_chunks_told; /* to the worker: see arena.c */
+    bool arenas_are_due;        /* to release memory, at a synchronize */
 
     uint64_t possible_writes;         /* counts the commands that may change the device's memory */
     struct ob_read_ahead *read_ahead; /* null until there has been a read */

@@ -32,5 +32,8 @@ CUresult obArenaGrow(CUdeviceptr *base, CUdevice device, ob_arena_wish wish, con
 /* No work uses these chunks any longer. A `span` that is not zero frees the addresses too. */
 CUresult obArenaShrink(CUdeviceptr base, const uint32_t *chunks, unsigned count, size_t span);
 
+/* The session has up to this many spare chunks, and gives them back on OB_NOTICE_RECALL. */
+CUresult obArenaNoteSpare(uint32_t count);
+
 CUresult obArenaSetAccess(CUdeviceptr base, const uint32_t *chunks, unsigned count, const CUmemAccessDesc *peers,
                           size_t peer_count);

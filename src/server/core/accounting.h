@@ -39,6 +39,7 @@ typedef struct OB_CACHE_ALIGNED ob_account {
     _Atomic uint64_t device_memory[OB_MAX_GPUS];
     _Atomic uint64_t headroom[OB_MAX_GPUS]; /* the part of that which is only held ahead */
     _Atomic uint64_t spares;                /* at most this much more is, in spare blocks on any device */
+    _Atomic uint64_t spare_chunks;          /* the same, of its pools' arenas */
     _Atomic int64_t
         recalled_at; /* from the supervisor: when another session first lacked those; 0 once they are gone */
     _Atomic uint32_t worker_pid, client_pid; /* of a CUDA session; `worker_pid` is written last */

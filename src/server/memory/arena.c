@@ -3,8 +3,10 @@
 
 #include "base/compiler.h"
 #include "protocol/cuda/sharing.h"
+#include "server/core/accounting.h"
 #include "server/core/driver.h"
 #include "server/progress/mirror_pages.h"
+#include "server/quota/headroom.h"
 
 /* Of what is free, spare chunks take at most the first share, so that they leave nobody short. Chunks that the program
  * is about to use again may take the second. */
@@ -89,7 +91,8 @@ static CUresult grow(CUdeviceptr base, CUdevice device, ob_arena_wish wish, cons
 {
     size_t needed = (size_t)wish.needed * OB_CHUNK_SIZE, available = growth->available = free_memory(device);
     size_t left = available != SIZE_MAX ? (available - ob_min(available, needed)) / OB_CHUNK_SIZE : 0;
-    growth->allowance = (uint32_t)ob_min((left + wish.spare) / SPARE_SHARE, OB_MAX_SPARE_CHUNKS);
+    if (ob_headroom_is_welcome())
+        growth->allowance = (uint32_t)ob_min((left + wish.spare) / SPARE_SHARE, OB_MAX_SPARE_CHUNKS);
     size_t ahead =
         ob_max(growth->allowance - ob_min(growth->allowance, wish.spare), ob_min(wish.expected, left / EXPECTED_SHARE));
     CUresult result = check_room(device, needed, available);
@@ -134,6 +137,12 @@ CUresult ob_serve_obArenaShrink(CUdeviceptr base, const uint32_t *chunks, unsign
     if (span != 0)
         ob_driver.cuMemAddressFree(base, span);
     ob_driver_restore_mode(mode);
+    return CUDA_SUCCESS;
+}
+
+CUresult ob_serve_obArenaNoteSpare(uint32_t count)
+{
+    ob_own_account->spare_chunks = (uint64_t)count * OB_CHUNK_SIZE;
     return CUDA_SUCCESS;
 }
 

@@ -177,7 +177,7 @@ void ob_headroom_pass_on_recall(void)
     if (ob_own_account->recalled_at == 0 || ob_own_account->cut_at != 0)
         return;
     restrained_until = ob_now() + RESTRAINT;
-    if (ob_account_headroom(ob_own_account) > 0 || ob_own_account->spares > 0)
+    if (ob_account_headroom(ob_own_account) > 0 || ob_own_account->spares > 0 || ob_own_account->spare_chunks > 0)
         ob_outbox_send_express((ob_notice){.type = OB_NOTICE_RECALL}, NULL);
     else
         ob_own_account->recalled_at = 0;
