@@ -76,7 +76,7 @@ CUresult ob_cuMemAllocPitch_v2(ob_thread *thread, CUdeviceptr *dptr, size_t *pPi
                           : ob_call_cuMemAllocPitch_v2(thread, dptr, pPitch, WidthInBytes, Height, ElementSizeBytes);
     if (result == CUDA_SUCCESS && is_known)
         *pPitch = pitch;
-    if (result != CUDA_SUCCESS || is_known)
+    if (result != CUDA_SUCCESS || is_known || pPitch == NULL)
         return result;
     if (name != 0 && *pPitch == pitch && pitch > 0)
         ob_memo_prove(thread, proof);

@@ -121,7 +121,7 @@ CUresult ob_cuMemAddressReserve(ob_thread *thread, CUdeviceptr *ptr, size_t size
     }
     CUresult result =
         ob_window_explain(thread->session, ob_call_cuMemAddressReserve(thread, ptr, size, alignment, addr, flags));
-    if (result != CUDA_SUCCESS || note(thread, *ptr, size))
+    if (result != CUDA_SUCCESS || ptr == NULL || note(thread, *ptr, size))
         return result;
     ob_submit_cuMemAddressFree(thread, OB_POST, *ptr, size);
     return CUDA_ERROR_OUT_OF_MEMORY;

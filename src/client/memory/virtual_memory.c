@@ -256,7 +256,7 @@ CUresult ob_cuMemSetAccess(ob_thread *thread, CUdeviceptr ptr, size_t size, cons
     mapping *each;
     for (CUdeviceptr at = ptr; result == CUDA_SUCCESS && at - ptr < size && (each = first_within(at, 1)) != NULL;) {
         at = each->base + each->size;
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; desc != NULL && i < count; i++)
             note_access(thread, each, each->base >= ptr && at - ptr <= size, &desc[i]);
     }
     CUresult opened = open_mirrors(thread, ptr, size);

@@ -1,6 +1,7 @@
 #include "server/memory/virtual_memory.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,7 +56,7 @@ CUresult ob_allocation_import(CUmemGenericAllocationHandle *handle)
 CUresult ob_allocation_export(CUmemGenericAllocationHandle *handle)
 {
     CUmemGenericAllocationHandle real = *handle;
-    *handle = last_name += OB_ALLOCATION_NAME_STEP;
+    *handle = atomic_fetch_add(&last_name, OB_ALLOCATION_NAME_STEP) + OB_ALLOCATION_NAME_STEP;
     return add_reference(*handle, real);
 }
 
