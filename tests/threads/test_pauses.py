@@ -28,7 +28,7 @@ def check(remote, build_dir, on_gpu):
     return lambda *command: remote.check(*prefix, *command)
 
 
-@pytest.mark.parametrize("name", CONTRACTS)
+@pytest.mark.parametrize("name", [*CONTRACTS, "threads_and_streams_share_a_pool_at_random"])
 def test_contract(check, build_dir, name):
     assert check(build_dir / "tests/contract/contract", name) == "ok\n"
 
