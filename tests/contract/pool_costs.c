@@ -35,7 +35,7 @@ static void step(CUstream stream, CUstream side, CUevent event)
     read_word(result, stream);
 }
 
-/* Spare chunks last a second, so a starved machine may have to fetch them again. */
+/* Spare chunks last two seconds, so a starved machine may have to fetch them again. */
 static void take_steps(uint64_t threshold, bool has_side)
 {
     enum { WARM = 2, STEPS = 12, STARVED = 2 };
@@ -107,4 +107,27 @@ CONTRACT_OF_OUTBOARD(a_pools_settings_and_pointers_need_no_round_trip)
     OK(cuMemFreeAsync(address, NULL));
     EQUAL(round_trips() - before, 0);
     OK(cuCtxSynchronize());
+}
+
+CONTRACT_OF_OUTBOARD(reads_of_a_pools_neighbouring_allocations_share_round_trips)
+{
+    enum { COUNT = 300, CHANGED = 200 };
+    CUdeviceptr tensors[COUNT];
+    uint32_t words[WORDS];
+    for (uint32_t i = 0; i < COUNT; i++) {
+        MUST(cuMemAllocAsync(&tensors[i], sizeof words - 4 * (i % 3), NULL));
+        OK(launch_fill(NULL, tensors[i], WORDS - 2, i));
+    }
+    OK(cuStreamSynchronize(NULL));
+    uint64_t before = round_trips();
+    for (uint32_t i = 0; i < COUNT; i++) {
+        if (i == CHANGED) {
+            OK(cuMemFreeAsync(tensors[i], NULL));
+            MUST(cuMemAllocAsync(&tensors[i], sizeof words, NULL));
+            OK(launch_fill(NULL, tensors[i], WORDS, COUNT));
+        }
+        OK(cuMemcpyDtoH(words, tensors[i], sizeof words - 8));
+        PATTERN(words, WORDS - 2, i == CHANGED ? COUNT : i, 0);
+    }
+    WITHIN(round_trips() - before, 1, COUNT / 10);
 }

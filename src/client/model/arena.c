@@ -6,6 +6,7 @@
 #include "client/model/context.h"
 #include "client/model/device.h"
 #include "client/model/headroom.h"
+#include "client/session/tickets.h"
 #include "generated/client_calls.h"
 
 enum {
@@ -100,6 +101,8 @@ static uint32_t tell_spare(ob_thread *thread, bool only_if_more)
  * become absent go back to the driver. The extents have been settled. Returns how many it moved. */
 static uint32_t demote(ob_thread *thread, ob_arena *arena, ob_chunk_state from, uint32_t kept)
 {
+    if (from == OB_CHUNK_SPARE && !ob_ticket_is_done(arena->read_ahead))
+        return 0;
     uint32_t batch[BATCH], before = arena->counts[from];
     unsigned count = 0;
     for (size_t i = arena->free.count; i-- > 0 && arena->counts[from] > kept;) {
@@ -200,7 +203,7 @@ static void destroy(ob_thread *thread, ob_arena *arena)
 static bool release(ob_thread *thread, ob_arena *arena, bool *is_much)
 {
     uint32_t reserved = arena->counts[OB_CHUNK_RESERVED];
-    bool is_clear = ob_extents_settle(&arena->free);
+    bool is_clear = ob_extents_settle(&arena->free) && ob_ticket_is_done(arena->read_ahead);
     uint32_t kept = (uint32_t)ob_min(arena->threshold / OB_CHUNK_SIZE, arena->chunk_count);
     if (demote(thread, arena, OB_CHUNK_RESERVED, kept) > 0) {
         uint32_t others = spare_chunks(arena->device) - arena->counts[OB_CHUNK_SPARE];

@@ -30,6 +30,7 @@ typedef struct ob_arena {
     uint32_t allowance;     /* of spare chunks, as the worker last gave it */
     uint32_t recent_peak;   /* of reserved chunks, before the last release */
     int64_t last_turnover;  /* when a chunk last became spare, or was drawn on */
+    ob_ticket read_ahead;   /* until it is done, the worker may read memory that has been freed */
     pthread_mutex_t change; /* held while the worker maps chunks or changes their access */
 } ob_arena;
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/model/arena.h"
 #include "client/model/backlog.h"
 #include "client/model/capture.h"
 #include "client/session/tickets.h"
@@ -105,9 +106,12 @@ static void add(batch *wanted, ob_device_span span, const ob_range *range)
     wanted->size += span.size;
 }
 
-/* The program's own read keeps its range alive. Another may be freed at any time, and only cuMemFree then waits. */
+/* The program's own read keeps its range alive. Another may be freed at any time, and only cuMemFree then waits. An
+ * arena keeps its chunks for one fetch at a time. */
 static bool may_read_beside(const ob_range *range, const ob_range *read)
 {
+    if (range != read && range->arena != NULL)
+        return range->arena == read->arena && ob_ticket_is_done(range->arena->read_ahead);
     return range == read || (range->kind == OB_RANGE_DEVICE && range->context != NULL &&
                              range->context == read->context && range->pool == 0);
 }
@@ -139,13 +143,19 @@ static void guess_neighbours(const ob_read_ahead *self, const ob_place *from, si
     if (reach < size)
         return;
     uint64_t end = from->address + size;
-    reach = ob_min(reach - reach % size, is_falling ? from->address - range->base : range->base + range->size - end);
-    if (reach > 0)
-        add(wanted, (ob_device_span){is_falling ? from->address - reach : end, reach}, range);
+    size_t own =
+        ob_min(reach - reach % size, is_falling ? from->address - range->base : range->base + range->size - end);
+    if (own > 0)
+        add(wanted, (ob_device_span){is_falling ? from->address - own : end, own}, range);
+    /* In a pool, each tensor is an allocation of its own. */
+    for (const ob_range *next = range; !is_falling && range->arena != NULL && wanted->count < OB_READ_AHEAD_MAX_SPANS &&
+                                       (next = ob_range_from(next->base + next->size)) != NULL &&
+                                       may_read_beside(next, range) && next->size <= reach - wanted->size;)
+        add(wanted, (ob_device_span){next->base, next->size}, next);
 }
 
 /* It goes before the program's read in the same stream, and so has arrived when that has. */
-static void fetch(ob_thread *thread, ob_stream *stream, ob_read_ahead *self, batch *wanted)
+static void fetch(ob_thread *thread, ob_stream *stream, ob_read_ahead *self, batch *wanted, ob_arena *arena)
 {
     ob_ticket_terms terms = {.context = stream->context,
                              .pending = &wanted->pending,
@@ -157,6 +167,8 @@ static void fetch(ob_thread *thread, ob_stream *stream, ob_read_ahead *self, bat
         drop(wanted);
         return;
     }
+    if (arena != NULL && ob_ticket_is_done(arena->read_ahead))
+        arena->read_ahead = ticket;
     wanted->as_of = self->as_of;
     wanted->unread = wanted->size;
     self->credit -= wanted->size;
@@ -181,7 +193,7 @@ static void read_ahead(ob_thread *thread, ob_stream *stream, ob_read_ahead *self
         guess_neighbours(self, from, size, is_falling, wanted);
     }
     if (wanted->count > 0)
-        fetch(thread, stream, self, wanted);
+        fetch(thread, stream, self, wanted, from->range->arena);
 }
 
 /* Returns the read before it, which is empty if anything could have written since. */
