@@ -24,6 +24,7 @@ typedef struct ob_job_counters {
     _Atomic uint64_t bytes_sent;
     _Atomic uint64_t bytes_received;
     _Atomic uint64_t wait_nanoseconds;
+    _Atomic uint64_t stream_round_trips;     /* in which a stream waited for the client */
     _Atomic uint64_t nanoseconds[OB_CAUSES]; /* in which any thread of the process was held up */
     _Atomic int64_t connected_at;            /* of a CUDA session, by ob_now */
     uint64_t sessions, session_nanoseconds;  /* only in a total: how many there were, and how long they lasted */

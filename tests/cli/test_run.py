@@ -155,6 +155,7 @@ def test_the_report_adds_up_every_process_even_a_killed_one(rig, served):
         "bytes_sent": 3100,
         "bytes_received": 31000,
         "wait_seconds": 0.031,
+        "stream_round_trips": 0,
         "round_trips_by_function": {"cuA": 17, 'odd"\\name': 8, "cuB": 6},
     }
 

@@ -88,6 +88,7 @@ static void use_memory(CUstream stream, CUdeviceptr words)
     ONCE(cuMemcpyDtoHAsync, pinned, words, WORDS, stream);
     OFTEN(cuStreamWriteValue32, stream, words, 1, 0);
     OFTEN(cuStreamWaitValue32, stream, words, 1, CU_STREAM_WAIT_VALUE_EQ);
+    MUST(launch_stall(stream, 50));
     ONCE(cuMemFreeHost, pinned);
     ONCE(cuMemAllocHost, &pinned, WORDS);
     ONCE(cuMemFreeHost, pinned);

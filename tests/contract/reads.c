@@ -205,6 +205,26 @@ CONTRACT(an_event_has_the_time_of_its_last_record)
     RETURNS(cuEventElapsedTime(&milliseconds, start, new_event(0)), CUDA_ERROR_INVALID_HANDLE);
 }
 
+CONTRACT(steps_that_wait_for_an_event_and_then_its_stream)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUevent event = new_event(CU_EVENT_DEFAULT);
+    CUdeviceptr word = device_words(1);
+    uint32_t *got = pinned_words(1);
+    OK(cuCtxSynchronize());
+    for (uint32_t step = 0; step <= step_count(); step++) {
+        OK(launch_add(stream, word, word, 1, 1));
+        OK(cuEventRecord(event, stream));
+        if (step == step_count()) { /* work after the event is still waited for */
+            OK(launch_stall(stream, 20));
+            OK(cuMemcpyDtoHAsync(got, word, sizeof *got, stream));
+        }
+        OK(cuEventSynchronize(event));
+        OK(cuStreamSynchronize(stream));
+    }
+    EQUAL(*got, step_count() + 1);
+}
+
 /* As XLA does for each candidate: a kernel counts into a new word of pinned memory. */
 CONTRACT(steps_that_check_a_result_in_a_new_pinned_word)
 {
@@ -241,6 +261,15 @@ CONTRACT(freed_pinned_words_go_with_their_context)
 static void count_call(void *calls)
 {
     ++*(_Atomic uint32_t *)calls;
+}
+
+SUBJECT(steps_that_wait_for_a_host_function)
+{
+    _Atomic uint32_t calls = 0;
+    for (uint32_t step = 0; step < step_count(); step++)
+        OK(cuLaunchHostFunc(NULL, count_call, &calls));
+    OK(cuCtxSynchronize());
+    EQUAL(calls, step_count());
 }
 
 /* As JAX does: kernels can reach a word of host memory, and a stream of its own has the completion callbacks. */

@@ -34,6 +34,7 @@ void ob_report_add(ob_job_counters *total, const ob_job_counters *part, int64_t 
 {
     total->calls += part->calls;
     total->round_trips += part->round_trips;
+    total->stream_round_trips += part->stream_round_trips;
     total->bytes_sent += part->bytes_sent;
     total->bytes_received += part->bytes_received;
     total->wait_nanoseconds += part->wait_nanoseconds;
@@ -92,9 +93,10 @@ static bool print_report(FILE *to, void *counters)
 {
     const ob_job_counters *total = counters;
     fprintf(to,
-            "{\n  \"calls\": %" PRIu64 ",\n  \"round_trips\": %" PRIu64 ",\n  \"bytes_sent\": %" PRIu64
-            ",\n  \"bytes_received\": %" PRIu64 ",\n  \"wait_seconds\": %.6f,\n  \"round_trips_by_function\": {",
-            total->calls, total->round_trips, total->bytes_sent, total->bytes_received,
+            "{\n  \"calls\": %" PRIu64 ",\n  \"round_trips\": %" PRIu64 ",\n  \"stream_round_trips\": %" PRIu64
+            ",\n  \"bytes_sent\": %" PRIu64 ",\n  \"bytes_received\": %" PRIu64
+            ",\n  \"wait_seconds\": %.6f,\n  \"round_trips_by_function\": {",
+            total->calls, total->round_trips, total->stream_round_trips, total->bytes_sent, total->bytes_received,
             seconds(total->wait_nanoseconds));
     row rows[OB_JOB_MAX_FUNCTIONS];
     size_t count = list_functions(total, false, rows);
@@ -140,6 +142,9 @@ void ob_report_print_stats(const ob_job_counters *total, int64_t elapsed)
     ob_log("%" PRIu64 " calls, %" PRIu64 " round trips, %s sent, %s received", total->calls, total->round_trips,
            ob_format_decimal_size((double)total->bytes_sent).text,
            ob_format_decimal_size((double)total->bytes_received).text);
+    if (total->stream_round_trips > 0)
+        ob_log("streams made %" PRIu64 " more, to wait for host functions and for the sources of pinned uploads",
+               total->stream_round_trips);
     row rows[OB_JOB_MAX_FUNCTIONS];
     size_t count = list_functions(total, true, rows);
     for (; count > MOST_ROWS; count--) {

@@ -11,6 +11,8 @@ typedef struct ob_event {
     unsigned flags;
     ob_ticket ticket;        /* done when the last record has completed */
     ob_point_name point;     /* of that record, if it has a ticket */
+    CUstream stream;         /* of that record, unless it is the legacy one, */
+    uint64_t work;           /* and the last work there before it */
     uint64_t capture;        /* the id of the capture that holds its last record, if one does */
     bool unticketed;         /* its last record has no ticket, so only the driver knows its state */
     bool recorded_elsewhere; /* for good: a graph or another process may record it at any time */

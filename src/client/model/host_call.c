@@ -51,8 +51,7 @@ static void run(const request *asked)
     call->session->hooks->publish(call->session);
     if (call->returned != 0)
         ob_ticket_close(call->returned);
-    if (asked->serial != 0 && call->bytes != NULL)
-        ob_wait_count_streams_round_trip(call->session, call->entry);
+    call->session->connection.counters->stream_round_trips += asked->serial != 0;
     if (asked->serial != 0)
         ob_session_send(call->session, OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
     if (call->owns_data)
@@ -82,8 +81,6 @@ CUresult ob_host_call_add(const ob_thread *thread, const ob_host_call *call, uin
         return CUDA_ERROR_OUT_OF_MEMORY;
     *kept = *call;
     kept->session = thread->session;
-    kept->entry = thread->entry;
-    ob_wait_name_function(thread->session, thread->entry);
     pthread_mutex_lock(&lock);
     model->host_requests.has_runner =
         model->host_requests.has_runner || ob_thread_start("ob-host-calls", run_requests, model);

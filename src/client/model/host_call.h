@@ -6,7 +6,6 @@
 
 typedef struct ob_host_call {
     ob_session *session;       /* set by ob_host_call_add */
-    ob_op entry;               /* likewise: the call that queued it */
     CUhostFn function;         /* one of these three */
     CUstreamCallback callback; /* with `stream` */
     const void *bytes;         /* with `size`: to send */

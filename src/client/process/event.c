@@ -88,7 +88,11 @@ CUresult ob_cuEventRecordWithFlags(ob_thread *thread, CUevent hEvent, CUstream h
         event->unticketed = false;
         event->capture = 0;
     }
-    return fresh != 0 ? ob_stream_note_work(stream, fresh, result) : result;
+    if (fresh != 0)
+        result = ob_stream_note_work(stream, fresh, result);
+    event->stream = result == CUDA_SUCCESS && stream->handle != CU_STREAM_LEGACY ? stream->handle : NULL;
+    event->work = stream->last_work;
+    return result;
 }
 
 static bool ticket_tells(const ob_event *event)
@@ -131,8 +135,15 @@ CUresult ob_cuEventSynchronize(ob_thread *thread, CUevent hEvent)
     if (event == NULL)
         return CUDA_ERROR_INVALID_HANDLE;
     thread->target = event->context;
-    return ob_after_wait(thread, is_known_done(event) ? ob_backlog_await_settled(thread, event->context)
-                                                      : ob_call_cuEventSynchronize(thread, hEvent));
+    if (is_known_done(event))
+        return ob_after_wait(thread, ob_backlog_await_settled(thread, event->context));
+    CUstream recorded_in = ticket_tells(event) ? event->stream : NULL;
+    uint64_t work = event->work;
+    CUresult result = ob_call_cuEventSynchronize(thread, hEvent);
+    ob_stream *stream = result == CUDA_SUCCESS ? ob_record_find(OB_HANDLE_CUstream, recorded_in) : NULL;
+    if (stream != NULL)
+        ob_stream_note_synced(stream, work);
+    return ob_after_wait(thread, result);
 }
 
 CUresult ob_cuEventElapsedTime_v2(ob_thread *thread, float *pMilliseconds, CUevent hStart, CUevent hEnd)

@@ -19,19 +19,6 @@ ob_wait ob_wait_begin(ob_session *session)
     return wait;
 }
 
-void ob_wait_name_function(ob_session *session, ob_op entry)
-{
-    ob_job_counters *counters = session->connection.counters;
-    if (counters->functions[entry].name[0] == '\0')
-        snprintf(counters->functions[entry].name, OB_JOB_MAX_NAME, "%s", ob_ops[entry].name);
-}
-
-void ob_wait_count_streams_round_trip(ob_session *session, ob_op entry)
-{
-    session->connection.counters->functions[entry].round_trips++;
-    session->connection.counters->round_trips++;
-}
-
 /* Threads that wait at once hold the process up only once. */
 static void end(ob_wait wait, int64_t now, ob_op entry, const int64_t parts[OB_CAUSES])
 {
@@ -44,7 +31,8 @@ static void end(ob_wait wait, int64_t now, ob_op entry, const int64_t parts[OB_C
     waits->counted_until = now;
     waits->waiters--;
 
-    ob_wait_name_function(wait.session, entry);
+    if (counters->functions[entry].name[0] == '\0')
+        snprintf(counters->functions[entry].name, OB_JOB_MAX_NAME, "%s", ob_ops[entry].name);
     counters->functions[entry].nanoseconds += (uint64_t)length;
     if (ob_unlikely(ob_timeline_is_on()))
         ob_timeline_add_wait(ob_ops[entry].name, wait.started, now, parts);

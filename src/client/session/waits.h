@@ -34,8 +34,3 @@ void ob_wait_note_connected(ob_session *session, int64_t started);
 void ob_wait_note_download(ob_session *session, size_t size);
 
 enum { OB_LONG_MESSAGE = 128 << 10 };
-
-/* Counts a round trip that a stream makes to the client, on account of an earlier call. That needs no lock, but the
- * function must have been named first, which does. */
-void ob_wait_name_function(ob_session *session, ob_op entry);
-void ob_wait_count_streams_round_trip(ob_session *session, ob_op entry);

@@ -23,7 +23,7 @@ typedef struct ob_event_time {
     ob_handle event;
     uint64_t serial;     /* of its record */
     int64_t nanoseconds; /* from a point that is the same for all of a context's */
-    int64_t travel;      /* the lengths of the steps that were added up for this, each of which a float has rounded */
+    int64_t travel;      /* the total length of the steps behind this that were long enough for a float to round */
 } ob_event_time;
 
 /* The same, and the event's time comes back under `name` and `serial`, with the first wait that finds it complete. */

@@ -18,6 +18,7 @@ enum {
     TIMES_IN_A_NOTICE = 256,
 };
 
+#define LONGEST_EXACT_STEP (4 * OB_MILLISECOND) /* a float still tells its nanoseconds */
 #define LONGEST_STEP_MS 1e10F
 
 typedef struct record {
@@ -116,7 +117,8 @@ static CUresult read_time(timeline *line, record *unread)
     int64_t step = (int64_t)((double)milliseconds * OB_MILLISECOND + (milliseconds < 0 ? -0.5 : 0.5));
     unlist(unread);
     unread->time.nanoseconds = (before != NULL ? before->time.nanoseconds : 0) + step;
-    unread->time.travel = (before != NULL ? before->time.travel : 0) + llabs(step);
+    unread->time.travel =
+        (before != NULL ? before->time.travel : 0) + (llabs(step) > LONGEST_EXACT_STEP ? llabs(step) : 0);
     enlist(unread, &line->read);
     return CUDA_SUCCESS;
 }
