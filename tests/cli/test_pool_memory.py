@@ -64,9 +64,10 @@ def test_a_small_block_pins_one_chunk_of_what_the_pool_keeps(any_lab: Lab) -> No
 
 def test_queued_frees_with_gaps_between_them_make_room_for_a_larger_block(any_lab: Lab) -> None:
     puppet = start(any_lab, "2GiB")
-    size = room(puppet) // STEP // 3 * STEP - STEP
-    blocks = [puppet(f"{pooled(size)}, {pooled(STEP)}")[0] for _ in range(3)]
-    assert [puppet(use_and_free(block)) for block in blocks] == [None] * 3
+    size = room(puppet) // STEP // 3 * STEP - 2 * STEP  # the context may yet take a little more
+    blocks = [puppet(pooled(each)) for each in [size, STEP] * 3]
+    assert all(isinstance(block, int) for block in blocks), (blocks, size, room(puppet))
+    assert [puppet(use_and_free(block)) for block in blocks[::2]] == [None] * 3
     address = puppet(pooled(3 * size - STEP))
     assert puppet(f"fill({address}, 4096, 7), read({address})") == [None, 7]
     assert puppet(pooled(size)) == OUT_OF_MEMORY

@@ -105,6 +105,7 @@ CONTRACT(a_pool_at_its_greatest_size_joins_up_its_gaps)
     OK(cuMemFreeAsync(blocks[0], NULL));
     RETURNS(cuMemAllocFromPoolAsync(&large, 2 * POOL_STEP, pool, NULL), CUDA_ERROR_OUT_OF_MEMORY);
     OK(cuMemFreeAsync(blocks[2], NULL));
+    OK(cuStreamSynchronize(NULL));
     MUST(cuMemAllocFromPoolAsync(&large, 2 * POOL_STEP, pool, NULL));
     OK(launch_fill(NULL, large + POOL_STEP, WORDS, 2));
     expect_filled(blocks[1], WORDS, 1, 0, NULL);

@@ -175,12 +175,14 @@ static ob_point find_pending(const request *wanted, uint64_t from, uint64_t unti
     return first;
 }
 
-/* A driver moves the pages of frees that are still queued. Chunks can move only once no work uses them. */
+/* A driver may know of frees that we do not, or have left other gaps. So the last resort is to wait until their chunks
+ * can go back, unless the program itself may be holding up a stream. */
 static bool await_frees(const request *wanted)
 {
     uint64_t until = ob_stream_latest_work(), pending;
     ob_point point = find_pending(wanted, 0, until, &pending);
-    if (wanted->lacking == 0 || pending + OB_CHUNK_SIZE <= wanted->lacking || pending == 0)
+    if (ob_model_of(wanted->thread)->host_functions_pending > 0 || wanted->lacking == 0 ||
+        pending + OB_CHUNK_SIZE <= wanted->lacking || pending == 0)
         return false;
     for (; point.trail != NULL; point = find_pending(wanted, point.work + 1, until, &pending))
         ob_point_await(wanted->thread, point);
