@@ -262,8 +262,8 @@ CONTRACT(steps_that_give_a_graph_a_user_object)
 static const char *new_code(unsigned serial, unsigned kernels, const char *directive)
 {
     static char text[8192];
-    int size =
-        snprintf(text, sizeof text, ".version 8.0\n.target sm_90\n.address_size 64\n.global .u32 own_%u;\n", serial);
+    int size = snprintf(text, sizeof text,
+                        ".version 8.0\n.target sm_90\n.address_size 64\n.visible .global .u32 own_%u;\n", serial);
     for (unsigned i = 0; i < kernels; i++)
         size += snprintf(text + size, sizeof text - size, ".visible .entry nothing_%u() %s { ret; }\n", i, directive);
     return text;

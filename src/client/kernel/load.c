@@ -7,6 +7,7 @@
 #include "client/kernel/lookup.h"
 #include "client/kernel/variable.h"
 #include "client/memory/memory.h"
+#include "client/model/arena.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
 #include "client/model/function.h"
@@ -69,7 +70,8 @@ static CUresult ask(ob_thread *thread, const ob_images *images, ob_jit *jit, boo
                     ob_foresight *foresight)
 {
     ob_context *context = thread->context;
-    if (context != NULL && context->history != 0 && ob_spares_size(thread, context->facts.device) > 0 &&
+    if (context != NULL && context->history != 0 &&
+        (ob_spares_size(thread, context->facts.device) > 0 || ob_arenas_first() != NULL) &&
         !ob_capture_is_any_active() && !ob_device_has_ample_memory(thread, context))
         ob_spares_make_room(thread);
     CUresult result = ob_call_obLoad(thread, images->list.bytes, images->list.size, images->count, &jit->options,
