@@ -98,7 +98,6 @@ static void use_memory(CUstream stream, CUdeviceptr words)
     for (int i = 0; i < 3; i++)
         ONCE(cuMemAlloc, &address, 2 << 20);
     ONCE(cuMemFree, address);
-    OK(cuMemAllocAsync(&address, WORDS, stream)); /* a pool's first allocation gets it memory */
     for (int i = 0; i < 2; i++) {
         ONCE(cuMemAllocAsync, &address, WORDS, stream);
         ONCE(cuMemFreeAsync, address, stream);
