@@ -64,6 +64,9 @@ CONTRACT(many_small_mappings_come_and_go)
         EQUAL(access, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
         OK(cuPointerGetAttribute(&start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, buffers[i] + 8));
         EQUAL(start, buffers[i]);
+        uint64_t types;
+        OK(cuPointerGetAttribute(&types, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, buffers[i]));
+        EQUAL(types, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
         OK(cuMemGetAddressRange(NULL, &size, buffers[i]));
         EQUAL(size, granule);
         OK(cuMemUnmap(buffers[i], size));

@@ -36,8 +36,9 @@ CUresult td_allocation_map(CUcontext context, td_origin origin, size_t size, td_
 /* For work that runs, perhaps from a graph, after its memory may have been freed. Takes the lock. */
 CUresult td_allocation_fault_if_gone(CUdeviceptr address);
 
-/* virtual_memory.c: the reservation that holds a mapping. */
+/* virtual_memory.c: the reservation that holds a mapping, and how its memory may be shared. */
 CUdeviceptr td_reservation_of(const td_allocation *mapping, size_t *size);
+CUmemAllocationHandleType td_handle_types_of(const td_allocation *mapping);
 
 /* ipc.c: what another process needs to map an allocation, in CU_IPC_HANDLE_SIZE bytes. */
 CUresult td_allocation_export(td_allocation *allocation, void *handle);

@@ -79,7 +79,7 @@ static CUresult describe(const td_allocation *allocation, CUdeviceptr address, C
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
         ANSWER(unsigned, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-        ANSWER(uint64_t, 0);
+        ANSWER(uint64_t, allocation->origin == TD_MAPPED ? td_handle_types_of(allocation) : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         ANSWER(uintptr_t, allocation->origin == TD_POOLED ? allocation->source : NULL);
     default:

@@ -61,6 +61,11 @@ CUdeviceptr td_reservation_of(const td_allocation *mapping, size_t *size)
     return found->start;
 }
 
+CUmemAllocationHandleType td_handle_types_of(const td_allocation *mapping)
+{
+    return ((const physical *)mapping->source)->properties.requestedHandleTypes;
+}
+
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags)
 {

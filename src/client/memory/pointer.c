@@ -88,6 +88,9 @@ static bool answer_for_device(const ob_range *range, uint64_t pointer, CUpointer
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         *value = attribute == CU_POINTER_ATTRIBUTE_MAPPING_SIZE ? range->size : range->base;
         return is_mapping;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: /* XLA asks before each copy within the device */
+        *value = 0;
+        return is_block ? range->opens == 0 : is_mapping && ob_mapping_handle_types(pointer, value);
     case CU_POINTER_ATTRIBUTE_MAPPED:
         *value = 1;
         return is_block || is_mapping;

@@ -50,6 +50,16 @@ bool ob_mappings_overlap(CUdeviceptr address, size_t size)
     return first_within(address, size) != NULL;
 }
 
+bool ob_mapping_handle_types(CUdeviceptr address, uint64_t *types)
+{
+    const mapping *mapped = first_within(address, 1);
+    const ob_allocation *allocation = mapped != NULL ? ob_allocation_find(mapped->handle) : NULL;
+    if (allocation == NULL || !allocation->is_ordinary)
+        return false;
+    *types = allocation->properties.requestedHandleTypes;
+    return true;
+}
+
 /* Those that were made by then. */
 static void forget_within(CUdeviceptr address, size_t size, uint64_t newest)
 {
