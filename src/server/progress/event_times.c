@@ -11,6 +11,7 @@
 #include "base/table.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
+#include "server/progress/progress.h"
 #include "server/core/outbox.h"
 
 enum {
@@ -100,7 +101,9 @@ CUresult ob_serve_obEventForgetTime(CUevent event)
 CUresult ob_serve_obEventRecordTimed(CUevent event, CUstream stream, ob_ticket ticket, ob_handle name, uint64_t serial)
 {
     ob_serve_obEventForgetTime(event);
-    CUresult result = ob_serve_obEventRecord(event, stream, 0, ticket);
+    CUresult result = ticket != 0 ? ob_progress_mark_bare(stream, ticket) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = ob_driver.cuEventRecordWithFlags(event, stream, 0);
     if (result == CUDA_SUCCESS)
         follow(event, (ob_event_time){.event = name, .serial = serial, .travel = -1});
     return result;
