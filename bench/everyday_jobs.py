@@ -109,8 +109,8 @@ def triton_autotune() -> Timing:
 
     globals()["tl"] = tl  # Triton resolves a kernel's names in its module
 
-    @triton.autotune([triton.Config({"B": b}, num_warps=w) for b in (256, 1024, 4096) for w in (2, 8)], key=["n"])
-    @triton.jit
+    @triton.autotune([triton.Config({"B": b}, num_warps=w) for b in (256, 1024, 4096) for w in (2, 8)], key=["n"])  # type: ignore[untyped-decorator]
+    @triton.jit  # type: ignore[untyped-decorator]
     def double(x, out, n, B: tl.constexpr):  # type: ignore[no-untyped-def]
         i = tl.program_id(0) * B + tl.arange(0, B)
         tl.store(out + i, 2 * tl.load(x + i, i < n), i < n)
@@ -258,7 +258,7 @@ def trainer_lora() -> Timing:
         ids, mask = torch.randint(1, 4000, (128,)), (torch.arange(128) < 100 + i % 28).long()
         rows.append({"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)})
 
-    class Clock(transformers.TrainerCallback):
+    class Clock(transformers.TrainerCallback):  # type: ignore[misc]
         def on_step_end(self, *args: Any, **kwargs: Any) -> None:
             ends.append(mark())
 

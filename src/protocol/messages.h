@@ -18,10 +18,11 @@ typedef enum ob_message_type {
     OB_MESSAGE_COMMANDS, /* whole commands */
     OB_MESSAGE_BULK,     /* bytes for the next command that asks for them; several in a row are joined */
     /* The rest pass the command queue by, so they arrive even while the driver blocks. */
-    OB_MESSAGE_HOST_DONE, /* subject: the serial of a host call; body: the bytes that it was to fetch */
-    OB_MESSAGE_MIRROR,    /* changes to shared host memory */
-    OB_MESSAGE_PARCEL,    /* subject: an ob_parcel_message */
-    OB_MESSAGE_ABANDON,   /* body: tickets of downloads, whose bytes need not be sent */
+    OB_MESSAGE_HOST_DONE,       /* subject: the serial of a host call; body: the bytes that it was to fetch */
+    OB_MESSAGE_MIRROR,          /* changes to shared host memory */
+    OB_MESSAGE_PARCEL,          /* subject: an ob_parcel_message */
+    OB_MESSAGE_ABANDON,         /* body: tickets of downloads, whose bytes need not be sent */
+    OB_MESSAGE_PACKED_COMMANDS, /* as OB_MESSAGE_COMMANDS, and in its order. subject: their size; body: them, in zstd */
 } ob_message_type;
 
 typedef struct ob_message_head {

@@ -44,7 +44,7 @@ call('cuMemcpyDtoH_v2', c.byref(word), address, c.c_size_t(4))
 print(json.dumps({'results': results, 'word': word.value}))
 """
 EDITS = {
-    r"(cuCtxGetDevice +).*": r"\1waited op={next}",  # gains an operation
+    r"(cuCtxGetDevice +).*": r"\1waited why=state op={next}",  # gains an operation
     r"(cuProfilerStart +).*": r"\1unsupported",  # loses one, which leaves a gap in the numbers
     r"pciBusId=text": "pciBusId=out",  # other bytes
     r"(obEventElapsedTime +\w+)": r"\1 revision=99",  # the same bytes with another meaning

@@ -107,7 +107,11 @@ int main(int count, char **arguments)
                  sizeof(ob_open));
     send_message(OB_MESSAGE_PARCEL, OB_PARCEL_WISHES, &(ob_parcel_wishes){.cache = true}, sizeof(ob_parcel_wishes));
     await_notice(OB_PARCEL_HOLDINGS);
-    make_mistake(arguments[1]);
+    if (strncmp(arguments[1], "commands", strlen("commands")) == 0)
+        send_message(OB_MESSAGE_PACKED_COMMANDS, strstr(arguments[1], "large") != NULL ? UINT32_MAX : 64, "not zstd",
+                     8);
+    else
+        make_mistake(arguments[1]);
     await_notice(OB_PARCEL_MISSING);
     puts("missing");
     return EXIT_SUCCESS;

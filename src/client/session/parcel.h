@@ -27,6 +27,9 @@ void ob_parcels_start(ob_parcels *all);
 /* For a process that is exiting: lets the promised parcels reach the cache, for as long as they keep moving. */
 void ob_parcels_finish(ob_parcels *all);
 
+/* Whether the link is slow enough that batches of commands gain by compression. Any thread may ask. */
+bool ob_parcels_pack_commands(ob_parcels *all);
+
 /* The caller of these holds the client's lock. */
 
 /* In bytes a second; zero until it is known. */

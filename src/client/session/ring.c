@@ -5,8 +5,10 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "client/session/interrupt.h"
+#include "client/session/parcel.h"
 #include "client/session/session.h"
 #include "client/session/transfer_progress.h"
+#include "content/codec.h"
 #include "protocol/wire.h"
 
 /* Entries that stay in the ring. */
@@ -14,6 +16,7 @@ enum { ENTRY_WRAP = 0xfff0, ENTRY_LOAN };
 
 /* Small enough that the worker starts on one batch while the next is encrypted. */
 enum { BATCH_SIZE = 64 << 10 };
+enum { SMALLEST_PACKED_BATCH = 512 };
 
 #define LINGER (3 * OB_MICROSECOND)
 
@@ -160,13 +163,37 @@ static bool has_credit(void *argument)
     return total->bytes <= total->ring->credited_bytes + OB_COMMAND_WINDOW || has_ended(total->ring);
 }
 
-static void send_with_credit(ob_ring *ring, ob_message_type type, const uint8_t *bytes, size_t size,
-                             ob_link_terms terms)
+/* False if the session has ended. */
+static bool take_credit(ob_ring *ring, size_t size)
 {
     ring->sent_bytes += size;
     ob_doorbell_wait(&ring->credited, has_credit, &(goal){ring, ring->sent_bytes});
-    if (!has_ended(ring))
+    return !has_ended(ring);
+}
+
+static void send_with_credit(ob_ring *ring, ob_message_type type, const uint8_t *bytes, size_t size,
+                             ob_link_terms terms)
+{
+    if (take_credit(ring, size))
         ob_session_submit(session_of(ring), (ob_message_head){.type = type}, bytes, size, terms, NULL);
+}
+
+/* A framework's launches have kilobytes of parameters each, most of them zeros. */
+static void send_batch(ob_ring *ring, const uint8_t *bytes, size_t size)
+{
+    ob_session *session = session_of(ring);
+    if (!take_credit(ring, size))
+        return;
+    bool gains =
+        size >= SMALLEST_PACKED_BATCH && size <= 2 * (size_t)BATCH_SIZE && ob_parcels_pack_commands(session->parcels);
+    ob_codec *codec = gains ? ob_codec_borrow() : NULL;
+    size_t packed = codec != NULL ? ob_codec_pack(codec, OB_PACKING_WHOLE, bytes, size, ob_codec_buffer(codec)) : 0;
+    ob_message_head head = {packed > 0 ? OB_MESSAGE_PACKED_COMMANDS : OB_MESSAGE_COMMANDS,
+                            packed > 0 ? (uint32_t)size : 0};
+    ob_session_submit(session, head, packed > 0 ? ob_codec_buffer(codec) : bytes, packed > 0 ? packed : size,
+                      (ob_link_terms){0}, NULL);
+    if (codec != NULL)
+        ob_codec_return(codec);
 }
 
 static ob_command_head head_at(ob_ring *ring, uint64_t position)
@@ -225,7 +252,7 @@ static uint64_t ship_next(ob_ring *ring, uint64_t tail, uint64_t head)
     uint64_t end = tail;
     while (end < head && end - tail < BATCH_SIZE && head_at(ring, end).op < ENTRY_WRAP)
         end += sizeof first + head_at(ring, end).size;
-    send_with_credit(ring, OB_MESSAGE_COMMANDS, start, end - tail, (ob_link_terms){0});
+    send_batch(ring, start, end - tail);
     return end;
 }
 

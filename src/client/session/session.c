@@ -126,7 +126,8 @@ CUresult ob_session_submit(ob_session *session, ob_message_head head, const void
     }
     atomic_fetch_add_explicit(&session->connection.counters->bytes_sent, sizeof head + size, memory_order_relaxed);
     if (ob_unlikely(started != 0)) {
-        bool is_batch = head.type == OB_MESSAGE_COMMANDS && size < OB_LONG_MESSAGE;
+        bool is_batch =
+            (head.type == OB_MESSAGE_COMMANDS || head.type == OB_MESSAGE_PACKED_COMMANDS) && size < OB_LONG_MESSAGE;
         ob_timeline_add_bytes(session, is_batch ? OB_TRACK_BATCHES : OB_TRACK_UPLOADS, started, ob_now(),
                               sizeof head + size);
     }

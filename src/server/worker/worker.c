@@ -7,6 +7,8 @@
 
 #include "base/doorbell.h"
 #include "base/log.h"
+#include "content/codec.h"
+#include "content/digest.h"
 #include "link/engine.h"
 #include "protocol/release.h"
 #include "protocol/window.h"
@@ -85,19 +87,45 @@ static ob_link_place place_upload(void *unused, uint64_t context, size_t size)
     return (ob_link_place){size > head ? ob_staging_land(context, size - head) : NULL, head};
 }
 
+static void *allocate(size_t size)
+{
+    void *bytes = malloc(ob_max(size, 1));
+    if (bytes == NULL)
+        ob_outbox_give_up("the server is out of memory");
+    return bytes;
+}
+
+static void enqueue(ob_batch arrived)
+{
+    ob_batch *batch = allocate(sizeof *batch);
+    *batch = arrived;
+    if (!ob_dispatch_enqueue(batch))
+        ob_outbox_give_up("the client sent more commands than it had credit for");
+}
+
 static void receive_batch(ob_link *link, ob_message_type type, size_t size)
 {
-    ob_batch *batch = malloc(sizeof *batch);
     void *landed = ob_link_current_place(link).bytes;
     if (landed != NULL && type != OB_MESSAGE_BULK)
         ob_outbox_give_up("the client sent commands as an upload");
-    uint8_t *bytes = landed != NULL ? landed : malloc(ob_max(size, 1));
-    if (batch == NULL || bytes == NULL)
-        ob_outbox_give_up("the server is out of memory");
+    uint8_t *bytes = landed != NULL ? landed : allocate(size);
     exit_unless_ok(link, ob_link_read(link, bytes, size));
-    *batch = (ob_batch){.type = type, .size = size, .bytes = bytes, .has_landed = landed != NULL};
-    if (!ob_dispatch_enqueue(batch))
-        ob_outbox_give_up("the client sent more commands than it had credit for");
+    enqueue((ob_batch){.type = type, .size = size, .bytes = bytes, .has_landed = landed != NULL});
+}
+
+static void receive_packed_batch(ob_link *link, size_t packed_size, size_t size)
+{
+    if (ob_link_current_place(link).bytes != NULL || size > OB_CONTENT_PIECE || packed_size >= size)
+        ob_outbox_give_up("the client sent malformed compressed commands");
+    ob_codec *codec = ob_codec_borrow();
+    if (codec == NULL)
+        ob_outbox_give_up("the server is out of memory");
+    uint8_t *bytes = allocate(size);
+    exit_unless_ok(link, ob_link_read(link, ob_codec_buffer(codec), packed_size));
+    if (!ob_codec_unpack(codec, OB_PACKING_WHOLE, ob_codec_buffer(codec), packed_size, bytes, size))
+        ob_outbox_give_up("the client sent malformed compressed commands");
+    ob_codec_return(codec);
+    enqueue((ob_batch){.type = OB_MESSAGE_COMMANDS, .size = size, .bytes = bytes});
 }
 
 static void receive_message(ob_link *link)
@@ -109,6 +137,9 @@ static void receive_message(ob_link *link)
     case OB_MESSAGE_COMMANDS:
     case OB_MESSAGE_BULK:
         receive_batch(link, head.type, size);
+        break;
+    case OB_MESSAGE_PACKED_COMMANDS:
+        receive_packed_batch(link, size, head.subject);
         break;
     case OB_MESSAGE_HOST_DONE:
         exit_unless_ok(link, ob_host_call_receive(link, head.subject, size));
