@@ -98,6 +98,7 @@ static void use_memory(CUstream stream, CUdeviceptr words)
     for (int i = 0; i < 3; i++)
         ONCE(cuMemAlloc, &address, 2 << 20);
     ONCE(cuMemFree, address);
+    MUST(cuMemAllocAsync(&address, WORDS, stream)); /* which makes the pool grow */
     for (int i = 0; i < 2; i++) {
         ONCE(cuMemAllocAsync, &address, WORDS, stream);
         ONCE(cuMemFreeAsync, address, stream);

@@ -36,7 +36,7 @@ static const ob_option options[] = {
     {"run", "--track-all-host-memory", NULL, &ob_flags.track_all_host_memory,
      "let kernels reach all pinned memory, however they learn its address"},
     {"run", "--strict-sync", NULL, &ob_flags.strict_sync,
-     "wait even in the synchronize that directly follows a pageable upload"},
+     "wait in the synchronize after a pageable upload, and let no call pass an upload"},
     {"run", "--no-cache", NULL, &ob_flags.no_cache,
      "neither use the server's cache of modules and uploads, nor add to it"},
     {"run", "--no-compression", NULL, &ob_flags.no_compression, "send and receive bytes as they are"},

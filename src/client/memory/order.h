@@ -1,5 +1,5 @@
 /* Keeps stream order where the host can see it. Bytes reach the host in two ways, downloads and changes to mirrored
- * memory, and an upload may leave long before its stream gets there. docs/internals/memory.md lists the cases. The
+ * memory, and an upload may leave long before its stream gets there. docs/internals/transfers.md lists the cases. The
  * caller holds the client's lock. */
 #pragma once
 

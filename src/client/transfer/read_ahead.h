@@ -1,5 +1,5 @@
 /* Lets reads in a row share a round trip, by fetching what is likely to be read next along with one that has to wait.
- * docs/internals/memory.md gives the rules. The caller holds the client's lock, and nothing here pauses. */
+ * docs/internals/transfers.md gives the rules. The caller holds the client's lock, and nothing here pauses. */
 #pragma once
 
 #include "client/memory/place.h"
