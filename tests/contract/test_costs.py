@@ -3,6 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 # Of the round trips of each call in turn, and of whether the repeated ones sent a message.
@@ -17,6 +19,7 @@ CLAIMS = {
 }
 
 
+@pytest.mark.whole_gpu  # What is held ahead depends on how full it is.
 def test_a_sample_of_calls_cost_what_is_claimed(remote, contract, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "api")
     from generator import cuda_annotations

@@ -61,7 +61,8 @@ def test_a_damaged_file_costs_only_round_trips(remote, contract):
         path.write_bytes(damaged)
         assert remote.check(contract, PROGRAM) == wanted
         assert 1 < sum(waits(remote).values()) <= first + 1
-        assert sorted(path.read_bytes()) == sorted(whole)
+        assert remote.check(contract, PROGRAM) == wanted
+        assert sum(waits(remote).values()) <= 1, "the file is whole again"
 
 
 def check_word(seed, record):

@@ -25,7 +25,13 @@ def test_round_trips_of_a_step(remote, extra_round_trips, name, each_step):
     ("name", "functions", "most"),
     [
         ("a_sweep_through_a_library", ("cuLibrary", "cuKernel"), 4),
-        ("a_module_that_is_loaded_again_and_again", ("cuModuleLoad", "cuModuleGetGlobal", "cuModuleUnload"), 9),
+        # What other tests allocate meanwhile would pass for the copies' memory.
+        pytest.param(
+            "a_module_that_is_loaded_again_and_again",
+            ("cuModuleLoad", "cuModuleGetGlobal", "cuModuleUnload"),
+            9,
+            marks=pytest.mark.whole_gpu,
+        ),
         ("a_walk_through_a_captured_graph", ("cuGraph", "cuStreamBegin", "cuStreamEnd"), 4),
         ("two_libraries_that_are_built_in", ("cuLibraryLoadData",), 1),
         ("unloads_after_each_stream_has_finished", ("cuModuleUnload",), 0),
@@ -37,8 +43,6 @@ def test_round_trips_of_a_step(remote, extra_round_trips, name, each_step):
 def test_round_trips_of_a_first_run(direct, remote, contract, name, functions, most):
     native = direct.check(contract, name)
     assert remote.check(contract, name, env={"OUTBOARD_NO_CACHE": "1"}) == native
-    if remote.on_gpu and "again" in name:
-        most *= 4  # What other tests allocate meanwhile passes for the copies' memory.
     counts = remote.report["round_trips_by_function"]
     assert sum(count for function, count in counts.items() if function.startswith(functions)) <= most, counts
     remote.check(contract, name)

@@ -86,7 +86,7 @@ def test_a_new_function_is_routed_by_its_parameters_or_refused(tmp_path, monkeyp
     for name in ("cudaTypedefs.h", *cuda_model.GRAPHICS_TYPEDEFS):
         (tmp_path / name).write_text("")
     (tmp_path / "api/cuda").mkdir(parents=True)
-    lines = [f"cu{name} waited op={number}\n" for number, name in enumerate(["Plain", "Nested", "Listed"], 1)]
+    lines = [f"cu{name} waited why=state op={number}\n" for number, name in enumerate(["Plain", "Nested", "Listed"], 1)]
     lines += [f"cuProfiler{name} local client\n" for name in ("Initialize", "Start", "Stop")]
     (tmp_path / "api/cuda/all.api").write_text("".join(lines))
     api = cuda_model.load("cc", tmp_path, str(tmp_path))

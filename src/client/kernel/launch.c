@@ -93,7 +93,8 @@ static uint64_t hash_special_shape(const launch *l, const ob_function *function)
     const int *required = &function->attributes.values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
     bool cooperative = l->shape.form == OB_LAUNCH_COOPERATIVE;
     bool block_counts = !is_block_known(&l->shape, function);
-    if (l->attribute_count == 0 && !cooperative && !block_counts && (required[0] | required[1] | required[2]) == 0)
+    if (l->attribute_count == 0 && !cooperative && !block_counts && (required[0] | required[1] | required[2]) == 0 &&
+        function->attributes.values[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] == 0)
         return 0;
     uint64_t subject = function->identity != 0 ? function->identity : function->node.id;
     uint64_t hash = hash_leftover_blocks(function->settings ^ subject, l->shape.grid, (const unsigned *)required);
