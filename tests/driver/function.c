@@ -37,6 +37,8 @@ static CUresult write_attribute(td_attributes *attributes, const td_device *devi
 
 int td_function_attribute(CUfunction function, CUfunction_attribute attribute)
 {
+    if (attribute == CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET)
+        return function->module->entries.need_clusters;
     const td_attributes *attributes = &function->attributes;
     if (!attributes->set[attribute] && function->kernel != NULL)
         attributes = &function->kernel->attributes[function->module->context->device->ordinal];

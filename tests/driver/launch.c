@@ -68,6 +68,14 @@ static CUresult check_attributes(const CUlaunchConfig *config)
     return CUDA_SUCCESS;
 }
 
+static bool has_clusters(const CUlaunchConfig *config)
+{
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            return true;
+    return false;
+}
+
 CUresult td_work_for_launch(CUcontext context, const CUlaunchConfig *config, CUfunction function, void **parameters,
                             void **extra, td_work **result)
 {
@@ -82,6 +90,7 @@ CUresult td_work_for_launch(CUcontext context, const CUlaunchConfig *config, CUf
     TD_VALID(config->sharedMemBytes <=
              (unsigned)td_function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
     TD_TRY(check_attributes(config));
+    TD_REQUIRE(!function->module->entries.need_clusters || has_clusters(config), CUDA_ERROR_INVALID_CLUSTER_SIZE);
     td_work *work = td_work_create(CU_GRAPH_NODE_TYPE_KERNEL, run_kernel, function->code->parameter_bytes);
     work->kernel.function = function;
     work->kernel.code = function->code;

@@ -34,6 +34,7 @@ static void read_entries(const char *image, td_entries *entries)
         return;
     for (const char *entry = image; entries->count < OB_COUNT(entries->names) && (entry = strstr(entry + 1, ".entry"));)
         entries->count += sscanf(entry, ".entry %31[^( ]", entries->names[entries->count]) == 1;
+    entries->need_clusters = strstr(image, ".explicitcluster") != NULL;
     const char *required = strstr(image, ".reqntid");
     entries->threads = required != NULL ? (unsigned)strtoul(required + strlen(".reqntid"), NULL, 10) : 0;
 }

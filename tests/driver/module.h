@@ -13,7 +13,8 @@ typedef struct td_attributes {
 typedef struct td_entries {
     unsigned count;
     char names[64][32];
-    unsigned threads; /* the `.reqntid` of them all, or zero */
+    unsigned threads;   /* the `.reqntid` of them all, or zero */
+    bool need_clusters; /* by `.explicitcluster` */
 } td_entries;
 
 struct CUlib_st {
