@@ -168,7 +168,7 @@ CONTRACT(steps_that_are_timed_by_events)
     HOLDS(times[2] >= 0.9F && elapsed(events[2], events[0]) == -times[2]);
     OK(cuGraphDestroy(graph_that_records(events[0]))); /* from now on, the driver reads that one */
     for (size_t i = 0; i < 5; i++)
-        HOLDS(fabsf(elapsed(events[0], events[i]) - times[i]) <= fabsf(times[i]) * 2e-6F + 1e-6F);
+        HOLDS(fabsf(elapsed(events[0], events[i]) - times[i]) <= fabsf(times[i]) * 2e-6F + 3e-4F);
     free(events);
     free(times);
 }

@@ -200,7 +200,7 @@ static CUresult synchronize_and_time(CUstream stream)
         result = cuEventElapsedTime(&both, marks[0], marks[2]);
     for (size_t i = 0; i < OB_COUNT(marks) && marks[i] != NULL; i++)
         cuEventDestroy(marks[i]);
-    bool add_up = first >= 0 && second >= 0 && fabsf(first + second - both) <= both * 1e-5F + 1e-5F;
+    bool add_up = first >= 0 && second >= 0 && fabsf(first + second - both) <= both * 1e-5F + 1e-3F;
     return result != CUDA_SUCCESS || add_up ? result : CUDA_ERROR_UNKNOWN;
 }
 

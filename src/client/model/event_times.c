@@ -5,10 +5,10 @@
 #include "base/clock.h"
 #include "generated/client_calls.h"
 
-/* A float rounds a step by 6e-8 of its length, so such a detour costs a millionth of the result, or half a tick of
- * the GPU's clock. */
+/* A float rounds a step by 6e-8 of its length. So such a detour costs a millionth of the result, and half of the 0.5 µs
+ * that CUDA gives as the resolution. */
 enum { MOST_DETOUR = 16 };
-#define HARMLESS_TRAVEL (250 * OB_MILLISECOND)
+#define HARMLESS_TRAVEL (4 * OB_SECOND)
 
 /* The thread that reads cannot take the client's lock, so times wait here for one that has it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
