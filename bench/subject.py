@@ -57,7 +57,9 @@ def read_counters() -> dict[str, Any] | None:
         if name.value and round_trips.value:
             by_function[name.value.decode()] = round_trips.value
     counts = dict(zip(COUNTERS, totals, strict=True))
-    return {**counts, "reads": driver.outboard_count_reads(), "round_trips_by_function": by_function}
+    if hasattr(driver, "outboard_count_reads"):  # The peer may be another release of Outboard.
+        counts["reads"] = driver.outboard_count_reads()
+    return {**counts, "round_trips_by_function": by_function}
 
 
 def driver_files() -> list[str]:

@@ -75,7 +75,8 @@ double ob_link_view_rate(const ob_link_view *view)
 {
     if (pretended_rate() > 0)
         return pretended_rate();
-    double rate = view->meter.bytes > 0 ? view->meter.bytes / view->meter.seconds : 0, most = highest_credible_rate(view);
+    double rate = view->meter.bytes > 0 ? view->meter.bytes / view->meter.seconds : 0,
+           most = highest_credible_rate(view);
     return rate < most ? rate : most;
 }
 

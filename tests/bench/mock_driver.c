@@ -17,11 +17,6 @@ void outboard_read_counters(uint64_t out[7])
     out[6] = round_trips[1] / 8;
 }
 
-uint64_t outboard_count_reads(void)
-{
-    return round_trips[1];
-}
-
 int outboard_read_function(unsigned index, const char **name, uint64_t *count)
 {
     if (index >= 2)

@@ -4,7 +4,7 @@
 
 #include "contract.h"
 
-enum { SCALARS = 30, APART = 128 /* words */, TENSOR = 4096 /* words */ };
+enum { SCALARS = 200, APART = 128 /* words */, TENSOR = 4096 /* words */ };
 
 static uint32_t step_count(void)
 {
@@ -61,9 +61,9 @@ CONTRACT(steps_that_log_scattered_scalars)
     OK(cuStreamWaitEvent(stream, joined, 0));
     for (uint32_t step = 0; step < step_count(); step++) {
         for (uint32_t i = 0; i < SCALARS; i++)
-            OK(cuMemsetD32Async(at[i], step * 100 + i, 1, stream));
+            OK(cuMemsetD32Async(at[i], step * SCALARS + i, 1, stream));
         for (uint32_t i = 0; i < SCALARS; i++)
-            EQUAL(item(at[i], stream), step * 100 + i);
+            EQUAL(item(at[i], stream), step * SCALARS + i);
     }
 }
 

@@ -158,7 +158,7 @@ static void seed_fat_binary(void)
     ob_buffer seed = {0};
     fuzz_append(&seed, (uint8_t[]){90, 2 * 89}, 2);
     FUZZ_APPEND(&seed, ob_fat_binary_head, 0xba55ed50, 1, sizeof(ob_fat_binary_head), (uint64_t)ENTRIES * ENTRY);
-    for (uint8_t i = 0; i < ENTRIES; i++)
+    for (int i = 0; i < ENTRIES; i++)
         fuzz_append(&seed, (uint8_t[ENTRY]){i == 0 ? 1 : 2, 0, 1, 1, ENTRY, [26] = 1, [28] = 70 + 10 * i, [40] = 0x11},
                     ENTRY);
     fuzz_seed_buffer(parse_fat_binary, &seed);

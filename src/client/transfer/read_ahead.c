@@ -11,6 +11,7 @@
 enum {
     BATCHES = 4, /* a model's weights and its biases lie apart, and are read by turns */
     SUCCESSORS = 4096,
+    WAYS = 8, /* two places of a row that share an entry would cost it two more round trips */
     SMALLEST_GUESS = 32 << 10,
     LARGEST_QUEUED_READ = 64 << 10, /* larger copies to pinned memory are made to overlap, and timed */
     /* What is fetched is paid for with credit, which comes back if it is read. So these bound the waste. */
@@ -44,9 +45,18 @@ typedef struct ob_read_ahead {
     successor successors[SUCCESSORS];
 } ob_read_ahead;
 
+/* The entry for this address, or else the one to replace. */
 static successor *successor_of(ob_read_ahead *self, uint64_t address)
 {
-    return &self->successors[ob_hash(0, &address, sizeof address) % SUCCESSORS];
+    uint64_t hash = ob_hash(0, &address, sizeof address);
+    successor *set = &self->successors[(hash >> 32) % (SUCCESSORS / WAYS) * WAYS], *unused = NULL;
+    for (successor *way = set; way < set + WAYS; way++) {
+        if (way->of == address)
+            return way;
+        if (way->next.size == 0)
+            unused = way;
+    }
+    return unused != NULL ? unused : &set[(hash >> 8) % WAYS];
 }
 
 static void earn(ob_read_ahead *self, size_t credit)

@@ -11,8 +11,8 @@
 #include "base/table.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
-#include "server/progress/progress.h"
 #include "server/core/outbox.h"
+#include "server/progress/progress.h"
 
 enum {
     MOST_UNFINISHED = 16, /* that one wait tries, so that a deep queue does not slow every wait */
