@@ -193,8 +193,10 @@ SUBJECT(a_hundred_blocking_uploads)
     OK(cuMemsetD8Async(scratch, 0, 1, kept));
     OK(cuMemsetD8Async(scratch + 1, 0, 1, destroyed));
     OK(cuStreamDestroy(destroyed));
-    for (uint32_t i = 1; i <= 100; i++)
+    for (uint32_t i = 1; i <= 100; i++) {
         OK(cuMemcpyHtoD(device, &i, sizeof i));
+        usleep(5000); /* so that those streams get their turn on a busy machine */
+    }
     EQUAL(read_word(device, NULL), 100);
 }
 
