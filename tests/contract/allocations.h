@@ -80,6 +80,5 @@ void describe_pointer(const char *what, CUdeviceptr address, CUdeviceptr base);
 
 static inline uint32_t steps_to_take(void)
 {
-    const char *setting = getenv("STEPS");
-    return setting != NULL ? strtoul(setting, NULL, 10) : 10;
+    return steps_or(10);
 }

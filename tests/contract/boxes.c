@@ -356,11 +356,11 @@ SUBJECT(print_verdicts_on_host_layouts)
 
 SUBJECT(steps_that_copy_boxes)
 {
-    const char *steps = getenv("STEPS");
+    uint32_t steps = steps_or(0);
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
     volume ends[] = {new_volume(PAGEABLE, whole), new_volume(DEVICE, whole), new_volume(ARRAY, whole),
                      new_volume(DEVICE, whole), new_volume(PINNED, whole)};
-    for (long step = 0; steps != NULL && step < strtol(steps, NULL, 10); step++)
+    for (long step = 0; step < steps; step++)
         for (size_t i = 0; i < 4; i++) {
             CUDA_MEMCPY3D copy = describe(ends[i + 1], (extent){step % 8, 1, 0}, ends[i], inside, part);
             OK(cuMemcpy3DAsync(&copy, stream));

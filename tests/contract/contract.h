@@ -65,7 +65,8 @@ extern const unsigned char kernel_image[]; /* a fat binary of tests/kernels */
 extern CUcontext primary;
 extern CUmodule module;
 
-void set_up(void); /* makes device 0's primary context current, and loads the basic kernels */
+void set_up(void);                 /* makes device 0's primary context current, and loads the basic kernels */
+uint32_t steps_or(uint32_t usual); /* a test sets STEPS to learn what each further step costs */
 CUfunction function_named(const char *name);
 CUstream new_stream(unsigned flags);
 CUevent new_event(unsigned flags);

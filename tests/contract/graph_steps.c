@@ -57,8 +57,7 @@ static uint32_t take_step(model *m, CUfunction fold, uint32_t step, bool in_exec
 
 static uint32_t step_count(void)
 {
-    const char *setting = getenv("STEPS");
-    return setting != NULL ? strtoul(setting, NULL, 10) : 10;
+    return steps_or(10);
 }
 
 static void take_steps(bool in_exec)

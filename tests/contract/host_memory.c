@@ -319,8 +319,8 @@ SUBJECT(a_kernel_reaches_pinned_memory_by_a_hidden_address)
 SUBJECT(steps_in_host_memory)
 {
     uint32_t *managed = managed_words(WORDS), *pinned = pinned_words(WORDS), *flag = pinned_words(1);
-    const char *steps = getenv("STEPS");
-    for (uint32_t step = 1; steps != NULL && step <= strtoul(steps, NULL, 10); step++) {
+    uint32_t steps = steps_or(0);
+    for (uint32_t step = 1; step <= steps; step++) {
         host_fill(managed, WORDS, step);
         OK(cuMemPrefetchAsync((CUdeviceptr)managed, WORDS * 4, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, 0}, 0,
                               NULL));

@@ -8,8 +8,7 @@ enum { SCALARS = 200, APART = 128 /* words */, TENSOR = 4096 /* words */ };
 
 static uint32_t step_count(void)
 {
-    const char *setting = getenv("STEPS");
-    return setting != NULL ? strtoul(setting, NULL, 10) : 5;
+    return steps_or(5);
 }
 
 /* As PyTorch's `item` does. */

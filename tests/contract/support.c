@@ -11,6 +11,12 @@ CUmodule module;
 static CUfunction fill, add, fold, stall;
 static atomic_bool gate_is_open;
 
+uint32_t steps_or(uint32_t usual)
+{
+    const char *setting = getenv("STEPS");
+    return setting != NULL ? strtoul(setting, NULL, 10) : usual;
+}
+
 CUfunction function_named(const char *name)
 {
     CUfunction function;

@@ -56,9 +56,9 @@ SUBJECT(print_tensor_maps)
 
 SUBJECT(steps_that_encode_tensor_maps)
 {
-    const char *steps = getenv("STEPS");
+    uint32_t steps = steps_or(0);
     CUdeviceptr memory = device_words(4 << 20);
-    for (long step = 0; steps != NULL && step < strtol(steps, NULL, 10); step++) {
+    for (long step = 0; step < steps; step++) {
         CUtensorMap map;
         OK(encode(&map, (tensor){2, 4096, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, false, false}, memory + step * 4608));
         OK(encode(&map, (tensor){4, 64, 0, false, true}, memory + step * 16));

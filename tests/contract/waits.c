@@ -7,8 +7,7 @@
 
 static uint32_t step_count(void)
 {
-    const char *setting = getenv("STEPS");
-    return setting != NULL ? strtoul(setting, NULL, 10) : 5;
+    return steps_or(5);
 }
 
 static size_t root_count(CUgraph graph)

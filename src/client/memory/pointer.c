@@ -223,10 +223,9 @@ CUresult ob_cuPointerSetAttribute(ob_thread *thread, const void *value, CUpointe
     bool is_block = range != NULL && range->context != NULL && range->context == thread->context &&
                     range->kind == OB_RANGE_DEVICE && range->opens == 0 && *(const unsigned *)value <= 1;
     uint64_t name = is_block ? ob_memo_name(thread, OB_OP_cuPointerSetAttribute) : 0;
-    ob_how how = ob_post_if(name != 0 && ob_memo_is_proven(thread, name));
+    ob_how how = ob_memo_how(thread, name);
     CUresult result = is_ours ? CUDA_SUCCESS : ob_submit_cuPointerSetAttribute(thread, how, value, attribute, ptr);
-    if (result == CUDA_SUCCESS && name != 0)
-        ob_memo_prove(thread, name);
+    ob_memo_note(thread, name, result);
     if (result == CUDA_SUCCESS && (range = ob_range_at(ptr)) != NULL)
         range->sync_memops = *(const unsigned *)value != 0;
     return result;

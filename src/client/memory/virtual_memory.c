@@ -187,13 +187,13 @@ static bool may_unmap_late(const ob_thread *thread, const ob_allocation *allocat
            ob_headroom_is_little(allocation->properties.location.id, *(const size_t *)size);
 }
 
-/* The driver does not wait for the device here, nor in any other call of this file. */
 /* The mappings behind a pool are not the program's. */
 static CUdeviceptr outside_arenas(const ob_thread *thread, CUdeviceptr address)
 {
     return ob_arenas_hold(address) ? ob_address_of_nothing(thread) : address;
 }
 
+/* The driver does not wait for the device here, nor in any other call of this file. */
 CUresult ob_cuMemUnmap(ob_thread *thread, CUdeviceptr ptr, size_t size)
 {
     ptr = outside_arenas(thread, ptr);

@@ -93,12 +93,12 @@ void ob_backlog_forget(ob_stream *stream)
     enlist(&context->legacy);
 }
 
-static bool is_allowed(const ob_model *model)
+bool ob_backlog_is_allowed(const ob_model *model)
 {
     static int strict = -1;
     if (strict < 0)
         strict = ob_environment_is_on(OB_ENV_STRICT_SYNC);
-    return !strict && !model->launches_block && !model->shares_memory;
+    return !strict && !model->launches_block;
 }
 
 /* Libraries leave work in streams that nobody ever waits for, so those get a mark for the next time. */
@@ -132,8 +132,9 @@ bool ob_backlog_may_settle(ob_thread *thread, const ob_stream *awaited)
     ob_model *model = ob_model_of(thread);
     bool follows_upload = thread->upload_stream == awaited && thread->last_upload > model->backlog.last_visible_work;
     thread->upload_stream = NULL;
-    return follows_upload && is_allowed(model) && awaited->context->fault == CUDA_SUCCESS &&
-           has_finished(awaited, awaited->last_visible_work) && have_all_finished(thread, NULL, false);
+    return follows_upload && ob_backlog_is_allowed(model) && !model->shares_memory &&
+           awaited->context->fault == CUDA_SUCCESS && has_finished(awaited, awaited->last_visible_work) &&
+           have_all_finished(thread, NULL, false);
 }
 
 CUresult ob_backlog_settle(ob_thread *thread, const ob_stream *stream)
@@ -147,16 +148,10 @@ CUresult ob_backlog_settle(ob_thread *thread, const ob_stream *stream)
     return result;
 }
 
-static bool is_done(void *ticket)
-{
-    return ob_ticket_is_done(*(const ob_ticket *)ticket);
-}
-
 CUresult ob_backlog_await_settled(ob_thread *thread, const ob_context *context)
 {
     ob_ticket last = ob_model_of(thread)->backlog.last_settle; /* the worker settles in order */
     ob_may_pause();
-    CUresult result =
-        is_done(&last) ? CUDA_SUCCESS : ob_session_await(thread, &thread->session->ticket_done, is_done, &last);
+    CUresult result = ob_ticket_is_done(last) ? CUDA_SUCCESS : ob_ticket_await(thread, last);
     return result == CUDA_SUCCESS ? context->fault : result;
 }

@@ -22,6 +22,10 @@ bool ob_backlog_has_more_than_uploads(const ob_stream *stream);
  * command runs. If not, it asks the worker to say when, and does not wait for that. */
 bool ob_backlog_is_clear(ob_thread *thread, const ob_stream *except);
 
+/* Whether uploads may stay pending for longer than with a local driver: not with strict synchronizes, nor when launches
+ * block. */
+bool ob_backlog_is_allowed(const ob_model *model);
+
 /* Whether a synchronize of this stream is that one. Each upload allows only one. */
 bool ob_backlog_may_settle(ob_thread *thread, const ob_stream *awaited);
 

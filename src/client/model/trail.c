@@ -176,11 +176,6 @@ CUresult ob_point_join(ob_thread *thread, ob_point point, ob_stream *stream)
     return ob_stream_note_work(stream, 0, result);
 }
 
-static bool is_done(void *ticket)
-{
-    return ob_ticket_is_done(*(const ob_ticket *)ticket);
-}
-
 bool ob_point_await(ob_thread *thread, ob_point point)
 {
     if (ob_point_is_passed(point))
@@ -193,7 +188,7 @@ bool ob_point_await(ob_thread *thread, ob_point point)
     if (covered < point.work)
         return false;
     ob_trail_hold(trail);
-    bool is_passed = ob_session_await(thread, &thread->session->ticket_done, is_done, &ticket) == CUDA_SUCCESS;
+    bool is_passed = ob_ticket_await(thread, ticket) == CUDA_SUCCESS;
     if (is_passed)
         trail->passed = ob_max(trail->passed, covered);
     ob_trail_drop(trail);

@@ -106,6 +106,16 @@ void ob_ticket_close(ob_ticket ticket)
         ob_doorbell_ring(&session->ticket_done);
 }
 
+static bool is_done(void *ticket)
+{
+    return ob_ticket_is_done(*(const ob_ticket *)ticket);
+}
+
+CUresult ob_ticket_await(ob_thread *thread, ob_ticket ticket)
+{
+    return ob_session_await(thread, &thread->session->ticket_done, is_done, &ticket);
+}
+
 static bool is_zero(void *pending)
 {
     return *(_Atomic unsigned *)pending == 0;

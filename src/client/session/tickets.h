@@ -33,6 +33,9 @@ void ob_ticket_close(ob_ticket ticket);
 /* True of ticket zero. */
 bool ob_ticket_is_done(ob_ticket ticket);
 
+/* Waits until a ticket of the session of this call is done. */
+CUresult ob_ticket_await(ob_thread *thread, ob_ticket ticket);
+
 /* Waits until `*pending` counts no ticket. It must count only those of the session of this call. */
 CUresult ob_ticket_await_all(ob_thread *thread, _Atomic unsigned *pending);
 

@@ -1,18 +1,10 @@
 #include "client/transfer/parcel_upload.h"
 
+#include "client/model/backlog.h"
 #include "client/model/context.h"
 #include "client/session/parcel.h"
 #include "client/session/tickets.h"
 #include "generated/client_calls.h"
-#include "job/environment.h"
-
-static bool is_allowed(const ob_model *model)
-{
-    static int strict = -1;
-    if (strict < 0)
-        strict = ob_environment_is_on(OB_ENV_STRICT_SYNC);
-    return !strict && !model->launches_block;
-}
 
 static bool non_blocking_stream_is_in_use(const ob_model *model)
 {
@@ -28,7 +20,7 @@ static bool non_blocking_stream_is_in_use(const ob_model *model)
 bool ob_parcel_upload_suits_background(const ob_thread *thread, const ob_stream *stream, bool is_pinned)
 {
     const ob_model *model = ob_model_of(thread);
-    return is_allowed(model) && ob_parcels_link_rate(thread->session->parcels) <= OB_SLOW_LINK &&
+    return ob_backlog_is_allowed(model) && ob_parcels_link_rate(thread->session->parcels) <= OB_SLOW_LINK &&
            (stream->handle != CU_STREAM_LEGACY || (is_pinned && non_blocking_stream_is_in_use(model)));
 }
 

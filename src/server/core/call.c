@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "protocol/messages.h"
+#include "server/core/driver.h"
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
 
@@ -19,6 +20,13 @@ static _Thread_local unsigned current_op;
 ob_call *ob_call_current(void)
 {
     return current_call;
+}
+
+void ob_call_select_context(const ob_call *call)
+{
+    void *real;
+    ob_handles_import(OB_HANDLE_CUcontext, call->context, &real);
+    ob_driver.cuCtxSetCurrent(real);
 }
 
 CUresult ob_call_run(ob_call *call, unsigned op, void *arguments, size_t size)

@@ -24,6 +24,10 @@ extern const ob_decoder ob_decoders[OB_OP_COUNT];
 /* The call that this thread is running. */
 ob_call *ob_call_current(void);
 
+/* Makes the call's context current on this thread; none, if its handle names none. The dispatcher does so only when the
+ * client's changes, so a call that leaves another context current must end with this. */
+void ob_call_select_context(const ob_call *call);
+
 /* Decodes and runs a command; `call->reply` then holds its outputs. */
 CUresult ob_call_run(ob_call *call, unsigned op, void *arguments, size_t size);
 

@@ -57,14 +57,6 @@ void ob_context_wind_up(ob_handle handle, CUcontext context)
     ob_handles_remove_owned(handle);
 }
 
-/* The dispatcher selects a context only when the client's changes. */
-static void restore_current(void)
-{
-    void *selected;
-    ob_handles_import(OB_HANDLE_CUcontext, ob_call_current()->context, &selected);
-    ob_driver.cuCtxSetCurrent(selected);
-}
-
 static bool may_name_primary(CUdevice device, ob_handle handle)
 {
     return device >= 0 && device < OB_MAX_DEVICES &&
@@ -114,7 +106,7 @@ CUresult ob_serve_obPrimaryRelease(CUdevice device, ob_handle handle, int reset)
         reset ? ob_driver.cuDevicePrimaryCtxReset_v2(device) : ob_driver.cuDevicePrimaryCtxRelease_v2(device);
     if (result == CUDA_SUCCESS && !reset)
         primary->retains--;
-    restore_current();
+    ob_call_select_context(ob_call_current());
     ob_fault_resume();
     pthread_mutex_unlock(&primary->lock);
     return result;
@@ -150,7 +142,7 @@ CUresult ob_serve_obContextDestroy(ob_handle handle)
     ob_context_wind_up(handle, context);
     ob_handles_remove(handle);
     CUresult result = ob_driver.cuCtxDestroy_v2(context);
-    restore_current();
+    ob_call_select_context(ob_call_current());
     ob_fault_resume();
     return result;
 }

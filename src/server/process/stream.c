@@ -2,6 +2,7 @@
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/handles.h"
+#include "server/progress/event_times.h"
 #include "server/progress/progress.h"
 
 CUresult ob_serve_obStreamCreate(ob_handle handle, unsigned flags, int priority)
@@ -43,6 +44,15 @@ CUresult ob_serve_obEventRecord(CUevent event, CUstream stream, unsigned flags, 
 {
     CUresult result = ticket != 0 ? ob_progress_mark_bare(stream, ticket) : CUDA_SUCCESS;
     return result == CUDA_SUCCESS ? ob_driver.cuEventRecordWithFlags(event, stream, flags) : result;
+}
+
+CUresult ob_serve_obEventRecordTimed(CUevent event, CUstream stream, ob_ticket ticket, ob_handle name, uint64_t serial)
+{
+    ob_serve_obEventForgetTime(event);
+    CUresult result = ob_serve_obEventRecord(event, stream, 0, ticket);
+    if (result == CUDA_SUCCESS)
+        ob_event_times_follow(event, name, serial);
+    return result;
 }
 
 CUresult ob_serve_obEventElapsedTime(float *milliseconds, CUevent start, CUevent end, int reached)

@@ -12,7 +12,6 @@
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/outbox.h"
-#include "server/progress/progress.h"
 
 enum {
     MOST_UNFINISHED = 16, /* that one wait tries, so that a deep queue does not slow every wait */
@@ -73,14 +72,13 @@ static timeline *timeline_of(ob_handle context)
     return NULL;
 }
 
-/* With no memory for this, the client asks. */
-static void follow(CUevent event, ob_event_time unread)
+void ob_event_times_follow(CUevent event, ob_handle name, uint64_t serial)
 {
     pthread_mutex_lock(&lock);
     timeline *line = timeline_of(ob_call_current()->context);
     record *added = line != NULL && ob_table_get(&by_event, ob_handle_of(event)) == NULL ? malloc(sizeof *added) : NULL;
     if (added != NULL && ob_table_put(&by_event, ob_handle_of(event), added)) {
-        *added = (record){.event = event, .time = unread};
+        *added = (record){.event = event, .time = {.event = name, .serial = serial, .travel = -1}};
         enlist(added, &line->unread);
     } else {
         free(added);
@@ -96,17 +94,6 @@ CUresult ob_serve_obEventForgetTime(CUevent event)
         discard(found);
     pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
-}
-
-CUresult ob_serve_obEventRecordTimed(CUevent event, CUstream stream, ob_ticket ticket, ob_handle name, uint64_t serial)
-{
-    ob_serve_obEventForgetTime(event);
-    CUresult result = ticket != 0 ? ob_progress_mark_bare(stream, ticket) : CUDA_SUCCESS;
-    if (result == CUDA_SUCCESS)
-        result = ob_driver.cuEventRecordWithFlags(event, stream, 0);
-    if (result == CUDA_SUCCESS)
-        follow(event, (ob_event_time){.event = name, .serial = serial, .travel = -1});
-    return result;
 }
 
 static CUresult read_time(timeline *line, record *unread)

@@ -4,6 +4,10 @@
 
 #include "generated/calls.h"
 
+/* Call once `event` is recorded. Its time is sent under `name` and `serial`; with no memory for that, the client asks.
+ */
+void ob_event_times_follow(CUevent event, ob_handle name, uint64_t serial);
+
 /* Call after a wait in `context`, which is current, and before its reply. */
 void ob_event_times_send(ob_handle context);
 

@@ -71,7 +71,7 @@ static void select_thread(const void *arguments, size_t size)
     call.thread = selection.thread;
     if (selection.context != call.context) {
         call.context = selection.context;
-        ob_executor_select_context(call.context);
+        ob_call_select_context(&call);
         ob_driver_relax_mode(); /* captures are begun, and policed, on the executors */
     }
 }

@@ -7,7 +7,6 @@
 #include "base/thread.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
-#include "server/core/handles.h"
 #include "server/core/outbox.h"
 #include "server/progress/core_dump.h"
 #include "server/progress/event_times.h"
@@ -25,13 +24,6 @@ typedef struct executor {
 
 static executor *_Atomic executors[OB_MAX_THREADS];
 static ob_doorbell posted_call_done;
-
-void ob_executor_select_context(uint64_t context)
-{
-    void *real;
-    ob_handles_import(OB_HANDLE_CUcontext, context, &real);
-    ob_driver.cuCtxSetCurrent(real);
-}
 
 static bool is_busy(void *argument)
 {
@@ -52,7 +44,7 @@ static void *run_calls(void *argument)
 
         call.context = selection.context;
         call.thread = selection.thread;
-        ob_executor_select_context(selection.context);
+        ob_call_select_context(&call);
         ob_driver_restore_mode(selection.capture_mode);
         bool syncs = head.waited && head.op < OB_OP_COUNT && ob_ops[head.op].syncs;
         if (syncs)

@@ -10,9 +10,6 @@
 /* Hands over a whole command, head first, and leaves `command` empty. Only the dispatcher calls this. */
 void ob_executor_run(ob_selection selection, ob_buffer *command);
 
-/* Makes a client's context current on this thread; none, if the handle names none. */
-void ob_executor_select_context(uint64_t context);
-
 /* The same for a posted command that must run on that thread: keeps its turn by waiting for it, and sends no reply. */
 void ob_executor_run_posted(ob_selection selection, ob_buffer *command);
 
