@@ -37,6 +37,8 @@ static const ob_option options[] = {
      "let kernels reach all pinned memory, however they learn its address"},
     {"run", "--strict-sync", NULL, &ob_flags.strict_sync,
      "wait in the synchronize after a pageable upload, and let no call pass an upload"},
+    {"run", "--relaxed", NULL, &ob_flags.relaxed,
+     "wait less often: results stay the same, but errors and timings may show later"},
     {"run", "--no-cache", NULL, &ob_flags.no_cache,
      "neither use the server's cache of modules and uploads, nor add to it"},
     {"run", "--no-compression", NULL, &ob_flags.no_compression, "send and receive bytes as they are"},

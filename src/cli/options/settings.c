@@ -221,8 +221,8 @@ ob_status ob_settings_apply(const char *command, ob_error *error)
 ob_status ob_settings_export(const char *command, ob_error *error)
 {
     const char *const *const switches[] = {
-        &ob_flags.track_all_host_memory, &ob_flags.strict_sync, &ob_flags.no_cache,
-        &ob_flags.no_compression,        &ob_flags.no_progress, &ob_flags.unencrypted};
+        &ob_flags.track_all_host_memory, &ob_flags.strict_sync, &ob_flags.no_cache, &ob_flags.no_compression,
+        &ob_flags.no_progress,           &ob_flags.unencrypted, &ob_flags.relaxed};
     ob_status status = OB_OK;
     for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next(command, each)) != NULL;) {
         for (size_t i = 0; i < OB_COUNT(switches); i++) {
