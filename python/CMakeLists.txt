@@ -9,6 +9,12 @@ endforeach()
 add_custom_target(python_package ALL DEPENDS ${copies})
 install(FILES ${copies} DESTINATION ${OUTBOARD_PYTHON_DIR}/outboard)
 
+# What a job's own interpreter loads. It is installed with the shims, and `outboard run` puts it on PYTHONPATH.
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} sitecustomize.py outboard_plugins/*.py)
+foreach(file ${files})
+  configure_file(${file} ${PROJECT_BINARY_DIR}/lib/outboard/python/${file} COPYONLY)
+endforeach()
+
 # The limited API lets one build serve every Python from 3.10 on.
 if(NOT OUTBOARD_PYTHON_INCLUDE)
   execute_process(COMMAND ${Python3_EXECUTABLE} -c "import sysconfig; print(end=sysconfig.get_path('include'))"
