@@ -6,8 +6,8 @@
 #include "client/model/event_times.h"
 #include "client/model/headroom.h"
 #include "client/model/host_call.h"
-#include "client/model/listener.h"
 #include "client/process/core_dump.h"
+#include "client/process/listener.h"
 #include "client/session/tickets.h"
 
 static ob_status take_done(ob_session *session, const ob_notice *notice)

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "client/model/listener.h"
+#include "client/process/listener.h"
 #include "client/process/start.h"
 #include "client/session/entry.h"
 #include "generated/client_calls.h"

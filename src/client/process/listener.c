@@ -1,4 +1,4 @@
-#include "client/model/listener.h"
+#include "client/process/listener.h"
 
 #include <stdlib.h>
 
