@@ -10,5 +10,9 @@ target_link_libraries(nvml_scenarios PRIVATE outboard_nvml nvml_headers Threads:
 target_link_options(nvml_scenarios PRIVATE LINKER:-z,lazy)
 set_target_properties(nvml_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
 
+add_executable(nvml_random_questions random_questions.c)
+target_link_libraries(nvml_random_questions PRIVATE outboard_nvml ob_nvml_functions ${CMAKE_DL_LIBS})
+set_target_properties(nvml_random_questions PROPERTIES SKIP_BUILD_RPATH ON)
+
 add_executable(nvml_bad_requests bad_requests.c)
 target_link_libraries(nvml_bad_requests PRIVATE ob_nvml_functions)
