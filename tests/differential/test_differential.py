@@ -28,6 +28,7 @@ class Route:
     servers: int = 1
     is_cut: bool = False
     is_slow: bool = False  # so that the content cache and compression are used
+    is_relaxed: bool = False
 
 
 ROUTES = [
@@ -35,6 +36,7 @@ ROUTES = [
     Route("cut", is_cut=True),
     Route("slow-cut", is_cut=True, is_slow=True),
     Route("two-servers", servers=2),
+    Route("relaxed-cut", is_cut=True, is_relaxed=True),
 ]
 
 
@@ -89,6 +91,7 @@ class Share:
         program = [build / "tests/differential/differ", *arguments]
         keys = ",".join(str(server.folder / "key") for server in self.servers)
         options = ["--server", addresses, "--key-file", keys, "--report", folder / "report.json"]
+        options += ["--relaxed"] if route.is_relaxed else []
         self.remote = Run([build / "bin/outboard", "run", *options, "--", *program], pace, folder / "remote")
         stack.callback(self.remote.stop)
         driver = {} if direct.on_gpu else {"LD_LIBRARY_PATH": str(direct.test_driver.parent)}

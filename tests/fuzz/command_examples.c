@@ -90,6 +90,7 @@ size_t fuzz_example(size_t index, fuzz_sender *send)
     MESSAGE(OB_MESSAGE_MIRROR, OB_MIRROR_DIFF, 0, diff, {1}, {1, 1}, 0xff, 7);
     COMMAND(cuMemcpyAsync, {MIRROR});
     COMMAND(cuCtxSynchronize, USUAL);
+    COMMAND(obSettleRelaxed, NONE, NONE);
 
     COMMAND(cuMemAddressReserve, USUAL, {GRANULE}, USUAL, NONE);
     COMMAND(cuMemCreate, USUAL, {GRANULE}, BYTES(CUmemAllocationProp, CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, DEVICE));

@@ -11,7 +11,7 @@ static ob_model *model_of(const ob_stream *stream)
     return stream->context->session->model;
 }
 
-static void enlist(ob_stream *stream)
+void ob_backlog_enlist(ob_stream *stream)
 {
     if (ob_unlikely(stream->busy.le_prev == NULL))
         LIST_INSERT_HEAD(&model_of(stream)->backlog.busy, stream, busy);
@@ -26,7 +26,7 @@ static void delist(ob_stream *stream)
 void ob_backlog_add(ob_stream *stream)
 {
     model_of(stream)->backlog.last_visible_work = stream->last_visible_work = stream->last_work;
-    enlist(stream);
+    ob_backlog_enlist(stream);
 }
 
 void ob_backlog_note_upload(ob_thread *thread, ob_stream *stream, bool is_unseen)
@@ -34,7 +34,7 @@ void ob_backlog_note_upload(ob_thread *thread, ob_stream *stream, bool is_unseen
     thread->last_upload = stream->last_work;
     thread->upload_stream = is_unseen ? stream : NULL;
     if (is_unseen)
-        enlist(stream);
+        ob_backlog_enlist(stream);
     else
         ob_backlog_add(stream);
 }
@@ -90,7 +90,7 @@ void ob_backlog_forget(ob_stream *stream)
         return;
     ob_context *context = stream->context;
     context->last_orphaned_work = ob_max(context->last_orphaned_work, stream->last_work);
-    enlist(&context->legacy);
+    ob_backlog_enlist(&context->legacy);
 }
 
 bool ob_backlog_is_allowed(const ob_model *model)
@@ -125,6 +125,27 @@ static bool have_all_finished(ob_thread *thread, const ob_stream *except, bool u
 bool ob_backlog_is_clear(ob_thread *thread, const ob_stream *except)
 {
     return have_all_finished(thread, except, true);
+}
+
+static bool has_host_work(const ob_stream *stream)
+{
+    return stream->context->active && !has_got_past(stream, stream->last_host_work);
+}
+
+bool ob_backlog_has_host_work(ob_thread *thread, const ob_stream *only)
+{
+    if (only != NULL)
+        return has_host_work(only);
+    ob_model *model = ob_model_of(thread);
+    bool has_any = model->backlog.orphans > 0;
+    ob_stream *stream;
+    LIST_FOREACH (stream, &model->backlog.busy, busy) {
+        const ob_context *context = stream->context;
+        has_any |= has_host_work(stream) || (context->active && context->last_orphaned_work > context->synced);
+        if (has_host_work(stream) && stream->marked < stream->last_host_work)
+            follow(thread, stream, NULL);
+    }
+    return has_any;
 }
 
 bool ob_backlog_may_settle(ob_thread *thread, const ob_stream *awaited)

@@ -8,6 +8,9 @@
 /* The stream's latest work is something that the program could see happen. */
 void ob_backlog_add(ob_stream *stream);
 
+/* The stream has work that is not known to have finished. */
+void ob_backlog_enlist(ob_stream *stream);
+
 /* The stream's latest work is an upload. It `is_unseen` if it goes from pageable memory to the device's own. */
 void ob_backlog_note_upload(ob_thread *thread, ob_stream *stream, bool is_unseen);
 
@@ -21,6 +24,10 @@ bool ob_backlog_has_more_than_uploads(const ob_stream *stream);
 /* Whether the work of all the session's streams but `except`, which may be null, is known to be done before any later
  * command runs. If not, it asks the worker to say when, and does not wait for that. */
 bool ob_backlog_is_clear(ob_thread *thread, const ob_stream *except);
+
+/* Whether work that uses the program's memory (relaxed.h) may be pending in `only`, or for null in any of the session's
+ * streams. */
+bool ob_backlog_has_host_work(ob_thread *thread, const ob_stream *only);
 
 /* Whether uploads may stay pending for longer than with a local driver: not with strict synchronizes, nor when launches
  * block. */

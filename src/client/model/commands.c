@@ -49,6 +49,7 @@ CUresult ob_command_begin(ob_thread *thread, ob_how how, ob_op op, size_t size, 
     if (ob_unlikely(operations->differs[op]))
         return ob_operations_refuse(operations, op, thread->entry, thread->session->connection.server);
     ob_model_of(thread)->possible_writes += !never_writes[op];
+    thread->last_op = op;
     uint8_t *at;
     if (ob_likely(how == OB_POST)) {
         if (ob_unlikely(size > OB_RING_MAX_ENTRY))

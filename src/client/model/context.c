@@ -8,6 +8,7 @@
 #include "client/model/context_storage.h"
 #include "client/model/host_function.h"
 #include "client/model/ranges.h"
+#include "client/model/relaxed.h"
 #include "generated/client_calls.h"
 
 static _Atomic(ob_context *) newest;
@@ -20,6 +21,7 @@ ob_context *ob_context_new(ob_session *session)
         return NULL;
     context->node = (ob_node){.id = ob_session_pick_handle(session), .kind = OB_HANDLE_CUcontext};
     context->session = session;
+    ob_relaxed_read_setting();
     context->legacy = (ob_stream){.context = context, .handle = CU_STREAM_LEGACY};
     context->older = newest;
     newest = context;
@@ -119,5 +121,8 @@ CUresult ob_cuCtxSynchronize_v2(ob_thread *thread, CUcontext ctx)
     ob_context *context;
     ob_model_of(thread)->synchronizations++;
     CUresult result = ob_context_resolve(thread, ctx, &context);
-    return result == CUDA_SUCCESS ? ob_after_wait(thread, ob_context_synchronize(thread, context)) : result;
+    if (result != CUDA_SUCCESS)
+        return result;
+    bool is_relaxed = ob_unlikely(ob_is_relaxed) && ob_relaxed_synchronize_context(thread, context, &result);
+    return ob_after_wait(thread, is_relaxed ? result : ob_context_synchronize(thread, context));
 }

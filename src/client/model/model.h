@@ -9,6 +9,10 @@
 #include "base/table.h"
 #include "client/session/session.h"
 
+typedef struct ob_mapped_word {
+    uint64_t base, serial;
+} ob_mapped_word;
+
 typedef struct ob_model {
     /* Fixed by cuInit. */
     int loading_mode;            /* zero if unknown */
@@ -27,6 +31,16 @@ typedef struct ob_model {
         ob_ticket last_settle;
         uint64_t last_visible_work;
     } backlog;
+    struct {
+        _Atomic unsigned outstanding; /* synchronizes that have returned, and are not over */
+        unsigned allowance;           /* for those; zero until it was first used up */
+        uint64_t latest_work;         /* before the last of them */
+        uint64_t doubtful_work;       /* up to here, one may have covered any stream's work */
+        const ob_thread *user;        /* the last to queue work */
+        bool has_many_users;
+        unsigned word_count;
+        ob_mapped_word words[16]; /* that have mirrors, and whose addresses the device has not been given */
+    } relaxed;
     _Atomic unsigned unreached_marks;      /* activity.c */
     LIST_HEAD(, ob_stream) unheld_streams; /* host_function.c */
 

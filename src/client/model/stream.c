@@ -6,6 +6,7 @@
 #include "client/model/backlog.h"
 #include "client/model/capture.h"
 #include "client/model/host_function.h"
+#include "client/model/relaxed.h"
 #include "client/model/trail.h"
 #include "client/model/visit.h"
 #include "client/session/records.h"
@@ -194,6 +195,8 @@ CUresult ob_stream_note_upload(ob_stream *stream, ob_ticket mark, CUresult resul
         stream->mark = mark;
         stream->marked = latest_work;
     }
+    if (ob_unlikely(ob_is_relaxed))
+        ob_relaxed_note_work(stream);
     return CUDA_SUCCESS;
 }
 
@@ -270,9 +273,12 @@ CUresult ob_stream_synchronize(ob_thread *thread, ob_stream *stream)
 
 CUresult ob_stream_finish_upload(ob_thread *thread, ob_stream *stream)
 {
-    if (!ob_backlog_may_settle(thread, stream))
-        return ob_stream_synchronize(thread, stream);
-    CUresult result = ob_backlog_settle(thread, stream);
+    CUresult result;
+    if (!ob_backlog_may_settle(thread, stream)) {
+        bool is_relaxed = ob_unlikely(ob_is_relaxed) && ob_relaxed_synchronize_stream(thread, stream, &result);
+        return is_relaxed ? result : ob_stream_synchronize(thread, stream);
+    }
+    result = ob_backlog_settle(thread, stream);
     if (result == CUDA_SUCCESS)
         ob_stream_note_synced(stream, latest_work);
     return result;
@@ -324,9 +330,11 @@ CUresult ob_cuStreamQuery(ob_thread *thread, CUstream hStream)
         }
         if (ob_stream_is_synced(stream))
             return ob_after_wait(thread, CUDA_SUCCESS);
-        if (ends_in_its_mark(stream) && (!is_legacy(stream) || ob_stream_implicit_work(stream) < stream->marked))
-            return ob_ticket_is_done(stream->mark) ? ob_after_wait(thread, stream->context->fault)
-                                                   : CUDA_ERROR_NOT_READY;
+        if (ends_in_its_mark(stream) && (!is_legacy(stream) || ob_stream_implicit_work(stream) < stream->marked)) {
+            bool is_done =
+                ob_unlikely(ob_is_relaxed) ? ob_relaxed_mark_is_done(thread, stream) : ob_ticket_is_done(stream->mark);
+            return is_done ? ob_after_wait(thread, stream->context->fault) : CUDA_ERROR_NOT_READY;
+        }
     }
     uint64_t until = latest_work;
     result = ob_call_cuStreamQuery(thread, stream->handle);

@@ -19,6 +19,8 @@ typedef struct ob_stream {
     ob_ticket mark;
     uint64_t last_visible_work; /* see backlog.h */
     uint64_t last_other_work;   /* than an upload whose bytes are on their way */
+    uint64_t last_host_work;    /* these two are relaxed.c's: work that may read or write the program's memory, */
+    uint64_t last_join;         /* and work that may wait for another stream's */
     LIST_ENTRY(ob_stream) busy;
     LIST_ENTRY(ob_stream) unheld; /* see host_function.h */
     ob_ticket last_function;      /* done once the last that it did not wait for has returned */
@@ -85,7 +87,7 @@ void ob_stream_note_synced(ob_stream *stream, uint64_t until);
 /* Waits for the stream, if it has work that was not waited for. */
 CUresult ob_stream_synchronize(ob_thread *thread, ob_stream *stream);
 
-/* The same, unless it directly follows an upload and can be settled: see backlog.h. */
+/* The same, unless it directly follows an upload and can be settled (backlog.h), or can be relaxed (relaxed.h). */
 CUresult ob_stream_finish_upload(ob_thread *thread, ob_stream *stream);
 
 void ob_stream_destroy_own(ob_thread *thread);

@@ -6,6 +6,7 @@
 #include "client/model/capture.h"
 #include "client/model/event.h"
 #include "client/model/event_times.h"
+#include "client/model/relaxed.h"
 #include "generated/client_calls.h"
 
 static ob_event *find(CUevent handle)
@@ -113,7 +114,8 @@ static inline CUresult query(ob_thread *thread, CUevent hEvent)
     thread->target = event->context;
     if (!ticket_tells(event))
         return ob_call_cuEventQuery(thread, hEvent);
-    bool done = ob_ticket_is_done(event->ticket); /* before the fault, which is noted before its tickets close */
+    /* Before the fault, which is noted before its tickets close. */
+    bool done = ob_unlikely(ob_is_relaxed) ? ob_relaxed_event_is_done(thread, event) : ob_ticket_is_done(event->ticket);
     CUresult fault = event->context->fault;
     return fault != CUDA_SUCCESS || done ? fault : CUDA_ERROR_NOT_READY;
 }
@@ -135,11 +137,14 @@ CUresult ob_cuEventSynchronize(ob_thread *thread, CUevent hEvent)
     if (event == NULL)
         return CUDA_ERROR_INVALID_HANDLE;
     thread->target = event->context;
+    CUresult result;
+    if (ob_unlikely(ob_is_relaxed) && ticket_tells(event) && ob_relaxed_synchronize_event(thread, event, &result))
+        return ob_after_wait(thread, result);
     if (is_known_done(event))
         return ob_after_wait(thread, ob_backlog_await_settled(thread, event->context));
     CUstream recorded_in = ticket_tells(event) ? event->stream : NULL;
     uint64_t work = event->work;
-    CUresult result = ob_call_cuEventSynchronize(thread, hEvent);
+    result = ob_call_cuEventSynchronize(thread, hEvent);
     ob_stream *stream = result == CUDA_SUCCESS ? ob_record_find(OB_HANDLE_CUstream, recorded_in) : NULL;
     if (stream != NULL)
         ob_stream_note_synced(stream, work);

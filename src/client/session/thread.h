@@ -24,6 +24,7 @@ typedef struct ob_thread {
 
     /* Of the call in progress. */
     ob_op entry;
+    ob_op last_op; /* of its latest command */
     ob_session *session;
     ob_context *context;     /* the current one, unless that belongs to another session: see model/visit.h */
     bool per_thread_default; /* stream 0 is the thread's own */

@@ -16,6 +16,10 @@ CUresult obStreamPublish(CUstream stream, ob_ticket ticket);
 /* Holds up every later command until the stream is idle, and then reports `ticket`. Only uploads may be pending. */
 CUresult obSettle(CUstream stream, ob_ticket ticket);
 
+/* The same with any work pending, and for `event` if that is not null, or else the stream, or else the context. The
+ * ticket comes behind all that the reply to such a synchronize would. */
+CUresult obSettleRelaxed(CUstream stream, CUevent event, ob_ticket ticket);
+
 /* Marks the stream first, if there is a ticket: whoever has seen the event complete has then seen the ticket too. */
 CUresult obEventRecord(CUevent event, CUstream stream, unsigned flags, ob_ticket ticket);
 

@@ -3,6 +3,7 @@
 #include "server/core/driver.h"
 #include "server/core/handles.h"
 #include "server/progress/event_times.h"
+#include "server/progress/fault.h"
 #include "server/progress/progress.h"
 
 CUresult ob_serve_obStreamCreate(ob_handle handle, unsigned flags, int priority)
@@ -28,6 +29,22 @@ CUresult ob_serve_obStreamPublish(CUstream stream, ob_ticket ticket)
 CUresult ob_serve_obSettle(CUstream stream, ob_ticket ticket)
 {
     return ob_progress_refuse(ob_driver.cuStreamSynchronize(stream), ticket);
+}
+
+CUresult ob_serve_obSettleRelaxed(CUstream stream, CUevent event, ob_ticket ticket)
+{
+    CUresult result = event != NULL    ? ob_driver.cuEventSynchronize(event)
+                      : stream != NULL ? ob_driver.cuStreamSynchronize(stream)
+                                       : ob_driver.cuCtxSynchronize();
+    ob_handle context = ob_call_current()->context;
+    if (result == CUDA_SUCCESS) {
+        ob_event_times_send(context);
+        ob_progress_collect(true);
+    } else { /* first, so that whoever waits for the ticket finds the error, and the core dump */
+        ob_fault_report(context, OB_OP_obSettleRelaxed, result);
+    }
+    ob_progress_refuse(result, ticket);
+    return CUDA_SUCCESS;
 }
 
 CUresult ob_serve_obEventCreate(ob_handle handle, unsigned flags)
