@@ -46,3 +46,20 @@ print(type(watched.__loader__).__name__, type(watched.__spec__.loader).__name__)
 """
     printed = python(remote, code, PYTHONPATH=str(tmp_path))
     assert printed == "False None\nbefore 7\nafter 7\nSourceFileLoader SourceFileLoader"
+
+
+@pytest.mark.parametrize(
+    ("package", "module", "version", "said"),
+    [
+        ("torch", "torch", "1.13.1", "printing tensors, because it knows torch 2.6 to"),
+        ("torch", "torch", "2.11.0+cu130", "this torch 2.11.0+cu130 is not as it expects"),
+        ("transformers", "transformers.generation.utils", "6.0.0.dev0", "and this is 6.0.0.dev0"),
+    ],
+)
+def test_a_plug_in_steps_aside_for_what_it_does_not_know(remote, tmp_path, package, module, version, said):
+    (tmp_path / package / "generation").mkdir(parents=True)
+    (tmp_path / package / "generation/utils.py").touch()
+    (tmp_path / package / "__init__.py").write_text(f"__version__ = {version!r}")
+    assert python(remote, f"import {module}", PYTHONPATH=str(tmp_path)) == ""
+    result = remote.run(sys.executable, "-c", f"import {module}", env={"PYTHONPATH": str(tmp_path), **RELAXED})
+    assert result.returncode == 0 and said in result.stderr and result.stderr.count("\n") == 1
