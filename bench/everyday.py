@@ -61,6 +61,7 @@ def measure(job: str, rtt_ms: float | None, options: argparse.Namespace) -> Resu
                 port = testbed.start_server(f"{name}.server", scratch / "key", options.driver)
                 port = testbed.slow_port(port, rtt_ms, options.mbit if rtt_ms == max(options.rtt_ms) > 0 else None)
                 through = [options.build_dir / "bin" / "outboard", "run", "--server", f"127.0.0.1:{port}", "--stats"]
+                through += ["--relaxed"] if options.relaxed else []
                 command = [*through, "--key-file", scratch / "key", "--", *command]
             elif options.driver:
                 environment["LD_LIBRARY_PATH"] = str(options.driver.absolute().parent)
@@ -97,6 +98,7 @@ def parse_options() -> argparse.Namespace:
     add("--build-dir", type=Path, default=HERE.parent / "build", metavar="DIR", help="where Outboard was built")
     add("--rtt-ms", type=parse_round_trips, default="0,1,20", metavar="MS,...", help="round-trip times to add")
     add("--mbit", type=number_from(0), default=200, metavar="N", help="cap the longest link at N Mbit/s; 0: no cap")
+    add("--relaxed", action="store_true", help="pass --relaxed to `outboard run`")
     add("--jobs", type=number_from(1, int), default=1, metavar="N", help="runs at once")
     add("--timeout", type=number_from(0.001), default=300, metavar="S", help="give a run up after this long")
     add("--json", type=Path, metavar="FILE", help="save every figure here, after each job")

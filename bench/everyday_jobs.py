@@ -314,6 +314,26 @@ def print_tensor() -> Timing:
 
 
 @job
+def bnb_adamw() -> Timing:
+    """A training step with bitsandbytes' AdamW8bit, which synchronizes after each of the 75 parameters."""
+    torch = ready_torch()
+    import bitsandbytes
+
+    with torch.device("cuda"):
+        model, tokens = small_llama(8), torch.randint(3, 4000, (4, 64))
+    optimizer = bitsandbytes.optim.AdamW8bit(model.parameters(), 1e-4)
+
+    def step() -> Any:
+        optimizer.zero_grad()
+        loss = model(tokens, labels=tokens).loss
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return timed(step, warm=3, repeats=5)
+
+
+@job
 def logged_scalars() -> Timing:
     """A training step that logs the norm of each of its 24 gradients."""
     torch = ready_torch()

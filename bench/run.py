@@ -166,6 +166,7 @@ def make_routes(testbed: Testbed, port: int, key_file: Path, options: argparse.N
             return testbed.steered_port(target, options.mbit) if is_relayed else target
 
         prefix = [str(options.build_dir / "bin" / "outboard"), "run", "--server", f"127.0.0.1:{reach(port)}"]
+        prefix += ["--relaxed"] if options.relaxed else []
         routes.append(Route(OUTBOARD, rtts_ms, [*prefix, "--key-file", str(key_file), "--"]))
         for name, words in options.peer:
             prefix = [PEER_PORT.sub(lambda match: str(reach(int(match[1]))), word) for word in words]
@@ -237,6 +238,7 @@ def parse_options() -> argparse.Namespace:
     add("--build-dir", type=Path, default=HERE.parent / "build", metavar="DIR", help="where Outboard was built")
     add("--rtt-ms", type=parse_round_trips, default="0", metavar="MS,...", help="round-trip times to add")
     add("--mbit", type=positive, metavar="N", help="cap the link at N Mbit/s")
+    add("--relaxed", action="store_true", help="pass --relaxed to `outboard run`")
     add("--cut-every", type=positive, metavar="SECONDS", help="cut every connection this often")
     add(
         "--peer",
