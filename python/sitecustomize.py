@@ -8,6 +8,9 @@ import sys
 
 WANTED_BY = ("OUTBOARD_RELAXED",)
 
+if sys.version_info >= (3, 6) and "OUTBOARD_JOB" in os.environ:
+    __import__("_outboard_cpu_only")
+
 if sys.version_info >= (3, 10) and any(os.environ.get(name) for name in WANTED_BY):
     import outboard_plugins
 

@@ -5,6 +5,7 @@ long as this process, and this process takes over the placeholder's environment.
 """
 
 import ctypes
+import importlib
 import os
 import subprocess
 import sys
@@ -108,6 +109,7 @@ def _adopt(environment: dict[str, str]) -> None:
     aliases = [f"aliases/{shim.removesuffix('.1')}" for shim in (*SHIMS, *ABSENT)]
     for library in (*SHIMS, *ABSENT, *aliases):
         ctypes.CDLL(str(next(folder / library for folder in library_folders if (folder / library).exists())))
+    importlib.import_module("outboard_plugins").start()
 
 
 def _check_torch() -> None:

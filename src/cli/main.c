@@ -24,6 +24,7 @@ static const struct {
 } commands[] = {
     {"serve", ob_command_serve, "lend this machine's GPUs to clients"},
     {"run", ob_command_run, "run a command on a server's GPUs"},
+    {"env", ob_command_env, "print the variables that a shell, an IDE or a container needs in place of `run`"},
     {"doctor", ob_command_doctor, "check the server, the link and this machine"},
     {"store", ob_command_store, "list, read and write the tensors that a server keeps"},
     {"demo", ob_command_demo, "try Outboard on this machine alone, with or without a GPU"},

@@ -5,7 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS several/*.c process/*.c graph/*.c kernel/*.c
 
 add_library(cuda_shim SHARED ${sources} ${stubs})
 add_dependencies(cuda_shim cuda_generated)
-target_link_libraries(cuda_shim PRIVATE ob_cudart ob_cuda_calls ob_content ob_mirror ob_job ob_protocol ob_link ob_base)
+target_link_libraries(cuda_shim PRIVATE ob_cudart ob_cuda_calls ob_content ob_mirror ob_place ob_job ob_protocol ob_link ob_base)
 set_target_properties(cuda_shim PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/outboard)
 # Exports only the driver's symbols, hands out its own addresses whatever is preloaded, and outlives a dlclose,

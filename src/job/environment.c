@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <pwd.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,10 +14,37 @@ enum { DEFAULT_PORT = 14833 };
 #define SERVER_VARIABLES OB_ENV_SERVER, "LUPINE_SERVER", "SCUDA_SERVER"
 #define PORT_VARIABLE "SCUDA_PORT"
 
+static const char *_Atomic fallback;
+
+bool ob_environment_set_fallback(const char *entries)
+{
+    return atomic_compare_exchange_strong(&fallback, &(const char *){NULL}, entries);
+}
+
+bool ob_environment_has_fallback(void)
+{
+    return fallback != NULL;
+}
+
 const char *ob_environment_get(const char *name)
 {
     const char *value = getenv(name);
+    size_t length = strlen(name);
+    for (const char *entry = fallback; entry != NULL && *entry != '\0'; entry += strlen(entry) + 1) {
+        if ((value == NULL || value[0] == '\0') && strncmp(entry, name, length) == 0 && entry[length] == '=')
+            value = entry + length + 1;
+    }
     return value != NULL && value[0] != '\0' ? value : NULL;
+}
+
+bool ob_environment_home(char *home, size_t capacity)
+{
+    const char *found = ob_environment_get("HOME");
+    struct passwd entry, *user = NULL;
+    char strings[PATH_MAX];
+    if (found == NULL && getpwuid_r(geteuid(), &entry, strings, sizeof strings, &user) == 0 && user != NULL)
+        found = user->pw_dir;
+    return (size_t)snprintf(home, capacity, "%s", found != NULL ? found : "") < capacity && found != NULL;
 }
 
 int ob_environment_config_path(const char *name, char *path, size_t capacity)
@@ -24,12 +52,9 @@ int ob_environment_config_path(const char *name, char *path, size_t capacity)
     const char *config = ob_environment_get("XDG_CONFIG_HOME");
     if (config != NULL && config[0] == '/')
         return snprintf(path, capacity, "%s/outboard/%s", config, name);
-    const char *home = ob_environment_get("HOME");
-    struct passwd entry, *user = NULL;
-    char strings[PATH_MAX];
-    if (home == NULL && getpwuid_r(geteuid(), &entry, strings, sizeof strings, &user) == 0 && user != NULL)
-        home = user->pw_dir;
-    return snprintf(path, capacity, "%s/.config/outboard/%s", home != NULL ? home : "", name);
+    char home[PATH_MAX];
+    ob_environment_home(home, sizeof home);
+    return snprintf(path, capacity, "%s/.config/outboard/%s", home, name);
 }
 
 static ob_status default_port(uint16_t *port, ob_error *error)
@@ -109,6 +134,14 @@ ob_status ob_environment_link_settings(ob_link_settings *settings, ob_error *err
             status = ob_link_settings_parse(settings, link_settings[i].name, text, link_settings[i].variable, error);
     }
     return status;
+}
+
+bool ob_environment_is_link_setting(const char *name)
+{
+    for (size_t i = 0; i < OB_COUNT(link_settings); i++)
+        if (strcmp(name, link_settings[i].name) == 0)
+            return true;
+    return false;
 }
 
 ob_status ob_environment_export_link_flag(const char *flag, const char *value, ob_error *error)

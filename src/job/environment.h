@@ -4,6 +4,8 @@
 #include "link/core/address.h"
 #include "link/core/settings.h"
 
+#define OB_ENV_PREFIX "OUTBOARD_"
+#define OB_ENV_SETTINGS "OUTBOARD_SETTINGS"
 #define OB_ENV_SERVER "OUTBOARD_SERVER"
 #define OB_ENV_KEY "OUTBOARD_KEY"
 #define OB_ENV_KEY_FILE "OUTBOARD_KEY_FILE"
@@ -13,6 +15,7 @@
 #define OB_ENV_JOB "OUTBOARD_JOB"
 #define OB_ENV_ONE_JOB "OUTBOARD_ONE_JOB"
 #define OB_ENV_TRACE_SPOOL "OUTBOARD_TRACE_SPOOL"
+#define OB_ENV_PLACES "OUTBOARD_PLACES" /* the job's processes note where in the program they wait */
 #define OB_ENV_NO_PROGRESS "OUTBOARD_NO_PROGRESS"
 #define OB_ENV_TRACK_ALL_HOST_MEMORY "OUTBOARD_TRACK_ALL_HOST_MEMORY"
 #define OB_ENV_IGNORE_HOST_POINTERS "OUTBOARD_IGNORE_HOST_POINTERS"
@@ -35,6 +38,14 @@ bool ob_environment_is_on(const char *name);
 /* An empty variable counts as unset. */
 const char *ob_environment_get(const char *name);
 
+/* For fallback.c: gives `ob_environment_get` values for unset variables. Each entry is NAME=VALUE and a zero, and an
+ * empty one ends them. False if another thread was first. */
+bool ob_environment_set_fallback(const char *entries);
+bool ob_environment_has_fallback(void);
+
+/* HOME, or else the user's folder from the password file. False if there is none that fits. */
+bool ob_environment_home(char *home, size_t capacity);
+
 /* The place of a file in ~/.config/outboard, or where XDG_CONFIG_HOME says. Returns what `snprintf` does. */
 int ob_environment_config_path(const char *name, char *path, size_t capacity);
 
@@ -50,6 +61,8 @@ ob_status ob_environment_listener(const char *flag, ob_address *address, ob_erro
 
 /* A client's settings for its links. */
 ob_status ob_environment_link_settings(ob_link_settings *settings, ob_error *error);
+
+bool ob_environment_is_link_setting(const char *name);
 
 /* Checks the value of a flag such as "--lanes", and puts it in its variable. Other flags are left alone. */
 ob_status ob_environment_export_link_flag(const char *flag, const char *value, ob_error *error);

@@ -73,6 +73,14 @@ ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_erro
     return OB_OK;
 }
 
+void ob_job_announce_end(const ob_job_connection *connection)
+{
+    const char *job = ob_environment_get(OB_ENV_JOB);
+    if (job != NULL && connection->link != NULL && connection->watch_fd >= 0 &&
+        ob_now() - connection->counters->connected_at > OB_JOB_NOTABLE_LOSS)
+        ob_job_socket_announce_end(job);
+}
+
 void ob_job_abandon(ob_job_connection *connection)
 {
     if (connection->link == NULL)

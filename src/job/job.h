@@ -12,10 +12,38 @@ typedef enum ob_service {
     OB_SERVICE_NVML = 2,
 } ob_service;
 
-enum { OB_JOB_MAX_FUNCTIONS = 1024, OB_JOB_MAX_NAME = 64 };
+enum { OB_JOB_MAX_FUNCTIONS = 1024, OB_JOB_MAX_NAME = 64, OB_JOB_MAX_PLACES = 2048 };
 
 /* What a wait is put down to. The GPU stands for all that happens on the server. */
 enum { OB_CAUSE_GPU, OB_CAUSE_NETWORK, OB_CAUSE_TRANSFERS, OB_CAUSES };
+
+typedef struct ob_job_cost {
+    uint64_t round_trips;
+    uint64_t nanoseconds;      /* waited */
+    uint64_t link_nanoseconds; /* those of them that went to the network and to transfers */
+} ob_job_cost;
+
+static inline void ob_job_cost_add(ob_job_cost *total, ob_job_cost part)
+{
+    total->round_trips += part.round_trips;
+    total->nanoseconds += part.nanoseconds;
+    total->link_nanoseconds += part.link_nanoseconds;
+}
+
+/* Elsewhere: the thread that waited ran no Python, and the frames are those of one that did. */
+enum { OB_PLACE_NATIVE, OB_PLACE_PYTHON, OB_PLACE_PYTHON_ELSEWHERE };
+
+#define OB_PLACE_OWN "own"
+
+/* Where in the program a call was held up. `frames` has a line for each of a few, innermost first, with three fields
+ * between tabs. For Python they are the file, the line and the function. For native code they are the file (empty for
+ * that of the line before), the offset in it, and OB_PLACE_OWN if it is the executable. */
+typedef struct ob_job_place {
+    ob_job_cost cost;
+    char call[OB_JOB_MAX_NAME];
+    uint8_t kind;
+    char frames[935];
+} ob_job_place;
 
 /* Shared with `outboard run`, which reads it for `--report` even after the process was killed. */
 typedef struct ob_job_counters {
@@ -33,6 +61,8 @@ typedef struct ob_job_counters {
         _Atomic uint64_t nanoseconds; /* in those, and held up by bytes that had yet to leave */
         char name[OB_JOB_MAX_NAME];   /* written before the first round trip is counted */
     } functions[OB_JOB_MAX_FUNCTIONS];
+    _Atomic uint64_t place_count; /* of those that are filled in; the rest take no memory */
+    ob_job_place places[OB_JOB_MAX_PLACES];
 } ob_job_counters;
 
 typedef struct ob_job_connection {
@@ -42,8 +72,11 @@ typedef struct ob_job_connection {
     int watch_fd;              /* closing it tells `outboard run` that this process has gone; -1 outside it */
 } ob_job_connection;
 
-/* Opens a session with the server that the environment names. Gives up within 5 seconds. */
+/* Opens a session with the chosen one of the process's servers. Gives up within 5 seconds. */
 ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_error *error);
+
+/* Call as the process exits, so that any closing line of its job comes first. */
+void ob_job_announce_end(const ob_job_connection *connection);
 
 /* For the child of a fork: lets go of the parent's session without disturbing it. Async-signal-safe. */
 void ob_job_abandon(ob_job_connection *connection);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "job/environment.h"
+#include "job/fallback.h"
 
 #define UNIX_SCHEME "unix://"
 
@@ -49,6 +50,13 @@ ob_status ob_servers_read(const char *flag, ob_servers *servers, ob_error *error
     return status;
 }
 
+ob_status ob_servers_of_process(ob_servers *servers, ob_error *error)
+{
+    servers->count = 0;
+    ob_status status = ob_fallback_load(error);
+    return status == OB_OK ? ob_servers_read(NULL, servers, error) : status;
+}
+
 static ob_status read_digits(const char *entry, size_t index, ob_key *key, ob_error *error)
 {
     *key = (ob_key){0};
@@ -63,9 +71,9 @@ static ob_status read_digits(const char *entry, size_t index, ob_key *key, ob_er
 /* A shell expands only the first tilde of a list. */
 static ob_status read_file(const char *entry, ob_key *key, ob_error *error)
 {
-    char path[2 * PATH_MAX];
-    const char *home = strncmp(entry, "~/", 2) == 0 ? ob_environment_get("HOME") : NULL;
-    snprintf(path, sizeof path, "%s%s", home != NULL ? home : "", entry + (home != NULL));
+    char path[2 * PATH_MAX] = "";
+    bool has_home = strncmp(entry, "~/", 2) == 0 && ob_environment_home(path, PATH_MAX);
+    snprintf(path + strlen(path), PATH_MAX, "%s", entry + has_home);
     return ob_key_load(path, key, error);
 }
 
@@ -127,7 +135,7 @@ ob_status ob_servers_chosen(ob_address *server, ob_key *key, ob_error *error)
     ob_servers *servers = malloc(sizeof *servers); /* too large for the stack of someone else's thread */
     if (servers == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "this process is out of memory; raise its limit");
-    ob_status status = ob_servers_read(NULL, servers, error);
+    ob_status status = ob_servers_of_process(servers, error);
     size_t index = chosen == SIZE_MAX && servers->count == 1 ? 0 : chosen;
     if (status == OB_OK && index >= servers->count)
         status = ob_error_set(error, OB_INVALID,

@@ -16,6 +16,9 @@ typedef struct ob_servers {
 /* Those that `flag` lists, or else (when it is null) the environment. */
 ob_status ob_servers_read(const char *flag, ob_servers *servers, ob_error *error);
 
+/* For the shims: those of the environment, or else of fallback.h. */
+ob_status ob_servers_of_process(ob_servers *servers, ob_error *error);
+
 /* As ob_key_load, where each source may also be a list with an entry for each server. */
 ob_status ob_servers_load_keys(const char *path, ob_servers *servers, ob_error *error);
 

@@ -156,6 +156,10 @@ def test_the_report_adds_up_every_process_even_a_killed_one(rig, served):
         "bytes_received": 31000,
         "wait_seconds": 0.031,
         "stream_round_trips": 0,
+        "gpu_seconds": 0,
+        "network_seconds": 0,
+        "transfer_seconds": 0,
+        "places": [],
         "round_trips_by_function": {"cuA": 17, 'odd"\\name': 8, "cuB": 6},
     }
 

@@ -9,37 +9,13 @@ import re
 import subprocess
 
 import pytest
-from launchers import clean_environment, run_to_end
-
-CAUSES = ("program", "waiting for the GPU", "network", "transfers")
+from launchers import clean_environment
+from stats_rig import command, run, seconds_by_cause, slow_link
 
 
 @pytest.fixture
 def contract(build_dir):
     return build_dir / "tests/contract/contract"
-
-
-def command(remote, *words, address=None):
-    return [remote.outboard, "run", "--server", address or remote.address, "--key-file", remote.folder / "key", *words]
-
-
-def run(remote, *words, address=None, env=None):
-    return run_to_end(command(remote, *words, address=address), clean_environment() | (env or {}))
-
-
-@contextlib.contextmanager
-def slow_link(remote, *terms):
-    """Gives the address of a relay with that round trip in microseconds, and perhaps a rate in Mbit/s."""
-    relay = [remote.build_dir / "bin/slow_link", "0", remote.address.rpartition(":")[2], *map(str, terms)]
-    with subprocess.Popen(relay, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield f"127.0.0.1:{int(process.stdout.readline())}"
-        finally:
-            process.kill()
-
-
-def seconds_by_cause(stderr):
-    return {cause: float(re.search(rf"^outboard:   {cause} +([\d.]+) s", stderr, re.M)[1]) for cause in CAUSES}
 
 
 def test_stats_put_each_wait_down_to_its_cause(remote, contract):

@@ -12,7 +12,7 @@ from c_facts import ROOT
 from cli_rig import OTHER_KEY, wait_until
 from launchers import reserve_port
 
-SET_BY_OUTBOARD = re.compile(r"OUTBOARD_(JOB|ONE_JOB|TRACE_SPOOL|LIFELINE|TEST_\w*)")
+SET_BY_OUTBOARD = re.compile(r"OUTBOARD_(JOB|ONE_JOB|TRACE_SPOOL|LIFELINE|PLACES|TEST_\w*)")
 JSON_TYPES = {str: "text", int: "number", float: "number", bool: "boolean", type(None): "null"}
 
 

@@ -1,4 +1,5 @@
 /* Programs whose time goes to known causes, for tests/cli/test_stats.py. */
+#include <semaphore.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -23,4 +24,67 @@ SUBJECT(a_long_copy_each_way)
     read_word(words, NULL);
     OK(cuMemcpyDtoH(received, words, SIZE));
     SAME_BYTES(received, sent, SIZE);
+}
+
+/* ---- Ways to wait outside any call. Each runs 20 steps. ---- */
+
+enum { STEPS = 20 };
+
+static void post(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
+static void wait_for_host_functions(unsigned stall, bool sleeps_anyway)
+{
+    static sem_t done;
+    sem_init(&done, 0, 0);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    for (int step = 0; step < STEPS; step++) {
+        OK(launch_stall(stream, stall));
+        OK(cuLaunchHostFunc(stream, post, &done));
+        if (sleeps_anyway)
+            usleep(60000);
+        sem_wait(&done);
+    }
+}
+
+SUBJECT(sleeps_until_host_functions)
+{
+    wait_for_host_functions(0, false);
+}
+
+SUBJECT(sleeps_until_slow_kernels)
+{
+    wait_for_host_functions(80, false);
+}
+
+SUBJECT(sleeps_past_host_functions)
+{
+    wait_for_host_functions(0, true);
+}
+
+SUBJECT(polls_events)
+{
+    CUevent event = new_event(CU_EVENT_DISABLE_TIMING);
+    for (int step = 0; step < STEPS; step++) {
+        OK(launch_stall(NULL, 0));
+        OK(cuEventRecord(event, NULL));
+        while (cuEventQuery(event) == CUDA_ERROR_NOT_READY)
+            usleep(50);
+    }
+}
+
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+SUBJECT(synchronizes_behind_host_functions)
+{
+    for (int step = 0; step < STEPS; step++) {
+        OK(cuLaunchHostFunc(NULL, do_nothing, NULL));
+        OK(launch_stall(NULL, 0));
+    }
+    OK(cuCtxSynchronize());
 }

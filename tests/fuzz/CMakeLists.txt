@@ -30,7 +30,7 @@ add_library(fuzz_support OBJECT EXCLUDE_FROM_ALL fuzz.c)
 target_link_libraries(fuzz_support PUBLIC ob_link)
 
 set(cli ${PROJECT_SOURCE_DIR}/src/cli)
-product_part(fuzz_cli SOURCES ${cli}/options/settings_file.c ${cli}/options/nearest.c ${cli}/keys/key_list.c
+product_part(fuzz_cli SOURCES ${cli}/options/nearest.c ${cli}/keys/key_list.c
              ${cli}/keys/key_list_text.c ${cli}/keys/key_terms.c ${cli}/via/words.c ${cli}/store/store_npy.c
              LIBRARIES ob_supervisor)
 

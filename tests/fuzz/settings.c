@@ -9,10 +9,10 @@
 #include "base/quantity.h"
 #include "cli/keys/key_list.h"
 #include "cli/keys/key_terms.h"
-#include "cli/options/settings_file.h"
 #include "cli/via/words.h"
 #include "fuzz.h"
 #include "job/servers.h"
+#include "job/settings_file.h"
 #include "link/core/settings.h"
 #include "supervisor/child/smi_queries.h"
 

@@ -1,7 +1,7 @@
 # TSan excludes the other sanitizers, so the plain build carries a second copy of the shim for it.
 if(NOT OUTBOARD_SANITIZE)
   get_target_property(sources cuda_shim SOURCES)
-  foreach(layer ob_base ob_link ob_protocol ob_job ob_mirror ob_content ob_memwatch ob_cudart)
+  foreach(layer ob_base ob_link ob_protocol ob_job ob_place ob_mirror ob_content ob_memwatch ob_cudart)
     get_target_property(more ${layer} SOURCES)
     list(APPEND sources ${more})
   endforeach()

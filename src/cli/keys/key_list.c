@@ -11,8 +11,8 @@
 
 #include "base/fd.h"
 #include "cli/keys/key_terms.h"
-#include "cli/options/settings_file.h"
 #include "job/environment.h"
+#include "job/settings_file.h"
 
 #define HEADING                                                                                                        \
     "# The keys that `outboard serve` takes beside its owner's. It notices changes by itself.\nversion = 1\n"

@@ -6,8 +6,8 @@
 
 #include "base/quantity.h"
 #include "cli/keys/key_terms.h"
-#include "cli/options/settings_file.h"
 #include "job/key.h"
+#include "job/settings_file.h"
 
 enum { MAX_TEXT = sizeof((ob_settings_file *)NULL)->text };
 

@@ -77,7 +77,7 @@ int ob_command_nvidia_smi(char **arguments)
 {
     ob_servers servers;
     ob_error error;
-    if (ob_servers_read(NULL, &servers, &error) != OB_OK)
+    if (ob_servers_of_process(&servers, &error) != OB_OK)
         return ob_exit_status_for(&error);
     return servers.count == 1 ? ob_smi_run(0, arguments, NULL) : ob_smi_run_on_several(&servers, arguments);
 }

@@ -3,6 +3,7 @@
 
 int ob_command_serve(char **arguments);
 int ob_command_run(char **arguments);
+int ob_command_env(char **arguments);
 int ob_command_doctor(char **arguments);
 int ob_command_store(char **arguments);
 int ob_command_demo(char **arguments);

@@ -9,11 +9,11 @@ ob_flag_values ob_flags;
 /* In the order of `--help`. A flag has a row for each of its meanings. */
 static const ob_option options[] = {
     /* Which server, and with which key. */
-    {"run,doctor", "--server", "HOST[:PORT]", &ob_flags.server,
+    {"run,doctor,env", "--server", "HOST[:PORT]", &ob_flags.server,
      "or unix:///PATH, or up to 4 with commas; default: $" OB_ENV_SERVER "; the port defaults to 14833"},
     {"status,kill", "--server", "HOST:PORT", &ob_flags.server, "default: this machine"},
     {"store", "--server", "HOST[:PORT],...", &ob_flags.server, "default: $" OB_ENV_STORE ", $" OB_ENV_SERVER},
-    {"run,doctor,store,status,kill", "--key-file", "FILE", &ob_flags.key_file,
+    {"run,doctor,store,status,kill,env", "--key-file", "FILE", &ob_flags.key_file,
      "default: $" OB_ENV_KEY ", $" OB_ENV_KEY_FILE ", ~/.config/outboard/key"},
     {"run,doctor", "--via", "WAY", &ob_flags.via,
      "start a server for this command: ssh://[USER@]HOST[:PORT], slurm or kubernetes"},
@@ -32,16 +32,19 @@ static const ob_option options[] = {
     {"run", "--report", "FILE", &ob_flags.report, "write the job's calls, round trips and bytes there, as JSON"},
     {"run", "--stats", NULL, &ob_flags.stats, "end with where the time went, and which calls waited"},
     {"run", "--trace", "FILE", &ob_flags.trace, "write a timeline there, for Perfetto"},
-    {"run", "--no-progress", NULL, &ob_flags.no_progress, "show no bar for a long transfer"},
-    {"run", "--track-all-host-memory", NULL, &ob_flags.track_all_host_memory,
+    {"run,env", "--no-progress", NULL, &ob_flags.no_progress, "show no bar for a long transfer"},
+    {"run,env", "--track-all-host-memory", NULL, &ob_flags.track_all_host_memory,
      "let kernels reach all pinned memory, however they learn its address"},
-    {"run", "--strict-sync", NULL, &ob_flags.strict_sync,
+    {"run,env", "--strict-sync", NULL, &ob_flags.strict_sync,
      "wait in the synchronize after a pageable upload, and let no call pass an upload"},
-    {"run", "--relaxed", NULL, &ob_flags.relaxed,
+    {"run,env", "--relaxed", NULL, &ob_flags.relaxed,
      "wait less often: results stay the same, but errors and timings may show later"},
-    {"run", "--no-cache", NULL, &ob_flags.no_cache,
+    {"run,env", "--no-cache", NULL, &ob_flags.no_cache,
      "neither use the server's cache of modules and uploads, nor add to it"},
-    {"run", "--no-compression", NULL, &ob_flags.no_compression, "send and receive bytes as they are"},
+    {"run,env", "--no-compression", NULL, &ob_flags.no_compression, "send and receive bytes as they are"},
+    {"env", "--format", "FORM", &ob_flags.format, "sh, fish, env, vscode, jupyter or devcontainer; default: sh"},
+    {"env", "--python", "PATH", &ob_flags.python, "the interpreter of a Jupyter kernel; default: Jupyter's own"},
+    {"env", "--via", "WAY", &ob_flags.via, "is refused, since such a server lasts for one job"},
     {"doctor", "--python", "PATH", &ob_flags.python, "the interpreter to examine; default: python, or else python3"},
 
     /* Running a server. */
@@ -77,14 +80,15 @@ static const ob_option options[] = {
     {"status", "--watch", NULL, &ob_flags.watch, "again every two seconds"},
 
     /* The link. */
-    {"serve,run,doctor", "--lanes", "COUNT", &ob_flags.lanes,
+    {"serve,run,doctor,env", "--lanes", "COUNT", &ob_flags.lanes,
      "connections for a session's large copies, up to 16; default: by the number of cores"},
-    {"run,doctor", "--bind", "LIST", &ob_flags.bind, "local addresses or interfaces to connect from"},
-    {"run,doctor", "--paths", "LIST", &ob_flags.paths, "further addresses or ports of the same server"},
-    {"serve,run,doctor", "--socket-buffer", "SIZE", &ob_flags.socket_buffer, "as in 8M; default: the kernel adapts it"},
-    {"serve,run", "--cpus", "LIST", &ob_flags.cpus, "pin the lanes' threads to these cores, as in 0-3,8"},
+    {"run,doctor,env", "--bind", "LIST", &ob_flags.bind, "local addresses or interfaces to connect from"},
+    {"run,doctor,env", "--paths", "LIST", &ob_flags.paths, "further addresses or ports of the same server"},
+    {"serve,run,doctor,env", "--socket-buffer", "SIZE", &ob_flags.socket_buffer,
+     "as in 8M; default: the kernel adapts it"},
+    {"serve,run,env", "--cpus", "LIST", &ob_flags.cpus, "pin the lanes' threads to these cores, as in 0-3,8"},
     {"serve", "--unencrypted", NULL, &ob_flags.unencrypted, "allow rdma:// in --listen, whose links are not encrypted"},
-    {"run,doctor,status,kill", "--unencrypted", NULL, &ob_flags.unencrypted,
+    {"run,doctor,status,kill,env", "--unencrypted", NULL, &ob_flags.unencrypted,
      "allow an rdma:// server, whose link is not encrypted"},
 
     /* Other people's keys. */
@@ -113,9 +117,11 @@ static const ob_option options[] = {
     {OB_EVERY_COMMAND, "--settings", "FILE", &ob_flags.settings, "default: ~/.config/outboard/settings"},
 };
 
-const char *const ob_variables_without_flag[] = {
-    OB_ENV_KEY,         OB_ENV_STORE,    OB_ENV_DEBUG, OB_ENV_IGNORE_HOST_POINTERS, OB_ENV_JOB, OB_ENV_ONE_JOB,
-    OB_ENV_TRACE_SPOOL, OB_ENV_LIFELINE, NULL};
+const char *const ob_variables_without_flag[] = {OB_ENV_KEY,         OB_ENV_STORE,
+                                                 OB_ENV_DEBUG,       OB_ENV_IGNORE_HOST_POINTERS,
+                                                 OB_ENV_JOB,         OB_ENV_ONE_JOB,
+                                                 OB_ENV_TRACE_SPOOL, OB_ENV_LIFELINE,
+                                                 OB_ENV_PLACES,      NULL};
 
 static bool takes(const char *command, const ob_option *option)
 {

@@ -11,7 +11,7 @@ typedef struct ob_flag_values {
     const char *lanes, *bind, *paths, *socket_buffer, *cpus, *grace;
     const char *via, *via_options, *via_serve, *via_grace, *via_port, *via_tunnel, *via_gpus, *via_image, *via_pod;
     const char *report, *stats, *trace, *no_progress, *track_all_host_memory, *strict_sync, *no_compression;
-    const char *relaxed;
+    const char *relaxed, *format;
     const char *listen, *port_file, *driver, *park_after, *keep_parked, *drain_timeout, *metrics, *log_format;
     const char *unconfined, *store_dir, *store_save_within, *store_limit;
     const char *cache_dir, *cache_limit, *cache_as, *no_cache;
@@ -30,7 +30,7 @@ typedef struct ob_option {
     const char *help;
 } ob_option;
 
-#define OB_EVERY_COMMAND "serve,run,doctor,store,demo,status,kill,key,cache"
+#define OB_EVERY_COMMAND "serve,run,env,doctor,store,demo,status,kill,key,cache"
 
 /* The command's next row after `previous`, or its first after null; null at the end. A null `command` has every row. */
 const ob_option *ob_option_next(const char *command, const ob_option *previous);

@@ -1,21 +1,18 @@
 #include "cli/options/settings.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
 #include "base/log.h"
 #include "cli/options/flags.h"
 #include "cli/options/nearest.h"
-#include "cli/options/settings_file.h"
 #include "job/environment.h"
+#include "job/settings_lookup.h"
 
-#define PREFIX "OUTBOARD_"
+#define PREFIX OB_ENV_PREFIX
 #define TEST_PREFIX PREFIX "TEST_"
 
 /* Variables that say in another way what a flag says, and that the command reads for itself. */
@@ -36,19 +33,6 @@ typedef struct taken {
 
 static taken *all_taken;
 
-typedef struct variable_name {
-    char text[OB_MAX_NAME];
-} variable_name;
-
-static variable_name variable_for(const char *name)
-{
-    variable_name variable;
-    snprintf(variable.text, sizeof variable.text, PREFIX "%s", name);
-    for (char *c = variable.text; *c != '\0'; c++)
-        *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
-    return variable;
-}
-
 static const char *name_of(const ob_option *option)
 {
     return option->name + strlen("--");
@@ -66,20 +50,10 @@ static void warn_of_unknown_variables(void)
         for (const char *const *each = ob_variables_without_flag; *each != NULL; each++)
             ob_nearest_offer(&nearest, *each);
         for (const ob_option *each = NULL; (each = ob_option_next(NULL, each)) != NULL;)
-            ob_nearest_offer(&nearest, variable_for(name_of(each)).text);
+            ob_nearest_offer(&nearest, ob_setting_variable(name_of(each)).text);
         if (strcmp(nearest.name, typed) != 0)
             ob_log("warning: unknown variable %s is ignored; the nearest is %s", typed, nearest.name);
     }
-}
-
-/* The section [key] is for `key add` too, and `doctor` examines what `run` would do. */
-static bool is_for(const char *section, const char *command)
-{
-    size_t length = strlen(section);
-    if (strcmp(section, "run") == 0 && strcmp(command, "doctor") == 0)
-        return true;
-    return length == 0 ||
-           (strncmp(section, command, length) == 0 && (command[length] == '\0' || command[length] == ' '));
 }
 
 /* One file serves all commands, so outside the command's own section a name is unknown only if no command has it. */
@@ -104,41 +78,6 @@ static ob_status check_names(const char *command, const ob_setting *setting, con
         return ob_error_set(error, OB_INVALID, "%.300s, line %u: unknown setting %.64s%s%s; the nearest is %s", path,
                             setting->line, setting->name, is_own ? " for " : "", is_own ? command : "", nearest.name);
     return OB_OK;
-}
-
-/* Leaves `file` empty if none is named and the default one does not exist, as is usual. */
-static ob_status load(const char *named, char path[PATH_MAX], ob_settings_file *file, ob_error *error)
-{
-    static char bytes[OB_MAX_SETTINGS_FILE + 1];
-    if (named != NULL)
-        snprintf(path, PATH_MAX, "%s", named);
-    else if (ob_environment_config_path("settings", path, PATH_MAX) >= PATH_MAX || access(path, F_OK) != 0)
-        return OB_OK;
-    ptrdiff_t size = ob_fd_read_file(path, bytes, sizeof bytes);
-    if (size < 0)
-        return ob_error_set(error, OB_INVALID,
-                            "cannot read the settings file %.300s (%s); name another with --settings", path,
-                            strerror(errno));
-    return ob_settings_file_parse(bytes, (size_t)size, path, file, error);
-}
-
-/* `key revoke` must know where the server keeps what a key has stored. */
-static bool is_borrowed(const ob_setting *setting, const char *command)
-{
-    return strcmp(setting->section, "serve") == 0 && strcmp(command, "key revoke") == 0 &&
-           (strcmp(setting->name, "cache-dir") == 0 || strcmp(setting->name, "store-dir") == 0);
-}
-
-/* The line in the narrowest section that applies. */
-static const ob_setting *find_line(const ob_settings_file *file, const char *command, const char *name)
-{
-    const ob_setting *best = NULL;
-    for (const ob_setting *each = file->settings; each < file->settings + file->count; each++) {
-        if (strcmp(each->name, name) == 0 && (is_for(each->section, command) || is_borrowed(each, command)) &&
-            (best == NULL || strlen(each->section) > strlen(best->section)))
-            best = each;
-    }
-    return best;
 }
 
 static bool is_outranked(const ob_option *option, ob_source source)
@@ -174,7 +113,6 @@ static ob_status take(const ob_option *option, const char *value, ob_source sour
 
 static ob_status take_line(const ob_option *option, const ob_setting *line, const char *path, ob_error *error)
 {
-    static const char *const answers[] = {"0", "1", "no", "yes", "off", "on", "false", "true"};
     char origin[sizeof all_taken->origin];
     snprintf(origin, sizeof origin, "%.300s, line %u: %s", path, line->line, line->name);
     if (line->value != NULL && line->value[0] == '\0')
@@ -183,16 +121,14 @@ static ob_status take_line(const ob_option *option, const ob_setting *line, cons
         return line->value != NULL ? take(option, line->value, OB_SOURCE_FILE, origin, error)
                                    : ob_error_set(error, OB_INVALID, "%s has no value; write %s = %s", origin,
                                                   line->name, option->value_name);
-    for (size_t i = 0; i < OB_COUNT(answers); i++) {
-        if (strcasecmp(line->value != NULL ? line->value : "yes", answers[i]) == 0)
-            return take(option, i % 2 != 0 ? "1" : NULL, OB_SOURCE_FILE, origin, error);
-    }
-    return ob_error_set(error, OB_INVALID, "%s is \"%.100s\"; write yes or no", origin, line->value);
+    bool is_on;
+    ob_status status = ob_setting_read_switch(line, origin, &is_on, error);
+    return status == OB_OK ? take(option, is_on ? "1" : NULL, OB_SOURCE_FILE, origin, error) : status;
 }
 
 static ob_status fill(const ob_option *option, const ob_setting *line, const char *path, ob_error *error)
 {
-    variable_name variable = variable_for(name_of(option));
+    ob_variable_name variable = ob_setting_variable(name_of(option));
     const char *value = ob_environment_get(variable.text);
     if (value == NULL)
         return line != NULL ? take_line(option, line, path, error) : OB_OK;
@@ -206,30 +142,37 @@ ob_status ob_settings_apply(const char *command, ob_error *error)
     static ob_settings_file file;
     char path[PATH_MAX];
     warn_of_unknown_variables();
-    const char *named =
-        ob_flags.settings != NULL ? ob_flags.settings : ob_environment_get(variable_for("settings").text);
-    ob_status status = load(named, path, &file, error);
+    ob_environment_set_fallback(""); /* the command has no need of one */
+    ob_status status = ob_settings_load(ob_flags.settings, path, &file, error);
     for (size_t i = 0; status == OB_OK && i < file.count; i++)
         status = check_names(command, &file.settings[i], path, error);
     for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next(command, each)) != NULL;) {
         if (*each->value == NULL)
-            status = fill(each, find_line(&file, command, name_of(each)), path, error);
+            status = fill(each, ob_settings_find(&file, command, name_of(each)), path, error);
     }
     return status;
 }
 
+static bool is_shim_switch(const ob_option *option)
+{
+    const char *const *name = ob_shim_switches;
+    while (*name != NULL && strcmp(*name, name_of(option)) != 0)
+        name++;
+    return *name != NULL;
+}
+
+bool ob_settings_is_exported(const ob_option *option)
+{
+    return is_shim_switch(option) || ob_environment_is_link_setting(name_of(option));
+}
+
 ob_status ob_settings_export(const char *command, ob_error *error)
 {
-    const char *const *const switches[] = {
-        &ob_flags.track_all_host_memory, &ob_flags.strict_sync, &ob_flags.no_cache, &ob_flags.no_compression,
-        &ob_flags.no_progress,           &ob_flags.unencrypted, &ob_flags.relaxed};
     ob_status status = OB_OK;
     for (const ob_option *each = NULL; status == OB_OK && (each = ob_option_next(command, each)) != NULL;) {
-        for (size_t i = 0; i < OB_COUNT(switches); i++) {
-            if (each->value == switches[i] && *each->value != NULL &&
-                setenv(variable_for(name_of(each)).text, "1", 1) != 0)
-                return ob_error_no_memory(error);
-        }
+        if (is_shim_switch(each) && *each->value != NULL &&
+            setenv(ob_setting_variable(name_of(each)).text, "1", 1) != 0)
+            return ob_error_no_memory(error);
         status = ob_environment_export_link_flag(each->name, *each->value, error);
     }
     return status;

@@ -1,7 +1,10 @@
 /* Sets the options that no flag has, from variables and the settings file. See docs/reference/settings.md. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/error.h"
+#include "cli/options/flags.h"
 
 /* The stronger comes later. */
 typedef enum ob_source { OB_SOURCE_FILE, OB_SOURCE_VARIABLE, OB_SOURCE_FLAG } ob_source;
@@ -9,8 +12,9 @@ typedef enum ob_source { OB_SOURCE_FILE, OB_SOURCE_VARIABLE, OB_SOURCE_FLAG } ob
 /* Fills in the command's values in `ob_flags` that are still null. Warns of unknown variables. */
 ob_status ob_settings_apply(const char *command, ob_error *error);
 
-/* For `run` and `doctor`: puts in the environment the flags that the shims read, and checks their values. */
+/* For `run`, `doctor` and `env`: puts in the environment the flags that the shims read, and checks their values. */
 ob_status ob_settings_export(const char *command, ob_error *error);
+bool ob_settings_is_exported(const ob_option *option);
 
 /* Where the value of an option that has one came from. */
 ob_source ob_settings_source(const char *flag);

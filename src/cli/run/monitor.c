@@ -17,16 +17,19 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/thread.h"
+#include "cli/run/closing_line.h"
 #include "cli/run/report.h"
 #include "cli/system/orphan.h"
+#include "job/environment.h"
 
-enum { LISTENER_FD = STDERR_FILENO + 1 };
+enum { LISTENER_FD = STDERR_FILENO + 1, DESCENDANTS_FD };
 
 #define TOTAL_PATIENCE (5 * OB_SECOND)
 #define REFUSAL_PATIENCE (10 * OB_SECOND) /* the server has gone, unless it is a tunnel that refuses */
 #define SHORTEST_END_PAUSE (500 * OB_MILLISECOND)
 #define LONGEST_END_PAUSE (5 * OB_SECOND)
-#define OWNER_CHECK_INTERVAL OB_SECOND /* before Linux 5.3, which has no descriptors for processes */
+#define OWNER_CHECK_INTERVAL                                                                                           \
+    OB_SECOND /* for its stderr, and before Linux 5.3, which has no descriptors for processes */
 
 typedef struct process {
     LIST_ENTRY(process) entry;
@@ -43,9 +46,14 @@ static struct {
     int departure_fd;
 } job = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+static int64_t last_moment(const process *of)
+{
+    return of->died_at != 0 ? of->died_at : ob_now();
+}
+
 static void add_counters(ob_job_counters *total, const process *from)
 {
-    ob_report_add(total, from->counters, from->died_at != 0 ? from->died_at : ob_now());
+    ob_report_add(total, from->counters, last_moment(from));
 }
 
 static void remove_process(process *gone)
@@ -119,8 +127,19 @@ static void send_total(int socket)
     ob_fd_send(socket, &total, sizeof total, ob_now() + TOTAL_PATIENCE);
 }
 
+static void close_with_line(void)
+{
+    ob_job_times times = {0};
+    pthread_mutex_lock(&job.lock);
+    ob_report_add_times(&times, &job.departed, 0);
+    for (process *each = LIST_FIRST(&job.processes); each != NULL; each = LIST_NEXT(each, entry))
+        ob_report_add_times(&times, each->counters, last_moment(each));
+    pthread_mutex_unlock(&job.lock);
+    ob_closing_line_end(&times);
+}
+
 /* In order of arrival, so a total covers every process that enrolled before it was asked for. */
-static void answer_next_note(void)
+static void answer_next_note(pid_t owner)
 {
     int socket = ob_job_socket_accept(LISTENER_FD);
     if (socket < 0) {
@@ -129,12 +148,19 @@ static void answer_next_note(void)
     }
     ob_job_note note;
     int attached;
-    if (ob_job_socket_receive(socket, &note, &attached)) {
+    char remark[OB_JOB_MAX_REMARK];
+    bool is_ending = ob_job_socket_receive_remark(socket, remark);
+    if (is_ending) {
+        ob_closing_line_note_remark(remark);
+    } else if (ob_job_socket_receive(socket, &note, &attached)) {
+        is_ending = note.kind == OB_JOB_ENDING;
         if (attached >= 0)
             add_process(&note.pass, attached);
         else if (note.kind == OB_JOB_TOTAL)
             send_total(socket);
     }
+    if (is_ending && ob_job_socket_peer(socket) == owner)
+        close_with_line();
     close(socket);
 }
 
@@ -146,35 +172,47 @@ static bool has_processes(void)
     return any;
 }
 
-static void watch(pid_t owner)
+static void watch(pid_t owner, int descendants)
 {
     job.departure_fd = eventfd(0, EFD_NONBLOCK);
-    enum { NOTE, DEPARTURE, OWNER };
+    enum { NOTE, DEPARTURE, OWNER, DESCENDANT };
     struct pollfd fds[] = {[NOTE] = {.fd = LISTENER_FD, .events = POLLIN},
                            [DEPARTURE] = {.fd = job.departure_fd, .events = POLLIN},
-                           [OWNER] = {.fd = ob_process_open(owner), .events = POLLIN}};
+                           [OWNER] = {.fd = ob_process_open(owner), .events = POLLIN},
+                           [DESCENDANT] = {.fd = descendants, .events = POLLIN}};
     bool owner_lives = true;
     do {
-        ob_fd_poll(fds, OB_COUNT(fds), fds[OWNER].fd < 0 ? ob_now() + OWNER_CHECK_INTERVAL : OB_NO_DEADLINE);
+        bool checks_owner = fds[OWNER].fd < 0 || ob_closing_line_is_open();
+        ob_fd_poll(fds, OB_COUNT(fds), checks_owner ? ob_now() + OWNER_CHECK_INTERVAL : OB_NO_DEADLINE);
         eventfd_read(job.departure_fd, &(eventfd_t){0});
-        if (fds[OWNER].revents != 0 || (kill(owner, 0) != 0 && errno == ESRCH)) {
+        if (owner_lives && (fds[OWNER].revents != 0 || (kill(owner, 0) != 0 && errno == ESRCH))) {
             owner_lives = false;
-            fds[OWNER].fd = -1;
+            close_with_line();
+            close(descendants); /* its name is free for the next process with that id */
+            fds[OWNER].fd = fds[DESCENDANT].fd = -1;
         }
+        ob_closing_line_follow_owner();
+        if (owner_lives && fds[DESCENDANT].revents != 0)
+            ob_job_socket_give_settings(descendants, owner);
         if (fds[NOTE].revents != 0)
-            answer_next_note();
+            answer_next_note(owner);
     } while (owner_lives || has_processes() || poll(&fds[NOTE], 1, 0) > 0);
 }
 
-/* Holds nothing of the job's: whoever reads its output must see the end when the command ends. */
-static void detach(int listener)
+/* Holds nothing of the job's but stderr, and that only until the command ends: whoever reads the job's output must see
+ * the end then. */
+static void detach(pid_t owner, int listener, int descendants)
 {
     prctl(PR_SET_NAME, "outboard-watch");
+    signal(SIGPIPE, SIG_IGN);
+    int moved = fcntl(descendants, F_DUPFD, DESCENDANTS_FD + 1); /* it may have either number */
     dup2(listener, LISTENER_FD);
-    ob_fd_close_from(LISTENER_FD + 1);
+    dup2(moved, DESCENDANTS_FD);
+    ob_fd_close_from(moved >= 0 ? DESCENDANTS_FD + 1 : DESCENDANTS_FD);
     int nothing = open("/dev/null", O_RDWR);
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        dup2(nothing, fd);
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDOUT_FILENO);
+    ob_closing_line_start(owner);
     if (chdir("/") != 0)
         return;
     struct rlimit files;
@@ -185,19 +223,22 @@ static void detach(int listener)
 static bool fork_monitor(int listener)
 {
     pid_t owner = getpid();
+    int descendants = ob_job_socket_listen_for_descendants();
     int forked = ob_fork_orphan(true);
     if (forked == 0) {
-        detach(listener);
-        watch(owner);
+        detach(owner, listener, descendants);
+        watch(owner, descendants >= 0 ? DESCENDANTS_FD : -1);
         _exit(EXIT_SUCCESS);
     }
+    if (descendants >= 0)
+        close(descendants);
     return forked > 0;
 }
 
 ob_status ob_monitor_start(ob_job_name *name, ob_error *error)
 {
     int listener = ob_job_socket_listen(name);
-    bool started = listener >= 0 && fork_monitor(listener);
+    bool started = listener >= 0 && setenv(OB_ENV_JOB, name->text, 1) == 0 && fork_monitor(listener);
     if (!started)
         ob_error_set(error, OB_SYSTEM, "cannot start the job's monitor (%s); raise the process and descriptor limits",
                      strerror(errno));

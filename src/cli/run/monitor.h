@@ -5,7 +5,8 @@
 
 #include "job/job_socket.h"
 
-/* The monitor stays until the calling process (or what it executes) and all that have enrolled have gone. */
+/* Names the job in the environment. The monitor stays until the calling process (or what it executes) and all that have
+ * enrolled have gone. */
 ob_status ob_monitor_start(ob_job_name *name, ob_error *error);
 
 /* False if the monitor has been killed. */

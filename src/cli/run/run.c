@@ -11,6 +11,7 @@
 #include "cli/options/settings.h"
 #include "cli/run/launch.h"
 #include "cli/run/monitor.h"
+#include "cli/run/search_paths.h"
 #include "cli/run/summary.h"
 #include "cli/via/via.h"
 #include "job/environment.h"
@@ -44,28 +45,18 @@ ob_status ob_find_installation(char *prefix, ob_error *error)
     return OB_OK;
 }
 
-static bool put_first(const char *variable, const char *prefix, const char *folder, const char *when_unset)
+/* Before the monitor starts, which hands these variables to any child that has lost them. */
+static ob_status prepare_environment(const char *prefix, const ob_servers *servers, ob_error *error)
 {
-    const char *rest = ob_environment_get(variable);
-    if (rest == NULL)
-        rest = when_unset;
-    char *value;
-    if (asprintf(&value, "%s%s%s%s", prefix, folder, rest[0] != '\0' ? ":" : "", rest) < 0)
-        return false;
-    bool done = setenv(variable, value, 1) == 0;
-    free(value);
-    return done;
-}
-
-static ob_status prepare_environment(const char *prefix, const ob_servers *servers, const ob_job_name *job,
-                                     ob_error *error)
-{
-    if (put_first("LD_LIBRARY_PATH", prefix, OB_SHIM_FOLDER, "") &&
-        put_first("PATH", prefix, OB_SHIM_PROGRAM_FOLDER, "/usr/local/bin:/usr/bin:/bin") &&
-        put_first("PYTHONPATH", prefix, OB_SHIM_PYTHON_FOLDER, "") && ob_servers_export(servers) &&
-        setenv(OB_ENV_JOB, job->text, 1) == 0)
-        return OB_OK;
-    return ob_error_no_memory(error);
+    static ob_search_paths paths;
+    ob_search_paths_list(prefix, &paths);
+    bool is_done = ob_servers_export(servers);
+    for (const ob_search_path *each = paths.all; is_done && each < paths.all + paths.count; each++) {
+        char *value = ob_search_path_join(each, ob_environment_get(each->variable));
+        is_done = value != NULL && setenv(each->variable, value, 1) == 0;
+        free(value);
+    }
+    return is_done ? OB_OK : ob_error_no_memory(error);
 }
 
 static ob_status check_servers(const ob_servers *servers, ob_error *error)
@@ -97,8 +88,8 @@ int ob_command_run(char **arguments)
     if (ob_servers_read(ob_flags.server, &servers, &error) != OB_OK ||
         ob_servers_load_keys(ob_flags.key_file, &servers, &error) != OB_OK ||
         check_servers(&servers, &error) != OB_OK || ob_summary_start(&summary, &error) != OB_OK ||
-        ob_find_installation(prefix, &error) != OB_OK || ob_monitor_start(&job, &error) != OB_OK ||
-        prepare_environment(prefix, &servers, &job, &error) != OB_OK)
+        ob_find_installation(prefix, &error) != OB_OK || prepare_environment(prefix, &servers, &error) != OB_OK ||
+        ob_monitor_start(&job, &error) != OB_OK)
         return ob_exit_status_for(&error);
     ob_via_follow(&via, &job);
 
@@ -111,10 +102,10 @@ int ob_command_run(char **arguments)
         return ob_exit_status_for(&error);
     if (getpid() == 1) /* every other process ends with this one */
         ob_via_stop(&via);
-    if (ob_summary_is_wanted() && ob_summary_give(&summary, &job, &error) != OB_OK) {
-        int failure = ob_exit_status_for(&error);
-        if (wait_status == 0)
-            return failure;
-    }
+    int failure =
+        ob_summary_is_wanted() && ob_summary_give(&summary, &job, &error) != OB_OK ? ob_exit_status_for(&error) : 0;
+    ob_job_socket_announce_end(job.text);
+    if (failure != 0 && wait_status == 0)
+        return failure;
     return ob_launch_end_alike(wait_status);
 }

@@ -10,6 +10,7 @@
 #include "cli/run/monitor.h"
 #include "cli/run/report.h"
 #include "cli/system/output_file.h"
+#include "job/environment.h"
 #include "job/trace_spool.h"
 
 ob_status ob_summary_check(const ob_key *key, ob_error *error)
@@ -23,6 +24,9 @@ ob_status ob_summary_check(const ob_key *key, ob_error *error)
 ob_status ob_summary_start(ob_summary *summary, ob_error *error)
 {
     summary->started = ob_now();
+    bool wants_places = ob_flags.stats != NULL || ob_flags.report != NULL;
+    if ((wants_places ? setenv(OB_ENV_PLACES, "1", 1) : unsetenv(OB_ENV_PLACES)) != 0)
+        return ob_error_no_memory(error);
     return ob_flags.trace != NULL ? ob_trace_spool_create(&summary->spool, error) : OB_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/table.h"
 #include "base/thread.h"
 #include "client/session/tickets.h"
@@ -43,15 +44,19 @@ static bool has_request(void *model)
 static void run(const request *asked)
 {
     const ob_host_call *call = &asked->call;
+    ob_host_delays *delays = call->session->model->host_requests.delays;
+    if (call->bytes == NULL && (call->function != NULL || call->callback != NULL))
+        ob_host_delays_note_arrival(delays, call->lasting ? 0 : call->queued_at,
+                                    call->function != NULL ? (uintptr_t)call->function : (uintptr_t)call->callback);
     if (call->function != NULL)
         call->function(call->data);
     if (call->callback != NULL)
         call->callback(call->stream, asked->status, call->data);
+    call->session->connection.counters->stream_round_trips += asked->serial != 0;
     uncount(call);
     call->session->hooks->publish(call->session);
     if (call->returned != 0)
         ob_ticket_close(call->returned);
-    call->session->connection.counters->stream_round_trips += asked->serial != 0;
     if (asked->serial != 0)
         ob_session_send(call->session, OB_MESSAGE_HOST_DONE, asked->serial, call->bytes, call->size);
     if (call->owns_data)
@@ -69,8 +74,19 @@ static void *run_requests(void *argument)
         pthread_mutex_unlock(&lock);
         run(asked);
         free(asked);
+        for (int64_t patience; (patience = ob_host_delays_settle(model->host_requests.delays)) > 0;)
+            if (ob_doorbell_sleep(&model->host_requests.arrived, has_request, model, patience))
+                break;
     }
     return NULL;
+}
+
+static bool start_runner(ob_session *session)
+{
+    ob_model *model = session->model;
+    if (model->host_requests.delays == NULL)
+        model->host_requests.delays = ob_host_delays_create(session);
+    return model->host_requests.delays != NULL && ob_thread_start("ob-host-calls", run_requests, model);
 }
 
 CUresult ob_host_call_add(const ob_thread *thread, const ob_host_call *call, uint64_t *id)
@@ -81,9 +97,9 @@ CUresult ob_host_call_add(const ob_thread *thread, const ob_host_call *call, uin
         return CUDA_ERROR_OUT_OF_MEMORY;
     *kept = *call;
     kept->session = thread->session;
+    kept->queued_at = ob_now();
     pthread_mutex_lock(&lock);
-    model->host_requests.has_runner =
-        model->host_requests.has_runner || ob_thread_start("ob-host-calls", run_requests, model);
+    model->host_requests.has_runner = model->host_requests.has_runner || start_runner(thread->session);
     *id = ++last_id;
     bool added = model->host_requests.has_runner && ob_table_put(&calls, *id, kept);
     pthread_mutex_unlock(&lock);
@@ -91,6 +107,8 @@ CUresult ob_host_call_add(const ob_thread *thread, const ob_host_call *call, uin
         free(kept);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    if (counts_as_pending(call) && model->host_functions_pending == 0)
+        ob_host_delays_restart(model->host_requests.delays);
     model->host_functions_pending += counts_as_pending(call);
     model->unheld_functions += call->returned != 0;
     return CUDA_SUCCESS;

@@ -5,7 +5,8 @@
 #include "client/model/model.h"
 
 typedef struct ob_host_call {
-    ob_session *session;       /* set by ob_host_call_add */
+    ob_session *session; /* set by ob_host_call_add, as is the next */
+    int64_t queued_at;
     CUhostFn function;         /* one of these three */
     CUstreamCallback callback; /* with `stream` */
     const void *bytes;         /* with `size`: to send */

@@ -50,6 +50,7 @@ typedef struct ob_model {
     _Atomic unsigned unheld_functions; /* those of them that no stream waits for: see host_function.h */
     struct {                           /* under host_call.c's lock */
         bool has_runner;
+        ob_host_delays *delays;
         _Atomic(struct ob_host_request *) first;
         struct ob_host_request *last;
         ob_doorbell arrived;

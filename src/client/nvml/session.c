@@ -44,7 +44,7 @@ void ob_nvml_unlock(void)
 size_t ob_nvml_server_count(void)
 {
     static ob_servers servers;
-    if (server_count == 0 && ob_servers_read(NULL, &servers, NULL) == OB_OK)
+    if (server_count == 0 && ob_servers_of_process(&servers, NULL) == OB_OK)
         server_count = servers.count;
     return ob_max(server_count, 1); /* connecting will say what is wrong with the list */
 }

@@ -16,6 +16,7 @@
 #include "client/session/window.h"
 #include "cudart/cufile.h"
 #include "generated/client_calls.h"
+#include "place/place.h"
 #include "protocol/process_ids.h"
 #include "protocol/release.h"
 
@@ -50,6 +51,7 @@ __attribute__((constructor)) static void set_up(void)
     const char *debug = getenv("OUTBOARD_DEBUG");
     ob_debug = debug != NULL ? (int)strtol(debug, NULL, 10) : 0;
     pthread_atfork(NULL, NULL, after_fork_in_child);
+    ob_places_start();
 }
 
 /* ---- Connecting ---- */
@@ -101,7 +103,7 @@ static CUresult open_sessions(ob_thread *thread)
 {
     static ob_servers servers; /* too large for the stack of someone else's thread */
     ob_error error;
-    if (ob_servers_read(NULL, &servers, &error) != OB_OK)
+    if (ob_servers_of_process(&servers, &error) != OB_OK)
         return ob_session_end(ob_sessions, "%s", error.message);
     for (unsigned number = 0; number < servers.count; number++)
         ob_sessions[number].number = number;

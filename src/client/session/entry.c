@@ -3,6 +3,7 @@
 #include "base/doorbell.h"
 #include "base/log.h"
 #include "base/table.h"
+#include "place/place.h"
 
 _Atomic CUresult ob_entry_status = CUDA_ERROR_NOT_INITIALIZED;
 _Atomic bool ob_entry_is_open;
@@ -49,9 +50,24 @@ CUresult ob_entry_refusal(void)
     return status != CUDA_SUCCESS ? status : CUDA_ERROR_OUT_OF_MEMORY; /* for the thread's record */
 }
 
-void ob_entry_trace(const ob_thread *thread, CUresult result)
+static void add_place(ob_thread *thread)
 {
-    if (ob_debug > 1 || (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY))
+    ob_job_place place;
+    ob_job_counters *counters = thread->session->connection.counters;
+    if (counters != NULL) {
+        ob_place_find_here(&place);
+        ob_place_add(counters, &place, ob_wait_call_name(thread->entry), thread->unplaced);
+    }
+    thread->unplaced = (ob_job_cost){0};
+}
+
+void ob_leave_slowly(ob_thread *thread, CUresult result)
+{
+    bool is_polling = ob_polling_follow(thread, result);
+    if (thread->unplaced.nanoseconds > 0)
+        add_place(thread);
+    thread->has_more_to_count = is_polling;
+    if (ob_debug > 1 || (ob_debug > 0 && result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY))
         ob_log("thread %u: %s returned %d", thread->id, ob_ops[thread->entry].name, result);
 }
 

@@ -38,13 +38,13 @@ OB_INLINE ob_thread *ob_enter(ob_op entry)
 }
 
 CUresult ob_entry_refusal(void);
-void ob_entry_trace(const ob_thread *thread, CUresult result);
+void ob_leave_slowly(ob_thread *thread, CUresult result);
 
 OB_INLINE CUresult ob_leave(ob_thread *thread, CUresult result)
 {
     thread->target = NULL;
-    if (ob_unlikely(ob_debug > 0))
-        ob_entry_trace(thread, result);
+    if (ob_unlikely(((unsigned)ob_debug | result | thread->has_more_to_count) != 0))
+        ob_leave_slowly(thread, result);
     return result;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/doorbell.h"
+#include "client/session/delays.h"
 #include "client/session/records.h"
 #include "generated/calls.h"
 #include "job/servers.h"
@@ -38,6 +39,10 @@ typedef struct ob_thread {
     bool watches_interrupts; /* these three are interrupt.c's */
     const ob_session *watched_session;
     int64_t next_look;
+
+    bool has_more_to_count; /* as its call returns: one of these two */
+    ob_job_cost unplaced;   /* see waits.c */
+    ob_polling polling;
 
     _Atomic uint64_t failures[OB_MAX_SERVERS]; /* see failure.h */
 

@@ -25,6 +25,26 @@ static struct transfer {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool is_shown;
 static _Atomic uint64_t bytes_left, finished_count;
+static int64_t moving_time, timed_until;
+
+/* Call before each change. A download that has not begun may be waiting for kernels. */
+static void update_moving_time(void)
+{
+    const struct transfer *up = &transfers[OB_UP], *down = &transfers[OB_DOWN];
+    int64_t now = ob_now();
+    if (up->done < up->total || (down->done > 0 && down->done < down->total))
+        moving_time += now - timed_until;
+    timed_until = now;
+}
+
+int64_t ob_transfer_time(void)
+{
+    pthread_mutex_lock(&lock);
+    update_moving_time();
+    int64_t time = moving_time;
+    pthread_mutex_unlock(&lock);
+    return time;
+}
 
 void ob_transfer_progress_start(void)
 {
@@ -34,6 +54,7 @@ void ob_transfer_progress_start(void)
 void ob_transfer_expect(ob_direction direction, size_t size)
 {
     pthread_mutex_lock(&lock);
+    update_moving_time();
     struct transfer *t = &transfers[direction];
     if (t->done == t->total) {
         int64_t now = ob_now();
@@ -60,6 +81,7 @@ static void note_first_piece(ob_progress_bar *bar)
 void ob_transfer_advance(ob_direction direction, size_t size)
 {
     pthread_mutex_lock(&lock);
+    update_moving_time();
     struct transfer *t = &transfers[direction];
     if (direction == OB_DOWN && t->done == 0)
         note_first_piece(&t->bar);

@@ -13,6 +13,9 @@ bool ob_transfer_is_shown(void);
 void ob_transfer_expect(ob_direction direction, size_t size);
 void ob_transfer_advance(ob_direction direction, size_t size);
 
+/* For how long, in all, the bytes of long copies have been travelling. */
+int64_t ob_transfer_time(void);
+
 /* What is left, in both directions. */
 typedef struct ob_transfer_outlook {
     uint64_t number; /* changes whenever nothing is */

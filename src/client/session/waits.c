@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "client/session/session.h"
+#include "place/place.h"
 
 static int64_t clamp(int64_t value, int64_t most)
 {
@@ -13,10 +14,31 @@ static int64_t clamp(int64_t value, int64_t most)
 ob_wait ob_wait_begin(ob_session *session)
 {
     ob_waits *waits = &session->waits;
-    ob_wait wait = {session, ob_now(), atomic_load_explicit(&waits->downloading, memory_order_relaxed)};
+    ob_wait wait = {session, ob_now(), atomic_load_explicit(&waits->downloading, memory_order_relaxed),
+                    session->connection.counters->stream_round_trips};
     if (waits->waiters++ == 0)
         waits->counted_until = wait.started;
     return wait;
+}
+
+const char *ob_wait_call_name(ob_op call)
+{
+    return call == OB_OP_obHostCall ? "(host functions)" : ob_ops[call].name;
+}
+
+static void count_in_function(ob_job_counters *counters, ob_op call, int64_t length)
+{
+    if (atomic_fetch_add(&counters->functions[call].nanoseconds, (uint64_t)length) == 0)
+        snprintf(counters->functions[call].name, OB_JOB_MAX_NAME, "%s", ob_wait_call_name(call));
+}
+
+/* The place is found as the call returns, when it holds no lock. */
+static void leave_for_place(ob_thread *thread, ob_job_cost cost)
+{
+    if (ob_likely(!ob_places_are_wanted))
+        return;
+    ob_job_cost_add(&thread->unplaced, cost);
+    thread->has_more_to_count = true;
 }
 
 /* Threads that wait at once hold the process up only once. */
@@ -29,11 +51,11 @@ static void end(ob_wait wait, int64_t now, ob_op entry, const int64_t parts[OB_C
     for (int cause = 0; cause < OB_CAUSES; cause++)
         counters->nanoseconds[cause] += (uint64_t)((double)parts[cause] * scale);
     waits->counted_until = now;
+    waits->counted += uncounted;
     waits->waiters--;
 
-    if (counters->functions[entry].name[0] == '\0')
-        snprintf(counters->functions[entry].name, OB_JOB_MAX_NAME, "%s", ob_ops[entry].name);
-    counters->functions[entry].nanoseconds += (uint64_t)length;
+    count_in_function(counters, entry, length);
+    leave_for_place(ob_this_thread, (ob_job_cost){0, (uint64_t)length, (uint64_t)(length - parts[OB_CAUSE_GPU])});
     if (ob_unlikely(ob_timeline_is_on()))
         ob_timeline_add_wait(ob_ops[entry].name, wait.started, now, parts);
 }
@@ -54,6 +76,11 @@ void ob_wait_end_round_trip(ob_wait wait, ob_thread *thread)
     parts[OB_CAUSE_TRANSFERS] =
         clamp(arriving > behind_bytes ? arriving : behind_bytes, length - parts[OB_CAUSE_NETWORK]);
     parts[OB_CAUSE_GPU] = length - parts[OB_CAUSE_NETWORK] - parts[OB_CAUSE_TRANSFERS];
+    /* A stream that waits for the client holds the call up on the server. */
+    int64_t stream_round_trips = (int64_t)(counters->stream_round_trips - wait.stream_round_trips_before);
+    int64_t for_client = clamp(stream_round_trips * waits->round_trip, parts[OB_CAUSE_GPU]);
+    parts[OB_CAUSE_GPU] -= for_client;
+    parts[OB_CAUSE_NETWORK] += for_client;
     waits->bytes_seen = bytes;
     waits->is_in_a_series = false;
     thread->on_server = 0;
@@ -62,6 +89,7 @@ void ob_wait_end_round_trip(ob_wait wait, ob_thread *thread)
     counters->functions[thread->entry].round_trips++;
     counters->round_trips++;
     counters->wait_nanoseconds += (uint64_t)length;
+    leave_for_place(thread, (ob_job_cost){.round_trips = 1});
     ob_thread_count_calls(thread);
 }
 
@@ -76,10 +104,32 @@ void ob_wait_note_connected(ob_session *session, int64_t started)
     ob_waits *waits = &session->waits;
     int64_t now = ob_now();
     session->connection.counters->connected_at = started;
+    ob_places_start();
+    waits->first_thread = pthread_self();
+    pthread_getcpuclockid(waits->first_thread, &waits->first_thread_clock);
     waits->waiters = 1;
     waits->counted_until = started;
-    end((ob_wait){session, started, 0}, now, ob_this_thread->entry,
+    end((ob_wait){.session = session, .started = started}, now, ob_this_thread->entry,
         (int64_t[OB_CAUSES]){[OB_CAUSE_NETWORK] = now - started});
+}
+
+/* After the other destructors, which may still wait. */
+__attribute__((destructor(101))) static void announce_end(void)
+{
+    ob_job_announce_end(&ob_sessions->connection);
+}
+
+int64_t ob_waits_total(const ob_waits *waits, int64_t now)
+{
+    return waits->counted + (waits->waiters > 0 ? clamp(now - waits->counted_until, INT64_MAX) : 0);
+}
+
+void ob_wait_count_outside(ob_session *session, ob_op call, int64_t network, int64_t transfers)
+{
+    ob_job_counters *counters = session->connection.counters;
+    counters->nanoseconds[OB_CAUSE_NETWORK] += (uint64_t)network;
+    counters->nanoseconds[OB_CAUSE_TRANSFERS] += (uint64_t)transfers;
+    count_in_function(counters, call, network + transfers);
 }
 
 /* The link hands a message over once most of it is here. So in a series, each was on its way since the one before. */

@@ -1,6 +1,5 @@
-#include "cli/options/settings_file.h"
+#include "job/settings_file.h"
 
-#include <ctype.h>
 #include <stdbool.h>
 #include <string.h>
 #include <strings.h>
@@ -31,7 +30,7 @@ static char *normalize(char *text)
     for (char *from = skip_spaces(text); *from != '\0';) {
         char *next = skip_spaces(from);
         if (next == from)
-            *to++ = (char)(*next++ == '_' ? '-' : tolower((unsigned char)*from));
+            *to++ = (char)(*next++ == '_' ? '-' : *from >= 'A' && *from <= 'Z' ? *from - 'A' + 'a' : *from);
         else if (*next != '\0')
             *to++ = ' ';
         from = next;

@@ -1,0 +1,1 @@
+outboard_layer(ob_place place ob_job ${CMAKE_DL_LIBS})
