@@ -66,7 +66,8 @@ elseif(OUTBOARD_DEVELOP)
   set(for_developers examples tests bench)
 endif()
 foreach(part src/link src/library src/protocol src/job src/place src/mirror api api/nvml src/memwatch src/content src/store src/cudart src/client
-             src/client/nvml src/client/absent src/server src/server/nvml src/supervisor src/cli python ${for_developers} packaging)
+             src/client/nvml src/client/absent src/client/preload src/server src/server/nvml src/supervisor src/cli python
+             ${for_developers} packaging)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

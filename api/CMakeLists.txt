@@ -1,6 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(outputs calls.h calls.c client_procedures.c client_calls.h client_calls.c client_functions.c client_entries.c
-            client_routes.h client_routes.c server_calls.h server_calls.c overflow_wrappers.h retry_wrappers.h)
+            client_routes.h client_routes.c server_calls.h server_calls.c overflow_wrappers.h retry_wrappers.h
+            cupti_names.h)
 list(TRANSFORM outputs PREPEND ${generated}/)
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB inputs CONFIGURE_DEPENDS *.api cuda/*.api routes/*.api generator/*.py ${src}/protocol/cuda/*.h
@@ -8,7 +9,8 @@ file(GLOB inputs CONFIGURE_DEPENDS *.api cuda/*.api routes/*.api generator/*.py 
 add_custom_command(
   OUTPUT ${generated}/cuda.stamp
   BYPRODUCTS ${outputs}
-  COMMAND Python3::Interpreter -B -m generator.cuda ${CMAKE_C_COMPILER} ${OUTBOARD_CUDA_INCLUDE} ${generated}
+  COMMAND Python3::Interpreter -B -m generator.cuda ${CMAKE_C_COMPILER} ${OUTBOARD_CUDA_INCLUDE} ${OUTBOARD_CUPTI_INCLUDE}
+          ${generated}
   COMMAND ${CMAKE_COMMAND} -E touch ${generated}/cuda.stamp
   DEPENDS ${inputs}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}

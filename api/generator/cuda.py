@@ -1,4 +1,4 @@
-"""Generates the driver shim's code: python -m generator.cuda COMPILER CUDA_INCLUDE OUTPUT_FOLDER"""
+"""Generates the driver shim's code: python -m generator.cuda COMPILER CUDA_INCLUDE CUPTI_INCLUDE OUTPUT_FOLDER"""
 
 import sys
 from pathlib import Path
@@ -12,6 +12,7 @@ from . import (
     cuda_server,
     cuda_tables,
     cuda_wrappers,
+    cupti,
     output,
 )
 from .annotations import AnnotationError
@@ -23,7 +24,6 @@ FILES = {
     "client_calls.h": cuda_client.header,
     "client_calls.c": cuda_client.encoders,
     "client_functions.c": cuda_client.functions,
-    "client_entries.c": cuda_entries.entries,
     "client_routes.h": cuda_routes.header,
     "client_routes.c": cuda_routes.source,
     "server_calls.h": cuda_server.header,
@@ -32,12 +32,15 @@ FILES = {
 
 
 def main() -> None:
-    compiler, cuda_include, folder = sys.argv[1:]
+    compiler, cuda_include, cupti_include, folder = sys.argv[1:]
     root = Path(__file__).resolve().parents[2]
     try:
         api = cuda_model.load(compiler, root, cuda_include)
         for name, generate in FILES.items():
             output.write(Path(folder) / name, generate(api))
+        traceable = cupti.driver_functions(Path(cupti_include))
+        output.write(Path(folder) / "client_entries.c", cuda_entries.entries(api, traceable))
+        output.write(Path(folder) / "cupti_names.h", cupti.names_header(Path(cupti_include)))
         for name, wrapper in annotations.read([root / "api/wrappers.api"]).items():
             output.write(Path(folder) / f"{name}_wrappers.h", cuda_wrappers.header(api, wrapper))
     except AnnotationError as error:

@@ -6,3 +6,6 @@
 #define OB_SHIM_FOLDER "/lib/outboard"
 #define OB_SHIM_PROGRAM_FOLDER OB_SHIM_FOLDER "/bin"
 #define OB_SHIM_PYTHON_FOLDER OB_SHIM_FOLDER "/python"
+
+/* In that folder. It is preloaded, and so stands in for NVIDIA's CUPTI wherever a program finds that. */
+#define OB_SHIM_CUPTI "liboutboard_cupti.so"

@@ -70,6 +70,7 @@ typedef enum ob_notice_type {
     OB_NOTICE_CORE_DUMP,   /* subject: context; code: ob_core_dump_piece; detail: offset; body: bytes of the file */
     OB_NOTICE_RECALL,      /* another session lacks the memory that is held ahead for this one */
     OB_NOTICE_EVENT_TIMES, /* body: ob_event_time, repeated */
+    OB_NOTICE_PROFILE,     /* code: an ob_profile_notice */
 } ob_notice_type;
 
 typedef struct ob_notice {

@@ -55,6 +55,8 @@ static const ob_option options[] = {
     {"serve", "--key-list", "FILE", &ob_flags.key_list,
      "the keys from `outboard key add`; default: the key file's name and .list"},
     {"serve", "--driver", "PATH", &ob_flags.driver, "the CUDA driver to load; default: libcuda.so.1"},
+    {"serve", "--cupti", "PATH", &ob_flags.cupti,
+     "NVIDIA's libcupti.so, to time kernels for profilers, or none; default: an installed one"},
     {"serve", "--grace", "TIME", &ob_flags.grace, "how long a session that was cut off is held; default: 24h"},
     {"serve", "--park-after", "TIME", &ob_flags.park_after,
      "move an idle session's GPU memory to host memory, or never; default: only a cut one's"},

@@ -12,7 +12,7 @@ typedef struct ob_flag_values {
     const char *via, *via_options, *via_serve, *via_grace, *via_port, *via_tunnel, *via_gpus, *via_image, *via_pod;
     const char *report, *stats, *trace, *no_progress, *track_all_host_memory, *strict_sync, *no_compression;
     const char *relaxed, *format;
-    const char *listen, *port_file, *driver, *park_after, *keep_parked, *drain_timeout, *metrics, *log_format;
+    const char *listen, *port_file, *driver, *cupti, *park_after, *keep_parked, *drain_timeout, *metrics, *log_format;
     const char *unconfined, *store_dir, *store_save_within, *store_limit;
     const char *cache_dir, *cache_limit, *cache_as, *no_cache;
     const char *expires, *gpus, *memory, *sessions, *host_memory, *store_memory;

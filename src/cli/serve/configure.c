@@ -1,8 +1,10 @@
 #include "cli/serve/configure.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -74,9 +76,21 @@ static ob_status serve_metrics(ob_address *address, ob_supervisor *supervisor, o
     return OB_OK;
 }
 
+static ob_status choose_cupti(const char *flag, ob_worker_config *config, ob_error *error)
+{
+    config->shuns_cupti = flag != NULL && strcasecmp(flag, "none") == 0;
+    if (flag == NULL || config->shuns_cupti)
+        return OB_OK;
+    struct stat file;
+    if (realpath(flag, config->cupti) == NULL || stat(config->cupti, &file) != 0 || !S_ISREG(file.st_mode))
+        return ob_error_set(error, OB_INVALID, "--cupti is \"%.300s\"; give the file libcupti.so, or none", flag);
+    return OB_OK;
+}
+
 ob_status ob_serve_setup_apply(ob_serve_setup *setup, const ob_key *key, ob_supervisor *supervisor, ob_error *error)
 {
-    if (ob_cache_set_up(&ob_supervisor_common_config(supervisor)->cache, error) != OB_OK)
+    ob_worker_config *common = ob_supervisor_common_config(supervisor);
+    if (ob_cache_set_up(&common->cache, error) != OB_OK || choose_cupti(ob_flags.cupti, common, error) != OB_OK)
         return error->status;
     if (key->path[0] != '\0')
         setup->parsed.key_file = key->path;

@@ -15,9 +15,10 @@ enum {
 
 /* Any other command is taken to change the device's memory. */
 static const bool never_writes[OB_OP_COUNT] = {
-    [OB_OP_obDownload] = true,       [OB_OP_obDownloadNow] = true,       [OB_OP_obReadAhead] = true,
-    [OB_OP_obStreamMark] = true,     [OB_OP_obStreamPublish] = true,     [OB_OP_obEcho] = true,
-    [OB_OP_cuCtxSynchronize] = true, [OB_OP_cuStreamSynchronize] = true, [OB_OP_cuEventDestroy_v2] = true,
+    [OB_OP_obDownload] = true,         [OB_OP_obDownloadNow] = true,       [OB_OP_obReadAhead] = true,
+    [OB_OP_obStreamMark] = true,       [OB_OP_obStreamPublish] = true,     [OB_OP_obEcho] = true,
+    [OB_OP_cuCtxSynchronize] = true,   [OB_OP_cuStreamSynchronize] = true, [OB_OP_cuEventDestroy_v2] = true,
+    [OB_OP_obProfileCorrelate] = true, [OB_OP_obProfileClock] = true,
 };
 
 static uint8_t *put_head(uint8_t *at, unsigned op, ob_how how, size_t size)

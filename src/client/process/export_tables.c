@@ -4,10 +4,12 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "client/cupti/cupti.h"
 #include "client/kernel/compile_cache.h"
 #include "client/model/context_storage.h"
 #include "client/model/device.h"
 #include "client/model/visit.h"
+#include "client/preload/table.h"
 #include "client/session/entry.h"
 #include "cudart/handshake.h"
 #include "generated/client_calls.h"
@@ -266,8 +268,12 @@ CUresult ob_cuGetExportTable(ob_thread *thread, const void **ppExportTable, cons
     for (table_name table = 0; table < TABLE_COUNT; table++)
         if (strcmp(id, tables[table].id) == 0)
             *ppExportTable = slots[table];
-    if (strcmp(id, "2c8e0ad80710ab4e90dd54719fe5f74b") == 0) /* CUPTI's first; without it, CUPTI declines to start */
-        ob_unsupported("CUPTI, which gives profilers their kernel times (time with CUDA events instead),");
+    static const ob_cupti_table cupti = {sizeof cupti, ob_cupti_find, (int (*)(const char *))ob_cupti_refuse};
+    if (memcmp(pExportTableId, OB_CUPTI_TABLE_ID, sizeof *pExportTableId) == 0)
+        *ppExportTable = &cupti;
+    if (strcmp(id, "2c8e0ad80710ab4e90dd54719fe5f74b") == 0) /* the first of NVIDIA's CUPTI, which then gives up */
+        ob_unsupported(
+            "NVIDIA's own CUPTI (for Outboard's, start with `outboard run` or the variables of `outboard env`)");
     if (*ppExportTable == NULL && ob_debug > 0)
         ob_log("no export table %s", id);
     /* As a driver without that table would answer: libraries ask for several that they can do without. */

@@ -8,6 +8,7 @@
 #include "client/model/host_call.h"
 #include "client/process/core_dump.h"
 #include "client/process/listener.h"
+#include "client/profile/work.h"
 #include "client/session/tickets.h"
 
 static ob_status take_done(ob_session *session, const ob_notice *notice)
@@ -60,6 +61,7 @@ const ob_session_hooks ob_client_hooks = {
             [OB_NOTICE_CORE_DUMP] = ob_core_dump_receive,
             [OB_NOTICE_RECALL] = ob_headroom_receive_recall,
             [OB_NOTICE_EVENT_TIMES] = ob_event_times_receive,
+            [OB_NOTICE_PROFILE] = ob_work_receive,
         },
     .publish = ob_mirror_publish,
     .needs_transfers = needs_transfers,

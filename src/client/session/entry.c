@@ -6,7 +6,7 @@
 #include "place/place.h"
 
 _Atomic CUresult ob_entry_status = CUDA_ERROR_NOT_INITIALIZED;
-_Atomic bool ob_entry_is_open;
+_Atomic bool ob_entry_is_open, ob_is_profiled;
 static _Atomic bool is_held;
 static ob_doorbell released;
 

@@ -21,6 +21,9 @@ extern _Atomic CUresult ob_entry_status;
 /* True only if that is success and the process is not locked for a checkpoint. */
 extern _Atomic bool ob_entry_is_open;
 
+/* Whether a profiler is timing the GPU's work. It ignores whatever finishes after its last synchronize has returned. */
+extern _Atomic bool ob_is_profiled;
+
 /* Makes calls return `refusal` from now on. */
 void ob_entry_shut(CUresult refusal);
 

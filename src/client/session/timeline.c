@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/table.h"
 #include "client/session/session.h"
 #include "job/trace_spool.h"
 
@@ -20,7 +21,11 @@
 #define JOINED_WITHIN (100 * OB_MICROSECOND)
 #define LONGEST_JOINED OB_MILLISECOND
 
-enum { FIRST_TRACK = 1 << 30 }; /* no thread has such an id */
+enum {
+    FIRST_TRACK = 1 << 30, /* no thread has such an id */
+    FIRST_STREAM_TRACK = FIRST_TRACK + OB_MAX_SERVERS * OB_TRACKS,
+    LONGEST_NAME = 512,
+};
 
 static const struct {
     const char *name, *slice;
@@ -30,6 +35,7 @@ int ob_timeline_fd = -1;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t written;
 static pid_t pid;
+static ob_table stream_tracks;
 
 static long id_of(const ob_session *session, ob_track track)
 {
@@ -41,7 +47,7 @@ static OB_PRINTF(2, 3) void add_event(long track, const char *format, ...)
 {
     if (written >= MAX_BYTES)
         return;
-    char fields[384], line[512];
+    char fields[LONGEST_NAME + 320], line[sizeof fields + 64];
     va_list values;
     va_start(values, format);
     vsnprintf(fields, sizeof fields, format, values);
@@ -110,6 +116,40 @@ static void add_name(long track, const char *of_what, const char *name)
     add_event(track, "\"ph\":\"M\",\"name\":\"%s_name\",\"args\":{\"name\":\"%s\"}", of_what, name);
 }
 
+/* Leaves nothing that JSON would need escaped. */
+static void copy_plainly(char *to, size_t size, const char *text)
+{
+    snprintf(to, size, "%s", text);
+    for (char *c = to; *c != '\0'; c++)
+        if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\')
+            *c = '?';
+}
+
+/* The caller holds the lock. */
+static long track_of_stream(int device, uint32_t stream)
+{
+    uint64_t key = (uint64_t)(device + 1) << 32 | stream;
+    long track = (long)ob_table_get(&stream_tracks, key);
+    if (track != 0 || written >= MAX_BYTES)
+        return track;
+    track = FIRST_STREAM_TRACK + (long)stream_tracks.count;
+    ob_table_put(&stream_tracks, key, ob_pointer_to((uint64_t)track));
+    char name[48];
+    snprintf(name, sizeof name, "GPU %d, stream %" PRIu32, device, stream);
+    add_name(track, "thread", name);
+    return track;
+}
+
+void ob_timeline_add_gpu_slice(const ob_gpu_slice *slice)
+{
+    char name[LONGEST_NAME];
+    copy_plainly(name, sizeof name, slice->name);
+    pthread_mutex_lock(&lock);
+    add_event(track_of_stream(slice->device, slice->stream), SLICE ",\"args\":{%s}", name, slice->category,
+              MICROSECONDS(slice->from), MICROSECONDS(slice->until - slice->from), slice->details);
+    pthread_mutex_unlock(&lock);
+}
+
 void ob_timeline_start(const ob_session *session)
 {
     if (!ob_timeline_is_on() && (ob_timeline_fd = ob_trace_spool_join()) < 0)
@@ -119,10 +159,7 @@ void ob_timeline_start(const ob_session *session)
     pthread_mutex_lock(&lock);
     pid = getpid();
     char program[64];
-    snprintf(program, sizeof program, "%s", program_invocation_short_name);
-    for (char *c = program; *c != '\0'; c++)
-        if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\')
-            *c = '?';
+    copy_plainly(program, sizeof program, program_invocation_short_name);
     add_name(pid, "process", program);
     for (ob_track track = 0; track < OB_TRACKS; track++)
         add_name(id_of(session, track), "thread", tracks[track].name);

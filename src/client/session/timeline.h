@@ -15,6 +15,15 @@ typedef struct ob_slice {
     size_t messages, bytes;
 } ob_slice;
 
+/* A kernel, copy or memset. */
+typedef struct ob_gpu_slice {
+    int device;
+    uint32_t stream;
+    int64_t from, until;
+    const char *name;
+    const char *category, *details; /* ours, and so fit for JSON; the details are members of an object */
+} ob_gpu_slice;
+
 extern int ob_timeline_fd;
 
 static inline bool ob_timeline_is_on(void)
@@ -28,3 +37,4 @@ void ob_timeline_start(const ob_session *session);
 /* On the calling thread's track. Times are those of ob_now. */
 void ob_timeline_add_wait(const char *name, int64_t from, int64_t until, const int64_t parts[OB_CAUSES]);
 void ob_timeline_add_bytes(ob_session *session, ob_track track, int64_t from, int64_t until, size_t size);
+void ob_timeline_add_gpu_slice(const ob_gpu_slice *slice);

@@ -57,6 +57,8 @@ typedef struct ob_worker_config {
     ob_path_list hidden; /* files and folders that a confined worker cannot open */
     ob_cache_config cache;
     char driver[PATH_MAX]; /* as --driver gave it, for confinement */
+    char cupti[PATH_MAX];  /* empty: look for it in the usual places */
+    bool shuns_cupti;
 
     bool is_unconfined, logs_json;
     bool never_parks;   /* unless the program asks */

@@ -6,6 +6,7 @@
 #include "server/core/driver.h"
 #include "server/core/handles.h"
 #include "server/process/green_context.h"
+#include "server/profile/event_timing.h"
 #include "server/progress/core_dump.h"
 #include "server/progress/event_times.h"
 #include "server/progress/fault.h"
@@ -54,6 +55,7 @@ void ob_context_wind_up(ob_handle handle, CUcontext context)
     ob_progress_abandon(handle, CUDA_ERROR_CONTEXT_IS_DESTROYED);
     ob_staging_forget(handle);
     ob_event_times_forget_context(handle);
+    ob_event_timing_forget_context(handle);
     ob_handles_remove_owned(handle);
 }
 

@@ -5,6 +5,7 @@
 
 #include "server/core/driver.h"
 #include "server/core/handles.h"
+#include "server/profile/event_timing.h"
 #include "server/progress/fault.h"
 #include "server/progress/progress.h"
 
@@ -62,6 +63,7 @@ static CUresult destroy(green_context *green)
 {
     void *primary;
     ob_progress_abandon(green->context, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    ob_event_timing_forget_context(green->context);
     ob_handles_import(OB_HANDLE_CUcontext, green->primary, &primary);
     ob_handles_redirect(green->context, primary); /* for calls about what outlives it */
     ob_handles_remove(green->handle);
@@ -94,6 +96,7 @@ void ob_green_wind_up(ob_handle primary)
         if (green->real != NULL)
             destroy(green);
         ob_staging_forget(green->context);
+        ob_event_timing_forget_context(green->context);
         *at = green->next;
         free(green);
     }

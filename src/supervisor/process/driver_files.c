@@ -50,7 +50,8 @@ void ob_driver_files_extend_search(const char *driver)
 
 static bool is_drivers_library(const char *name)
 {
-    return fnmatch("libcuda*.so*", name, 0) == 0 || fnmatch("libnv*.so*", name, 0) == 0;
+    return fnmatch("libcuda*.so*", name, 0) == 0 || fnmatch("libnv*.so*", name, 0) == 0 ||
+           fnmatch("libcupti.so*", name, 0) == 0;
 }
 
 static void visit_in(const handshake *to, const char *folder, const char *name)

@@ -198,6 +198,7 @@ bool ob_landlock_enter(const ob_worker_config *config)
     allow_target(&rules, mps != NULL ? mps : "/tmp/nvidia-mps", EVERYTHING);
     allow_test_files(&rules);
     ob_driver_files_visit(config->driver, allow_program, &rules);
+    allow_program(&rules, config->cupti);
     for (const char *each = config->own.paths; *each != '\0'; each += strlen(each) + 1)
         allow(&rules, each, EVERYTHING, true);
 

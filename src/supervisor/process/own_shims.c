@@ -28,7 +28,12 @@ bool ob_own_shims_include(const char *path)
     return realpath(path, real) != NULL && is_shim_folder(dirname(real));
 }
 
-static bool filter_search_path(const char *variable)
+static bool is_our_cupti(const char *library)
+{
+    return strcmp(library, OB_SHIM_CUPTI) == 0 || ends_with(library, "/" OB_SHIM_CUPTI);
+}
+
+static bool filter_list(const char *variable, const char *separators, bool (*is_ours)(const char *))
 {
     const char *value = getenv(variable);
     if (value == NULL)
@@ -37,15 +42,20 @@ static bool filter_search_path(const char *variable)
     bool done = copy != NULL && kept != NULL;
     if (done) {
         char *end = kept;
-        for (char *rest = copy, *folder; (folder = strsep(&rest, ":")) != NULL;) {
-            if (!is_shim_folder(folder))
-                end = stpcpy(stpcpy(end, ":"), folder);
+        for (char *rest = copy, *entry; (entry = strsep(&rest, separators)) != NULL;) {
+            if (!is_ours(entry))
+                end = stpcpy(stpcpy(end, ":"), entry);
         }
         done = (end == kept ? unsetenv(variable) : setenv(variable, kept + 1, 1)) == 0;
     }
     free(copy);
     free(kept);
     return done;
+}
+
+static bool filter_search_path(const char *variable)
+{
+    return filter_list(variable, ":", is_shim_folder);
 }
 
 bool ob_own_shims_leave_environment(void)
@@ -56,5 +66,6 @@ bool ob_own_shims_leave_environment(void)
             *kept++ = *entry;
     }
     *kept = NULL;
-    return filter_search_path("LD_LIBRARY_PATH") && filter_search_path("PATH") && filter_search_path("PYTHONPATH");
+    return filter_search_path("LD_LIBRARY_PATH") && filter_search_path("PATH") && filter_search_path("PYTHONPATH") &&
+           filter_list("LD_PRELOAD", ": ", is_our_cupti);
 }

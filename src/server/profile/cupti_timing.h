@@ -1,0 +1,12 @@
+/* Timing with the server's own copy of NVIDIA's CUPTI. */
+#pragma once
+
+#include <stdbool.h>
+
+/* False if the server has none that works with its driver. The others need it to have been true. */
+bool ob_cupti_timing_attach(void);
+
+bool ob_cupti_timing_switch(bool is_on);
+
+/* Adds the records that CUPTI will part with. Returns whether it holds more. */
+bool ob_cupti_timing_collect(bool is_forced);

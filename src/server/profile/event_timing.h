@@ -1,0 +1,23 @@
+/* Timing with only the driver: an event before each piece of work, and one after it. Any thread may call these. */
+#pragma once
+
+#include "protocol/cuda/profile.h"
+#include "protocol/wire.h"
+
+typedef struct ob_timing ob_timing;
+
+bool ob_event_timing_start(void);
+
+/* Whether the running command's work in this stream is to be timed. */
+bool ob_event_timing_is_wanted(CUstream stream);
+
+/* These bracket the driver call that queues the work which `record` describes. The first may return null; the second
+ * takes that too, and returns `result`. A call that may block wants no gate. */
+ob_timing *ob_event_timing_begin(CUstream stream, const ob_work_record *record, bool is_gated);
+CUresult ob_event_timing_end(ob_timing *timing, CUresult result);
+
+/* Adds the records of finished work. Returns whether any work is left. */
+bool ob_event_timing_collect(void);
+
+/* Call once its work has finished, before it is destroyed. */
+void ob_event_timing_forget_context(ob_handle context);
