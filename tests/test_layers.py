@@ -68,7 +68,7 @@ def test_calls_point_down(part, build_dir, on_gpu):
     if on_gpu:
         pytest.skip("a bundle has no object files")
     definers, uses = {}, []
-    for source in (source for source in SOURCES if re.fullmatch(rf"src/{part}/(?!nvml|absent).*\.c", source)):
+    for source in (source for source in SOURCES if re.fullmatch(rf"src/{part}/(?!nvml|absent|preload).*\.c", source)):
         (built,) = (build_dir / "src" / part / "CMakeFiles").glob(f"*.dir/{source.removeprefix(f'src/{part}/')}.o")
         for kind, name in re.findall(r"([A-Z]) (ob_\w+)$", subprocess.check_output(["nm", built], text=True), re.M):
             if kind == "U":

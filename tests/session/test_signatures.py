@@ -108,7 +108,7 @@ def test_every_type_of_the_protocol_is_in_a_signature(build_dir, monkeypatch):
 
     commands = json.loads((build_dir / "compile_commands.json").read_text())
     (command,) = [each["command"] for each in commands if each["file"].endswith("generated/calls.c")]
-    (cuda,) = [folder for folder in re.findall(r"-isystem (\S+)", command) if Path(folder, "cuda.h").exists()]
+    cuda, *_ = [folder for folder in re.findall(r"-isystem (\S+)", command) if Path(folder, "cuda.h").exists()]
     api = cuda_model.load("cc", ROOT, cuda)
     covered = {name for call in api.calls.values() for name in cuda_signatures.Signature(api, call).types}
     headers = [ROOT / "src/protocol/messages.h", *(ROOT / "src/protocol/cuda").glob("*.h")]

@@ -8,6 +8,7 @@
 
 #include "base/table.h"
 #include "client/session/timeline.h"
+#include "job/environment.h"
 #include "protocol/wire.h"
 
 static char *(*demangle)(const char *name, char *buffer, size_t *size, int *status);
@@ -16,7 +17,8 @@ static char *(*demangle)(const char *name, char *buffer, size_t *size, int *stat
  * reads out of the loader, whose lock a waiting call may hold. */
 __attribute__((constructor)) static void find_demangler(void)
 {
-    void *library = ob_calls_are_traced ? dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_LOCAL) : NULL;
+    bool is_traced = ob_environment_get(OB_ENV_TRACE_SPOOL) != NULL;
+    void *library = is_traced ? dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_LOCAL) : NULL;
     demangle = library != NULL ? dlsym(library, "__cxa_demangle") : NULL;
 }
 

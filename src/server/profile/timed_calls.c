@@ -1,6 +1,7 @@
 #include "server/profile/timed_calls.h"
 
 #include "server/core/driver.h"
+#include "server/core/handles.h"
 #include "server/profile/event_timing.h"
 #include "server/profile/records.h"
 
@@ -16,6 +17,8 @@ static uint32_t attribute(CUfunction function, CUfunction_attribute which)
 static ob_work_record kernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                              unsigned block_y, unsigned block_z, unsigned shared_bytes)
 {
+    if (ob_handles_knows(OB_HANDLE_CUkernel, function))
+        ob_driver.cuKernelGetFunction(&function, (CUkernel)function);
     const char *name = NULL;
     ob_driver.cuFuncGetName(&name, function);
     return (ob_work_record){.kind = OB_WORK_KERNEL,
