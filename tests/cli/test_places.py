@@ -115,8 +115,12 @@ def test_a_known_pattern_in_a_library_gets_its_advice(python, tmp_path):
         """\
         def train(torch):
             for _ in range(20):
-                torch.isnan(1)
-                torch.other(1)
+                if (
+                    torch.isnan(1)
+                ): pass
+                torch.other(
+                    1
+                )
         """,
     )
     install(tmp_path, "bitsandbytes/optim.py", "def step(wait):\n    for _ in range(20): wait()\n")
@@ -129,8 +133,8 @@ def test_a_known_pattern_in_a_library_gets_its_advice(python, tmp_path):
         bitsandbytes.optim.step(waits())  # step
         """
     said, places = python(program)
-    number = re.search(r" 20 (\[\d\])   transformers/trainer.py:3  torch.isnan\(1\)$", said, re.M)[1]
-    assert re.search(r" 20       transformers/trainer.py:4  torch.other\(1\)$", said, re.M), said
+    number = re.search(r" 20 (\[\d\])   transformers/trainer.py:4  torch.isnan\(1\)$", said, re.M)[1]
+    assert re.search(r" 20       transformers/trainer.py:6  torch.other\(1\)$", said, re.M), said
     assert re.search(r" 40     \S+program.py:\d+  transformers.trainer.train", said), said
     assert "logging_nan_inf_filter=False" in said.partition(f"outboard: {number} ")[2].partition("outboard: [")[0]
     assert "--relaxed" in places["step"]["advice"]

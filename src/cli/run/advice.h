@@ -3,5 +3,5 @@
 
 #include "cli/run/places.h"
 
-/* Null if there is none. Places with the same advice get the same pointer. */
+/* Null if there is none. */
 const char *ob_advice_for(const ob_place *place);

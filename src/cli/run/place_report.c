@@ -70,7 +70,7 @@ static frame_text describe(const ob_place *place, const ob_frame *frame)
 static size_t number_advice(printer *to, const char *advice)
 {
     for (size_t i = 0; advice != NULL && i < MOST_ADVICE; i++) {
-        if (to->advice[i] == NULL || to->advice[i] == advice) {
+        if (to->advice[i] == NULL || strcmp(to->advice[i], advice) == 0) {
             to->advice[i] = advice;
             return i + 1;
         }

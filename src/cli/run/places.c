@@ -10,21 +10,36 @@
 #include "cli/run/symbols.h"
 #include "job/python_path.h"
 
-enum { MOST_FRAMES = 16 };
+enum { MOST_FRAMES = 16, MOST_SOURCE_LINES = 6 };
 
+static int count_open_brackets(const char *text)
+{
+    int open = 0;
+    for (; *text != '\0'; text++)
+        open += (strchr("([{", *text) != NULL) - (strchr(")]}", *text) != NULL);
+    return open;
+}
+
+/* With the lines that continue it, since a bare `if (` says nothing. */
 static void read_source(ob_frame *frame)
 {
     struct stat status;
     FILE *file = stat(frame->file, &status) == 0 && S_ISREG(status.st_mode) ? fopen(frame->file, "re") : NULL;
     if (file == NULL)
         return;
-    char *line = NULL;
-    size_t capacity = 0, number = 0;
-    while (number < frame->position && getline(&line, &capacity, file) >= 0)
-        number++;
-    if (line != NULL && number == frame->position) {
+    char *line = NULL, *text = frame->source;
+    size_t capacity = 0;
+    for (uint64_t number = 1; number < frame->position + MOST_SOURCE_LINES && getline(&line, &capacity, file) >= 0;
+         number++) {
+        if (number < frame->position)
+            continue;
         const char *start = line + strspn(line, " \t");
-        snprintf(frame->source, sizeof frame->source, "%.*s", (int)strcspn(start, "\r\n"), start);
+        size_t used = strlen(text);
+        bool needs_space = used > 0 && strchr("([{", text[used - 1]) == NULL && strchr(")]}", *start) == NULL;
+        snprintf(text + used, sizeof frame->source - used, "%s%.*s", needs_space ? " " : "",
+                 (int)strcspn(start, "\r\n"), start);
+        if (count_open_brackets(text) <= 0)
+            break;
     }
     free(line);
     fclose(file);
