@@ -207,7 +207,8 @@ static bool start_process(ob_supervisor *supervisor)
     host->review = event_new(supervisor->loop, -1, EV_PERSIST, review, supervisor);
     if (host->heard != NULL && event_add(host->heard, NULL) == 0 && host->review != NULL &&
         event_add(host->review, &(struct timeval){.tv_usec = REVIEW_MICROSECONDS}) == 0 &&
-        ob_fd_send_note(host->channel, &host->setup, sizeof host->setup, host->folder) &&
+        ob_fd_send_note(host->channel, "", 1, host->folder) &&
+        ob_fd_send_note(host->channel, &host->setup, sizeof host->setup, -1) &&
         ob_fd_send_note(host->channel, &(ob_store_note_kind){OB_NOTE_KEY_RECORDS}, sizeof(ob_store_note_kind),
                         host->key_records_fd) &&
         send_settings(supervisor))

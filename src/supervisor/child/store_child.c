@@ -167,7 +167,8 @@ static ob_store_service *start_service(void)
 {
     ob_store_setup setup;
     int folder, key_records, unused;
-    if (!await_note(&setup, sizeof setup, &folder) ||
+    if (!await_note(&(char){0}, 1, &folder) ||
+        ob_fd_receive(OB_CHILD_CHANNEL_FD, &setup, sizeof setup, OB_NO_DEADLINE) != OB_OK ||
         !await_note(&(ob_store_note_kind){0}, sizeof(ob_store_note_kind), &key_records) ||
         !await_note(&settings, sizeof settings, &unused)) {
         if (errno == EBADF || errno == ENOTSOCK) /* else the supervisor reports it */

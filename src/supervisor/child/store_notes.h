@@ -11,7 +11,7 @@
 enum { OB_STORE_MAX_CLIENTS = 4096, OB_STORE_MAX_CLIENTS_A_KEY = 2048 };
 enum { OB_STORE_KEY_RECORDS = 256 }; /* a revoked key keeps its key record until its spaces are saved */
 
-/* The first. The locked directory comes with it, if there is one. */
+/* The first, after one byte that brings the locked directory, if there is one. It is too large for a single read. */
 typedef struct ob_store_setup {
     uint64_t limit;
     ob_worker_config config; /* its own folder is the directory alone */
