@@ -18,6 +18,7 @@ from . import _installation
 PLACEHOLDER = r'command -p cat /proc/$$/environ && printf "\0" && read -r _; exit 0'
 SHIMS = ("libcuda.so.1", "libnvidia-ml.so.1")
 ABSENT = ("libnvcuvid.so.1", "libnvidia-encode.so.1", "libnvoptix.so.1")  # these only say that they cannot work
+CUPTI = "liboutboard_cupti.so"  # stands in for NVIDIA's in libraries that are loaded after it
 Option = str | int | bool | os.PathLike[str] | None
 
 _lock = threading.Lock()
@@ -107,8 +108,9 @@ def _adopt(environment: dict[str, str]) -> None:
     os.environ.update(environment)
     # The loader read LD_LIBRARY_PATH when the process began, but it looks among the loaded libraries first.
     aliases = [f"aliases/{shim.removesuffix('.1')}" for shim in (*SHIMS, *ABSENT)]
-    for library in (*SHIMS, *ABSENT, *aliases):
-        ctypes.CDLL(str(next(folder / library for folder in library_folders if (folder / library).exists())))
+    for library in (*SHIMS, *ABSENT, *aliases, CUPTI):
+        path = next(folder / library for folder in library_folders if (folder / library).exists())
+        ctypes.CDLL(str(path), os.RTLD_GLOBAL if library == CUPTI else os.RTLD_LOCAL)
     importlib.import_module("outboard_plugins").start()
 
 

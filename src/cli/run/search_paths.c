@@ -19,6 +19,9 @@ void ob_search_paths_list(const char *prefix, ob_search_paths *paths)
     add(paths, "LD_LIBRARY_PATH", prefix, OB_SHIM_FOLDER);
     add(paths, "PATH", prefix, OB_SHIM_PROGRAM_FOLDER)->when_unset = "/usr/local/bin:/usr/bin:/bin";
     add(paths, "PYTHONPATH", prefix, OB_SHIM_PYTHON_FOLDER);
+    bool is_one_word = strchr(prefix, ' ') == NULL; /* else the loader would split it, but finds the bare name */
+    add(paths, "LD_PRELOAD", is_one_word ? prefix : "", is_one_word ? OB_SHIM_FOLDER "/" OB_SHIM_CUPTI : OB_SHIM_CUPTI)
+        ->goes_last = true;
 }
 
 static bool is_in_place(const ob_search_path *path, const char *list)
