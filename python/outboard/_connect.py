@@ -95,22 +95,20 @@ def _start(flags: list[str]) -> tuple[subprocess.Popen[bytes], dict[str, str]]:
     return job, environment
 
 
-def _added_folders(variable: str, environment: dict[str, str]) -> list[str]:
-    folders = environment.get(variable, "").removesuffix(os.environ.get(variable, ""))
-    return [folder for folder in folders.split(":") if folder]
+def _first_folder(variable: str, environment: dict[str, str]) -> str:
+    return environment[variable].partition(":")[0]
 
 
 def _adopt(environment: dict[str, str]) -> None:
-    library_folders = [Path(folder) for folder in _added_folders("LD_LIBRARY_PATH", environment)]
-    sys.path[:0] = _added_folders("PYTHONPATH", environment)
+    shims = Path(_first_folder("LD_LIBRARY_PATH", environment))
+    sys.path.insert(0, _first_folder("PYTHONPATH", environment))
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]
     os.environ.update(environment)
     # The loader read LD_LIBRARY_PATH when the process began, but it looks among the loaded libraries first.
     aliases = [f"aliases/{shim.removesuffix('.1')}" for shim in (*SHIMS, *ABSENT)]
     for library in (*SHIMS, *ABSENT, *aliases, CUPTI):
-        path = next(folder / library for folder in library_folders if (folder / library).exists())
-        ctypes.CDLL(str(path), os.RTLD_GLOBAL if library == CUPTI else os.RTLD_LOCAL)
+        ctypes.CDLL(str(shims / library), os.RTLD_GLOBAL if library == CUPTI else os.RTLD_LOCAL)
     importlib.import_module("outboard_plugins").start()
 
 

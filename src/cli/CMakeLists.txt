@@ -6,4 +6,5 @@ configure_file(run/jax_package.py ${PROJECT_BINARY_DIR}/lib/outboard/python/jax_
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(outboard ${sources})
 target_link_libraries(outboard PRIVATE ob_supervisor ob_worker ob_nvml_worker ob_json)
+add_dependencies(outboard outboard_cupti) # which it preloads into every job
 set_target_properties(outboard PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

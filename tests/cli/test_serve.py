@@ -131,7 +131,7 @@ def test_a_server_inside_outboard_run_does_not_serve_the_shim(rig, served):
     assert "test driver" in inner.log.read_text()
     environment = Path(f"/proc/{rig.hold_session(inner)[2]}/environ").read_text()
     assert "lib/outboard" not in environment
-    assert "OUTBOARD_" not in environment
+    assert "OUTBOARD_" not in environment.replace("OUTBOARD_SETTINGS=/dev/null", "")
 
 
 def test_the_shim_is_refused_as_a_driver(rig):

@@ -174,3 +174,14 @@ def test_a_key_that_is_in_no_file_is_not_printed(rig, served):
     done = rig.cli("env", env={"OUTBOARD_KEY": key})
     assert (done.returncode, "KEY" in done.stdout, key in done.stderr) == (0, False, False)
     assert "give the program OUTBOARD_KEY" in done.stderr
+
+
+def test_with_ldconfig_a_child_needs_no_variable_at_all(rig, served, saxpy):
+    mounting = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if rig.finish(*mounting, "true").returncode != 0:
+        pytest.skip("cannot make a mount namespace")
+    folder = rig.cli("env", "--format", "ldconfig", env={"OUTBOARD_SERVER": ""}).stdout
+    (rig.home / "ld.conf").write_text(folder + "include /etc/ld.so.conf\n")
+    script = '/sbin/ldconfig -X -i -f ld.conf -C ld.cache && mount --bind ld.cache /etc/ld.so.cache && exec "$@"'
+    done = rig.finish(*mounting, script, "sh", rig.outboard, "run", *cleaned(rig, {}), saxpy)
+    assert WORKED in done.stdout, done.stderr

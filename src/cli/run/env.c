@@ -237,11 +237,26 @@ static ob_status print_devcontainer(const setup *all, ob_error *error)
     return print_json(&json, root, error);
 }
 
+/* For /etc/ld.so.conf.d, so that the shims are found with no variable at all. */
+static ob_status print_ldconfig(const setup *all, ob_error *error)
+{
+    if (strpbrk(all->prefix, "\n\t#=, ") != NULL)
+        return ob_error_set(error, OB_INVALID, "ldconfig cannot read the name %.300s; move Outboard elsewhere",
+                            all->prefix);
+    printf("%s" OB_SHIM_FOLDER "\n", all->prefix);
+    return OB_OK;
+}
+
 static const struct {
     const char *name;
     ob_status (*print)(const setup *all, ob_error *error);
-} formats[] = {{"sh", print_sh},         {"fish", print_fish},       {"env", print_env_file},
-               {"vscode", print_vscode}, {"jupyter", print_jupyter}, {"devcontainer", print_devcontainer}};
+} formats[] = {{"sh", print_sh},
+               {"fish", print_fish},
+               {"env", print_env_file},
+               {"vscode", print_vscode},
+               {"jupyter", print_jupyter},
+               {"devcontainer", print_devcontainer},
+               {"ldconfig", print_ldconfig}};
 
 /* ---- What to print ---- */
 
@@ -262,8 +277,7 @@ static ob_status gather(setup *all, ob_error *error)
                             "--via starts a server that lasts for one job, so no variables can name it; use "
                             "`outboard run` or `outboard.connect`, or name a server that stays with --server");
     if (ob_settings_export("env", error) != OB_OK || ob_servers_read(ob_flags.server, &all->servers, error) != OB_OK ||
-        ob_servers_load_keys(ob_flags.key_file, &all->servers, error) != OB_OK ||
-        ob_find_installation(all->prefix, error) != OB_OK)
+        ob_servers_load_keys(ob_flags.key_file, &all->servers, error) != OB_OK)
         return error->status;
     if (!ob_servers_export(&all->servers))
         return ob_error_no_memory(error);
@@ -299,12 +313,15 @@ int ob_command_env(char **arguments)
         format++;
     ob_error error;
     if (format == OB_COUNT(formats)) {
-        ob_error_set(&error, OB_INVALID, "--format is \"%.100s\"; write sh, fish, env, vscode, jupyter or devcontainer",
+        ob_error_set(&error, OB_INVALID,
+                     "--format is \"%.100s\"; write sh, fish, env, vscode, jupyter, devcontainer or ldconfig",
                      ob_flags.format);
         return ob_exit_status_for(&error);
     }
     ob_flags.format = formats[format].name;
-    if (gather(&all, &error) != OB_OK || formats[format].print(&all, &error) != OB_OK)
+    bool needs_server = formats[format].print != print_ldconfig;
+    if (ob_find_installation(all.prefix, &error) != OB_OK || (needs_server && gather(&all, &error) != OB_OK) ||
+        formats[format].print(&all, &error) != OB_OK)
         return ob_exit_status_for(&error);
     if (fflush(stdout) == 0)
         return EXIT_SUCCESS;

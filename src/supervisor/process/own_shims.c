@@ -66,6 +66,8 @@ bool ob_own_shims_leave_environment(void)
             *kept++ = *entry;
     }
     *kept = NULL;
-    return filter_search_path("LD_LIBRARY_PATH") && filter_search_path("PATH") && filter_search_path("PYTHONPATH") &&
+    /* A shim that is found all the same must not fall back on settings that name this very server. */
+    return setenv(OB_ENV_SETTINGS, "/dev/null", 1) == 0 && filter_search_path("LD_LIBRARY_PATH") &&
+           filter_search_path("PATH") && filter_search_path("PYTHONPATH") &&
            filter_list("LD_PRELOAD", ": ", is_our_cupti);
 }
