@@ -111,7 +111,16 @@ add("no_cache", steps=[5], use_cache=False, **EVERYTHING)
 add("static_cache", steps=[5], cache_implementation="static", disable_compile=True)
 add("eager_attention", "eager", rows=2, padding=1, steps=[4, 6], **EVERYTHING, output_attentions=True)
 add("window_not_yet_full", "gemma", steps=[3], **SAMPLED, **EVERYTHING)
-add("window_full", "gemma", rows=2, padding=2, eos_token_id=[5, 6, 7], min_new_tokens=9, **SAMPLED, **EVERYTHING)
+add(
+    "window_full",
+    "gemma",
+    rows=2,
+    padding=2,
+    eos_token_id=list(range(1, 40)),
+    min_new_tokens=9,
+    **SAMPLED,
+    **EVERYTHING,
+)
 add("ends_at_the_last_position", "gpt2", min_new_tokens=13, eos_token_id=list(range(1, 48)), suppress_tokens=[0])
 add("encoder_and_decoder", "t5", rows=2, padding=2, steps=[4, 7], **SAMPLED, **EVERYTHING)
 add("recurrent", "mamba", steps=[4], **SAMPLED)
