@@ -147,8 +147,9 @@ CONTRACT(a_synchronize_follows_the_host_functions_before_it)
 SUBJECT(steps_that_only_synchronize)
 {
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
-    CUdeviceptr state = device_words(2), apart = device_words(1);
+    CUdeviceptr state = device_words(2), unused, apart = device_words(1);
     uint32_t *host = pinned_words(1), expected = 0;
+    mapped_word(&unused);
     for (uint32_t step = 0; step < steps_or(10); step++) {
         OK(launch_fold(stream, state, step));
         OK(cuMemcpyHtoDAsync(state + sizeof step, &step, sizeof step, stream));

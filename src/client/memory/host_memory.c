@@ -6,6 +6,7 @@
 #include "client/memory/mirror.h"
 #include "client/memory/shelf.h"
 #include "client/model/backlog.h"
+#include "client/model/relaxed.h"
 #include "client/model/visit.h"
 #include "client/session/entry.h"
 #include "client/session/tickets.h"
@@ -61,6 +62,8 @@ static size_t host_zone_size(ob_window window)
 __attribute__((no_sanitize("thread"))) static CUresult scan(ob_thread *thread, const void *bytes, size_t size,
                                                             bool of_launch)
 {
+    if (ob_unlikely(ob_is_relaxed))
+        ob_relaxed_scan(thread, bytes, size);
     if (!ob_ranges_lack_mirrors(thread->session))
         return CUDA_SUCCESS;
     for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
@@ -299,8 +302,11 @@ CUresult ob_cuMemHostGetDevicePointer_v2(ob_thread *thread, CUdeviceptr *pdptr, 
 {
     ob_range *range = ob_range_at(ob_handle_of(p));
     bool on_host = range != NULL && ob_range_is_on_client(range);
+    bool is_first = on_host && range->kind == OB_RANGE_PINNED && !ob_range_has_mirror(thread, range);
     CUresult result =
         on_host && pdptr != NULL && Flags == 0 ? ob_mirror_share(thread, range) : CUDA_ERROR_INVALID_VALUE;
+    if (ob_unlikely(ob_is_relaxed) && result == CUDA_SUCCESS && is_first)
+        ob_relaxed_note_mapped(thread, range->base, range->size);
     if (result == CUDA_SUCCESS)
         *pdptr = ob_handle_of(p);
     return result;
