@@ -3,13 +3,13 @@
 As a program, it prints a digest of each case on the GPU, and the round trips on stderr.
 """
 
-import ctypes
 import functools
 import hashlib
 import sys
 
 import torch
 import transformers
+from print_cases import round_trips
 
 SIZES = {"vocab_size": 48, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 DECODER = SIZES | {"num_attention_heads": 4, "num_key_value_heads": 2, "pad_token_id": 0, "initializer_range": 0.3}
@@ -147,12 +147,6 @@ def embeddings(device):
 
 
 CASES |= {"chat": chat, "embeddings": embeddings}
-
-
-def round_trips():
-    counters = (ctypes.c_uint64 * 16)()
-    getattr(ctypes.CDLL("libcuda.so.1"), "outboard_read_counters", lambda _: None)(counters)
-    return counters[1]
 
 
 if __name__ == "__main__":

@@ -136,6 +136,8 @@ static const char *reason_to_wait(ob_thread *thread, const ob_stream *alone)
     const ob_model *model = ob_model_of(thread);
     if (!ob_backlog_is_allowed(model))
         return "synchronizes are strict";
+    if (ob_is_profiled)
+        return "a profiler would drop the kernels that end after it";
     if (thread->session->operations.differs[OB_OP_obSettleRelaxed])
         return "the server's release cannot relax it";
     if (ob_capture_is_any_active())
@@ -231,7 +233,7 @@ static bool conclude(ob_thread *thread, const ob_context *context, CUresult *res
 /* Work that a wait has covered has nothing left for the host, though the wait may have been a settled one. */
 static bool may_skip(const ob_thread *thread)
 {
-    return ob_backlog_is_allowed(ob_model_of(thread)) && !ob_capture_is_any_active() &&
+    return ob_backlog_is_allowed(ob_model_of(thread)) && !ob_is_profiled && !ob_capture_is_any_active() &&
            !ob_model_of(thread)->shares_memory;
 }
 
