@@ -99,7 +99,8 @@ def test_python_may_fork_and_end_while_threads_wait(python):
         def keep_waiting(library):
             released.cuCtxSetCurrent(context)
             while True: work(), library.cuCtxSynchronize()  # daemon
-        for library in (released, released, held): threading.Thread(target=keep_waiting, args=[library], daemon=True).start()
+        for library in (released, released, held):
+            threading.Thread(target=keep_waiting, args=[library], daemon=True).start()
         for _ in range(5):
             [[] for _ in range(20000)], time.sleep(0.02)
             assert os.waitpid(os.fork() or os._exit(0), 0)[1] == 0

@@ -32,10 +32,6 @@ typedef struct setup {
     variable variables[MOST_VARIABLES];
 } setup;
 
-#define EACH_VARIABLE(each, of)                                                                                        \
-    for (const variable *each = (of)->variables; each < (of)->variables + (of)->count;                                 \
-         each++) // NOLINT(bugprone-macro-parentheses)
-
 static char *must(char *allocated)
 {
     if (allocated == NULL) {
@@ -60,8 +56,7 @@ static bool is_path(const variable *of)
 static ob_status check_values(const setup *all, const char *unsafe, ob_error *error)
 {
     ob_status status = OB_OK;
-    EACH_VARIABLE(each, all)
-    {
+    for (const variable *each = all->variables; each < all->variables + all->count; each++) {
         char *value = is_path(each) ? must(strdup(each->value)) : join_with_own(each);
         const char *found = strpbrk(value, unsafe);
         if (found != NULL && status == OB_OK)
@@ -91,8 +86,7 @@ static void print_quoted(const char *text, bool is_fish)
 static ob_status print_sh(const setup *all, ob_error *error)
 {
     (void)error;
-    EACH_VARIABLE(each, all)
-    {
+    for (const variable *each = all->variables; each < all->variables + all->count; each++) {
         const char *name = each->name.text;
         printf("export %s=", name);
         if (each->path != NULL && each->path->goes_last)
@@ -110,8 +104,7 @@ static ob_status print_sh(const setup *all, ob_error *error)
 static ob_status print_fish(const setup *all, ob_error *error)
 {
     (void)error;
-    EACH_VARIABLE(each, all)
-    {
+    for (const variable *each = all->variables; each < all->variables + all->count; each++) {
         const char *name = each->name.text;
         printf("set -gx %s%s ", each->path != NULL ? "--path " : "", name);
         if (each->path != NULL && each->path->goes_last)
@@ -131,8 +124,7 @@ static ob_status print_env_file(const setup *all, ob_error *error)
 {
     if (check_values(all, "\n\r\t#$'\"`\\", error) != OB_OK)
         return OB_INVALID;
-    EACH_VARIABLE(each, all)
-    {
+    for (const variable *each = all->variables; each < all->variables + all->count; each++) {
         char *value = join_with_own(each);
         if (!is_path(each))
             printf("%s=%s\n", each->name.text, value);
@@ -147,8 +139,7 @@ static ob_status print_env_file(const setup *all, ob_error *error)
 static yyjson_mut_val *list_variables(ob_json *json, const setup *all, const char *path_reference)
 {
     yyjson_mut_val *object = yyjson_mut_obj(json->doc);
-    EACH_VARIABLE(each, all)
-    {
+    for (const variable *each = all->variables; each < all->variables + all->count; each++) {
         char *value = is_path(each) ? must(ob_search_path_join(each->path, path_reference)) : join_with_own(each);
         ob_json_add_text(json, object, each->name.text, value);
         free(value);
@@ -225,8 +216,7 @@ static ob_status print_devcontainer(const setup *all, ob_error *error)
             add_mount(&json, mounts, keys[i], "");
     }
     yyjson_mut_val *variables = yyjson_mut_obj_add_obj(json.doc, root, "remoteEnv");
-    EACH_VARIABLE(each, all)
-    {
+    for (const variable *each = all->variables; each < all->variables + all->count; each++) {
         char *reference;
         must(asprintf(&reference, "${containerEnv:%s:%s}", each->name.text, each->value) >= 0 ? reference : NULL);
         char *value = must(each->path != NULL ? ob_search_path_join(each->path, reference) : strdup(each->value));

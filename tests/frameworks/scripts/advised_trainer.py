@@ -8,7 +8,7 @@ from typing import Any
 import transformers
 
 sys.path.insert(0, str(Path(__file__).parents[3] / "bench"))
-import everyday_jobs  # noqa: E402
+import everyday_jobs
 
 stock = transformers.TrainingArguments.__init__
 
