@@ -13,6 +13,7 @@
 #include "job/python_path.h"
 
 enum { MOST_OWN_LINES = 10, MOST_LIBRARY_LINES = 10, MOST_ADVICE = 9, SMALLEST_SHARE = 200, TEXT_WIDTH = 100 };
+enum { LEAST_CURED_SHARE = 4 };
 
 static double seconds(uint64_t nanoseconds)
 {
@@ -30,7 +31,7 @@ static bool is_known(const ob_frame *frame)
 typedef struct group {
     const ob_place *first;
     ob_job_cost cost;
-    const char *advice;
+    const ob_place *advised; /* the one of them with advice that lost most, or null */
 } group;
 
 typedef struct printer {
@@ -107,11 +108,21 @@ static size_t gather(ob_places places, const ob_place *within, group *groups)
         if (same == groups + count)
             groups[count++] = (group){.first = each};
         ob_job_cost_add(&same->cost, each->cost);
-        if (same->advice == NULL && (within != NULL || !is_known(&each->library)))
-            same->advice = each->advice;
+        if (same->advised == NULL && each->advice != NULL && (within != NULL || !is_known(&each->library)))
+            same->advised = each;
     }
     qsort(groups, count, sizeof *groups, compare_groups);
     return count;
+}
+
+/* None if it would cure little of what the group lost, in time and in round trips. */
+static const char *advice_of(const group *of)
+{
+    const ob_place *advised = of->advised;
+    bool matters =
+        advised != NULL && (advised->cost.link_nanoseconds >= of->cost.link_nanoseconds / LEAST_CURED_SHARE ||
+                            advised->cost.round_trips > of->cost.round_trips / LEAST_CURED_SHARE);
+    return matters ? advised->advice : NULL;
 }
 
 static void print_library_lines(printer *to, const ob_place *within, group *groups)
@@ -119,7 +130,7 @@ static void print_library_lines(printer *to, const ob_place *within, group *grou
     size_t count = ob_min(gather(to->places, within, groups), MOST_LIBRARY_LINES);
     for (const group *each = groups; each < groups + count && each->cost.link_nanoseconds >= to->least; each++) {
         if (is_known(&each->first->library))
-            print_row(to, each->cost, each->advice, 2, describe(each->first, &each->first->library).text);
+            print_row(to, each->cost, advice_of(each), 2, describe(each->first, &each->first->library).text);
     }
 }
 
@@ -146,7 +157,7 @@ void ob_places_print(ob_places places)
     size_t count = gather(places, NULL, groups), shown = 0;
     for (; shown < ob_min(count, MOST_OWN_LINES) && groups[shown].cost.link_nanoseconds >= to.least; shown++) {
         const ob_place *first = groups[shown].first;
-        print_row(&to, groups[shown].cost, groups[shown].advice, 0, describe(first, &first->own).text);
+        print_row(&to, groups[shown].cost, advice_of(&groups[shown]), 0, describe(first, &first->own).text);
         print_library_lines(&to, first, groups + count);
     }
     ob_job_cost others = {0};
