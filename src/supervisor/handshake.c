@@ -378,6 +378,14 @@ void ob_handshakes_retry(ob_supervisor *supervisor)
     resume(supervisor, AWAITING_ROOM, NULL);
 }
 
+bool ob_handshakes_are_under_way(const ob_supervisor *supervisor)
+{
+    const ob_handshake *each = TAILQ_FIRST(&supervisor->handshakes);
+    while (each != NULL && each->stage == LEAVING)
+        each = TAILQ_NEXT(each, entry);
+    return each != NULL;
+}
+
 void ob_handshakes_dismiss(ob_supervisor *supervisor)
 {
     for (ob_handshake *each = TAILQ_FIRST(&supervisor->handshakes), *next; each != NULL; each = next) {

@@ -139,8 +139,10 @@ static void answer_health(struct evhttp_request *request, void *argument)
     evhttp_send_reply(request, problem != NULL ? HTTP_SERVUNAVAIL : HTTP_OK, NULL, NULL);
 }
 
-bool ob_supervisor_serve_metrics(ob_supervisor *supervisor, int listener)
+bool ob_supervisor_serve_metrics(ob_supervisor *supervisor, const ob_address *address, int listener)
 {
+    supervisor->metrics_address = *address;
+    supervisor->metrics_socket = listener;
     struct evhttp *http = supervisor->http = evhttp_new(supervisor->loop);
     struct evhttp_bound_socket *bound = http != NULL ? evhttp_accept_socket_with_handle(http, listener) : NULL;
     if (bound == NULL) {

@@ -58,7 +58,7 @@ void ob_principals_free(ob_supervisor *supervisor)
 static ob_principal *find_by_secret(ob_supervisor *supervisor, const ob_secret *secret)
 {
     ob_principal *each = TAILQ_FIRST(&supervisor->principals);
-    while (each != NULL && !ob_secret_equal(&each->terms.secret, secret))
+    while (each != NULL && (each->is_replaced || !ob_secret_equal(&each->terms.secret, secret)))
         each = TAILQ_NEXT(each, entry);
     return each;
 }
@@ -97,7 +97,7 @@ static void adopt(ob_supervisor *supervisor, const ob_key_list *list, bool has_l
 {
     ob_principal *principal;
     TAILQ_FOREACH (principal, &supervisor->principals, entry) {
-        if (!principal->is_owner)
+        if (!principal->is_owner && !principal->is_replaced)
             follow_trace(principal, ob_key_list_trace(list, &principal->terms.secret), has_list);
     }
     for (const ob_key_terms *key = list->keys; key < list->keys + list->count; key++) {
@@ -114,6 +114,31 @@ static void adopt(ob_supervisor *supervisor, const ob_key_list *list, bool has_l
         if (principal->accounting != NULL)
             publish_limits(supervisor, principal);
     }
+}
+
+ob_principal *ob_principals_inherit(ob_supervisor *supervisor, const ob_principal *earlier)
+{
+    ob_principal *principal = find_by_secret(supervisor, &earlier->terms.secret);
+    if (principal != NULL && principal->is_owner == earlier->is_owner && !earlier->is_replaced)
+        return principal;
+    /* Its rights may not grow or shrink under its workers, so a key that has changed its role starts afresh. */
+    bool has_changed_role = principal != NULL || earlier->is_owner;
+    if ((principal = add(supervisor, &earlier->terms)) == NULL)
+        return NULL;
+    principal->is_replaced = has_changed_role || earlier->is_replaced;
+    principal->is_refused = principal->is_replaced || earlier->is_refused;
+    principal->evict_at = earlier->evict_at;
+    principal->revoke_at = earlier->revoke_at;
+    return principal;
+}
+
+void ob_principals_take_over(ob_supervisor *supervisor)
+{
+    static const ob_key_list none;
+    if (supervisor->options.key_list == NULL)
+        adopt(supervisor, &none, true);
+    supervisor->key_list.is_unfinished = true;
+    ob_principals_review(supervisor);
 }
 
 static bool is_same_file(const struct stat *a, const struct stat *b)
@@ -187,12 +212,16 @@ void ob_principals_review(ob_supervisor *supervisor)
                     "warning: a key whose entry cannot be read stays as it was: %s", error.message);
     for (ob_principal *each = TAILQ_FIRST(&supervisor->principals), *next; each != NULL; each = next) {
         next = TAILQ_NEXT(each, entry);
-        each->is_revoked = has_come(each->revoke_at);
-        if (has_come(each->evict_at))
+        each->is_revoked = each->is_replaced || has_come(each->revoke_at);
+        if (each->is_replaced)
+            ob_sessions_evict(supervisor, each, "its key was replaced");
+        else if (has_come(each->evict_at))
             ob_sessions_evict(supervisor, each, "its key was revoked");
         else if (ob_key_has_expired(&each->terms))
             ob_sessions_evict(supervisor, each, "its key has expired");
-        if (each->is_revoked && each->session_count == 0)
+        if (each->is_replaced && each->session_count == 0)
+            discard(supervisor, each);
+        else if (each->is_revoked && each->session_count == 0)
             forget(supervisor, each);
     }
 }

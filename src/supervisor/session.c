@@ -70,6 +70,13 @@ static void answer_worker(evutil_socket_t channel, short events, void *argument)
         session->account->room_answer = ob_shortage_answer(session->supervisor, session, &shortage);
 }
 
+static bool listen_to_worker(ob_session *session)
+{
+    session->asking =
+        event_new(session->supervisor->loop, session->channel, EV_READ | EV_PERSIST, answer_worker, session);
+    return session->asking != NULL && event_add(session->asking, NULL) == 0;
+}
+
 static void free_session(ob_session *session)
 {
     if (session != NULL && session->asking != NULL)
@@ -138,6 +145,7 @@ ob_session *ob_session_start(ob_supervisor *supervisor, ob_principal *principal,
                                 .principal = principal,
                                 .request = request,
                                 .number = config.session,
+                                .release = OB_VERSION_STRING,
                                 .supervisor = supervisor,
                                 .started_at = ob_now()};
     if (session == NULL || (session->kill_timer = evtimer_new(supervisor->loop, kill_worker, session)) == NULL ||
@@ -151,9 +159,7 @@ ob_session *ob_session_start(ob_supervisor *supervisor, ob_principal *principal,
     LIST_INSERT_HEAD(&supervisor->sessions, session, entry);
     supervisor->session_count++;
     if (ob_session_is_cuda(session)) {
-        session->asking = event_new(supervisor->loop, session->channel, EV_READ | EV_PERSIST, answer_worker, session);
-        if (session->asking != NULL)
-            event_add(session->asking, NULL);
+        listen_to_worker(session);
         ob_disconnected_share_slots(supervisor);
         supervisor->sessions_started++;
         principal->sessions_started++;
@@ -161,6 +167,27 @@ ob_session *ob_session_start(ob_supervisor *supervisor, ob_principal *principal,
                     session->number, principal->terms.name, client, session->worker);
     }
     return session;
+}
+
+bool ob_session_inherit(const ob_session *earlier)
+{
+    ob_supervisor *supervisor = earlier->supervisor;
+    ob_session *session = malloc(sizeof *session), *newer = NULL, *each;
+    if (session == NULL)
+        return false;
+    *session = *earlier;
+    LIST_FOREACH (each, &supervisor->sessions, entry)
+        newer = each->started_at > session->started_at ? each : newer;
+    if (newer != NULL)
+        LIST_INSERT_AFTER(newer, session, entry);
+    else
+        LIST_INSERT_HEAD(&supervisor->sessions, session, entry);
+    supervisor->session_count++;
+    session->kill_timer = evtimer_new(supervisor->loop, kill_worker, session);
+    if (session->kill_timer == NULL ||
+        (session->is_ending && event_add(session->kill_timer, &(struct timeval){.tv_sec = FAREWELL_SECONDS}) != 0))
+        return false;
+    return !ob_session_is_cuda(session) || listen_to_worker(session);
 }
 
 /* If the worker cannot take it, the client sees its connection close, and tries again. */

@@ -20,6 +20,7 @@ typedef struct ob_principal {
     TAILQ_ENTRY(ob_principal) entry;
     ob_key_terms terms;
     bool is_owner;
+    bool is_replaced; /* a restart found that it has ceased to be the owner's key, or has become that */
 
     /* A key that has left the list ends in three steps, so that a slip can be undone. A time of 0 is never. */
     bool is_refused;   /* it starts nothing new */
@@ -48,7 +49,8 @@ typedef struct ob_session {
     ob_session_id id;
     ob_secret secret;
     pid_t worker;
-    int channel; /* to the worker */
+    char release[32]; /* of the worker */
+    int channel;      /* to the worker */
     bool is_ending, has_no_slot;
     unsigned graces;                 /* given to its worker beyond the first, for filling the cache */
     int64_t wanted_since, wanted_at; /* when others first and last lacked its memory */
@@ -75,6 +77,11 @@ struct ob_supervisor {
     struct event *tick;
     struct evhttp *http;
     struct ob_http_limiter *http_limiter;
+    ob_address metrics_address;
+    int metrics_socket;
+    struct ob_restart *restart;
+    yyjson_mut_doc *inherited_texts;
+    bool is_paused;
     bool is_draining;
     int64_t drain_deadline;
     uint64_t sessions_started, refusals, crashes;
@@ -117,6 +124,22 @@ struct ob_supervisor {
     } gpu_check;
 };
 
+/* While it is paused, new connections wait in the listeners' queues, and signals are held. */
+void ob_supervisor_pause(ob_supervisor *supervisor, bool is_paused);
+
+/* restart.c. False without memory or descriptors. */
+bool ob_restart_listen(ob_supervisor *supervisor);
+
+/* False if `child` is no rehearsal. */
+bool ob_restart_reap(ob_supervisor *supervisor, pid_t child, int wait_status);
+void ob_restart_conclude(const ob_supervisor *supervisor, const ob_bequest *bequest, const char *failure);
+void ob_restart_free(ob_supervisor *supervisor);
+
+void ob_inheritance_bequeath(const ob_supervisor *supervisor, ob_bequest_draft *draft);
+
+/* Once the list of keys has been read. After a failure the supervisor must not be freed. */
+ob_status ob_inheritance_take(ob_supervisor *supervisor, const ob_bequest *bequest, ob_error *error);
+
 /* Takes over `socket`. */
 void ob_handshake_start(ob_supervisor *supervisor, int socket, unsigned scheme);
 
@@ -126,9 +149,16 @@ void ob_handshakes_answer_check(ob_supervisor *supervisor, const char *problem);
 /* Looks again at those who wait for one of their key's sessions to end. */
 void ob_handshakes_retry(ob_supervisor *supervisor);
 void ob_handshakes_dismiss(ob_supervisor *supervisor);
+bool ob_handshakes_are_under_way(const ob_supervisor *supervisor);
 
 bool ob_principals_add_owner(ob_supervisor *supervisor, const ob_secret *key);
 void ob_principals_free(ob_supervisor *supervisor);
+
+/* The principal that continues a predecessor's. Null without memory. */
+ob_principal *ob_principals_inherit(ob_supervisor *supervisor, const ob_principal *earlier);
+
+/* Holds the inherited principals to the list of keys as it is now. */
+void ob_principals_take_over(ob_supervisor *supervisor);
 
 /* Reads the list of keys if it has changed. A key whose own entry has a mistake stays as it was. */
 ob_status ob_principals_read(ob_supervisor *supervisor, ob_error *error);
@@ -173,6 +203,9 @@ ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_princi
 /* Starts a worker, which waits for its first socket. Null, with `error` filled, on failure. */
 ob_session *ob_session_start(ob_supervisor *supervisor, ob_principal *principal, const char *client,
                              const ob_transcript *transcript, const ob_secret *secret, ob_error *error);
+
+/* Adds a copy of `earlier`, whose worker runs already. False without memory. */
+bool ob_session_inherit(const ob_session *earlier);
 
 static inline bool ob_session_is_cuda(const ob_session *session)
 {

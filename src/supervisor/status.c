@@ -42,6 +42,7 @@ static void describe_session(ob_json *json, yyjson_mut_val *made, const ob_super
     ob_json_add_text(json, made, "key", session->principal->terms.name);
     ob_json_add_text(json, made, "client", session->client);
     put_number(json, made, "worker_pid", (uint64_t)session->worker);
+    ob_json_add_text(json, made, "worker_version", session->release);
     list_gpus(json, yyjson_mut_obj_add_arr(json->doc, made, "gpus"), &supervisor->gpu_check.served, account);
     put_number(json, made, "memory_bytes", account->memory);
     put_number(json, made, "host_memory_bytes", ob_account_host_memory(account));

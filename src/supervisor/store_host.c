@@ -19,9 +19,12 @@
 #include "supervisor/cache/cache_folder.h"
 #include "supervisor/child/store_notes.h"
 #include "supervisor/process/spawn.h"
+#include "supervisor/shared_layouts.h"
 
 enum { REVIEW_MICROSECONDS = 250000 };
 #define STOP_PATIENCE (2 * OB_SECOND)
+#define ENDING_THE_PROCESS                                                                                             \
+    "first end its process, %d, with SIGTERM, which loses the tensors unless it has a --store-dir"
 #define KEY_RECORDS_SIZE (OB_STORE_KEY_RECORDS * sizeof(ob_key_record))
 
 /* A key's usual limit is a quarter of the memory, and of the disk, where its files may take four times as much. */
@@ -41,13 +44,28 @@ typedef struct ob_store_host {
     const ob_key_record *key_records; /* the process writes there, so nothing in them can be trusted */
     bool has_lost;
 
-    pid_t process; /* 0 when none is running */
+    pid_t process;          /* 0 when none is running */
+    uint64_t process_limit; /* with which it was started */
     int channel;
     struct event *heard, *review;
     ob_settings_note settings; /* as it was last told */
     bool has_stopped;
     LIST_HEAD(, client) clients;
 } ob_store_host;
+
+static const ob_field host_fields[] = {
+    OB_FIELD("has_lost", FLAG, ob_store_host, has_lost),
+    OB_FIELD("process", NUMBER, ob_store_host, process),
+    OB_FIELD("limit", NUMBER, ob_store_host, process_limit),
+    OB_FIELD("has_stopped", FLAG, ob_store_host, has_stopped),
+    {NULL},
+};
+
+static const ob_field client_fields[] = {
+    OB_FIELD("id", BYTES, ob_session, id),
+    OB_FIELD("secret", BYTES, ob_session, secret),
+    {NULL},
+};
 
 static void free_client(client *gone)
 {
@@ -176,12 +194,9 @@ static bool make_config(const ob_supervisor *supervisor, ob_store_setup *setup)
     return false;
 }
 
-/* Sealed, so that the process cannot shrink them under the supervisor. */
-static bool make_key_records(ob_store_host *host)
+/* Takes over `fd`. */
+static bool map_key_records(ob_store_host *host, int fd, bool is_sized)
 {
-    int fd = memfd_create("outboard-store-keys", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    bool is_sized = fd >= 0 && ftruncate(fd, KEY_RECORDS_SIZE) == 0 &&
-                    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
     const void *key_records = is_sized ? mmap(NULL, KEY_RECORDS_SIZE, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
     if (key_records != MAP_FAILED) {
         host->key_records = key_records;
@@ -190,6 +205,24 @@ static bool make_key_records(ob_store_host *host)
         close(fd);
     }
     return key_records != MAP_FAILED;
+}
+
+/* Sealed, so that the process cannot shrink them under the supervisor. */
+static bool make_key_records(ob_store_host *host)
+{
+    int fd = memfd_create("outboard-store-keys", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    return map_key_records(host, fd,
+                           fd >= 0 && ftruncate(fd, KEY_RECORDS_SIZE) == 0 &&
+                               fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0);
+}
+
+static bool watch_process(ob_supervisor *supervisor)
+{
+    ob_store_host *host = supervisor->store;
+    host->heard = event_new(supervisor->loop, host->channel, EV_READ | EV_PERSIST, hear, supervisor);
+    host->review = event_new(supervisor->loop, -1, EV_PERSIST, review, supervisor);
+    return host->heard != NULL && event_add(host->heard, NULL) == 0 && host->review != NULL &&
+           event_add(host->review, &(struct timeval){.tv_usec = REVIEW_MICROSECONDS}) == 0;
 }
 
 static bool start_process(ob_supervisor *supervisor)
@@ -202,12 +235,9 @@ static bool start_process(ob_supervisor *supervisor)
         return false;
     host->process = process;
     host->has_stopped = false;
+    host->process_limit = host->setup.limit;
     host->settings.key_count = 0;
-    host->heard = event_new(supervisor->loop, host->channel, EV_READ | EV_PERSIST, hear, supervisor);
-    host->review = event_new(supervisor->loop, -1, EV_PERSIST, review, supervisor);
-    if (host->heard != NULL && event_add(host->heard, NULL) == 0 && host->review != NULL &&
-        event_add(host->review, &(struct timeval){.tv_usec = REVIEW_MICROSECONDS}) == 0 &&
-        ob_fd_send_note(host->channel, "", 1, host->folder) &&
+    if (watch_process(supervisor) && ob_fd_send_note(host->channel, "", 1, host->folder) &&
         ob_fd_send_note(host->channel, &host->setup, sizeof host->setup, -1) &&
         ob_fd_send_note(host->channel, &(ob_store_note_kind){OB_NOTE_KEY_RECORDS}, sizeof(ob_store_note_kind),
                         host->key_records_fd) &&
@@ -215,6 +245,41 @@ static bool start_process(ob_supervisor *supervisor)
         return true;
     forget_process(host); /* it leaves when its channel closes */
     return false;
+}
+
+/* Either may be none. */
+static bool is_same_folder(int folder, const char *path)
+{
+    struct stat open, named;
+    if (folder < 0 || path == NULL)
+        return folder < 0 && path == NULL;
+    return fstat(folder, &open) == 0 && stat(path, &named) == 0 && open.st_dev == named.st_dev &&
+           open.st_ino == named.st_ino;
+}
+
+static ob_status inherit(ob_supervisor *supervisor, const char *directory, ob_error *error)
+{
+    ob_store_host *host = supervisor->store;
+    yyjson_val *from = yyjson_obj_get(supervisor->options.bequest->root, "store");
+    const char *change = ob_shared_layouts_find_change(supervisor->options.bequest, OB_STORE_PROCESS);
+    bool keeps_folder = is_same_folder(ob_bequest_descriptor(from, "folder"), directory);
+    ob_bequest_get(from, host_fields, host);
+    if (host->process != 0 && change != NULL)
+        return ob_error_set(error, OB_VERSION,
+                            "release " OB_VERSION_STRING " cannot look after the running tensor store, because its "
+                            "%.60s differs; " ENDING_THE_PROCESS,
+                            change, host->process);
+    if (host->process != 0 && !keeps_folder)
+        return ob_error_set(error, OB_INVALID, "--store-dir cannot change under a running store; " ENDING_THE_PROCESS,
+                            host->process);
+    bool keeps_records = change == NULL && keeps_folder && ob_bequest_descriptor(from, "key_records") >= 0;
+    if ((keeps_folder && directory != NULL && (host->folder = ob_bequest_copy_descriptor(from, "folder")) < 0) ||
+        (keeps_records && !map_key_records(host, ob_bequest_copy_descriptor(from, "key_records"), true)) ||
+        (host->process != 0 &&
+         ((host->channel = ob_bequest_copy_descriptor(from, "channel")) < 0 || !watch_process(supervisor))))
+        return ob_error_set(error, OB_SYSTEM, "the store could not be taken over (%s); raise the server's limits",
+                            strerror(errno));
+    return OB_OK;
 }
 
 ob_status ob_store_host_configure(ob_supervisor *supervisor, const char *directory, const char *limit, ob_error *error)
@@ -227,10 +292,12 @@ ob_status ob_store_host_configure(ob_supervisor *supervisor, const char *directo
         return ob_error_set(error, OB_INVALID, "--store-limit is \"%.100s\"; write a size above 0, as in 64G", limit);
     host->setup.limit = limit != NULL ? host->setup.limit : ob_service_default_limit();
     host->usual_key_limit = ob_max(host->setup.limit / USUAL_PART_OF_MEMORY, 1);
+    if (supervisor->options.bequest != NULL && inherit(supervisor, directory, error) != OB_OK)
+        return error->status;
     if (directory == NULL)
         return OB_OK;
     ob_failure failure = {0};
-    if ((host->folder = ob_folder_take(directory, &failure)) < 0)
+    if (host->folder < 0 && (host->folder = ob_folder_take(directory, &failure)) < 0)
         return ob_error_set(error, OB_INVALID, "--store-dir: %s", failure.message);
     struct statvfs disk;
     if (fstatvfs(host->folder, &disk) == 0 && disk.f_blocks >= USUAL_PART_OF_DISK)
@@ -238,8 +305,60 @@ ob_status ob_store_host_configure(ob_supervisor *supervisor, const char *directo
     snprintf(host->setup.directory, sizeof host->setup.directory, "%s", directory);
     if (ob_path_list_add(&supervisor->common.hidden, directory, error) != OB_OK)
         return error->status;
-    start_process(supervisor); /* to load the snapshots; if it cannot, the first client hears why */
+    if (supervisor->options.bequest == NULL)
+        start_process(supervisor); /* to load the snapshots; if it cannot, the first client hears why */
     return OB_OK;
+}
+
+void ob_store_host_take_over(ob_supervisor *supervisor)
+{
+    const ob_store_host *host = supervisor->store;
+    if (host->process == 0 && host->folder >= 0)
+        start_process(supervisor);
+    else if (host->process != 0 && host->process_limit != host->setup.limit)
+        ob_log("warning: the tensor store keeps its limit of %s until its process starts again",
+               ob_format_size(host->process_limit).text);
+}
+
+void ob_store_host_bequeath(const ob_supervisor *supervisor, ob_bequest_draft *draft)
+{
+    const ob_store_host *host = supervisor->store;
+    yyjson_mut_val *made = yyjson_mut_obj_add_obj(draft->json.doc, draft->root, "store");
+    ob_bequest_put(draft, made, host_fields, host);
+    ob_bequest_put_descriptor(draft, made, "folder", host->folder);
+    ob_bequest_put_descriptor(draft, made, "key_records", host->key_records != NULL ? host->key_records_fd : -1);
+    ob_bequest_put_descriptor(draft, made, "channel", host->process != 0 ? host->channel : -1);
+}
+
+void ob_store_host_bequeath_clients(const ob_supervisor *supervisor, const ob_principal *principal,
+                                    ob_bequest_draft *draft, yyjson_mut_val *list)
+{
+    const client *each;
+    LIST_FOREACH (each, &supervisor->store->clients, entry) {
+        if (each->session.principal != principal)
+            continue;
+        yyjson_mut_val *made = yyjson_mut_arr_add_obj(draft->json.doc, list);
+        ob_bequest_put(draft, made, client_fields, &each->session);
+        ob_bequest_put_descriptor(draft, made, "channel", each->session.channel);
+    }
+}
+
+bool ob_store_host_inherit_client(ob_supervisor *supervisor, ob_principal *principal, yyjson_val *from)
+{
+    int channel = ob_bequest_copy_descriptor(from, "channel");
+    client *made = channel >= 0 ? malloc(sizeof *made) : NULL;
+    if (made == NULL)
+        return false;
+    *made = (client){.session = {.principal = principal, .request = OB_REQUEST_STORE, .channel = channel},
+                     .left = event_new(supervisor->loop, channel, EV_READ, note_client_left, made)};
+    ob_bequest_get(from, client_fields, &made->session);
+    LIST_INSERT_HEAD(&supervisor->store->clients, made, entry);
+    return made->left != NULL && event_add(made->left, NULL) == 0;
+}
+
+bool ob_store_host_has_clients(const ob_supervisor *supervisor)
+{
+    return !LIST_EMPTY(&supervisor->store->clients);
 }
 
 static bool has_room(const ob_store_host *host, const ob_principal *principal, ob_error *error)

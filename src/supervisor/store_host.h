@@ -13,6 +13,15 @@ ob_session *ob_store_host_admit(ob_supervisor *supervisor, ob_principal *princip
 ob_session *ob_store_host_find(ob_supervisor *supervisor, const ob_session_id *id);
 void ob_store_host_evict(ob_supervisor *supervisor, const ob_principal *principal);
 
+bool ob_store_host_has_clients(const ob_supervisor *supervisor);
+
+/* For a restart, which the process outlives. `ob_store_host_configure` inherits it. */
+void ob_store_host_bequeath(const ob_supervisor *supervisor, ob_bequest_draft *draft);
+void ob_store_host_bequeath_clients(const ob_supervisor *supervisor, const ob_principal *principal,
+                                    ob_bequest_draft *draft, yyjson_mut_val *list);
+bool ob_store_host_inherit_client(ob_supervisor *supervisor, ob_principal *principal, yyjson_val *from);
+void ob_store_host_take_over(ob_supervisor *supervisor);
+
 /* Waits for the store to save. False if something that it had acknowledged could not be saved. */
 bool ob_store_host_stop(ob_supervisor *supervisor);
 

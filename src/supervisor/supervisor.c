@@ -22,12 +22,32 @@ enum { MAX_HANDSHAKES = 4096, ACCEPTS_A_TURN = 32, TICK_MICROSECONDS = 500000 };
 /* A worker that the driver holds in the kernel cannot be killed, and must not keep the server from stopping. */
 #define STOP_PATIENCE (5 * OB_SECOND)
 
+static const int handled_signals[OB_HANDLED_SIGNALS] = {SIGTERM, SIGINT, SIGCHLD};
+
 static void listen_again(evutil_socket_t fd, short events, void *argument)
 {
     (void)fd, (void)events;
     ob_supervisor *supervisor = argument;
-    for (size_t i = 0; i < supervisor->listeners.count; i++)
+    for (size_t i = 0; !supervisor->is_paused && i < supervisor->listeners.count; i++)
         event_add(supervisor->listening[i], NULL);
+}
+
+static void hold_signals(bool are_held)
+{
+    sigset_t handled;
+    sigemptyset(&handled);
+    for (size_t i = 0; i < OB_COUNT(handled_signals); i++)
+        sigaddset(&handled, handled_signals[i]);
+    sigprocmask(are_held ? SIG_BLOCK : SIG_UNBLOCK, &handled, NULL);
+}
+
+void ob_supervisor_pause(ob_supervisor *supervisor, bool is_paused)
+{
+    supervisor->is_paused = is_paused;
+    hold_signals(is_paused);
+    for (size_t i = 0; is_paused && i < supervisor->listeners.count; i++)
+        event_del(supervisor->listening[i]);
+    listen_again(-1, 0, supervisor);
 }
 
 static void accept_handshakes(evutil_socket_t listener, short events, void *argument)
@@ -70,7 +90,7 @@ static void reap_children(ob_supervisor *supervisor)
             supervisor->gpu_check.probe = 0;
         else if (child == supervisor->standby.worker)
             ob_standby_forget(supervisor);
-        else
+        else if (!ob_restart_reap(supervisor, child, status))
             ob_session_reaped(supervisor, child, status);
     }
 }
@@ -142,16 +162,12 @@ static size_t room_for_handshakes(void)
 
 static bool add_events(ob_supervisor *supervisor)
 {
-    static const int numbers[OB_HANDLED_SIGNALS] = {SIGTERM, SIGINT, SIGCHLD};
-    sigset_t handled;
-    sigemptyset(&handled);
-    for (size_t i = 0; i < OB_COUNT(numbers); i++) {
-        supervisor->signals[i] = evsignal_new(supervisor->loop, numbers[i], handle_signal, supervisor);
+    hold_signals(true);
+    for (size_t i = 0; i < OB_COUNT(handled_signals); i++) {
+        supervisor->signals[i] = evsignal_new(supervisor->loop, handled_signals[i], handle_signal, supervisor);
         if (supervisor->signals[i] == NULL || event_add(supervisor->signals[i], NULL) != 0)
             return false;
-        sigaddset(&handled, numbers[i]);
     }
-    sigprocmask(SIG_UNBLOCK, &handled, NULL);
     for (size_t i = 0; i < supervisor->listeners.count; i++) {
         supervisor->listening[i] = event_new(supervisor->loop, supervisor->listeners.sockets[i], EV_READ | EV_PERSIST,
                                              accept_handshakes, supervisor);
@@ -215,8 +231,29 @@ ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_serve_opti
     supervisor->common.park_after = options->park_after;
     supervisor->common.never_parks = options->never_parks;
     supervisor->common.grace = options->grace;
+    if (options->invocation != NULL && !ob_restart_listen(supervisor))
+        return ob_error_set(error, OB_SYSTEM, "out of memory or descriptors; raise this process's limits");
     ob_status status = ob_store_host_configure(supervisor, options->store_dir, options->store_limit, error);
-    return status == OB_OK ? ob_principals_read(supervisor, error) : status;
+    if (status != OB_OK)
+        return status;
+    /* A list that has broken since the rehearsal is met as by any running server. */
+    if ((status = ob_principals_read(supervisor, error)) != OB_OK && options->bequest != NULL &&
+        !options->is_rehearsal) {
+        supervisor->key_list.file = (struct stat){0};
+        status = OB_OK;
+    }
+    return status == OB_OK && options->bequest != NULL ? ob_inheritance_take(supervisor, options->bequest, error)
+                                                       : status;
+}
+
+void ob_supervisor_take_over(ob_supervisor *supervisor, const char *failure)
+{
+    const ob_bequest *bequest = supervisor->options.bequest;
+    supervisor->options.bequest = NULL;
+    reap_children(supervisor);
+    ob_principals_take_over(supervisor);
+    ob_store_host_take_over(supervisor);
+    ob_restart_conclude(supervisor, bequest, failure);
 }
 
 void ob_supervisor_run(ob_supervisor *supervisor)
@@ -229,6 +266,7 @@ void ob_supervisor_run(ob_supervisor *supervisor)
     ob_spawn_rank_above((double)store / (double)supervisor->machine_memory);
     ob_principals_clear_away(supervisor);
     ob_gpu_check_start(supervisor);
+    hold_signals(false);
     event_base_dispatch(supervisor->loop);
 }
 
@@ -286,6 +324,7 @@ static void stop_children(ob_supervisor *supervisor)
 
 bool ob_supervisor_free(ob_supervisor *supervisor)
 {
+    ob_restart_free(supervisor);
     for (size_t i = 0; i < OB_MAX_LISTENERS; i++)
         free_event(supervisor->listening[i]);
     free_event(supervisor->listen_again);
@@ -304,6 +343,7 @@ bool ob_supervisor_free(ob_supervisor *supervisor)
         free_event(supervisor->signals[i]);
     if (supervisor->loop != NULL)
         event_base_free(supervisor->loop);
+    yyjson_mut_doc_free(supervisor->inherited_texts);
     free(supervisor);
     return is_saved;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 int ob_command_serve(char **arguments);
+int ob_command_restart(char **arguments);
 int ob_command_run(char **arguments);
 int ob_command_env(char **arguments);
 int ob_command_doctor(char **arguments);
@@ -14,5 +15,6 @@ int ob_command_cache(char **arguments);
 
 /* Not for people: the supervisor, `--via` and the supplied `nvidia-smi` script call these. */
 int ob_command_worker(char **arguments);
+int ob_command_rehearse(char **arguments);
 int ob_command_host(char **arguments);
 int ob_command_nvidia_smi(char **arguments);

@@ -14,7 +14,6 @@
 #include "cli/options/flags.h"
 #include "job/dial.h"
 #include "job/environment.h"
-#include "link/transports.h"
 
 enum { METRICS_PORT = 14834 };
 
@@ -27,7 +26,7 @@ static ob_status parse_time(const char *flag, const char *text, int64_t *time, o
     return ob_error_set(error, OB_INVALID, "%s is \"%.100s\"; give a time such as 90s, 10m or 8h", flag, text);
 }
 
-ob_status ob_serve_setup_parse(ob_serve_setup *setup, int64_t grace, ob_error *error)
+ob_status ob_serve_setup_parse(ob_serve_setup *setup, const ob_succession *succession, int64_t grace, ob_error *error)
 {
     ob_serve_options *parsed = &setup->parsed;
     const char *format = ob_flags.log_format != NULL ? ob_flags.log_format : "text";
@@ -40,10 +39,13 @@ ob_status ob_serve_setup_parse(ob_serve_setup *setup, int64_t grace, ob_error *e
                                  .store_save_within = 5 * OB_SECOND,
                                  .is_for_one_job = ob_environment_is_on(OB_ENV_ONE_JOB),
                                  .is_unconfined = ob_flags.unconfined != NULL,
-                                 .logs_json = strcasecmp(format, "json") == 0};
-    if (parsed->logs_json)
+                                 .logs_json = strcasecmp(format, "json") == 0,
+                                 .invocation = &succession->invocation,
+                                 .bequest = succession->bequest,
+                                 .is_rehearsal = succession->is_rehearsal};
+    if (parsed->logs_json && !parsed->is_rehearsal)
         ob_log_as_json((ob_log_fields){0});
-    else if (strcasecmp(format, "text") != 0)
+    if (!parsed->logs_json && strcasecmp(format, "text") != 0)
         return ob_error_set(error, OB_INVALID, "--log-format is \"%.100s\"; give text or json", format);
     if (ob_flags.metrics != NULL && (!ob_address_parse(ob_flags.metrics, METRICS_PORT, &setup->metrics_address) ||
                                      setup->metrics_address.scheme != OB_SCHEME_TCP))
@@ -67,10 +69,10 @@ static ob_status serve_metrics(ob_address *address, ob_supervisor *supervisor, o
 {
     int listener;
     ob_error cause;
-    if (ob_transport_for(OB_SCHEME_TCP)->listen(address, &(ob_link_settings){0}, &listener, &cause) != OB_OK)
+    if (ob_succession_listen("metrics", address, &(ob_link_settings){0}, &listener, &cause) != OB_OK)
         return ob_error_set(error, cause.status, "%.*s; choose another address with --metrics",
                             (int)strcspn(cause.message, ";"), cause.message);
-    if (!ob_supervisor_serve_metrics(supervisor, listener))
+    if (!ob_supervisor_serve_metrics(supervisor, address, listener))
         return ob_error_no_memory(error);
     ob_log("/metrics and /healthz are on %s%s", address->host[0] == '\0' ? "*" : "", ob_address_format(address).text);
     return OB_OK;

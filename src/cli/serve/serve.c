@@ -88,12 +88,13 @@ static void print_client_command(ob_address address, const ob_key *key)
     fflush(stdout);
 }
 
-static void announce(const ob_address *address, const ob_key *key)
+static void announce(const ob_address *address, const ob_key *key, bool is_successor)
 {
     ob_key_warn_if_exposed(key->path);
     ob_log("listening on %s%s, with the %skey in %s", address->host[0] == '\0' ? "*" : "",
            ob_address_format(address).text, key->is_new ? "new " : "", ob_key_origin(key));
-    print_client_command(*address, key);
+    if (!is_successor || key->is_new) /* whoever read our stdout may have stopped */
+        print_client_command(*address, key);
 }
 
 /* `flag` is a list, or null for the default. */
@@ -131,33 +132,46 @@ static ob_status parse_link_settings(ob_link_settings *settings, ob_error *error
     return status;
 }
 
-static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings, const ob_key *key, const char *driver,
-                       ob_serve_setup *setup, ob_error *error)
+static ob_status open_listeners(ob_listeners *listeners, const ob_link_settings *settings, ob_error *error)
 {
     for (size_t i = 0; i < listeners->count; i++) {
         ob_address *each = &listeners->addresses[i];
         if (settings->unencrypted && ob_transport_for(each->scheme)->needs_tls)
             return ob_error_set(error, OB_INVALID, "--unencrypted is only for rdma:// addresses; serve %s without it",
                                 ob_address_format(each).text);
-        if (ob_transport_for(each->scheme)->listen(each, settings, &listeners->sockets[i], error) != OB_OK)
+        if (ob_succession_listen("listeners", each, settings, &listeners->sockets[i], error) != OB_OK)
             return error->status;
     }
+    return OB_OK;
+}
+
+static ob_status serve(const ob_listeners *listeners, const ob_link_settings *settings, const ob_key *key,
+                       const char *driver, ob_serve_setup *setup, ob_error *error)
+{
     ob_supervisor *supervisor = ob_supervisor_new(listeners, settings, &key->secret, driver);
     if (supervisor == NULL)
         return ob_error_set(error, OB_NO_MEMORY, "out of memory or descriptors; raise this process's limits");
     const ob_address *address = listeners->addresses;
     ob_status status = ob_serve_setup_apply(setup, key, supervisor, error);
+    bool is_successor = setup->parsed.bequest != NULL;
+    if (is_successor && (status != OB_OK || setup->parsed.is_rehearsal))
+        ob_succession_leave(listeners, status != OB_OK ? error : NULL);
     for (size_t i = 1; status == OB_OK && i < listeners->count; i++)
         ob_log("also listening on %s", ob_address_format(&address[i]).text);
     if (status == OB_OK)
-        announce(address, key);
+        announce(address, key, is_successor);
 
     const char *port_file = ob_flags.port_file;
     char port[sizeof "65535\n"];
     snprintf(port, sizeof port, "%u\n", address->port);
     if (status == OB_OK && port_file != NULL)
         status = ob_output_file_write(port_file, port, error);
+    if (is_successor && status != OB_OK) {
+        ob_log("warning: %s", error->message);
+        status = OB_OK;
+    }
     if (status == OB_OK) {
+        ob_succession_complete(supervisor);
         ob_supervisor_run(supervisor);
         if (port_file != NULL)
             ob_output_file_remove(port_file);
@@ -169,9 +183,8 @@ static ob_status serve(ob_listeners *listeners, const ob_link_settings *settings
     return status;
 }
 
-int ob_command_serve(char **arguments)
+static int start(const ob_succession *succession)
 {
-    ob_options_parse(&(ob_usage){"serve", NULL, "Lends this machine's GPUs to clients that hold the key."}, arguments);
     open_missing_stdio();
 
     ob_error error;
@@ -181,12 +194,26 @@ int ob_command_serve(char **arguments)
     ob_key key;
     char driver[PATH_MAX];
     ob_status status = parse_link_settings(&settings, &error);
-    if (ob_serve_setup_parse(&setup, settings.grace, &error) != OB_OK || status != OB_OK ||
+    if (ob_serve_setup_parse(&setup, succession, settings.grace, &error) != OB_OK || status != OB_OK ||
         parse_listeners(ob_flags.listen, &listeners, &error) != OB_OK ||
-        choose_driver(ob_flags.driver, driver, &error) != OB_OK ||
-        ob_key_load_or_create(ob_flags.key_file, &key, &error) != OB_OK ||
-        (ob_flags.port_file != NULL && ob_output_file_check(ob_flags.port_file, &key, &error) != OB_OK) ||
-        serve(&listeners, &settings, &key, driver, &setup, &error) != OB_OK)
+        choose_driver(ob_flags.driver, driver, &error) != OB_OK || ob_succession_load_key(&key, &error) != OB_OK ||
+        (ob_flags.port_file != NULL && succession->failure == NULL &&
+         ob_output_file_check(ob_flags.port_file, &key, &error) != OB_OK) ||
+        open_listeners(&listeners, &settings, &error) != OB_OK ||
+        serve(&listeners, &settings, &key, driver, &setup, &error) != OB_OK) {
+        if (succession->bequest != NULL)
+            ob_succession_leave(&listeners, &error);
         return ob_exit_status_for(&error);
+    }
     return EXIT_SUCCESS;
+}
+
+int ob_command_serve(char **arguments)
+{
+    return start(ob_succession_begin(arguments, false));
+}
+
+int ob_command_rehearse(char **arguments)
+{
+    return start(ob_succession_begin(arguments, true));
 }

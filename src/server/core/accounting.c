@@ -10,7 +10,7 @@ enum { CHARGE_ATTEMPTS = 100 };
 static ob_accounting *own_accounting;
 ob_account *ob_own_account;
 
-static ob_accounting *map(int fd)
+ob_accounting *ob_accounting_map(int fd)
 {
     void *mapped = mmap(NULL, sizeof(ob_accounting), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     return mapped != MAP_FAILED ? mapped : NULL;
@@ -23,7 +23,7 @@ ob_accounting *ob_accounting_create(int *fd)
         return NULL;
     bool is_sized = ftruncate(*fd, sizeof(ob_accounting)) == 0 &&
                     fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
-    ob_accounting *accounting = is_sized ? map(*fd) : NULL;
+    ob_accounting *accounting = is_sized ? ob_accounting_map(*fd) : NULL;
     if (accounting == NULL)
         close(*fd);
     return accounting;
@@ -52,7 +52,7 @@ uint64_t ob_accounting_total(const ob_accounting *accounting)
 
 bool ob_accounting_join(int fd, unsigned index)
 {
-    own_accounting = map(fd);
+    own_accounting = ob_accounting_map(fd);
     close(fd);
     if (own_accounting != NULL)
         ob_own_account = &own_accounting->accounts[index];

@@ -19,7 +19,9 @@ enum { OB_STORING_GRACE_MS = 5000 };
 
 typedef enum ob_rest { OB_AWAKE, OB_PARKED, OB_WAITING_FOR_ROOM } ob_rest;
 
-typedef struct OB_CACHE_ALIGNED ob_account {
+/* After a restart, workers of several releases may share an accounting. So a new member goes last before `spare`, has a
+ * line in supervisor/shared_layouts.c, and is zero for an older worker. */
+typedef struct __attribute__((aligned(4096))) ob_account {
     _Atomic uint64_t received; /* bytes, written by the receiving thread */
     _Atomic bool has_no_slot;  /* from the supervisor: while it was cut, another took its place among the key's */
     OB_CACHE_ALIGNED _Atomic uint64_t sent;
@@ -45,6 +47,7 @@ typedef struct OB_CACHE_ALIGNED ob_account {
     _Atomic uint32_t worker_pid, client_pid; /* of a CUDA session; `worker_pid` is written last */
     _Atomic uint64_t client_pid_space;       /* where `client_pid` means something */
     char end_reason[160];                    /* from the supervisor: why it is ending the session */
+    char spare[64];                          /* with the padding after it, which keeps the size the same */
 } ob_account;
 
 typedef struct ob_accounting {
@@ -55,6 +58,7 @@ typedef struct ob_accounting {
 
 /* For the supervisor. Null, with errno set, on failure. */
 ob_accounting *ob_accounting_create(int *fd);
+ob_accounting *ob_accounting_map(int fd);
 void ob_accounting_destroy(ob_accounting *accounting, int fd);
 
 /* What counts against the key's two limits. */

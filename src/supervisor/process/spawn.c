@@ -103,24 +103,30 @@ static _Noreturn void become_child(const char *role, const char *driver_path, in
     _exit(EXIT_FAILURE);
 }
 
-pid_t ob_spawn(const char *role, const char *driver_path, int *channel)
+pid_t ob_fork(void)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return -1;
     /* Blocked until the child has dropped our handlers, which would report its signals to our loop. */
     sigset_t all, previous;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &previous);
     pid_t parent = getpid();
     pid_t child = fork();
-    if (child == 0) {
-        if (!ob_die_with_parent(parent))
-            _exit(EXIT_FAILURE);
+    if (child == 0 && !ob_die_with_parent(parent))
+        _exit(EXIT_FAILURE);
+    if (child != 0)
+        sigprocmask(SIG_SETMASK, &previous, NULL);
+    return child;
+}
+
+pid_t ob_spawn(const char *role, const char *driver_path, int *channel)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return -1;
+    pid_t child = ob_fork();
+    if (child == 0)
         become_child(role, driver_path, ends[1]);
-    }
     int cause = errno;
-    sigprocmask(SIG_SETMASK, &previous, NULL);
     close(ends[1]);
     if (child < 0)
         close(ends[0]);

@@ -36,6 +36,9 @@ typedef struct ob_probe_answer {
 /* Returns the child, and the supervisor's end of the channel; or -1 with errno set. */
 pid_t ob_spawn(const char *role, const char *driver_path, int *channel);
 
+/* As `fork`. The child dies with this process, and has every signal blocked. */
+pid_t ob_fork(void);
+
 /* Has the kernel, when it runs out of memory, kill a later worker before a store that holds this share of it all. */
 void ob_spawn_rank_above(double store_share);
 
