@@ -61,6 +61,7 @@ class Reader(Lab):
         text = re.sub(r"(--listen|--metrics) (?!unix://)\S+", r"\1 127.0.0.1:0", text)
         text = re.sub(r"--listen unix://\S+", f"--listen unix://{self.home}/gpu.sock", text)
         text = re.sub(r"(/differ .*) 1000$", r"\1 2", text)
+        text = text.replace("outboard restart", f"outboard restart {self.server.process.pid}")
         if re.search(r"outboard (kill|cache clear)", text):
             self.puppet()
             text = re.sub(r"kill \d+", f"kill {self.sessions()[0]['session']}", text)
