@@ -41,6 +41,15 @@ def test_a_killed_command_leaves_nothing(local):
     local.assert_nothing_is_left()
 
 
+def test_its_server_can_restart_and_still_ends_with_the_job(local):
+    client, _, _ = local.client("--via-tunnel")
+    (server,) = children(*local.running("outboard-host"))
+    assert "1 session goes on" in local.cli("restart", server).stderr
+    assert step(client) == "ok"
+    client.communicate()
+    local.assert_nothing_is_left()
+
+
 @pytest.mark.gpu
 def test_nvidia_smi_lists_the_gpu(local):
     result = local.cli("run", "nvidia-smi", "-L")

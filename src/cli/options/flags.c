@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "job/environment.h"
+#include "supervisor/bequest.h"
 
 ob_flag_values ob_flags;
 
@@ -120,11 +121,9 @@ static const ob_option options[] = {
     {OB_EVERY_COMMAND, "--settings", "FILE", &ob_flags.settings, "default: ~/.config/outboard/settings"},
 };
 
-const char *const ob_variables_without_flag[] = {OB_ENV_KEY,         OB_ENV_STORE,
-                                                 OB_ENV_DEBUG,       OB_ENV_IGNORE_HOST_POINTERS,
-                                                 OB_ENV_JOB,         OB_ENV_ONE_JOB,
-                                                 OB_ENV_TRACE_SPOOL, OB_ENV_LIFELINE,
-                                                 OB_ENV_PLACES,      NULL};
+const char *const ob_variables_without_flag[] = {
+    OB_ENV_KEY,         OB_ENV_STORE,    OB_ENV_DEBUG,   OB_ENV_IGNORE_HOST_POINTERS, OB_ENV_JOB,    OB_ENV_ONE_JOB,
+    OB_ENV_TRACE_SPOOL, OB_ENV_LIFELINE, OB_ENV_BEQUEST, OB_ENV_RESTART_FAILURE,      OB_ENV_PLACES, NULL};
 
 static bool takes(const char *command, const ob_option *option)
 {

@@ -30,7 +30,7 @@ typedef struct ob_option {
     const char *help;
 } ob_option;
 
-#define OB_EVERY_COMMAND "serve,run,env,doctor,store,demo,status,kill,key,cache"
+#define OB_EVERY_COMMAND "serve,restart,run,env,doctor,store,demo,status,kill,key,cache"
 
 /* The command's next row after `previous`, or its first after null; null at the end. A null `command` has every row. */
 const ob_option *ob_option_next(const char *command, const ob_option *previous);
