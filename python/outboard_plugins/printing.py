@@ -26,6 +26,8 @@ def fetch_shown(tensor: Any) -> Any:
     abridged = [dim for dim, size in enumerate(tensor.shape) if size > 2 * edge]
     if tensor.numel() <= threshold or not abridged:
         return tensor.cpu()
+    if edge <= 0:  # No value is shown.
+        return torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
 
     # One view has all the corners: each abridged dimension becomes a choice of end, and a place there.
     sizes, strides = [], []
@@ -47,7 +49,7 @@ def install() -> None:
 
     @functools.wraps(format_values)
     def fetch_and_format(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        if not is_remote(tensor) or tensor.numel() == 0 or _tensor_str.PRINT_OPTS.edgeitems <= 0:
+        if not is_remote(tensor) or tensor.numel() == 0:
             pass
         elif type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             step_aside(f"printing a {type(tensor).__name__}", "it does not know that class")
