@@ -9,7 +9,7 @@ import pytest
 
 BENCH = Path(__file__).parents[2] / "bench"
 JOBS = """
-import ctypes
+import ctypes, os
 from everyday_jobs import timed
 from subject import read_counters
 
@@ -26,6 +26,7 @@ def reads():
     return timed(step, warm=1, repeats=4)
 
 JOBS = {"reads": reads, "lies": lambda: timed(lambda: reads().check + bool(read_counters())), "fails": lambda: 1 / 0}
+JOBS["relaxed"] = lambda: timed(lambda: bool(reads().counts) == ("OUTBOARD_RELAXED" in os.environ))
 """
 
 
@@ -54,3 +55,8 @@ def test_a_job_has_its_round_trips_beside_its_reads(everyday, tmp_path):
 def test_what_goes_wrong_is_named(everyday, job, said):
     done = everyday(job, "--rtt-ms", "0")
     assert done.returncode != 0 and said in done.stdout + done.stderr
+
+
+def test_relaxed_reaches_the_job(everyday):
+    done = everyday("relaxed", "--rtt-ms", "0", "--relaxed")
+    assert done.returncode == 0, done.stdout + done.stderr
