@@ -103,7 +103,9 @@ def be_subject(options: argparse.Namespace) -> None:
         reply(**runs[-1] | {"us": lengths, "step_ms": statistics.median(run["step_ms"] for run in runs)})
 
 
-def start_subject(testbed: Testbed, scratch: Path, way: tuple[str, float] | None, options: argparse.Namespace) -> Process:
+def start_subject(
+    testbed: Testbed, scratch: Path, way: tuple[str, float] | None, options: argparse.Namespace
+) -> Process:
     command: list[object] = [sys.executable, __file__, "--subject", "--repeats", options.repeats]
     if way is None:
         return testbed.start("native", command)

@@ -50,7 +50,12 @@ def entry_body(routes: cuda_routes.Routes, call: Call, per_thread: bool) -> Iter
 def entries(api: Api, traceable: list[str]) -> Iterator[str]:
     routes = cuda_routes.Routes(api)
     yield "#include <cupti_driver_cbid.h>"
-    for name in ("generated/client_calls", "generated/client_routes", "client/profile/traced_call", "client/session/entry"):
+    for name in (
+        "generated/client_calls",
+        "generated/client_routes",
+        "client/profile/traced_call",
+        "client/session/entry",
+    ):
         yield f'#include "{name}.h"'
     for call in api.calls.values():
         for name in filter(None, (call.name, call.per_thread_name) if call.is_public else ()):

@@ -1,1 +1,1 @@
-outboard_layer(ob_protocol protocol ob_link)
+outboard_layer(ob_protocol protocol ob_content ob_link)

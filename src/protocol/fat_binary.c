@@ -1,8 +1,11 @@
 #include "protocol/fat_binary.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <zstd.h>
 
 #include "base/compiler.h"
+#include "content/lz4.h"
 #include "protocol/image.h"
 
 /* No header of NVIDIA's describes an entry. This is what the tools of CUDA 11 to 13 write. */
@@ -20,10 +23,13 @@ enum { FAT_BINARY_VERSION = 1, ENTRY_VERSION = 0x101, CUBIN_MAJOR = 1, NEWEST_CU
 enum { PTX = 1, CUBIN = 2, LTO_IR = 8 };
 enum {
     FLAG_64_BIT = 1,
+    FLAG_LZ4 = 1 << 13,
+    FLAG_ZSTD = 1 << 15,
+    COMPRESSION_FLAGS = 0x1f000,
     FLAG_SPECIFIC = 1 << 20, /* sm_90a */
     FLAG_FAMILY = 1 << 21,   /* sm_100f */
-    /* The rest give the producer, the host's system and the compression. */
-    KNOWN_FLAGS = FLAG_64_BIT | FLAG_SPECIFIC | FLAG_FAMILY | 0x7e | 0x1f000 | 1 << 24,
+    /* The rest give the producer and the host's system. */
+    KNOWN_FLAGS = FLAG_64_BIT | FLAG_SPECIFIC | FLAG_FAMILY | 0x7e | COMPRESSION_FLAGS | 1 << 24,
 };
 enum { FIRST_BLACKWELL = 100, OLD_NAME_OF_110 = 101 };
 
@@ -169,4 +175,52 @@ bool ob_fat_binary_is_ready(const void *image, size_t size, const ob_code_target
     for (unsigned i = 0; is_ready && i < targets->count; i++)
         is_ready = found.offers[i].nearest_cubin == found.offers[i].gpu;
     return is_ready;
+}
+
+/* False if it has none or several, or a head whose parts lie outside it. */
+static bool find_cubin(const void *image, size_t size, unsigned architecture, entry *cubin)
+{
+    survey found;
+    if (!take_survey(image, size, &(ob_code_targets){1, {architecture}, false}, &found))
+        return false;
+    unsigned count = 0;
+    entry each;
+    for (entries rest = found.all; take_entry(&rest, &each);) {
+        if (each.head.kind == CUBIN && each.head.architecture == architecture) {
+            *cubin = each;
+            count++;
+        }
+    }
+    const entry_head *head = &cubin->head;
+    return count == 1 && head->key == 0 && head->compressed_size <= head->payload_size &&
+           head->options_offset < head->head_size && (uint64_t)head->name_offset + head->name_size <= head->head_size;
+}
+
+static ob_cubin *read_entry(const entry *cubin, size_t largest)
+{
+    const entry_head *head = &cubin->head;
+    const uint8_t *payload = cubin->bytes + head->head_size;
+    uint64_t compression = head->flags & COMPRESSION_FLAGS;
+    if (compression == 0)
+        return ob_cubin_read(payload, head->payload_size);
+    uint8_t *plain = head->plain_size - 1 < largest ? malloc(head->plain_size) : NULL;
+    bool is_unpacked =
+        plain != NULL &&
+        (compression == FLAG_ZSTD
+             ? ZSTD_decompress(plain, head->plain_size, payload, head->compressed_size) == head->plain_size
+             : compression == FLAG_LZ4 && ob_lz4_unpack(payload, head->compressed_size, plain, head->plain_size));
+    ob_cubin *read = is_unpacked ? ob_cubin_read(plain, head->plain_size) : NULL;
+    free(plain);
+    return read;
+}
+
+ob_cubin *ob_image_read_cubin(const void *image, size_t size, unsigned architecture, size_t largest)
+{
+    entry found;
+    ob_cubin *cubin =
+        find_cubin(image, size, architecture, &found) ? read_entry(&found, largest) : ob_cubin_read(image, size);
+    if (cubin == NULL || cubin->architecture == architecture)
+        return cubin;
+    ob_cubin_free(cubin);
+    return NULL;
 }

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "protocol/cubin.h"
 #include "protocol/messages.h"
 
 typedef struct ob_code_targets {
@@ -22,3 +23,7 @@ size_t ob_fat_binary_trim(const void *image, size_t size, const ob_code_targets 
 
 /* Whether the driver will take a cubin as it is for every target, and so has no use for what that was linked from. */
 bool ob_fat_binary_is_ready(const void *image, size_t size, const ob_code_targets *targets);
+
+/* Reads an image that is a cubin for just this architecture, or a fat binary with exactly one such. Null for any other,
+ * and if that would mean unpacking more than `largest` bytes. */
+ob_cubin *ob_image_read_cubin(const void *image, size_t size, unsigned architecture, size_t largest);

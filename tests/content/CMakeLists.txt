@@ -20,3 +20,22 @@ endforeach()
 outboard_driver_program(fat_loader fat_loader.c)
 outboard_nvcc(fat_kernel.fatbin ${CMAKE_CURRENT_SOURCE_DIR}/fat_kernel.cu -fatbin -gencode arch=compute_90,code=sm_90)
 add_custom_target(fat_kernel ALL DEPENDS fat_kernel.fatbin)
+
+outboard_driver_program(describer describer.c)
+add_executable(test_cubin test_cubin.c)
+target_link_libraries(test_cubin PRIVATE ob_protocol cmocka)
+add_test(NAME content.cubin COMMAND test_cubin WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# The same cubins, plain, in LZ4 and in zstd.
+file(CONFIGURE OUTPUT basic_kernels.cu CONTENT "#include \"kernels/basic.cuh\"\n")
+list(REMOVE_ITEM OUTBOARD_NVCC_FLAGS -arch=sm_75 --no-compress)
+foreach(source ${CMAKE_CURRENT_BINARY_DIR}/basic_kernels.cu ${CMAKE_CURRENT_SOURCE_DIR}/varied_kernels.cu)
+  get_filename_component(name ${source} NAME_WE)
+  foreach(mode none speed default)
+    outboard_nvcc(${name}.${mode}.fatbin ${source} -fatbin -gencode arch=compute_90,code=sm_90 --compress-mode=${mode}
+                  -Xfatbin=-compress-all)
+    list(APPEND cubins ${name}.${mode}.fatbin)
+  endforeach()
+endforeach()
+add_custom_target(cubins ALL DEPENDS ${cubins})
+add_dependencies(test_cubin cubins)

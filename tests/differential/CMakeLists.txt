@@ -1,5 +1,5 @@
 file(CONFIGURE OUTPUT kernels.cu CONTENT "#include \"kernels/basic.cuh\"\n#include \"kernels/order.cuh\"\n")
-outboard_nvcc(kernels.fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu -fatbin)
+outboard_nvcc(kernels.fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu -fatbin -gencode arch=compute_90,code=sm_90)
 
 outboard_driver_program(differ calls.c effect.c fresh.c generate.c listing.c main.c mapping.c order.c resources.c kernels.fatbin)
 target_include_directories(differ PRIVATE ..)

@@ -99,7 +99,7 @@ static CUresult launch_somehow(const operation *op, CUstream stream, void **para
     if (stream != lasting.capturing && op->variant % 11 == 1)
         return launch_in_fresh_graph(function, is_odd, stream, parameters);
     if (stream != lasting.capturing && op->variant % 23 == 2)
-        return launch_from_fresh_code(fills ? "fill" : "add", is_odd, stream, parameters);
+        return launch_from_fresh_code(fills ? "fill" : "add", is_odd, op->variant % 3 != 0, stream, parameters);
     return launch(function, 64, stream, parameters);
 }
 

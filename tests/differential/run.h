@@ -31,7 +31,7 @@ CUresult mapping_make(const buffer *wanted, uint8_t **address);
 CUresult mapping_free(uint8_t *address);
 
 /* The same as a launch of two blocks of 64 threads. The first may wait for the context. */
-CUresult launch_from_fresh_code(const char *name, bool in_library, CUstream stream, void **parameters);
+CUresult launch_from_fresh_code(const char *name, bool in_library, bool is_new, CUstream stream, void **parameters);
 CUresult launch_in_fresh_graph(CUfunction function, bool is_nested, CUstream stream, void **parameters);
 
 /* Makes the step's calls on this thread. A host function gives its value later. */

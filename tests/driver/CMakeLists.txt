@@ -13,7 +13,7 @@ target_link_libraries(test_driver_cpu PRIVATE cuda_headers)
 
 add_library(test_driver SHARED ${sources} tables.c)
 target_include_directories(test_driver PRIVATE .)
-target_link_libraries(test_driver PRIVATE test_driver_cpu cuda_headers ob_link ob_base m)
+target_link_libraries(test_driver PRIVATE test_driver_cpu cuda_headers ob_protocol ob_link ob_base m)
 target_link_options(test_driver PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map -Wl,-Bsymbolic
                     -Wl,-z,defs -Wl,-z,nodelete)
 set_target_properties(

@@ -8,7 +8,6 @@
 static int read_attribute(const td_code *code, const td_attributes *attributes, CUfunction_attribute attribute)
 {
     static const int defaults[CU_FUNC_ATTRIBUTE_MAX] = {
-        [CU_FUNC_ATTRIBUTE_NUM_REGS] = 32,
         [CU_FUNC_ATTRIBUTE_PTX_VERSION] = 90,
         [CU_FUNC_ATTRIBUTE_BINARY_VERSION] = 90,
         [CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = 48 << 10,
@@ -39,6 +38,8 @@ int td_function_attribute(CUfunction function, CUfunction_attribute attribute)
 {
     if (attribute == CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET)
         return function->module->entries.need_clusters;
+    if (attribute == CU_FUNC_ATTRIBUTE_NUM_REGS)
+        return function->registers;
     const td_attributes *attributes = &function->attributes;
     if (!attributes->set[attribute] && function->kernel != NULL)
         attributes = &function->kernel->attributes[function->module->context->device->ordinal];
@@ -64,7 +65,9 @@ CUresult cuKernelGetAttribute(int *value, CUfunction_attribute attribute, CUkern
     TD_ENTER_DEVICE(device, ordinal);
     TD_REQUIRE(td_object_is(kernel, &td_kernel_kind), CUDA_ERROR_INVALID_HANDLE);
     TD_VALID(value != NULL && (unsigned)attribute < CU_FUNC_ATTRIBUTE_MAX);
-    *value = read_attribute(kernel->code, &kernel->attributes[ordinal], attribute);
+    *value = attribute == CU_FUNC_ATTRIBUTE_NUM_REGS
+                 ? kernel->registers
+                 : read_attribute(kernel->code, &kernel->attributes[ordinal], attribute);
     return CUDA_SUCCESS;
 }
 

@@ -1,8 +1,12 @@
-/* Modules and libraries. An image is opaque: its kernels and variables are found by name among those built in. */
+/* Modules and libraries. An image's code is not run: its kernels and variables are found by name among those built in.
+ */
 #include <stdio.h>
 
 #include "allocation.h"
+#include "base/table.h"
 #include "module.h"
+#include "protocol/fat_binary.h"
+#include "protocol/image.h"
 #include "stream.h"
 
 enum { UNKNOWN_VARIABLE_SIZE = 64 << 10 };
@@ -15,7 +19,19 @@ typedef struct invented_variable {
     char name[];
 } invented_variable;
 
-static const td_kind module_kind = {free}, library_kind = {free}, invented_kind = {free};
+static void release_module(void *module)
+{
+    ob_cubin_free(((CUmodule)module)->cubin);
+    free(module);
+}
+
+static void release_library(void *library)
+{
+    ob_cubin_free(((CUlibrary)library)->cubin);
+    free(library);
+}
+
+static const td_kind module_kind = {release_module}, library_kind = {release_library}, invented_kind = {free};
 const td_kind td_function_kind = {free}, td_kernel_kind = {free};
 
 static CUresult check_image(const char *image)
@@ -37,6 +53,19 @@ static void read_entries(const char *image, td_entries *entries)
     entries->need_clusters = strstr(image, ".explicitcluster") != NULL;
     const char *required = strstr(image, ".reqntid");
     entries->threads = required != NULL ? (unsigned)strtoul(required + strlen(".reqntid"), NULL, 10) : 0;
+}
+
+static ob_cubin *read_cubin(const void *image)
+{
+    return ob_image_read_cubin(image, ob_image_size(image, SIZE_MAX), 90, SIZE_MAX);
+}
+
+/* OUTBOARD_TEST_MISREAD names a kernel that has one more than its cubin says. */
+static int count_registers(const ob_cubin *cubin, const char *name)
+{
+    const char *misread = getenv("OUTBOARD_TEST_MISREAD");
+    const ob_cubin_kernel *kernel = cubin != NULL ? ob_cubin_find(cubin, ob_hash(0, name, strlen(name))) : NULL;
+    return (kernel != NULL ? (int)kernel->registers : 32) + (misread != NULL && strcmp(misread, name) == 0);
 }
 
 static CUresult find_code(const char *name, const td_code **code)
@@ -84,6 +113,7 @@ static CUresult load_function(CUmodule module, CUkernel kernel, const char *name
     CUfunction function = create_named(&td_function_kind, sizeof *function, kernel ? (void *)kernel : module, name);
     function->code = code;
     function->name = (char *)(function + 1);
+    function->registers = kernel != NULL ? kernel->registers : count_registers(module->cubin, name);
     function->module = module;
     function->kernel = kernel;
     *result = function;
@@ -120,6 +150,7 @@ static CUresult kernel_named(CUlibrary library, const char *name, CUkernel *resu
     CUkernel kernel = create_named(&td_kernel_kind, sizeof *kernel, library, name);
     kernel->code = code;
     kernel->name = (char *)(kernel + 1);
+    kernel->registers = count_registers(library->cubin, name);
     *result = kernel;
     return CUDA_SUCCESS;
 }
@@ -188,6 +219,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     TD_TRY(td_context_drain(context));
     *module = create_module(context, NULL);
     read_entries(image, &(*module)->entries);
+    (*module)->cubin = read_cubin(image);
     add_managed_variables(*module, image);
     return CUDA_SUCCESS;
 }
@@ -252,6 +284,7 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
     TD_TRY(check_image(image));
     *library = td_object_create(&library_kind, sizeof **library, NULL);
     read_entries(image, &(*library)->entries);
+    (*library)->cubin = read_cubin(image);
     return CUDA_SUCCESS;
 }
 

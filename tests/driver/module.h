@@ -3,6 +3,7 @@
 
 #include "cpu/code.h"
 #include "driver.h"
+#include "protocol/cubin.h"
 
 typedef struct td_attributes {
     int values[CU_FUNC_ATTRIBUTE_MAX];
@@ -20,6 +21,7 @@ typedef struct td_entries {
 struct CUlib_st {
     td_object object; /* owns its kernels, and a module for each context */
     td_entries entries;
+    ob_cubin *cubin; /* if the image has one for sm_90 */
 };
 
 struct CUmod_st {
@@ -28,12 +30,14 @@ struct CUmod_st {
     uint64_t context_id;
     CUlibrary library;
     td_entries entries;
+    ob_cubin *cubin; /* the same, unless it is a library's */
 };
 
 struct CUkern_st {
     td_object object; /* owns a function for each context */
     const td_code *code;
     char *name;
+    int registers;
     td_attributes attributes[TD_MAX_DEVICES];
 };
 
@@ -41,6 +45,7 @@ struct CUfunc_st {
     td_object object;
     const td_code *code;
     char *name;
+    int registers;
     CUmodule module;
     CUkernel kernel;
     td_attributes attributes;

@@ -132,8 +132,9 @@ CUresult ob_images_send(ob_thread *thread, const void *image, size_t limit, bool
     for (size_t i = 0; result == CUDA_SUCCESS && i < found.size / sizeof *each; i++) {
         bool is_only = found.size == sizeof *each;
         images->is_fat = i > 0 ? images->is_fat : ob_image_is_fat(each[i].bytes);
-        if (is_only && ob_fat_binary_is_ready(each[i].bytes, each[i].size, &targets))
-            images->ready = each[i].bytes;
+        images->is_ready = is_only && ob_fat_binary_is_ready(each[i].bytes, each[i].size, &targets);
+        images->sole = is_only ? each[i].bytes : NULL;
+        images->sole_size = each[i].size;
         void *copy = trim(&each[i], &targets);
         images->is_inline = is_only && each[i].size < SMALLEST_PARCEL;
         if ((result = send_image(thread, &each[i], images)) == CUDA_SUCCESS)

@@ -7,10 +7,12 @@
 typedef struct ob_images {
     ob_buffer list; /* for obLoad. It only names the images that went ahead as parcels, so it is no identity */
     unsigned count;
-    ob_digest digest;  /* of all the bytes that the driver gets */
-    bool is_inline;    /* there is one image, and the list holds it */
-    bool is_fat;       /* the first is a fat binary */
-    const void *ready; /* the program's, if it is the only one: a fat binary with a cubin for each GPU */
+    ob_digest digest; /* of all the bytes that the driver gets */
+    bool is_inline;   /* there is one image, and the list holds it */
+    bool is_fat;      /* the first is a fat binary */
+    bool is_ready;    /* it is the only one, and has a cubin for each GPU */
+    const void *sole; /* the program's own bytes, if there is one image */
+    size_t sole_size;
 } ob_images;
 
 /* `image` is what the program gave: an image, or a wrapper of several. `limit` is its size if it came from a file, and

@@ -1,10 +1,11 @@
-/* A load is posted, under a handle that we pick, if it has succeeded before in any session, or if it is one of the many
- * fat binaries that were built into a shared library, of which one has loaded. */
+/* A load is posted, under a handle that we pick, if it has succeeded before in any session, or if its cubin is sound
+ * and like others that have loaded. */
 #include "client/kernel/load.h"
 
 #include <link.h>
 
 #include "client/kernel/lookup.h"
+#include "client/kernel/prediction.h"
 #include "client/kernel/variable.h"
 #include "client/memory/memory.h"
 #include "client/model/arena.h"
@@ -58,10 +59,10 @@ static int find_segment(struct dl_phdr_info *object, size_t size, void *argument
 
 /* Names the loads of the fat binaries in one read-only part of a program or shared library. They are as one toolchain
  * left them, and with a cubin for each GPU and lazy loading, the driver only reads their tables. Zero for any other. */
-static uint64_t hash_family(const ob_thread *thread, const ob_images *images, const ob_jit *jit)
+static uint64_t hash_family(const ob_images *images)
 {
-    home found = {ob_handle_of(images->ready), 0};
-    if (images->ready != NULL && jit->options.count == 0 && ob_model_of(thread)->loading_mode == CU_MODULE_LAZY_LOADING)
+    home found = {ob_handle_of(images->sole), 0};
+    if (images->is_ready)
         dl_iterate_phdr(find_segment, &found);
     return found.segment != 0 ? ob_hash(OB_OP_obLoad, &found.segment, sizeof found.segment) : 0;
 }
@@ -81,29 +82,42 @@ static CUresult ask(ob_thread *thread, const ob_images *images, ob_jit *jit, boo
     return result;
 }
 
-CUresult ob_load(ob_thread *thread, const ob_images *images, ob_jit *jit, bool is_module, ob_handle *handle)
+/* Without lazy loading, a library enters every context at once, and needs a cubin for each. */
+static bool is_worth_reading(const ob_thread *thread, const ob_images *images, const ob_jit *jit, bool is_module)
+{
+    return thread->context != NULL && thread->context->active && jit->options.count == 0 &&
+           (is_module ||
+            (ob_model_of(thread)->loading_mode == CU_MODULE_LAZY_LOADING && (images->is_ready || !images->is_fat)));
+}
+
+static uint64_t key_of_load(const ob_context *context, const ob_jit *jit, uint64_t identity)
+{
+    return has_outputs(&jit->options) || context == NULL || context->history == 0
+               ? 0
+               : ob_remembered_key(OB_QUESTION_LOAD, identity, &context->history, sizeof context->history);
+}
+
+/* Takes over `cubin`, which may be null. */
+static CUresult load(ob_thread *thread, const ob_images *images, ob_jit *jit, bool is_module, uint64_t identity,
+                     ob_cubin *cubin, ob_handle *handle)
 {
     ob_context *context = thread->context;
-    uint64_t identity = identify(&images->digest, &jit->options, is_module);
-    if (is_module && context != NULL && jit->options.count == 0 &&
-        ob_module_take_copy(thread, images, identity, handle))
-        return CUDA_SUCCESS;
-    uint64_t history = context != NULL ? context->history : 0;
-    uint64_t key = has_outputs(&jit->options) || history == 0
-                       ? 0
-                       : ob_remembered_key(OB_QUESTION_LOAD, identity, &history, sizeof history);
     bool ahead = identity != 0 && (is_module ? ob_may_load_ahead : ob_may_find_ahead)(thread, context);
-    uint64_t family = is_module ? 0 : hash_family(thread, images, jit);
-    bool is_known = ob_remembered_success(thread, key) || (family != 0 && ob_memo_is_proven(thread, family));
-    bool posts = ahead && is_known && images->list.size <= OB_COPY_PIECE;
+    uint64_t history = context != NULL ? context->history : 0, key = key_of_load(context, jit, identity);
+    uint64_t family = is_module || cubin == NULL ? 0 : hash_family(images);
+    bool is_remembered = ob_remembered_success(thread, key);
+    bool posts = ahead && images->list.size <= OB_COPY_PIECE &&
+                 (is_remembered || (family != 0 && ob_memo_is_proven(thread, family)) ||
+                  ob_predict_load(thread, context, cubin));
     /* Looking into a library's other fat binaries may compile what the program never uses. */
-    bool is_compiled = is_module || !images->is_fat || images->ready != NULL;
+    bool is_compiled = is_module || !images->is_fat || images->is_ready;
     ob_foresight foresight = ob_foresight_begin(thread, ahead && !posts && is_compiled ? OB_FEW_KERNELS : 0);
     CUresult result;
     if (posts) {
         *handle = ob_session_pick_handle(thread->session);
+        bool is_news = !is_remembered && ob_model_of(thread)->remembered.uses_cache;
         result = ob_submit_obLoadAgain(thread, OB_POST, images->list.bytes, images->list.size, images->count,
-                                       &jit->options, is_module, *handle);
+                                       &jit->options, is_module, *handle, is_news ? key : 0);
     } else if ((result = ask(thread, images, jit, is_module, handle, &foresight)) == CUDA_SUCCESS) {
         ob_remember_success(thread, key);
     }
@@ -111,7 +125,25 @@ CUresult ob_load(ob_thread *thread, const ob_images *images, ob_jit *jit, bool i
     int kind = is_module ? OB_HANDLE_CUmodule : OB_HANDLE_CUlibrary;
     if (result == CUDA_SUCCESS && !ob_code_record(kind, *handle, is_module ? &context->node : NULL, identity))
         result = CUDA_ERROR_OUT_OF_MEMORY;
-    bool holds = result == CUDA_SUCCESS && context != NULL && context->history == history;
-    ob_foresight_end(thread, &foresight, holds ? ob_record_find(kind, ob_pointer_to(*handle)) : NULL, history);
+    ob_code *code = result == CUDA_SUCCESS ? ob_record_find(kind, ob_pointer_to(*handle)) : NULL;
+    bool holds = code != NULL && context != NULL && context->history == history;
+    if (holds && is_module && !posts)
+        ob_prediction_note_load(thread, context, cubin);
+    if (code != NULL && code->cubin == NULL)
+        code->cubin = cubin;
+    else
+        ob_cubin_free(cubin);
+    ob_foresight_end(thread, &foresight, holds ? code : NULL, context);
     return result;
+}
+
+CUresult ob_load(ob_thread *thread, const ob_images *images, ob_jit *jit, bool is_module, ob_handle *handle)
+{
+    uint64_t identity = identify(&images->digest, &jit->options, is_module);
+    if (is_module && thread->context != NULL && jit->options.count == 0 &&
+        ob_module_take_copy(thread, images, identity, handle))
+        return CUDA_SUCCESS;
+    bool reads = is_worth_reading(thread, images, jit, is_module) &&
+                 !ob_remembered_success(thread, key_of_load(thread->context, jit, identity));
+    return load(thread, images, jit, is_module, identity, reads ? ob_prediction_read(thread, images) : NULL, handle);
 }

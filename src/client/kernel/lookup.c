@@ -1,9 +1,10 @@
 /* Finding a kernel or function by name. Its description comes with it, because a launch follows nearly every look-up.
- * One that an earlier session has made, or that was foreseen, is posted, under handles that we pick. */
+ * One that an earlier session has made, or that was foreseen or predicted, is posted, under handles that we pick. */
 #include "client/kernel/lookup.h"
 
 #include <stdlib.h>
 
+#include "client/kernel/prediction.h"
 #include "client/model/function_record.h"
 #include "client/model/remembered.h"
 #include "client/session/records.h"
@@ -14,11 +15,6 @@ typedef struct named {
     char name[];
 } named;
 
-typedef struct description {
-    ob_found found;
-    ob_parameter parameters[OB_MAX_FOUND_PARAMETERS];
-} description;
-
 typedef struct search {
     int kind; /* of the library or module */
     void *code;
@@ -28,15 +24,29 @@ typedef struct search {
     uint64_t life, key;
 } search;
 
-static size_t size_of(const description *d)
+static size_t size_of(const ob_description *d)
 {
     return sizeof d->found + d->found.count * sizeof *d->parameters;
+}
+
+static ob_description without_handles(const ob_description *d)
+{
+    ob_description lasting = *d;
+    lasting.found.handle = lasting.found.function = 0;
+    return lasting;
 }
 
 static uint64_t key_of(uint64_t identity, uint64_t history, uint64_t name_hash)
 {
     uint64_t details[] = {name_hash, history};
     return ob_remembered_key(OB_QUESTION_LOOK_UP, identity, details, sizeof details);
+}
+
+static void learn(ob_thread *thread, const ob_context *context, const ob_code *code, uint64_t name_hash,
+                  const ob_description *d)
+{
+    ob_remember(thread, key_of(code->identity, context->history, name_hash), d, size_of(d));
+    ob_prediction_note_look_up(thread, context, code, name_hash, d);
 }
 
 ob_foresight ob_foresight_begin(const ob_thread *thread, unsigned most)
@@ -46,7 +56,7 @@ ob_foresight ob_foresight_begin(const ob_thread *thread, unsigned most)
 }
 
 /* A kernel that the program has already found may have been changed since it was loaded. */
-void ob_foresight_end(ob_thread *thread, ob_foresight *foresight, ob_code *code, uint64_t history)
+void ob_foresight_end(ob_thread *thread, ob_foresight *foresight, ob_code *code, const ob_context *context)
 {
     bool holds =
         code != NULL && !code->has_strangers && foresight->list != NULL && foresight->size <= OB_MAX_FORESEEN_BYTES;
@@ -55,12 +65,12 @@ void ob_foresight_end(ob_thread *thread, ob_foresight *foresight, ob_code *code,
         size_t size;
         ob_get_value(&list, &kernel, sizeof kernel);
         const void *parameters = ob_get_block(&list, &size);
-        description d = {.found = kernel.found};
+        ob_description d = {.found = kernel.found};
         if (parameters == NULL || size > sizeof d.parameters || size != d.found.count * sizeof *d.parameters)
             break;
         memcpy(d.parameters, parameters, size);
         if (ob_table_get(&code->names, kernel.name_hash) == NULL)
-            ob_remember(thread, key_of(code->identity, history, kernel.name_hash), &d, size_of(&d));
+            learn(thread, context, code, kernel.name_hash, &d);
         code->is_foreseen = true;
     }
     free(foresight->list);
@@ -99,7 +109,7 @@ static bool is_untouched(const search *s)
     return code != NULL && !code->has_strangers && find_named(s) == 0 && s->context->life == s->life;
 }
 
-static CUresult record(const ob_thread *thread, const search *s, const description *d, bool described)
+static CUresult record(const ob_thread *thread, const search *s, const ob_description *d, bool described)
 {
     ob_code *code = find_code(s);
     void *handle = ob_pointer_to(d->found.handle);
@@ -113,7 +123,7 @@ static CUresult record(const ob_thread *thread, const search *s, const descripti
                      : CUDA_SUCCESS;
 }
 
-static bool recall(const ob_thread *thread, uint64_t key, description *d)
+static bool recall(const ob_thread *thread, uint64_t key, ob_description *d)
 {
     size_t size;
     const void *answer = ob_remembered_find(thread, key, &size);
@@ -123,13 +133,23 @@ static bool recall(const ob_thread *thread, uint64_t key, description *d)
     return size == size_of(d);
 }
 
-static CUresult post(ob_thread *thread, const search *s, description *d)
+static CUresult post(ob_thread *thread, const search *s, ob_description *d, uint64_t doubt)
 {
     d->found.handle = ob_session_pick_handle(thread->session);
     d->found.function = s->kind == OB_HANDLE_CUlibrary ? ob_session_pick_handle(thread->session) : d->found.handle;
     CUresult result = ob_submit_obLookUpAgain(thread, OB_POST, ob_handle_of(s->code), s->name, &d->found, d->parameters,
-                                              d->found.count);
+                                              d->found.count, doubt);
     return result == CUDA_SUCCESS ? record(thread, s, d, is_untouched(s)) : result;
+}
+
+/* The worker ends the session before it would remember a wrong one. */
+static CUresult post_predicted(ob_thread *thread, const search *s, ob_description *d)
+{
+    CUresult result = post(thread, s, d, ob_prediction_key_of_doubt(s->context, find_code(s)->cubin));
+    ob_description lasting = without_handles(d);
+    if (result == CUDA_SUCCESS)
+        ob_remember(thread, s->key, &lasting, size_of(d));
+    return result;
 }
 
 /* A program that finds kernel after kernel and runs none, as NCCL does, is going through them all. So the more it has
@@ -144,18 +164,18 @@ static unsigned count_to_foresee(ob_code *code)
     return code->sweep == 1 ? OB_FEW_KERNELS : code->sweep * FOR_EACH_ASKED;
 }
 
-static CUresult ask_worker(ob_thread *thread, const search *s, description *d, bool describe)
+static CUresult ask_worker(ob_thread *thread, const search *s, ob_description *d, bool describe)
 {
     uint64_t history = describe ? s->context->history : 0;
     ob_foresight foresight = ob_foresight_begin(thread, describe ? count_to_foresee(find_code(s)) : 0);
     CUresult result = ob_call_obLookUp(thread, ob_handle_of(s->code), s->name, describe, &d->found, d->parameters,
                                        foresight.most, &foresight.size, foresight.list);
     bool holds = result == CUDA_SUCCESS && describe && s->context->life == s->life && s->context->history == history;
-    ob_foresight_end(thread, &foresight, holds ? find_code(s) : NULL, history);
+    ob_foresight_end(thread, &foresight, holds ? find_code(s) : NULL, s->context);
     return result;
 }
 
-static CUresult ask(ob_thread *thread, const search *s, description *d, bool describe)
+static CUresult ask(ob_thread *thread, const search *s, ob_description *d, bool describe)
 {
     CUresult result = ask_worker(thread, s, d, describe);
     if (result != CUDA_SUCCESS)
@@ -164,9 +184,9 @@ static CUresult ask(ob_thread *thread, const search *s, description *d, bool des
         return ob_session_refuse_reply(thread->session);
     bool described = describe && d->found.function != 0 && is_untouched(s);
     if ((result = record(thread, s, d, described)) == CUDA_SUCCESS && described) {
-        description lasting = *d;
-        lasting.found.handle = lasting.found.function = 0;
-        ob_remember(thread, s->key, &lasting, size_of(d));
+        ob_description lasting = without_handles(d);
+        if (s->key == key_of(find_code(s)->identity, s->context->history, s->name_hash)) /* no limit has changed */
+            learn(thread, s->context, find_code(s), s->name_hash, &lasting);
     }
     return result;
 }
@@ -195,10 +215,13 @@ static CUresult look_up(ob_thread *thread, int kind, void *code, const char *nam
         return CUDA_ERROR_INVALID_HANDLE;
 
     /* Another thread may be asking for this very name. */
-    description d;
-    bool is_known = describe && record->look_ups_under_way == 0 && recall(thread, s.key, &d);
+    ob_description d;
+    bool may_post = describe && record->look_ups_under_way == 0, is_known = may_post && recall(thread, s.key, &d);
+    bool is_predicted = may_post && !is_known && ob_predict_look_up(thread, s.context, record, s.name_hash, &d);
     record->look_ups_under_way++;
-    CUresult result = is_known ? post(thread, &s, &d) : ask(thread, &s, &d, describe);
+    CUresult result = is_known       ? post(thread, &s, &d, 0)
+                      : is_predicted ? post_predicted(thread, &s, &d)
+                                     : ask(thread, &s, &d, describe);
     if ((record = find_code(&s)) != NULL)
         record->look_ups_under_way--;
     if (result == CUDA_SUCCESS)

@@ -15,5 +15,5 @@ typedef struct ob_foresight {
 
 ob_foresight ob_foresight_begin(const ob_thread *thread, unsigned most);
 
-/* Lets their look-ups be posted, unless `code` is null. `history` is that of the context they were described in. */
-void ob_foresight_end(ob_thread *thread, ob_foresight *foresight, ob_code *code, uint64_t history);
+/* Lets their look-ups be posted, unless `code` is null. They were described in `context`, as it is now. */
+void ob_foresight_end(ob_thread *thread, ob_foresight *foresight, ob_code *code, const ob_context *context);

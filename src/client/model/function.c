@@ -4,6 +4,7 @@
 #include "client/model/function_record.h"
 #include "client/session/records.h"
 #include "generated/client_calls.h"
+#include "protocol/cubin.h"
 
 uint64_t ob_attribute_changes;
 
@@ -32,6 +33,7 @@ static ob_function *record_function(ob_handle handle, ob_node *owner)
 static void release_code(ob_node *node)
 {
     ob_table_clear(&((ob_code *)node)->names, free);
+    ob_cubin_free(((ob_code *)node)->cubin);
     free(((ob_code *)node)->copies);
 }
 

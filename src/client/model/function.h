@@ -44,6 +44,7 @@ typedef struct ob_code {
     ob_table names;     /* see lookup.c */
     bool has_strangers; /* the program may hold kernels or functions of it that it did not look up by name */
     bool has_modules, has_managed_variable;
+    struct ob_cubin *cubin;           /* if it was read: see kernel/prediction.h */
     struct ob_library_copies *copies; /* on other servers: see kernel/library.h */
     unsigned look_ups_under_way;
     bool is_foreseen;       /* its kernels have been described ahead */

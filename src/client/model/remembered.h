@@ -17,6 +17,9 @@ typedef enum ob_question {
     OB_QUESTION_CLUSTERS,
     OB_QUESTION_LAUNCH_FAMILY,
     OB_QUESTION_BLOCK_SWEEP,
+    OB_QUESTION_CUBIN_TRAIT,
+    OB_QUESTION_KERNEL_TRAIT,
+    OB_QUESTION_MISPREDICTED,
 } ob_question;
 
 /* Takes over what obInit returned, from malloc. */

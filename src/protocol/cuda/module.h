@@ -15,6 +15,10 @@ typedef struct ob_attributes {
 } ob_attributes;
 _Static_assert(CU_FUNC_ATTRIBUTE_MAX <= OB_COUNT((ob_attributes){0}.values), "every attribute needs a place");
 
+/* The blocks and the cluster that the worker tries, to fill in a function's attributes. */
+enum { OB_ODD_BLOCK = 3, OB_PORTABLE_CLUSTER = 8, OB_FIRST_WITH_CLUSTERS = 90 };
+static const uint16_t ob_usual_widths[] = {128, 256, 64, 32, 512, 1024};
+
 typedef struct ob_parameter {
     uint16_t offset, size;
 } ob_parameter;
@@ -107,17 +111,19 @@ CUresult obDescribeFunction(ob_handle handle, ob_handle *function, ob_attributes
 CUresult obDescribeKernel(CUkernel kernel, CUdevice device, ob_attributes *attributes);
 CUresult obFunctionName(CUfunction function, int is_kernel, char *name);
 
-/* obLoad, when the client remembers that it succeeds and has picked the handle. No option has an output. */
+/* obLoad, when the client knows that it succeeds and has picked the handle. No option has an output. The worker
+ * remembers a success under `key`, unless that is zero. */
 CUresult obLoadAgain(const void *images, size_t size, unsigned count, const ob_jit_options *options, int is_module,
-                     ob_handle handle);
+                     ob_handle handle, uint64_t key);
 
 /* `code` is a library or a module. The last three are as in obLoad. */
 CUresult obLookUp(ob_handle code, const char *name, int describe_it, ob_found *found, ob_parameter *parameters,
                   unsigned most, size_t *foreseen_size, uint8_t *foreseen);
 
-/* The same, when the client remembers the answer and has picked the handles in it. */
+/* The same, when the client knows the answer and has picked the handles in it. `doubt` is zero if the answer was
+ * remembered. For a predicted one, it is the key to remember if the driver gives another. */
 CUresult obLookUpAgain(ob_handle code, const char *name, const ob_found *remembered,
-                       const ob_parameter *remembered_parameters, unsigned count);
+                       const ob_parameter *remembered_parameters, unsigned count, uint64_t doubt);
 
 typedef struct ob_variable {
     CUdeviceptr address;

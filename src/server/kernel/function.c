@@ -69,9 +69,10 @@ static void try_blocks(CUfunction function, size_t parameters_size, ob_attribute
     if (ob_driver.cuGraphCreate(&graph, 0) != CUDA_SUCCESS)
         return;
     attributes->takes_any_block =
-        takes_block(graph, function, parameters_size, 2) && takes_block(graph, function, parameters_size, 3);
-    const uint16_t widths[] = {128, 256, 64, 32, 512, 1024};
-    for (size_t i = 0; !attributes->takes_any_block && attributes->block_width == 0 && i < OB_COUNT(widths); i++)
+        takes_block(graph, function, parameters_size, 2) && takes_block(graph, function, parameters_size, OB_ODD_BLOCK);
+    const uint16_t *widths = ob_usual_widths;
+    for (size_t i = 0; !attributes->takes_any_block && attributes->block_width == 0 && i < OB_COUNT(ob_usual_widths);
+         i++)
         if (takes_block(graph, function, parameters_size, widths[i]))
             attributes->block_width = widths[i];
     ob_driver.cuGraphDestroy(graph);
@@ -81,17 +82,17 @@ static void try_blocks(CUfunction function, size_t parameters_size, ob_attribute
  * cuOccupancyMaxPotentialClusterSize ignores them. */
 static uint32_t find_cluster_size(CUfunction function, const ob_attributes *attributes)
 {
-    enum { FIRST_WITH_CLUSTERS = 90, PORTABLE = 8 };
     const int *values = attributes->values;
     unsigned width = attributes->takes_any_block ? (unsigned)values[CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK]
                                                  : attributes->block_width;
-    CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {PORTABLE, 1, 1}};
-    CUlaunchConfig config = {PORTABLE, 1, 1, width, 1, 1, 0, NULL, &cluster, 1};
+    CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                 .value.clusterDim = {OB_PORTABLE_CLUSTER, 1, 1}};
+    CUlaunchConfig config = {OB_PORTABLE_CLUSTER, 1, 1, width, 1, 1, 0, NULL, &cluster, 1};
     int clusters = 0;
-    bool fits = values[CU_FUNC_ATTRIBUTE_BINARY_VERSION] >= FIRST_WITH_CLUSTERS && width > 0 &&
+    bool fits = values[CU_FUNC_ATTRIBUTE_BINARY_VERSION] >= OB_FIRST_WITH_CLUSTERS && width > 0 &&
                 values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH] == 0 &&
                 ob_driver.cuOccupancyMaxActiveClusters(&clusters, function, &config) == CUDA_SUCCESS && clusters > 0;
-    return fits ? PORTABLE : 0;
+    return fits ? OB_PORTABLE_CLUSTER : 0;
 }
 
 CUresult ob_function_describe(CUfunction function, ob_attributes *attributes, unsigned *count, ob_parameter *parameters,

@@ -1,5 +1,5 @@
 /* Finding a kernel or function by name, and describing it in the same step; and repeating a load or a look-up whose
- * answer the client remembers. */
+ * answer the client knows. */
 #include "server/kernel/lookup.h"
 
 #include <stdlib.h>
@@ -131,26 +131,33 @@ static CUresult adopt(ob_handle_kind kind, ob_handle handle, void *real, ob_hand
 }
 
 CUresult ob_serve_obLoadAgain(const void *images, size_t size, unsigned count, const ob_jit_options *options,
-                              int is_module, ob_handle handle)
+                              int is_module, ob_handle handle, uint64_t key)
 {
     if (options == NULL || options->symbols_size > 0 || options->info_log_size > 0 || options->error_log_size > 0)
         return CUDA_ERROR_INVALID_VALUE;
     ob_jit_options writable = *options;
     ob_handle loaded;
     CUresult result = ob_serve_obNameNext(handle);
-    return result == CUDA_SUCCESS
-               ? ob_serve_obLoad(images, size, count, &writable, NULL, NULL, NULL, is_module ? &loaded : NULL,
-                                 is_module ? NULL : &loaded, 0, NULL, NULL)
-               : result;
+    if (result == CUDA_SUCCESS)
+        result = ob_serve_obLoad(images, size, count, &writable, NULL, NULL, NULL, is_module ? &loaded : NULL,
+                                 is_module ? NULL : &loaded, 0, NULL, NULL);
+    return result == CUDA_SUCCESS && key != 0 ? ob_serve_obRemember(key, "", 0) : result;
 }
 
-/* The client has laid out its launches by what it remembered, so none may run if that was wrong. */
+/* The client has laid out its launches by what it expected, so none may run if that was wrong. */
 static void confirm(const char *name, const ob_found *remembered, const ob_parameter *remembered_parameters,
-                    const ob_found *found, const ob_parameter *parameters)
+                    const ob_found *found, const ob_parameter *parameters, uint64_t doubt)
 {
     if (memcmp(remembered, found, sizeof *found) == 0 &&
         memcmp(remembered_parameters, parameters, found->count * sizeof *parameters) == 0)
         return;
+    if (doubt != 0) {
+        ob_serve_obRemember(doubt, "", 0);
+        ob_outbox_give_up(
+            "the driver describes %.200s otherwise than Outboard read in its code; run the program again, "
+            "with --strict-sync if either end has --no-cache",
+            name);
+    }
     ob_remembered_forget_all();
     ob_outbox_give_up("the driver no longer describes %.200s as it did; what the server remembered of it is now "
                       "forgotten, so run the program again",
@@ -158,7 +165,7 @@ static void confirm(const char *name, const ob_found *remembered, const ob_param
 }
 
 CUresult ob_serve_obLookUpAgain(ob_handle code, const char *name, const ob_found *remembered,
-                                const ob_parameter *remembered_parameters, unsigned count)
+                                const ob_parameter *remembered_parameters, unsigned count, uint64_t doubt)
 {
     if (remembered == NULL || remembered_parameters == NULL || remembered->count != count)
         return CUDA_ERROR_INVALID_VALUE;
@@ -170,7 +177,7 @@ CUresult ob_serve_obLookUpAgain(ob_handle code, const char *name, const ob_found
         result = describe(&real, name, &found, parameters);
     if (result != CUDA_SUCCESS)
         return result;
-    confirm(name, remembered, remembered_parameters, &found, parameters);
+    confirm(name, remembered, remembered_parameters, &found, parameters, doubt);
     if (real.kernel != NULL)
         result = adopt(OB_HANDLE_CUkernel, found.handle, real.kernel, code);
     if (result == CUDA_SUCCESS)
