@@ -46,9 +46,7 @@ def test_two_ranks_agree(run_script, backend):
     run_script("two_ranks", "torch", backend).expect_same_output()
 
 
-def test_the_profiler_times_kernels_or_says_that_it_cannot(run_script):
+def test_the_profiler_times_kernels(run_script):
     runs = run_script("torch_profiler", "torch")
-    *results, verdict = runs.remote.stdout.splitlines()
-    runs.expect(results == runs.native.stdout.splitlines()[:-1], "the same results both ways")
-    explained = runs.remote.stderr.count("outboard: CUPTI") == 1
-    runs.expect(explained != (verdict == "kernels timed: True"), "kernel times, or else one line that says why not")
+    runs.expect_same_output()
+    runs.expect("kernels timed: True" in runs.remote.stdout, "kernel times")

@@ -14,7 +14,7 @@ from test_install import ROOT, output_of
 RIGHT = "16384 of 16384 results are right"
 GLIBC = re.compile(r"lib(c|m|dl|rt|util|pthread)\.so\.\d|ld-linux.*")
 OWN = {"libcuda.so.1", "libnvidia-ml.so.1", "liboutboard.so.1"}
-OWN |= {"libnvcuvid.so.1", "libnvidia-encode.so.1", "libnvoptix.so.1"}
+OWN |= {"libnvcuvid.so.1", "libnvidia-encode.so.1", "libnvoptix.so.1", "liboutboard_cupti.so"}
 USE_THE_PACKAGE = """
 import ctypes, subprocess, sys, time, pathlib, outboard
 server = subprocess.Popen([sys.executable, "-m", "outboard", "serve", "--listen", "127.0.0.1:0", "--port-file", "port",

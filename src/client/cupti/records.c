@@ -74,7 +74,7 @@ static uint64_t host_end(CUmemorytype type, const void *host, CUdeviceptr unifie
         ends[1] = host_end(box->srcMemoryType, box->srcHost, box->srcDevice);                                          \
     }
 
-CUpti_ActivityMemoryKind ob_cupti_host_memory_of(const ob_traced_call *call)
+static CUpti_ActivityMemoryKind host_memory_of(const ob_traced_call *call)
 {
     uint64_t ends[2] = {0};
     switch (call->op) {
@@ -104,6 +104,12 @@ CUpti_ActivityMemoryKind ob_cupti_host_memory_of(const ob_traced_call *call)
     return has_pageable ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
 }
 
+ob_cupti_copy_terms ob_cupti_copy_terms_of(const ob_traced_call *call)
+{
+    return (ob_cupti_copy_terms){host_memory_of(call),
+                                 call->op == OB_OP_cuGraphLaunch || strstr(call->name, "Async") != NULL};
+}
+
 static uint8_t memory_kind(ob_work_memory memory, CUpti_ActivityMemoryKind host)
 {
     return memory == OB_WORK_HOST    ? host
@@ -128,7 +134,7 @@ static uint8_t copy_kind(const ob_work_record *copy)
     .deviceId = (uint32_t)from->device, .contextId = from->context, .streamId = from->stream,                          \
     .correlationId = from->correlation, .graphId = from->graph, .graphNodeId = from->graph_node
 
-ob_cupti_record ob_cupti_record_of(const ob_work *work, CUpti_ActivityMemoryKind host, const ob_cupti_clock *clock)
+ob_cupti_record ob_cupti_record_of(const ob_work *work, ob_cupti_copy_terms terms, const ob_cupti_clock *clock)
 {
     const ob_work_record *from = &work->record;
     ob_cupti_record to;
@@ -152,14 +158,16 @@ ob_cupti_record ob_cupti_record_of(const ob_work *work, CUpti_ActivityMemoryKind
                                           COMMON_MEMBERS,
                                           .bytes = from->bytes,
                                           .copyKind = copy_kind(from),
-                                          .srcKind = memory_kind(from->from, host),
-                                          .dstKind = memory_kind(from->to, host),
+                                          .srcKind = memory_kind(from->from, terms.host_memory),
+                                          .dstKind = memory_kind(from->to, terms.host_memory),
+                                          .flags = terms.is_async ? CUPTI_ACTIVITY_FLAG_MEMCPY_ASYNC : 0,
                                           .copyCount = 1};
     else
         to.memset = (CUpti_ActivityMemset4){.kind = CUPTI_ACTIVITY_KIND_MEMSET,
                                             COMMON_MEMBERS,
                                             .bytes = from->bytes,
                                             .value = from->value,
+                                            .flags = terms.is_async ? CUPTI_ACTIVITY_FLAG_MEMSET_ASYNC : 0,
                                             .memoryKind = memory_kind(from->to, CUPTI_ACTIVITY_MEMORY_KIND_PINNED)};
     return to;
 }

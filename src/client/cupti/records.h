@@ -8,8 +8,13 @@
 /* The number of the runtime's function that does the same; zero if there is none. */
 CUpti_CallbackId ob_cupti_runtime_id(ob_op op);
 
-/* What a copy's end on the host is to the program. To the worker it is always pinned. */
-CUpti_ActivityMemoryKind ob_cupti_host_memory_of(const ob_traced_call *call);
+/* What a copy or memset is to the program. To the worker each is asynchronous, and host memory is pinned. */
+typedef struct ob_cupti_copy_terms {
+    uint8_t host_memory; /* a CUpti_ActivityMemoryKind */
+    bool is_async;
+} ob_cupti_copy_terms;
+
+ob_cupti_copy_terms ob_cupti_copy_terms_of(const ob_traced_call *call);
 
 /* Its `kind` is the usual one for such work. */
-ob_cupti_record ob_cupti_record_of(const ob_work *work, CUpti_ActivityMemoryKind host, const ob_cupti_clock *clock);
+ob_cupti_record ob_cupti_record_of(const ob_work *work, ob_cupti_copy_terms terms, const ob_cupti_clock *clock);
