@@ -99,7 +99,9 @@ CUresult cuGraphAddNode_v2(CUgraphNode *added, CUgraph graph, const CUgraphNode 
     TD_VALID(added != NULL && p->reserved2 == 0);
     bool is_child = p->type == CU_GRAPH_NODE_TYPE_GRAPH, is_conditional = p->type == CU_GRAPH_NODE_TYPE_CONDITIONAL;
     TD_VALID(!is_child || td_object_is(p->graph.graph, &td_graph_kind));
-    TD_REQUIRE(edges == NULL && !(is_child && p->graph.ownership != CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE) &&
+    for (size_t i = 0; edges != NULL && i < count; i++)
+        TD_REQUIRE(memcmp(&edges[i], &(CUgraphEdgeData){0}, sizeof *edges) == 0, CUDA_ERROR_NOT_SUPPORTED);
+    TD_REQUIRE(!(is_child && p->graph.ownership != CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE) &&
                    !(is_conditional && (p->conditional.size > OB_COUNT((*added)->bodies) ||
                                         p->conditional.type == CU_GRAPH_COND_TYPE_WHILE)),
                CUDA_ERROR_NOT_SUPPORTED);

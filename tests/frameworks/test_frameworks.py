@@ -50,3 +50,9 @@ def test_the_profiler_times_kernels(run_script):
     runs = run_script("torch_profiler", "torch")
     runs.expect_same_output()
     runs.expect("kernels timed: True" in runs.remote.stdout, "kernel times")
+
+
+def test_jaxs_profiler_shows_kernels_under_their_modules(run_script):
+    runs = run_script("jax_profiler", "jax")
+    runs.expect_same_output()
+    runs.expect(runs.remote.stdout == "['jit_early', 'jit_late'] True\n" * 2, "kernels of both modules, and a copy")

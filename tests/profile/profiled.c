@@ -228,6 +228,19 @@ static void reset(void)
     finish();
 }
 
+static void parked(void)
+{
+    use_device(0);
+    start_recording();
+    stall(NULL);
+    MUST(cuCheckpointProcessLock(getpid(), NULL));
+    MUST(cuCheckpointProcessCheckpoint(getpid(), NULL));
+    MUST(cuCheckpointProcessRestore(getpid(), NULL));
+    MUST(cuCheckpointProcessUnlock(getpid(), NULL));
+    fold(NULL, 1);
+    finish();
+}
+
 static void fault(void)
 {
     use_device(0);
@@ -328,9 +341,9 @@ int main(int argument_count, char **arguments)
     static const struct {
         const char *name;
         void (*run)(void);
-    } scenes[] = {SCENE(each_kind), SCENE(many),     SCENE(afterwards), SCENE(unprofiled), SCENE(threads),
-                  SCENE(graphs),    SCENE(devices),  SCENE(reset),      SCENE(fault),      SCENE(forked),
-                  SCENE(paced),     SCENE(refusals), SCENE(callbacks)};
+    } scenes[] = {SCENE(each_kind), SCENE(many),    SCENE(afterwards), SCENE(unprofiled), SCENE(threads),
+                  SCENE(graphs),    SCENE(devices), SCENE(reset),      SCENE(fault),      SCENE(parked),
+                  SCENE(forked),    SCENE(paced),   SCENE(refusals),   SCENE(callbacks)};
     for (size_t i = 0; argument_count >= 3 && i < OB_COUNT(scenes); i++) {
         if (strcmp(arguments[2], scenes[i].name) != 0)
             continue;

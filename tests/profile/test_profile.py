@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from launchers import clean_environment, environment_for, run_to_end
@@ -187,7 +188,8 @@ def test_work_is_on_the_device_that_the_program_knows(serve, profiled):
 
 
 @pytest.mark.parametrize(
-    ("scene", "names"), [("reset", ["stall", "fold"]), ("fault", ["stall"]), ("forked", ["stall"])]
+    ("scene", "names"),
+    [("reset", ["stall", "fold"]), ("parked", ["stall", "fold"]), ("fault", ["stall"]), ("forked", ["stall"])],
 )
 def test_a_profile_survives(timed, profiled, scene, names):
     profile = Profile(timed.check(*profiled, scene, env=environment_for(scene)))
@@ -300,3 +302,20 @@ def test_a_trace_and_a_profiler_both_get_the_work(timed, profiled, tmp_path):
     check_each_kind(Profile(timed.check(*profiled, "each_kind", env={"OUTBOARD_TRACE": str(tmp_path / "trace.json")})))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [each["name"] for each in events if each.get("cat") == "kernel"] == ["fold", "stall", "nothing", "fold"]
+
+
+def test_a_twin_hears_of_every_change_to_its_graph(build_dir, on_gpu):
+    """Or a profile would launch a graph as it was before the change."""
+    if on_gpu:
+        pytest.skip("a bundle has no generated sources")
+    server = Path(__file__).parents[2] / "src/server"
+    text = "".join(path.read_text() for path in (*server.rglob("*.c"), build_dir / "generated/server_calls.c"))
+    used = set(re.findall(r"ob_driver\.(cuGraphExec\w+|cuGraphNodeSetEnabled)\(", text)) - {"cuGraphExecGetFlags"}
+    assert len(used) > 5 and used <= set(re.findall(r"ROW\((\w+),", (server / "profile/twins.c").read_text()))
+
+
+def test_timing_changes_no_result(timed, build_dir, tmp_path):
+    """Of the random programs of tests/differential."""
+    command = [build_dir / "tests/differential/differ", "1", "12"]
+    assert timed.check(*command, env={"OUTBOARD_TRACE": str(tmp_path / "trace.json")}) == timed.check(*command)
+    assert '"cat":"kernel"' in (tmp_path / "trace.json").read_text()

@@ -31,7 +31,7 @@ static _Atomic bool uses_system_thread_ids;
 /* What held when a call was made. */
 typedef struct origin {
     uint32_t correlation;
-    ob_cupti_copy_terms copy;
+    ob_cupti_terms terms;
     uint8_t has_external; /* a bit for each kind */
     uint64_t enabled;
     uint64_t external[EXTERNAL_KINDS];
@@ -225,7 +225,7 @@ static void deliver(const ob_work *work, const ob_cupti_clock *clock)
     pthread_mutex_lock(&lock);
     origin from = origins[work->record.correlation % CALLS_REMEMBERED];
     pthread_mutex_unlock(&lock);
-    ob_cupti_record record = ob_cupti_record_of(work, from.copy, clock);
+    ob_cupti_record record = ob_cupti_record_of(work, from.terms, clock);
     if (work->record.kind == OB_WORK_KERNEL && !(from.enabled & BIT(CONCURRENT_KERNEL)))
         record.kind = CUPTI_ACTIVITY_KIND_KERNEL;
     if (from.correlation != work->record.correlation)
@@ -252,7 +252,7 @@ void ob_cupti_begin_activity(ob_traced_call *call)
 {
     if (call->queues_work && (enabled & GPU_KINDS)) {
         origin from = origin_of(call);
-        from.copy = ob_cupti_copy_terms_of(call);
+        from.terms = ob_cupti_terms_of(call);
         pthread_mutex_lock(&lock);
         origins[call->correlation % CALLS_REMEMBERED] = from;
         pthread_mutex_unlock(&lock);

@@ -1,7 +1,7 @@
 /* Finding the functions, and those that only answer a question. */
 #include "client/cupti/cupti.h"
 
-#include "client/cupti/buffers.h"
+#include "client/cupti/records.h"
 #include "client/model/context.h"
 #include "client/session/entry.h"
 #include "generated/cupti_names.h"
@@ -106,6 +106,20 @@ CUptiResult ob_cuptiGetDeviceId(CUcontext context, uint32_t *id)
         return found == NULL ? CUPTI_ERROR_INVALID_CONTEXT : CUPTI_ERROR_INVALID_PARAMETER;
     *id = (uint32_t)found->facts.device;
     return CUPTI_SUCCESS;
+}
+
+/* JAX passes it executable graphs too. */
+CUptiResult ob_cuptiGetGraphId(CUgraph graph, uint32_t *id)
+{
+    if (graph == NULL || id == NULL)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    *id = ob_cupti_graph_id(graph);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult ob_cuptiGetGraphExecId(CUgraphExec graph, uint32_t *id)
+{
+    return ob_cuptiGetGraphId((CUgraph)graph, id);
 }
 
 CUptiResult ob_cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t is_per_thread, uint32_t *id)

@@ -47,6 +47,8 @@ void ob_cupti_disable_all(void);
     EACH(cuptiFinalize)                                                                                                \
     EACH(cuptiGetContextId)                                                                                            \
     EACH(cuptiGetDeviceId)                                                                                             \
+    EACH(cuptiGetGraphExecId)                                                                                          \
+    EACH(cuptiGetGraphId)                                                                                              \
     EACH(cuptiGetResultString)                                                                                         \
     EACH(cuptiGetStreamId)                                                                                             \
     EACH(cuptiGetStreamIdEx)                                                                                           \

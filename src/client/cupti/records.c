@@ -2,6 +2,7 @@
 
 #include <cupti_runtime_cbid.h>
 
+#include "base/table.h"
 #include "client/model/ranges.h"
 #include "client/session/lock.h"
 #include "client/session/window.h"
@@ -104,10 +105,16 @@ static CUpti_ActivityMemoryKind host_memory_of(const ob_traced_call *call)
     return has_pageable ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
 }
 
-ob_cupti_copy_terms ob_cupti_copy_terms_of(const ob_traced_call *call)
+uint32_t ob_cupti_graph_id(const void *handle)
 {
-    return (ob_cupti_copy_terms){host_memory_of(call),
-                                 call->op == OB_OP_cuGraphLaunch || strstr(call->name, "Async") != NULL};
+    return (uint32_t)(ob_hash(0, &handle, sizeof handle) % INT32_MAX) + 1;
+}
+
+ob_cupti_terms ob_cupti_terms_of(const ob_traced_call *call)
+{
+    bool is_graph = call->op == OB_OP_cuGraphLaunch;
+    return (ob_cupti_terms){host_memory_of(call), is_graph || strstr(call->name, "Async") != NULL,
+                            is_graph ? ob_cupti_graph_id(*(const CUgraphExec *)call->parameters) : 0};
 }
 
 static uint8_t memory_kind(ob_work_memory memory, CUpti_ActivityMemoryKind host)
@@ -132,9 +139,10 @@ static uint8_t copy_kind(const ob_work_record *copy)
 #define COMMON_MEMBERS                                                                                                 \
     .start = ob_cupti_clock_translate(clock, from->start), .end = ob_cupti_clock_translate(clock, from->end),          \
     .deviceId = (uint32_t)from->device, .contextId = from->context, .streamId = from->stream,                          \
-    .correlationId = from->correlation, .graphId = from->graph, .graphNodeId = from->graph_node
+    .correlationId = from->correlation, .graphId = terms.graph,                                                        \
+    .graphNodeId = terms.graph != 0 ? (uint64_t)terms.graph << 32 | from->graph_node : 0
 
-ob_cupti_record ob_cupti_record_of(const ob_work *work, ob_cupti_copy_terms terms, const ob_cupti_clock *clock)
+ob_cupti_record ob_cupti_record_of(const ob_work *work, ob_cupti_terms terms, const ob_cupti_clock *clock)
 {
     const ob_work_record *from = &work->record;
     ob_cupti_record to;

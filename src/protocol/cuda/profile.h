@@ -28,13 +28,13 @@ typedef enum ob_work_memory {
 
 /* One kernel, copy or memset that has finished. */
 typedef struct ob_work_record {
-    int64_t start, end; /* by the worker's ob_now */
-    uint64_t bytes;     /* copied or set */
-    uint64_t graph_node;
+    int64_t start, end;   /* by the worker's ob_now */
+    uint64_t bytes;       /* copied or set */
     uint32_t correlation; /* what obProfileCorrelate had given its thread */
     int32_t device;
-    uint32_t context, stream, graph; /* the driver's ids; the graph's is zero if unknown */
-    uint32_t name;                   /* zero for none */
+    uint32_t context, stream; /* the driver's ids */
+    uint32_t graph_node;      /* differs for each node of a graph */
+    uint32_t name;            /* zero for none */
     uint32_t grid[3], block[3];
     uint32_t static_shared, dynamic_shared, local_bytes;
     uint32_t value; /* of a memset */

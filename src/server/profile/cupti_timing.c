@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/compiler.h"
@@ -77,8 +78,7 @@ static uint32_t clients_correlation(uint32_t own)
 #define COMMON_MEMBERS(from)                                                                                           \
     .start = (int64_t)(from)->start, .end = (int64_t)(from)->end,                                                      \
     .correlation = clients_correlation((from)->correlationId), .device = (int32_t)(from)->deviceId,                    \
-    .context = (from)->contextId, .stream = (from)->streamId, .graph = (from)->graphId,                                \
-    .graph_node = (from)->graphNodeId
+    .context = (from)->contextId, .stream = (from)->streamId, .graph_node = (uint32_t)(from)->graphNodeId
 
 static ob_work_record read_kernel(const CUpti_ActivityKernel9 *kernel)
 {
@@ -204,6 +204,15 @@ static bool try_file(const char *path, bool is_expected)
     if (failure != NULL && (library != NULL || is_expected))
         ob_log("cannot time kernels with %.300s (%s); name another with --cupti, or none", path, failure);
     return failure == NULL;
+}
+
+bool ob_cupti_timing_seems_possible(void)
+{
+    const ob_worker_config *config = ob_worker_config_get();
+    bool is_there = config->cupti[0] != '\0';
+    for (size_t i = 0; !is_there && i < OB_COUNT(usual_places); i++)
+        is_there = usual_places[i][0] == '/' && access(usual_places[i], R_OK) == 0;
+    return is_there && !config->shuns_cupti;
 }
 
 bool ob_cupti_timing_attach(void)

@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 
+/* A guess that loads nothing. */
+bool ob_cupti_timing_seems_possible(void);
+
 /* False if the server has none that works with its driver. The others need it to have been true. */
 bool ob_cupti_timing_attach(void);
 

@@ -10,17 +10,24 @@
 #include "server/profile/gate.h"
 #include "server/profile/profile.h"
 #include "server/profile/records.h"
+#include "server/profile/twins.h"
 
-enum { MOST_TIMINGS = 65536, MOST_BUSY_STREAMS = 64 };
+enum { MOST_TIMINGS = 65536, MOST_BUSY_STREAMS = 64, BLANKS = 32 };
+
+/* Work takes this much less than the time between its events, besides what lies between two events with no work: the
+ * GPU's delay in starting it and in seeing it end. docs/internals/profiling.md tells how it was found. */
+#define START_AND_END 1000
+#define SHORTEST_WORK 800
 
 struct ob_timing {
     TAILQ_ENTRY(ob_timing) link;
     struct timer *timer;
     CUstream stream; /* only compared, once the work is queued */
     CUevent before, after;
-    bool is_gated;
+    bool is_gated, is_in_graph;
+    ob_timing *blank;                 /* two events with no work, just before these */
     int64_t queued_at, unfinished_at; /* it started after the one, and ended after the other */
-    ob_work_record record;
+    ob_work_record record;            /* a blank has no correlation */
 };
 
 TAILQ_HEAD(timings, ob_timing);
@@ -37,6 +44,8 @@ typedef struct timer {
     size_t count, under_way; /* of all its timings; of those that have begun and not ended */
     ob_timing *last_read;    /* the driver gives only differences, so the next is read against this */
     int64_t last_read_at;
+    _Atomic unsigned blanks;
+    int64_t shortest_blank[2]; /* in a stream, and in a graph; zero for none */
 } timer;
 
 /* Not held while work is queued, which may block. */
@@ -128,25 +137,58 @@ static ob_timing *take_timing(void)
     return taken;
 }
 
-ob_timing *ob_event_timing_begin(CUstream stream, const ob_work_record *record, bool is_gated)
+static ob_timing *prepare(CUstream stream, const ob_work_record *record, bool is_in_graph)
 {
     ob_timing *timing = take_timing();
-    if (timing == NULL) {
-        ob_work_records_note_lost(1);
+    if (timing == NULL)
         return NULL;
-    }
     unsigned long long stream_id = 0;
     ob_driver.cuStreamGetId(stream, &stream_id);
-    timing->record = *record;
-    timing->record.correlation = ob_profile_correlation();
+    timing->record = record != NULL ? *record : (ob_work_record){0};
+    timing->record.correlation = record != NULL ? ob_profile_correlation() : 0;
     timing->record.device = timing->timer->device;
     timing->record.context = timing->timer->id;
     timing->record.stream = (uint32_t)stream_id;
     timing->stream = stream;
-    timing->is_gated = is_gated && timing->timer->gate != NULL;
+    timing->is_in_graph = is_in_graph;
     timing->queued_at = timing->unfinished_at = ob_now();
+    return timing;
+}
+
+static void hand_in(ob_timing *timing, bool is_queued)
+{
+    timer *owner = timing->timer;
+    pthread_mutex_lock(&lock);
+    TAILQ_INSERT_TAIL(is_queued ? &owner->pending : &owner->spare, timing, link);
+    owner->under_way--;
+    pthread_cond_broadcast(&timing_ended);
+    pthread_mutex_unlock(&lock);
+    ob_profile_expect_records();
+}
+
+/* Only before a context's first pieces of work. */
+static ob_timing *queue_blank(timer *owner, CUstream stream)
+{
+    ob_timing *blank = owner->blanks < BLANKS ? prepare(stream, NULL, false) : NULL;
+    if (blank == NULL)
+        return NULL;
+    owner->blanks++;
+    ob_driver.cuEventRecord(blank->before, stream);
+    ob_driver.cuEventRecord(blank->after, stream);
+    return blank;
+}
+
+ob_timing *ob_event_timing_begin(CUstream stream, const ob_work_record *record, bool is_gated)
+{
+    ob_timing *timing = prepare(stream, record, false);
+    if (timing == NULL) {
+        ob_work_records_note_lost(1);
+        return NULL;
+    }
+    timing->is_gated = is_gated && timing->timer->gate != NULL;
     if (timing->is_gated)
         ob_gate_close(timing->timer->gate, stream);
+    timing->blank = timing->is_gated ? queue_blank(timing->timer, stream) : NULL;
     ob_driver.cuEventRecord(timing->before, stream);
     return timing;
 }
@@ -155,17 +197,28 @@ CUresult ob_event_timing_end(ob_timing *timing, CUresult result)
 {
     if (timing == NULL)
         return result;
-    timer *owner = timing->timer;
     bool is_queued = result == CUDA_SUCCESS && ob_driver.cuEventRecord(timing->after, timing->stream) == CUDA_SUCCESS;
     if (timing->is_gated)
-        ob_gate_open(owner->gate);
-    pthread_mutex_lock(&lock);
-    TAILQ_INSERT_TAIL(is_queued ? &owner->pending : &owner->spare, timing, link);
-    owner->under_way--;
-    pthread_cond_broadcast(&timing_ended);
-    pthread_mutex_unlock(&lock);
-    ob_profile_expect_records();
+        ob_gate_open(timing->timer->gate);
+    if (timing->blank != NULL)
+        hand_in(timing->blank, is_queued);
+    hand_in(timing, is_queued);
     return result;
+}
+
+ob_timing *ob_event_timing_begin_node(CUstream stream, const ob_work_record *record, CUevent events[2])
+{
+    ob_timing *timing = prepare(stream, record, true);
+    if (timing != NULL) {
+        events[0] = timing->before;
+        events[1] = timing->after;
+    }
+    return timing;
+}
+
+void ob_event_timing_end_node(ob_timing *timing, bool is_queued)
+{
+    hand_in(timing, is_queued);
 }
 
 static CUresult read_step(CUevent from, CUevent to, int64_t *nanoseconds)
@@ -174,6 +227,20 @@ static CUresult read_step(CUevent from, CUevent to, int64_t *nanoseconds)
     CUresult result = ob_driver.cuEventElapsedTime(&milliseconds, from, to);
     *nanoseconds = (int64_t)((double)milliseconds * OB_MILLISECOND);
     return result;
+}
+
+static void note_length(timer *owner, ob_timing *timing, int64_t length)
+{
+    int64_t *blank = &owner->shortest_blank[timing->is_in_graph];
+    if (timing->record.correlation == 0) {
+        *blank = *blank == 0 || length < *blank ? length : *blank;
+        return;
+    }
+    int64_t added = *blank + START_AND_END, most = length > SHORTEST_WORK ? length - SHORTEST_WORK : 0;
+    added = added < most ? added : most;
+    timing->record.start = owner->last_read_at - length + added / 2;
+    timing->record.end = timing->record.start + length - added;
+    ob_work_records_add(&timing->record);
 }
 
 /* The GPU's clock is not the worker's. Work is placed by its distance from the work before it, but moved if it would
@@ -193,10 +260,7 @@ static CUresult read_timing(timer *owner, ob_timing *timing)
     end = end > timing->queued_at + length ? end : timing->queued_at + length;
     end = end > timing->unfinished_at ? end : timing->unfinished_at;
     owner->last_read_at = end < now ? end : now;
-
-    timing->record.start = owner->last_read_at - length;
-    timing->record.end = owner->last_read_at;
-    ob_work_records_add(&timing->record);
+    note_length(owner, timing, length);
     return CUDA_SUCCESS;
 }
 
@@ -257,6 +321,7 @@ static void free_all(struct timings *list)
 
 void ob_event_timing_forget_context(ob_handle context)
 {
+    ob_twins_forget_context(context);
     pthread_mutex_lock(&lock);
     timer *found = find_timer(context);
     if (found != NULL) {

@@ -16,6 +16,11 @@ bool ob_event_timing_is_wanted(CUstream stream);
 ob_timing *ob_event_timing_begin(CUstream stream, const ob_work_record *record, bool is_gated);
 CUresult ob_event_timing_end(ob_timing *timing, CUresult result);
 
+/* The same for a node of a graph, whose caller has the two events recorded. A null `record` is for two with nothing
+ * between them, which tell what events themselves add. */
+ob_timing *ob_event_timing_begin_node(CUstream stream, const ob_work_record *record, CUevent events[2]);
+void ob_event_timing_end_node(ob_timing *timing, bool is_queued);
+
 /* Adds the records of finished work. Returns whether any work is left. */
 bool ob_event_timing_collect(void);
 

@@ -28,6 +28,14 @@ uint32_t ob_profile_correlation(void)
     return call != NULL ? atomic_load_explicit(&correlations[call->thread], memory_order_relaxed) : 0;
 }
 
+bool ob_profile_leans_on_events(void)
+{
+    static _Atomic int has_cupti = -1;
+    if (has_cupti < 0)
+        has_cupti = ob_cupti_timing_seems_possible();
+    return method == NO_METHOD ? !has_cupti : method == BY_EVENTS;
+}
+
 void ob_profile_expect_records(void)
 {
     expects_records = true;
