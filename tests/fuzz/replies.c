@@ -119,7 +119,7 @@ static void add_made_up_notice(ob_buffer *tape, unsigned *seed)
     uint64_t words[8];
     for (size_t i = 0; i < OB_COUNT(words); i++)
         words[i] = fuzz_change_number(0, rand_r(seed) % 4, rand_r(seed));
-    ob_notice notice = {1 + rand_r(seed) % OB_NOTICE_EVENT_TIMES, words[0], words[1], words[2], rand_r(seed) % 5 * 8};
+    ob_notice notice = {1 + rand_r(seed) % OB_NOTICE_PROFILE, words[0], words[1], words[2], rand_r(seed) % 5 * 8};
     fuzz_tape_add(tape, (fuzz_input){memcpy(words, &notice, sizeof notice), sizeof notice + notice.size});
 }
 
