@@ -171,6 +171,10 @@ def compare(testbed: Testbed, scratch: Path, options: argparse.Namespace) -> boo
     except ProcessFailed as failure:
         print(f"{subject.log.stem} {failure}:\n{subject.stderr_tail()}", file=sys.stderr)
         return False
+    for log in subjects[0].log.parent.glob("CUPTI.*.server.log"):
+        if "cannot time kernels" in (text := log.read_text()):
+            print(text, file=sys.stderr)
+            return False
     return all_good
 
 

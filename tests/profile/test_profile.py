@@ -304,14 +304,14 @@ def test_a_trace_and_a_profiler_both_get_the_work(timed, profiled, tmp_path):
     assert [each["name"] for each in events if each.get("cat") == "kernel"] == ["fold", "stall", "nothing", "fold"]
 
 
-def test_a_twin_hears_of_every_change_to_its_graph(build_dir, on_gpu):
+def test_an_instrumented_graph_hears_of_every_change(build_dir, on_gpu):
     """Or a profile would launch a graph as it was before the change."""
     if on_gpu:
         pytest.skip("a bundle has no generated sources")
     server = Path(__file__).parents[2] / "src/server"
     text = "".join(path.read_text() for path in (*server.rglob("*.c"), build_dir / "generated/server_calls.c"))
     used = set(re.findall(r"ob_driver\.(cuGraphExec\w+|cuGraphNodeSetEnabled)\(", text)) - {"cuGraphExecGetFlags"}
-    assert len(used) > 5 and used <= set(re.findall(r"ROW\((\w+),", (server / "profile/twins.c").read_text()))
+    assert len(used) > 5 and used <= set(re.findall(r"ROW\((\w+),", (server / "profile/instrumented_graph.c").read_text()))
 
 
 def test_timing_changes_no_result(timed, build_dir, tmp_path):

@@ -8,7 +8,7 @@
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/handles.h"
-#include "server/profile/twins.h"
+#include "server/profile/instrumented_graph.h"
 #include "server/progress/host_call.h"
 
 CUresult ob_serve_obGraphCreate(ob_handle handle, unsigned flags)
@@ -129,7 +129,7 @@ CUresult ob_serve_obGraphInstantiate(ob_instantiation *outcome, ob_handle graph,
     if (result != CUDA_SUCCESS)
         return result;
     outcome->repeatable = is_repeatable(real, flags);
-    ob_twins_prepare(exec, real, flags);
+    ob_instrumented_graph_prepare(exec, real, flags);
     if ((outcome->exec = name_exec(exec, flags)) != 0)
         return CUDA_SUCCESS;
     ob_driver.cuGraphExecDestroy(exec);

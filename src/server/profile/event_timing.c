@@ -8,9 +8,9 @@
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/profile/gate.h"
+#include "server/profile/instrumented_graph.h"
 #include "server/profile/profile.h"
 #include "server/profile/records.h"
-#include "server/profile/twins.h"
 
 enum { MOST_TIMINGS = 65536, MOST_BUSY_STREAMS = 64, BLANKS = 32 };
 
@@ -321,7 +321,7 @@ static void free_all(struct timings *list)
 
 void ob_event_timing_forget_context(ob_handle context)
 {
-    ob_twins_forget_context(context);
+    ob_instrumented_graph_forget_context(context);
     pthread_mutex_lock(&lock);
     timer *found = find_timer(context);
     if (found != NULL) {

@@ -1,5 +1,5 @@
 /* Times the work of the commands that the client has numbered: with NVIDIA's CUPTI if the server has it, and otherwise
- * with events. Until a client asks, nothing in this folder runs but `ob_twins_prepare`. */
+ * with events. Until a client asks, nothing in this folder runs but `ob_instrumented_graph_prepare`. */
 #pragma once
 
 #include <stdbool.h>

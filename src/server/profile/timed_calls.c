@@ -3,7 +3,7 @@
 #include "server/core/driver.h"
 #include "server/profile/describe.h"
 #include "server/profile/event_timing.h"
-#include "server/profile/twins.h"
+#include "server/profile/instrumented_graph.h"
 
 static ob_driver_functions untimed;
 
@@ -11,7 +11,7 @@ static CUresult timed_cuGraphLaunch(CUgraphExec graph, CUstream stream)
 {
     if (!ob_event_timing_is_wanted(stream))
         return untimed.cuGraphLaunch(graph, stream);
-    if (ob_twins_launch(graph, stream, untimed.cuGraphLaunch))
+    if (ob_instrumented_graph_launch(graph, stream, untimed.cuGraphLaunch))
         return CUDA_SUCCESS;
     ob_work_record record = ob_describe_whole_graph();
     ob_timing *timing = ob_event_timing_begin(stream, &record, false);

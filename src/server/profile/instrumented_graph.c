@@ -1,4 +1,4 @@
-#include "server/profile/twins.h"
+#include "server/profile/instrumented_graph.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -20,26 +20,26 @@ typedef struct timed_node {
     CUevent events[2];
 } timed_node;
 
-typedef struct twin {
+typedef struct instrumented {
     CUgraphExec original, executable; /* the second is made at the first timed launch */
     CUgraph graph;
     cuuint64_t flags;
     ob_handle context;
     size_t node_count, timed_count;
     timed_node *timed;
-} twin;
+} instrumented;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static ob_table twins; /* by the original */
+static ob_table by_original;
 static _Atomic size_t kept_nodes;
 static ob_driver_functions unwatched;
 
 /* The caller holds the lock. */
-static void discard(twin *found)
+static void discard(instrumented *found)
 {
     if (found == NULL)
         return;
-    ob_table_remove(&twins, ob_handle_of(found->original));
+    ob_table_remove(&by_original, ob_handle_of(found->original));
     if (found->executable != NULL)
         unwatched.cuGraphExecDestroy(found->executable);
     ob_driver.cuGraphDestroy(found->graph);
@@ -53,16 +53,16 @@ static void forget(CUgraphExec original)
     if (kept_nodes == 0)
         return;
     pthread_mutex_lock(&lock);
-    discard(ob_table_get(&twins, ob_handle_of(original)));
+    discard(ob_table_get(&by_original, ob_handle_of(original)));
     pthread_mutex_unlock(&lock);
 }
 
-void ob_twins_forget_context(ob_handle context)
+void ob_instrumented_graph_forget_context(ob_handle context)
 {
     pthread_mutex_lock(&lock);
-    for (size_t slot = 0; slot < twins.capacity; slot++) /* a removal may move a later one here */
-        while (twins.slots[slot].key != 0 && ((twin *)twins.slots[slot].value)->context == context)
-            discard(twins.slots[slot].value);
+    for (size_t slot = 0; slot < by_original.capacity; slot++) /* a removal may move a later one here */
+        while (by_original.slots[slot].key != 0 && ((instrumented *)by_original.slots[slot].value)->context == context)
+            discard(by_original.slots[slot].value);
     pthread_mutex_unlock(&lock);
 }
 
@@ -98,7 +98,7 @@ static void watch_changes(void)
 }
 
 /* The driver does not copy a graph that allocates or branches. One that kernels launch cannot hold events. */
-void ob_twins_prepare(CUgraphExec executable, CUgraph graph, cuuint64_t flags)
+void ob_instrumented_graph_prepare(CUgraphExec executable, CUgraph graph, cuuint64_t flags)
 {
     static pthread_once_t watching = PTHREAD_ONCE_INIT;
     forget(executable); /* an earlier one at this address may have ended with its context */
@@ -106,7 +106,7 @@ void ob_twins_prepare(CUgraphExec executable, CUgraph graph, cuuint64_t flags)
     if (!ob_profile_leans_on_events() || (flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) ||
         ob_driver.cuGraphGetNodes(graph, NULL, &count) != CUDA_SUCCESS || count == 0 || kept_nodes + count > MOST_NODES)
         return;
-    twin *added = calloc(1, sizeof *added);
+    instrumented *added = calloc(1, sizeof *added);
     if (added == NULL || ob_driver.cuGraphClone(&added->graph, graph) != CUDA_SUCCESS) {
         free(added);
         return;
@@ -117,14 +117,14 @@ void ob_twins_prepare(CUgraphExec executable, CUgraph graph, cuuint64_t flags)
     added->context = ob_call_current()->context;
     pthread_mutex_lock(&lock);
     kept_nodes += added->node_count = count;
-    if (!ob_table_put(&twins, ob_handle_of(executable), added))
+    if (!ob_table_put(&by_original, ob_handle_of(executable), added))
         discard(added);
     pthread_mutex_unlock(&lock);
 }
 
-/* ---- Making and launching a twin. The caller holds the lock. ---- */
+/* ---- Making and launching one. The caller holds the lock. ---- */
 
-static bool list_timed_nodes(twin *self)
+static bool list_timed_nodes(instrumented *self)
 {
     CUgraphNode *nodes = calloc(self->node_count, sizeof(CUgraphNode));
     size_t count = self->node_count;
@@ -144,7 +144,7 @@ static bool list_timed_nodes(twin *self)
     return is_listed;
 }
 
-static bool add_edge(const twin *self, CUgraphNode from, CUgraphNode to)
+static bool add_edge(const instrumented *self, CUgraphNode from, CUgraphNode to)
 {
     return ob_driver.cuGraphAddDependencies_v2(self->graph, &from, &to, NULL, 1) == CUDA_SUCCESS;
 }
@@ -162,7 +162,7 @@ typedef struct edges {
     CUgraphEdgeData *kinds;
 } edges;
 
-static bool list_edges(const twin *self, edges *all)
+static bool list_edges(const instrumented *self, edges *all)
 {
     if (ob_driver.cuGraphGetEdges_v2(self->graph, NULL, NULL, NULL, &all->count) != CUDA_SUCCESS)
         return false;
@@ -177,7 +177,7 @@ static bool list_edges(const twin *self, edges *all)
 }
 
 /* An edge that let a kernel start early becomes an ordinary one. */
-static bool reroute(const twin *self, const edges *all, const ob_table *timed_by_node)
+static bool reroute(const instrumented *self, const edges *all, const ob_table *timed_by_node)
 {
     static const CUgraphEdgeData ordinary;
     bool is_done = true;
@@ -203,7 +203,7 @@ static CUgraphNodeParams recording_of(CUevent event)
     return node;
 }
 
-static bool add_marks(const twin *self, timed_node *timed, ob_table *timed_by_node)
+static bool add_marks(const instrumented *self, timed_node *timed, ob_table *timed_by_node)
 {
     for (int side = 0; side < 2; side++) {
         CUgraphNodeParams mark = recording_of(timed->events[side]);
@@ -216,7 +216,7 @@ static bool add_marks(const twin *self, timed_node *timed, ob_table *timed_by_no
            ob_table_put(timed_by_node, ob_handle_of(timed->node), timed);
 }
 
-static bool instantiate(twin *self)
+static bool instantiate(instrumented *self)
 {
     edges all = {0};
     ob_table timed_by_node = {0};
@@ -236,7 +236,7 @@ static bool instantiate(twin *self)
 }
 
 /* Each launch has events of its own, since an earlier one's may not have been read yet. */
-static bool renew_events(const twin *self)
+static bool renew_events(const instrumented *self)
 {
     for (const timed_node *each = self->timed; each < self->timed + self->timed_count; each++)
         for (int side = 0; side < 2; side++) {
@@ -248,8 +248,8 @@ static bool renew_events(const twin *self)
 }
 
 /* Launches of one executable graph never overlap, even in two streams. Uploads take their turn among them, and so keep
- * the twin's launch in line. */
-static bool launch_in_turn(const twin *self, CUstream stream, CUresult (*launch)(CUgraphExec, CUstream))
+ * this launch in line. */
+static bool launch_in_turn(const instrumented *self, CUstream stream, CUresult (*launch)(CUgraphExec, CUstream))
 {
     if (ob_driver.cuGraphUpload(self->original, stream) != CUDA_SUCCESS ||
         launch(self->executable, stream) != CUDA_SUCCESS)
@@ -258,7 +258,7 @@ static bool launch_in_turn(const twin *self, CUstream stream, CUresult (*launch)
     return true;
 }
 
-static bool launch_twin(twin *self, CUstream stream, CUresult (*launch)(CUgraphExec, CUstream))
+static bool launch_copy(instrumented *self, CUstream stream, CUresult (*launch)(CUgraphExec, CUstream))
 {
     bool is_sound = self->timed != NULL || list_timed_nodes(self);
     size_t begun = 0;
@@ -276,13 +276,13 @@ static bool launch_twin(twin *self, CUstream stream, CUresult (*launch)(CUgraphE
     return is_launched;
 }
 
-bool ob_twins_launch(CUgraphExec executable, CUstream stream, CUresult (*launch)(CUgraphExec, CUstream))
+bool ob_instrumented_graph_launch(CUgraphExec executable, CUstream stream, CUresult (*launch)(CUgraphExec, CUstream))
 {
     CUstreamCaptureMode mode = ob_driver_relax_mode();
     pthread_mutex_lock(&lock);
-    twin *found = ob_table_get(&twins, ob_handle_of(executable));
+    instrumented *found = ob_table_get(&by_original, ob_handle_of(executable));
     bool is_launched =
-        found != NULL && found->context == ob_call_current()->context && launch_twin(found, stream, launch);
+        found != NULL && found->context == ob_call_current()->context && launch_copy(found, stream, launch);
     pthread_mutex_unlock(&lock);
     ob_driver_restore_mode(mode);
     return is_launched;
