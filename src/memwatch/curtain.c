@@ -8,10 +8,11 @@
 #include "base/compiler.h"
 #include "memwatch/faults.h"
 
-enum { MOST_SPANS = 1024, KEEP_SOURCE = 4 /* MREMAP_DONTUNMAP, which older headers lack */ };
+enum { MOST_SPANS = 1024 };
 
 typedef struct span {
     uintptr_t start, end, hidden_at;
+    int faults;
 } span;
 
 struct ob_curtain {
@@ -66,10 +67,10 @@ bool ob_curtain_holds_system_calls(const ob_curtain *curtain)
     return curtain->holds_system_calls;
 }
 
-void ob_curtain_cover(ob_curtain *curtain, uintptr_t start, uintptr_t end)
+void ob_curtain_cover(ob_curtain *curtain, uintptr_t start, uintptr_t end, int faults)
 {
     if (start < end && curtain->count < MOST_SPANS)
-        curtain->spans[curtain->count++] = (span){start, end, start};
+        curtain->spans[curtain->count++] = (span){start, end, start, faults >= 0 ? faults : curtain->faults};
 }
 
 static int by_start(const void *left, const void *right)
@@ -94,14 +95,13 @@ static void join_overlaps(ob_curtain *curtain)
 static void hide(const ob_curtain *curtain, span *pages)
 {
     size_t size = pages->end - pages->start;
-    struct uffdio_register request = {.range = {pages->start, size}, .mode = UFFDIO_REGISTER_MODE_MISSING};
-    if (ioctl(curtain->faults, UFFDIO_REGISTER, &request) != 0)
+    if (!ob_faults_catch_absent(pages->faults, pages->start, size))
         return;
-    void *moved = mremap((void *)pages->start, size, size, MREMAP_MAYMOVE | KEEP_SOURCE, NULL);
+    void *moved = mremap((void *)pages->start, size, size, MREMAP_MAYMOVE | OB_REMAP_KEEP_SOURCE, NULL);
     if (moved != MAP_FAILED)
         pages->hidden_at = (uintptr_t)moved;
-    else
-        ioctl(curtain->faults, UFFDIO_UNREGISTER, &request.range);
+    else if (pages->faults == curtain->faults)
+        ioctl(curtain->faults, UFFDIO_UNREGISTER, &(struct uffdio_range){pages->start, size});
 }
 
 void ob_curtain_draw(ob_curtain *curtain)
@@ -140,7 +140,9 @@ bool ob_curtain_lift(ob_curtain *curtain)
         size_t size = pages->end - pages->start;
         is_whole &= mremap((void *)pages->hidden_at, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)pages->start) !=
                     MAP_FAILED;
-        ioctl(curtain->faults, UFFDIO_WAKE, &(struct uffdio_range){pages->start, size});
+        if (pages->faults != curtain->faults) /* a mapping that moves leaves its descriptor behind */
+            is_whole &= ob_faults_catch_absent(pages->faults, pages->start, size);
+        ioctl(pages->faults, UFFDIO_WAKE, &(struct uffdio_range){pages->start, size});
     }
     curtain->count = 0;
     pthread_mutex_unlock(&drawn);

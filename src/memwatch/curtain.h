@@ -17,8 +17,9 @@ void ob_curtain_close(ob_curtain *curtain);
 /* Without the right to handle the kernel's own faults, a system call on a hidden page fails with EFAULT. */
 bool ob_curtain_holds_system_calls(const ob_curtain *curtain);
 
-/* Adds whole pages of private, anonymous memory that the calling thread does not otherwise touch. */
-void ob_curtain_cover(ob_curtain *curtain, uintptr_t start, uintptr_t end);
+/* Adds whole pages of private, anonymous memory that the calling thread does not otherwise touch. If `faults` is not
+ * negative, they belong to that userfaultfd, and none is absent. */
+void ob_curtain_cover(ob_curtain *curtain, uintptr_t start, uintptr_t end, int faults);
 
 /* Hides them. Any that the kernel will not move stay where they are. */
 void ob_curtain_draw(ob_curtain *curtain);

@@ -11,6 +11,8 @@
 
 enum { OB_FAULTS_OF_USER_MODE = 1 << 0 }; /* needs no privilege; older headers lack the name */
 
+enum { OB_REMAP_KEEP_SOURCE = 4 }; /* MREMAP_DONTUNMAP, likewise */
+
 /* Returns the descriptor, or -1 if the kernel refuses it or a feature. */
 static inline int ob_faults_open(int scope, uint64_t features)
 {
@@ -27,5 +29,12 @@ static inline int ob_faults_open(int scope, uint64_t features)
 static inline bool ob_faults_claim(int faults, uintptr_t start, uintptr_t end)
 {
     struct uffdio_register request = {.range = {start, end - start}, .mode = UFFDIO_REGISTER_MODE_WP};
+    return ioctl(faults, UFFDIO_REGISTER, &request) == 0;
+}
+
+/* From now on a touch of an absent page there sleeps. True also if the range was this descriptor's already. */
+static inline bool ob_faults_catch_absent(int faults, uintptr_t start, size_t size)
+{
+    struct uffdio_register request = {.range = {start, size}, .mode = UFFDIO_REGISTER_MODE_MISSING};
     return ioctl(faults, UFFDIO_REGISTER, &request) == 0;
 }

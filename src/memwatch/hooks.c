@@ -7,7 +7,7 @@
 #include "base/compiler.h"
 #include "base/log.h"
 
-#define THUNK_COUNT 128
+#define THUNK_COUNT 256
 #define THUNK_SIZE 16
 #define TEXT_OF(number) #number
 #define TEXT(number) TEXT_OF(number)
@@ -18,11 +18,18 @@ static struct binding {
     _Atomic(void *) real;
 } bindings[THUNK_COUNT];
 
+static _Atomic(const ob_hook *const *) installed;
+
+bool ob_hooks_install(const ob_hook *const *tables)
+{
+    installed = tables;
+    return ob_relocations_patch();
+}
+
 const ob_hook *ob_hook_at(size_t index)
 {
-    const ob_hook *const tables[] = {ob_loader_hooks, ob_unmap_hooks, ob_cuda_hooks};
-    for (size_t i = 0; i < OB_COUNT(tables); i++)
-        for (const ob_hook *hook = tables[i]; hook->name != NULL; hook++)
+    for (const ob_hook *const *table = installed; table != NULL && *table != NULL; table++)
+        for (const ob_hook *hook = *table; hook->name != NULL; hook++)
             if (index-- == 0)
                 return hook;
     return NULL;
@@ -31,19 +38,20 @@ const ob_hook *ob_hook_at(size_t index)
 int ob_hook_find(const char *name)
 {
     /* Libraries have millions of other references, mostly C++ names. */
-    if (name == NULL || name[0] == '_')
+    if (name == NULL || (name[0] == '_' && name[1] != '_'))
         return -1;
-    const ob_hook *hook;
-    for (int i = 0; (hook = ob_hook_at(i)) != NULL; i++)
-        if (hook->name[0] == name[0] && strcmp(hook->name, name) == 0)
-            return i;
+    int index = 0;
+    for (const ob_hook *const *table = installed; table != NULL && *table != NULL; table++)
+        for (const ob_hook *hook = *table; hook->name != NULL; hook++, index++)
+            if (hook->name[0] == name[0] && strcmp(hook->name, name) == 0)
+                return index;
     return -1;
 }
 
 bool ob_hook_forward(ob_hooked_call *call)
 {
     const uintptr_t *a = call->arguments;
-    call->result = ((uintptr_t(*)(uintptr_t, ...))call->real)(a[0], a[1], a[2], a[3], a[4], a[5]);
+    call->result = ((uintptr_t(*)(uintptr_t, ...))call->real)(a[0], a[1], a[2], a[3], a[4], a[5], call->seventh);
     return true;
 }
 
@@ -61,7 +69,7 @@ __attribute__((used)) void *ob_hook_route(ob_hooked_call *call, unsigned index)
 }
 
 _Static_assert(offsetof(ob_hooked_call, result) == 48 && offsetof(ob_hooked_call, caller) == 56 &&
-                   sizeof(ob_hooked_call) <= 88,
+                   offsetof(ob_hooked_call, seventh) == 80,
                "the thunks build this on the stack");
 
 /* In assembly because C cannot promise a tail call. */
@@ -79,7 +87,7 @@ __asm__(".pushsection .text\n"
         "1: subq $88, %rsp; .cfi_adjust_cfa_offset 88\n"
         "  movq %rdi, (%rsp); movq %rsi, 8(%rsp); movq %rdx, 16(%rsp)\n"
         "  movq %rcx, 24(%rsp); movq %r8, 32(%rsp); movq %r9, 40(%rsp)\n"
-        "  movq 88(%rsp), %rax; movq %rax, 56(%rsp)\n"
+        "  movq 88(%rsp), %rax; movq %rax, 56(%rsp); movq 96(%rsp), %rax; movq %rax, 80(%rsp)\n"
         "  movq %rsp, %rdi; movl %r11d, %esi; call ob_hook_route; movq %rax, %r11\n"
         "  movq (%rsp), %rdi; movq 8(%rsp), %rsi; movq 16(%rsp), %rdx\n"
         "  movq 24(%rsp), %rcx; movq 32(%rsp), %r8; movq 40(%rsp), %r9; movq 48(%rsp), %rax\n"
@@ -91,10 +99,8 @@ __asm__(".pushsection .text\n"
         ".popsection");
 // clang-format on
 extern char ob_thunks[] __attribute__((visibility("hidden")));
-enum { HAVE_THUNKS = 1 };
 #else
 static char ob_thunks[THUNK_COUNT * THUNK_SIZE];
-enum { HAVE_THUNKS = 0 };
 #endif
 
 bool ob_hook_is_thunk(const void *address)
@@ -104,7 +110,7 @@ bool ob_hook_is_thunk(const void *address)
 
 void *ob_hook_bind(const ob_hook *hook, void *real)
 {
-    if (!HAVE_THUNKS || real == NULL || ob_hook_is_thunk(real))
+    if (!OB_HAS_HOOKS || real == NULL || ob_hook_is_thunk(real))
         return real;
     for (size_t i = 0; i < THUNK_COUNT; i++) {
         void *bound = NULL;
@@ -113,6 +119,6 @@ void *ob_hook_bind(const ob_hook *hook, void *real)
         if (bindings[i].real == real && bindings[i].hook == hook)
             return ob_thunks + i * THUNK_SIZE;
     }
-    ob_log("memory events: too many versions of %s are loaded; calls to this one are not reported", hook->name);
+    ob_log("too many versions of %s are loaded; calls to this one are not seen", hook->name);
     return real;
 }

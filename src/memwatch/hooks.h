@@ -1,10 +1,16 @@
-/* Hooks on functions that take up to six integers or pointers. A hooked reference points at a thunk, which shows the
+/* Hooks on functions that take up to seven integers or pointers. A hooked reference points at a thunk, which shows the
  * call to its hook and then jumps to the real function, so that this still sees who called it. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __x86_64__
+enum { OB_HAS_HOOKS = 1 };
+#else
+enum { OB_HAS_HOOKS = 0 };
+#endif
 
 typedef struct ob_hook ob_hook;
 
@@ -14,6 +20,7 @@ typedef struct ob_hooked_call {
     const void *caller;
     const ob_hook *hook;
     void *real;
+    uintptr_t seventh;
 } ob_hooked_call;
 
 typedef enum ob_hook_library { OB_HOOK_LIBC, OB_HOOK_DRIVER, OB_HOOK_RUNTIME } ob_hook_library;
@@ -25,8 +32,12 @@ struct ob_hook {
 };
 
 /* Each ends with a null name. */
-extern const ob_hook ob_loader_hooks[], ob_unmap_hooks[], ob_cuda_hooks[];
-enum { OB_MAX_HOOKS = 64 };
+extern const ob_hook ob_dlopen_hooks[], ob_dlsym_hooks[], ob_unmap_hooks[], ob_cuda_hooks[];
+enum { OB_MAX_HOOKS = 128 };
+
+/* Hooks every loaded library. `tables` ends with null, and is the same at every call. False if any reference could not
+ * be patched, as on a processor that has no thunks. */
+bool ob_hooks_install(const ob_hook *const *tables);
 
 /* Hooks are numbered from 0; null past the last. */
 const ob_hook *ob_hook_at(size_t index);

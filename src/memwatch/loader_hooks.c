@@ -34,7 +34,7 @@ void *ob_hook_driver_function(const char *name)
 static bool in_our_library(const void *address)
 {
     Dl_info theirs, ours;
-    return dladdr(address, &theirs) && dladdr(ob_loader_hooks, &ours) && theirs.dli_fbase == ours.dli_fbase;
+    return dladdr(address, &theirs) && dladdr(ob_dlopen_hooks, &ours) && theirs.dli_fbase == ours.dli_fbase;
 }
 
 static bool on_dlopen(ob_hooked_call *call)
@@ -68,13 +68,5 @@ static bool on_dlsym(ob_hooked_call *call)
     return function != NULL;
 }
 
-const ob_hook ob_loader_hooks[] = {
-    {"dlopen", OB_HOOK_LIBC, on_dlopen},
-    {"dlsym", OB_HOOK_LIBC, on_dlsym},
-    {0},
-};
-
-bool ob_memory_install_hooks(void)
-{
-    return ob_relocations_patch();
-}
+const ob_hook ob_dlopen_hooks[] = {{"dlopen", OB_HOOK_LIBC, on_dlopen}, {0}};
+const ob_hook ob_dlsym_hooks[] = {{"dlsym", OB_HOOK_LIBC, on_dlsym}, {0}};

@@ -95,3 +95,9 @@ const ob_hook ob_unmap_hooks[] = {
     {"syscall", OB_HOOK_LIBC, on_syscall},
     {0},
 };
+
+bool ob_memory_install_hooks(void)
+{
+    static const ob_hook *const tables[] = {ob_dlopen_hooks, ob_dlsym_hooks, ob_unmap_hooks, ob_cuda_hooks, NULL};
+    return ob_hooks_install(tables);
+}

@@ -1,1 +1,1 @@
-outboard_layer(ob_mirror mirror ob_memwatch)
+outboard_layer(ob_mirror mirror ob_memwatch ob_content)

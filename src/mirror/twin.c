@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -39,14 +40,26 @@ static uint64_t bytes_from_mask(uint8_t mask)
     return (ob_nonzero_bytes(spread) >> 7) * 0xff;
 }
 
+static size_t storage_size(const ob_twin *twin)
+{
+    return twin->lines * (sizeof(ob_line) + 2 * sizeof(uint64_t)) + twin->blocks;
+}
+
+/* A large one is mapped, because it may be larger than the machine's memory. */
+static bool is_mapped(const ob_twin *twin)
+{
+    return twin->blocks > 1;
+}
+
 bool ob_twin_init(ob_twin *twin, uintptr_t start, size_t size)
 {
     *twin = (ob_twin){.start = start, .end = start + size};
     twin->lines = ob_align_up(twin->end - ob_twin_line_address(twin, 0), OB_LINE_BYTES) / OB_LINE_BYTES;
     twin->blocks = ob_align_up(twin->lines, OB_BLOCK_LINES) / OB_BLOCK_LINES;
-    /* A large calloc is untouched memory, so only the parts that are written cost any. */
-    twin->copy = calloc(1, twin->lines * (sizeof(ob_line) + 2 * sizeof(uint64_t)) + twin->blocks);
-    if (twin->copy == NULL)
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    twin->copy = is_mapped(twin) ? mmap(NULL, storage_size(twin), PROT_READ | PROT_WRITE, flags, -1, 0)
+                                 : calloc(1, storage_size(twin));
+    if (twin->copy == NULL || twin->copy == MAP_FAILED)
         return false;
     twin->unsent = (uint64_t *)(twin->copy + twin->lines);
     twin->shielded = twin->unsent + twin->lines;
@@ -56,7 +69,16 @@ bool ob_twin_init(ob_twin *twin, uintptr_t start, size_t size)
 
 void ob_twin_destroy(ob_twin *twin)
 {
-    free(twin->copy);
+    if (is_mapped(twin))
+        munmap(twin->copy, storage_size(twin));
+    else
+        free(twin->copy);
+}
+
+void ob_twin_expect_gaps(const ob_twin *twin)
+{
+    if (is_mapped(twin))
+        madvise(twin->copy, storage_size(twin), MADV_NOHUGEPAGE);
 }
 
 uint64_t ob_twin_line_bounds(const ob_twin *twin, size_t line)
@@ -78,9 +100,8 @@ READS_WHOLE_LINES static bool line_differs(const uint64_t *live, const ob_line *
 }
 
 /* Loads the line into `seen`, with zeros outside the range, and returns the mask of what differs from the copy. */
-READS_WHOLE_LINES static uint64_t load_line(const ob_twin *twin, size_t line, ob_line *seen)
+READS_WHOLE_LINES static uint64_t load_line(const ob_twin *twin, size_t line, const uint64_t *live, ob_line *seen)
 {
-    const uint64_t *live = live_line(twin, line);
     uint64_t bounds = ob_twin_line_bounds(twin, line), mask = 0;
     const word_pair *copy = (const word_pair *)twin->copy[line].words;
 #pragma GCC unroll 4
@@ -95,30 +116,80 @@ READS_WHOLE_LINES static uint64_t load_line(const ob_twin *twin, size_t line, ob
     return mask;
 }
 
-READS_WHOLE_LINES void ob_twin_compare(ob_twin *twin, bool leave_lone_words, ob_twin_changes *changes)
+static void note_unsent(ob_twin *twin, size_t line, uint64_t mask)
+{
+    size_t block = line / OB_BLOCK_LINES;
+    twin->unsent[line] |= mask;
+    if (twin->block_unsent[block])
+        return;
+    twin->block_unsent[block] = 1;
+    twin->first_unsent_block = twin->end_unsent_block != 0 ? ob_min(twin->first_unsent_block, block) : block;
+    twin->end_unsent_block = ob_max(twin->end_unsent_block, block + 1);
+}
+
+READS_WHOLE_LINES static void compare(ob_twin *twin, size_t first, size_t count, const uint64_t *live,
+                                      bool leave_lone_words, ob_twin_changes *changes)
 {
     /* Whoever saw a flag in an earlier call sees, in this one, what was written before the flag. */
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    const uint64_t *live = live_line(twin, 0);
-    const ob_line *copy = twin->copy;
-    for (size_t line = 0, end = twin->lines; line < end; line++, live += OB_LINE_WORDS, copy++) {
+    const ob_line *copy = twin->copy + first;
+    for (size_t line = first, end = first + count; line < end; line++, live += OB_LINE_WORDS, copy++) {
         if (ob_likely(!line_differs(live, copy)))
             continue;
         ob_line seen;
-        uint64_t mask = load_line(twin, line, &seen);
+        uint64_t mask = load_line(twin, line, live, &seen);
         if (mask == 0 || (leave_lone_words && ob_mask_words(mask) == 1))
             continue;
         changes->lines++;
         changes->fresh_lines += twin->unsent[line] == 0;
         twin->copy[line] = seen;
-        twin->unsent[line] |= mask;
-        twin->block_unsent[line / OB_BLOCK_LINES] = 1;
+        note_unsent(twin, line, mask);
     }
+}
+
+void ob_twin_compare(ob_twin *twin, size_t first, size_t count, bool leave_lone_words, ob_twin_changes *changes)
+{
+    compare(twin, first, count, live_line(twin, first), leave_lone_words, changes);
+}
+
+void ob_twin_compare_moved(ob_twin *twin, size_t first, size_t count, const void *moved, ob_twin_changes *changes)
+{
+    compare(twin, first, count, moved, false, changes);
+}
+
+READS_WHOLE_LINES bool ob_twin_refresh(ob_twin *twin, size_t first, size_t count, const void *source)
+{
+    bool is_news = false;
+    const uint64_t *live = source;
+    for (size_t line = first; line < first + count; line++, live += OB_LINE_WORDS) {
+        if (line_differs(live, &twin->copy[line])) {
+            is_news = true;
+#pragma GCC unroll 8
+            for (size_t i = 0; i < OB_LINE_WORDS; i++)
+                twin->copy[line].words[i] = __atomic_load_n(&live[i], __ATOMIC_RELAXED);
+        }
+        if (twin->block_unsent[line / OB_BLOCK_LINES] && twin->unsent[line] != 0) {
+            is_news = true;
+            twin->unsent[line] = 0;
+        }
+    }
+    return is_news;
+}
+
+READS_WHOLE_LINES bool ob_twin_has_own_change(const ob_twin *twin, size_t line, uint64_t mask, uintptr_t live)
+{
+    ob_line seen;
+    if (twin->block_unsent[line / OB_BLOCK_LINES] && (twin->unsent[line] & mask) != 0)
+        return true;
+    return live != 0 && line_differs((const uint64_t *)live, &twin->copy[line]) &&
+           (load_line(twin, line, (const uint64_t *)live, &seen) & mask) != 0;
 }
 
 static size_t next_unsent_block(const ob_twin *twin, size_t block)
 {
-    const uint8_t *found = memchr(twin->block_unsent + block, 1, twin->blocks - block);
+    block = ob_max(block, twin->first_unsent_block);
+    const uint8_t *found =
+        block < twin->end_unsent_block ? memchr(twin->block_unsent + block, 1, twin->end_unsent_block - block) : NULL;
     return found != NULL ? (size_t)(found - twin->block_unsent) : twin->blocks;
 }
 
@@ -142,6 +213,7 @@ void ob_twin_mark_sent(ob_twin *twin)
         memset(twin->unsent + line, 0, ob_min(OB_BLOCK_LINES, twin->lines - line) * sizeof *twin->unsent);
         twin->block_unsent[block] = 0;
     }
+    twin->end_unsent_block = 0;
 }
 
 static uint64_t blend(uint64_t old, uint64_t new, uint8_t mask)

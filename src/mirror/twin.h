@@ -18,9 +18,10 @@ typedef struct ob_twin {
     uintptr_t start, end; /* the live bytes; line 0 is the one that holds `start` */
     size_t lines, blocks;
     ob_line *copy;
-    uint64_t *unsent;      /* a mask a line: bytes that were taken into `copy` and not yet sent */
-    uint64_t *shielded;    /* a mask a line: bytes that a store must leave alone */
-    uint8_t *block_unsent; /* a flag a block: may have unsent bytes */
+    uint64_t *unsent;                            /* a mask a line: bytes that were taken into `copy` and not yet sent */
+    uint64_t *shielded;                          /* a mask a line: bytes that a store must leave alone */
+    uint8_t *block_unsent;                       /* a flag a block: may have unsent bytes */
+    size_t first_unsent_block, end_unsent_block; /* no flag outside these is set */
 } ob_twin;
 
 typedef struct ob_twin_changes {
@@ -28,13 +29,27 @@ typedef struct ob_twin_changes {
     size_t fresh_lines; /* of those, the ones that had no unsent bytes before */
 } ob_twin_changes;
 
-/* The copy starts as zeros. */
+/* The copy starts as zeros, and takes memory only where it is written. */
 bool ob_twin_init(ob_twin *twin, uintptr_t start, size_t size);
 void ob_twin_destroy(ob_twin *twin);
 
-/* Takes what differs into the copy, marks it unsent and adds to `changes`. With
- * `leave_lone_words` a line in which only one word differs waits for a later call. */
-void ob_twin_compare(ob_twin *twin, bool leave_lone_words, ob_twin_changes *changes);
+/* Only scattered parts of it will be written from now on. */
+void ob_twin_expect_gaps(const ob_twin *twin);
+
+/* Takes what differs in `count` lines into the copy, marks it unsent and adds to `changes`. With `leave_lone_words` a
+ * line in which only one word differs waits for a later call. */
+void ob_twin_compare(ob_twin *twin, size_t first, size_t count, bool leave_lone_words, ob_twin_changes *changes);
+
+/* The same for lines that are now at `moved`. */
+void ob_twin_compare_moved(ob_twin *twin, size_t first, size_t count, const void *moved, ob_twin_changes *changes);
+
+/* Takes whole lines from `source` into the copy, for the caller to send. False if the other party has them already.
+ * Calls for different lines may run at once. */
+bool ob_twin_refresh(ob_twin *twin, size_t first, size_t count, const void *source);
+
+/* Whether this party has changed any byte under `mask` without the other knowing. The line is now at `live`, if that is
+ * not zero. */
+bool ob_twin_has_own_change(const ob_twin *twin, size_t line, uint64_t mask, uintptr_t live);
 
 /* The first line at or after `line` that has unsent bytes, or `twin->lines`. */
 size_t ob_twin_next_unsent(const ob_twin *twin, size_t line);

@@ -271,8 +271,8 @@ def test_on_a_gpu_one_cut_session_parks_and_another_is_ended_for_a_third(any_lab
 
 
 PARKING = ["asynchronous", "mapped_and_released", "exportable", "exportable_pool", "compressible", "array", "mipmaps"]
-PARKING += ["graph", "heap", "managed", "pinned_and_mapped", "interprocess_event", "green_context"]
-STAYING = ["host_mapped", "host_pool", "default_host_pool"]
+PARKING += ["graph", "heap", "pinned_and_mapped", "interprocess_event", "green_context"]
+STAYING = ["managed", "host_mapped", "host_pool", "default_host_pool"]
 
 
 @pytest.mark.parametrize("way", PARKING + STAYING)

@@ -27,7 +27,7 @@ def test_a_healthy_server_is_measured_and_a_pytorch_too_new_for_it_is_named(rig)
     served = rig.serve(env={"OUTBOARD_TEST_DEVICES": "2"})
     checks, failed = examine(rig, **with_torch(rig, "9.0+cu140", "14.0"))
     assert failed == ["pytorch"] and "needs CUDA 14, but the server's driver has 13" in checks["pytorch"]["detail"]
-    assert " ".join(checks) == "client server protocol key gpu round-trip bandwidth libcuda pytorch"
+    assert " ".join(checks) == "client server protocol key gpu round-trip bandwidth paging libcuda pytorch"
     assert (checks["gpu"]["count"], checks["gpu"]["cuda_version"], checks["gpu"]["server"]) == (
         2,
         13000,

@@ -11,7 +11,7 @@ from test_keys import write_list
 from test_store_server import Client, store_process
 
 # How much of the server's memory each takes for a byte.
-WAYS = {"managed": 2.25, "pinned_and_mapped": 2.25, "host_mapped": 1, "host_pool": 1}
+WAYS = {"managed": 1, "pinned_and_mapped": 1, "host_mapped": 1, "host_pool": 1}
 ONLY_ON_A_GPU = {"default_host_pool": 1}
 
 
@@ -20,7 +20,7 @@ def used(lab: Lab) -> int:
 
 
 def test_every_way_to_take_host_memory_counts_is_refused_and_is_given_back(any_lab: Lab, on_gpu: bool) -> None:
-    any_lab.add_key("ada", "--memory", "1GiB", "--host-memory", "2GiB")
+    any_lab.add_key("ada", "--memory", "3GiB", "--host-memory", "2GiB")
     any_lab.open()
     puppet = any_lab.puppet("ada")
     for way, cost in (WAYS | (ONLY_ON_A_GPU if on_gpu else {})).items():
@@ -32,6 +32,15 @@ def test_every_way_to_take_host_memory_counts_is_refused_and_is_given_back(any_l
         assert puppet("give_back()") is None, way
         assert puppet("hold(host_mapped, 1152 * MIB)") is puppet("give_back()") is None, (way, used(any_lab))
     assert puppet.errors.read_text().count("the key ada may hold 2 GiB of the server's host memory") == 1
+
+
+def test_managed_memory_counts_against_the_limit_on_gpu_memory_too(any_lab: Lab) -> None:
+    any_lab.add_key("ada", "--memory", "2GiB", "--host-memory", "8GiB")
+    any_lab.open()
+    puppet = any_lab.puppet("ada")
+    assert puppet("hold(managed, GIB)") is None
+    assert puppet("hold(plain, GIB + MIB)") == puppet("hold(managed, GIB + MIB)") == OUT_OF_MEMORY
+    assert puppet("give_back()") is puppet("hold(plain, GIB + MIB)") is None
 
 
 def test_sessions_share_the_limit_which_follows_the_list(lab: Lab) -> None:
@@ -51,7 +60,7 @@ def test_by_default_a_key_has_a_share_of_the_machine_and_the_owner_all(lab: Lab)
     lab.open()
     owners, adas = (key["host_memory_limit_bytes"] for key in lab.status()["keys"])
     assert owners is None and 0 < adas <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 4
-    assert lab.puppet("ada")(f"hold(managed, {adas // 2})") == OUT_OF_MEMORY
+    assert lab.puppet("ada")(f"hold(managed, {adas + MIB})") == OUT_OF_MEMORY
 
 
 def test_a_session_does_not_park_past_the_limit(lab: Lab) -> None:

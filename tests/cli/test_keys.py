@@ -47,7 +47,7 @@ def test_keys_are_added_listed_and_revoked_and_comments_stay(lab):
     assert_one_line(lab.cli("key", "add", "ada"), "already", status=2)
     assert lab.cli("key", "revoke", "ADA").returncode == 0
     assert [key["name"] for key in listed(lab)] == ["bob"]
-    assert "# visitors" in lab.key_list.read_text() and "ada" not in lab.key_list.read_text()
+    assert "# visitors" in lab.key_list.read_text() and "[ada]" not in lab.key_list.read_text().lower()
     assert_one_line(lab.cli("key", "revoke", "ada"), "no key named ada", status=2)
 
 

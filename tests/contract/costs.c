@@ -103,7 +103,7 @@ static void use_memory(CUstream stream, CUdeviceptr words)
         ONCE(cuMemAllocAsync, &address, WORDS, stream);
         ONCE(cuMemFreeAsync, address, stream);
     }
-    ONCE(cuMemAllocManaged, &address, WORDS, CU_MEM_ATTACH_GLOBAL);
+    ONCE(cuMemAllocManaged, &address, 1 << 20, CU_MEM_ATTACH_GLOBAL);
     OFTEN(cuMemAdvise, address, WORDS, CU_MEM_ADVISE_SET_READ_MOSTLY, (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST, 0});
     ONCE(cuMemFree, address);
 

@@ -343,12 +343,3 @@ SUBJECT(rests_after_work_in_host_memory)
     fflush(stdout);
     EQUAL(getchar(), EOF);
 }
-
-SUBJECT(a_parameter_points_into_a_large_pinned_buffer)
-{
-    uint32_t *staging = pinned_words(16 << 20);
-    *staging = 0;
-    OK(launch_fold(NULL, (CUdeviceptr)staging, 7));
-    OK(cuCtxSynchronize());
-    EQUAL(*staging, 7);
-}

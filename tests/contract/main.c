@@ -92,11 +92,14 @@ bool expect_pattern(const uint32_t *words, size_t count, uint32_t seed, uint32_t
     return true;
 }
 
-/* As Docker's default profile does. */
-static void refuse_userfaultfd(void)
+/* As Docker's default profile does; or, with `allowed` as the flag for user mode, as Linux does for an ordinary user.
+ */
+static void refuse_userfaultfd(unsigned allowed)
 {
     struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 3),
+                                  BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+                                  BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, allowed, 1, 0),
                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
     EQUAL(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
@@ -115,7 +118,9 @@ int main(int count, char **arguments)
         return 2;
     }
     if (getenv("WITHOUT_USERFAULTFD") != NULL)
-        refuse_userfaultfd();
+        refuse_userfaultfd(0);
+    if (getenv("AS_ORDINARY_USER") != NULL)
+        refuse_userfaultfd(1);
     if (chosen->wants_setup)
         set_up();
     chosen->run();

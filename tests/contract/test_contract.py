@@ -8,8 +8,8 @@ import pytest
 from launchers import environment_for
 
 SOURCES = "".join(path.read_text() for path in sorted(Path(__file__).parent.glob("*.c")))
-# Memory shared with the processor, GPUDirect RDMA, dma-buf and graphics interop.
-UNTRUE_FROM_AFAR = "18|86|88|100|101|147|110|116|117|118|124|146|114|135|138"
+# Memory and atomics shared with the processor, GPUDirect RDMA, dma-buf and graphics interop.
+UNTRUE_FROM_AFAR = "18|86|88|89|100|101|147|110|116|117|118|124|146|114|135|138"
 UNLIMITED_STACK = ("sh", "-c", 'ulimit -s unlimited && exec "$@"', "sh")
 
 needs_unlimited_stack = pytest.mark.skipif(

@@ -60,17 +60,6 @@ def test_a_fault_with_no_unshared_memory_does_not_name_the_flag(remote, contract
     assert FLAG not in done.stderr
 
 
-def test_a_costly_mirror_names_the_setting_that_avoids_it(remote, contract):
-    subject = "a_parameter_points_into_a_large_pinned_buffer"
-    done = remote.run(contract, subject)
-    assert done.stdout == "ok\n"
-    assert "64 MiB of pinned memory" in done.stderr
-    assert "OUTBOARD_IGNORE_HOST_POINTERS=1" in done.stderr
-    done = remote.run(contract, subject, env={"OUTBOARD_IGNORE_HOST_POINTERS": "1"})
-    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in done.stderr
-    assert FLAG in done.stderr
-
-
 def test_a_step_in_host_memory_makes_one_round_trip(remote, extra_round_trips):
     assert extra_round_trips(remote, "steps_in_host_memory") <= 100
 

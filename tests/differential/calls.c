@@ -262,12 +262,23 @@ static CUresult upload_while_held(const program *running, int number, CUstream s
     return result;
 }
 
+/* No parameter holds the address. */
+static CUresult fill_through_memory(int number, const effect *filled, CUstream stream)
+{
+    CUdeviceptr *slot = &address_slots[number];
+    *slot = address_of(filled->to);
+    return launch(lasting.fill_through, 64, stream,
+                  (void *[]){&slot, &(size_t){filled->size / 4}, &(uint32_t){filled->value}});
+}
+
 static CUresult make_calls(const program *running, int number, uint64_t *value)
 {
     const step *taken = &running->steps[number];
     CUstream stream = stream_of(taken);
     int object = taken->object;
     switch (taken->op.call) {
+    case KERNEL_THROUGH_MEMORY:
+        return fill_through_memory(number, &taken->op.effect, stream);
     case ON_HOST:
         *value = effect_apply(&taken->op.effect, addresses);
         return CUDA_SUCCESS;

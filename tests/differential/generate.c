@@ -168,6 +168,17 @@ static void compute(void)
     order_add_work(step_of(op.call, pick_stream(), op.effect));
 }
 
+/* Only on a buffer of this program's own, because it gives pinned memory a mirror for good. */
+static void compute_on_pinned(void)
+{
+    effect filled = pick_effect(FILL, FOR_HOST, 0, MAX_KERNEL_SIZE);
+    filled.to.buffer = the.program->buffer_count - 1;
+    const buffer *last = &the.program->buffers[filled.to.buffer];
+    bool has_slots = the.program->may_mirror && the.program->seed % 2 == 0;
+    if (the.is_live[filled.to.buffer] && !last->is_kept && !is_on_device(last->kind))
+        order_add_work(step_of(has_slots && random_below(2) ? KERNEL_THROUGH_MEMORY : KERNEL, pick_stream(), filled));
+}
+
 static void write_value(void)
 {
     order_add_work(step_of(WRITE_VALUE, pick_stream(), pick_effect(SET, KIND(DEVICE) | KIND(MAPPED), 0, 4)));
@@ -360,6 +371,7 @@ static const struct action {
     {download, 6, 2},
     {copy_on_device, 3, 4},
     {compute, 6, 3},
+    {compute_on_pinned, 3, 2},
     {write_value, 2, 8},
     {stall, 1, 2},
     {use_host, 2, 4},
@@ -448,6 +460,10 @@ void program_generate(program *made, uint64_t seed)
         add_buffer(kept[i], true);
     if (seed / 64 % 3 == 1) /* in runs of seeds: while a mirror exists, every wait takes another path */
         add_buffer(MAPPED, the.extent <= SMALL_EXTENT);
+    if (seed / 64 % 3 == 2 && seed % 4 == 0) {
+        add_buffer(MANAGED, false);
+        add_buffer(seed % 8 == 0 ? PINNED : REGISTERED, false);
+    }
 
     for (unsigned phases = 1 + random_below(4); phases > 0; phases--)
         add_phase(6 + (int)random_below(24));

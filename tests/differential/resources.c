@@ -10,6 +10,7 @@ extern const unsigned char kernel_image[];
 resources lasting;
 uint8_t *addresses[MAX_BUFFERS];
 uint32_t *copied_flags, *mapped_flags;
+CUdeviceptr *address_slots;
 
 enum { FLAGS_SIZE = MAX_STEPS * sizeof(uint32_t) };
 
@@ -34,6 +35,7 @@ void resources_set_up(void)
     MUST(cuCtxSetCurrent(lasting.context));
     MUST(cuModuleLoadData(&module, kernel_image));
     MUST(cuModuleGetFunction(&lasting.fill, module, "fill"));
+    MUST(cuModuleGetFunction(&lasting.fill_through, module, "fill_through"));
     MUST(cuModuleGetFunction(&lasting.add, module, "add"));
     MUST(cuModuleGetFunction(&lasting.stall, module, "stall"));
     MUST(cuModuleGetFunction(&lasting.await_word, module, "await_word"));
@@ -92,9 +94,14 @@ void resources_provide(const program *needer)
 {
     static buffer kept[MAX_BUFFERS];
     MUST(cuMemFreeHost(mapped_flags)); /* so that each program's first use gives them a mirror */
+    MUST(cuMemFree((CUdeviceptr)address_slots));
     mapped_flags = NULL;
+    address_slots = NULL;
+    if (needer->may_mirror && needer->seed % 2 == 0)
+        MUST(cuMemAllocManaged((CUdeviceptr *)&address_slots, sizeof *address_slots * 2 * MAX_STEPS,
+                               CU_MEM_ATTACH_GLOBAL));
     if (needer->may_mirror)
-        MUST(cuMemHostAlloc((void **)&mapped_flags, FLAGS_SIZE, CU_MEMHOSTALLOC_DEVICEMAP));
+        MUST(cuMemHostAlloc((void **)&mapped_flags, FLAGS_SIZE, 0));
     if (mapped_flags != NULL)
         memset(mapped_flags, 0, FLAGS_SIZE);
     memset(copied_flags, 0, FLAGS_SIZE);

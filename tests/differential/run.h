@@ -8,7 +8,7 @@
 /* What lasts from one program to the next. */
 typedef struct resources {
     CUcontext context;
-    CUfunction fill, add, stall, await_word;
+    CUfunction fill, fill_through, add, stall, await_word;
     CUstream capturing;
     CUdeviceptr short_block; /* of SHORT_BLOCK_SIZE bytes, for invalid calls */
     CUdeviceptr one;         /* a word that holds it */
@@ -21,6 +21,9 @@ extern uint8_t *addresses[MAX_BUFFERS];
 
 /* Pinned words, one for each step, that start each program as zeros. The device sees the address of only the second. */
 extern uint32_t *copied_flags, *mapped_flags;
+
+/* Managed memory with room for an address for each step, or null. */
+extern CUdeviceptr *address_slots;
 
 void resources_set_up(void);                   /* on the last device; exits on failure, as does the next */
 void resources_provide(const program *needer); /* its kept buffers */

@@ -19,6 +19,7 @@ FIRST_SEED = int(os.environ.get("FIRST_SEED", "1"))
 STRIDE = int(os.environ.get("STRIDE", "1"))
 SECONDS = int(os.environ.get("TIME_LIMIT", "120"))
 PATIENCE_SECONDS = SECONDS + 45  # a program that hangs reports it after 30
+CYCLE, PAGED_SEEDS = 192, 300  # the generator mirrors host memory for seeds from 64 to 191, modulo the cycle
 ROUTINE = re.compile(r" *\d+ t\d |outboard: the connection to \S+ (dropped|is back)")
 
 
@@ -29,6 +30,7 @@ class Route:
     is_cut: bool = False
     is_slow: bool = False  # so that the content cache and compression are used
     is_relaxed: bool = False
+    is_paged: bool = False  # all host memory that can be, with pages that soon leave again
 
 
 ROUTES = [
@@ -37,6 +39,7 @@ ROUTES = [
     Route("slow-cut", is_cut=True, is_slow=True),
     Route("two-servers", servers=2),
     Route("relaxed-cut", is_cut=True, is_relaxed=True),
+    Route("paged-cut", is_cut=True, is_paged=True),
 ]
 
 
@@ -92,7 +95,8 @@ class Share:
         keys = ",".join(str(server.folder / "key") for server in self.servers)
         options = ["--server", addresses, "--key-file", keys, "--report", folder / "report.json"]
         options += ["--relaxed"] if route.is_relaxed else []
-        self.remote = Run([build / "bin/outboard", "run", *options, "--", *program], pace, folder / "remote")
+        paging = {"OUTBOARD_TEST_HASTY_PAGING": "1"} if route.is_paged else {}
+        self.remote = Run([build / "bin/outboard", "run", *options, "--", *program], pace | paging, folder / "remote")
         stack.callback(self.remote.stop)
         driver = {} if direct.on_gpu else {"LD_LIBRARY_PATH": str(direct.test_driver.parent)}
         self.direct = Run(program, driver | {"CUDA_VISIBLE_DEVICES": "0"}, folder / "direct")
@@ -128,7 +132,8 @@ def test_random_programs_agree(direct, tmp_path):
     with contextlib.ExitStack() as stack:
         shares = []
         for number, route in enumerate(routes):
-            seeds = ["--stride", STRIDE, "--seconds", SECONDS, FIRST_SEED + number * each * STRIDE, each]
+            first = number * each + (PAGED_SEEDS - number * each % CYCLE if route.is_paged else 0)
+            seeds = ["--stride", STRIDE, "--seconds", SECONDS, first * STRIDE + FIRST_SEED, each]
             shares.append(Share(stack, direct, route, tmp_path / f"{number}-{route.name}", list(map(str, seeds))))
         while any(share.is_running() for share in shares) and time.monotonic() - started < PATIENCE_SECONDS:
             time.sleep(pauses.uniform(0.01, 0.1))

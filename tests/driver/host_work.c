@@ -92,6 +92,7 @@ static CUresult submit_word(CUstream handle, bool wait, CUdeviceptr address, uns
     TD_ENTER_STREAM(stream, handle);
     TD_VALID(flags <= (wait ? (unsigned)CU_STREAM_WAIT_VALUE_NOR : (unsigned)CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER));
     TD_VALID(address % size == 0 && td_allocation_holds(td_allocation_at(address), address, size));
+    TD_VALID(td_allocation_at(address)->origin != TD_MANAGED);
     td_work *work = td_work_create(CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, wait ? run_wait : run_write, 0);
     work->word.address = (void *)address;
     work->word.size = size;

@@ -1,5 +1,6 @@
 /* Device, pinned, registered and managed memory. All of it is ordinary memory of this process. */
 #include <search.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -167,6 +168,31 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 {
     TD_VALID(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
     return allocate(address, size, TD_MANAGED, flags);
+}
+
+/* Nothing here can move, so with OUTBOARD_TEST_SHOW_HINTS set a hint is printed. */
+static CUresult take_hint(const char *what, int which, CUdeviceptr address, size_t size, CUdevice device)
+{
+    TD_LOCKED();
+    const td_allocation *allocation = td_allocation_at(address);
+    TD_VALID(td_allocation_holds(allocation, address, size));
+    if (getenv("OUTBOARD_TEST_SHOW_HINTS") != NULL)
+        fprintf(stderr, "%s %d: %zu bytes from %llu, device %d\n", what, which, size, address - allocation->start,
+                device);
+    return CUDA_SUCCESS;
+}
+
+#undef cuMemAdvise
+#undef cuMemPrefetchAsync
+
+CUresult cuMemAdvise(CUdeviceptr address, size_t size, CUmem_advise advice, CUdevice device)
+{
+    return take_hint("advice", (int)advice, address, size, device);
+}
+
+CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t size, CUdevice device, CUstream stream)
+{
+    return take_hint("prefetch", (uintptr_t)stream > (uintptr_t)CU_STREAM_PER_THREAD, address, size, device);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address)

@@ -3,6 +3,7 @@
 #include "content/codec.h"
 #include "content/link_meter.h"
 #include "mirror/diff.h"
+#include "mirror/pages.h"
 #include "protocol/messages.h"
 #include "protocol/window.h"
 
@@ -117,6 +118,15 @@ size_t fuzz_example(size_t index, fuzz_sender *send)
     COMMAND(obMirrorClose, BYTES(uint32_t, 1), {1});
     COMMAND(obMirrorOpen, {2}, {MIRROR}, {8192});
     COMMAND(obMirrorDrop, {2});
+
+    COMMAND(obManagedAllocate, USUAL, {GRANULE}, {3});
+    MESSAGE(OB_MESSAGE_MIRROR, OB_MIRROR_PAGES, 0, ob_page_request[3], {3, OB_PAGES_WATCH_ZEROS, 0, 2}, {3, OB_PAGES_FETCH, 2, 70}, {3, OB_PAGES_FETCH_IDLE, 80, 1});
+    MESSAGE(OB_MESSAGE_MIRROR, OB_MIRROR_PAGES, 0, ob_page_request, 3, OB_PAGES_UNWATCH, 0, 100);
+    COMMAND(obManagedAdvise, {fuzz_recent_address(0)}, {GRANULE}, {CU_MEM_ADVISE_SET_READ_MOSTLY});
+    COMMAND(obManagedPrefetch, {fuzz_recent_address(0)}, {GRANULE});
+    COMMAND(obMirrorDrop, {3});
+    COMMAND(obManagedFree, {fuzz_recent_address(0)});
+    MESSAGE(OB_MESSAGE_MIRROR, OB_MIRROR_OPEN, 0, ob_mirror_opening, 4, 0, MIRROR + GRANULE, 8192, NEWEST(CUcontext));
 
     COMMAND(obCaptureBegin, USUAL, {CU_STREAM_CAPTURE_MODE_RELAXED}, NONE, NONE, NONE, USUAL, {fuzz_new_name()});
     COMMAND(cuMemsetD8Async, USUAL);

@@ -11,6 +11,10 @@
 #include "job/environment.h"
 #include "job/servers.h"
 #include "job/shim_folder.h"
+#include "memwatch/demand_paging.h"
+#include "memwatch/hooks.h"
+#include "memwatch/mappings.h"
+#include "mirror/pages.h"
 
 static void examine_servers(const char *shim, int *cuda_version)
 {
@@ -26,6 +30,30 @@ static void examine_servers(const char *shim, int *cuda_version)
         ob_examine_server(&servers.addresses[i], &servers.keys[i], has_keys ? NULL : &error, shim, cuda_version);
         ob_findings_concern(NULL);
     }
+}
+
+/* Any CUDA program of this user's gets the same answers from the kernel. */
+static void examine_paging(void)
+{
+    static const char slow[] = "each MiB of managed or mapped memory adds about 0.2 ms to every wait for the GPU";
+    ob_paging paging;
+    if (ob_page_size() != OB_PAGE_BYTES || !ob_paging_open(&paging)) {
+        ob_finding(OB_GRADE_NOTE, "paging", "%s, because %s", slow,
+                   ob_page_size() != OB_PAGE_BYTES
+                       ? "this kernel's pages are not 4 KiB"
+                       : "userfaultfd is refused here; in a container, allow it in the seccomp profile");
+        return;
+    }
+    ob_paging_close(&paging);
+    if (!paging.holds_system_calls && !OB_HAS_HOOKS)
+        ob_finding(OB_GRADE_NOTE, "paging", "%s; set the sysctl vm.unprivileged_userfaultfd to 1", slow);
+    else if (!paging.sees_pins)
+        ob_finding(OB_GRADE_NOTE, "paging",
+                   "each MiB of mapped memory that the program has touched adds about 0.2 ms to every wait for the "
+                   "GPU; Linux 6.8 cures that");
+    else
+        ob_finding(OB_GRADE_OK, "paging",
+                   "large managed and mapped memory crosses the link only when the program touches it");
 }
 
 static bool start_server(ob_via *via)
@@ -65,6 +93,7 @@ int ob_command_doctor(char **arguments)
     if (start_server(&via))
         examine_servers(shim, &cuda_version);
     ob_via_stop(&via);
+    examine_paging();
     ob_examine_programs(ob_flags.python, shim, cuda_version);
     return ob_findings_end();
 }

@@ -12,6 +12,9 @@ static CUresult prepare(ob_thread *thread, CUdeviceptr address, size_t size, uin
 {
     const uint64_t addresses[] = {address, size == sizeof value ? value : 0};
     CUresult result = ob_host_memory_scan(thread, addresses, sizeof addresses);
+    const ob_range *range = ob_range_at(address);
+    if (range != NULL && range->is_drivers)
+        return CUDA_ERROR_INVALID_VALUE; /* these calls take no managed memory */
     *sure &= usual_flags && address % size == 0 && ob_ranges_cover(thread, address, size);
     return result;
 }

@@ -1,14 +1,18 @@
 #include "client/memory/host_memory.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
-#include "base/log.h"
+#include "client/memory/escape.h"
 #include "client/memory/mirror.h"
+#include "client/memory/paging.h"
 #include "client/memory/shelf.h"
 #include "client/model/backlog.h"
+#include "client/model/device.h"
 #include "client/model/relaxed.h"
 #include "client/model/visit.h"
 #include "client/session/entry.h"
+#include "client/session/records.h"
 #include "client/session/tickets.h"
 #include "client/session/window.h"
 #include "generated/client_calls.h"
@@ -16,80 +20,51 @@
 #include "memwatch/mappings.h"
 #include "protocol/window.h"
 
-enum { HUGE_PAGE = 2 << 20, COSTLY_MIRROR = 32 << 20 };
+enum { HUGE_PAGE = 2 << 20, LONGEST_LOCKED_SCAN = 1 << 20 };
+
+/* Where in the host zone allocations begin. Uploads are searched for their addresses, so these should be unlike data.
+ */
+#define UNLIKELY_OFFSET UINT64_C(0x67e1200000)
 
 size_t ob_shared_mapping_ranges;
-
-/* Bounds of all the memory that was ever allocated or registered, so that a scan can pass over most words without a
- * search. */
-typedef struct bounds {
-    uint64_t start, size;
-} bounds;
-
-static bounds allocated, registered;
-
-static void widen(bounds *all, const ob_range *range)
-{
-    uint64_t start = all->size > 0 ? ob_min(all->start, range->base) : range->base;
-    *all = (bounds){start, ob_max(all->start + all->size, range->base + range->size) - start};
-}
-
-/* A framework's parameter structs have members that it never sets, which may hold a stale address from its stack. That
- * cannot be told from a pointer that the kernel follows, so only the user can say that there are none. */
-static bool shares_for_launch(const ob_range *range)
-{
-    static int ignores = -1;
-    static size_t shared_bytes;
-    if (ignores < 0)
-        ignores = ob_environment_is_on(OB_ENV_IGNORE_HOST_POINTERS);
-    if (ignores)
-        return false;
-    if (shared_bytes < COSTLY_MIRROR && shared_bytes + range->size >= COSTLY_MIRROR)
-        ob_log(
-            "kernel parameters hold addresses in %zu MiB of pinned memory, which slows every wait; if it is only for "
-            "copies, set " OB_ENV_IGNORE_HOST_POINTERS "=1",
-            (shared_bytes + range->size) >> 20);
-    shared_bytes += range->size;
-    return true;
-}
 
 static size_t host_zone_size(ob_window window)
 {
     return ob_window_worker_zone(window) - ob_window_host_zone(window);
 }
 
-/* The source of an upload may still be being written, by the work that its stream waits for. */
-__attribute__((no_sanitize("thread"))) static CUresult scan(ob_thread *thread, const void *bytes, size_t size,
-                                                            bool of_launch)
+CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
 {
     if (ob_unlikely(ob_is_relaxed))
         ob_relaxed_scan(thread, bytes, size);
     if (!ob_ranges_lack_mirrors(thread->session))
         return CUDA_SUCCESS;
-    for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
-        uint64_t word;
-        memcpy(&word, (const uint8_t *)bytes + at, sizeof word);
-        if (ob_likely(word - allocated.start >= allocated.size && word - registered.start >= registered.size))
-            continue;
-        ob_range *range = ob_range_at(word);
-        if (range == NULL || !ob_range_lacks_mirror(thread, range) ||
-            (of_launch && (!ob_mirror_has_room_for(thread, range) || !shares_for_launch(range))))
-            continue;
-        CUresult result = ob_mirror_share(thread, range);
-        if (result != CUDA_SUCCESS)
-            return result;
+    ob_buffer found = {0};
+    bool pauses = size > LONGEST_LOCKED_SCAN;
+    if (pauses)
+        ob_pause();
+    CUresult result =
+        ob_escape_find(thread->session, bytes, size, false, &found) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    if (pauses)
+        ob_resume();
+    if (ob_likely(found.bytes == NULL))
+        return result;
+    for (size_t i = 0; result == CUDA_SUCCESS && i < found.size / sizeof(uint64_t); i++) {
+        ob_range *range = ob_range_at(((const uint64_t *)found.bytes)[i]);
+        if (range != NULL && ob_range_lacks_mirror(thread, range) && ob_mirror_has_room_for(thread, range))
+            result = ob_mirror_share(thread, range);
     }
-    return CUDA_SUCCESS;
-}
-
-CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
-{
-    return scan(thread, bytes, size, false);
+    ob_buffer_free(&found);
+    return result;
 }
 
 CUresult ob_host_memory_scan_launch(ob_thread *thread, const void *parameters, size_t size)
 {
-    return scan(thread, parameters, size, true);
+    if (ob_model_of(thread)->mirror_count > 0) {
+        ob_mirror_await_opening(thread);
+        ob_paging_catch_up(thread);
+    }
+    return ob_host_memory_scan(thread, parameters, size);
 }
 
 static size_t whole_pages(size_t size)
@@ -103,6 +78,8 @@ static uint64_t find_addresses(ob_session *session, size_t size)
     uint64_t *next = &session->model->next_host_address;
     uint64_t start = ob_window_host_zone(session->window), end = start + host_zone_size(session->window);
     size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : whole_pages(1);
+    if (*next == 0 && end - start > UNLIKELY_OFFSET)
+        *next = start + UNLIKELY_OFFSET;
     for (int lap = 0; lap < 2; lap++, *next = start) {
         for (uint64_t at = ob_align_up(ob_max(*next, start), alignment); at < end && size <= end - at;) {
             const ob_range *taken = ob_range_from(at);
@@ -141,19 +118,24 @@ static CUresult share_if_due(ob_thread *thread, ob_range *range)
 {
     bool is_due = (range->kind == OB_RANGE_MANAGED && range->session == thread->session) ||
                   is_beside_a_mirror(thread, range) ||
-                  (ob_environment_is_on(OB_ENV_TRACK_ALL_HOST_MEMORY) && ob_mirror_has_room_for(thread, range));
+                  ((range->is_for_kernels || ob_environment_is_on(OB_ENV_TRACK_ALL_HOST_MEMORY)) &&
+                   ob_mirror_has_room_for(thread, range));
     return is_due ? ob_mirror_share(thread, range) : CUDA_SUCCESS;
 }
 
 /* Completes a new record, and removes it if that fails. On another server, a kernel that needed it would fault. */
 static CUresult set_up(ob_thread *thread, ob_range *range, unsigned flags, void (*let_go)(ob_range *))
 {
-    range->flags = flags;
+    _Static_assert(CU_MEMHOSTALLOC_DEVICEMAP == CU_MEMHOSTREGISTER_DEVICEMAP, "one flag for both");
+    range->is_for_kernels = ob_range_is_host(range) && (flags & CU_MEMHOSTALLOC_DEVICEMAP);
+    range->flags = ob_range_is_host(range) ? flags | CU_MEMHOSTALLOC_DEVICEMAP : flags;
+    range->is_ours = let_go == unmap_allocation;
     range->let_go = let_go;
-    widen(range->kind == OB_RANGE_REGISTERED ? &registered : &allocated, range);
-    CUresult result = share_if_due(thread, range);
+    CUresult result = ob_escape_watch(range) ? share_if_due(thread, range) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result != CUDA_SUCCESS)
         ob_range_remove(range);
+    else if (ob_unlikely(ob_is_relaxed) && range->kind == OB_RANGE_PINNED && range->is_for_kernels)
+        ob_relaxed_note_mapped(thread, range->base, range->size);
     OB_EACH_SESSION (other) {
         if (result == CUDA_SUCCESS && other != range->session && ob_context_on(other) != NULL) {
             ob_visit before = ob_visit_begin(thread, other);
@@ -187,8 +169,49 @@ static CUresult allocate_again(ob_thread *thread, const ob_shelved *shelved, uns
     return set_up(thread, range, flags, unmap_allocation);
 }
 
+/* Its addresses are the worker's, and stay reserved. */
+static void unmap_drivers(ob_range *range)
+{
+    ob_mirror_let_go(range);
+    ob_window_clear(range->base, whole_pages(range->size));
+    free(range->advice);
+}
+
+/* CUDA_ERROR_NOT_SUPPORTED: the server's host memory must stand in for it. */
+static CUresult allocate_drivers(ob_thread *thread, size_t size, unsigned flags, uint64_t *base)
+{
+    ob_context *context = thread->context;
+    if (size >= OB_WINDOW_SIZE ||
+        !ob_device_attribute(context->facts.device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) ||
+        !ob_paging_suits(thread, OB_RANGE_MANAGED, size))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    uint32_t mirror;
+    CUresult result = ob_mirror_allocate_managed(thread, size, base, &mirror);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_range *range;
+    if ((result = ob_range_add_device(thread, *base, size, OB_RANGE_MANAGED, context, &context->node, &range)) ==
+        CUDA_SUCCESS) {
+        range->flags = flags;
+        range->is_ours = range->is_drivers = true;
+        range->let_go = unmap_drivers;
+        int sharing = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+        bool is_mapped = mmap(ob_pointer_to(*base), size, PROT_READ | PROT_WRITE, sharing, -1, 0) != MAP_FAILED;
+        if ((result = is_mapped ? ob_mirror_page_managed(thread, range, mirror) : CUDA_ERROR_OUT_OF_MEMORY) ==
+            CUDA_SUCCESS)
+            return result;
+        ob_range_remove(range);
+    }
+    ob_submit_obMirrorDrop(thread, OB_WAIT, mirror);
+    ob_submit_obManagedFree(thread, OB_WAIT, *base);
+    return result;
+}
+
 CUresult ob_host_memory_allocate(ob_thread *thread, size_t size, ob_range_kind kind, unsigned flags, uint64_t *base)
 {
+    CUresult result = kind == OB_RANGE_MANAGED ? allocate_drivers(thread, size, flags, base) : CUDA_ERROR_NOT_SUPPORTED;
+    if (result != CUDA_ERROR_NOT_SUPPORTED)
+        return result;
     ob_shelved shelved;
     if (kind == OB_RANGE_PINNED && ob_shelf_take(thread, size, &shelved)) {
         *base = shelved.base;
@@ -219,7 +242,7 @@ CUresult ob_cuMemHostAlloc(ob_thread *thread, void **pp, size_t bytesize, unsign
         return CUDA_SUCCESS;
 
     uint64_t base;
-    result = ob_host_memory_allocate(thread, bytesize, OB_RANGE_PINNED, Flags | CU_MEMHOSTALLOC_DEVICEMAP, &base);
+    result = ob_host_memory_allocate(thread, bytesize, OB_RANGE_PINNED, Flags, &base);
     if (result == CUDA_SUCCESS)
         *pp = ob_pointer_to(base);
     return result;
@@ -236,18 +259,24 @@ static CUresult retire(ob_thread *thread, ob_range *range)
         result = ob_commands_flush(thread);
     if (result == CUDA_SUCCESS)
         result = ob_ticket_await_all(thread, &ob_range_use_by(thread, range)->pending_downloads);
+    if (result == CUDA_SUCCESS)
+        ob_escape_forget(range);
     if (result == CUDA_SUCCESS && ob_range_has_mirror(thread, range) &&
         !(ob_backlog_is_clear(thread, NULL) && ob_shelf_keep(thread, range)))
         result = ob_mirror_close_opened(thread, range);
+    bool frees_drivers = result == CUDA_SUCCESS && range->is_drivers && !ob_record_is_removed(&range->node);
+    uint64_t base = range->base;
     if (result == CUDA_SUCCESS)
         ob_range_remove(range);
+    if (frees_drivers) /* only now, because the driver may give these addresses to another thread */
+        result = ob_submit_obManagedFree(thread, OB_WAIT, base);
     return ob_visit_end(thread, before, result);
 }
 
 CUresult ob_host_memory_free(ob_thread *thread, uint64_t base, ob_range_kind kind)
 {
     ob_range *range = ob_range_at(base);
-    if (range == NULL || range->kind != kind || range->base != base || range->let_go != unmap_allocation)
+    if (range == NULL || range->kind != kind || range->base != base || !range->is_ours)
         return CUDA_ERROR_INVALID_VALUE;
     return retire(thread, range);
 }
@@ -285,7 +314,7 @@ CUresult ob_cuMemHostRegister_v2(ob_thread *thread, void *p, size_t bytesize, un
     range->is_anonymous = mappings.anonymous && mappings.unshared;
     range->is_shared_mapping = !mappings.unshared;
     ob_shared_mapping_ranges += range->is_shared_mapping;
-    return set_up(thread, range, Flags | CU_MEMHOSTREGISTER_DEVICEMAP, let_go_of_registered);
+    return set_up(thread, range, Flags, let_go_of_registered);
 }
 
 CUresult ob_cuMemHostUnregister(ob_thread *thread, void *p)

@@ -6,10 +6,10 @@
 /* Registered ranges that other processes may write too. */
 extern size_t ob_shared_mapping_ranges;
 
-/* Shares each host range that an aligned word of these bytes points into: they are on their way to device code. */
+/* Shares each host range that these bytes point into: they are on their way to device code. */
 CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size);
 
-/* The same for a launch's parameters, unless the user has said that they hold no host pointer. */
+/* The same for a launch's parameters. */
 CUresult ob_host_memory_scan_launch(ob_thread *thread, const void *parameters, size_t size);
 
 /* Pinned or managed memory of the current context, which is usable. */

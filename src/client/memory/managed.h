@@ -1,4 +1,4 @@
-/* Managed memory. It is host memory with a mirror from the start; the caller holds the client's lock. */
+/* Managed memory. It has a mirror from the start; the caller holds the client's lock. */
 #pragma once
 
 #include "client/model/ranges.h"

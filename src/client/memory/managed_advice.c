@@ -1,8 +1,10 @@
-/* Hints about managed memory. That memory never moves, so they are only checked, remembered and reported back. */
+/* Hints about managed memory. They are checked, remembered and reported back here, and passed on where the memory is
+ * the driver's own. */
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "client/memory/paging.h"
 #include "client/model/device.h"
 #include "client/model/ranges.h"
 #include "generated/client_calls.h"
@@ -52,6 +54,11 @@ static CUdevice device_of(CUmemLocation location)
     return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : CU_DEVICE_CPU;
 }
 
+static CUdevice on_wire(CUmemLocation location)
+{
+    return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? ob_devices[location.id].on_wire : CU_DEVICE_CPU;
+}
+
 /* Checks a location, and makes equal places compare equal. */
 static CUresult settle_location(CUmemLocation *location)
 {
@@ -95,7 +102,6 @@ static void advise_page(ob_advice *page, CUmem_advise advice, CUmemLocation loca
 CUresult ob_cuMemAdvise_v2(ob_thread *thread, CUdeviceptr devPtr, size_t count, CUmem_advise advice,
                            CUmemLocation location)
 {
-    (void)thread;
     bool about_access = advice == CU_MEM_ADVISE_SET_ACCESSED_BY || advice == CU_MEM_ADVISE_UNSET_ACCESSED_BY;
     if (advice < CU_MEM_ADVISE_SET_READ_MOSTLY || advice > CU_MEM_ADVISE_UNSET_ACCESSED_BY ||
         (about_access && location.type > CU_MEM_LOCATION_TYPE_HOST))
@@ -108,7 +114,10 @@ CUresult ob_cuMemAdvise_v2(ob_thread *thread, CUdeviceptr devPtr, size_t count, 
         return result;
     for (ob_advice *page = advised.first; page < advised.end; page++)
         advise_page(page, advice, location);
-    return CUDA_SUCCESS;
+    bool has_place = about_access || advice == CU_MEM_ADVISE_SET_PREFERRED_LOCATION;
+    return ob_range_at(devPtr)->is_drivers
+               ? ob_submit_obManagedAdvise(thread, OB_POST, devPtr, count, advice, has_place ? on_wire(location) : 0)
+               : CUDA_SUCCESS;
 }
 
 CUresult ob_cuMemAdvise(ob_thread *thread, CUdeviceptr devPtr, size_t count, CUmem_advise advice, CUdevice device)
@@ -193,7 +202,7 @@ CUresult ob_cuMemRangeGetAttributes(ob_thread *thread, void **data, size_t *data
 
 /* ---- Prefetching, discarding and attaching ---- */
 
-static CUresult prefetch(uint64_t address, size_t size, CUmemLocation location)
+static CUresult prefetch(ob_thread *thread, ob_stream *stream, uint64_t address, size_t size, CUmemLocation location)
 {
     pages fetched;
     CUresult result = find_pages(address, size, &fetched);
@@ -201,7 +210,12 @@ static CUresult prefetch(uint64_t address, size_t size, CUmemLocation location)
         return result;
     for (ob_advice *page = fetched.first; page < fetched.end; page++)
         page->prefetched = location;
-    return CUDA_SUCCESS;
+    if (!ob_range_at(address)->is_drivers || ob_stream_may_meet_capture(stream))
+        return CUDA_SUCCESS;
+    if (location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        ob_paging_expect(thread, address, size);
+    result = ob_submit_obManagedPrefetch(thread, OB_POST, address, size, on_wire(location), stream->handle);
+    return ob_stream_note_work(stream, 0, result);
 }
 
 CUresult ob_cuMemPrefetchAsync_v2(ob_thread *thread, CUdeviceptr devPtr, size_t count, CUmemLocation location,
@@ -211,7 +225,7 @@ CUresult ob_cuMemPrefetchAsync_v2(ob_thread *thread, CUdeviceptr devPtr, size_t 
     CUresult result = ob_stream_resolve(thread, hStream, &stream);
     if (result != CUDA_SUCCESS)
         return result;
-    return flags == 0 ? prefetch(devPtr, count, location) : CUDA_ERROR_INVALID_VALUE;
+    return flags == 0 ? prefetch(thread, stream, devPtr, count, location) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult ob_cuMemPrefetchAsync(ob_thread *thread, CUdeviceptr devPtr, size_t count, CUdevice dstDevice,
@@ -238,8 +252,9 @@ CUresult ob_cuMemDiscardAndPrefetchBatchAsync(ob_thread *thread, CUdeviceptr *dp
                                               CUmemLocation *prefetchLocs, size_t *prefetchLocIdxs,
                                               size_t numPrefetchLocs, unsigned long long flags, CUstream hStream)
 {
+    ob_stream *stream;
     CUresult result = ob_cuMemDiscardBatchAsync(thread, dptrs, sizes, count, flags, hStream);
-    if (result != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS || (result = ob_stream_resolve(thread, hStream, &stream)) != CUDA_SUCCESS)
         return result;
     bool valid = prefetchLocs != NULL && prefetchLocIdxs != NULL && numPrefetchLocs > 0 && prefetchLocIdxs[0] == 0;
     for (size_t i = 1; valid && i < numPrefetchLocs; i++)
@@ -248,7 +263,7 @@ CUresult ob_cuMemDiscardAndPrefetchBatchAsync(ob_thread *thread, CUdeviceptr *dp
         return CUDA_ERROR_INVALID_VALUE;
     for (size_t i = 0, location = 0; result == CUDA_SUCCESS && i < count; i++) {
         location += location + 1 < numPrefetchLocs && prefetchLocIdxs[location + 1] == i;
-        result = prefetch(dptrs[i], sizes[i], prefetchLocs[location]);
+        result = prefetch(thread, stream, dptrs[i], sizes[i], prefetchLocs[location]);
     }
     return result;
 }

@@ -3,10 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 
 #include "base/log.h"
-#include "base/thread.h"
+#include "client/memory/escape.h"
+#include "client/memory/exchange.h"
+#include "client/memory/paging.h"
 #include "client/model/activity.h"
 #include "client/model/backlog.h"
 #include "client/model/visit.h"
@@ -15,140 +16,22 @@
 #include "client/session/tickets.h"
 #include "generated/client_calls.h"
 #include "memwatch/mappings.h"
-#include "mirror/diff.h"
-#include "mirror/replica_poll.h"
-
-/* How long the program must send nothing before we ask whether its kernels have finished. */
-#define QUIET_BEFORE_ASKING (20 * OB_MILLISECOND)
-
-typedef struct ob_mirrors {
-    ob_session *session;
-    ob_replica *replica;
-    uint32_t last_id;
-    _Atomic int64_t last_sending, last_change;
-    int64_t idle_since;  /* the polling thread's: a sending after which no work was left */
-    ob_doorbell stirred; /* rung when `last_sending` changes */
-    ob_buffer arriving;  /* one thread at a time receives */
-} ob_mirrors;
 
 /* Held while a range is being shared, so that no other thread uses it early. Taken before the client's lock. */
 static pthread_mutex_t sharing = PTHREAD_MUTEX_INITIALIZER;
 
-/* ---- Exchanging bytes ---- */
+/* Held within that, for the one round trip in which the worker has the memory but not its contents. */
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
-static ob_status send_diff(void *session, const void *diff, size_t size)
+static bool mirrors_may_hold_addresses(const ob_thread *thread)
 {
-    ((ob_session *)session)->model->mirror_diffs_sent++;
-    return ob_session_send(session, OB_MESSAGE_MIRROR, OB_MIRROR_DIFF, diff, size) == CUDA_SUCCESS ? OB_OK : OB_CLOSED;
-}
-
-static void publish(ob_mirrors *all, ob_replica_urgency urgency)
-{
-    ob_status status = ob_replica_publish(all->replica, urgency);
-    if (status == OB_OK)
-        all->last_change = ob_now();
-    if (status == OB_NO_MEMORY)
-        ob_session_end(all->session, "out of memory for the changes to host memory that kernels can reach");
-}
-
-static void stir(ob_mirrors *all)
-{
-    all->last_sending = ob_now();
-    ob_doorbell_ring(&all->stirred);
-}
-
-void ob_mirror_publish(ob_session *session)
-{
-    if (ob_likely(session->model->mirror_count == 0))
-        return;
-    publish(session->model->mirrors, OB_REPLICA_NOW);
-    stir(session->model->mirrors);
-}
-
-ob_status ob_mirror_receive(ob_session *session, const ob_notice *notice)
-{
-    ob_mirrors *all = session->model->mirrors;
-    if (all == NULL || notice->size == 0 || notice->size > OB_DIFF_MAX_BYTES)
-        return OB_INVALID;
-    all->arriving.size = 0;
-    uint8_t *diff = ob_buffer_extend(&all->arriving, notice->size);
-    if (diff == NULL)
-        return OB_NO_MEMORY;
-    ob_status status = ob_link_read(session->connection.link, diff, notice->size);
-    all->last_change = ob_now();
-    return status == OB_OK ? ob_replica_apply(all->replica, diff, notice->size) : status;
-}
-
-static bool is_idle(ob_thread *thread)
-{
-    ob_lock();
-    bool idle = ob_session_has_ended(thread->session) || ob_model_of(thread)->mirror_count == 0 ||
-                ob_activity_has_ceased(thread);
-    ob_unlock();
-    return idle;
-}
-
-/* Returns the time of a sending after which no work is left. */
-static int64_t poll_until_idle(ob_thread *thread, ob_mirrors *all)
-{
-    for (int64_t took = 0;;) {
-        ob_replica_nap(all->last_change, took);
-        int64_t started = ob_now(), sending = all->last_sending;
-        if (started - sending > QUIET_BEFORE_ASKING && is_idle(thread))
-            return sending;
-        publish(all, OB_REPLICA_WHEN_SETTLED);
-        took = ob_now() - started;
-    }
-}
-
-static bool has_sent_again(void *argument)
-{
-    const ob_mirrors *all = argument;
-    return all->last_sending != all->idle_since;
-}
-
-/* A program may talk to a running kernel through memory alone, so both ends keep looking while any may be running. */
-static void *poll_while_busy(void *argument)
-{
-    ob_mirrors *all = argument;
-    prctl(PR_SET_TIMERSLACK, (unsigned long)OB_MICROSECOND);
-    ob_thread *thread = ob_enter_early(OB_OP_obStreamMark);
-    if (thread == NULL)
-        ob_session_end(all->session, "out of memory, or too many threads use CUDA at once");
-    else
-        thread->session = all->session;
-    while (!ob_session_has_ended(all->session)) {
-        ob_doorbell_sleep(&all->stirred, has_sent_again, all, -1);
-        ob_session_send(all->session, OB_MESSAGE_MIRROR, OB_MIRROR_BUSY, NULL, 0);
-        all->idle_since = poll_until_idle(thread, all);
-        ob_session_send(all->session, OB_MESSAGE_MIRROR, OB_MIRROR_IDLE, NULL, 0);
-    }
-    return NULL;
-}
-
-/* ---- Opening and closing ---- */
-
-static CUresult start(ob_session *session)
-{
-    ob_curtain *curtain = ob_curtain_open();
-    if (curtain == NULL && ob_debug > 0)
-        ob_log("userfaultfd is refused, so changes to host memory are stored in plain view");
-    else if (ob_debug > 0 && !ob_curtain_holds_system_calls(curtain))
-        ob_log(
-            "userfaultfd is only for user mode, so pages of host memory that change in part are stored in plain view");
-    ob_mirrors *all = calloc(1, sizeof *all);
-    if (all == NULL || (all->replica = ob_replica_create(OB_REPLICA_HOST, curtain, send_diff, session)) == NULL) {
-        free(all);
-        return ob_session_lack_memory(session);
-    }
-    all->session = session;
-    session->model->mirrors = all;
-    return ob_thread_start("ob-mirror", poll_while_busy, all) ? CUDA_SUCCESS : ob_session_lack_thread(session);
+    const ob_mirrors *all = ob_model_of(thread)->mirrors;
+    return all != NULL && all->wide_count > 0;
 }
 
 static CUresult pick_id(const ob_thread *thread, uint32_t *id)
 {
-    CUresult result = ob_model_of(thread)->mirrors != NULL ? CUDA_SUCCESS : start(thread->session);
+    CUresult result = ob_exchange_start(thread->session);
     if (result == CUDA_SUCCESS)
         *id = ++ob_model_of(thread)->mirrors->last_id;
     return result;
@@ -160,38 +43,32 @@ static CUresult await_unheld_downloads(ob_thread *thread)
     return ob_ticket_await_all(thread, &thread->session->unheld_downloads);
 }
 
-static void attach(const ob_thread *thread, ob_range *range, uint32_t id, ob_context *context)
+static CUresult track(const ob_thread *thread, ob_range *range, uint32_t id, ob_context *context, bool is_paged)
 {
-    ob_range_use_by(thread, range)->mirror = id;
-    ob_range_use_by(thread, range)->context = context;
-    ob_model_of(thread)->mirror_count++;
-    stir(ob_model_of(thread)->mirrors);
-}
-
-static CUresult track(const ob_thread *thread, ob_range *range, uint32_t id, ob_context *context)
-{
-    ob_model *model = ob_model_of(thread);
-    ob_replica_memory memory = range->kind != OB_RANGE_REGISTERED ? OB_REPLICA_OWN
-                               : range->is_anonymous              ? OB_REPLICA_BORROWED
-                                                                  : OB_REPLICA_FOREIGN;
-    if (ob_replica_add(model->mirrors->replica, id, range->base, range->size, memory) != OB_OK)
+    ob_mirrors *all = ob_model_of(thread)->mirrors;
+    unsigned traits = ob_exchange_traits(range) | (is_paged ? OB_REPLICA_PAGED : 0);
+    if (ob_replica_add(all->replica, id, range->base, ob_exchange_size(range), traits) != OB_OK)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    attach(thread, range, id, context);
+    if (is_paged)
+        ob_pager_adopt(all->pager, id);
+    ob_range_use_by(thread, range)->is_paged = is_paged;
+    ob_exchange_attach(thread->session, range, id, context);
     return CUDA_SUCCESS;
 }
 
 static void untrack(ob_session *session, ob_range *range)
 {
-    ob_range_use *use = &range->uses[session->number];
-    if (use->mirror == 0)
-        return;
-    ob_replica_remove(session->model->mirrors->replica, use->mirror);
-    use->mirror = 0;
-    session->model->mirror_count--;
+    const ob_mirrors *all = session->model->mirrors;
+    const ob_range_use *use = &range->uses[session->number];
+    if (use->mirror != 0 && use->is_paged)
+        ob_pager_remove(all->pager, ob_exchange_detach(session, range));
+    else if (use->mirror != 0)
+        ob_replica_remove(all->replica, ob_exchange_detach(session, range));
 }
 
 void ob_mirror_let_go(ob_range *range)
 {
+    ob_escape_forget(range);
     OB_EACH_SESSION (session)
         untrack(session, range);
 }
@@ -201,7 +78,8 @@ bool ob_mirror_has_room_for(const ob_thread *thread, const ob_range *range)
     return range->base + range->size < ob_model_of(thread)->worker_address_end;
 }
 
-static CUresult open_on_worker(ob_thread *thread, const ob_range *range, uint32_t id, ob_context *context)
+static CUresult open_on_worker(ob_thread *thread, const ob_range *range, uint32_t id, ob_context *context,
+                               bool is_paged)
 {
     if (!ob_mirror_has_room_for(thread, range))
         return ob_unsupported(
@@ -209,7 +87,8 @@ static CUresult open_on_worker(ob_thread *thread, const ob_range *range, uint32_
             "has more address bits; allocate it with cudaHostAlloc)");
     ob_context *target = thread->target;
     thread->target = context;
-    CUresult result = ob_call_obMirrorOpen(thread, id, range->base, range->size, ob_range_is_read_only(range));
+    CUresult result = ob_call_obMirrorOpen(thread, id, range->base, ob_exchange_size(range),
+                                           ob_exchange_flags(range) | (is_paged ? OB_MIRROR_PAGED : 0));
     thread->target = target;
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         return ob_unsupported("host memory in kernels, on a GPU that cannot use the host's address for it,");
@@ -221,30 +100,80 @@ static CUresult open_on_worker(ob_thread *thread, const ob_range *range, uint32_
     return CUDA_ERROR_MAP_FAILED;
 }
 
-/* The caller holds `sharing`. */
-static CUresult share_one(ob_thread *thread, ob_range *range)
+/* Downloads that were queued before now bypass the mirror, and later work must find their bytes in it. */
+static CUresult await_bypassing_downloads(ob_thread *thread, ob_range_use *use)
 {
-    if (ob_record_is_removed(&range->node) || ob_range_has_mirror(thread, range))
-        return CUDA_SUCCESS;
+    CUresult result = CUDA_SUCCESS;
+    while (result == CUDA_SUCCESS && use->pending_downloads > 0)
+        result = ob_ticket_await_all(thread, &use->pending_downloads);
+    return result;
+}
+
+static void open_for_stored_addresses(const ob_thread *thread)
+{
+    if (ob_likely(!mirrors_may_hold_addresses(thread)))
+        return;
+    ob_pause();
+    ob_exchange_publish(thread->session, false);
+    ob_resume();
+}
+
+static CUresult open_and_track(ob_thread *thread, ob_range *range)
+{
     if (ob_debug > 0)
         ob_log("kernels can reach %zu bytes of host memory since %s", range->size, ob_ops[thread->entry].name);
     /* The worker's registration goes with a context, which should live as long as the range. */
     ob_context *context = range->session == thread->session ? range->context : ob_context_on(thread->session);
+    ob_range_use *use = ob_range_use_by(thread, range);
     uint32_t id;
     CUresult result = pick_id(thread, &id);
+    bool suits_paging = result == CUDA_SUCCESS && ob_paging_suits_range(thread, range);
+    bool is_paged = suits_paging && (!use->is_in_uploads || ob_activity_is_over(thread->session));
+    use->is_in_uploads = !is_paged;
     if (result == CUDA_SUCCESS)
-        result = open_on_worker(thread, range, id, context);
+        result = open_on_worker(thread, range, id, context, is_paged);
     if (result != CUDA_SUCCESS)
         return result;
-    /* Downloads that were queued before now bypass the mirror, and later work must find their bytes in it. */
-    _Atomic unsigned *pending = &ob_range_use_by(thread, range)->pending_downloads;
-    while (result == CUDA_SUCCESS && *pending > 0)
-        result = ob_ticket_await_all(thread, pending);
+    result = await_bypassing_downloads(thread, use);
     if (result == CUDA_SUCCESS && !ob_record_is_removed(&range->node))
-        result = track(thread, range, id, context);
+        result = track(thread, range, id, context, is_paged);
     if (!ob_range_has_mirror(thread, range))
         ob_call_obMirrorClose(thread, &id, 1);
+    else if (suits_paging && !is_paged)
+        ob_model_of(thread)->mirrors->has_unpaged = true;
     return result;
+}
+
+static void set_opening(ob_range_use *use, bool is_opening)
+{
+    ob_escape_freeze();
+    use->is_opening = is_opening;
+    ob_escape_thaw();
+}
+
+/* The caller holds `sharing`. */
+static CUresult share_one(ob_thread *thread, ob_range *range)
+{
+    ob_range_use *use = ob_range_use_by(thread, range);
+    CUresult result = await_bypassing_downloads(thread, use);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_lock_also(&opening);
+    open_for_stored_addresses(thread); /* launches that are already queued may use this one's */
+    set_opening(use, true);
+    if (!ob_record_is_removed(&range->node) && !ob_range_has_mirror(thread, range))
+        result = open_and_track(thread, range);
+    set_opening(use, false);
+    pthread_mutex_unlock(&opening);
+    return result;
+}
+
+void ob_mirror_await_opening(const ob_thread *thread)
+{
+    if (ob_likely(ob_model_of(thread)->mirrors_opening == 0) || !mirrors_may_hold_addresses(thread))
+        return;
+    ob_lock_also(&opening);
+    pthread_mutex_unlock(&opening);
 }
 
 /* A GPU maps whole pages, so a kernel could read a neighbour on the same page without a fault: as stale zeros. */
@@ -294,7 +223,7 @@ CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range)
     uint32_t id;
     CUresult result = make_zeros(range->base, range->size) ? pick_id(thread, &id) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
-        result = track(thread, range, id, range->context); /* first: the value arrives before the answer */
+        result = track(thread, range, id, range->context, false); /* first: the value arrives before the answer */
     if (result == CUDA_SUCCESS)
         result = await_unheld_downloads(thread);
     if (result == CUDA_SUCCESS)
@@ -304,13 +233,40 @@ CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range)
                : result;
 }
 
+CUresult ob_mirror_allocate_managed(ob_thread *thread, size_t size, uint64_t *base, uint32_t *id)
+{
+    CUresult result = pick_id(thread, id);
+    if (result != CUDA_SUCCESS)
+        return result;
+    ob_model_of(thread)->mirrors_opening++;
+    CUdeviceptr address = 0;
+    if ((result = await_unheld_downloads(thread)) == CUDA_SUCCESS)
+        result = ob_call_obManagedAllocate(thread, &address, ob_align_up(size, OB_PAGE_BYTES), *id);
+    ob_model_of(thread)->mirrors_opening--;
+    *base = address;
+    return result;
+}
+
+CUresult ob_mirror_page_managed(const ob_thread *thread, ob_range *range, uint32_t id)
+{
+    return track(thread, range, id, range->context, true);
+}
+
+/* Registered memory stays the program's. Its mirror is about to close, and the device's work is done. */
+static void fetch_what_outlives(const ob_thread *thread, const ob_range *range)
+{
+    if (range->kind == OB_RANGE_REGISTERED && ob_range_use_by(thread, range)->is_paged)
+        ob_paging_end(thread, range->base, range->size);
+}
+
 CUresult ob_mirror_close_opened(ob_thread *thread, ob_range *range)
 {
     const ob_range_use *use = ob_range_use_by(thread, range);
+    fetch_what_outlives(thread, range);
     ob_context *target = thread->target;
     thread->target = use->context;
     CUresult result = ob_backlog_is_clear(thread, NULL) ? ob_submit_obMirrorDrop(thread, OB_WAIT, use->mirror)
-                                                        : ob_call_obMirrorClose(thread, &use->mirror, 1);
+                                                        : ob_call_obMirrorClose(thread, &(uint32_t){use->mirror}, 1);
     thread->target = target;
     if (result == CUDA_SUCCESS)
         untrack(thread->session, range);
@@ -319,15 +275,12 @@ CUresult ob_mirror_close_opened(ob_thread *thread, ob_range *range)
 
 uint32_t ob_mirror_set_aside(const ob_thread *thread, ob_range *range)
 {
-    uint32_t id = ob_range_use_by(thread, range)->mirror;
-    ob_range_use_by(thread, range)->mirror = 0;
-    ob_model_of(thread)->mirror_count--;
-    return id;
+    return ob_exchange_detach(thread->session, range);
 }
 
 void ob_mirror_give(const ob_thread *thread, ob_range *range, uint32_t id)
 {
-    attach(thread, range, id, range->context);
+    ob_exchange_attach(thread->session, range, id, range->context);
 }
 
 void ob_mirror_drop(ob_thread *thread, ob_context *context, uint32_t id)
@@ -379,12 +332,26 @@ static void part_from_other_sessions(ob_thread *thread, const ob_node *owner)
     }
 }
 
+static void prepare_to_close(const ob_thread *thread, const ob_node *context)
+{
+    ob_range *range;
+    for (uint64_t at = 0; (range = ob_range_from(at)) != NULL;) {
+        at = range->base + range->size;
+        if (range->is_watched && is_within(&range->node, context)) {
+            ob_escape_forget(range);
+            fetch_what_outlives(thread, range);
+        }
+    }
+}
+
 CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner)
 {
     if (ob_unlikely(ob_session_count > 1) && owner != NULL)
         part_from_other_sessions(thread, owner);
     if (ob_likely(ob_model_of(thread)->mirror_count == 0))
         return CUDA_SUCCESS;
+    if (owner != NULL && owner->kind == OB_HANDLE_CUcontext)
+        prepare_to_close(thread, owner);
     uint32_t *ids = malloc(ob_model_of(thread)->mirror_count * sizeof *ids);
     if (ids == NULL)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -401,4 +368,31 @@ CUresult ob_mirror_close_owned(ob_thread *thread, const ob_node *owner)
     thread->target = target;
     free(ids);
     return result;
+}
+
+/* The target's address may be in mirrored memory already. */
+void ob_mirror_settle_target(const ob_thread *thread, ob_place *to)
+{
+    if (to->kind != OB_PLACE_PINNED)
+        return;
+    open_for_stored_addresses(thread);
+    if (ob_range_has_mirror(thread, to->range))
+        to->kind = OB_PLACE_WORKER;
+}
+
+bool ob_mirror_begin_download(const ob_thread *thread, const ob_range *target)
+{
+    bool is_followed = mirrors_may_hold_addresses(thread);
+    ob_range_use_by(thread, target)->unsent_downloads += is_followed;
+    return is_followed;
+}
+
+/* The address may get there next. The thread that sends then waits for the download, which must have left by then. */
+CUresult ob_mirror_end_download(ob_thread *thread, const ob_range *target, bool is_followed, CUresult result)
+{
+    if (ob_likely(!is_followed))
+        return result;
+    CUresult flushed = ob_commands_flush(thread);
+    ob_range_use_by(thread, target)->unsent_downloads--;
+    return result != CUDA_SUCCESS ? result : flushed;
 }

@@ -1,8 +1,9 @@
-/* Host memory that kernels can reach: the worker keeps a mirror of it at the same address. docs/internals/memory.md
- * tells how. The caller holds the client's lock, and the functions that take a thread may pause. */
+/* Host memory that kernels can reach: the worker keeps a mirror of it at the same address.
+ * docs/internals/host-memory.md tells how. The caller holds the client's lock, and the functions that take a thread may
+ * pause. */
 #pragma once
 
-#include "client/model/ranges.h"
+#include "client/memory/place.h"
 
 /* False if the range lies above the worker's address space, as an arm64 client's may above an x86-64 worker's. */
 bool ob_mirror_has_room_for(const ob_thread *thread, const ob_range *range);
@@ -10,8 +11,11 @@ bool ob_mirror_has_room_for(const ob_thread *thread, const ob_range *range);
 /* Gives the worker a mirror of a host or managed range, if it has none. */
 CUresult ob_mirror_share(ob_thread *thread, ob_range *range);
 
-/* The same for memory that the driver has already, such as a __managed__ variable. Its addresses here are reserved,
- * and its first value comes from the worker. */
+/* Call before a launch, which could find in mirrored memory the address of a range that another thread is sharing. */
+void ob_mirror_await_opening(const ob_thread *thread);
+
+/* As ob_mirror_share, for memory that the driver has already, such as a __managed__ variable. Its addresses here are
+ * reserved, and its first value comes from the worker. */
 CUresult ob_mirror_adopt(ob_thread *thread, ob_range *range);
 
 /* Fetches the last changes and ends the mirrors of `owner`, which may be null, and of all that it owns. Call before the
@@ -34,9 +38,13 @@ void ob_mirror_recall(ob_thread *thread, ob_range *range);
 /* For `range->let_go`: the memory is not touched again. */
 void ob_mirror_let_go(ob_range *range);
 
-/* The rest run without that lock. */
+/* The driver's own managed memory comes with a mirror, which is given to its range once there is one. */
+CUresult ob_mirror_allocate_managed(ob_thread *thread, size_t size, uint64_t *base, uint32_t *id);
+CUresult ob_mirror_page_managed(const ob_thread *thread, ob_range *range, uint32_t id);
 
-/* Sends what the program has changed. Called before each run of commands, and after each host function. */
-void ob_mirror_publish(ob_session *session);
+/* Call before a copy that will not wait chooses its way. It may give a pinned target its mirror. */
+void ob_mirror_settle_target(const ob_thread *thread, ob_place *to);
 
-ob_status ob_mirror_receive(ob_session *session, const ob_notice *notice);
+/* Bracket such a copy into pinned memory that has none. The second takes what the first returned. */
+bool ob_mirror_begin_download(const ob_thread *thread, const ob_range *target);
+CUresult ob_mirror_end_download(ob_thread *thread, const ob_range *target, bool is_followed, CUresult result);

@@ -2,6 +2,7 @@
 
 #include "client/memory/mirror.h"
 #include "client/memory/order.h"
+#include "client/memory/paging.h"
 #include "client/model/arena.h"
 #include "client/session/window.h"
 
@@ -15,6 +16,8 @@ CUresult ob_place_find(const ob_thread *thread, uint64_t address, size_t size, o
     if (range == NULL) {
         place->sure = !ob_window_is_servers(address);
         place->kind = place->sure ? OB_PLACE_PAGEABLE : OB_PLACE_WORKER;
+        if (place->sure) /* it may run on into registered memory, and the link's threads cannot wait for a page */
+            ob_paging_end(thread, address, size);
         return address != 0 && !is_freed ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     }
     ob_range_use_by(thread, range)->is_in_copies = true;
@@ -46,7 +49,10 @@ uint64_t ob_place_form(const ob_place *place)
 
 bool ob_place_may_change(const ob_thread *thread, const ob_place *place, const ob_stream *stream)
 {
-    return place->kind == OB_PLACE_PINNED && ob_order_needs_late_upload(thread, stream, place->range);
+    if (place->kind != OB_PLACE_PINNED)
+        return false;
+    ob_range_use_by(thread, place->range)->is_in_uploads = true;
+    return ob_order_needs_late_upload(thread, stream, place->range);
 }
 
 bool ob_place_is_host(const ob_place *place)

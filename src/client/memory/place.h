@@ -27,7 +27,8 @@ bool ob_place_is_host(const ob_place *place);
 /* A hash of what the driver may judge a graph node by, short of the address; zero if that is not known. */
 uint64_t ob_place_form(const ob_place *place);
 
-/* Whether this pinned memory may be written before `stream` gets to the work that is queued next. */
+/* Call for the source of each upload. Whether it is pinned memory that may be written before `stream` gets to the work
+ * that is queued next. */
 bool ob_place_may_change(const ob_thread *thread, const ob_place *place, const ob_stream *stream);
 
 /* Whether a copy or memset without Async waits for its work on account of this end. */

@@ -32,7 +32,7 @@ static CUresult stand_in_for(ob_thread *thread, CUdeviceptr *address, size_t siz
 {
     ob_context *context;
     uint64_t base;
-    unsigned flags = kind == OB_RANGE_MANAGED ? CU_MEM_ATTACH_GLOBAL : CU_MEMHOSTALLOC_DEVICEMAP;
+    unsigned flags = kind == OB_RANGE_MANAGED ? CU_MEM_ATTACH_GLOBAL : 0;
     CUresult result = ob_context_usable(thread, &context);
     if (result == CUDA_SUCCESS)
         result = ob_host_memory_allocate(thread, size, kind, flags, &base);

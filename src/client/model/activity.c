@@ -36,10 +36,20 @@ static ob_stream *stream_that_needs_mark(const ob_session *session)
     return NULL;
 }
 
+/* A call that waits has not yet recorded its work, and a mark could be captured. */
+static bool may_tell(const ob_session *session)
+{
+    return session->waiting_threads == 0 && !ob_capture_is_any_active() && session->model->unreached_marks == 0;
+}
+
+bool ob_activity_is_over(const ob_session *session)
+{
+    return may_tell(session) && stream_that_needs_mark(session) == NULL;
+}
+
 bool ob_activity_has_ceased(ob_thread *thread)
 {
-    /* A call that waits has not yet recorded its work, and a mark could be captured. */
-    if (thread->session->waiting_threads > 0 || ob_capture_is_any_active() || ob_model_of(thread)->unreached_marks > 0)
+    if (!may_tell(thread->session))
         return false;
     ob_stream *stream = stream_that_needs_mark(thread->session);
     if (stream != NULL)

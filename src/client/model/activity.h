@@ -9,3 +9,6 @@ bool ob_activity_has_ceased(ob_thread *thread);
 
 /* Call before destroying a stream, whose work goes on without it. */
 void ob_activity_follow(ob_thread *thread, ob_stream *stream);
+
+/* The same, if that is known already. It asks the worker nothing. */
+bool ob_activity_is_over(const ob_session *session);

@@ -87,7 +87,8 @@ void ob_context_note_fault(ob_context *context, CUresult fault)
     if (context != NULL && atomic_compare_exchange_strong(&context->fault, &none, fault) &&
         fault == CUDA_ERROR_ILLEGAL_ADDRESS && ob_ranges_lack_mirrors(context->session))
         ob_log("a kernel touched an illegal address; if the program works on a local GPU, that may be pinned memory "
-               "whose address Outboard never saw: use `outboard run --track-all-host-memory`");
+               "whose address it had to compute: pin that with the Mapped flag, or use `outboard run "
+               "--track-all-host-memory`");
     for (ob_context *other = newest; context != NULL && other != NULL; other = other->older)
         if (ob_context_root(other) == ob_context_root(context))
             atomic_compare_exchange_strong(&other->fault, &(CUresult){CUDA_SUCCESS}, fault);

@@ -54,7 +54,7 @@ static void run(const request *asked)
         call->callback(call->stream, asked->status, call->data);
     call->session->connection.counters->stream_round_trips += asked->serial != 0;
     uncount(call);
-    call->session->hooks->publish(call->session);
+    call->session->hooks->publish(call->session, false);
     if (call->returned != 0)
         ob_ticket_close(call->returned);
     if (asked->serial != 0)

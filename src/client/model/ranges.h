@@ -14,9 +14,14 @@ typedef enum ob_range_kind {
 /* What one session has of a range of host memory. */
 typedef struct ob_range_use {
     ob_context *context;                /* in which its worker keeps the mirror; may be null */
-    uint32_t mirror;                    /* its id, or zero for none */
+    _Atomic uint32_t mirror;            /* its id, or zero for none. A thread that sends may give it one */
+    _Atomic bool is_out_of_reach;       /* it can have none */
+    _Atomic bool is_opening;            /* a call is giving it one; changes only while escapes are frozen */
+    bool is_paged;                      /* the client has only the pages that the program touches */
     bool is_in_copies;                  /* it has been an end of one */
+    bool is_in_uploads;                 /* the link may be reading it in place */
     _Atomic unsigned pending_downloads; /* that were queued while there was none */
+    _Atomic unsigned unsent_downloads;  /* calls that are queuing those, while other ranges have mirrors */
 } ob_range_use;
 
 typedef struct ob_range {
@@ -36,6 +41,10 @@ typedef struct ob_range {
     struct ob_arena *arena;            /* of pool memory that the client carved out, */
     struct ob_trail *trail;            /* and a hold on that of the stream that it was for */
     unsigned opens;                    /* of another process's memory */
+    bool is_watched;                   /* see memory/escape.h */
+    bool is_for_kernels;               /* the program has asked for it to be mapped */
+    bool is_ours;                      /* pinned or managed memory that the client mapped for this range alone */
+    bool is_drivers;                   /* managed memory that is the driver's own on the server */
     bool is_anonymous;                 /* registered memory that is private, and of no file */
     bool is_shared_mapping;            /* registered memory that other processes may have mapped */
     void (*let_go)(struct ob_range *); /* if not null, called when the record dies */

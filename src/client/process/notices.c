@@ -1,7 +1,7 @@
 #include "client/process/notices.h"
 
 #include "base/log.h"
-#include "client/memory/mirror.h"
+#include "client/memory/exchange.h"
 #include "client/model/capture.h"
 #include "client/model/event_times.h"
 #include "client/model/headroom.h"
@@ -56,13 +56,13 @@ const ob_session_hooks ob_client_hooks = {
             [OB_NOTICE_DONE] = take_done,
             [OB_NOTICE_FAILURE] = take_failure,
             [OB_NOTICE_HOST_CALL] = ob_host_call_receive,
-            [OB_NOTICE_MIRROR] = ob_mirror_receive,
+            [OB_NOTICE_MIRROR] = ob_exchange_receive,
             [OB_NOTICE_CALLBACK] = ob_listener_receive,
             [OB_NOTICE_CORE_DUMP] = ob_core_dump_receive,
             [OB_NOTICE_RECALL] = ob_headroom_receive_recall,
             [OB_NOTICE_EVENT_TIMES] = ob_event_times_receive,
             [OB_NOTICE_PROFILE] = ob_work_receive,
         },
-    .publish = ob_mirror_publish,
+    .publish = ob_exchange_publish,
     .needs_transfers = needs_transfers,
 };

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/thread.h"
 #include "client/session/parcel.h"
 #include "client/session/session.h"
@@ -33,6 +34,20 @@ static ob_status take_reply(ob_session *session, const ob_notice *notice)
     return status;
 }
 
+/* A thread that has the stream may be waiting for a page that only this one can deliver. */
+static void print(FILE *stream, const char *text, size_t size)
+{
+    enum { TRIES = 100 };
+    for (int tries = 0; ftrylockfile(stream) != 0; usleep(1000)) {
+        if (++tries == TRIES) {
+            ob_fd_write(fileno(stream), text, size);
+            return;
+        }
+    }
+    fwrite(text, 1, size, stream);
+    funlockfile(stream);
+}
+
 static ob_status take_output(ob_session *session, const ob_notice *notice)
 {
     char text[4096];
@@ -41,7 +56,7 @@ static ob_status take_output(ob_session *session, const ob_notice *notice)
         ob_status status = ob_link_read(session->connection.link, text, size);
         if (status != OB_OK)
             return status;
-        fwrite(text, 1, size, notice->subject == 1 ? stdout : stderr);
+        print(notice->subject == 1 ? stdout : stderr, text, size);
     }
     return OB_OK;
 }

@@ -273,7 +273,7 @@ static void ship(ob_ring *ring)
     uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
     /* After reading `head`: it then sees all that was written before those calls. */
     if (may_read_host_memory(ring, tail, head))
-        session_of(ring)->hooks->publish(session_of(ring));
+        session_of(ring)->hooks->publish(session_of(ring), true);
     while (tail != head) {
         tail = ship_next(ring, tail, head);
         atomic_store(&ring->tail, tail);

@@ -23,7 +23,9 @@ ob_wait ob_wait_begin(ob_session *session)
 
 const char *ob_wait_call_name(ob_op call)
 {
-    return call == OB_OP_obHostCall ? "(host functions)" : ob_ops[call].name;
+    return call == OB_OP_obHostCall          ? "(host functions)"
+           : call == OB_OP_obManagedAllocate ? "(page faults)"
+                                             : ob_ops[call].name;
 }
 
 static void count_in_function(ob_job_counters *counters, ob_op call, int64_t length)

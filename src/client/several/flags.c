@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/table.h"
+#include "client/memory/exchange.h"
 #include "client/memory/mirror.h"
 #include "client/several/order.h"
 
@@ -89,7 +90,7 @@ void ob_flag_raise(void *argument, ob_session *session, CUresult outcome)
     if (outcome != CUDA_SUCCESS)
         pass_on_failure(session, owner->session, outcome);
     ++*flag->word;
-    ob_mirror_publish(owner->session);
+    ob_exchange_publish(owner->session, false);
     pthread_mutex_lock(&lock);
     flag->next_free = owner->first_free;
     owner->first_free = flag;

@@ -2,6 +2,7 @@
 #include "client/memory/array.h"
 #include "client/memory/host_memory.h"
 #include "client/memory/order.h"
+#include "client/memory/paging.h"
 #include "client/model/capture.h"
 #include "client/session/entry.h"
 #include "client/transfer/pitched_copy.h"
@@ -137,10 +138,21 @@ static CUresult run(ob_thread *thread, CUmemcpySrcAccessOrder order, ob_box_copy
         ob_order_may_be_held(thread, copy->stream))
         result = ob_stream_synchronize(thread, copy->stream);
     bool done_on_return = order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
-    if (done_on_return && (ob_place_is_host(from) || (from->range != NULL && from->range->kind == OB_RANGE_MANAGED)))
+    ob_pager *pager = NULL;
+    size_t span = 0;
+    if (done_on_return && (ob_place_is_host(from) || (from->range != NULL && from->range->kind == OB_RANGE_MANAGED))) {
         *from = (ob_place){.address = from->address, .kind = OB_PLACE_PAGEABLE, .sure = true};
+        pager = ob_paging_pager_for(thread, from->address, span = ob_box_span(&copy->box, &copy->box.from));
+    }
+    if (pager != NULL) { /* the link may read it in place */
+        ob_pause();
+        ob_pager_hold(pager, from->address, span);
+        ob_resume();
+    }
     if (result == CUDA_SUCCESS)
         result = ob_box_copy_run(thread, copy, false);
+    if (pager != NULL)
+        ob_pager_release(pager, from->address, span);
     return result == CUDA_SUCCESS && done_on_return && from->kind == OB_PLACE_WORKER
                ? ob_stream_synchronize(thread, copy->stream)
                : result;

@@ -144,8 +144,7 @@ static CUresult upload_now(ob_thread *thread, const ob_box_copy *copy, const ob_
         pack(plan);
         bytes = plan->bytes;
     }
-    bool scanned = piece->to.type != CU_MEMORYTYPE_ARRAY && ob_box_size(&copy->box) <= OB_COPY_MAX_SCANNED;
-    CUresult result = scanned ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
+    CUresult result = piece->to.type != CU_MEMORYTYPE_ARRAY ? ob_host_memory_scan(thread, bytes, size) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS && copy->how == OB_POST && ob_box_size(&copy->box) >= OB_PARCEL_MIN_UPLOAD)
         result = try_parcel(thread, copy, piece, bytes, is_parcel);
     if (result == CUDA_SUCCESS && !*is_parcel)

@@ -6,6 +6,7 @@
 #include "client/memory/host_memory.h"
 #include "client/memory/mirror.h"
 #include "client/memory/order.h"
+#include "client/memory/paging.h"
 #include "client/model/backlog.h"
 #include "client/model/capture.h"
 #include "client/model/host_call.h"
@@ -23,6 +24,8 @@
 
 /* Up to here, copying pinned bytes into the ring is cheaper than a message of their own. */
 enum { MAX_INLINE_PINNED = 32 << 10 };
+
+enum { SHORT_SCAN = 1 << 20 };
 
 /* OUTBOARD_TEST_COPY_PIECE, in KiB, is for finding the best. */
 size_t ob_copy_piece_for(size_t size)
@@ -135,7 +138,8 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
 {
     ob_parcel_upload whole = {stream, to->address, ob_pointer_to(from->address), size, from->kind == OB_PLACE_PINNED,
                               false};
-    CUresult result = size <= OB_COPY_MAX_SCANNED ? ob_host_memory_scan(thread, whole.bytes, size) : CUDA_SUCCESS;
+    bool scans_first = size <= SHORT_SCAN; /* else while the bytes leave */
+    CUresult result = scans_first ? ob_host_memory_scan(thread, whole.bytes, size) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
         result = ob_order_before_write(thread, stream, to->range, size);
     if (result != CUDA_SUCCESS)
@@ -149,6 +153,8 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
     bool has_parcels = ob_parcels_next_serial(parcels) != first_parcel;
     bool is_unseen = !whole.is_pinned && !ob_place_makes_calls_wait(to) && may_go_unseen(thread, &whole);
     ob_backlog_note_upload(thread, stream, is_unseen && abandonments == ob_abandonments);
+    if (!scans_first && result == CUDA_SUCCESS && abandonments == ob_abandonments)
+        result = ob_host_memory_scan(thread, whole.bytes, size);
     CUresult returned = has_lent && !whole.is_pinned ? ob_commands_flush(thread) : CUDA_SUCCESS; /* it is not kept */
     if (has_parcels && is_unseen && !whole.is_background)
         ob_parcels_await_leaving(parcels);
@@ -162,7 +168,7 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
 }
 
 /* NVIDIA's driver reads a small pinned source at once if the stream is idle, even though it follows busy ones through
- * the legacy stream. Managed memory is pinned on the worker, and must not inherit that, so a mark goes first. */
+ * the legacy stream. Small managed memory is pinned on the worker, and must not inherit that, so a mark goes first. */
 CUresult ob_copy_keep_order(ob_thread *thread, const ob_stream *stream, const ob_place *from)
 {
     bool is_managed = from->range != NULL && from->range->kind == OB_RANGE_MANAGED;
@@ -184,6 +190,8 @@ static CUresult copy_on_worker(ob_thread *thread, ob_stream *stream, ob_place *t
         return result;
     ob_how how = ob_stream_how(stream, to->sure && from->sure);
     bool captured = ob_capture_includes(stream);
+    if (to->range != NULL && ob_range_is_host(to->range))
+        ob_paging_expect(thread, to->address, size);
     uint64_t facts[] = {captured ? ob_place_form(to) : 0, captured ? ob_place_form(from) : 0, size};
     bool all_device = how == OB_POST && !ob_place_makes_calls_wait(to) && !ob_place_makes_calls_wait(from);
     result = all_device ? ob_submit_cuMemcpyDtoDAsync_v2(thread, how, to->address, from->address, size, stream->handle)
@@ -202,6 +210,15 @@ static CUresult copy_on_host(ob_thread *thread, ob_stream *stream, const ob_plac
     memmove(ob_pointer_to(to->address), ob_pointer_to(from->address), size);
     ob_resume();
     return CUDA_SUCCESS;
+}
+
+static CUresult download_to_pinned(ob_thread *thread, ob_stream *stream, const ob_place *to, const ob_place *from,
+                                   size_t size)
+{
+    bool is_followed = ob_mirror_begin_download(thread, to->range);
+    CUresult result =
+        ob_download_queue(thread, stream, to, from, size, &ob_range_use_by(thread, to->range)->pending_downloads);
+    return ob_mirror_end_download(thread, to->range, is_followed, result);
 }
 
 bool ob_copy_must_wait(const ob_thread *thread, ob_place *to, const ob_place *from, bool blocking)
@@ -227,17 +244,19 @@ CUresult ob_copy_between(ob_thread *thread, ob_stream *stream, ob_place *to, ob_
     }
     if (ob_capture_includes(stream))
         return copy_on_worker(thread, stream, to, from, size);
+    ob_paging_catch_up(thread);
     bool waits = ob_copy_must_wait(thread, to, from, blocking);
     ob_model_of(thread)->reads += from->kind == OB_PLACE_WORKER && to->kind != OB_PLACE_WORKER;
     if (ob_place_is_host(to) && ob_place_is_host(from))
         return ob_after_wait(thread, copy_on_host(thread, stream, to, from, size));
+    if (!waits)
+        ob_mirror_settle_target(thread, to);
     if (to->kind != OB_PLACE_WORKER && ob_read_ahead_serve(thread, stream, to, from, size, waits))
         return ob_after_wait(thread, CUDA_SUCCESS);
     if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
         return ob_after_wait(thread, ob_download_and_wait(thread, stream, to, from, size));
     if (to->kind == OB_PLACE_PINNED)
-        return ob_download_queue(thread, stream, to, from, size,
-                                 &ob_range_use_by(thread, to->range)->pending_downloads);
+        return download_to_pinned(thread, stream, to, from, size);
     CUresult result = from->kind == OB_PLACE_WORKER ? copy_on_worker(thread, stream, to, from, size)
                                                     : upload(thread, stream, to, from, size);
     return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_finish_upload(thread, stream)) : result;

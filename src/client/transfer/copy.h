@@ -5,7 +5,6 @@
 
 enum {
     /* A larger upload is taken for data, not pointers: scanning it would cost the calling thread more than sending. */
-    OB_COPY_MAX_SCANNED = 64 << 10,
     /* Each piece of a late upload holds its stream for a round trip. */
     OB_COPY_LATE_PIECE = 8 << 20,
 };

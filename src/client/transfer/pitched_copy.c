@@ -2,6 +2,7 @@
 
 #include "client/graph/graph_nodes.h"
 #include "client/memory/array.h"
+#include "client/memory/mirror.h"
 #include "client/memory/order.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
@@ -136,6 +137,14 @@ static CUresult download_and_wait(ob_thread *thread, const ob_box_copy *copy)
     return ob_download_await(thread, copy->stream, &pending, result);
 }
 
+static CUresult download_to_pinned(ob_thread *thread, const ob_box_copy *copy)
+{
+    const ob_range *target = copy->to.range;
+    bool is_followed = ob_mirror_begin_download(thread, target);
+    CUresult result = ob_box_download(thread, copy, &ob_range_use_by(thread, target)->pending_downloads);
+    return ob_mirror_end_download(thread, target, is_followed, result);
+}
+
 static bool is_one_run(const ob_box *box, const ob_box_end *end, const ob_place *place)
 {
     return end->type != CU_MEMORYTYPE_ARRAY && place->sure && ob_box_span(box, end) == ob_box_size(box);
@@ -168,10 +177,12 @@ CUresult ob_box_copy_run(ob_thread *thread, ob_box_copy *copy, bool blocking)
     copy->how = ob_stream_how(stream, to->sure && from->sure);
     if (ob_place_is_host(to) && ob_place_is_host(from))
         return ob_after_wait(thread, copy_on_host(thread, copy));
+    if (!waits)
+        ob_mirror_settle_target(thread, to);
     if (to->kind == OB_PLACE_PAGEABLE || (to->kind == OB_PLACE_PINNED && waits))
         return ob_after_wait(thread, download_and_wait(thread, copy));
     if (to->kind == OB_PLACE_PINNED)
-        return ob_box_download(thread, copy, &ob_range_use_by(thread, to->range)->pending_downloads);
+        return download_to_pinned(thread, copy);
     CUresult result = from->kind == OB_PLACE_WORKER ? copy_on_worker(thread, copy) : ob_box_upload(thread, copy);
     return result == CUDA_SUCCESS && waits ? ob_after_wait(thread, ob_stream_synchronize(thread, stream)) : result;
 }

@@ -41,7 +41,7 @@ CUresult ob_serve_obMirrorAdopt(uint32_t id, uint64_t start, size_t size)
 {
     if (ob_mirror_could_fit(size) && (ob_mapping_has_host_access(start, size) || is_from_host_pool(start, size))) {
         ob_park_forbid("the host can reach memory from cuMemMap or a pool that can be shared");
-        return ob_mirror_add((ob_mirror_span){id, start, size, true});
+        return ob_mirror_add((ob_mirror_span){id, start, size, true, 0});
     }
     if (size == 0 || !ob_mirror_could_fit(size) || !is_managed(start + size - 1))
         return CUDA_ERROR_INVALID_VALUE;
@@ -52,5 +52,5 @@ CUresult ob_serve_obMirrorAdopt(uint32_t id, uint64_t start, size_t size)
     ob_park_forbid("it has __managed__ variables");
     CUresult result = keep_on_host(start, size);
     ob_driver_restore_mode(mode);
-    return result == CUDA_SUCCESS ? ob_mirror_add((ob_mirror_span){id, start, size, true}) : result;
+    return result == CUDA_SUCCESS ? ob_mirror_add((ob_mirror_span){id, start, size, true, OB_MIRROR_MANAGED}) : result;
 }

@@ -10,7 +10,10 @@
 #include "mirror/replica_poll.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
+#include "server/core/handles.h"
 #include "server/core/outbox.h"
+#include "server/core/room.h"
+#include "server/progress/page_fetch.h"
 
 static pthread_once_t starting = PTHREAD_ONCE_INIT;
 static _Atomic(ob_replica *) replica; /* null until there has been a mirror */
@@ -19,6 +22,7 @@ static _Atomic bool busy; /* as the client last said */
 static ob_doorbell became_busy;
 static _Atomic int64_t last_change;
 static _Atomic uint64_t diffs_received;
+static _Atomic bool is_opening; /* out of turn */
 
 /* ---- Exchanging bytes. Nothing here calls the driver. ---- */
 
@@ -65,19 +69,22 @@ static void *poll_while_busy(void *unused)
     return NULL;
 }
 
-static ob_status receive_diff(ob_link *link, size_t size)
+static void note_collision(void *unused, uintptr_t address, bool is_managed)
 {
-    static ob_buffer diff;
-    diffs_received++;
-    diff.size = 0;
-    if (ob_buffer_extend(&diff, size) == NULL)
-        ob_outbox_give_up("the server is out of memory");
-    ob_status status = ob_link_read(link, diff.bytes, size);
-    ob_status stored = status == OB_OK ? ob_replica_apply(replica, diff.bytes, size) : OB_OK;
+    static atomic_bool has_warned;
+    (void)unused;
+    if (is_managed)
+        ob_outbox_give_up(OB_MANAGED_COLLISION, (uint64_t)address);
+    if (!atomic_exchange(&has_warned, true))
+        ob_room_tell_user(OB_MAPPED_COLLISION, (uint64_t)address);
+}
+
+static void take_diff(const ob_buffer *diff)
+{
+    ob_status stored = ob_replica_apply(replica, diff->bytes, diff->size);
     if (stored != OB_OK)
         ob_outbox_give_up(stored == OB_NO_MEMORY ? "the server is out of memory"
                                                  : "the client sent malformed changes to host memory");
-    return status;
 }
 
 uint64_t ob_mirror_diffs_received(void)
@@ -85,15 +92,46 @@ uint64_t ob_mirror_diffs_received(void)
     return diffs_received;
 }
 
+static void open_out_of_turn(const ob_mirror_opening *opening);
+
+static bool is_well_formed(uint32_t subject, size_t size)
+{
+    switch (subject) {
+    case OB_MIRROR_DIFF:
+        return replica != NULL && size > 0 && size <= OB_DIFF_MAX_BYTES;
+    case OB_MIRROR_PAGES:
+        return replica != NULL && size % sizeof(ob_page_request) == 0 && size <= OB_DIFF_MAX_BYTES;
+    case OB_MIRROR_OPEN:
+        return size == sizeof(ob_mirror_opening) && !is_opening;
+    default:
+        return (subject == OB_MIRROR_BUSY || subject == OB_MIRROR_IDLE) && size == 0;
+    }
+}
+
 ob_status ob_mirror_receive(ob_link *link, uint32_t subject, size_t size)
 {
+    static ob_buffer body;
     last_change = ob_now();
-    if (subject == OB_MIRROR_DIFF && replica != NULL && size > 0 && size <= OB_DIFF_MAX_BYTES)
-        return receive_diff(link, size);
-    if ((subject != OB_MIRROR_BUSY && subject != OB_MIRROR_IDLE) || size > 0)
+    if (!is_well_formed(subject, size))
         ob_outbox_give_up("the client sent a malformed message about host memory");
-    busy = subject == OB_MIRROR_BUSY;
-    ob_doorbell_ring(&became_busy);
+    diffs_received += subject == OB_MIRROR_DIFF;
+    body.size = 0;
+    if (size > 0 && ob_buffer_extend(&body, size) == NULL)
+        ob_outbox_give_up("the server is out of memory");
+    ob_status status = size > 0 ? ob_link_read(link, body.bytes, size) : OB_OK;
+    if (status != OB_OK)
+        return status;
+    if (subject == OB_MIRROR_DIFF) {
+        take_diff(&body);
+    } else if (subject == OB_MIRROR_PAGES) {
+        for (size_t at = 0; at < size; at += sizeof(ob_page_request))
+            ob_page_fetch_take(replica, (const ob_page_request *)(body.bytes + at));
+    } else if (subject == OB_MIRROR_OPEN) {
+        open_out_of_turn((const ob_mirror_opening *)body.bytes);
+    } else {
+        busy = subject == OB_MIRROR_BUSY;
+        ob_doorbell_ring(&became_busy);
+    }
     return OB_OK;
 }
 
@@ -101,7 +139,10 @@ ob_status ob_mirror_receive(ob_link *link, uint32_t subject, size_t size)
 
 static void start(void)
 {
-    replica = ob_replica_create(OB_REPLICA_DEVICE, NULL, queue_diff, NULL);
+    ob_replica *created = ob_replica_create(OB_REPLICA_DEVICE, NULL, queue_diff, NULL);
+    if (created != NULL)
+        ob_replica_observe(created, (ob_replica_observer){.note_collision = note_collision});
+    replica = created;
     if (replica == NULL || !ob_thread_start("ob-mirror", poll_while_busy, NULL))
         ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
 }
@@ -110,8 +151,10 @@ CUresult ob_mirror_add(ob_mirror_span span)
 {
     pthread_once(&starting, start);
     CUresult result = ob_mirror_pages_add(span);
-    ob_replica_memory memory = span.is_drivers ? OB_REPLICA_FOREIGN : OB_REPLICA_OWN;
-    if (result != CUDA_SUCCESS || ob_replica_add(replica, span.id, span.start, span.size, memory) == OB_OK)
+    unsigned traits = (span.is_drivers ? OB_REPLICA_FOREIGN : OB_REPLICA_OWN) |
+                      (span.flags & OB_MIRROR_MANAGED ? OB_REPLICA_MANAGED : 0) |
+                      (span.flags & OB_MIRROR_PAGED ? OB_REPLICA_PAGED : 0);
+    if (result != CUDA_SUCCESS || ob_replica_add(replica, span.id, span.start, span.size, traits) == OB_OK)
         return result;
     ob_mirror_pages_remove(span.id);
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -143,18 +186,42 @@ static CUresult register_in_place(void *memory, size_t size, bool read_only)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-CUresult ob_serve_obMirrorOpen(uint32_t id, uint64_t start, size_t size, int read_only)
+CUresult ob_serve_obMirrorOpen(uint32_t id, uint64_t start, size_t size, unsigned flags)
 {
-    CUresult result =
-        ob_mirror_could_fit(size) ? ob_mirror_add((ob_mirror_span){id, start, size, false}) : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = ob_mirror_could_fit(size) ? ob_mirror_add((ob_mirror_span){id, start, size, false, flags})
+                                                : CUDA_ERROR_OUT_OF_MEMORY;
     if (result != CUDA_SUCCESS)
         return result;
     CUstreamCaptureMode mode = ob_driver_relax_mode();
-    result = register_in_place(ob_pointer_to(start), size, read_only);
+    result = register_in_place(ob_pointer_to(start), size, flags & OB_MIRROR_READ_ONLY);
     ob_driver_restore_mode(mode);
     if (result != CUDA_SUCCESS)
         remove_mirror(id);
     return result;
+}
+
+static void *run_opening(void *argument)
+{
+    const ob_mirror_opening *opening = argument;
+    void *context;
+    CUresult result = ob_handles_import(OB_HANDLE_CUcontext, opening->context, &context) && context != NULL
+                          ? ob_driver.cuCtxSetCurrent(context)
+                          : CUDA_ERROR_INVALID_CONTEXT;
+    if (result == CUDA_SUCCESS)
+        result = ob_serve_obMirrorOpen(opening->id, opening->start, opening->size, opening->flags);
+    is_opening = false;
+    ob_outbox_send((ob_notice){.type = OB_NOTICE_MIRROR, .code = result, .subject = OB_MIRROR_OPEN}, NULL);
+    return NULL;
+}
+
+/* On a thread of its own, because it calls the driver. */
+static void open_out_of_turn(const ob_mirror_opening *opening)
+{
+    static ob_mirror_opening current;
+    current = *opening;
+    is_opening = true;
+    if (!ob_thread_start("ob-mirror-open", run_opening, &current))
+        ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
 }
 
 /* Only a context that has faulted refuses to unregister, and that one runs no more kernels. */

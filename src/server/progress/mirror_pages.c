@@ -9,6 +9,7 @@
 #include "base/sorted.h"
 #include "base/table.h"
 #include "memwatch/mappings.h"
+#include "protocol/cuda/mirror.h"
 #include "server/core/room.h"
 #include "server/core/window.h"
 #include "server/progress/mirror.h"
@@ -20,6 +21,7 @@ typedef struct pages {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ob_sorted by_end;
 static ob_table by_id;
+static _Atomic size_t managed_count;
 
 static const ob_mirror_span *overlapping(uint64_t start, size_t size)
 {
@@ -97,10 +99,16 @@ static CUresult map_zeros(ob_mirror_span span)
     return CUDA_SUCCESS;
 }
 
-/* Its pages, unless they are the driver's and counted there, and its twin with that one's masks. */
+static bool is_drivers_managed(ob_mirror_span span)
+{
+    return span.is_drivers && (span.flags & OB_MIRROR_MANAGED);
+}
+
+/* Its pages, unless they are the driver's and counted there, and its twin with that one's masks. The driver may move
+ * managed pages to the host at any time. The twin of a paged one grows with use, and the supervisor measures that. */
 static uint64_t host_memory_for(ob_mirror_span span)
 {
-    return (span.is_drivers ? 0 : span.size) + span.size + span.size / 4;
+    return span.flags & OB_MIRROR_PAGED ? span.size : (span.is_drivers ? 0 : span.size) + span.size + span.size / 4;
 }
 
 CUresult ob_mirror_pages_add(ob_mirror_span span)
@@ -125,6 +133,7 @@ CUresult ob_mirror_pages_add(ob_mirror_span span)
         ob_own_account->host_memory -= host_memory_for(span);
         free(added);
     }
+    managed_count += result == CUDA_SUCCESS && is_drivers_managed(span);
     pthread_mutex_unlock(&lock);
     return result;
 }
@@ -156,6 +165,7 @@ void ob_mirror_pages_remove(uint32_t id)
         ob_sorted_remove(&by_end, removed->start + removed->size);
         release_pages(*removed);
         ob_own_account->host_memory -= host_memory_for(*removed);
+        managed_count -= is_drivers_managed(*removed);
         free(removed);
     }
     pthread_mutex_unlock(&lock);
@@ -168,4 +178,9 @@ bool ob_mirror_covers(uint64_t address, size_t size)
     bool covers = span != NULL && size <= span->start + span->size - address;
     pthread_mutex_unlock(&lock);
     return covers;
+}
+
+bool ob_mirror_pages_have_managed(void)
+{
+    return managed_count > 0;
 }

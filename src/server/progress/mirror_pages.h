@@ -9,6 +9,7 @@ typedef struct ob_mirror_span {
     uint64_t start;
     size_t size;
     bool is_drivers; /* the driver mapped it, and will unmap it */
+    unsigned flags;  /* of ob_mirror_flag */
 } ob_mirror_span;
 
 /* Records the span and, unless it is the driver's, maps zeros there. CUDA_ERROR_ALREADY_MAPPED: the worker has
@@ -18,3 +19,6 @@ CUresult ob_mirror_pages_add(ob_mirror_span span);
 bool ob_mirror_pages_find(uint32_t id, ob_mirror_span *span);
 bool ob_mirror_pages_overlap(uint64_t start, size_t size);
 void ob_mirror_pages_remove(uint32_t id);
+
+/* Whether any mirror is of the driver's managed memory. */
+bool ob_mirror_pages_have_managed(void);

@@ -15,7 +15,6 @@ static _Atomic unsigned client_helpers; /* zero if it wants no compression */
 static pthread_mutex_t viewing = PTHREAD_MUTEX_INITIALIZER;
 static ob_link_view downlink;
 
-static ob_buffer body;
 static size_t bytes_on_the_clock;
 
 /* The parts are packed side by side, each where its own bytes would go, and then closed up. */
@@ -50,17 +49,17 @@ static void pack_part(void *argument, size_t part)
 }
 
 /* Returns the size of what it put in `body`, or zero if that is no gain. */
-static size_t pack(const uint8_t *bytes, size_t size, double link_rate)
+static size_t pack(ob_buffer *body, const uint8_t *bytes, size_t size, double link_rate)
 {
     size_t count = ob_download_part_count(size), heads_size = count * sizeof(ob_packed_part);
     unsigned senders = (unsigned)ob_min(count, ob_thread_pool_size()),
              receivers = (unsigned)ob_min(count, client_helpers);
     download whole = {bytes, {OB_DOWNLOAD_PART, size, link_rate, senders, receivers}, NULL, NULL};
-    body.size = 0;
-    if (!ob_cost_may_pack(&whole.facts) || ob_buffer_extend(&body, heads_size + size) == NULL)
+    body->size = 0;
+    if (!ob_cost_may_pack(&whole.facts) || ob_buffer_extend(body, heads_size + size) == NULL)
         return 0;
-    whole.heads = (ob_packed_part *)body.bytes;
-    whole.parts = body.bytes + heads_size;
+    whole.heads = (ob_packed_part *)body->bytes;
+    whole.parts = body->bytes + heads_size;
     ob_thread_pool_for_each(count, pack_part, &whole);
 
     size_t packed_size = heads_size;
@@ -75,34 +74,52 @@ static size_t pack(const uint8_t *bytes, size_t size, double link_rate)
     return packed_size;
 }
 
-bool ob_packed_download_begin(ob_notice done, const uint8_t *bytes)
+/* Puts the notice in the outbox, and returns true, if packing wins. `*timed` becomes the size to stop the clock with.
+ */
+static bool try_packed(ob_buffer *body, ob_notice notice, const uint8_t *bytes, size_t *timed)
 {
-    if (!ob_download_flow_admit(done))
-        return true;
-    if (ob_likely(done.size < OB_DOWNLOAD_PART) || ob_download_part_count(done.size) > OB_MAX_DOWNLOAD_PARTS ||
+    if (ob_likely(notice.size < OB_DOWNLOAD_PART) || ob_download_part_count(notice.size) > OB_MAX_DOWNLOAD_PARTS ||
         client_helpers == 0)
         return false;
     pthread_mutex_lock(&viewing);
-    bool must_time = ob_link_view_claim_timing(&downlink, done.size, ob_now()) > 0;
+    bool must_time = ob_link_view_claim_timing(&downlink, notice.size, ob_now()) > 0;
     double rate = ob_link_view_rate(&downlink);
     pthread_mutex_unlock(&viewing);
     if (!must_time && rate >= OB_FAST_LINK)
         return false;
 
-    size_t packed_size = pack(bytes, done.size, rate);
+    size_t packed_size = pack(body, bytes, notice.size, rate);
     bool is_packed = packed_size >= (must_time ? OB_MIN_TIMED : 1);
-    bytes_on_the_clock = is_packed ? packed_size : done.size;
+    *timed = is_packed ? packed_size : notice.size;
     ob_outbox_send((ob_notice){.type = OB_NOTICE_PARCEL, .code = OB_PARCEL_CLOCK_START}, NULL);
     if (is_packed)
-        ob_outbox_add((ob_notice){done.type, done.code, done.subject, true, packed_size}, body.bytes);
+        ob_outbox_add((ob_notice){notice.type, notice.code, notice.subject, true, packed_size}, body->bytes);
     return is_packed;
+}
+
+static void stop_clock(size_t timed)
+{
+    if (ob_unlikely(timed > 0))
+        ob_outbox_send((ob_notice){.type = OB_NOTICE_PARCEL, .code = OB_PARCEL_CLOCK_STOP, .detail = timed}, NULL);
+}
+
+bool ob_packed_download_begin(ob_notice done, const uint8_t *bytes)
+{
+    static ob_buffer body;
+    return !ob_download_flow_admit(done) || try_packed(&body, done, bytes, &bytes_on_the_clock);
 }
 
 void ob_packed_download_end(void)
 {
-    if (ob_likely(bytes_on_the_clock == 0))
-        return;
-    ob_outbox_send((ob_notice){.type = OB_NOTICE_PARCEL, .code = OB_PARCEL_CLOCK_STOP, .detail = bytes_on_the_clock},
-                   NULL);
+    stop_clock(bytes_on_the_clock);
     bytes_on_the_clock = 0;
+}
+
+void ob_packed_download_add(ob_notice notice, const uint8_t *bytes)
+{
+    static ob_buffer body;
+    size_t timed = 0;
+    if (!try_packed(&body, notice, bytes, &timed))
+        ob_outbox_add(notice, bytes);
+    stop_clock(timed);
 }

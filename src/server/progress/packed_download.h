@@ -11,3 +11,6 @@ void ob_packed_download_note_meter(const ob_link_meter *meter);
  * outbox, with its bytes unless they were abandoned; otherwise the caller does. It waits as download_flow.h says. */
 bool ob_packed_download_begin(ob_notice done, const uint8_t *bytes);
 void ob_packed_download_end(void);
+
+/* For one other thread: puts a notice that is no ticket's in the outbox, packed in the same way. */
+void ob_packed_download_add(ob_notice notice, const uint8_t *bytes);

@@ -21,6 +21,7 @@
 #include "server/core/room.h"
 #include "server/core/worker_config.h"
 #include "server/progress/fault.h"
+#include "server/progress/mirror_pages.h"
 #include "server/quota/quota.h"
 
 enum { MAX_CONTEXTS = 256, LOCK_MILLISECONDS = 1000, WORK_POLLS = 50 };
@@ -253,6 +254,8 @@ bool ob_park_try(void)
         return false;
     if (count > MAX_CONTEXTS)
         return stay("it has too many contexts");
+    if (ob_mirror_pages_have_managed())
+        return stay("the driver cannot checkpoint its managed memory");
     if (obstacle == NULL && is_capturing())
         return stay("it is in the middle of a stream capture");
     bool is_idle = obstacle == NULL;

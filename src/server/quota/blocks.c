@@ -1,4 +1,5 @@
-/* Memory that has one address or handle, and goes when that is freed: plain, pitched, pooled, pinned, and arrays. */
+/* Memory that has one address or handle, and goes when that is freed: plain, managed, pitched, pooled, pinned, and
+ * arrays. */
 #include <stdlib.h>
 
 #include "protocol/cuda/array.h"
@@ -99,6 +100,14 @@ static CUresult allocate(CUdeviceptr *address, size_t size)
 {
     advance taken;
     return begin((double)size, &taken) ? finish(taken, ob_unmetered.cuMemAlloc_v2(address, size), address)
+                                       : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* All of it counts, because any of it may be on the GPU. */
+static CUresult allocate_managed(CUdeviceptr *address, size_t size, unsigned flags)
+{
+    advance taken;
+    return begin((double)size, &taken) ? finish(taken, ob_unmetered.cuMemAllocManaged(address, size, flags), address)
                                        : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -236,6 +245,7 @@ static CUresult destroy_mipmaps(CUmipmappedArray array)
 void ob_quota_install_blocks(void)
 {
     ob_driver.cuMemAlloc_v2 = allocate;
+    ob_driver.cuMemAllocManaged = allocate_managed;
     ob_driver.cuMemAllocPitch_v2 = allocate_pitched;
     ob_driver.cuArrayCreate_v2 = create_array;
     ob_driver.cuArray3DCreate_v2 = create_3d_array;

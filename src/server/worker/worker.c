@@ -20,6 +20,7 @@
 #include "server/progress/fault.h"
 #include "server/progress/host_call.h"
 #include "server/progress/mirror.h"
+#include "server/progress/page_fetch.h"
 #include "server/progress/progress.h"
 #include "server/transfer/cache.h"
 #include "server/transfer/parcel.h"
@@ -99,6 +100,7 @@ static void enqueue(ob_batch arrived)
 {
     ob_batch *batch = allocate(sizeof *batch);
     *batch = arrived;
+    ob_page_fetch_note_commands();
     if (!ob_dispatch_enqueue(batch))
         ob_outbox_give_up("the client sent more commands than it had credit for");
 }

@@ -1,0 +1,144 @@
+#include "client/memory/escape.h"
+
+#include "base/sorted.h"
+#include "content/thread_pool.h"
+
+enum { SHORT = 64 << 10, PART = 2 << 20, LOWEST_ADDRESS = 1 << 16 };
+
+static pthread_mutex_t frozen = PTHREAD_MUTEX_INITIALIZER; /* taken before `lock` */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ob_sorted by_end;
+
+/* The upper halves of all the addresses that were ever allocated, or registered. Most bytes need no more than these. */
+static _Atomic uint64_t allocated, registered; /* how many there are << 32 | the least */
+
+static void widen(_Atomic uint64_t *all, const ob_range *range)
+{
+    size_t least = range->base >> 32, end = ((range->base + range->size) >> 32) + 1;
+    if (*all != 0) {
+        end = ob_max(end, (uint32_t)*all + (*all >> 32));
+        least = ob_min(least, (uint32_t)*all);
+    }
+    *all = (end - least) << 32 | least;
+}
+
+bool ob_escape_watch(ob_range *range)
+{
+    pthread_mutex_lock(&lock);
+    widen(range->kind == OB_RANGE_REGISTERED ? &registered : &allocated, range);
+    range->is_watched = ob_sorted_add(&by_end, range->base + range->size, range);
+    pthread_mutex_unlock(&lock);
+    return range->is_watched;
+}
+
+void ob_escape_forget(ob_range *range)
+{
+    if (!range->is_watched)
+        return;
+    ob_escape_freeze();
+    pthread_mutex_lock(&lock);
+    ob_sorted_remove(&by_end, range->base + range->size);
+    range->is_watched = false;
+    pthread_mutex_unlock(&lock);
+    ob_escape_thaw();
+}
+
+void ob_escape_freeze(void)
+{
+    pthread_mutex_lock(&frozen);
+}
+
+void ob_escape_thaw(void)
+{
+    pthread_mutex_unlock(&frozen);
+}
+
+ob_range *ob_escape_range_from(uint64_t address)
+{
+    pthread_mutex_lock(&lock);
+    ob_range *range = ob_sorted_above(&by_end, address);
+    pthread_mutex_unlock(&lock);
+    return range;
+}
+
+typedef struct search {
+    const ob_session *session;
+    const uint8_t *bytes;
+    size_t size;
+    bool skips_opening;
+    ob_buffer *bases;
+    _Atomic bool has_failed;
+} search;
+
+/* An address just past the end counts too. */
+static const ob_range *range_for(uint64_t word)
+{
+    const ob_range *range = ob_sorted_above(&by_end, word);
+    if (range == NULL || range->base > word)
+        range = ob_sorted_above(&by_end, word - 1);
+    return range != NULL && range->base <= word ? range : NULL;
+}
+
+static void add_once(search *s, uint64_t base)
+{
+    for (size_t at = 0; at < s->bases->size; at += sizeof base)
+        if (memcmp(s->bases->bytes + at, &base, sizeof base) == 0)
+            return;
+    uint8_t *room = ob_buffer_extend(s->bases, sizeof base);
+    if (room != NULL)
+        memcpy(room, &base, sizeof base);
+    s->has_failed |= room == NULL;
+}
+
+/* Long data holds most patterns somewhere, so there a word that is not aligned must be a range's very start. */
+static void judge(search *s, size_t at, uint64_t word)
+{
+    pthread_mutex_lock(&lock);
+    const ob_range *range = range_for(word);
+    const ob_range_use *use = range != NULL ? &range->uses[s->session->number] : NULL;
+    if (use != NULL && use->mirror == 0 && !use->is_out_of_reach && !(s->skips_opening && use->is_opening) &&
+        (at % sizeof word == 0 || s->size <= SHORT || word == range->base))
+        add_once(s, range->base);
+    pthread_mutex_unlock(&lock);
+}
+
+typedef uint32_t four_halves __attribute__((vector_size(16)));
+
+/* The source of an upload may still be being written, by the work that its stream waits for. */
+__attribute__((no_sanitize("thread"))) static void search_part(void *argument, size_t part)
+{
+    search *s = argument;
+    uint64_t both[] = {allocated, registered};
+    uint32_t least[] = {(uint32_t)both[0], (uint32_t)both[1]}, count[] = {both[0] >> 32, both[1] >> 32};
+    for (size_t at = part * PART, end = ob_min(at + PART, s->size - 7); at < end;) {
+        size_t group_end = ob_min(at + sizeof(four_halves), end);
+        if (group_end - at == sizeof(four_halves)) {
+            four_halves hits = {0};
+#pragma GCC unroll 4
+            for (size_t shift = 4; shift < 8; shift++) {
+                four_halves upper;
+                memcpy(&upper, s->bytes + at + shift, sizeof upper);
+                hits |= (four_halves)((upper - least[0] < count[0]) | (upper - least[1] < count[1]));
+            }
+            uint64_t any[2];
+            memcpy(any, &hits, sizeof any);
+            at = ob_likely((any[0] | any[1]) == 0) ? group_end : at;
+        }
+        for (uint64_t word; at < group_end; at++) {
+            memcpy(&word, s->bytes + at, sizeof word);
+            uint32_t upper = (uint32_t)(word >> 32);
+            if (word >= LOWEST_ADDRESS && (upper - least[0] < count[0] || upper - least[1] < count[1]))
+                judge(s, at, word);
+        }
+    }
+}
+
+bool ob_escape_find(const ob_session *session, const void *bytes, size_t size, bool skips_opening, ob_buffer *bases)
+{
+    search s = {session, bytes, size, skips_opening, bases, false};
+    if (size > PART)
+        ob_thread_pool_for_each((size + PART - 1) / PART, search_part, &s);
+    else if (size >= sizeof(uint64_t))
+        search_part(&s, 0);
+    return !s.has_failed;
+}

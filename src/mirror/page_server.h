@@ -1,0 +1,20 @@
+/* The device's side of paged ranges. */
+#pragma once
+
+#include "mirror/pages.h"
+#include "mirror/replica.h"
+
+/* Carries out a request that is no fetch. OB_INVALID: it is malformed. One for a range that has gone is ignored. */
+ob_status ob_page_server_watch(ob_replica *replica, const ob_page_request *request);
+
+typedef struct ob_page_sender {
+    /* For OB_PAGES_FETCH_IDLE: whether the device can have begun no work since the request arrived. */
+    bool (*is_still_idle)(void *context);
+    /* For managed memory while it is idle: a copy that lasts until the next call, or null to have it read in place. */
+    const void *(*copy)(void *context, uintptr_t start, size_t size);
+    void (*send)(void *context, const ob_page_reply *reply, const void *changed_pages);
+    void *context;
+} ob_page_sender;
+
+/* The same for a fetch, which may take long, and sends. */
+ob_status ob_page_server_fetch(ob_replica *replica, const ob_page_request *request, const ob_page_sender *sender);
