@@ -34,7 +34,7 @@ void ob_page_policy_init(ob_page_policy *policy, int64_t round_trip)
 }
 
 /* How far the program seems to have read up to this page. */
-static size_t run_before(const ob_page_policy *policy, const ob_replica_range *range, size_t page)
+static size_t run_before(const ob_replica_range *range, size_t page)
 {
     size_t count = 0;
     while (count < ob_min(page, MOST) && range->pages[page - count - 1].residence == OB_PAGE_RESIDENT)
@@ -53,7 +53,7 @@ static size_t expected_after(const ob_page_policy *policy, const ob_replica_rang
 
 ob_page_span ob_page_policy_plan(ob_page_policy *policy, ob_replica_range *range, size_t page)
 {
-    size_t behind = run_before(policy, range, page), pages = range->watched.pages;
+    size_t behind = run_before(range, page), pages = range->watched.pages;
     size_t window = ob_min(ob_min(4 * behind, ob_max(behind, RAMP)), policy->largest);
     window = ob_max(window, expected_after(policy, range, page));
     if (behind == 0 && window <= policy->scattered) {
