@@ -118,7 +118,7 @@ def start_subject(
 
 
 def row(step: str, way: tuple[str, float] | None, native: Result, run: Result) -> tuple[str, bool]:
-    wanted, got = Counter(native["names"]), Counter(run["names"])
+    wanted, got = Counter[str](native["names"]), Counter[str](run["names"])
     unlike = sum(((wanted - got) + (got - wanted)).values())
     share = sum(run["us"]) / sum(native["us"])
     cells = [step, *((way[0], f"{way[1]:g}") if way else ("native", "")), len(run["names"]), unlike]

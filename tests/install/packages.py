@@ -24,6 +24,8 @@ try:
         time.sleep(0.01)
     outboard.connect("127.0.0.1:" + open("port").read().strip(), key_file="key")
     assert ctypes.CDLL("libcuda.so").cuInit(0) == 0
+    import jax_plugins
+    assert ctypes.CDLL("libcupti.so.13").cuptiActivityFlushAll(0) == ctypes.CDLL(None).cuptiActivityFlushAll(0) == 0
     subprocess.run([sys.executable, "-m", "outboard", "store", "put", "x", "-", "--dtype=int8"], input=b"12")
     assert outboard.Store().describe("x").shape == (2,)
 finally:

@@ -50,7 +50,8 @@ OB_EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned
                                   CUstream stream, void **parameters, void **extra)
 {
     static atomic_uint last_correlation = 1000;
-    CUpti_CallbackData call = {.callbackSite = CUPTI_API_ENTER, .correlationId = last_correlation += 3};
+    CUpti_CallbackData call = {.callbackSite = CUPTI_API_ENTER,
+                               .correlationId = atomic_fetch_add(&last_correlation, 3)};
     if (calls_back)
         subscriber(NULL, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &call);
     if (records_kernels)

@@ -311,7 +311,9 @@ def test_an_instrumented_graph_hears_of_every_change(build_dir, on_gpu):
     server = Path(__file__).parents[2] / "src/server"
     text = "".join(path.read_text() for path in (*server.rglob("*.c"), build_dir / "generated/server_calls.c"))
     used = set(re.findall(r"ob_driver\.(cuGraphExec\w+|cuGraphNodeSetEnabled)\(", text)) - {"cuGraphExecGetFlags"}
-    assert len(used) > 5 and used <= set(re.findall(r"ROW\((\w+),", (server / "profile/instrumented_graph.c").read_text()))
+    assert len(used) > 5 and used <= set(
+        re.findall(r"ROW\((\w+),", (server / "profile/instrumented_graph.c").read_text())
+    )
 
 
 def test_timing_changes_no_result(timed, build_dir, tmp_path):

@@ -7,7 +7,7 @@ import ctypes
 import pkgutil
 from pathlib import Path
 
-__path__ = pkgutil.extend_path(__path__, __name__)  # type: ignore[has-type]
+__path__ = pkgutil.extend_path(__path__, __name__)  # type: ignore[has-type]  # noqa: F821
 
 _here = Path(__file__).parent
 for _library in (_here.parents[1] / "liboutboard_cupti.so", *_here.glob("libcupti.so.*")):

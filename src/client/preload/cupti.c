@@ -38,14 +38,16 @@ static const ob_cupti_table *find_table(void)
 
 static int forward(const char *name, _Atomic(function *) *target, PARAMETERS)
 {
-    if (*target == NULL) {
+    function *found = *target;
+    if (found == NULL) {
         const ob_cupti_table *table = find_table();
         if (table == NULL)
             return CUPTI_ERROR_NOT_INITIALIZED;
-        if ((*target = table->find(name)) == NULL)
+        if ((found = table->find(name)) == NULL)
             return table->refuse(name);
+        *target = found;
     }
-    return (*target)(a, b, c, d);
+    return found(a, b, c, d);
 }
 
 #define EXPORT(name)                                                                                                   \

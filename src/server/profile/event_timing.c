@@ -333,10 +333,10 @@ void ob_event_timing_forget_context(ob_handle context)
     if (found == NULL)
         return;
     read_finished(found);
-    free_all(&found->pending);
-    free_all(&found->spare);
     if (found->last_read != NULL)
-        free_timing(found->last_read);
+        TAILQ_INSERT_TAIL(&found->spare, found->last_read, link);
+    TAILQ_CONCAT(&found->spare, &found->pending, link);
+    free_all(&found->spare);
     if (found->gate != NULL)
         ob_gate_free(found->gate);
     free(found);
