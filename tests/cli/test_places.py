@@ -59,6 +59,11 @@ def test_python_lines_are_named_with_and_without_the_gil(python, tmp_path):
     assert re.search(rf" s +20 +{re.escape(f'{tmp_path}/program.py:{line}  {source}')}$", said, re.M), said
 
 
+def test_a_line_that_calls_nvml_is_named(python):
+    _, places = python('ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2()  # start')
+    assert (places["start"]["call"], places["start"]["round_trips"] > 0) == ("nvmlInit_v2", True)
+
+
 def test_a_thread_with_no_python_gets_the_line_that_waits_for_it(python):
     _, places = python(
         """\

@@ -42,7 +42,7 @@ fuzzer(frames)
 fuzzer(store SOURCES stub_link.c LIBRARIES ob_store)
 
 file(GLOB nvml_client CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/client/nvml/*.c)
-product_part(fuzz_nvml_client SOURCES ${nvml_client} LIBRARIES ob_nvml_functions)
+product_part(fuzz_nvml_client SOURCES ${nvml_client} LIBRARIES ob_nvml_functions ob_place)
 fuzzer(nvml SOURCES stub_link.c LIBRARIES fuzz_nvml_client ob_nvml_worker)
 
 file(GLOB api CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/api/cuda/*.api ${PROJECT_SOURCE_DIR}/api/generator/*.py

@@ -10,6 +10,7 @@
 #include "job/job.h"
 #include "job/servers.h"
 #include "nvml_functions.h"
+#include "place/place.h"
 
 _Static_assert((int)OB_NVML_FUNCTION_COUNT <= (int)OB_JOB_MAX_FUNCTIONS, "each function has a counter");
 
@@ -68,6 +69,7 @@ static void leave_parent_session(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(ob_nvml_lock, ob_nvml_unlock, leave_parent_session);
+    ob_places_start();
 }
 
 __attribute__((destructor)) static void expect_exit(void)
@@ -148,6 +150,11 @@ static nvmlReturn_t round_trip(size_t index, ob_nvml_message *requests, ob_nvml_
     counters->wait_nanoseconds += waited;
     counters->functions[index].nanoseconds += waited;
     counters->nanoseconds[OB_CAUSE_NETWORK] += waited;
+    if (ob_places_are_wanted) {
+        ob_job_place place;
+        ob_place_find_here(&place);
+        ob_place_add(counters, &place, ob_nvml_functions[index].name, (ob_job_cost){1, waited, waited});
+    }
     return NVML_SUCCESS;
 }
 
