@@ -264,8 +264,8 @@ def test_it_works_with_the_variables_of_outboard_env(serve, profiled):
     check_each_kind(Profile(done.stdout))
 
 
-def test_the_preloaded_library_needs_only_libc_and_comes_after_the_users(serve, build_dir):
-    library = build_dir / "lib/outboard/liboutboard_cupti.so"
+def test_the_preloaded_library_needs_only_libc_and_comes_after_the_users(serve, plain_build):
+    library = plain_build / "lib/outboard/liboutboard_cupti.so"
     needed = re.findall(r"NEEDED.*\[(\w+)", subprocess.check_output(["readelf", "--dynamic", library], text=True))
     assert set(needed) <= {"libc", "libdl", "ld"}
     maps = serve().check("sh", "-c", "echo $LD_PRELOAD; cat /proc/self/maps", env={"LD_PRELOAD": "libm.so.6"})
