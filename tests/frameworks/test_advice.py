@@ -24,6 +24,7 @@ def train(remote, changes):
     return float(done.stdout.split()[-1]), [each for each in remote.report["places"] if each["round_trips"] >= STEPS]
 
 
+@pytest.mark.timeout(200)
 def test_the_advice_removes_half_of_a_trainers_waits(remote):
     if importlib.util.find_spec("peft") is None:
         pytest.skip("peft is not installed")
