@@ -14,13 +14,13 @@ static const ob_field supervisor_fields[] = {
     OB_FIELD("refusals", NUMBER, ob_supervisor, refusals),
     OB_FIELD("crashes", NUMBER, ob_supervisor, crashes),
     OB_FIELD("has_gpu", FLAG, ob_supervisor, gpu_check.passed),
-    {NULL},
+    {.name = NULL},
 };
 
 static const ob_field gpu_fields[] = {
     OB_FIELD("number", NUMBER, ob_gpu, number),
     OB_FIELD("name", TEXT, ob_gpu, name),
-    {NULL},
+    {.name = NULL},
 };
 
 /* These count only for a key that the list no longer gives. */
@@ -38,14 +38,14 @@ static const ob_field terms_fields[] = {
     OB_FIELD("is_refused", FLAG, ob_principal, is_refused),
     OB_FIELD("evict_at", NUMBER, ob_principal, evict_at),
     OB_FIELD("revoke_at", NUMBER, ob_principal, revoke_at),
-    {NULL},
+    {.name = NULL},
 };
 
 static const ob_field use_fields[] = {
     OB_FIELD("sessions_started", NUMBER, ob_principal, sessions_started),
     OB_FIELD("past_received", NUMBER, ob_principal, past_received),
     OB_FIELD("past_sent", NUMBER, ob_principal, past_sent),
-    {NULL},
+    {.name = NULL},
 };
 
 static const ob_field session_fields[] = {
@@ -61,10 +61,10 @@ static const ob_field session_fields[] = {
     OB_FIELD("has_no_slot", FLAG, ob_session, has_no_slot),
     OB_FIELD("wanted_since", NUMBER, ob_session, wanted_since),
     OB_FIELD("wanted_at", NUMBER, ob_session, wanted_at),
-    {NULL},
+    {.name = NULL},
 };
 
-static const ob_field ending_fields[] = {OB_FIELD("id", BYTES, ob_ending, id), {NULL}};
+static const ob_field ending_fields[] = {OB_FIELD("id", BYTES, ob_ending, id), {.name = NULL}};
 
 /* ---- Bequeathing ---- */
 

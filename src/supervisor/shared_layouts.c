@@ -31,7 +31,7 @@ static const part for_all[] = {
     {MEMBER(ob_handover, settings.key_lifetime)},
     {MEMBER(ob_handover, settings.unencrypted)},
     {MEMBER(ob_handover, settings.cpus)},
-    {NULL},
+    {.name = NULL},
 };
 
 static const part for_workers[] = {
@@ -72,7 +72,7 @@ static const part for_workers[] = {
     {MEMBER(ob_account, client_pid)},
     {MEMBER(ob_account, client_pid_space)},
     {MEMBER(ob_account, end_reason)},
-    {NULL},
+    {.name = NULL},
 };
 
 static const part for_store[] = {
@@ -102,7 +102,7 @@ static const part for_store[] = {
     {SIZE(ob_store_report)},
     {MEMBER(ob_store_report, has_saved_all)},
     {MEMBER(ob_store_report, bytes)},
-    {NULL},
+    {.name = NULL},
 };
 
 static const struct {

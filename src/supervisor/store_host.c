@@ -58,13 +58,13 @@ static const ob_field host_fields[] = {
     OB_FIELD("process", NUMBER, ob_store_host, process),
     OB_FIELD("limit", NUMBER, ob_store_host, process_limit),
     OB_FIELD("has_stopped", FLAG, ob_store_host, has_stopped),
-    {NULL},
+    {.name = NULL},
 };
 
 static const ob_field client_fields[] = {
     OB_FIELD("id", BYTES, ob_session, id),
     OB_FIELD("secret", BYTES, ob_session, secret),
-    {NULL},
+    {.name = NULL},
 };
 
 static void free_client(client *gone)
