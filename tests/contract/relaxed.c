@@ -1,4 +1,6 @@
 /* What still holds when a synchronize does not wait. test_relaxed.py also runs these with --relaxed. */
+#include <dlfcn.h>
+
 #include "contract.h"
 
 enum { STALL_MS = 30, WAYS = 3 };
@@ -164,6 +166,18 @@ SUBJECT(steps_that_only_synchronize)
     }
     EQUAL(read_word(state, stream), expected);
     OK(cuCtxSynchronize());
+}
+
+/* The address is in a parameter that the kernel does not follow. */
+SUBJECT(steps_beside_memory_that_is_only_for_copies)
+{
+    void (*note_copy_only)(const void *, size_t) = dlsym(RTLD_DEFAULT, "outboard_note_copy_only");
+    uint32_t *host = pinned_words(4);
+    note_copy_only(host, strtoul(getenv("BYTES"), NULL, 10));
+    for (uint32_t step = 0; step < 20; step++) {
+        OK(launch_fill(NULL, (uintptr_t)host, 0, step));
+        OK(cuCtxSynchronize());
+    }
 }
 
 SUBJECT(steps_that_outrun_the_gpu)

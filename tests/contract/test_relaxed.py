@@ -30,6 +30,12 @@ def test_only_relaxed_synchronizes_do_not_wait(remote, contract, env, least, mos
     assert least <= waits(remote) <= most
 
 
+@pytest.mark.parametrize(("size", "is_whole"), [("16", True), ("8", False)])
+def test_memory_that_is_only_for_copies_gets_no_mirror(remote, contract, size, is_whole):
+    remote.check(contract, "steps_beside_memory_that_is_only_for_copies", env=RELAXED | {"BYTES": size})
+    assert (waits(remote) < 20) == is_whole
+
+
 def test_a_program_gets_no_further_ahead_of_a_slow_gpu(remote, contract):
     """The first wait is at the 33rd step, and then there is one for each half second of work."""
     remote.check(contract, "steps_that_outrun_the_gpu", env=RELAXED | {"STEPS": "75"})

@@ -78,19 +78,13 @@ void ob_relaxed_note_mapped(const ob_thread *thread, uint64_t base, size_t size)
         model->relaxed.words[model->relaxed.word_count++] = (ob_mapped_word){base, ob_memory_serial(base)};
 }
 
-/* The source of an upload may still be being written, by the work that its stream waits for. */
-__attribute__((no_sanitize("thread"))) void ob_relaxed_scan(const ob_thread *thread, const void *bytes, size_t size)
+/* A word starts its page, so all but the lowest byte of an address in it are known. */
+void ob_relaxed_scan(const ob_thread *thread, const void *bytes, size_t size)
 {
     ob_model *model = ob_model_of(thread);
-    for (unsigned index = model->relaxed.word_count; index-- > 0;) {
-        uint64_t base = model->relaxed.words[index].base;
-        bool is_named = false;
-        for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
-            uint64_t word;
-            memcpy(&word, (const uint8_t *)bytes + at, sizeof word);
-            is_named |= word - base <= sizeof(uint64_t);
-        }
-        if (is_named)
+    for (unsigned index = model->relaxed.word_count; index-- > 0 && size > 0;) {
+        const uint8_t *address = (const uint8_t *)&model->relaxed.words[index].base;
+        if (memmem(bytes, size, address + 1, sizeof(uint64_t) - 1) != NULL)
             forget_word(model, index);
     }
 }
