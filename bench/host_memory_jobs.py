@@ -92,7 +92,7 @@ def rewritten_array(is_managed: bool) -> tuple[Any, Any]:
     import cupy as cp
 
     if is_managed:
-        cp.cuda.set_allocator(cp.cuda.malloc_managed)
+        cp.cuda.set_allocator(cp.cuda.MemoryPool(cp.cuda.malloc_managed).malloc)
     x = cp.random.RandomState(0).randint(0, 1 << 32, WORDS, "u4")
 
     def rewrite() -> None:

@@ -17,6 +17,8 @@ typedef struct move_request {
 #define MOVE_PAGES _IOWR(UFFDIO, 0x05, move_request)
 enum { FEATURE_MOVE = 1 << 16 };
 
+enum { HUGE_PAGE = 2 << 20 };
+
 static bool open_faults(ob_paging *paging, uint64_t features)
 {
     features |= UFFD_FEATURE_THREAD_ID;
@@ -25,20 +27,29 @@ static bool open_faults(ob_paging *paging, uint64_t features)
     return paging->holds_system_calls || (paging->faults = ob_faults_open(OB_FAULTS_OF_USER_MODE, features)) >= 0;
 }
 
+/* Aligned, so that a huge page moves whole. */
+static uint8_t *map_aligned(size_t size)
+{
+    uint8_t *room =
+        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return NULL;
+    size_t before = -(uintptr_t)room % HUGE_PAGE;
+    munmap(room, before);
+    munmap(room + before + size, HUGE_PAGE - before);
+    return room + before;
+}
+
 bool ob_paging_open(ob_paging *paging)
 {
-    if (!(getenv("OUTBOARD_TEST_NO_PAGE_MOVES") == NULL && open_faults(paging, FEATURE_MOVE)) &&
-        !open_faults(paging, 0))
+    bool may_move = getenv("OUTBOARD_TEST_NO_PAGE_MOVES") == NULL;
+    if (!(may_move && open_faults(paging, FEATURE_MOVE)) && !open_faults(paging, 0))
         return false;
-    size_t size = OB_PAGING_SCRATCH_BYTES; /* aligned, so that a huge page moves whole */
-    uint8_t *room = mmap(NULL, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (room == MAP_FAILED) {
+    size_t size = OB_PAGING_SCRATCH_BYTES;
+    if ((paging->scratch = map_aligned(size)) == NULL) {
         close(paging->faults);
         return false;
     }
-    paging->scratch = (void *)(ob_align_up((uintptr_t)room, size));
-    munmap(room, (size_t)(paging->scratch - room));
-    munmap(paging->scratch + size, (size_t)(room + size - paging->scratch));
     /* After mlockall, pages cannot be dropped. */
     if (madvise(paging->scratch, size, MADV_DONTNEED) == 0 &&
         (!paging->sees_pins || ob_paging_register(paging, (uintptr_t)paging->scratch, size)))
@@ -119,6 +130,23 @@ bool ob_paging_fill(const ob_paging *paging, uintptr_t start, const void *bytes,
         done += filled > 0 ? (size_t)filled : 0;
     }
     return true;
+}
+
+uint8_t *ob_paging_map_movable(const ob_paging *paging, size_t size)
+{
+    uint8_t *memory = paging->sees_pins ? map_aligned(size) : NULL;
+    if (memory != NULL) {
+        madvise(memory, size, MADV_HUGEPAGE);
+        madvise(memory, size, MADV_DONTFORK); /* a page that is shared with a child does not move */
+    }
+    return memory;
+}
+
+size_t ob_paging_move_in(const ob_paging *paging, uintptr_t start, const void *from, size_t size)
+{
+    move_request request = {start, (uintptr_t)from, size, 0, 0};
+    ioctl(paging->faults, MOVE_PAGES, &request);
+    return request.moved > 0 ? (size_t)request.moved : 0;
 }
 
 void ob_paging_wake(const ob_paging *paging, uintptr_t start, size_t size)

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define OB_PAGING_SCRATCH_BYTES ((size_t)2 << 20)
+#define OB_PAGING_SCRATCH_BYTES ((size_t)32 << 20)
 
 typedef struct ob_paging {
     int faults;
@@ -31,6 +31,12 @@ bool ob_paging_await_fault(const ob_paging *paging, int milliseconds, uintptr_t 
 
 /* Gives absent pages these bytes, or zeros for null, and wakes their threads. False when memory runs out. */
 bool ob_paging_fill(const ob_paging *paging, uintptr_t start, const void *bytes, size_t size);
+
+/* Memory of huge pages, for the next. Null if there is none, or they could not be moved. */
+uint8_t *ob_paging_map_movable(const ob_paging *paging, size_t size);
+
+/* As `ob_paging_fill`, with no copy: the pages at `from` become these. Returns the size of what it could move. */
+size_t ob_paging_move_in(const ob_paging *paging, uintptr_t start, const void *from, size_t size);
 
 /* Has the sleeping threads touch their pages again. */
 void ob_paging_wake(const ob_paging *paging, uintptr_t start, size_t size);

@@ -56,15 +56,23 @@ ob_page_span ob_page_policy_plan(ob_page_policy *policy, ob_replica_range *range
     size_t behind = run_before(range, page), pages = range->watched.pages;
     size_t window = ob_min(ob_min(4 * behind, ob_max(behind, RAMP)), policy->largest);
     window = ob_max(window, expected_after(policy, range, page));
+    bool is_absent = range->pages[page].residence == OB_PAGE_ABSENT;
+    if (behind == 0 && !is_absent)
+        return (ob_page_span){0};
     if (behind == 0 && window <= policy->scattered) {
         policy->scattered_faults++;
         size_t first = page - page % policy->scattered;
         return (ob_page_span){first, ob_min(first + policy->scattered, pages), 0};
     }
     ob_page_span span = {page, ob_min(page + ob_max(window, least_window(policy)), pages), behind};
+    size_t piece = ob_page_policy_piece(policy);
+    if (span.end - page > 2 * piece && span.end < pages)
+        span.end -= ob_page_address(range, span.end) / OB_PAGE_BYTES % piece;
+    /* A reader that has caught up tops up its read-ahead, but not by a few pages at a time. */
+    if (!is_absent && range->pages[span.end - 1 - (span.end - page) / 4].residence != OB_PAGE_ABSENT)
+        return (ob_page_span){0};
     int64_t now = ob_now();
-    bool was_evicted_unread =
-        page > range->last_first && page < range->last_end && range->pages[page].residence == OB_PAGE_ABSENT;
+    bool was_evicted_unread = is_absent && page > range->last_first && page < range->last_end;
     if (was_evicted_unread || now < range->spared_until)
         range->spared_until = now + LONG_QUEUE + policy->round_trip;
     range->last_first = span.first;
@@ -75,7 +83,10 @@ ob_page_span ob_page_policy_plan(ob_page_policy *policy, ob_replica_range *range
 
 size_t ob_page_policy_piece(const ob_page_policy *policy)
 {
-    return ob_min(ob_max(policy->largest / 4, SMALL), OB_FETCH_MAX_PAGES);
+    size_t piece = SMALL;
+    while (piece < OB_FETCH_MAX_PAGES && 8 * piece <= policy->largest)
+        piece *= 2;
+    return piece;
 }
 
 void ob_page_policy_note_reply(ob_page_policy *policy, const ob_page_request *request, int64_t latency)

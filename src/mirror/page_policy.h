@@ -24,7 +24,7 @@ void ob_page_policy_init(ob_page_policy *policy, int64_t round_trip);
 /* For a touch of a page that is not resident. The absent pages in the span are to be fetched. */
 ob_page_span ob_page_policy_plan(ob_page_policy *policy, ob_replica_range *range, size_t page);
 
-/* The most that one request should ask for. */
+/* The most that one request should ask for: a power of two. */
 size_t ob_page_policy_piece(const ob_page_policy *policy);
 
 void ob_page_policy_note_reply(ob_page_policy *policy, const ob_page_request *request, int64_t latency);

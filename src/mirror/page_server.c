@@ -1,6 +1,5 @@
 #include "mirror/page_server.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/compiler.h"
@@ -36,7 +35,8 @@ ob_status ob_page_server_watch(ob_replica *replica, const ob_page_request *reque
 
 typedef struct snapshot {
     ob_replica_range *range;
-    const uint8_t *source;
+    const uint8_t *source, *twin;
+    uint8_t *buffer;
     ob_page_reply reply;
 } snapshot;
 
@@ -50,23 +50,14 @@ static void take_64_pages(void *argument, size_t word)
             taken->reply.changed[word] |= UINT64_C(1) << (i % 64);
 }
 
-/* While the caller holds `send_lock`, the range stays, and no comparison changes its twin. */
-static ob_status send_pages(const ob_page_reply *reply, const uint8_t *twin, const ob_page_sender *sender)
+/* While `send_lock` is held, the range stays, and no comparison changes its twin. */
+static void gather_64_pages(void *argument, size_t word)
 {
-    size_t size = ob_page_reply_bytes(reply);
-    if (size == 0 || size == reply->request.count * OB_PAGE_BYTES) {
-        sender->send(sender->context, reply, twin);
-        return OB_OK;
-    }
-    uint8_t *changed = malloc(size), *to = changed;
-    if (changed == NULL)
-        return OB_NO_MEMORY;
-    for (size_t i = 0; i < reply->request.count; i++)
-        if (reply->changed[i / 64] >> (i % 64) & 1)
-            to = mempcpy(to, twin + i * OB_PAGE_BYTES, OB_PAGE_BYTES);
-    sender->send(sender->context, reply, changed);
-    free(changed);
-    return OB_OK;
+    const snapshot *taken = argument;
+    uint8_t *to = taken->buffer + ob_page_reply_changed(&taken->reply, word) * OB_PAGE_BYTES;
+    for (size_t i = 0; i < 64; i++)
+        if (taken->reply.changed[word] >> i & 1)
+            to = mempcpy(to, taken->twin + (64 * word + i) * OB_PAGE_BYTES, OB_PAGE_BYTES);
 }
 
 static bool is_idle(const ob_page_request *request, const ob_page_sender *sender)
@@ -77,23 +68,29 @@ static bool is_idle(const ob_page_request *request, const ob_page_sender *sender
 static ob_status send_snapshot(ob_replica *replica, const ob_page_request *request, const ob_page_sender *sender,
                                uintptr_t start, bool is_managed)
 {
-    snapshot taken = {.reply.request = *request};
-    if (is_managed && is_idle(request, sender))
-        taken.source = sender->copy(sender->context, start, request->count * OB_PAGE_BYTES);
-    if (taken.source == NULL)
-        taken.source = (const uint8_t *)start;
+    size_t size = request->count * OB_PAGE_BYTES, words = (request->count + 63) / 64;
+    bool is_copied = is_managed && is_idle(request, sender) && sender->copy(sender->context, start, size);
+    snapshot taken = {.source = is_copied ? sender->buffer : (const uint8_t *)start,
+                      .buffer = sender->buffer,
+                      .reply.request = *request};
 
     ob_replica_lock(replica);
     taken.range = ob_replica_find(replica, request->range);
-    ob_thread_pool_for_each((request->count + 63) / 64, take_64_pages, &taken);
+    size_t line = ob_page_line(taken.range, request->first);
+    taken.twin = (const uint8_t *)&taken.range->twin.copy[line];
+    ob_twin_expect_run(&taken.range->twin, line, request->count * OB_PAGE_LINES);
+    ob_thread_pool_for_each(words, take_64_pages, &taken);
     ob_page_set_assign(&taken.range->watched, request->first, request->first + request->count, true);
-    const uint8_t *twin = (const uint8_t *)&taken.range->twin.copy[ob_page_line(taken.range, request->first)];
     ob_replica_unlock(replica);
 
     /* These pages may hold a flag, which must not overtake its data. */
-    if (!is_idle(request, sender) && ob_replica_flush(replica) == OB_NO_MEMORY)
+    bool is_at_rest = is_idle(request, sender);
+    if (!is_at_rest && ob_replica_flush(replica) == OB_NO_MEMORY)
         return OB_NO_MEMORY;
-    return send_pages(&taken.reply, twin, sender);
+    if (!is_copied || !is_at_rest || ob_page_reply_bytes(&taken.reply) < size)
+        ob_thread_pool_for_each(words, gather_64_pages, &taken);
+    sender->send(sender->context, &taken.reply);
+    return OB_OK;
 }
 
 ob_status ob_page_server_fetch(ob_replica *replica, const ob_page_request *request, const ob_page_sender *sender)

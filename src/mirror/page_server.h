@@ -10,9 +10,10 @@ ob_status ob_page_server_watch(ob_replica *replica, const ob_page_request *reque
 typedef struct ob_page_sender {
     /* For OB_PAGES_FETCH_IDLE: whether the device can have begun no work since the request arrived. */
     bool (*is_still_idle)(void *context);
-    /* For managed memory while it is idle: a copy that lasts until the next call, or null to have it read in place. */
-    const void *(*copy)(void *context, uintptr_t start, size_t size);
-    void (*send)(void *context, const ob_page_reply *reply, const void *changed_pages);
+    /* For managed memory while it is idle: copies it to `buffer`. False has it read in place. */
+    bool (*copy)(void *context, uintptr_t start, size_t size);
+    void (*send)(void *context, const ob_page_reply *reply); /* the changed pages are in `buffer` */
+    uint8_t *buffer;                                         /* for OB_FETCH_MAX_PAGES */
     void *context;
 } ob_page_sender;
 

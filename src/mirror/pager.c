@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "content/thread_pool.h"
 #include "memwatch/mappings.h"
 #include "mirror/pager_state.h"
 
@@ -21,7 +20,7 @@ static _Noreturn void give_up(const char *why)
     abort();
 }
 
-static _Noreturn void lack_memory(void)
+void ob_pager_lack_memory(void)
 {
     give_up("out of memory for a page of managed or mapped memory");
 }
@@ -38,7 +37,7 @@ void ob_pager_request(ob_pager *pager, ob_page_request request)
 {
     uint8_t *room = ob_buffer_extend(&pager->requests, sizeof request);
     if (room == NULL)
-        lack_memory();
+        ob_pager_lack_memory();
     memcpy(room, &request, sizeof request);
 }
 
@@ -51,7 +50,7 @@ void ob_pager_end(ob_pager *pager)
     bool must_flush = count > 0 && requests->verb >= OB_PAGES_FETCH && replica->held_since != 0;
     ob_replica_unlock(replica);
     if (must_flush && ob_replica_flush(replica) == OB_NO_MEMORY)
-        lack_memory();
+        ob_pager_lack_memory();
     for (size_t sent = 0; sent < count; sent += REQUESTS_A_MESSAGE)
         pager->hooks.send(replica->context, requests + sent, ob_min(count - sent, REQUESTS_A_MESSAGE));
     ob_buffer_reset(&pager->requests);
@@ -73,7 +72,7 @@ static idleness note_idleness(const ob_pager *pager)
 static void give_zeros(ob_pager *pager, ob_replica_range *range, size_t first, size_t count, size_t window)
 {
     if (!ob_paging_fill(&pager->paging, ob_page_address(range, first), NULL, count * OB_PAGE_BYTES))
-        lack_memory();
+        ob_pager_lack_memory();
     for (size_t page = first; page < first + count; page++)
         ob_page_policy_lease(&pager->policy, &range->pages[page], window, false);
     ob_page_set_assign(&range->watched, first, first + count, true);
@@ -81,7 +80,14 @@ static void give_zeros(ob_pager *pager, ob_replica_range *range, size_t first, s
     ob_pager_request(pager, (ob_page_request){range->id, OB_PAGES_WATCH_ZEROS, first, count, 0, 0});
 }
 
-/* Asks for the absent pages of a span. The first piece is short, because a thread is waiting for it. */
+/* Pieces are aligned, so that they can arrive as huge pages. The first is short, because a thread is waiting for it. */
+static size_t piece_at(const ob_replica_range *range, size_t page, size_t piece, bool is_first)
+{
+    size_t to_boundary = piece - ob_page_address(range, page) / OB_PAGE_BYTES % piece;
+    return is_first ? ob_min(to_boundary, FIRST_PIECE) : to_boundary;
+}
+
+/* Asks for the absent pages of a span. */
 static void fetch(ob_pager *pager, ob_replica_range *range, ob_page_span span, idleness idle)
 {
     uint32_t verb = idle.was_idle && idle.publishes == pager->publishes ? OB_PAGES_FETCH_IDLE : OB_PAGES_FETCH;
@@ -89,7 +95,8 @@ static void fetch(ob_pager *pager, ob_replica_range *range, ob_page_span span, i
            piece = ob_page_policy_piece(&pager->policy);
     range->is_fresh &= range->diffs_when_fresh == pager->replica->sent;
     for (size_t first = span.first, end; first < span.end; first = ob_max(end, first + 1)) {
-        size_t limit = ob_min(first + (first == span.first && count > piece ? FIRST_PIECE : piece), span.end);
+        size_t limit =
+            count > piece ? ob_min(first + piece_at(range, first, piece, first == span.first), span.end) : span.end;
         for (end = first; end < limit && range->pages[end].residence == OB_PAGE_ABSENT; end++)
             range->pages[end].residence = OB_PAGE_COMING;
         if (end > first && range->is_fresh) {
@@ -99,88 +106,6 @@ static void fetch(ob_pager *pager, ob_replica_range *range, ob_page_span span, i
             ob_pager_request(pager, (ob_page_request){range->id, verb, first, end - first, (uint64_t)ob_now(), window});
         }
     }
-}
-
-/* ---- Replies ---- */
-
-typedef struct arrival {
-    const ob_pager *pager;
-    const ob_replica_range *range;
-    const ob_page_reply *reply;
-    const uint8_t *changed_pages;
-} arrival;
-
-static bool has_changed(const ob_page_reply *reply, size_t index)
-{
-    return reply->changed[index / 64] >> (index % 64) & 1;
-}
-
-static bool is_zeros(const uint8_t *page)
-{
-    return page[0] == 0 && memcmp(page, page + 1, OB_PAGE_BYTES - 1) == 0;
-}
-
-/* A page of zeros takes no memory until it is written. */
-static void install_64_pages(void *argument, size_t word)
-{
-    const arrival *a = argument;
-    size_t first = a->reply->request.first + 64 * word, count = ob_min(a->reply->request.count - 64 * word, 64);
-    uint8_t *twin = (uint8_t *)&a->range->twin.copy[ob_page_line(a->range, first)];
-    const uint8_t *from = a->changed_pages + ob_page_reply_changed(a->reply, word) * OB_PAGE_BYTES;
-    bool zeros[64];
-    for (size_t i = 0; i < count; i++) {
-        if (has_changed(a->reply, 64 * word + i)) {
-            memcpy(twin + i * OB_PAGE_BYTES, from, OB_PAGE_BYTES);
-            from += OB_PAGE_BYTES;
-        }
-        zeros[i] = is_zeros(twin + i * OB_PAGE_BYTES);
-    }
-    for (size_t i = 0, end = 0; i < count; i = end) {
-        while (end < count && zeros[end] == zeros[i])
-            end++;
-        if (!ob_paging_fill(&a->pager->paging, ob_page_address(a->range, first + i),
-                            zeros[i] ? NULL : twin + i * OB_PAGE_BYTES, (end - i) * OB_PAGE_BYTES))
-            lack_memory();
-    }
-}
-
-static bool was_asked_for(const ob_replica_range *range, const ob_page_request *request)
-{
-    bool fits = range->pages != NULL && request->count <= OB_FETCH_MAX_PAGES && ob_page_request_fits(request, range) &&
-                request->count <= request->window && request->window <= range->watched.pages;
-    for (size_t i = 0; fits && i < request->count; i++)
-        fits = range->pages[request->first + i].residence == OB_PAGE_COMING;
-    return fits && request->count > 0;
-}
-
-static void install(ob_pager *pager, ob_replica_range *range, const ob_page_reply *reply, const void *changed_pages)
-{
-    const ob_page_request *request = &reply->request;
-    pager->last_arrival = ob_now();
-    if (pager->stall.page - ob_page_address(range, request->first) < request->count * OB_PAGE_BYTES) {
-        pager->hooks.note_wait(pager->replica->context, pager->last_arrival - pager->stall.since,
-                               pager->stall.has_asked);
-        pager->stall.page = 0;
-    }
-    ob_page_policy_note_reply(&pager->policy, request, (int64_t)((uint64_t)pager->last_arrival - request->asked_at));
-    ob_thread_pool_for_each((request->count + 63) / 64, install_64_pages,
-                            &(arrival){pager, range, reply, changed_pages});
-    for (size_t i = 0; i < request->count; i++)
-        ob_page_policy_lease(&pager->policy, &range->pages[request->first + i], request->window, has_changed(reply, i));
-    ob_page_set_assign(&range->watched, request->first, request->first + request->count, true);
-    pager->coming -= request->count;
-}
-
-ob_status ob_pager_receive(ob_pager *pager, const ob_page_reply *reply, const void *changed_pages)
-{
-    ob_replica_lock(pager->replica);
-    ob_replica_range *range = ob_replica_find(pager->replica, reply->request.range);
-    bool is_valid = range == NULL || was_asked_for(range, &reply->request);
-    if (range != NULL && is_valid)
-        install(pager, range, reply, changed_pages);
-    ob_replica_unlock(pager->replica);
-    ob_doorbell_ring(&pager->arrived);
-    return is_valid ? OB_OK : OB_INVALID;
 }
 
 /* ---- Faults ---- */
@@ -229,10 +154,7 @@ static void serve_fault(ob_pager *pager, uintptr_t address, idleness idle)
         refuse_touch(pager, address);
     } else {
         bool is_absent = range->pages[page].residence == OB_PAGE_ABSENT;
-        ob_page_span span = ob_page_policy_plan(&pager->policy, range, page);
-        /* A reader that has caught up tops up its read-ahead, but not by a few pages at a time. */
-        if (is_absent || range->pages[span.end - 1 - (span.end - span.first) / 4].residence == OB_PAGE_ABSENT)
-            fetch(pager, range, span, idle);
+        fetch(pager, range, ob_page_policy_plan(&pager->policy, range, page), idle);
         if (range->pages[page].residence == OB_PAGE_COMING && pager->stall.page == 0)
             pager->stall = (ob_stall){address, ob_now(), is_absent};
     }
@@ -310,6 +232,7 @@ ob_pager *ob_pager_create(ob_replica *replica, const ob_pager_hooks *hooks, int6
         return NULL;
     }
     pager->replica = replica;
+    pager->landing = ob_paging_map_movable(&pager->paging, (size_t)OB_LANDING_SLOTS * OB_LANDING_SLOT_BYTES);
     pager->hooks = *hooks;
     ob_page_policy_init(&pager->policy, round_trip);
     pager->policy.is_hasty = ob_pager_is_hasty();
@@ -395,7 +318,7 @@ void ob_pager_hold(ob_pager *pager, uintptr_t start, size_t size)
     ob_replica_lock(pager->replica);
     uint8_t *room = ob_buffer_extend(&pager->holds, sizeof held);
     if (room == NULL)
-        lack_memory();
+        ob_pager_lack_memory();
     memcpy(room, &held, sizeof held);
     ob_replica_unlock(pager->replica);
     await_resident(pager, held);

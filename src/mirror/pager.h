@@ -31,6 +31,10 @@ void ob_pager_remove(ob_pager *pager, uint32_t id);
 /* Evicts the pages whose time is up. Call before each `ob_replica_publish`, which sends their last changes. */
 void ob_pager_evict(ob_pager *pager, ob_replica_urgency urgency);
 
+/* Memory for changed pages that are on their way, from which `ob_pager_receive` can move them into place; or null. It
+ * does not block. */
+void *ob_pager_land(ob_pager *pager, size_t size);
+
 /* `changed_pages` has `ob_page_reply_bytes`. OB_INVALID: it answers no request. */
 ob_status ob_pager_receive(ob_pager *pager, const ob_page_reply *reply, const void *changed_pages);
 

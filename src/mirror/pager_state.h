@@ -1,4 +1,4 @@
-/* The inside of a pager. pager.c makes pages resident, and eviction.c gives them up. */
+/* The inside of a pager. pager.c asks for pages, arrival.c makes them resident, and eviction.c gives them up. */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,7 +7,7 @@
 #include "mirror/page_policy.h"
 #include "mirror/pager.h"
 
-enum { OB_PAGER_MAX_BORROWED = 64 };
+enum { OB_PAGER_MAX_BORROWED = 64, OB_LANDING_SLOTS = 31, OB_LANDING_SLOT_BYTES = OB_FETCH_MAX_PAGES * OB_PAGE_BYTES };
 
 typedef struct ob_addresses {
     uintptr_t start, end;
@@ -35,6 +35,8 @@ struct ob_pager {
     _Atomic uint32_t publishes; /* that came before commands */
     _Atomic size_t coming;      /* pages */
     ob_doorbell arrived;
+    uint8_t *landing;               /* OB_LANDING_SLOTS of huge pages, or null */
+    _Atomic uint32_t landing_taken; /* a bit a slot */
 
     /* Under the replica's lock. */
     ob_page_policy policy;
@@ -47,6 +49,8 @@ struct ob_pager {
 void ob_pager_begin(ob_pager *pager);
 void ob_pager_end(ob_pager *pager);
 void ob_pager_request(ob_pager *pager, ob_page_request request);
+
+_Noreturn void ob_pager_lack_memory(void);
 
 /* The whole pages of a paged range that these addresses touch. */
 ob_page_span ob_pager_span(const ob_replica_range *range, ob_addresses addresses);

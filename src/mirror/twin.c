@@ -40,9 +40,12 @@ static uint64_t bytes_from_mask(uint8_t mask)
     return (ob_nonzero_bytes(spread) >> 7) * 0xff;
 }
 
+enum { HUGE_PAGE = 2 << 20 };
+
 static size_t storage_size(const ob_twin *twin)
 {
-    return twin->lines * (sizeof(ob_line) + 2 * sizeof(uint64_t)) + twin->blocks;
+    size_t size = twin->lines * (sizeof(ob_line) + 2 * sizeof(uint64_t)) + twin->blocks;
+    return size > HUGE_PAGE ? ob_align_up(size, HUGE_PAGE) : size; /* Linux then aligns it */
 }
 
 /* A large one is mapped, because it may be larger than the machine's memory. */
@@ -79,6 +82,14 @@ void ob_twin_expect_gaps(const ob_twin *twin)
 {
     if (is_mapped(twin))
         madvise(twin->copy, storage_size(twin), MADV_NOHUGEPAGE);
+}
+
+void ob_twin_expect_run(const ob_twin *twin, size_t first, size_t count)
+{
+    uintptr_t start = ob_align_up((uintptr_t)&twin->copy[first], HUGE_PAGE);
+    uintptr_t end = (uintptr_t)&twin->copy[first + count] / HUGE_PAGE * HUGE_PAGE;
+    if (start < end)
+        madvise((void *)start, end - start, MADV_HUGEPAGE);
 }
 
 uint64_t ob_twin_line_bounds(const ob_twin *twin, size_t line)

@@ -33,8 +33,9 @@ typedef struct ob_twin_changes {
 bool ob_twin_init(ob_twin *twin, uintptr_t start, size_t size);
 void ob_twin_destroy(ob_twin *twin);
 
-/* Only scattered parts of it will be written from now on. */
+/* Only scattered parts of it will be written from now on, except for the lines that the second is told of. */
 void ob_twin_expect_gaps(const ob_twin *twin);
+void ob_twin_expect_run(const ob_twin *twin, size_t first, size_t count);
 
 /* Takes what differs in `count` lines into the copy, marks it unsent and adds to `changes`. With `leave_lone_words` a
  * line in which only one word differs waits for a later call. */

@@ -80,3 +80,6 @@ typedef struct ob_notice {
     uint64_t detail;
     uint64_t size;
 } ob_notice;
+
+/* The link's tag on a long download is its ticket. This one is on a message of pages, whose body follows one head. */
+#define OB_TAG_OF_PAGES UINT64_MAX

@@ -78,6 +78,25 @@ CONTRACT(large_host_memory_goes_back_and_forth)
     }
 }
 
+CONTRACT(the_host_reads_all_of_a_large_array_and_changes_a_little)
+{
+    static uint32_t plain[WORDS];
+    for (kind each = 0; each < REGISTERED; each++) {
+        uint32_t *words = allocate(each);
+        for (uint32_t round = 1; round <= 2; round++) {
+            host_fill(plain, WORDS, round);
+            CUdeviceptr device = device_words(WORDS);
+            OK(cuMemcpyHtoD(device, plain, SIZE));
+            OK(cuMemcpy((CUdeviceptr)words, device, SIZE));
+            OK(cuMemFree(device));
+            SAME_BYTES(words, plain, SIZE);
+            host_fill(words + WORDS - 3 * RUN, RUN, 7);
+            kernel_must_see(words + WORDS - 3 * RUN, RUN, 7);
+        }
+        release(each, words);
+    }
+}
+
 CONTRACT(a_host_and_a_running_kernel_talk_through_large_memory)
 {
     for (kind each = 0; each < KINDS; each++) {

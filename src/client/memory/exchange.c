@@ -233,11 +233,18 @@ static ob_status receive_pages(ob_mirrors *all, const ob_notice *notice)
     ob_ticket_terms terms = {.size = ob_page_reply_bytes(&all->reply)};
     if (terms.size == 0 || (!notice->detail && notice->size != terms.size))
         return OB_INVALID;
-    if ((terms.to = ob_buffer_extend(&all->arriving, terms.size)) == NULL)
+    terms.to = notice->detail ? NULL : ob_link_current_place(all->session->connection.link).bytes;
+    if (terms.to == NULL && (terms.to = ob_buffer_extend(&all->arriving, terms.size)) == NULL)
         return OB_NO_MEMORY;
     ob_status status = notice->detail ? ob_packed_download_receive(all->session, notice, &terms)
                                       : ob_link_read(all->session->connection.link, terms.to, terms.size);
     return status == OB_OK ? ob_pager_receive(all->pager, &all->reply, terms.to) : status;
+}
+
+void *ob_exchange_place_pages(ob_session *session, size_t size)
+{
+    const ob_mirrors *all = session->model->mirrors;
+    return all != NULL && all->pager != NULL ? ob_pager_land(all->pager, size) : NULL;
 }
 
 ob_status ob_exchange_receive(ob_session *session, const ob_notice *notice)

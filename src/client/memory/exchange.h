@@ -51,6 +51,7 @@ uint32_t ob_exchange_detach(ob_session *session, ob_range *range);
 /* Sends what the program has changed. Called before each run of commands, and after each host function. */
 void ob_exchange_publish(ob_session *session, bool is_before_commands);
 
+void *ob_exchange_place_pages(ob_session *session, size_t size);
 ob_status ob_exchange_receive(ob_session *session, const ob_notice *notice);
 
 /* Whether the session's device is known to have no work. It takes the client's lock only if that is free. */

@@ -64,5 +64,6 @@ const ob_session_hooks ob_client_hooks = {
             [OB_NOTICE_PROFILE] = ob_work_receive,
         },
     .publish = ob_exchange_publish,
+    .place_pages = ob_exchange_place_pages,
     .needs_transfers = needs_transfers,
 };

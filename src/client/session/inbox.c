@@ -183,8 +183,17 @@ static void *keep_reading(void *argument)
     return NULL;
 }
 
+static ob_link_place place(void *argument, uint64_t tag, size_t size)
+{
+    ob_session *session = argument;
+    size_t head = sizeof(ob_notice);
+    if (tag != OB_TAG_OF_PAGES)
+        return ob_ticket_place(session, tag, size);
+    return (ob_link_place){size > head ? session->hooks->place_pages(session, size - head) : NULL, head};
+}
+
 bool ob_inbox_start(ob_session *session)
 {
-    ob_link_set_placer(session->connection.link, ob_ticket_place, session);
+    ob_link_set_placer(session->connection.link, place, session);
     return ob_thread_start("ob-receive", keep_reading, session);
 }

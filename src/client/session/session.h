@@ -23,7 +23,8 @@ typedef ob_status ob_notice_handler(ob_session *session, const ob_notice *notice
 typedef struct ob_session_hooks {
     ob_notice_handler *notices[OB_NOTICE_PROFILE + 1];      /* by type, for those that inbox.c does not handle itself */
     void (*publish)(ob_session *, bool is_before_commands); /* sends what the program has changed in shared memory */
-    const char *(*needs_transfers)(const ob_session *);     /* why none may be abandoned now, or null */
+    void *(*place_pages)(ob_session *, size_t size);    /* where such a body should land, or null. It must not block */
+    const char *(*needs_transfers)(const ob_session *); /* why none may be abandoned now, or null */
 } ob_session_hooks;
 
 struct ob_session {

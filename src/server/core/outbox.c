@@ -124,6 +124,22 @@ void ob_outbox_add_download(ob_notice notice, const ob_lease *lease)
     pthread_mutex_unlock(&lock);
 }
 
+uint64_t ob_outbox_lend(ob_notice notice, const void *body, uint64_t tag)
+{
+    pthread_mutex_lock(&lock);
+    send_gathered(NULL, 0);
+    ob_account_add(&ob_own_account->sent, sizeof notice + notice.size);
+    uint64_t message = send_long((struct iovec[]){{&notice, sizeof notice}, {(void *)body, notice.size}},
+                                 (ob_link_terms){.tag = tag, .loan = OB_LINK_LENT, .urgent = true});
+    pthread_mutex_unlock(&lock);
+    return message;
+}
+
+void ob_outbox_await_return(uint64_t message)
+{
+    ob_link_await_acknowledgement(client, message, OB_NO_DEADLINE);
+}
+
 void ob_outbox_await_room(void)
 {
     static ob_pacer pacer;

@@ -26,6 +26,11 @@ void ob_outbox_end_acknowledged_leases(void);
 void ob_outbox_end_all_leases(void);
 bool ob_outbox_has_loans(void);
 
+/* Sends a notice whose large body the lanes read where it lies, until the second returns for the number that this
+ * gives. */
+uint64_t ob_outbox_lend(ob_notice notice, const void *body, uint64_t tag);
+void ob_outbox_await_return(uint64_t message);
+
 /* Waits until the downloads that are on their way will have crossed within a moment. One thread at a time calls this,
  * before it queues each. */
 void ob_outbox_await_room(void);

@@ -97,7 +97,7 @@ static bool try_packed(ob_buffer *body, ob_notice notice, const uint8_t *bytes, 
     return is_packed;
 }
 
-static void stop_clock(size_t timed)
+void ob_packed_download_stop_clock(size_t timed)
 {
     if (ob_unlikely(timed > 0))
         ob_outbox_send((ob_notice){.type = OB_NOTICE_PARCEL, .code = OB_PARCEL_CLOCK_STOP, .detail = timed}, NULL);
@@ -111,15 +111,12 @@ bool ob_packed_download_begin(ob_notice done, const uint8_t *bytes)
 
 void ob_packed_download_end(void)
 {
-    stop_clock(bytes_on_the_clock);
+    ob_packed_download_stop_clock(bytes_on_the_clock);
     bytes_on_the_clock = 0;
 }
 
-void ob_packed_download_add(ob_notice notice, const uint8_t *bytes)
+bool ob_packed_download_try(ob_notice notice, const uint8_t *bytes, size_t *timed)
 {
     static ob_buffer body;
-    size_t timed = 0;
-    if (!try_packed(&body, notice, bytes, &timed))
-        ob_outbox_add(notice, bytes);
-    stop_clock(timed);
+    return try_packed(&body, notice, bytes, timed);
 }

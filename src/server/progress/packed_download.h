@@ -12,5 +12,6 @@ void ob_packed_download_note_meter(const ob_link_meter *meter);
 bool ob_packed_download_begin(ob_notice done, const uint8_t *bytes);
 void ob_packed_download_end(void);
 
-/* For one other thread: puts a notice that is no ticket's in the outbox, packed in the same way. */
-void ob_packed_download_add(ob_notice notice, const uint8_t *bytes);
+/* The same pair for one other thread, and a notice that is no ticket's. `*timed` starts as zero. */
+bool ob_packed_download_try(ob_notice notice, const uint8_t *bytes, size_t *timed);
+void ob_packed_download_stop_clock(size_t timed);

@@ -9,7 +9,7 @@
 #include "server/core/outbox.h"
 #include "server/progress/packed_download.h"
 
-enum { QUEUE_LENGTH = 4096 };
+enum { QUEUE_LENGTH = 4096, BUFFERS = 16, BUFFER_SIZE = OB_FETCH_MAX_PAGES * OB_PAGE_BYTES, SMALLEST_LENT = 1 << 20 };
 
 typedef struct fetch {
     ob_page_request request;
@@ -39,46 +39,60 @@ static bool is_still_idle(void *asked)
     return ((const fetch *)asked)->batches == batches;
 }
 
-/* The buffer is pinned for one context at a time, and the driver unpins it if that ends. */
-static uint8_t *pinned_buffer(void)
+/* The link reads a long reply where it lies. So the buffers take turns. */
+static struct {
+    uint8_t *bytes;
+    uint64_t message; /* that was last lent from it */
+} buffers[BUFFERS], *current = buffers;
+
+static uint8_t *await_buffer(void)
 {
-    enum { SIZE = OB_FETCH_MAX_PAGES * OB_PAGE_BYTES };
-    static uint8_t *buffer;
-    if (buffer == NULL && (buffer = aligned_alloc(OB_PAGE_BYTES, SIZE)) == NULL)
-        return NULL;
-    if (ob_driver.cuMemHostGetFlags(&(unsigned){0}, buffer) != CUDA_SUCCESS)
-        ob_driver.cuMemHostRegister_v2(buffer, SIZE, CU_MEMHOSTREGISTER_PORTABLE);
-    return buffer;
+    if (current->bytes == NULL && (current->bytes = aligned_alloc(BUFFER_SIZE, BUFFER_SIZE)) == NULL)
+        check(OB_NO_MEMORY);
+    if (current->message != 0)
+        ob_outbox_await_return(current->message);
+    current->message = 0;
+    return current->bytes;
 }
 
 /* A copy leaves the pages on the GPU, and is ten times as fast as the faults that reading them would take. */
-static const void *copy_from_device(void *unused, uintptr_t start, size_t size)
+static bool copy_from_device(void *unused, uintptr_t start, size_t size)
 {
     (void)unused;
     CUcontext context = NULL;
     if (ob_driver.cuPointerGetAttribute(&context, CU_POINTER_ATTRIBUTE_CONTEXT, start) != CUDA_SUCCESS ||
         context == NULL || ob_driver.cuCtxSetCurrent(context) != CUDA_SUCCESS)
-        return NULL;
+        return false;
     ob_driver_relax_mode();
+    if (ob_driver.cuMemHostGetFlags(&(unsigned){0}, current->bytes) != CUDA_SUCCESS) /* a context's end unpins it */
+        ob_driver.cuMemHostRegister_v2(current->bytes, BUFFER_SIZE, CU_MEMHOSTREGISTER_PORTABLE);
     CUstream own = NULL;
-    uint8_t *buffer = pinned_buffer();
-    bool is_copied = buffer != NULL && ob_driver.cuStreamCreate(&own, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS &&
-                     ob_driver.cuMemcpyDtoHAsync_v2(buffer, start, size, own) == CUDA_SUCCESS &&
+    bool is_copied = ob_driver.cuStreamCreate(&own, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS &&
+                     ob_driver.cuMemcpyDtoHAsync_v2(current->bytes, start, size, own) == CUDA_SUCCESS &&
                      ob_driver.cuStreamSynchronize(own) == CUDA_SUCCESS;
     if (own != NULL)
         ob_driver.cuStreamDestroy_v2(own);
     ob_driver.cuCtxSetCurrent(NULL);
-    return is_copied ? buffer : NULL;
+    return is_copied;
 }
 
-static void send_pages(void *unused, const ob_page_reply *reply, const void *changed_pages)
+static void send_pages(void *unused, const ob_page_reply *reply)
 {
     (void)unused;
     ob_notice notice = {.type = OB_NOTICE_MIRROR, .subject = OB_MIRROR_PAGES, .size = sizeof *reply};
     ob_outbox_add(notice, reply);
     notice.subject = OB_MIRROR_PAGE_BYTES;
-    if ((notice.size = ob_page_reply_bytes(reply)) > 0)
-        ob_packed_download_add(notice, changed_pages);
+    notice.size = ob_page_reply_bytes(reply);
+    size_t timed = 0;
+    if (notice.size > 0 && !ob_packed_download_try(notice, current->bytes, &timed)) {
+        if (notice.size < SMALLEST_LENT) {
+            ob_outbox_add(notice, current->bytes);
+        } else {
+            current->message = ob_outbox_lend(notice, current->bytes, OB_TAG_OF_PAGES);
+            current = &buffers[(current - buffers + 1) % BUFFERS];
+        }
+    }
+    ob_packed_download_stop_clock(timed);
     ob_outbox_flush();
 }
 
@@ -93,8 +107,9 @@ static void *serve(void *replica)
     for (;;) {
         ob_doorbell_wait(&was_added, has_work, NULL);
         fetch *next = &queue[served % QUEUE_LENGTH];
-        check(ob_page_server_fetch(replica, &next->request,
-                                   &(ob_page_sender){is_still_idle, copy_from_device, send_pages, next}));
+        check(
+            ob_page_server_fetch(replica, &next->request,
+                                 &(ob_page_sender){is_still_idle, copy_from_device, send_pages, await_buffer(), next}));
         served++;
         ob_doorbell_ring(&was_served);
     }
