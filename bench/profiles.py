@@ -12,6 +12,7 @@ import faulthandler
 import importlib.util
 import json
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -68,6 +69,11 @@ def make_steps() -> list[Callable[[], object]]:
     return [train, graph.replay]
 
 
+def is_programs_kernel(event: Result) -> bool:
+    """CUPTI shows some of a graph's copies and memsets as the driver's own kernels, such as `memset32`."""
+    return event.get("cat") == "kernel" and not re.fullmatch(r"mem(set|cpy)\d+\w*", event["name"])
+
+
 def profile_once(step: Callable[[], object], trace: Path) -> Result:
     import torch
 
@@ -78,7 +84,7 @@ def profile_once(step: Callable[[], object], trace: Path) -> Result:
         elapsed = time.perf_counter() - started
     profile.export_chrome_trace(str(trace))
     events = json.loads(trace.read_text())["traceEvents"]
-    kernels = sorted((each for each in events if each.get("cat") == "kernel"), key=lambda each: each["ts"])
+    kernels = sorted((each for each in events if is_programs_kernel(each)), key=lambda each: each["ts"])
     calls = {each["args"]["correlation"]: each for each in events if each.get("cat") in ("cuda_runtime", "cuda_driver")}
     return {
         "names": [each["name"] for each in kernels],
@@ -99,7 +105,7 @@ def be_subject(options: argparse.Namespace) -> None:
         number, trace = line.rstrip("\n").split(" ", 1)
         runs = [profile_once(steps[int(number)], Path(trace)) for _ in range(options.repeats)]
         alike = [run for run in runs if run["names"] == runs[-1]["names"]]
-        lengths = [statistics.median(each) for each in zip(*(run["us"] for run in alike), strict=True)]
+        lengths = [min(each) for each in zip(*(run["us"] for run in alike), strict=True)]
         reply(**runs[-1] | {"us": lengths, "step_ms": statistics.median(run["step_ms"] for run in runs)})
 
 
@@ -139,7 +145,7 @@ def parse_options() -> argparse.Namespace:
     add("--build-dir", type=Path, default=HERE.parent / "build", metavar="DIR", help="where Outboard was built")
     add("--rtt-ms", type=parse_round_trips, default="0,20", metavar="MS,...", help="round-trip times to add")
     add("--cupti", type=Path, default=cupti_of_pytorch(), metavar="PATH", help="the libcupti.so for the server")
-    add("--repeats", type=number_from(1, int), default=5, metavar="N", help="take each kernel's median of N profiles")
+    add("--repeats", type=number_from(1, int), default=5, metavar="N", help="take each kernel's best of N profiles")
     add("--timeout", type=number_from(0.001), default=300, metavar="S", help="give a run up after this long")
     add("--json", type=Path, metavar="FILE", help="save the time of every kernel here")
     add("--logs", type=Path, metavar="DIR", help="keep the traces here, and the stderr of every process")

@@ -7,6 +7,7 @@ target_link_options(profiled PRIVATE LINKER:--disable-new-dtags,-rpath,${nvidias
 add_library(driver_with_cupti SHARED driver_with_cupti.c)
 target_link_libraries(driver_with_cupti PRIVATE test_driver cuda_headers ${CMAKE_DL_LIBS})
 target_link_options(driver_with_cupti PRIVATE LINKER:--no-as-needed)
+set_target_properties(driver_with_cupti PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-driver) # by its NVML
 
 add_executable(test_clock test_clock.c ${PROJECT_SOURCE_DIR}/src/client/profile/clock.c)
 target_link_libraries(test_clock PRIVATE cmocka)

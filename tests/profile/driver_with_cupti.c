@@ -65,6 +65,12 @@ OB_EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned
     return result;
 }
 
+OB_EXPORT CUresult cuCheckpointProcessLock(int process, CUcheckpointLockArgs *terms)
+{
+    __typeof__(cuCheckpointProcessLock) *lock_process = dlsym(RTLD_NEXT, "cuCheckpointProcessLock");
+    return subscriber != NULL ? CUDA_ERROR_NOT_SUPPORTED : lock_process(process, terms);
+}
+
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters)
 
@@ -75,6 +81,23 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc fu
 }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle)
+{
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize(void)
+{
+    subscriber = NULL;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetVersion(uint32_t *version)
+{
+    *version = CUPTI_API_VERSION;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetStreamId(CUcontext context, CUstream stream, uint32_t *id)
 {
     return CUPTI_ERROR_UNKNOWN;
 }

@@ -230,11 +230,21 @@ def test_what_is_not_supported_names_itself_once(serve, profiled):
     ]
 
 
-def test_the_servers_cupti_is_used_if_it_has_one(serve, profiled, build_dir, on_gpu):
+@pytest.fixture
+def with_cupti(serve, build_dir, on_gpu):
     if on_gpu:
         pytest.skip("uses the test driver: run make test")
-    both = build_dir / "tests/profile/libdriver_with_cupti.so"
-    profile = Profile(serve(both, driver=both).check(*profiled, "threads", "1500"))
+    both = build_dir / "test-driver/libdriver_with_cupti.so"
+    return serve(both, driver=both)
+
+
+def test_the_servers_cupti_leaves_while_the_session_is_parked(with_cupti, profiled):
+    assert [each["name"] for each in Profile(with_cupti.check(*profiled, "parked")).kernels] == ["from CUPTI"] * 2
+    assert "is parked" in with_cupti.server_log()
+
+
+def test_the_servers_cupti_is_used_if_it_has_one(with_cupti, profiled):
+    profile = Profile(with_cupti.check(*profiled, "threads", "1500"))
     check_threads(profile, 1500)
     assert {each["name"] for each in profile.kernels} == {"from CUPTI"}
     assert all(abs(each["end"] - each["start"] - 1234) <= 2 for each in profile.kernels)
@@ -316,8 +326,11 @@ def test_an_instrumented_graph_hears_of_every_change(build_dir, on_gpu):
     )
 
 
-def test_timing_changes_no_result(timed, build_dir, tmp_path):
+def test_timing_changes_no_result(serve, build_dir, tmp_path, on_gpu):
     """Of the random programs of tests/differential."""
+    if on_gpu:
+        pytest.skip("uses the test driver: run make test")
+    timed = serve()
     command = [build_dir / "tests/differential/differ", "1", "12"]
     assert timed.check(*command, env={"OUTBOARD_TRACE": str(tmp_path / "trace.json")}) == timed.check(*command)
     assert '"cat":"kernel"' in (tmp_path / "trace.json").read_text()

@@ -23,3 +23,8 @@ def test_resnet_has_natives_kernels_and_total(plain_build):
     command = [sys.executable, ROOT / "bench/profiles.py", "--build-dir", plain_build]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_graph_is_profiled_before_and_after_parking(timed):
+    script = Path(__file__).parent / "parked_graph.py"
+    assert timed.check(*timed.foreign(sys.executable, script)).split() == ["3", "3", "3", "84.0"]

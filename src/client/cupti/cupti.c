@@ -2,8 +2,9 @@
 #include "client/cupti/cupti.h"
 
 #include "client/cupti/records.h"
-#include "client/model/context.h"
+#include "client/model/visit.h"
 #include "client/session/entry.h"
+#include "generated/client_calls.h"
 #include "generated/cupti_names.h"
 
 void *ob_cupti_find(const char *name)
@@ -124,15 +125,16 @@ CUptiResult ob_cuptiGetGraphExecId(CUgraphExec graph, uint32_t *id)
 
 CUptiResult ob_cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t is_per_thread, uint32_t *id)
 {
-    if (id == NULL)
-        return CUPTI_ERROR_INVALID_PARAMETER;
-    if (context != NULL && cuCtxPushCurrent_v2(context) != CUDA_SUCCESS)
-        return CUPTI_ERROR_INVALID_CONTEXT;
-    unsigned long long found = 0;
-    CUresult result = cuStreamGetId(stream == NULL && is_per_thread ? CU_STREAM_PER_THREAD : stream, &found);
-    if (context != NULL)
-        cuCtxPopCurrent_v2(&context);
-    *id = (uint32_t)found;
+    ob_context *found = find_context(context);
+    ob_thread *thread = found != NULL ? ob_enter(OB_OP_obProfileStreamId) : NULL;
+    if (thread == NULL || id == NULL)
+        return thread == NULL ? CUPTI_ERROR_INVALID_CONTEXT : CUPTI_ERROR_INVALID_PARAMETER;
+    ob_lock();
+    ob_visit before = ob_visit_begin(thread, found->session);
+    thread->context = found;
+    stream = ob_stream_on_wire(thread, stream == NULL && is_per_thread ? CU_STREAM_PER_THREAD : stream);
+    CUresult result = ob_visit_end(thread, before, ob_call_obProfileStreamId(thread, stream, id));
+    ob_unlock();
     return result == CUDA_SUCCESS ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_STREAM;
 }
 

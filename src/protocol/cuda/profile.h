@@ -32,7 +32,7 @@ typedef struct ob_work_record {
     uint64_t bytes;       /* copied or set */
     uint32_t correlation; /* what obProfileCorrelate had given its thread */
     int32_t device;
-    uint32_t context, stream; /* the driver's ids */
+    uint32_t context, stream; /* ids */
     uint32_t graph_node;      /* differs for each node of a graph */
     uint32_t name;            /* zero for none */
     uint32_t grid[3], block[3];
@@ -52,3 +52,6 @@ CUresult obProfileClock(int64_t asked_at);
 
 /* Sends the records of finished work before its reply. If `is_forced`, gives up any that hold those back. */
 CUresult obProfileFlush(int is_forced);
+
+/* What the records call it. */
+CUresult obProfileStreamId(CUstream stream, uint32_t *id);

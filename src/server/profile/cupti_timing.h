@@ -1,7 +1,7 @@
 /* Timing with the server's own copy of NVIDIA's CUPTI. */
 #pragma once
 
-#include <stdbool.h>
+#include "protocol/cuda/types.h"
 
 /* A guess that loads nothing. */
 bool ob_cupti_timing_seems_possible(void);
@@ -10,6 +10,12 @@ bool ob_cupti_timing_seems_possible(void);
 bool ob_cupti_timing_attach(void);
 
 bool ob_cupti_timing_switch(bool is_on);
+
+/* It leaves when the session parks. Switching it on brings it back. */
+bool ob_cupti_timing_has_left(void);
+
+/* CUPTI's number for the stream, which need not be the driver's. */
+bool ob_cupti_timing_stream_id(CUstream stream, uint32_t *id);
 
 /* Adds the records that CUPTI will part with. Returns whether it holds more. */
 bool ob_cupti_timing_collect(bool is_forced);

@@ -16,7 +16,7 @@ enum { MOST_TIMINGS = 65536, MOST_BUSY_STREAMS = 64, BLANKS = 32 };
 
 /* Work takes this much less than the time between its events, besides what lies between two events with no work: the
  * GPU's delay in starting it and in seeing it end. docs/internals/profiling.md tells how it was found. */
-#define START_AND_END 1000
+#define START_AND_END 1300
 #define SHORTEST_WORK 800
 
 struct ob_timing {

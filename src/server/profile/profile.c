@@ -108,7 +108,19 @@ CUresult ob_serve_obProfileStop(void)
 CUresult ob_serve_obProfileCorrelate(uint32_t correlation)
 {
     atomic_store_explicit(&correlations[ob_call_current()->thread], correlation, memory_order_relaxed);
+    if (correlation != 0 && method == BY_CUPTI && ob_cupti_timing_has_left() && !ob_cupti_timing_switch(true))
+        ob_work_records_note_lost(1);
     return CUDA_SUCCESS;
+}
+
+CUresult ob_serve_obProfileStreamId(CUstream stream, uint32_t *id)
+{
+    if (method == BY_CUPTI && ob_cupti_timing_stream_id(stream, id))
+        return CUDA_SUCCESS;
+    unsigned long long drivers = 0;
+    CUresult result = ob_driver.cuStreamGetId(stream, &drivers);
+    *id = (uint32_t)drivers;
+    return result;
 }
 
 CUresult ob_serve_obProfileClock(int64_t asked_at)
