@@ -1,15 +1,18 @@
 """New code that is like code the driver has loaded costs no round trip, and the program sees what it sees natively."""
 
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-from launchers import ThroughOutboard
+from launchers import Direct, ThroughOutboard
 
 BASIC = "fill,add,count,fold,nothing"
 VARIED = "empty,mixed,aligned,large,shared,stack,registers,prints,bounded,small_clusters,fixed_clusters"
 COMPRESSIONS = ("none", "speed", "default")
 EACH_WAY = pytest.mark.parametrize("how", ["module", "library"])
+
+Compare = Callable[..., int]
 
 
 def images(build_dir: Path, name: str) -> list[Path]:
@@ -29,15 +32,15 @@ def waits(remote: ThroughOutboard) -> int:
 
 
 @pytest.fixture
-def describer(build_dir):
+def describer(build_dir: Path) -> Path:
     return build_dir / "tests/content/describer"
 
 
 @pytest.fixture
-def compare(direct, remote, describer):
+def compare(direct: Direct, remote: ThroughOutboard, describer: Path) -> Compare:
     """Returns the round trips that the loads and look-ups took."""
 
-    def run(*arguments, env=None):
+    def run(*arguments: str | Path, env: dict[str, str] | None = None) -> int:
         native = direct.check(describer, *arguments)
         if "error 209" in native.splitlines()[0] + native.splitlines()[1]:
             pytest.skip("the images are for sm_90")
@@ -49,7 +52,9 @@ def compare(direct, remote, describer):
 
 @EACH_WAY
 @pytest.mark.parametrize(("name", "kernels"), [("basic", BASIC), pytest.param("varied", VARIED, marks=pytest.mark.gpu)])
-def test_only_the_first_of_a_kind_is_waited_for(compare, build_dir, tmp_path, how, name, kernels):
+def test_only_the_first_of_a_kind_is_waited_for(
+    compare: Compare, build_dir: Path, tmp_path: Path, how: str, name: str, kernels: str
+) -> None:
     files = images(build_dir, name)
     (tmp_path / "cubin").write_bytes(cubin_in(files[0]))
     forgetting = {"OUTBOARD_NO_CACHE": "1"}
@@ -59,14 +64,14 @@ def test_only_the_first_of_a_kind_is_waited_for(compare, build_dir, tmp_path, ho
 
 
 @EACH_WAY
-def test_the_server_remembers_what_was_borne_out(compare, build_dir, how):
+def test_the_server_remembers_what_was_borne_out(compare: Compare, build_dir: Path, how: str) -> None:
     plain, packed, _ = images(build_dir, "basic")
     first = compare(how, BASIC, plain)
     assert compare(how, BASIC, packed) == compare(how, BASIC, plain) < first
 
 
 @EACH_WAY
-def test_a_name_that_is_not_there_fails_at_the_call(compare, build_dir, how):
+def test_a_name_that_is_not_there_fails_at_the_call(compare: Compare, build_dir: Path, how: str) -> None:
     compare(how, f"{BASIC},absent,", *images(build_dir, "basic"))
 
 
@@ -85,7 +90,9 @@ def damages(cubin: bytes) -> dict[str, tuple[int, bytes]]:
 
 
 @EACH_WAY
-def test_damaged_code_is_left_to_the_driver(direct, remote, describer, build_dir, tmp_path, how):
+def test_damaged_code_is_left_to_the_driver(
+    direct: Direct, remote: ThroughOutboard, describer: Path, build_dir: Path, tmp_path: Path, how: str
+) -> None:
     good = images(build_dir, "basic")[0]
     remote.check(describer, how, BASIC, good)
     remote.check(describer, how, BASIC, good)
@@ -100,7 +107,9 @@ def test_damaged_code_is_left_to_the_driver(direct, remote, describer, build_dir
 
 
 @EACH_WAY
-def test_a_wrong_prediction_ends_one_session_and_is_not_made_again(build_dir, tmp_path, describer, how):
+def test_a_wrong_prediction_ends_one_session_and_is_not_made_again(
+    build_dir: Path, tmp_path: Path, describer: Path, how: str
+) -> None:
     plain, packed, _ = images(build_dir, "basic")
     with ThroughOutboard(build_dir, False, tmp_path, {"OUTBOARD_TEST_MISREAD": "fold"}) as server:
         server.check(describer, how, "add", plain)
@@ -111,7 +120,9 @@ def test_a_wrong_prediction_ends_one_session_and_is_not_made_again(build_dir, tm
 
 
 @EACH_WAY
-def test_nothing_is_predicted_for_a_driver_that_was_seen_to_differ(build_dir, tmp_path, describer, how):
+def test_nothing_is_predicted_for_a_driver_that_was_seen_to_differ(
+    build_dir: Path, tmp_path: Path, describer: Path, how: str
+) -> None:
     with ThroughOutboard(build_dir, False, tmp_path, {"OUTBOARD_TEST_MISREAD": "count"}) as server:
         shown = server.check(describer, how, BASIC, *images(build_dir, "basic"))
         assert len({line for line in shown.splitlines() if line.startswith("  count:")}) == 1
