@@ -10,7 +10,7 @@
 /* This is what the tools of CUDA 12 and 13 write, and `cuobjdump -elf` shows. */
 enum { ABI_OF_CUDA_12 = 7, ABI_OF_CUDA_13 = 8, MACHINE_CUDA = 190, SYMBOL_IS_KERNEL = 0x10 };
 enum { SECTION_INFO = SHT_LOPROC, SECTION_CALL_GRAPH, SECTION_COMPATIBILITY = SHT_LOPROC + 0x86 };
-enum { BARRIER_COUNT_IN_FLAGS = 0x7f << 20, SYMBOL_IN_INFO = 0xffffff };
+enum { BARRIER_COUNT_IN_FLAGS = 0x7f << 20, SYMBOL_IN_INFO = 0xffffff, PLACE_OF_PARAMETER = 0x3ff00 };
 enum { FORM_BARE = 1, FORM_SIZED = 4 };
 enum {
     TAG_MAX_THREADS = 0x05,
@@ -174,10 +174,8 @@ static bool read_symbol(reading *r, uint32_t index)
     if (name == NULL || symbol.st_shndx >= r->head.e_shnum)
         return false;
     uint64_t kind = (uint64_t)home.sh_type << 16 | (unsigned)symbol.st_info << 8 | symbol.st_other;
-    if (symbol.st_shndx == SHN_UNDEF) { /* the driver must have it */
-        r->cubin->reserves_shared |= strcmp(name, ".nv.reservedSmem.offset0") == 0;
-        return name[0] == '\0' || note_trait(r, TRAIT_SYMBOL, kind, name, strlen(name));
-    }
+    if (symbol.st_shndx == SHN_UNDEF) /* the driver must have it */
+        return note_trait(r, TRAIT_SYMBOL, kind, name, strlen(name));
     bool is_kernel = (symbol.st_other & SYMBOL_IS_KERNEL) != 0;
     if ((home.sh_flags & SHF_EXECINSTR) && (home.sh_info & SYMBOL_IN_INFO) == index)
         r->functions[symbol.st_shndx] = (function){name, index, is_kernel, false, {0}};
@@ -241,7 +239,7 @@ static bool read_common_attributes(reading *r, span rest)
     return true;
 }
 
-/* They come last to first, and do not overlap. */
+/* They come last to first. */
 static bool add_parameter(reading *r, ob_cubin_kernel *kernel, const attribute *of)
 {
     uint32_t number = of->words[1] & UINT16_MAX, offset = of->words[1] >> 16;
@@ -260,7 +258,8 @@ static bool add_parameter(reading *r, ob_cubin_kernel *kernel, const attribute *
         offset + size > MOST_PARAMETER_BYTES)
         return false;
     own[number] = (ob_cubin_parameter){(uint16_t)offset, (uint16_t)size};
-    return true;
+    uint32_t place[] = {of->words[0], of->words[2] & (of->tag == TAG_PARAMETER ? PLACE_OF_PARAMETER : ~UINT16_MAX)};
+    return note_trait(r, TRAIT_ATTRIBUTE, of->tag, place, sizeof place);
 }
 
 static bool parameters_fill(const ob_cubin *cubin, const ob_cubin_kernel *kernel, uint32_t size)
@@ -365,6 +364,16 @@ static bool read_call_graph(const reading *r, span rest)
     return rest.size == 0;
 }
 
+/* A version, and where five strings about the compiler start. */
+static bool read_tools(span rest)
+{
+    uint32_t words[6];
+    bool is_sound = take(&rest, words, sizeof words);
+    for (size_t i = 1; is_sound && i < OB_COUNT(words); i++)
+        is_sound = words[i] < rest.size;
+    return is_sound;
+}
+
 static bool read_note(reading *r, const char *name, span rest)
 {
     Elf64_Nhdr head;
@@ -375,19 +384,20 @@ static bool read_note(reading *r, const char *name, span rest)
     if (!take(&rest, &head, sizeof head) || head.n_namesz != sizeof maker || !take(&rest, maker, sizeof maker) ||
         head.n_descsz > rest.size || !note_trait(r, TRAIT_NOTE, head.n_type, maker, sizeof maker))
         return false;
-    if (strcmp(name, ".note.nv.cuinfo") != 0)
-        return true;
-    if (!note_trait(r, TRAIT_NOTE, head.n_type, rest.bytes, rest.size) || !take(&rest, &start, sizeof start))
-        return false;
-    r->cubin->ptx_architecture = start.ptx_architecture;
-    return true;
+    if (strcmp(name, ".note.nv.tkinfo") == 0)
+        return read_tools(rest);
+    if (strcmp(name, ".note.nv.cuinfo") == 0 && take(&(span){rest.bytes, rest.size}, &start, sizeof start))
+        r->cubin->ptx_architecture = start.ptx_architecture;
+    return note_trait(r, TRAIT_NOTE, head.n_type, rest.bytes, rest.size);
 }
 
 /* The function that a section is about, or null. */
 static function *owner_of(const reading *r, size_t index)
 {
     Elf64_Shdr section = section_at(r, index);
-    size_t code = section.sh_flags & SHF_EXECINSTR ? index : section.sh_flags & SHF_INFO_LINK ? section.sh_info : 0;
+    bool names_code =
+        section.sh_type == SHT_PROGBITS || section.sh_type == SHT_NOBITS || section.sh_type == SECTION_INFO;
+    size_t code = section.sh_flags & SHF_EXECINSTR ? index : names_code ? section.sh_info : 0;
     return code < r->head.e_shnum && r->functions[code].name != NULL ? &r->functions[code] : NULL;
 }
 
@@ -414,8 +424,6 @@ static void note_size(reading *r, Elf64_Shdr section, const char *name, size_t s
 {
     if (owner != NULL && has_stem(name, stem, ".nv.shared."))
         owner->kernel.shared_bytes = (uint32_t)section.sh_size;
-    else if (owner != NULL && has_stem(name, stem, ".nv.constant2."))
-        owner->kernel.constant_bytes = (uint32_t)section.sh_size;
     else if (has_stem(name, stem, ".nv.constant3"))
         r->cubin->constant_bytes = (uint32_t)section.sh_size;
     else if (owner == NULL && (section.sh_flags & SHF_WRITE))

@@ -18,8 +18,7 @@ typedef struct ob_cubin_kernel {
     uint64_t name_hash;
     uint64_t tags[OB_CUBIN_TAGS / 64]; /* a bit for each kind of attribute that it has */
     uint32_t registers, stack_bytes;
-    uint32_t shared_bytes;   /* with any that the system reserves */
-    uint32_t constant_bytes; /* that the compiler made for it */
+    uint32_t shared_bytes; /* from sm_90 on, with what the system reserves */
     uint32_t most_threads, block[3];
     uint32_t most_blocks, cluster[3];
     bool needs_cluster;
@@ -28,10 +27,9 @@ typedef struct ob_cubin_kernel {
 
 typedef struct ob_cubin {
     unsigned architecture, ptx_architecture; /* 90 for sm_90 */
-    uint32_t constant_bytes;                 /* that the program declared */
-    uint64_t data_bytes;                     /* of all its variables */
-    bool reserves_shared;
-    uint64_t format; /* a hash of all that its head says of its kind */
+    uint32_t constant_bytes;
+    uint64_t data_bytes; /* of all its variables */
+    uint64_t format;     /* a hash of all that its head says of its kind */
     size_t trait_count;
     uint64_t traits[OB_CUBIN_MAX_TRAITS]; /* a hash for each kind of section, symbol, relocation and attribute in it */
     ob_buffer kernels, parameters;

@@ -10,6 +10,7 @@ enum {
     BYTES_READ_IN_A_NANOSECOND = 2,
     LARGEST_READ = 64 << 20,
     MOST_DATA = 4 << 20, /* of variables: hundreds of loads fit in what counts as ample memory */
+    FIRST_WITH_RESERVE_IN_CUBIN = 90,
     FIRST_FINISHED_BY_DRIVER = 100,
 };
 
@@ -109,7 +110,8 @@ static bool predict_attributes(CUdevice device, const ob_cubin *cubin, const ob_
     enum { MOST_REGISTERS = 255, LARGEST_STACK = 512 << 10 };
     int reserved = ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK);
     int room = ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
-    int shared = (int)kernel->shared_bytes - (cubin->reserves_shared && kernel->shared_bytes > 0 ? reserved : 0);
+    bool has_reserve = cubin->architecture >= FIRST_WITH_RESERVE_IN_CUBIN && kernel->shared_bytes > 0;
+    int shared = (int)kernel->shared_bytes - (has_reserve ? reserved : 0);
     if (kernel->registers - 1 >= MOST_REGISTERS || kernel->stack_bytes > LARGEST_STACK || shared < 0 || shared > room)
         return false;
     size_t threads = ob_min((size_t)ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
