@@ -1,4 +1,5 @@
 /* Finding the variables of modules and libraries. */
+#include "protocol/cubin.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/handles.h"
@@ -33,6 +34,17 @@ static size_t free_memory(void)
     return available;
 }
 
+/* Free memory also moves with the GPU's other users, so it is watched only if the image does not say what it needs. */
+static bool surely_fit(const void *images, size_t size, unsigned count)
+{
+    ob_reader list = ob_reader_over((void *)images, images != NULL ? size : 0);
+    const void *image = ob_get_block(&list, &size);
+    ob_cubin *cubin = image != NULL ? ob_cubin_read(image, size) : NULL;
+    bool fit = cubin != NULL && (size + cubin->data_bytes) * count <= MOST_FOR_COPIES;
+    ob_cubin_free(cubin);
+    return fit;
+}
+
 static CUresult load_copy(const void *images, size_t size, const char *name, ob_module_copy *copy)
 {
     void *real;
@@ -52,9 +64,10 @@ CUresult ob_serve_obLoadCopies(const void *images, size_t size, const char *name
 {
     if (count == NULL || copies == NULL || *count > OB_MAX_MODULE_COPIES)
         return CUDA_ERROR_INVALID_VALUE;
-    size_t at_first = free_memory();
+    bool fit = surely_fit(images, size, *count);
+    size_t at_first = fit ? 0 : free_memory();
     unsigned made = 0;
-    while (made < *count && free_memory() + MOST_FOR_COPIES >= at_first &&
+    while (made < *count && (fit || free_memory() + MOST_FOR_COPIES >= at_first) &&
            load_copy(images, size, name, &copies[made]) == CUDA_SUCCESS)
         made++;
     *count = made;
