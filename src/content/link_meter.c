@@ -14,7 +14,10 @@
 #define BEYOND_PROOF 4 /* how far above the proven rate the receiver is believed */
 #define BETWEEN_PROBES (10 * OB_SECOND)
 
-enum { FIRST_TIMING = 128 << 10, EARLY_PROBES = 3 };
+#define WORTH_A_TRIAL 4e8
+#define FIRST_BETWEEN_TRIALS (20 * OB_MILLISECOND)
+
+enum { FIRST_TIMING = 128 << 10, EARLY_PROBES = 3, TRIAL = 8 << 20 };
 
 void ob_link_meter_add(ob_link_meter *meter, size_t bytes, int64_t nanoseconds)
 {
@@ -77,6 +80,8 @@ double ob_link_view_rate(const ob_link_view *view)
         return pretended_rate();
     double rate = view->meter.bytes > 0 ? view->meter.bytes / view->meter.seconds : 0,
            most = highest_credible_rate(view);
+    if (view->proven >= OB_FAST_LINK && rate > OB_SLOW_LINK && rate < view->proven)
+        rate = view->proven;
     return rate < most ? rate : most;
 }
 
@@ -103,4 +108,22 @@ size_t ob_link_view_allow_probe(ob_link_view *view, size_t claimed, int64_t now)
     view->probes++;
     view->probed_at = now;
     return ob_min(claimed, FIRST_TIMING);
+}
+
+/* On a link that is just what it seemed, each trial waits twice as long as the one before. */
+bool ob_link_view_claim_trial(ob_link_view *view, size_t size, size_t total, int64_t now)
+{
+    double rate = ob_link_view_rate(view);
+    if (total < TRIAL || rate <= OB_SLOW_LINK || rate >= OB_FAST_LINK || view->proven < WORTH_A_TRIAL ||
+        pretended_rate() > 0)
+        return false;
+    if (view->left_of_trial == 0) {
+        if (now - view->tried_at < view->between_trials)
+            return false;
+        view->left_of_trial = TRIAL;
+        view->tried_at = now;
+        view->between_trials = view->between_trials > 0 ? 2 * view->between_trials : FIRST_BETWEEN_TRIALS;
+    }
+    view->left_of_trial -= ob_min(size, view->left_of_trial);
+    return true;
 }

@@ -36,6 +36,9 @@ typedef struct ob_link_view {
 
     unsigned probes;
     int64_t probed_at;
+
+    size_t left_of_trial;
+    int64_t tried_at, between_trials;
 } ob_link_view;
 
 /* Call just before sending bytes that the receiver times and then reports at once. A sender that never calls this
@@ -54,3 +57,7 @@ size_t ob_link_view_claim_timing(ob_link_view *view, size_t size, int64_t now);
 /* For claimed bytes that turn out not to be needed, as when the cache has them: how many the caller must send all the
  * same. Unless the link has proved fast, that is little or nothing. */
 size_t ob_link_view_allow_probe(ob_link_view *view, size_t claimed, int64_t now);
+
+/* Whether this piece of an upload of `total` bytes is part of a *trial*, and so must be timed as it is, neither hashed
+ * nor packed. Those make bodies small and ends busy, so that a fast link would never show its rate. */
+bool ob_link_view_claim_trial(ob_link_view *view, size_t size, size_t total, int64_t now);

@@ -179,6 +179,47 @@ static void a_late_receiver_does_not_make_a_link_fast(void **state)
     assert_true(ob_link_view_rate(&fast) > OB_FAST_LINK);
 }
 
+/* Sends an upload of 16 pieces, each packed to 200 kB unless it is part of a trial. Returns how many were. */
+static int upload_packable(ob_link_view *view, double rate, int64_t *now)
+{
+    enum { PIECES = 16, PACKED = 200000, DELAY_OF_A_BODY = 150 * OB_MICROSECOND };
+    int tried = 0;
+    while (tried < PIECES && ob_link_view_claim_trial(view, MIB, PIECES * MIB, *now))
+        tried++;
+    for (int sent = 0, burst; sent < PIECES; sent += burst, *now += OB_MILLISECOND) {
+        burst = sent < tried ? tried : 1;
+        size_t size = sent < tried ? (size_t)tried * MIB : PACKED;
+        int64_t time = DELAY_OF_A_BODY + (int64_t)((double)size / rate * OB_SECOND);
+        ob_link_meter meter = view->meter;
+        ob_link_view_note_sending(view, size, *now);
+        ob_link_meter_add(&meter, size, time);
+        ob_link_view_update(view, &meter, *now += time);
+    }
+    return tried;
+}
+
+static void packing_does_not_hide_a_fast_link(void **state)
+{
+    (void)state;
+    enum { UPLOADS = 1000 };
+    ob_link_view fast = {0}, middling = {0}, slow = {0};
+    int64_t now = OB_SECOND;
+    for (int i = 0; i < 3; i++)
+        upload_packable(&fast, 5e9, &now);
+    assert_true(ob_link_view_rate(&fast) > OB_FAST_LINK);
+    for (int i = 0; i < 2; i++)
+        upload_packable(&fast, GBIT / 10, &now);
+    assert_true(ob_link_view_rate(&fast) <= OB_SLOW_LINK);
+
+    int trials = 0;
+    for (int i = 0; i < UPLOADS; i++) {
+        trials += upload_packable(&middling, 10 * GBIT, &now) > 0;
+        assert_int_equal(upload_packable(&slow, GBIT, &now), 0);
+    }
+    assert_in_range(trials, 1, 15);
+    assert_true(ob_link_view_rate(&middling) < OB_FAST_LINK);
+}
+
 static int borrow(void **state)
 {
     return (*state = ob_codec_borrow()) == NULL;
@@ -197,6 +238,7 @@ int main(void)
         cmocka_unit_test(the_sample_finds_the_best_packing),
         cmocka_unit_test(digests_never_change),
         cmocka_unit_test(work_is_done_only_where_it_wins),
+        cmocka_unit_test(packing_does_not_hide_a_fast_link),
         cmocka_unit_test(a_link_is_timed_cheaply_and_again_later),
         cmocka_unit_test(a_late_receiver_does_not_make_a_link_fast),
     };

@@ -211,7 +211,8 @@ static void pack_and_queue(ob_task *task)
     parcel *own = (parcel *)task;
     ob_parcels *all = own->all;
     bool is_held = own->may_refer && ob_holdings_include(&all->holdings, &own->label.digest);
-    if (all->wishes.compression && !is_held && !own->is_abandoned && own->label.packing == OB_PACKING_NONE)
+    if (all->wishes.compression && !own->plan.is_trial && !is_held && !own->is_abandoned &&
+        own->label.packing == OB_PACKING_NONE)
         pack(own);
     own->stage = QUEUED;
     all->queued_count++;
@@ -262,6 +263,8 @@ bool ob_parcel_plan_upload(ob_parcels *all, const uint8_t *bytes, size_t size, s
         return false;
     *plan = (ob_parcel_plan){
         .bytes = bytes, .size = size, .total = total, .timed = ob_uplink_claim_timing(&all->uplink, size)};
+    if ((plan->is_trial = ob_uplink_claim_trial(&all->uplink, size, total)))
+        return true;
     ob_transfer_facts facts = facts_of(all, plan);
     plan->cached = may_cache(all) && total >= SMALLEST_CACHED_UPLOAD && ob_cost_should_hash(&facts);
     return plan->cached || plan->timed > 0 || facts.link_rate <= OB_SLOW_LINK || would_pack(all, &facts, bytes);

@@ -10,6 +10,7 @@ typedef struct ob_parcel_plan {
     size_t size;  /* at most OB_CONTENT_PIECE */
     size_t total; /* of all the pieces */
     bool cached;
+    bool is_trial;     /* of the link's rate: it goes as it is */
     size_t timed;      /* bytes that must cross the link, to measure it */
     ob_thread *poster; /* of an upload: who hears if it is abandoned */
     ob_handle stream;  /* of a background upload, for whose bytes only that stream waits */

@@ -20,6 +20,14 @@ size_t ob_uplink_claim_timing(ob_uplink *uplink, size_t size)
     return timed;
 }
 
+bool ob_uplink_claim_trial(ob_uplink *uplink, size_t size, size_t total)
+{
+    pthread_mutex_lock(&uplink->viewing);
+    bool is_trial = ob_link_view_claim_trial(&uplink->view, size, total, ob_now());
+    pthread_mutex_unlock(&uplink->viewing);
+    return is_trial;
+}
+
 ob_status ob_uplink_take_meter(ob_uplink *uplink, const ob_notice *notice)
 {
     ob_link_meter meter;

@@ -19,6 +19,7 @@ typedef struct ob_uplink {
 /* As their namesakes in link_meter.h. Any thread may call these. */
 double ob_uplink_rate(ob_uplink *uplink);
 size_t ob_uplink_claim_timing(ob_uplink *uplink, size_t size);
+bool ob_uplink_claim_trial(ob_uplink *uplink, size_t size, size_t total);
 
 /* Reads the body of a notice that has the worker's meter. */
 ob_status ob_uplink_take_meter(ob_uplink *uplink, const ob_notice *notice);
