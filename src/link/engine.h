@@ -118,6 +118,10 @@ void ob_link_list_waits(const ob_link *link, struct pollfd waits[OB_LINK_WAITS])
 /* Call before each sleep on the descriptor. False: poll again instead. */
 bool ob_link_arm(ob_link *link);
 
+/* Whether all that is left for `ob_link_poll` is sure to wake a sleeper, so that a receiver may leave without the
+ * system call that would say OB_AGAIN. */
+bool ob_link_may_leave(ob_link *link);
+
 /* The address that was dialed; empty for a link that was accepted. */
 const ob_address *ob_link_peer(const ob_link *link);
 

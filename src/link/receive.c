@@ -161,6 +161,11 @@ bool ob_link_arm(ob_link *link)
     return may_sleep;
 }
 
+bool ob_link_may_leave(ob_link *link)
+{
+    return link->transport->is_always_armed && ob_link_arm(link);
+}
+
 void ob_link_spin(ob_link *link, bool begins)
 {
     /* In the child of a fork the link is stopped, and its lock may be held by a thread that no longer exists. */

@@ -74,6 +74,13 @@ void wrapped_ob_link_wait(ob_link *link, int timeout_ms)
         pause();
 }
 
+WRAP(ob_link_may_leave);
+bool wrapped_ob_link_may_leave(ob_link *link)
+{
+    (void)link;
+    return false;
+}
+
 WRAP(ob_host_call_receive);
 ob_status wrapped_ob_host_call_receive(ob_session *session, const ob_notice *notice)
 {

@@ -112,8 +112,8 @@ static ob_status take_message(ob_session *session, size_t size)
     return OB_OK;
 }
 
-/* The caller holds `reading`. */
-static void take_all_messages(ob_session *session)
+/* The caller holds `reading`. One that `is_hurried` leaves to others what the link has not yet taken in. */
+static void take_messages(ob_session *session, bool is_hurried)
 {
     while (!ob_session_has_ended(session)) {
         size_t size;
@@ -128,6 +128,8 @@ static void take_all_messages(ob_session *session)
             ob_session_refuse_reply(session);
         else if (status != OB_OK)
             ob_session_lose_link(session);
+        else if (is_hurried && ob_link_may_leave(session->connection.link))
+            return;
     }
 }
 
@@ -135,7 +137,7 @@ void ob_inbox_poll(ob_session *session)
 {
     atomic_store_explicit(&session->inbox.last_poll, ob_now(), memory_order_relaxed);
     if (pthread_mutex_trylock(&session->inbox.reading) == 0) {
-        take_all_messages(session);
+        take_messages(session, true);
         pthread_mutex_unlock(&session->inbox.reading);
     }
 }
@@ -143,7 +145,7 @@ void ob_inbox_poll(ob_session *session)
 void ob_inbox_read_last_words(ob_session *session)
 {
     pthread_mutex_lock(&session->inbox.reading);
-    take_all_messages(session);
+    take_messages(session, false);
     pthread_mutex_unlock(&session->inbox.reading);
 }
 
@@ -177,7 +179,7 @@ static void *keep_reading(void *argument)
         ob_link_wait(session->connection.link, -1);
         if (!ob_spin_until(begin_reading, session)) /* sleeping on it would cost the waiting thread a system call */
             pthread_mutex_lock(&session->inbox.reading);
-        take_all_messages(session);
+        take_messages(session, false);
         pthread_mutex_unlock(&session->inbox.reading);
     }
     return NULL;

@@ -19,6 +19,8 @@ enum { BATCH_SIZE = 64 << 10 };
 enum { SMALLEST_PACKED_BATCH = 512 };
 
 #define LINGER (3 * OB_MICROSECOND)
+/* About what a send takes. A wait that comes sooner after the first command would queue behind that one's send. */
+#define SHORT_RUN (12 * OB_MICROSECOND)
 
 typedef struct loan {
     const uint8_t *bytes;
@@ -303,19 +305,33 @@ static bool begin_shipping_when_due(void *argument)
     ob_ring *ring = argument;
     if (!has_entries(ring))
         return false;
-    return ob_now() >= atomic_load_explicit(&ring->lingering_until, memory_order_relaxed) && begin_shipping(ring);
+    int64_t now = ob_now();
+    if (atomic_load_explicit(&ring->run_began, memory_order_relaxed) == 0) {
+        atomic_store_explicit(&ring->run_began, now, memory_order_relaxed);
+        if (atomic_load_explicit(&ring->runs_are_short, memory_order_relaxed))
+            atomic_store_explicit(&ring->lingering_until, now + SHORT_RUN, memory_order_relaxed);
+    }
+    return now >= atomic_load_explicit(&ring->lingering_until, memory_order_relaxed) && begin_shipping(ring);
 }
 
 void ob_ring_send_now(ob_session *session)
 {
     ob_ring *ring = &session->ring;
+    int64_t now = ob_now();
     if (ring->long_uploads_end <= ring->tail && begin_shipping(ring)) {
         ship(ring);
         pthread_mutex_unlock(&ring->shipping);
     }
+    int64_t began = atomic_load_explicit(&ring->run_began, memory_order_relaxed);
+    atomic_store_explicit(&ring->runs_are_short, now - began < SHORT_RUN, memory_order_relaxed);
     atomic_store_explicit(&ring->lingering_until, 0, memory_order_relaxed);
     if (has_entries(ring))
         ob_ring_wake_sender(ring);
+}
+
+void ob_ring_end_wait(ob_ring *ring)
+{
+    atomic_store_explicit(&ring->run_began, 0, memory_order_relaxed);
 }
 
 static void *keep_shipping(void *argument)

@@ -32,6 +32,8 @@ typedef struct ob_ring {
     _Atomic uint64_t credited_bytes;
     ob_doorbell credited;
     _Atomic int64_t lingering_until;
+    _Atomic int64_t run_began;  /* when the sender saw the first command since the last wait; zero until then */
+    atomic_bool runs_are_short; /* the last run of commands ended in a wait almost at once */
     _Atomic uint64_t long_uploads_end;
     _Atomic uint64_t abandoned_until; /* uploads that are lent before here stay unsent */
 } ob_ring;
@@ -92,6 +94,9 @@ uint64_t ob_ring_abandon(ob_session *session);
 /* Ships on the calling thread, unless the sending thread is at it, or a long upload would keep the caller from
  * noticing Ctrl-C. */
 void ob_ring_send_now(ob_session *session);
+
+/* Call when that wait is over. If it came right after the first command before it, the next commands linger. */
+void ob_ring_end_wait(ob_ring *ring);
 
 /* The worker has consumed `total` bytes. */
 void ob_ring_take_credit(ob_ring *ring, uint64_t total);

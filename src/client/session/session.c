@@ -167,6 +167,7 @@ CUresult ob_session_await(ob_thread *thread, ob_doorbell *doorbell, ob_condition
     ob_link_spin(session->connection.link, false);
     if (!is_done)
         ob_interrupt_sleep(doorbell, is_over, &what, -1);
+    ob_ring_end_wait(&session->ring);
     ob_resume();
     session->waiting_threads--;
     ob_wait_end_round_trip(wait, thread);
