@@ -84,7 +84,7 @@ def verdict(native: Result, remote: Result) -> str:
 
 
 def row(job: str, rtt_ms: float, native: Result, remote: Result) -> str:
-    cells = [f"{run['ms']:.1f}" if "ms" in run else "" for run in (native, remote)]
+    cells = [f"{run['ms']:.{1 if run['ms'] >= 10 else 3}f}" if "ms" in run else "" for run in (native, remote)]
     counts = remote.get("counts") or {}
     for counter, unit in (("round_trips", 1), ("reads", 1), ("bytes_sent", 1e6), ("bytes_received", 1e6)):
         cells.append(f"{round(counts[counter] / unit, 2):g}" if counter in counts else "")

@@ -114,7 +114,8 @@ def test_each_file_flag_variable_and_function_that_is_named_exists(flags, source
         spans = doc_pages.spans(page)
         code = [span for span in spans if " " not in span or span.startswith("-")] + doc_pages.blocks(page, "c")
         names = [name for name in NAME.findall("\n".join(code)) if not PLACEHOLDER.fullmatch(name)]
-        unknown += [(name_of(page), name) for name in names if name not in known]
+        gone = {"OUTBOARD_IGNORE_HOST_POINTERS"} if page.name == "CHANGELOG.md" else set()
+        unknown += [(name_of(page), name) for name in names if name not in known | gone]
         unknown += [(name_of(page), span) for span in spans if PATH.fullmatch(span) and not exists(span, build_dir)]
     assert unknown == []
 

@@ -101,9 +101,9 @@ static bool is_allowed(const ob_replica *replica)
         for (size_t first = 0, end; (first = ob_twin_next_unsent(twin, first)) < twin->lines; first = end) {
             for (end = first + 1; end < twin->lines && twin->unsent[end] != 0;)
                 end++;
-            const uint64_t *from = twin->copy[first].words - (first > 0);
-            const uint64_t *to = twin->copy[end].words + (end < twin->lines);
-            may &= replica->observer.may_send(replica->context, from, (size_t)(to - from) * sizeof *from);
+            size_t from = first * OB_LINE_WORDS - (first > 0), to = end * OB_LINE_WORDS + (end < twin->lines);
+            may &= replica->observer.may_send(replica->context, (const uint64_t *)twin->copy + from,
+                                              (to - from) * sizeof(uint64_t));
         }
     }
     return may;

@@ -339,6 +339,27 @@ CONTRACT(a_kernel_finds_pinned_memory_through_a_long_upload)
     }
 }
 
+static void store_address(void *slot_and_target)
+{
+    void **both = slot_and_target;
+    *(void **)both[0] = both[1];
+}
+
+CONTRACT(a_kernel_finds_pinned_memory_through_what_a_host_function_stored)
+{
+    void *slot_and_target[] = {pinned_words(2), pinned_words(RUN)};
+    CUdeviceptr on_device = device_words(2);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    fill_through(stream, (const void *)on_device, 0, 0); /* a first launch may wait for the device */
+    close_gate(stream);
+    OK(cuLaunchHostFunc(stream, store_address, slot_and_target));
+    OK(cuMemcpyHtoDAsync(on_device, slot_and_target[0], sizeof(void *), stream));
+    fill_through(stream, (const void *)on_device, RUN, 6);
+    open_gate();
+    OK(cuStreamSynchronize(stream));
+    PATTERN(slot_and_target[1], RUN, 6, 0);
+}
+
 CONTRACT(a_kernel_finds_pinned_memory_through_other_host_memory)
 {
     for (kind each = 0; each < KINDS; each++) {

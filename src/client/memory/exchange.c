@@ -149,6 +149,21 @@ static void open_escaped(ob_mirrors *all)
     ob_buffer_free(&bases);
 }
 
+void ob_exchange_scan_upload(ob_session *session, const void *bytes, size_t size)
+{
+    ob_buffer bases = {0};
+    if (ob_ranges_lack_mirrors(session))
+        ob_escape_find(session, bytes, size, true, &bases);
+    if (bases.size == 0)
+        return;
+    ob_buffer_free(&bases);
+    ob_lock();
+    CUresult result = ob_exchange_start(session);
+    ob_unlock();
+    if (result == CUDA_SUCCESS && !has_no_escape(session, bytes, size))
+        open_escaped(session->model->mirrors);
+}
+
 /* ---- Sending ---- */
 
 static ob_status send_diff(void *session, const void *diff, size_t size)

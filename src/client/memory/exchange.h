@@ -51,6 +51,9 @@ uint32_t ob_exchange_detach(ob_session *session, ob_range *range);
 /* Sends what the program has changed. Called before each run of commands, and after each host function. */
 void ob_exchange_publish(ob_session *session, bool is_before_commands);
 
+/* Gives a mirror to each range that these bytes point into. For the thread that runs host functions. */
+void ob_exchange_scan_upload(ob_session *session, const void *bytes, size_t size);
+
 void *ob_exchange_place_pages(ob_session *session, size_t size);
 ob_status ob_exchange_receive(ob_session *session, const ob_notice *notice);
 

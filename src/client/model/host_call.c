@@ -54,6 +54,8 @@ static void run(const request *asked)
         call->callback(call->stream, asked->status, call->data);
     call->session->connection.counters->stream_round_trips += asked->serial != 0;
     uncount(call);
+    if (call->bytes != NULL)
+        call->session->hooks->scan_upload(call->session, call->bytes, call->size);
     call->session->hooks->publish(call->session, false);
     if (call->returned != 0)
         ob_ticket_close(call->returned);

@@ -64,6 +64,7 @@ const ob_session_hooks ob_client_hooks = {
             [OB_NOTICE_PROFILE] = ob_work_receive,
         },
     .publish = ob_exchange_publish,
+    .scan_upload = ob_exchange_scan_upload,
     .place_pages = ob_exchange_place_pages,
     .needs_transfers = needs_transfers,
 };
