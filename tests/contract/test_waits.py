@@ -35,6 +35,7 @@ def test_round_trips_of_a_step(remote, extra_round_trips, name, each_step):
         ("a_walk_through_a_captured_graph", ("cuGraph", "cuStreamBegin", "cuStreamEnd"), 4),
         ("two_libraries_that_are_built_in", ("cuLibraryLoadData",), 1),
         ("unloads_after_each_stream_has_finished", ("cuModuleUnload",), 0),
+        ("clusters_of_every_shape", ("cuLaunch",), 2),
         ("a_search_for_a_block_size", ("cuOccupancy",), 1),
         ("an_end_after_finished_work", ("cuDevicePrimaryCtxRelease",), 0),
         ("an_end_amid_work", ("cuDevicePrimaryCtxRelease",), 1),

@@ -276,6 +276,26 @@ static CUresult launch_in_clusters(CUfunction function, unsigned grid, unsigned 
     return cuLaunchKernelEx(&(CUlaunchConfig){grid, 1, 1, block, 1, 1, 0, NULL, attributes, 2}, function, NULL, NULL);
 }
 
+static CUresult launch_in_cluster_of(CUfunction function, unsigned x, unsigned y, unsigned grid_y)
+{
+    CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {x, y, 1}};
+    return cuLaunchKernelEx(&(CUlaunchConfig){2 * x, grid_y, 1, 128, 1, 1, 0, NULL, &cluster, 1}, function, NULL, NULL);
+}
+
+/* As cuDNN's are tuned. */
+SUBJECT(clusters_of_every_shape)
+{
+    CUmodule loaded;
+    CUfunction function;
+    MUST(cuModuleLoadData(&loaded, new_code(1, 1, "")));
+    MUST(cuModuleGetFunction(&function, loaded, "nothing_0"));
+    for (unsigned x = 1; x <= 8; x++)
+        for (unsigned y = 1; x * y <= 8; y++)
+            OK(launch_in_cluster_of(function, x, y, 3 * y));
+    RETURNS(launch_in_cluster_of(function, 2, 3, 4), CUDA_ERROR_INVALID_CLUSTER_SIZE);
+    OK(cuCtxSynchronize());
+}
+
 SUBJECT(steps_that_run_new_code)
 {
     for (uint32_t step = 0; step < step_count(); step++) {

@@ -222,11 +222,14 @@ static uint64_t key_of_family(const launch *l, const ob_function *function, cons
         const CUlaunchAttribute *attribute = &l->attributes[i];
         if (!is_generic(attribute, function))
             return 0;
-        hash = ob_hash(hash + attribute->id, &attribute->value, ob_launch_attribute_size(attribute->id));
+        hash += attribute->id;
         const CUlaunchAttributeValue *value = &attribute->value;
-        if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
-            hash = hash_leftover_blocks(hash, l->shape.grid,
-                                        (unsigned[]){value->clusterDim.x, value->clusterDim.y, value->clusterDim.z});
+        unsigned cluster[] = {value->clusterDim.x, value->clusterDim.y, value->clusterDim.z};
+        /* A cluster that the function takes may have any shape that divides the grid. */
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION && cluster[0] * cluster[1] * cluster[2] > 0)
+            hash = hash_leftover_blocks(~hash, l->shape.grid, cluster);
+        else
+            hash = ob_hash(hash, value, ob_launch_attribute_size(attribute->id));
     }
     uint64_t details[] = {hash, (uint64_t)values[CU_FUNC_ATTRIBUTE_PTX_VERSION],
                           (uint64_t)values[CU_FUNC_ATTRIBUTE_BINARY_VERSION]};
