@@ -38,6 +38,10 @@ static ob_replica_range *next_line(const ob_replica *replica, update_reader *rea
             continue;
         }
         ob_replica_range *r = ob_replica_find(replica, line->range);
+        if (r != NULL && r->reached_at != replica->applied) { /* a system call, so once an update */
+            r->reached_at = replica->applied;
+            ob_replica_can_reach(r);
+        }
         if (r == NULL || r->unmapped)
             continue;
         reader->diff.malformed =
@@ -169,8 +173,6 @@ static ob_status store_update(ob_replica *replica, ob_diff_header last)
     replica->applied = last.number;
     replica->acknowledged = last.applied;
     replica->bytes_to_acknowledge += ob_max(replica->update_size, OB_DIFF_FIRST_BYTES);
-    for (size_t i = 0; i < replica->count; i++)
-        ob_replica_can_reach(&replica->ranges[i]);
     shield_crossing_bytes(replica, true);
     if (replica->curtain != NULL)
         draw_curtain(replica);

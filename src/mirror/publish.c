@@ -9,6 +9,12 @@ enum {
 };
 #define LONGEST_HOLD (50 * OB_MILLISECOND)
 
+static bool has_watched_lines(const ob_replica_range *range)
+{
+    const ob_page_set *watched = &range->watched;
+    return range->twin.lines > watched->pages * OB_PAGE_LINES || ob_page_set_next(watched, 0) < watched->pages;
+}
+
 static void compare_watched(ob_replica_range *range, bool leave_lone_words, ob_twin_changes *changes)
 {
     const ob_page_set *watched = &range->watched;
@@ -25,7 +31,7 @@ static ob_twin_changes compare_all(ob_replica *replica, bool leave_lone_words)
 {
     ob_twin_changes changes = {0};
     for (ob_replica_range *r = replica->ranges; r < replica->ranges + replica->count; r++)
-        if (ob_replica_can_reach(r))
+        if (has_watched_lines(r) && ob_replica_can_reach(r))
             compare_watched(r, leave_lone_words, &changes);
     return changes;
 }

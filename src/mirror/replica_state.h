@@ -26,6 +26,7 @@ typedef struct ob_replica_range {
     uint32_t id;
     unsigned traits;
     bool unmapped;
+    uint64_t reached_at;                  /* the update for which that was last checked */
     uintptr_t changed_start, changed_end; /* by the update that is being stored */
     ob_twin twin;
 

@@ -165,7 +165,7 @@ static void small_three(buffers *all, const uintptr_t *a)
 static void unseen(buffers *all, const uintptr_t *a)
 {
     (void)all, (void)a;
-    if (!atomic_exchange(&has_lost_sight, true))
+    if (!atomic_exchange(&has_lost_sight, true) && ob_pager_may_cover(pager, 0, SIZE_MAX))
         ob_pager_keep(pager, 0, SIZE_MAX);
 }
 
@@ -231,8 +231,9 @@ static bool follow(ob_hooked_call *call, shape *find_buffers)
     EACH(buffer_first)                                                                                                 \
     EACH(buffer_second)                                                                                                \
     EACH(items)                                                                                                        \
-    EACH(checked_items) EACH(vector) EACH(message) EACH(messages) EACH(small_first) EACH(small_second)                 \
-        EACH(small_third) EACH(small_two) EACH(small_three) EACH(unseen) EACH(numbered)
+    EACH(checked_items)                                                                                                \
+    EACH(vector) EACH(message) EACH(messages) EACH(small_first) EACH(small_second) EACH(small_third) EACH(small_two)   \
+        EACH(small_three) EACH(unseen) EACH(numbered)
 #define DEFINE_HOOK(shape)                                                                                             \
     static bool on_##shape(ob_hooked_call *call)                                                                       \
     {                                                                                                                  \
