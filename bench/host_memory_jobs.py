@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 from typing import Any
 
 import everyday_jobs
@@ -110,19 +111,27 @@ def read_one_word() -> Timing:
     return timed(lambda: rewrite() or int(words[next(places)]), warm=5, repeats=20)
 
 
+def time_reading(rewrite: Any, read: Any) -> Timing:
+    """The best of four, each after a kernel has rewritten the array."""
+    timings = []
+    for _ in range(4):
+        rewrite()
+        timings.append(timed(read))
+    return dataclasses.replace(min(timings, key=lambda timing: timing.ms), check=timings[-1].check)
+
+
 @job
 def read_all() -> Timing:
-    """The same, and the host reads all of it."""
+    """The host finds the largest word of that array."""
     x, rewrite = rewritten_array(is_managed=True)
-    words = on_host(x)
-    return timed(lambda: rewrite() or int(words.max()), warm=1, repeats=2)
+    return time_reading(rewrite, on_host(x).max)
 
 
 @job
 def download_all() -> Timing:
     """The same with device memory, and a copy to a new NumPy array."""
     x, rewrite = rewritten_array(is_managed=False)
-    return timed(lambda: rewrite() or int(x.get().max()), warm=1, repeats=2)
+    return time_reading(rewrite, lambda: x.get().max())
 
 
 @job
