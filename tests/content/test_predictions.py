@@ -75,35 +75,44 @@ def test_a_name_that_is_not_there_fails_at_the_call(compare: Compare, build_dir:
     compare(how, f"{BASIC},absent,", *images(build_dir, "basic"))
 
 
-def damages(cubin: bytes) -> dict[str, tuple[int, bytes]]:
-    (table,) = struct.unpack_from("<Q", cubin, 40)
-    symbols = struct.unpack_from("<Q", cubin, table + 3 * 64 + 24)[0]
-    return {
-        "another machine": (18, b"\x3e"),
-        "a newer format": (8, b"\x09"),
-        "another GPU": (49, b"\x50"),
-        "no names": (62, b"\0\0"),
-        "no symbols": (table + 3 * 64 + 4, b"\x01"),
-        "a symbol of no section": (symbols + 24 + 6, b"\x00\x10"),
-        "a renamed kernel": (cubin.index(b".text.fold"), b".text.mold"),
-    }
+def symbol_table(cubin: bytes) -> int:
+    """Where the head of that section is."""
+    return int(struct.unpack_from("<Q", cubin, 40)[0]) + 3 * 64
+
+
+def first_symbol(cubin: bytes) -> int:
+    return int(struct.unpack_from("<Q", cubin, symbol_table(cubin) + 24)[0]) + 24
+
+
+# Where each goes, and what it puts there.
+DAMAGES: dict[str, Callable[[bytes], tuple[int, bytes]]] = {
+    "another machine": lambda cubin: (18, b"\x3e"),
+    "a newer format": lambda cubin: (8, b"\x09"),
+    "another GPU": lambda cubin: (49, b"\x50"),
+    "no names": lambda cubin: (62, b"\0\0"),
+    "no symbols": lambda cubin: (symbol_table(cubin) + 4, b"\x01"),
+    "a symbol of no section": lambda cubin: (first_symbol(cubin) + 6, b"\x00\x10"),
+    "a renamed kernel": lambda cubin: (cubin.index(b".text.fold"), b".text.mold"),
+}
 
 
 @EACH_WAY
+@pytest.mark.parametrize("damage", DAMAGES)
 def test_damaged_code_is_left_to_the_driver(
-    direct: Direct, remote: ThroughOutboard, describer: Path, build_dir: Path, tmp_path: Path, how: str
+    direct: Direct, remote: ThroughOutboard, describer: Path, build_dir: Path, tmp_path: Path, how: str, damage: str
 ) -> None:
     good = images(build_dir, "basic")[0]
-    remote.check(describer, how, BASIC, good)
-    remote.check(describer, how, BASIC, good)
+    at, changed = DAMAGES[damage](cubin := cubin_in(good))
+    (tmp_path / "damaged").write_bytes(cubin[:at] + changed + cubin[at + len(changed) :])
+    command = (describer, how, BASIC, good, tmp_path / "damaged")
+    native = direct.run(*command)
+    if native.returncode < 0:
+        pytest.skip("it crashes the driver")
+    forgetting = {"OUTBOARD_NO_CACHE": "1"}
+    remote.check(*command[:-1], env=forgetting)
     undamaged = waits(remote)
-    for damage, (at, changed) in damages(cubin := cubin_in(good)).items():
-        (tmp_path / "damaged").write_bytes(cubin[:at] + changed + cubin[at + len(changed) :])
-        command = (describer, how, BASIC, good, tmp_path / "damaged")
-        native = direct.run(*command)
-        if native.returncode >= 0:  # Or the driver crashed.
-            assert remote.run(*command).stdout == native.stdout, damage
-            assert waits(remote) > undamaged, damage
+    assert remote.run(*command, env=forgetting).stdout == native.stdout
+    assert waits(remote) > undamaged
 
 
 @EACH_WAY
