@@ -65,12 +65,6 @@ OB_EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned
     return result;
 }
 
-OB_EXPORT CUresult cuCheckpointProcessLock(int process, CUcheckpointLockArgs *terms)
-{
-    __typeof__(cuCheckpointProcessLock) *lock_process = dlsym(RTLD_NEXT, "cuCheckpointProcessLock");
-    return subscriber != NULL ? CUDA_ERROR_NOT_SUPPORTED : lock_process(process, terms);
-}
-
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters)
 
@@ -82,18 +76,6 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc fu
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle)
 {
-    return CUPTI_SUCCESS;
-}
-
-CUptiResult cuptiFinalize(void)
-{
-    subscriber = NULL;
-    return CUPTI_SUCCESS;
-}
-
-CUptiResult cuptiGetVersion(uint32_t *version)
-{
-    *version = CUPTI_API_VERSION;
     return CUPTI_SUCCESS;
 }
 

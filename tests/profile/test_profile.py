@@ -189,7 +189,7 @@ def test_work_is_on_the_device_that_the_program_knows(serve, profiled):
 
 @pytest.mark.parametrize(
     ("scene", "names"),
-    [("reset", ["stall", "fold"]), ("parked", ["stall", "fold"]), ("fault", ["stall"]), ("forked", ["stall"])],
+    [("reset", ["stall", "fold"]), ("fault", ["stall"]), ("forked", ["stall"])],
 )
 def test_a_profile_survives(timed, profiled, scene, names):
     profile = Profile(timed.check(*profiled, scene, env=environment_for(scene)))
@@ -238,9 +238,13 @@ def with_cupti(serve, build_dir, on_gpu):
     return serve(both, driver=both)
 
 
-def test_the_servers_cupti_leaves_while_the_session_is_parked(with_cupti, profiled):
-    assert [each["name"] for each in Profile(with_cupti.check(*profiled, "parked")).kernels] == ["from CUPTI"] * 2
-    assert "is parked" in with_cupti.server_log()
+def test_a_session_that_cupti_has_timed_stays_on_the_gpu(with_cupti, profiled):
+    assert "returned 801" in with_cupti.run(*profiled, "parked").stderr
+    assert "stays on the GPU: CUPTI has timed its kernels" in with_cupti.server_log()
+
+
+def test_a_profile_with_events_survives_parking(serve, profiled):
+    assert [each["name"] for each in Profile(serve().check(*profiled, "parked")).kernels] == ["stall", "fold"]
 
 
 def test_the_servers_cupti_is_used_if_it_has_one(with_cupti, profiled):

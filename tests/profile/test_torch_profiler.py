@@ -14,6 +14,7 @@ pytestmark = [
 ]
 
 
+@pytest.mark.whole_gpu
 def test_an_operators_time_agrees_with_events(timed):
     assert timed.check(*timed.foreign(sys.executable, ROOT / "tests/cases/profiler_shows_kernels.py")) == "ok\n"
 
@@ -25,6 +26,7 @@ def test_resnet_has_natives_kernels_and_total(plain_build):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_a_graph_is_profiled_before_and_after_parking(timed):
+def test_a_graph_is_profiled_before_and_after_parking(serve):
+    timed = serve()
     script = Path(__file__).parent / "parked_graph.py"
     assert timed.check(*timed.foreign(sys.executable, script)).split() == ["3", "3", "3", "84.0"]

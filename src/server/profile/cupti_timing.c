@@ -1,7 +1,6 @@
 #include "server/profile/cupti_timing.h"
 
 #include <cupti_activity.h>
-#include <cupti_version.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -15,14 +14,13 @@
 #include "server/core/worker_config.h"
 #include "server/profile/profile.h"
 #include "server/profile/records.h"
+#include "server/progress/park.h"
 
 enum { BUFFER_SIZE = 256 << 10, CALLS_REMEMBERED = 1 << 20 };
 
 #define CUPTI_FUNCTIONS(EACH)                                                                                          \
     EACH(cuptiSubscribe)                                                                                               \
     EACH(cuptiUnsubscribe)                                                                                             \
-    EACH(cuptiFinalize)                                                                                                \
-    EACH(cuptiGetVersion)                                                                                              \
     EACH(cuptiGetStreamId)                                                                                             \
     EACH(cuptiEnableDomain)                                                                                            \
     EACH(cuptiGetResultString)                                                                                         \
@@ -55,8 +53,6 @@ static const CUpti_ActivityKind kinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
 
 static CUpti_SubscriberHandle subscriber;
 static _Atomic size_t buffers_out;
-static _Atomic bool is_attached;
-static ob_driver_functions unwatched;
 
 /* Held through each use of CUPTI, so that no flush returns while another is still reading a buffer. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -184,18 +180,21 @@ static CUptiResult switch_kinds(bool is_on)
     return result;
 }
 
-/* Returns null, or what went wrong. */
-static const char *attach(void)
+/* Returns null, or what went wrong. The library stays loaded either way, since it may have started threads. */
+static const char *attach(void *library)
 {
-    free(calls); /* CUPTI counts afresh */
-    if ((calls = calloc(CALLS_REMEMBERED, sizeof *calls)) == NULL)
-        return "out of memory";
+#define FIND(name)                                                                                                     \
+    if ((cupti.name = dlsym(library, #name)) == NULL)                                                                  \
+        return "it lacks " #name;
+    CUPTI_FUNCTIONS(FIND)
+#undef FIND
     CUptiResult result = cupti.cuptiSubscribe(&subscriber, note_call, NULL);
     if (result == CUPTI_SUCCESS) {
-        is_attached = (result = cupti.cuptiActivityRegisterTimestampCallback(read_clock)) == CUPTI_SUCCESS &&
-                      (result = cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer)) == CUPTI_SUCCESS &&
-                      (result = switch_kinds(true)) == CUPTI_SUCCESS;
-        if (is_attached)
+        /* Driver 580 refuses to checkpoint such a process. */
+        ob_park_forbid("CUPTI has timed its kernels; serve with --cupti none to park such sessions");
+        if ((result = cupti.cuptiActivityRegisterTimestampCallback(read_clock)) == CUPTI_SUCCESS &&
+            (result = cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer)) == CUPTI_SUCCESS &&
+            (result = switch_kinds(true)) == CUPTI_SUCCESS)
             return NULL;
         switch_kinds(false);
         cupti.cuptiUnsubscribe(subscriber);
@@ -205,60 +204,12 @@ static const char *attach(void)
     return name;
 }
 
-/* The library stays loaded even if it fails, since it may have started threads. */
-static const char *attach_library(void *library)
-{
-#define FIND(name)                                                                                                     \
-    if ((cupti.name = dlsym(library, #name)) == NULL)                                                                  \
-        return "it lacks " #name;
-    CUPTI_FUNCTIONS(FIND)
-#undef FIND
-    return attach();
-}
-
-/* The driver checkpoints no process that CUPTI is attached to. A worker locks itself only once all its work has
- * finished, which is when CUPTI can safely leave. */
-static CUresult lock_process(int process, CUcheckpointLockArgs *terms)
-{
-    pthread_mutex_lock(&lock);
-    if (atomic_exchange(&is_attached, false)) {
-        switch_kinds(false);
-        cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-        cupti.cuptiUnsubscribe(subscriber);
-        cupti.cuptiFinalize();
-    }
-    pthread_mutex_unlock(&lock);
-    return unwatched.cuCheckpointProcessLock(process, terms);
-}
-
-static CUresult get_process_state(int process, CUprocessState *state)
-{
-    if (!is_attached || process != getpid() || state == NULL)
-        return unwatched.cuCheckpointProcessGetState(process, state);
-    *state = CU_PROCESS_STATE_RUNNING;
-    return CUDA_SUCCESS;
-}
-
-/* An older CUPTI stays, and so keeps the session from parking: some leave graphs behind that crash. */
-static void leave_for_checkpoints(void)
-{
-    enum { CUDA_13 = 130000 };
-    uint32_t version = 0;
-    if (cupti.cuptiGetVersion(&version) != CUPTI_SUCCESS || version < CUDA_13)
-        return;
-    unwatched = ob_driver;
-    __atomic_store_n(&ob_driver.cuCheckpointProcessLock, lock_process, __ATOMIC_RELEASE);
-    __atomic_store_n(&ob_driver.cuCheckpointProcessGetState, get_process_state, __ATOMIC_RELEASE);
-}
-
 static bool try_file(const char *path, bool is_expected)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    const char *failure = library != NULL ? attach_library(library) : dlerror();
+    const char *failure = library != NULL ? attach(library) : dlerror();
     if (failure != NULL && (library != NULL || is_expected))
         ob_log("cannot time kernels with %.300s (%s); name another with --cupti, or none", path, failure);
-    if (failure == NULL)
-        leave_for_checkpoints();
     return failure == NULL;
 }
 
@@ -274,7 +225,7 @@ bool ob_cupti_timing_seems_possible(void)
 bool ob_cupti_timing_attach(void)
 {
     const ob_worker_config *config = ob_worker_config_get();
-    if (config->shuns_cupti)
+    if (config->shuns_cupti || (calls == NULL && (calls = calloc(CALLS_REMEMBERED, sizeof *calls)) == NULL))
         return false;
     if (config->cupti[0] != '\0')
         return try_file(config->cupti, true);
@@ -287,23 +238,17 @@ bool ob_cupti_timing_attach(void)
 bool ob_cupti_timing_switch(bool is_on)
 {
     pthread_mutex_lock(&lock);
-    bool is_done = is_attached ? switch_kinds(is_on) == CUPTI_SUCCESS : !is_on || attach() == NULL;
+    bool is_done = switch_kinds(is_on) == CUPTI_SUCCESS;
     pthread_mutex_unlock(&lock);
     return is_done;
-}
-
-bool ob_cupti_timing_has_left(void)
-{
-    return !is_attached;
 }
 
 bool ob_cupti_timing_collect(bool is_forced)
 {
     pthread_mutex_lock(&lock);
-    if (is_attached)
-        cupti.cuptiActivityFlushAll(is_forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
+    cupti.cuptiActivityFlushAll(is_forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
     pthread_mutex_unlock(&lock);
-    return is_attached && buffers_out > 0;
+    return buffers_out > 0;
 }
 
 bool ob_cupti_timing_stream_id(CUstream stream, uint32_t *id)
@@ -311,7 +256,7 @@ bool ob_cupti_timing_stream_id(CUstream stream, uint32_t *id)
     CUcontext context = NULL;
     ob_driver.cuCtxGetCurrent(&context);
     pthread_mutex_lock(&lock);
-    bool is_known = is_attached && cupti.cuptiGetStreamId(context, stream, id) == CUPTI_SUCCESS;
+    bool is_known = cupti.cuptiGetStreamId(context, stream, id) == CUPTI_SUCCESS;
     pthread_mutex_unlock(&lock);
     return is_known;
 }

@@ -11,9 +11,6 @@ bool ob_cupti_timing_attach(void);
 
 bool ob_cupti_timing_switch(bool is_on);
 
-/* It leaves when the session parks. Switching it on brings it back. */
-bool ob_cupti_timing_has_left(void);
-
 /* CUPTI's number for the stream, which need not be the driver's. */
 bool ob_cupti_timing_stream_id(CUstream stream, uint32_t *id);
 

@@ -166,6 +166,16 @@ static void hand_in(ob_timing *timing, bool is_queued)
     ob_profile_expect_records();
 }
 
+void ob_event_timing_get_ready(void)
+{
+    ob_timing *taken[BLANKS];
+    size_t count = 0;
+    while (count < BLANKS && (taken[count] = take_timing()) != NULL)
+        count++;
+    while (count > 0)
+        hand_in(taken[--count], false);
+}
+
 /* Only before a context's first pieces of work. */
 static ob_timing *queue_blank(timer *owner, CUstream stream)
 {

@@ -8,6 +8,9 @@ typedef struct ob_timing ob_timing;
 
 bool ob_event_timing_start(void);
 
+/* Allocates what the current context's first work will need, or a program that times that work would see the delay. */
+void ob_event_timing_get_ready(void);
+
 /* Whether the running command's work in this stream is to be timed. */
 bool ob_event_timing_is_wanted(CUstream stream);
 

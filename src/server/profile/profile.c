@@ -89,6 +89,8 @@ CUresult ob_serve_obProfileStart(void)
     CUresult result = method == NO_METHOD ? choose_method() : CUDA_SUCCESS;
     if (method == BY_CUPTI && !ob_cupti_timing_switch(true))
         result = CUDA_ERROR_UNKNOWN;
+    if (method == BY_EVENTS)
+        ob_event_timing_get_ready();
     pthread_mutex_unlock(&switching);
     ob_driver_restore_mode(mode);
     return result;
@@ -108,8 +110,6 @@ CUresult ob_serve_obProfileStop(void)
 CUresult ob_serve_obProfileCorrelate(uint32_t correlation)
 {
     atomic_store_explicit(&correlations[ob_call_current()->thread], correlation, memory_order_relaxed);
-    if (correlation != 0 && method == BY_CUPTI && ob_cupti_timing_has_left() && !ob_cupti_timing_switch(true))
-        ob_work_records_note_lost(1);
     return CUDA_SUCCESS;
 }
 
