@@ -58,8 +58,9 @@ ob_page_span ob_pager_span(const ob_replica_range *range, ob_addresses addresses
 /* Call once, with the process's only pager. */
 void ob_pager_serve_forks(ob_pager *pager);
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `each` is a name to declare
+// NOLINTBEGIN(bugprone-macro-parentheses): `each` is a name to declare
 #define OB_EACH_PAGED_RANGE(each, pager)                                                                               \
     for (ob_replica_range *each = (pager)->replica->ranges; each < (pager)->replica->ranges + (pager)->replica->count; \
          each++)                                                                                                       \
         if (each->pages != NULL)
+// NOLINTEND(bugprone-macro-parentheses)

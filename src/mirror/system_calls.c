@@ -214,26 +214,25 @@ static void numbered(buffers *all, const uintptr_t *a)
 
 /* ---- The hooks ---- */
 
+/* The bounds of this library's code, which the linker defines. */
+extern const char own_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+extern const char own_end[] __asm__("__etext") __attribute__((visibility("hidden")));
+
 /* Our own calls use no paged memory, and may hold the pager's locks. */
 static bool follow(ob_hooked_call *call, shape *find_buffers)
 {
-    // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
-    extern const char __ehdr_start[] __attribute__((visibility("hidden"))),
-        __etext[] __attribute__((visibility("hidden")));
-    if ((uintptr_t)call->caller - (uintptr_t)__ehdr_start < (uintptr_t)__etext - (uintptr_t)__ehdr_start)
+    if ((uintptr_t)call->caller - (uintptr_t)own_start < (uintptr_t)own_end - (uintptr_t)own_start)
         return false;
     buffers all = {0};
     find_buffers(&all, call->arguments);
     return forward(call, &all);
 }
 
-#define SHAPES(EACH)                                                                                                   \
-    EACH(buffer_first)                                                                                                 \
-    EACH(buffer_second)                                                                                                \
-    EACH(items)                                                                                                        \
-    EACH(checked_items)                                                                                                \
-    EACH(vector) EACH(message) EACH(messages) EACH(small_first) EACH(small_second) EACH(small_third) EACH(small_two)   \
-        EACH(small_three) EACH(unseen) EACH(numbered)
+// clang-format off
+#define SHAPES(EACH) \
+    EACH(buffer_first) EACH(buffer_second) EACH(items) EACH(checked_items) EACH(vector) EACH(message) EACH(messages) \
+    EACH(small_first) EACH(small_second) EACH(small_third) EACH(small_two) EACH(small_three) EACH(unseen) EACH(numbered)
+// clang-format on
 #define DEFINE_HOOK(shape)                                                                                             \
     static bool on_##shape(ob_hooked_call *call)                                                                       \
     {                                                                                                                  \

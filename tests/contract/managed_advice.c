@@ -1,4 +1,4 @@
-/* Hints about managed memory. The test driver has only the calls that a worker makes, so test_host_memory.py runs them. */
+/* Hints about managed memory. The test driver lacks most of these calls, so test_host_memory.py runs them. */
 #include "contract.h"
 
 enum { PART = 2 << 20, SIZE = 2 * PART };

@@ -82,7 +82,8 @@ static bool has_no_escape(void *context, const void *bytes, size_t size)
         return true;
     pthread_mutex_lock(&all->escaped_lock);
     ob_escape_find(session, bytes, size, true, &all->escaped);
-    bool has_any = all->has_escaped = all->escaped.size > 0;
+    bool has_any = all->escaped.size > 0;
+    all->has_escaped = has_any;
     pthread_mutex_unlock(&all->escaped_lock);
     return !has_any;
 }
@@ -111,7 +112,8 @@ static void open_out_of_turn(ob_mirrors *all, ob_range *range)
     } else if (ob_replica_add(all->replica, opening.id, opening.start, opening.size, ob_exchange_traits(range)) ==
                OB_OK) {
         ob_exchange_attach(session, range, opening.id, context);
-        all->has_unpaged = all->may_await_downloads = true;
+        all->has_unpaged = true;
+        all->may_await_downloads = true;
     } else {
         ob_session_lack_memory(session);
     }
