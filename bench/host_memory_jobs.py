@@ -136,7 +136,7 @@ def download_all() -> Timing:
 
 @job
 def pinned_token_table() -> Timing:
-    """As in vLLM: each step a graph of 16 layers stores 8 tokens in a pinned table of 512 MiB, and the host 4 others."""
+    """As in vLLM: a graph of 16 layers stores 8 tokens in a pinned table of 512 MiB, and the host 4 others."""
     torch = ready_torch()
     requests, context = 1024, 128 << 10
     table = torch.zeros(requests, context, dtype=torch.int32, pin_memory=True)

@@ -173,7 +173,8 @@ SUBJECT(steps_beside_memory_that_is_only_for_copies)
 {
     void (*note_copy_only)(const void *, size_t) = dlsym(RTLD_DEFAULT, "outboard_note_copy_only");
     uint32_t *host = pinned_words(4);
-    note_copy_only(host, strtoul(getenv("BYTES"), NULL, 10));
+    const char *bytes = getenv("BYTES");
+    note_copy_only(host, bytes != NULL ? strtoul(bytes, NULL, 10) : 0);
     for (uint32_t step = 0; step < 20; step++) {
         OK(launch_fill(NULL, (uintptr_t)host, 0, step));
         OK(cuCtxSynchronize());
