@@ -65,6 +65,7 @@ def test_a_reader_sees_the_end_of_a_stderr_that_the_command_closed(remote):
 )
 def test_a_pytorch_without_cuda_is_named_once(remote, tmp_path, cuda, program, is_told):
     (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").touch()  # so that it hides an installed one
     (tmp_path / "torch/version.py").write_text(f"__version__ = '2.9.0+cpu'\ncuda = {cuda!r}\n")
     python = remote.foreign(sys.executable, "-c", program)
     for words in (python, ["sh", "-c", '"$@" && "$@"', "sh", *python]):

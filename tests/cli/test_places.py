@@ -130,6 +130,8 @@ def test_a_known_pattern_in_a_library_gets_its_advice(python, tmp_path):
         """,
     )
     install(tmp_path, "bitsandbytes/optim.py", "def step(wait):\n    for _ in range(20): wait()\n")
+    for package in ("transformers", "bitsandbytes"):  # so that they hide installed ones
+        install(tmp_path, f"{package}/__init__.py", "")
     program = """\
         import functools, types, bitsandbytes.optim, transformers.trainer
         def waits(): return functools.partial(next, map(released.cuCtxSynchronize_v2, map(

@@ -23,17 +23,6 @@ KERNEL answer_questions(const volatile uint32_t *question, const volatile uint32
 }
 TEST_KERNEL(answer_questions)
 
-// Finds its array's address in memory, at any alignment.
-KERNEL fill_through(const unsigned char *slot, size_t n, uint32_t seed)
-{
-    uint64_t address = 0;
-    for (int byte = 7; byte >= 0; byte--)
-        address = address << 8 | slot[byte];
-    FOR_EACH (i, n)
-        ((uint32_t *)address)[i] = pattern(seed, i); // NOLINT(performance-no-int-to-ptr)
-}
-TEST_KERNEL(fill_through)
-
 KERNEL add_through(uint32_t *to, const uint32_t *const *slot, size_t n, uint32_t plus)
 {
     FOR_EACH (i, n)

@@ -24,3 +24,14 @@ KERNEL fill_then_flag_the_middle(uint32_t *words, size_t n, uint32_t round)
         ((volatile uint32_t *)words)[n / 2] = round;
 }
 TEST_KERNEL(fill_then_flag_the_middle)
+
+// Finds its array's address in memory, at any alignment.
+KERNEL fill_through(const unsigned char *slot, size_t n, uint32_t seed)
+{
+    uint64_t address = 0;
+    for (int byte = 7; byte >= 0; byte--)
+        address = address << 8 | slot[byte];
+    FOR_EACH (i, n)
+        ((uint32_t *)address)[i] = pattern(seed, i); // NOLINT(performance-no-int-to-ptr)
+}
+TEST_KERNEL(fill_through)

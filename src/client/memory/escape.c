@@ -103,6 +103,24 @@ static void judge(search *s, size_t at, uint64_t word)
 }
 
 typedef uint32_t four_halves __attribute__((vector_size(16)));
+typedef uint8_t sixteen_bytes __attribute__((vector_size(16), aligned(1), may_alias));
+
+enum { BLOCK = 128 };
+
+/* An address ends in two zero bytes, and one of 1 TiB or more has no third. Few blocks of dense data have that. */
+__attribute__((no_sanitize("thread"))) static bool may_hold_high_address(const uint8_t *block)
+{
+    sixteen_bytes hits = {0};
+#pragma GCC unroll 8
+    for (const uint8_t *at = block; at < block + BLOCK; at += sizeof hits) {
+        const sixteen_bytes *fifth = (const void *)(at + 5), *sixth = (const void *)(at + 6),
+                            *last = (const void *)(at + 7);
+        hits |= *fifth & (sixteen_bytes)((*sixth | *last) == 0);
+    }
+    uint64_t any[2];
+    memcpy(any, &hits, sizeof any);
+    return (any[0] | any[1]) != 0;
+}
 
 /* The source of an upload may still be being written, by the work that its stream waits for. */
 __attribute__((no_sanitize("thread"))) static void search_part(void *argument, size_t part)
@@ -110,7 +128,12 @@ __attribute__((no_sanitize("thread"))) static void search_part(void *argument, s
     search *s = argument;
     uint64_t both[] = {allocated, registered};
     uint32_t least[] = {(uint32_t)both[0], (uint32_t)both[1]}, count[] = {both[0] >> 32, both[1] >> 32};
+    bool are_high = (count[0] == 0 || least[0] > UINT8_MAX) && (count[1] == 0 || least[1] > UINT8_MAX);
     for (size_t at = part * PART, end = ob_min(at + PART, s->size - 7); at < end;) {
+        if (at % BLOCK == 0 && are_high && end - at >= BLOCK && ob_likely(!may_hold_high_address(s->bytes + at))) {
+            at += BLOCK;
+            continue;
+        }
         size_t group_end = ob_min(at + sizeof(four_halves), end);
         if (group_end - at == sizeof(four_halves)) {
             four_halves hits = {0};

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "client/session/parcel.h"
 #include "client/session/session.h"
 #include "place/place.h"
 
@@ -15,7 +16,7 @@ ob_wait ob_wait_begin(ob_session *session)
 {
     ob_waits *waits = &session->waits;
     ob_wait wait = {session, ob_now(), atomic_load_explicit(&waits->downloading, memory_order_relaxed),
-                    session->connection.counters->stream_round_trips};
+                    session->connection.counters->stream_round_trips, session->connection.counters->bytes_sent};
     if (waits->waiters++ == 0)
         waits->counted_until = wait.started;
     return wait;
@@ -75,8 +76,13 @@ void ob_wait_end_round_trip(ob_wait wait, ob_thread *thread)
     parts[OB_CAUSE_NETWORK] = clamp(waits->round_trip, on_link);
     /* The server holds a synchronize while it sends the downloads before it. */
     int64_t behind_bytes = on_link - parts[OB_CAUSE_NETWORK], arriving = waits->downloading - wait.downloading_before;
-    parts[OB_CAUSE_TRANSFERS] =
-        clamp(arriving > behind_bytes ? arriving : behind_bytes, length - parts[OB_CAUSE_NETWORK]);
+    int64_t moving = (int64_t)ob_max((size_t)arriving, (size_t)behind_bytes);
+    /* And it holds any call that follows an upload in the background. */
+    uint64_t sent = counters->bytes_sent - wait.bytes_sent_before;
+    double rate = sent >= OB_LONG_MESSAGE ? ob_parcels_link_rate(wait.session->parcels) : 0;
+    if (rate > 0)
+        moving = (int64_t)ob_max((size_t)moving, (size_t)((double)sent / rate * OB_SECOND));
+    parts[OB_CAUSE_TRANSFERS] = clamp(moving, length - parts[OB_CAUSE_NETWORK]);
     parts[OB_CAUSE_GPU] = length - parts[OB_CAUSE_NETWORK] - parts[OB_CAUSE_TRANSFERS];
     /* A stream that waits for the client holds the call up on the server. */
     int64_t stream_round_trips = (int64_t)(counters->stream_round_trips - wait.stream_round_trips_before);
@@ -140,7 +146,8 @@ void ob_wait_note_download(ob_session *session, size_t size)
     ob_waits *waits = &session->waits;
     int64_t now = ob_now(),
             started = atomic_exchange(&waits->is_in_a_series, waits->waiters > 0) ? waits->last_download : now;
-    waits->downloading += now - started;
+    waits->downloading += (int64_t)((double)(now - started) * (1 + (double)waits->untimed_size / (double)size));
+    waits->untimed_size = started == now ? size : 0;
     waits->last_download = now;
     if (ob_unlikely(ob_timeline_is_on()))
         ob_timeline_add_bytes(session, OB_TRACK_DOWNLOADS, started, now, size);

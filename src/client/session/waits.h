@@ -17,12 +17,13 @@ typedef struct ob_waits {
     /* The time that long messages have taken to arrive. */
     _Atomic int64_t downloading, last_download;
     _Atomic bool is_in_a_series;
+    size_t untimed_size; /* of the first of that series, until the second shows its pace */
 } ob_waits;
 
 typedef struct ob_wait {
     ob_session *session;
     int64_t started, downloading_before;
-    uint64_t stream_round_trips_before;
+    uint64_t stream_round_trips_before, bytes_sent_before;
 } ob_wait;
 
 ob_wait ob_wait_begin(ob_session *session);
