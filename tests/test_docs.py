@@ -57,10 +57,12 @@ def unknown_to_make(words):
 
 
 def unknown_to_a_benchmark(script, words, sources):
-    """Its options may come from a module that it imports, and a workload is named in workloads.py."""
+    """Its options may come from a module that it imports, and workloads and jobs from their files."""
     text = sources.get(script, "")
     text += "".join(sources.get(ROOT / f"bench/{name}.py", "") for name in re.findall(r"from (\w+) import", text))
-    workloads = runpy.run_path(ROOT / "bench/workloads.py")["WORKLOADS"]
+    workloads = set(runpy.run_path(ROOT / "bench/workloads.py")["WORKLOADS"])
+    jobs = re.findall(r"^@job\ndef (\w+)", (ROOT / "bench/everyday_jobs.py").read_text(), re.M)
+    workloads |= {job.replace("_", "-") for job in jobs}
     yield from [] if script in sources else [script.name]
     named = (word for word in words if re.fullmatch(r"[a-z]*-[a-z-]+", word))
     yield from (word for word in named if f'"{word}"' not in text and word not in workloads)
