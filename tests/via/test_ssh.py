@@ -69,7 +69,8 @@ def test_nvidia_smi_runs_on_a_bare_machine_and_the_copy_is_made_once(via, box):
     for part in ("bin", "lib/outboard"):
         (installed / part).mkdir(parents=True)
     shutil.copy(via.outboard, installed / "bin")
-    (installed / "lib/outboard/libcuda.so.1").symlink_to(via.build_dir / "lib/outboard/libcuda.so.1")
+    for library in ("lib/outboard/libcuda.so.1", "lib/outboard/liboutboard_cupti.so"):
+        (installed / library).symlink_to(via.build_dir / library)
     shutil.copytree(via.build_dir / "lib/outboard/bin", installed / "lib/outboard/bin")
     program = via.outboard.read_bytes()
     copy = box / f".cache/outboard-via/outboard-{hashlib.sha256(program).hexdigest()}"
