@@ -1,4 +1,5 @@
 /* Events, and the ways of learning that work has finished. */
+#include <math.h>
 #include <unistd.h>
 
 #include "contract.h"
@@ -139,4 +140,31 @@ CONTRACT(completion_seen_one_way_is_seen_every_way)
         OK(cuCtxSynchronize());
         PATTERN(host, WORDS, 99, 0);
     }
+}
+
+/* As XLA's autotuner and nvbench do. Prints the least time of four empty steps, in microseconds. */
+SUBJECT(timing_behind_a_delay_kernel)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUevent start = new_event(CU_EVENT_DEFAULT), stop = new_event(CU_EVENT_DEFAULT);
+    CUdeviceptr state = device_words(1);
+    CUfunction delay = function_named("await_word");
+    OK(launch_fold(stream, state, 0)); /* a first launch may wait for the context */
+    float least = INFINITY;
+    for (uint32_t round = 0, released = 1; round < 10; round++) {
+        uint32_t *word = pinned_words(1);
+        *word = 0;
+        OK(launch(delay, 1, 1, stream, (void *[]){&word, &released}));
+        OK(cuEventRecord(start, stream));
+        for (int step = 0; step < 4; step++)
+            OK(launch_fold(stream, state, round));
+        OK(cuEventRecord(stop, stream));
+        __atomic_store_n(word, released, __ATOMIC_RELEASE);
+        float milliseconds;
+        MUST(cuEventSynchronize(stop));
+        MUST(cuEventElapsedTime(&milliseconds, start, stop));
+        least = milliseconds < least ? milliseconds : least;
+        OK(cuMemFreeHost(word));
+    }
+    printf("%.1f\n", (double)least * 1000);
 }

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from launchers import clean_environment, run_to_end
+from launchers import ThroughOutboard, clean_environment, run_to_end
 
 HERE = Path(__file__).parent
 CONTRACTS = re.findall(r"^CONTRACT\((\w+)\)", (HERE / "order.c").read_text(), re.M)
@@ -87,3 +87,19 @@ def test_both_ends_stop_looking_when_the_work_is_over(remote, contract):
             time.sleep(0.3)
         assert len(now) == 2
         assert program.communicate()[0] == b"ok\n"
+
+
+def microseconds_behind_a_delay_kernel(launcher, contract):
+    return float(launcher.check(contract, "timing_behind_a_delay_kernel").split()[0])
+
+
+def test_time_behind_a_delay_kernel_leaves_out_the_drivers_calls(build_dir, contract, tmp_path):
+    with ThroughOutboard(build_dir, False, tmp_path, {"OUTBOARD_TEST_LAUNCH_MICROSECONDS": "2000"}) as server:
+        assert microseconds_behind_a_delay_kernel(server, contract) < 2000
+
+
+@pytest.mark.gpu
+@pytest.mark.whole_gpu
+def test_time_behind_a_delay_kernel_is_natives(direct, remote, contract):
+    native, through = (microseconds_behind_a_delay_kernel(way, contract) for way in (direct, remote))
+    assert through < native + 8  # The stop event's ticket takes a few microseconds.

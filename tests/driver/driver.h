@@ -78,6 +78,7 @@ void *td_object_next(void *owner, void *previous, const td_kind *kind);
 extern _Thread_local bool td_in_host_function;
 extern _Thread_local bool td_per_thread_default; /* inside a _ptsz or _ptds variant */
 extern bool td_any_kernel;
+extern int td_launch_microseconds;
 CUresult td_check_started(void);
 CUresult td_check_ready(void); /* also waits while the process is locked for a checkpoint */
 int td_setting(const char *name, int fallback, int highest); /* -1, and a message, if it is out of range */

@@ -5,6 +5,7 @@
 _Thread_local bool td_in_host_function;
 _Thread_local bool td_per_thread_default;
 bool td_any_kernel;
+int td_launch_microseconds;
 
 static bool started;
 static CUresult start_result = CUDA_ERROR_NOT_INITIALIZED;
@@ -58,7 +59,10 @@ CUresult cuInit(unsigned flags)
         started = true;
         int any_kernel = td_setting("OUTBOARD_TEST_ANY_KERNEL", 0, 1);
         td_any_kernel = any_kernel == 1;
-        start_result = any_kernel < 0 || td_driver_version() < 0 ? CUDA_ERROR_INVALID_VALUE : td_devices_discover();
+        td_launch_microseconds = td_setting("OUTBOARD_TEST_LAUNCH_MICROSECONDS", 0, 1000000);
+        start_result = any_kernel < 0 || td_launch_microseconds < 0 || td_driver_version() < 0
+                           ? CUDA_ERROR_INVALID_VALUE
+                           : td_devices_discover();
         pthread_atfork(before_fork, td_unlock, in_child);
     }
     return start_result;

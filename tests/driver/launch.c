@@ -1,4 +1,6 @@
 /* Kernel launches, and what the driver refuses at once. */
+#include <unistd.h>
+
 #include "module.h"
 #include "stream.h"
 
@@ -108,6 +110,8 @@ CUresult td_work_for_launch(CUcontext context, const CUlaunchConfig *config, CUf
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra)
 {
     TD_VALID(config != NULL);
+    if (td_launch_microseconds > 0)
+        usleep((useconds_t)td_launch_microseconds);
     TD_ENTER_STREAM(stream, config->hStream);
     td_work *work;
     TD_TRY(td_work_for_launch(stream->context, config, function, parameters, extra, &work));

@@ -2,6 +2,7 @@
  * just as it would natively. */
 #include "client/kernel/launch.h"
 
+#include "client/kernel/delay_kernel.h"
 #include "client/memory/host_memory.h"
 #include "client/model/capture.h"
 #include "client/model/device.h"
@@ -328,6 +329,8 @@ static CUresult run(ob_thread *thread, CUfunction handle, CUstream stream_handle
     if (ob_unlikely(ob_capture_is_any_active()))
         explain_to_capture(l, function, stream, result);
     result = ob_stream_note_work(stream, 0, result);
+    if (ob_model_of(thread)->mirror_count > 0 && result == CUDA_SUCCESS)
+        ob_delay_kernel_notice(thread, stream, &l->shape, l->parameters, l->size);
     if (ob_unlikely(key != 0) && result == CUDA_SUCCESS)
         ob_remember_success(thread, key);
     return result;

@@ -170,7 +170,10 @@ void ob_exchange_scan_upload(ob_session *session, const void *bytes, size_t size
 
 static ob_status send_diff(void *session, const void *diff, size_t size)
 {
-    ((ob_session *)session)->model->mirror_diffs_sent++;
+    ob_model *model = ((ob_session *)session)->model;
+    model->mirror_diffs_sent++;
+    if (atomic_exchange(&model->mirrors->is_next_diff_in_turn, false))
+        ob_session_send(session, OB_MESSAGE_MIRROR, OB_MIRROR_IN_TURN, NULL, 0);
     return ob_session_send(session, OB_MESSAGE_MIRROR, OB_MIRROR_DIFF, diff, size) == CUDA_SUCCESS ? OB_OK : OB_CLOSED;
 }
 

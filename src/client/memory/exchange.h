@@ -19,6 +19,8 @@ typedef struct ob_mirrors {
     int64_t idle_since;  /* the polling thread's: a sending after which no work was left */
     ob_doorbell stirred; /* rung when `last_sending` changes */
 
+    _Atomic bool is_next_diff_in_turn; /* see kernel/delay_kernel.h */
+
     /* One thread at a time receives. */
     ob_buffer arriving;
     ob_page_reply reply; /* whose pages are yet to come */

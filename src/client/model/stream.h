@@ -21,6 +21,7 @@ typedef struct ob_stream {
     uint64_t last_other_work;   /* than an upload whose bytes are on their way */
     uint64_t last_host_work;    /* these two are relaxed.c's: work that may read or write the program's memory, */
     uint64_t last_join;         /* and work that may wait for another stream's */
+    uint64_t last_delay;        /* see kernel/delay_kernel.h */
     LIST_ENTRY(ob_stream) busy;
     LIST_ENTRY(ob_stream) unheld; /* see host_function.h */
     ob_ticket last_function;      /* done once the last that it did not wait for has returned */

@@ -1,6 +1,7 @@
 /* An event stands for a ticket, so asking about it takes no round trip. */
 #include "client/process/event.h"
 
+#include "client/kernel/delay_kernel.h"
 #include "client/memory/order.h"
 #include "client/model/backlog.h"
 #include "client/model/capture.h"
@@ -93,6 +94,8 @@ CUresult ob_cuEventRecordWithFlags(ob_thread *thread, CUevent hEvent, CUstream h
         result = ob_stream_note_work(stream, fresh, result);
     event->stream = result == CUDA_SUCCESS && stream->handle != CU_STREAM_LEGACY ? stream->handle : NULL;
     event->work = stream->last_work;
+    if (result == CUDA_SUCCESS && !(event->flags & CU_EVENT_DISABLE_TIMING))
+        ob_delay_kernel_keep_order(thread, stream);
     return result;
 }
 

@@ -159,6 +159,20 @@ bool ob_ring_drain(ob_session *session)
     return !has_ended(ring);
 }
 
+void ob_ring_await_sending(ob_session *session, int64_t patience)
+{
+    ob_ring *ring = &session->ring;
+    ob_ring_clear_overflow(session);
+    goal sent = {ring, atomic_load(&ring->head)};
+    ob_wait wait = ob_wait_begin(session);
+    ob_ring_wake_sender(ring);
+    ob_pause_at_once();
+    if (!ob_spin_until(has_shipped, &sent))
+        ob_doorbell_sleep(&ring->shipped, has_shipped, &sent, patience);
+    ob_resume();
+    ob_wait_end_sending(wait);
+}
+
 static bool has_credit(void *argument)
 {
     const goal *total = argument;

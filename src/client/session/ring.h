@@ -86,6 +86,9 @@ bool ob_ring_lend(ob_ring *ring, const void *bytes, size_t size, uint64_t contex
  * session has ended. */
 bool ob_ring_drain(ob_session *session);
 
+/* Pauses until all that was appended has been sent, or for `patience` nanoseconds. */
+void ob_ring_await_sending(ob_session *session, int64_t patience);
+
 /* Gives up the lent uploads that have not left, and tells their posters. Returns their size. */
 uint64_t ob_ring_abandon(ob_session *session);
 

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "protocol/cuda/types.h"
 
 /* The subject of a MIRROR message or notice. */
@@ -12,8 +13,12 @@ typedef enum ob_mirror_subject {
     OB_MIRROR_IDLE,
     OB_MIRROR_PAGES,      /* to the worker, any number of ob_page_request; to the client, an ob_page_reply */
     OB_MIRROR_PAGE_BYTES, /* follows a reply that has any. detail: whether packed */
-    OB_MIRROR_OPEN, /* to the worker, an ob_mirror_opening, one at a time; to the client, its result as the code */
+    OB_MIRROR_OPEN,    /* to the worker, an ob_mirror_opening, one at a time; to the client, its result as the code */
+    OB_MIRROR_IN_TURN, /* what follows waits until the commands before it have been run, or for OB_MIRROR_PATIENCE */
 } ob_mirror_subject;
+
+/* Short, because the driver may be waiting for the very change that is held back. */
+#define OB_MIRROR_PATIENCE (20 * OB_MILLISECOND)
 
 typedef enum ob_mirror_flag {
     OB_MIRROR_READ_ONLY = 1,

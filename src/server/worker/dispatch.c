@@ -1,6 +1,7 @@
 #include "server/worker/dispatch.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/doorbell.h"
@@ -46,6 +47,13 @@ bool ob_dispatch_enqueue(ob_batch *batch)
 bool ob_dispatch_is_idle(void)
 {
     return consumed_bytes == received_bytes;
+}
+
+void ob_dispatch_await_idle(int64_t patience)
+{
+    enum { NAP_MICROSECONDS = 20 };
+    for (int64_t deadline = ob_now() + patience; !ob_dispatch_is_idle() && ob_now() < deadline;)
+        usleep(NAP_MICROSECONDS);
 }
 
 static _Noreturn void refuse_framing(void)

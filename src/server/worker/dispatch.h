@@ -26,3 +26,6 @@ int64_t ob_dispatch_arrival(void);
 
 /* Whether every batch so far has been run or handed on. */
 bool ob_dispatch_is_idle(void);
+
+/* Waits until that is so, or for `patience` nanoseconds. */
+void ob_dispatch_await_idle(int64_t patience);

@@ -10,6 +10,7 @@
 #include "content/codec.h"
 #include "content/digest.h"
 #include "link/engine.h"
+#include "protocol/cuda/mirror.h"
 #include "protocol/release.h"
 #include "protocol/window.h"
 #include "server/core/driver.h"
@@ -147,7 +148,10 @@ static void receive_message(ob_link *link)
         exit_unless_ok(link, ob_host_call_receive(link, head.subject, size));
         break;
     case OB_MESSAGE_MIRROR:
-        exit_unless_ok(link, ob_mirror_receive(link, head.subject, size));
+        if (head.subject == OB_MIRROR_IN_TURN && size == 0)
+            ob_dispatch_await_idle(OB_MIRROR_PATIENCE);
+        else
+            exit_unless_ok(link, ob_mirror_receive(link, head.subject, size));
         break;
     case OB_MESSAGE_PARCEL:
         exit_unless_ok(link, ob_parcel_receive(link, head.subject, size));
