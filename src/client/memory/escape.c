@@ -105,11 +105,13 @@ static void judge(search *s, size_t at, uint64_t word)
 typedef uint32_t four_halves __attribute__((vector_size(16)));
 typedef uint8_t sixteen_bytes __attribute__((vector_size(16), aligned(1), may_alias));
 
-enum { BLOCK = 128 };
+enum { BLOCK = 128, LINE = 64, PREFETCH_AHEAD = 2048 };
 
 /* An address ends in two zero bytes, and one of 1 TiB or more has no third. Few blocks of dense data have that. */
 __attribute__((no_sanitize("thread"))) static bool may_hold_high_address(const uint8_t *block)
 {
+    __builtin_prefetch(block + PREFETCH_AHEAD); /* the processor's own guess leaves it a quarter slower than memory */
+    __builtin_prefetch(block + PREFETCH_AHEAD + LINE);
     sixteen_bytes hits = {0};
 #pragma GCC unroll 8
     for (const uint8_t *at = block; at < block + BLOCK; at += sizeof hits) {
