@@ -1,4 +1,5 @@
-/* Long copies through whichever CUDA driver is loaded: their rates, and the cores that each kind of thread used.
+/* Long copies, and reads of managed memory, through whichever CUDA driver is loaded: their rates, and the cores that
+ * each kind of thread used.
  *
  *   copy_speed [MIB [SERVER_PID]]    with the id of `outboard serve` on this host, also its workers' threads
  */
@@ -105,6 +106,19 @@ static int64_t time_copy(bool is_up, unsigned char *host, CUdeviceptr device, si
     return ob_now() - start;
 }
 
+static void print_trial(const char *name, size_t size, int64_t total, int64_t best, int64_t copies)
+{
+    printf("%-14s %5.2f GB/s, best %5.2f; cores:", name, (double)size * (double)copies / (double)total,
+           (double)size / (double)best);
+    for (const kind *each = kinds; each < kinds + kind_count; each++) {
+        double cores = (double)each->ticks / (double)sysconf(_SC_CLK_TCK) * OB_SECOND / (double)total;
+        if (cores >= 0.03)
+            printf(" %s %.2f", each->name, cores);
+    }
+    putchar('\n');
+    fflush(stdout);
+}
+
 static void measure(const char *name, bool is_up, unsigned char *host, CUdeviceptr device, size_t size)
 {
     time_copy(is_up, host, device, size);
@@ -117,15 +131,32 @@ static void measure(const char *name, bool is_up, unsigned char *host, CUdevicep
         best = time < best ? time : best;
     }
     add_all_threads(1);
-    printf("%-14s %5.2f GB/s, best %5.2f; cores:", name, (double)size * (double)copies / (double)total,
-           (double)size / (double)best);
-    for (const kind *each = kinds; each < kinds + kind_count; each++) {
-        double cores = (double)each->ticks / (double)sysconf(_SC_CLK_TCK) * OB_SECOND / (double)total;
-        if (cores >= 0.03)
-            printf(" %s %.2f", each->name, cores);
+    print_trial(name, size, total, best, copies);
+}
+
+/* The device fills managed memory from `device`, at a new offset each time, and the host reads a byte of each page.
+ * `same` has what `device` has. */
+static void measure_paging(const unsigned char *same, CUdeviceptr device, size_t size)
+{
+    CUdeviceptr managed;
+    CHECK(cuMemAllocManaged(&managed, size, CU_MEM_ATTACH_GLOBAL));
+    const volatile unsigned char *bytes = (const unsigned char *)managed; // NOLINT(performance-no-int-to-ptr)
+    int64_t total = 0, best = INT64_MAX, reads = -1;
+    for (size_t offset = 0; total < TRIAL_TIME; offset = (offset + 1) % PAGE, reads++) {
+        CHECK(cuMemcpyDtoD(managed, device + offset, size - PAGE));
+        CHECK(cuCtxSynchronize());
+        add_all_threads(-1);
+        int64_t start = ob_now();
+        for (size_t i = 0; i < size - PAGE; i += PAGE)
+            CHECK(bytes[i] != same[offset + i]);
+        int64_t time = ob_now() - start;
+        add_all_threads(1);
+        best = time < best ? time : best;
+        total += reads >= 0 ? time : 0;
+        kind_count = reads >= 0 ? kind_count : 0;
     }
-    putchar('\n');
-    fflush(stdout);
+    print_trial("down, managed", size, total, best, reads);
+    CHECK(cuMemFree(managed));
 }
 
 int main(int count, char **arguments)
@@ -160,6 +191,7 @@ int main(int count, char **arguments)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     printf("most memory beside the two buffers: %ld MiB\n", usage.ru_maxrss / 1024 - 2 * (long)mebibytes);
+    measure_paging(pageable, device, size);
     free(pageable);
     return EXIT_SUCCESS;
 }
