@@ -500,6 +500,24 @@ SUBJECT(steps_with_a_stale_address)
     OK(cuCtxSynchronize());
 }
 
+/* The same with a new batch of normalized 8-bit pixels for each step, or with no stale address if NOT_STALE is set. */
+SUBJECT(batches_with_a_stale_address)
+{
+    enum { PIXELS = 1 << 20 };
+    static float seen[PIXELS];
+    float *batch = (float *)pinned_words(PIXELS);
+    CUdeviceptr device = device_words(PIXELS);
+    OK(launch_add(NULL, device, getenv("NOT_STALE") != NULL ? device : (CUdeviceptr)batch, 0, 0));
+    for (uint32_t step = 0; step < steps_or(3); step++) {
+        OK(cuCtxSynchronize());
+        for (size_t i = 0; i < PIXELS; i++)
+            batch[i] = ((float)(pattern(pattern(step, i), i) >> 24) / 255 - 0.485F) / 0.229F;
+        OK(cuMemcpyHtoDAsync(device, batch, sizeof seen, NULL));
+    }
+    OK(cuMemcpyDtoH(seen, device, sizeof seen));
+    SAME_BYTES(seen, batch, sizeof seen);
+}
+
 SUBJECT(a_stream_cannot_write_a_value_to_large_managed_memory)
 {
     RETURNS(cuStreamWriteValue32(NULL, (CUdeviceptr)allocate(MANAGED), 1, 0), CUDA_ERROR_INVALID_VALUE);

@@ -83,6 +83,14 @@ def test_a_stale_address_costs_no_round_trips_and_few_bytes(report_of):
     assert many["bytes_received"] < MIB
 
 
+def test_a_stale_address_leaves_batches_compressed_on_a_slow_link(report_of, slow_down):
+    slow_down(2, 400)
+    plain = report_of("batches_with_a_stale_address", NOT_STALE="1", OUTBOARD_NO_CACHE="1")["bytes_sent"]
+    stale = report_of("batches_with_a_stale_address", OUTBOARD_NO_CACHE="1")["bytes_sent"]
+    assert stale < 1.25 * plain < 6 * MIB
+    assert report_of("batches_with_a_stale_address", OUTBOARD_NO_COMPRESSION="1")["bytes_sent"] > 12 * MIB
+
+
 @pytest.mark.usefixtures("report_of")
 def test_a_stream_cannot_write_a_value_to_managed_memory(each_way, contract):
     assert each_way.check(contract, "a_stream_cannot_write_a_value_to_large_managed_memory") == "ok\n"

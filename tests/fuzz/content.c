@@ -7,6 +7,7 @@
 #include "content/sealed.h"
 #include "fuzz.h"
 #include "mirror/diff.h"
+#include "mirror/packed_diff.h"
 #include "protocol/fat_binary.h"
 #include "protocol/image.h"
 /* For its reader alone: the way in from outside opens one file in a process's life. */
@@ -86,6 +87,16 @@ static bool parse_diff(fuzz_input input)
     return !reader.malformed;
 }
 
+/* Whatever unpacks is a whole diff. */
+static bool parse_packed_diff(fuzz_input input)
+{
+    ob_buffer diff = {0};
+    bool is_good = ob_diff_unpack(input.bytes, input.size, &diff) == OB_OK;
+    CHECK(!is_good || parse_diff((fuzz_input){diff.bytes, diff.size}));
+    ob_buffer_free(&diff);
+    return is_good;
+}
+
 /* The same bytes as a disk cache's label, as its count of bytes, and as an entry that they do not match. */
 static bool parse_disk_cache(fuzz_input input)
 {
@@ -132,9 +143,9 @@ static bool parse_answers(fuzz_input input)
     return file >= 0 && close(file) == 0;
 }
 
-fuzz_parser *const fuzz_parsers[] = {parse_image,      parse_piece,      parse_diff,
-                                     parse_disk_cache, parse_entry_name, parse_answers,
-                                     parse_fat_binary, parse_palette,    NULL};
+fuzz_parser *const fuzz_parsers[] = {parse_image,       parse_piece,   parse_diff,       parse_disk_cache,
+                                     parse_entry_name,  parse_answers, parse_fat_binary, parse_palette,
+                                     parse_packed_diff, NULL};
 
 static void seed_images(void)
 {
@@ -203,8 +214,21 @@ static void seed_answers(void)
     fuzz_seed_buffer(parse_answers, &records);
 }
 
+static void seed_packed_diff(void)
+{
+    ob_diff_writer writer = {0};
+    for (uint64_t line = 0; line < 400; line++)
+        CHECK(ob_diff_append(&writer, &(ob_diff_line){1, false, line, UINT64_MAX >> line % 9, {{line % 3}}}));
+    ob_buffer packed = {0};
+    writer.last->header = (ob_diff_header){.number = 1};
+    CHECK(ob_diff_pack(writer.last->bytes, writer.last->size, 1e6, &packed));
+    fuzz_seed_buffer(parse_packed_diff, &packed);
+    ob_diff_free_list(writer.first);
+}
+
 void fuzz_make_seeds(void)
 {
+    seed_packed_diff();
     seed_images();
     seed_fat_binary();
     seed_palettes();

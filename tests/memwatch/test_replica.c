@@ -1,5 +1,6 @@
 /* Two replicas in one thread, with the test deciding when each diff arrives. */
 #include "mirror/diff.h"
+#include "mirror/packed_diff.h"
 #include "mirror/replica.h"
 #include "support.h"
 
@@ -211,6 +212,37 @@ static void damaged_diffs_never_write_outside_the_range(void **state __attribute
     assert_int_equal(ob_replica_apply(parties[DEVICE].replica, zeros, 3), OB_INVALID);
 }
 
+/* Dense and sparse changes to words of few values, in diffs of every size up to the largest. */
+static void a_packed_diff_unpacks_to_itself(void **state __attribute__((unused)))
+{
+    unsigned seed = 5;
+    for (uint64_t most_gap = 1, packed_count = 0; most_gap <= 4; most_gap *= 2, packed_count = 0) {
+        ob_diff_writer writer = {0};
+        for (ob_diff_line line = {.range = 1}; line.index < 80000 * most_gap;
+             line.index += 1 + random_below(&seed, most_gap)) {
+            line.mask = UINT64_MAX >> random_below(&seed, 16 * most_gap);
+            for (size_t i = 0; i < OB_LINE_WORDS; i++)
+                line.value.words[i] = random_below(&seed, 9) * 0x123456789abcdef;
+            assert_true(ob_diff_append(&writer, &line));
+        }
+        for (ob_diff *diff = writer.first; diff != NULL; diff = diff->next) {
+            ob_buffer packed = {0}, again = {0}, cut = {0};
+            diff->header = (ob_diff_header){.number = 7};
+            if (ob_diff_pack(diff->bytes, diff->size, 1e6, &packed)) {
+                packed_count++;
+                assert_in_range(packed.size, 1, diff->size / 2);
+                assert_int_equal(ob_diff_unpack(packed.bytes, packed.size, &again), OB_OK);
+                assert_int_equal(again.size, diff->size);
+                assert_memory_equal(again.bytes, diff->bytes, diff->size);
+                assert_int_equal(ob_diff_unpack(packed.bytes, random_below(&seed, packed.size), &cut), OB_INVALID);
+            }
+            ob_buffer_free(&packed), ob_buffer_free(&again), ob_buffer_free(&cut);
+        }
+        assert_in_range(packed_count, 4, 10);
+        ob_diff_free_list(writer.first);
+    }
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -220,7 +252,9 @@ int main(void)
         TEST(neighbours_are_neither_changed_nor_sent), TEST(a_diff_for_freed_memory_is_ignored),
         TEST(borrowed_memory_may_be_unmapped),         TEST(damaged_diffs_never_write_outside_the_range),
     };
-    int failures = cmocka_run_group_tests_name("in plain view", tests, NULL, NULL);
+    const struct CMUnitTest packing[] = {cmocka_unit_test(a_packed_diff_unpacks_to_itself)};
+    int failures = cmocka_run_group_tests_name("packing", packing, NULL, NULL);
+    failures += cmocka_run_group_tests_name("in plain view", tests, NULL, NULL);
     curtain = ob_curtain_open();
     if (curtain != NULL)
         failures += cmocka_run_group_tests_name("behind a curtain", tests, NULL, NULL);

@@ -9,8 +9,10 @@
 #include "client/model/activity.h"
 #include "client/session/entry.h"
 #include "client/session/packed_download.h"
+#include "client/session/parcel.h"
 #include "memwatch/mappings.h"
 #include "mirror/diff.h"
+#include "mirror/packed_diff.h"
 #include "mirror/replica_poll.h"
 
 /* How long the program must send nothing before we ask whether its kernels have finished. */
@@ -168,13 +170,28 @@ void ob_exchange_scan_upload(ob_session *session, const void *bytes, size_t size
 
 /* ---- Sending ---- */
 
+/* Diffs do not time the link. One that nothing else has timed is taken to be fast if it is near. */
+static bool pack(ob_session *session, const void *diff, size_t size, ob_buffer *packed)
+{
+    if (!ob_parcels_may_compress(session->parcels))
+        return false;
+    double rate = ob_parcels_link_rate(session->parcels);
+    return (rate > 0 || session->waits.round_trip >= OB_MILLISECOND) && ob_diff_pack(diff, size, rate, packed);
+}
+
 static ob_status send_diff(void *session, const void *diff, size_t size)
 {
     ob_model *model = ((ob_session *)session)->model;
     model->mirror_diffs_sent++;
     if (atomic_exchange(&model->mirrors->is_next_diff_in_turn, false))
         ob_session_send(session, OB_MESSAGE_MIRROR, OB_MIRROR_IN_TURN, NULL, 0);
-    return ob_session_send(session, OB_MESSAGE_MIRROR, OB_MIRROR_DIFF, diff, size) == CUDA_SUCCESS ? OB_OK : OB_CLOSED;
+    ob_buffer packed = {0};
+    CUresult result =
+        pack(session, diff, size, &packed)
+            ? ob_session_send(session, OB_MESSAGE_MIRROR, OB_MIRROR_PACKED_DIFF, packed.bytes, packed.size)
+            : ob_session_send(session, OB_MESSAGE_MIRROR, OB_MIRROR_DIFF, diff, size);
+    ob_buffer_free(&packed);
+    return result == CUDA_SUCCESS ? OB_OK : OB_CLOSED;
 }
 
 static void publish(ob_mirrors *all, ob_replica_urgency urgency)

@@ -62,7 +62,7 @@ struct ob_parcels {
     _Atomic bool has_holdings, server_lacks_cache, server_is_full;
     _Atomic unsigned server_helpers;
     ob_uplink uplink;
-    atomic_bool may_pack_commands; /* from `wishes`, for threads that were sending before it was set */
+    atomic_bool may_compress; /* from `wishes`, for threads that were sending before it was set */
 };
 
 ob_parcels *ob_parcels_create(ob_session *session)
@@ -83,7 +83,7 @@ void ob_parcels_start(ob_parcels *all)
 {
     all->wishes = (ob_parcel_wishes){!ob_environment_is_on(OB_ENV_NO_CACHE),
                                      !ob_environment_is_on(OB_ENV_NO_COMPRESSION), ob_thread_pool_size()};
-    all->may_pack_commands = all->wishes.compression;
+    all->may_compress = all->wishes.compression;
     ob_uplink_send(&all->uplink, OB_PARCEL_WISHES, &all->wishes, sizeof all->wishes);
 }
 
@@ -102,10 +102,15 @@ double ob_parcels_link_rate(ob_parcels *all)
     return ob_uplink_rate(&all->uplink);
 }
 
+bool ob_parcels_may_compress(const ob_parcels *all)
+{
+    return all->may_compress;
+}
+
 bool ob_parcels_pack_commands(ob_parcels *all)
 {
     enum { FASTEST_LINK = 64 << 20 }; /* zstd takes small batches several times as fast */
-    double rate = all->may_pack_commands ? ob_uplink_rate(&all->uplink) : 0;
+    double rate = all->may_compress ? ob_uplink_rate(&all->uplink) : 0;
     return rate > 0 && rate <= FASTEST_LINK;
 }
 

@@ -28,13 +28,12 @@ void ob_parcels_start(ob_parcels *all);
 /* For a process that is exiting: lets the promised parcels reach the cache, for as long as they keep moving. */
 void ob_parcels_finish(ob_parcels *all);
 
-/* Whether the link is slow enough that batches of commands gain by compression. Any thread may ask. */
-bool ob_parcels_pack_commands(ob_parcels *all);
+/* Any thread may ask these three. The rate is in bytes a second, and zero until it is known. */
+bool ob_parcels_may_compress(const ob_parcels *all);
+bool ob_parcels_pack_commands(ob_parcels *all); /* whether the link is slow enough that batches gain by it */
+double ob_parcels_link_rate(ob_parcels *all);
 
 /* The caller of these holds the client's lock. */
-
-/* In bytes a second; zero until it is known. */
-double ob_parcels_link_rate(ob_parcels *all);
 
 /* Waits, without the lock, for room for a parcel. False if the worker has stopped taking them: it may be stuck behind
  * work that waits for the program, which an asynchronous copy must then not hold up. */

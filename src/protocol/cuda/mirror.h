@@ -15,6 +15,7 @@ typedef enum ob_mirror_subject {
     OB_MIRROR_PAGE_BYTES, /* follows a reply that has any. detail: whether packed */
     OB_MIRROR_OPEN,    /* to the worker, an ob_mirror_opening, one at a time; to the client, its result as the code */
     OB_MIRROR_IN_TURN, /* what follows waits until the commands before it have been run, or for OB_MIRROR_PATIENCE */
+    OB_MIRROR_PACKED_DIFF, /* to the worker, as in mirror/packed_diff.h */
 } ob_mirror_subject;
 
 /* Short, because the driver may be waiting for the very change that is held back. */

@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "memwatch/mappings.h"
 #include "mirror/diff.h"
+#include "mirror/packed_diff.h"
 #include "mirror/replica_poll.h"
 #include "server/core/call.h"
 #include "server/core/driver.h"
@@ -79,9 +80,14 @@ static void note_collision(void *unused, uintptr_t address, bool is_managed)
         ob_room_tell_user(OB_MAPPED_COLLISION, (uint64_t)address);
 }
 
-static void take_diff(const ob_buffer *diff)
+static void take_diff(const ob_buffer *body, bool is_packed)
 {
-    ob_status stored = ob_replica_apply(replica, diff->bytes, diff->size);
+    static ob_buffer unpacked;
+    unpacked.size = 0;
+    const ob_buffer *diff = is_packed ? &unpacked : body;
+    ob_status stored = is_packed ? ob_diff_unpack(body->bytes, body->size, &unpacked) : OB_OK;
+    if (stored == OB_OK)
+        stored = ob_replica_apply(replica, diff->bytes, diff->size);
     if (stored != OB_OK)
         ob_outbox_give_up(stored == OB_NO_MEMORY ? "the server is out of memory"
                                                  : "the client sent malformed changes to host memory");
@@ -98,6 +104,7 @@ static bool is_well_formed(uint32_t subject, size_t size)
 {
     switch (subject) {
     case OB_MIRROR_DIFF:
+    case OB_MIRROR_PACKED_DIFF:
         return replica != NULL && size > 0 && size <= OB_DIFF_MAX_BYTES;
     case OB_MIRROR_PAGES:
         return replica != NULL && size % sizeof(ob_page_request) == 0 && size <= OB_DIFF_MAX_BYTES;
@@ -114,15 +121,16 @@ ob_status ob_mirror_receive(ob_link *link, uint32_t subject, size_t size)
     last_change = ob_now();
     if (!is_well_formed(subject, size))
         ob_outbox_give_up("the client sent a malformed message about host memory");
-    diffs_received += subject == OB_MIRROR_DIFF;
+    bool is_diff = subject == OB_MIRROR_DIFF || subject == OB_MIRROR_PACKED_DIFF;
+    diffs_received += is_diff;
     body.size = 0;
     if (size > 0 && ob_buffer_extend(&body, size) == NULL)
         ob_outbox_give_up("the server is out of memory");
     ob_status status = size > 0 ? ob_link_read(link, body.bytes, size) : OB_OK;
     if (status != OB_OK)
         return status;
-    if (subject == OB_MIRROR_DIFF) {
-        take_diff(&body);
+    if (is_diff) {
+        take_diff(&body, subject == OB_MIRROR_PACKED_DIFF);
     } else if (subject == OB_MIRROR_PAGES) {
         for (size_t at = 0; at < size; at += sizeof(ob_page_request))
             ob_page_fetch_take(replica, (const ob_page_request *)(body.bytes + at));
