@@ -1,5 +1,6 @@
 #include "mirror/system_calls.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <link.h>
@@ -279,12 +280,20 @@ static const ob_hook hooks[] = {
 // clang-format on
 _Static_assert(OB_COUNT(hooks) < OB_MAX_HOOKS, "and one for dlsym");
 
+/* Go makes its system calls itself. Every program of its that calls C exports this function. */
+static bool is_go_program(void)
+{
+    bool is_go = dlsym(RTLD_DEFAULT, "crosscall2") != NULL;
+    dlerror(); /* or the program would find our failure there */
+    return is_go;
+}
+
 /* Not dlopen, whose search depends on who calls it. A library that is opened is hooked at the dlsym that follows. */
 bool ob_system_calls_follow(ob_pager *followed)
 {
     static const ob_hook *const tables[] = {ob_dlsym_hooks, hooks, NULL};
     pager = followed;
-    return ob_hooks_install(tables) && !has_lost_sight;
+    return !is_go_program() && ob_hooks_install(tables) && !has_lost_sight;
 }
 
 static int is_bypassing(struct dl_phdr_info *library, size_t size, void *unused)

@@ -4,8 +4,9 @@
 
 #include "mirror/pager.h"
 
-/* Hooks the libraries that are loaded, and later ones. False if it cannot, or if the program has begun to use io_uring
- * or asynchronous I/O, whose buffers no hook sees: nothing more may be paged then. It waits for the loader's lock. */
+/* Hooks the libraries that are loaded, and later ones. False if it cannot, or if the program is in Go or has begun to
+ * use io_uring or asynchronous I/O, whose buffers no hook sees: nothing more may be paged then. It waits for the
+ * loader's lock. */
 bool ob_system_calls_follow(ob_pager *pager);
 
 /* Whether a library is loaded that may hand pinned memory to the kernel unseen. */

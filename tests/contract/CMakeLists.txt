@@ -19,3 +19,6 @@ set_source_files_properties(waits.c PROPERTIES OBJECT_DEPENDS "${ready_images}"
                                                COMPILE_DEFINITIONS IMAGES="${CMAKE_CURRENT_BINARY_DIR}")
 # ccache does not notice a change in a file that only the assembler reads.
 set_target_properties(contract PROPERTIES C_COMPILER_LAUNCHER "")
+
+add_library(go_runtime MODULE go/runtime.c)
+add_dependencies(contract go_runtime)

@@ -1,4 +1,5 @@
 /* Managed and mapped memory that is large, so that the client has only the pages that the program touches. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/io_uring.h>
@@ -164,6 +165,21 @@ CONTRACT(system_calls_reach_large_memory_that_the_host_has_not_touched)
         kernel_must_see(at + WORDS / 8, 100, 7);
         EQUAL(writev(sockets[0], (struct iovec *)(uintptr_t)any_failure() + 1, 1) < 0 ? errno : 0, EFAULT);
         release(each, words);
+    }
+}
+
+SUBJECT(go_writes_large_memory_that_it_has_not_touched)
+{
+    static uint32_t plain[RUN];
+    long (*write_inline)(long, const void *, size_t);
+    *(void **)&write_inline = dlsym(dlopen(getenv("GO_RUNTIME"), RTLD_NOW | RTLD_GLOBAL), "crosscall2");
+    for (kind each = 0; each < KINDS && HOLDS(write_inline != NULL); each++) {
+        FILE *file = tmpfile();
+        EQUAL(write_inline(fileno(file), filled_by_kernel(allocate(each) + WORDS / 2, RUN, each), RUN_BYTES),
+              RUN_BYTES);
+        EQUAL(pread(fileno(file), plain, RUN_BYTES, 0), RUN_BYTES);
+        PATTERN(plain, RUN, each, 0);
+        fclose(file);
     }
 }
 
