@@ -23,7 +23,7 @@ static bool is_held(const ob_pager *pager, uintptr_t address)
 
 static bool is_due(const ob_pager *pager, const ob_replica_range *range, size_t page, int64_t now)
 {
-    return range->pages[page].residence == OB_PAGE_RESIDENT &&
+    return range->pages[page].residence == OB_PAGE_RESIDENT && !range->pages[page].is_kept &&
            ob_page_policy_is_due(&pager->policy, range, page, now) && !is_held(pager, ob_page_address(range, page));
 }
 

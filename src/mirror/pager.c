@@ -339,6 +339,32 @@ void ob_pager_release(ob_pager *pager, uintptr_t start, size_t size)
     ob_replica_unlock(pager->replica);
 }
 
+/* Marks the resident ones, and returns whether that is all. */
+static bool mark_kept(ob_pager *pager, ob_addresses named)
+{
+    bool is_all = true;
+    ob_replica_lock(pager->replica);
+    OB_EACH_PAGED_RANGE(range, pager)
+    {
+        ob_page_span span = ob_pager_span(range, named);
+        for (ob_page *page = range->pages + span.first; page < range->pages + span.end; page++) {
+            page->is_kept = page->residence == OB_PAGE_RESIDENT;
+            is_all &= page->is_kept;
+        }
+    }
+    ob_replica_unlock(pager->replica);
+    return is_all;
+}
+
+void ob_pager_keep_pages(ob_pager *pager, uintptr_t start, size_t size)
+{
+    if (mark_kept(pager, addresses_of(start, size)))
+        return;
+    ob_pager_hold(pager, start, size);
+    mark_kept(pager, addresses_of(start, size));
+    ob_pager_release(pager, start, size);
+}
+
 void ob_pager_keep(ob_pager *pager, uintptr_t start, size_t size)
 {
     ob_addresses named = addresses_of(start, size), whole = {UINTPTR_MAX, 0};

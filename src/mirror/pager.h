@@ -48,7 +48,8 @@ void ob_pager_expect(ob_pager *pager, uintptr_t start, size_t size);
 void ob_pager_hold(ob_pager *pager, uintptr_t start, size_t size);
 void ob_pager_release(ob_pager *pager, uintptr_t start, size_t size);
 
-/* The same for the whole of each range that the addresses touch, and for good. */
+/* The same for good: for those pages, or for the whole of each range that the addresses touch. */
+void ob_pager_keep_pages(ob_pager *pager, uintptr_t start, size_t size);
 void ob_pager_keep(ob_pager *pager, uintptr_t start, size_t size);
 
 /* With OUTBOARD_TEST_HASTY_PAGING=1, all that can be paged is, and pages are evicted as soon as they can be. */

@@ -19,7 +19,8 @@ typedef struct ob_page {
     uint8_t residence;
     uint8_t visits;       /* how often it has been resident */
     uint8_t updates_left; /* that it may take from the device before it is evicted */
-    bool is_expected;     /* a touch of the page before it should fetch it too */
+    bool is_expected : 1; /* a touch of the page before it should fetch it too */
+    bool is_kept : 1;     /* it is never evicted */
 } ob_page;
 
 typedef struct ob_replica_range {

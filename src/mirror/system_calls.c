@@ -220,9 +220,24 @@ extern const char own_start[] __asm__("__ehdr_start") __attribute__((visibility(
 extern const char own_end[] __asm__("__etext") __attribute__((visibility("hidden")));
 
 /* Our own calls use no paged memory, and may hold the pager's locks. */
+static bool is_own(const ob_hooked_call *call)
+{
+    return (uintptr_t)call->caller - (uintptr_t)own_start < (uintptr_t)own_end - (uintptr_t)own_start;
+}
+
+/* The C library aborts if it cannot wait on a lock's word, which it may do at any time. The condition variables that go
+ * with a mutex mostly lie beside it; their own functions have two versions, which a hook could confuse. */
+static bool on_lock(ob_hooked_call *call)
+{
+    enum { NEARBY = 512 };
+    if (ob_unlikely(ob_pager_may_cover(pager, call->arguments[0], 1)) && !is_own(call))
+        ob_pager_keep_pages(pager, call->arguments[0] - NEARBY, 2 * (size_t)NEARBY);
+    return false;
+}
+
 static bool follow(ob_hooked_call *call, shape *find_buffers)
 {
-    if ((uintptr_t)call->caller - (uintptr_t)own_start < (uintptr_t)own_end - (uintptr_t)own_start)
+    if (is_own(call))
         return false;
     buffers all = {0};
     find_buffers(&all, call->arguments);
@@ -273,6 +288,10 @@ static const ob_hook hooks[] = {
     HOOK("pipe2", small_first), HOOK("poll", small_first), HOOK("nanosleep", small_two), HOOK("uname", small_first),
     HOOK("getrusage", small_second), HOOK("waitpid", small_second), HOOK("ioctl", small_third),
 
+    HOOK("pthread_mutex_lock", lock), HOOK("pthread_mutex_timedlock", lock), HOOK("pthread_mutex_clocklock", lock),
+    HOOK("pthread_rwlock_rdlock", lock), HOOK("pthread_rwlock_wrlock", lock), HOOK("pthread_barrier_wait", lock),
+    HOOK("sem_wait", lock), HOOK("sem_timedwait", lock), HOOK("sem_clockwait", lock), HOOK("mtx_lock", lock),
+
     WITH_64("aio_read", unseen), WITH_64("aio_write", unseen), WITH_64("lio_listio", unseen),
     HOOK("syscall", numbered),
     {0},
@@ -283,9 +302,7 @@ _Static_assert(OB_COUNT(hooks) < OB_MAX_HOOKS, "and one for dlsym");
 /* Go makes its system calls itself. Every program of its that calls C exports this function. */
 static bool is_go_program(void)
 {
-    bool is_go = dlsym(RTLD_DEFAULT, "crosscall2") != NULL;
-    dlerror(); /* or the program would find our failure there */
-    return is_go;
+    return ob_hook_lookup(RTLD_DEFAULT, "crosscall2") != NULL;
 }
 
 /* Not dlopen, whose search depends on who calls it. A library that is opened is hooked at the dlsym that follows. */

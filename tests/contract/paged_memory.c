@@ -168,6 +168,46 @@ CONTRACT(system_calls_reach_large_memory_that_the_host_has_not_touched)
     }
 }
 
+typedef struct turns {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    uint32_t taken;
+} turns;
+
+static atomic_bool has_all_turns;
+
+static void *take_turns(void *argument)
+{
+    enum { TURNS = 20000 };
+    static atomic_uint players;
+    turns *shared = argument;
+    for (uint32_t own = players++; own < TURNS; own += 2) {
+        pthread_mutex_lock(&shared->lock);
+        while (shared->taken != own)
+            pthread_cond_wait(&shared->changed, &shared->lock);
+        shared->taken++;
+        pthread_cond_signal(&shared->changed);
+        pthread_mutex_unlock(&shared->lock);
+    }
+    has_all_turns = true;
+    return NULL;
+}
+
+/* As where a compiler puts the whole heap in managed memory. */
+CONTRACT(threads_wait_on_a_lock_in_large_memory)
+{
+    uint32_t *words = allocate(MANAGED);
+    turns *shared = (turns *)(words + WORDS / 2);
+    *shared = (turns){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    pthread_t threads[2];
+    for (size_t i = 0; i < OB_COUNT(threads); i++)
+        EQUAL(pthread_create(&threads[i], NULL, take_turns, shared), 0);
+    for (uint32_t step = 0; !has_all_turns; step++)
+        filled_by_kernel(words, 1, step);
+    for (size_t i = 0; i < OB_COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+}
+
 SUBJECT(go_writes_large_memory_that_it_has_not_touched)
 {
     static uint32_t plain[RUN];

@@ -30,6 +30,11 @@ def test_small_memory_behaves_the_same_when_paged(remote, contract, name):
     assert remote.check(contract, name, env={"OUTBOARD_TEST_HASTY_PAGING": "1"}) == "ok\n"
 
 
+def test_an_ordinary_users_locks_are_never_evicted(remote, contract):
+    settings = {"AS_ORDINARY_USER": "1", "OUTBOARD_TEST_HASTY_PAGING": "1"}
+    assert remote.check(contract, "threads_wait_on_a_lock_in_large_memory", env=settings) == "ok\n"
+
+
 def test_an_ordinary_users_go_program_passes_untouched_memory_to_linux(remote, contract):
     settings = {"AS_ORDINARY_USER": "1", "GO_RUNTIME": str(contract.parent / "libgo_runtime.so")}
     assert remote.check(contract, "go_writes_large_memory_that_it_has_not_touched", env=settings) == "ok\n"
