@@ -135,10 +135,11 @@ def test_nothing_is_left_when_the_whole_job_is_signalled(via, box, number):
 
 def test_a_direct_session_keeps_the_server_past_the_grace_when_ssh_cannot_return(via, box):
     client, *_ = via.client("--via-grace", "0.1")
-    (via.home / "keys/user").unlink()
+    key = (via.home / "keys/user").rename(via.home / "away")
     via.kill("ssh")
     time.sleep(2.5)  # the host looks every 2 seconds
     assert step(client) == "ok"
+    key.rename(via.home / "keys/user")  # The server may leave before it is asked to, which only a login can find out.
     client.communicate()
     via.assert_nothing_is_left()
 
