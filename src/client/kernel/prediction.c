@@ -9,9 +9,8 @@ enum {
     ALWAYS_READ = 1 << 20,
     BYTES_READ_IN_A_NANOSECOND = 2,
     LARGEST_READ = 64 << 20,
-    MOST_DATA = 4 << 20, /* of variables: hundreds of loads fit in what counts as ample memory */
-    FIRST_WITH_RESERVE_IN_CUBIN = 90,
-    FIRST_FINISHED_BY_DRIVER = 100,
+    MOST_DATA = 4 << 20,       /* of variables: hundreds of loads fit in what counts as ample memory */
+    CHECKED_ARCHITECTURE = 90, /* a wrong prediction ends the session, and the rules have met no other's driver */
 };
 
 /* A kernel's traits are its tags, and these, each of which brings another rule into play. */
@@ -57,7 +56,7 @@ uint64_t ob_prediction_key_of_doubt(const ob_context *context, const ob_cubin *c
 static bool is_predictable(const ob_thread *thread, const ob_context *context, const ob_cubin *cubin)
 {
     return cubin != NULL && cubin->architecture == architecture_of(context->facts.device) &&
-           cubin->architecture < FIRST_FINISHED_BY_DRIVER && cubin->data_bytes <= MOST_DATA &&
+           cubin->architecture == CHECKED_ARCHITECTURE && cubin->data_bytes <= MOST_DATA &&
            ob_backlog_is_allowed(ob_model_of(thread)) &&
            !ob_remembered_success(thread, ob_prediction_key_of_doubt(context, cubin));
 }
@@ -110,8 +109,7 @@ static bool predict_attributes(CUdevice device, const ob_cubin *cubin, const ob_
     enum { MOST_REGISTERS = 255, LARGEST_STACK = 512 << 10 };
     int reserved = ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK);
     int room = ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
-    bool has_reserve = cubin->architecture >= FIRST_WITH_RESERVE_IN_CUBIN && kernel->shared_bytes > 0;
-    int shared = (int)kernel->shared_bytes - (has_reserve ? reserved : 0);
+    int shared = kernel->shared_bytes > 0 ? (int)kernel->shared_bytes - reserved : 0; /* the cubin counts that in */
     if (kernel->registers - 1 >= MOST_REGISTERS || kernel->stack_bytes > LARGEST_STACK || shared < 0 || shared > room)
         return false;
     size_t threads = ob_min((size_t)ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
