@@ -213,7 +213,8 @@ SUBJECT(go_writes_large_memory_that_it_has_not_touched)
     static uint32_t plain[RUN];
     long (*write_inline)(long, const void *, size_t);
     *(void **)&write_inline = dlsym(dlopen(getenv("GO_RUNTIME"), RTLD_NOW | RTLD_GLOBAL), "crosscall2");
-    for (kind each = 0; each < KINDS && HOLDS(write_inline != NULL); each++) {
+    HOLDS(write_inline != NULL);
+    for (kind each = 0; each < KINDS && write_inline != NULL; each++) {
         FILE *file = tmpfile();
         EQUAL(write_inline(fileno(file), filled_by_kernel(allocate(each) + WORDS / 2, RUN, each), RUN_BYTES),
               RUN_BYTES);
