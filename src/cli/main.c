@@ -31,6 +31,7 @@ static const struct {
     {"status", ob_command_status, "show who is using a server"},
     {"kill", ob_command_kill, "end a session"},
     {"restart", ob_command_restart, "restart or upgrade this machine's server, and keep its sessions"},
+    {"move", ob_command_move, "move a session to its standby"},
     {"key", ob_command_key, "add, list or revoke the keys of this machine's server"},
     {"cache", ob_command_cache, "show or clear the modules and uploads that this machine's server keeps"},
     {"worker", ob_command_worker, NULL},

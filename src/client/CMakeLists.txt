@@ -2,7 +2,7 @@ set(stubs client_calls.c client_functions.c client_entries.c client_routes.c cli
 list(TRANSFORM stubs PREPEND ${PROJECT_BINARY_DIR}/generated/)
 outboard_generated_sources(${stubs})
 file(GLOB sources CONFIGURE_DEPENDS several/*.c process/*.c cupti/*.c profile/*.c graph/*.c kernel/*.c transfer/*.c
-     memory/*.c model/*.c session/*.c)
+     move/*.c memory/*.c model/*.c session/*.c)
 
 add_library(cuda_shim SHARED ${sources} ${stubs})
 add_dependencies(cuda_shim cuda_generated)

@@ -53,12 +53,23 @@ static void report_cuts(void *link, ob_link_event event, const char *why)
 ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_error *error)
 {
     ob_pass pass;
-    ob_job_connection joined = {0};
-    ob_status status = ob_dial_from_environment((ob_request)service, &joined.link, &pass, error);
-    if (status != OB_OK)
-        return status;
+    ob_link *link;
+    ob_status status = ob_dial_from_environment((ob_request)service, &link, &pass, error);
+    if (status == OB_OK)
+        status = ob_job_adopt(link, &pass, connection, error);
+    if (status == OB_OK && service == OB_SERVICE_CUDA) /* a process that also uses NVML would hear everything twice */
+        ob_job_report_cuts(connection);
+    return status;
+}
 
-    joined.watch_fd = enrol(&pass);
+void ob_job_report_cuts(const ob_job_connection *connection)
+{
+    ob_link_observe(connection->link, report_cuts, connection->link);
+}
+
+ob_status ob_job_adopt(ob_link *link, const ob_pass *pass, ob_job_connection *connection, ob_error *error)
+{
+    ob_job_connection joined = {.link = link, .watch_fd = enrol(pass)};
     joined.counters = map_counters(NULL, joined.watch_fd);
     if (joined.counters == NULL) {
         if (joined.watch_fd >= 0)
@@ -66,9 +77,7 @@ ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_erro
         ob_link_close(joined.link);
         return ob_error_set(error, OB_NO_MEMORY, "this process is out of memory; raise its limit");
     }
-    snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&pass.server).text);
-    if (service == OB_SERVICE_CUDA) /* a process that also uses NVML would hear everything twice */
-        ob_link_observe(joined.link, report_cuts, joined.link);
+    snprintf(joined.server, sizeof joined.server, "%s", ob_address_format(&pass->server).text);
     *connection = joined;
     return OB_OK;
 }
@@ -79,6 +88,21 @@ void ob_job_announce_end(const ob_job_connection *connection)
     if (job != NULL && connection->link != NULL && connection->watch_fd >= 0 &&
         ob_now() - connection->counters->connected_at > OB_JOB_NOTABLE_LOSS)
         ob_job_socket_announce_end(job);
+}
+
+void ob_job_stop_watch(ob_job_connection *connection)
+{
+    if (connection->watch_fd >= 0)
+        close(connection->watch_fd);
+    connection->watch_fd = -1;
+}
+
+void ob_job_leave(ob_job_connection *connection)
+{
+    ob_job_stop_watch(connection);
+    munmap(connection->counters, sizeof *connection->counters);
+    ob_link_close(connection->link);
+    *connection = (ob_job_connection){0};
 }
 
 void ob_job_abandon(ob_job_connection *connection)

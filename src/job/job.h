@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "link/link.h"
+#include "link/dial.h"
 
 typedef enum ob_service {
     OB_SERVICE_CUDA = 1,
@@ -74,6 +75,16 @@ typedef struct ob_job_connection {
 
 /* Opens a session with the chosen one of the process's servers. Gives up within 5 seconds. */
 ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_error *error);
+
+/* Its two later halves, for a link that the caller has dialed. The first takes that over. */
+ob_status ob_job_adopt(ob_link *link, const ob_pass *pass, ob_job_connection *connection, ob_error *error);
+void ob_job_report_cuts(const ob_job_connection *connection);
+
+/* Tells `outboard run` that the session is over. */
+void ob_job_stop_watch(ob_job_connection *connection);
+
+/* Ends the session. No other thread may be using the connection. */
+void ob_job_leave(ob_job_connection *connection);
 
 /* Call as the process exits, so that any closing line of its job comes first. */
 void ob_job_announce_end(const ob_job_connection *connection);

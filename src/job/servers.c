@@ -14,8 +14,7 @@
 
 static size_t chosen = SIZE_MAX;
 
-/* Copies the first entry without the spaces around it, and returns the rest of the list. */
-static const char *take_entry(const char *list, char entry[PATH_MAX])
+const char *ob_servers_take_entry(const char *list, char entry[PATH_MAX])
 {
     while (isspace((unsigned char)*list))
         list++;
@@ -43,7 +42,7 @@ ob_status ob_servers_read(const char *flag, ob_servers *servers, ob_error *error
     ob_status status = OB_OK;
     for (size_t i = 0; status == OB_OK && i < servers->count; i++) {
         char entry[PATH_MAX], place[64];
-        list = take_entry(list, entry);
+        list = ob_servers_take_entry(list, entry);
         snprintf(place, sizeof place, "entry %zu of %s", i + 1, origin);
         status = ob_environment_parse_server(place, entry, &servers->addresses[i], error);
     }
@@ -92,7 +91,7 @@ ob_status ob_servers_load_keys(const char *path, ob_servers *servers, ob_error *
             continue;
         }
         char entry[PATH_MAX];
-        list = take_entry(list, entry);
+        list = ob_servers_take_entry(list, entry);
         status = digits != NULL ? read_digits(entry, i, &servers->keys[i], error)
                                 : read_file(entry, &servers->keys[i], error);
         explicit_bzero(entry, sizeof entry);
@@ -106,7 +105,7 @@ static void append(char *list, const char *entry)
 }
 
 /* Files are passed on by their full names, which keeps the keys out of the environment; a pipe cannot be read twice. */
-bool ob_servers_export(const ob_servers *servers)
+bool ob_servers_export_as(const ob_servers *servers, const char *server, const char *key, const char *key_file)
 {
     char addresses[OB_MAX_SERVERS * sizeof(ob_address_text)] = "", keys[OB_MAX_SERVERS * sizeof(ob_key_text)] = "";
     char paths[OB_MAX_SERVERS * PATH_MAX] = "";
@@ -114,15 +113,19 @@ bool ob_servers_export(const ob_servers *servers)
     for (size_t i = 0; i < servers->count; i++) {
         char path[PATH_MAX];
         struct stat file;
-        are_files = are_files && realpath(servers->keys[i].path, path) != NULL && stat(path, &file) == 0 &&
+        are_files = are_files && key != NULL && realpath(servers->keys[i].path, path) != NULL && stat(path, &file) == 0 &&
                     S_ISREG(file.st_mode) && (servers->count == 1 || strchr(path, ',') == NULL);
         append(paths, are_files ? path : "");
         append(keys, ob_key_format(&servers->keys[i].secret).text);
         append(addresses, ob_address_format(&servers->addresses[i]).text);
     }
-    return setenv(OB_ENV_SERVER, addresses, 1) == 0 &&
-           (are_files ? setenv(OB_ENV_KEY_FILE, paths, 1) == 0 && unsetenv(OB_ENV_KEY) == 0
-                      : setenv(OB_ENV_KEY, keys, 1) == 0);
+    return setenv(server, addresses, 1) == 0 &&
+           (key == NULL || (are_files ? setenv(key_file, paths, 1) == 0 && unsetenv(key) == 0 : setenv(key, keys, 1) == 0));
+}
+
+bool ob_servers_export(const ob_servers *servers)
+{
+    return ob_servers_export_as(servers, OB_ENV_SERVER, OB_ENV_KEY, OB_ENV_KEY_FILE);
 }
 
 void ob_servers_choose(size_t index)

@@ -25,6 +25,12 @@ ob_status ob_servers_load_keys(const char *path, ob_servers *servers, ob_error *
 /* Puts the servers and their keys in the environment. False when out of memory. */
 bool ob_servers_export(const ob_servers *servers);
 
+/* The same, under other variables. With a null `key`, the keys are left out. */
+bool ob_servers_export_as(const ob_servers *servers, const char *server, const char *key, const char *key_file);
+
+/* Copies a list's first entry without the spaces around it, and returns the rest. */
+const char *ob_servers_take_entry(const char *list, char entry[PATH_MAX]);
+
 /* Says which of the environment's servers `ob_servers_chosen` means. A list is refused until this is called. */
 void ob_servers_choose(size_t index);
 ob_status ob_servers_chosen(ob_address *server, ob_key *key, ob_error *error);

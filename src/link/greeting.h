@@ -26,7 +26,15 @@ typedef enum ob_request {
     OB_REQUEST_JOIN = 16,   /* a new connection for `lane` of `session`. Proved with that session's secret too */
     OB_REQUEST_LINK = 17,   /* a link to an acceptor */
     OB_REQUEST_STORE = 18,  /* a link to the tensor store */
+    OB_REQUEST_MOVE = 19,   /* as OB_REQUEST_KILL, but have it move to its standby */
+    OB_REQUEST_FEED = 20,   /* a link to the worker of `session`, from the one that it replaces: see ob_feed_secret */
 } ob_request;
+
+/* What proves an OB_REQUEST_FEED. It gives away nothing of the session's own secret. False when out of memory. */
+static inline bool ob_feed_secret(const ob_secret *session, ob_secret *derived)
+{
+    return ob_secret_derive(session, "feed", sizeof "feed", derived);
+}
 
 typedef struct ob_session_id {
     uint8_t bytes[16];

@@ -196,21 +196,32 @@ static bool find_cubin(const void *image, size_t size, unsigned architecture, en
            head->options_offset < head->head_size && (uint64_t)head->name_offset + head->name_size <= head->head_size;
 }
 
+/* Null if it cannot be unpacked. What the caller must free is left in `*unpacked`. */
+static const uint8_t *unpack(const entry *code, size_t largest, size_t *size, uint8_t **unpacked)
+{
+    const entry_head *head = &code->head;
+    const uint8_t *payload = code->bytes + head->head_size;
+    uint64_t compression = head->flags & COMPRESSION_FLAGS;
+    *size = compression == 0 ? head->payload_size : head->plain_size;
+    *unpacked = NULL;
+    if (compression == 0)
+        return payload;
+    uint8_t *plain = *size - 1 < largest && head->compressed_size <= head->payload_size ? malloc(*size) : NULL;
+    bool is_unpacked = plain != NULL &&
+        (compression == FLAG_ZSTD
+             ? ZSTD_decompress(plain, *size, payload, head->compressed_size) == *size
+             : compression == FLAG_LZ4 && ob_lz4_unpack(payload, head->compressed_size, plain, *size));
+    *unpacked = plain;
+    return is_unpacked ? plain : NULL;
+}
+
 static ob_cubin *read_entry(const entry *cubin, size_t largest)
 {
-    const entry_head *head = &cubin->head;
-    const uint8_t *payload = cubin->bytes + head->head_size;
-    uint64_t compression = head->flags & COMPRESSION_FLAGS;
-    if (compression == 0)
-        return ob_cubin_read(payload, head->payload_size);
-    uint8_t *plain = head->plain_size - 1 < largest ? malloc(head->plain_size) : NULL;
-    bool is_unpacked =
-        plain != NULL &&
-        (compression == FLAG_ZSTD
-             ? ZSTD_decompress(plain, head->plain_size, payload, head->compressed_size) == head->plain_size
-             : compression == FLAG_LZ4 && ob_lz4_unpack(payload, head->compressed_size, plain, head->plain_size));
-    ob_cubin *read = is_unpacked ? ob_cubin_read(plain, head->plain_size) : NULL;
-    free(plain);
+    size_t size;
+    uint8_t *unpacked;
+    const uint8_t *plain = unpack(cubin, largest, &size, &unpacked);
+    ob_cubin *read = plain != NULL ? ob_cubin_read(plain, size) : NULL;
+    free(unpacked);
     return read;
 }
 
@@ -223,4 +234,28 @@ ob_cubin *ob_image_read_cubin(const void *image, size_t size, unsigned architect
         return cubin;
     ob_cubin_free(cubin);
     return NULL;
+}
+
+bool ob_fat_binary_visit(const void *image, size_t size, const ob_code_targets *targets,
+                         void (*visit)(void *argument, const uint8_t *code, size_t size), void *argument)
+{
+    survey found;
+    if (!take_survey(image, size, targets, &found))
+        return false;
+    bool has_ir = false, has_code = false, is_whole = true;
+    entry each;
+    for (entries rest = found.all; is_whole && take_entry(&rest, &each);) {
+        if (!is_kept(&each, &found, targets))
+            continue;
+        *(each.head.kind == LTO_IR ? &has_ir : &has_code) = true;
+        if (each.head.kind == LTO_IR)
+            continue;
+        size_t plain_size;
+        uint8_t *unpacked;
+        const uint8_t *plain = unpack(&each, OB_MAX_COMMAND, &plain_size, &unpacked);
+        if ((is_whole = plain != NULL))
+            visit(argument, plain, plain_size);
+        free(unpacked);
+    }
+    return is_whole && (has_code || !has_ir);
 }

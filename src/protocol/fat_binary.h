@@ -27,3 +27,8 @@ bool ob_fat_binary_is_ready(const void *image, size_t size, const ob_code_target
 /* Reads an image that is a cubin for just this architecture, or a fat binary with exactly one such. Null for any other,
  * and if that would mean unpacking more than `largest` bytes. */
 ob_cubin *ob_image_read_cubin(const void *image, size_t size, unsigned architecture, size_t largest);
+
+/* Calls `visit` for each cubin and PTX text that the driver may choose, unpacked. False if some of the image is not
+ * understood, or it must be linked. */
+bool ob_fat_binary_visit(const void *image, size_t size, const ob_code_targets *targets,
+                         void (*visit)(void *argument, const uint8_t *code, size_t size), void *argument);

@@ -189,6 +189,15 @@ static void kill_session(ob_handshake *handshake, const ob_principal *asker)
     conclude(handshake, killed ? OB_OUTCOME_ACCEPTED : OB_OUTCOME_REFUSED, killed ? "" : reason);
 }
 
+static void move_session(ob_handshake *handshake, const ob_principal *asker)
+{
+    uint64_t number;
+    memcpy(&number, &handshake->transcript.client.session, sizeof number);
+    ob_error error = {0};
+    bool moves = ob_moves_ask(handshake->supervisor, asker, number, &error) == OB_OK;
+    conclude(handshake, moves ? OB_OUTCOME_ACCEPTED : OB_OUTCOME_REFUSED, error.message);
+}
+
 static void stop_server(ob_handshake *handshake, const ob_principal *asker)
 {
     if (!asker->is_owner || !handshake->supervisor->options.is_for_one_job) {
@@ -220,6 +229,8 @@ static void serve_principal(ob_handshake *handshake, ob_principal *principal)
         refuse(handshake, "the key has expired; ask the server's owner for another");
     else if (request == OB_REQUEST_KILL)
         kill_session(handshake, principal);
+    else if (request == OB_REQUEST_MOVE)
+        move_session(handshake, principal);
     else if (request == OB_REQUEST_STOP)
         stop_server(handshake, principal);
     else if (supervisor->is_draining && !outlasts_drain)
@@ -254,6 +265,18 @@ static void end_session(ob_handshake *handshake)
     conclude(handshake, proved ? OB_OUTCOME_ACCEPTED : OB_OUTCOME_WRONG_KEY, "");
 }
 
+static void feed_session(ob_handshake *handshake)
+{
+    ob_session *session = ob_session_find(handshake->supervisor, &handshake->transcript.client.session);
+    ob_secret secret;
+    if (session != NULL && ob_feed_secret(&session->secret, &secret) && has_proved(handshake, &secret) &&
+        session->account->mobility == OB_ARRIVING)
+        hand_over(handshake, session);
+    else
+        conclude(handshake, OB_OUTCOME_WRONG_KEY, "");
+    explicit_bzero(&secret, sizeof secret);
+}
+
 static void answer_proof(ob_handshake *handshake)
 {
     ob_supervisor *supervisor = handshake->supervisor;
@@ -266,6 +289,8 @@ static void answer_proof(ob_handshake *handshake)
     ob_principal *principal = NULL;
     if (greeting->request == OB_REQUEST_END) {
         end_session(handshake);
+    } else if (greeting->request == OB_REQUEST_FEED && mismatch == NULL) {
+        feed_session(handshake);
     } else if (joins && (joined == NULL || joined->is_ending)) {
         conclude(handshake, OB_OUTCOME_NO_SESSION, ob_disconnected_explain(supervisor, &greeting->session));
     } else if (joins ? !has_proved(handshake, &joined->secret) : (principal = identify(handshake)) == NULL) {

@@ -195,10 +195,12 @@ void ob_session_hand_over(ob_supervisor *supervisor, ob_session *session, int so
                           const ob_secret *secret)
 {
     ob_handover handover = {*secret, greeting->lane, greeting->scheme, supervisor->settings};
+    if (greeting->request == OB_REQUEST_FEED)
+        handover.lane = OB_LANE_OF_FEED;
     /* A program's links last together. The client learns the time from the worker, and never gives up first. */
     if (session->request != OB_REQUEST_SMI && session->request != OB_REQUEST_STATUS)
         handover.settings.grace = ob_disconnected_time_limit(supervisor) + LINK_SLACK;
-    if (!ob_fd_send_note(session->channel, &handover, sizeof handover, socket) && greeting->request != OB_REQUEST_JOIN)
+    if (!ob_fd_send_note(session->channel, &handover, sizeof handover, socket) && greeting->request != OB_REQUEST_JOIN && greeting->request != OB_REQUEST_FEED)
         shutdown(session->channel, SHUT_RDWR); /* or it would wait for ever for its first socket */
 }
 
@@ -272,6 +274,7 @@ void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status)
         ob_log_with(about(session, "session_ended"), "session %" PRIu64 " of %s ended after %s%s%s", session->number,
                     session->principal->terms.name, ob_format_duration(ob_now() - session->started_at).text,
                     session->why_evicted != NULL ? ": " : "", session->why_evicted != NULL ? session->why_evicted : "");
+    ob_moves_note_end(supervisor, session);
     LIST_REMOVE(session, entry);
     supervisor->session_count--;
     int channel = session->channel;

@@ -72,6 +72,11 @@ static const part for_workers[] = {
     {MEMBER(ob_account, client_pid)},
     {MEMBER(ob_account, client_pid_space)},
     {MEMBER(ob_account, end_reason)},
+    {MEMBER(ob_account, mobility)},
+    {MEMBER(ob_account, moves_asked)},
+    {MEMBER(ob_account, moves_failed)},
+    {MEMBER(ob_account, move_obstacle)},
+    {MEMBER(ob_account, move_failure)},
     {.name = NULL},
 };
 

@@ -64,6 +64,7 @@ typedef struct ob_ending {
     const char *why;
 } ob_ending;
 
+enum { OB_KEPT_DEPARTURES = 64 };
 enum { OB_HANDLED_SIGNALS = 3 };
 
 struct ob_supervisor {
@@ -114,6 +115,12 @@ struct ob_supervisor {
 
     ob_ending endings[OB_MAX_SESSIONS]; /* the latest */
     size_t ending_count;
+
+    struct {
+        uint64_t number;
+        char key[OB_MAX_KEY_NAME + 1];
+    } departures[OB_KEPT_DEPARTURES]; /* the latest sessions that moved away */
+    size_t departure_count;
 
     struct {
         bool passed;
@@ -225,6 +232,10 @@ void ob_sessions_evict(ob_supervisor *supervisor, const ob_principal *principal,
 /* False if `asker` can see no session of that number. */
 bool ob_session_kill(ob_supervisor *supervisor, const ob_principal *asker, uint64_t number);
 void ob_session_reaped(ob_supervisor *supervisor, pid_t worker, int wait_status);
+
+/* moves.c: has the session move. Succeeds too if it has just done so. */
+ob_status ob_moves_ask(ob_supervisor *supervisor, const ob_principal *asker, uint64_t number, ob_error *error);
+void ob_moves_note_end(ob_supervisor *supervisor, const ob_session *session);
 
 /* Whether its client has been cut off for more than a moment. */
 bool ob_session_is_disconnected(const ob_supervisor *supervisor, const ob_session *session);

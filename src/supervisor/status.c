@@ -34,6 +34,24 @@ static void list_gpus(ob_json *json, yyjson_mut_val *numbers, const ob_gpu_list 
     }
 }
 
+static void put_workers_text(ob_json *json, yyjson_mut_val *to, const char *name, const char *text, size_t room)
+{
+    char copy[sizeof((ob_account *)NULL)->move_failure];
+    snprintf(copy, sizeof copy, "%.*s", (int)room - 1, text);
+    if (copy[0] != '\0')
+        ob_json_add_text(json, to, name, copy);
+}
+
+static void describe_mobility(ob_json *json, yyjson_mut_val *made, const ob_account *account)
+{
+    uint32_t mobility = account->mobility;
+    yyjson_mut_obj_add_bool(json->doc, made, "has_standby", mobility != OB_NO_STANDBY);
+    yyjson_mut_obj_add_bool(json->doc, made, "moving", mobility > OB_HAS_STANDBY);
+    put_number(json, made, "failed_moves", account->moves_failed);
+    put_workers_text(json, made, "cannot_move", account->move_obstacle, sizeof account->move_obstacle);
+    put_workers_text(json, made, "move_failure", account->move_failure, sizeof account->move_failure);
+}
+
 static void describe_session(ob_json *json, yyjson_mut_val *made, const ob_supervisor *supervisor,
                              const ob_session *session)
 {
@@ -54,6 +72,7 @@ static void describe_session(ob_json *json, yyjson_mut_val *made, const ob_super
     yyjson_mut_obj_add_bool(json->doc, made, "waiting_for_memory", account->rest == OB_WAITING_FOR_ROOM);
     yyjson_mut_obj_add_bool(json->doc, made, "waiting_for_place", session->has_no_slot && account->cut_at == 0);
     yyjson_mut_obj_add_bool(json->doc, made, "cut", account->cut_at != 0);
+    describe_mobility(json, made, account);
 }
 
 static void describe_key(ob_json *json, yyjson_mut_val *made, const ob_supervisor *supervisor,

@@ -1,4 +1,4 @@
-/* `outboard status` and `outboard kill`. */
+/* `outboard status`, `outboard kill` and `outboard move`. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@
 #include "job/dial.h"
 #include "job/environment.h"
 
-enum { WATCH_SECONDS = 2, MAX_ANSWER = 4 << 20 };
+enum { WATCH_SECONDS = 2, MOVE_POLL_MICROSECONDS = 200000, MAX_ANSWER = 4 << 20 };
 
 #define PATIENCE (10 * OB_SECOND)
 #define CLEAR_SCREEN "\033[H\033[J"
@@ -101,21 +101,74 @@ int ob_command_status(char **arguments)
     return ferror(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+static bool read_session(const ob_usage *usage, char **arguments, uint64_t *number)
+{
+    const char *typed = ob_options_parse_with_operand(usage, arguments);
+    if (ob_parse_count(typed, UINT64_C(1) << 53, number))
+        return true;
+    ob_log("\"%.100s\" is not a session; give a number from `outboard status`", typed);
+    return false;
+}
+
+static ob_status ask(const target *at, ob_request request, uint64_t number, ob_error *error)
+{
+    ob_dialing dialing = plan(at, request, error);
+    memcpy(&dialing.session, &number, sizeof number);
+    return ob_dialing_ask(&dialing, 0);
+}
+
 int ob_command_kill(char **arguments)
 {
-    const char *typed = ob_options_parse_with_operand(
-        &(ob_usage){"kill", "SESSION", "Ends a session: any for the server's owner, and for other keys their own."},
-        arguments);
     uint64_t number;
-    if (!ob_parse_count(typed, UINT64_C(1) << 53, &number)) {
-        ob_log("\"%.100s\" is not a session; give a number from `outboard status`", typed);
+    if (!read_session(
+            &(ob_usage){"kill", "SESSION", "Ends a session: any for the server's owner, and for other keys their own."},
+            arguments, &number))
         return OB_EXIT_USAGE;
-    }
     target at;
     ob_error error;
-    if (aim(&at, &error) != OB_OK)
-        return ob_exit_status_for(&error);
-    ob_dialing dialing = plan(&at, OB_REQUEST_KILL, &error);
-    memcpy(&dialing.session, &number, sizeof number);
-    return ob_dialing_ask(&dialing, 0) == OB_OK ? EXIT_SUCCESS : ob_exit_status_for(&error);
+    bool is_done = aim(&at, &error) == OB_OK && ask(&at, OB_REQUEST_KILL, number, &error) == OB_OK;
+    return is_done ? EXIT_SUCCESS : ob_exit_status_for(&error);
+}
+
+/* OB_AGAIN while the session is there; `*failures` and `error` then tell of its moves that failed. */
+static ob_status look_for(const target *at, uint64_t number, uint64_t *failures, ob_error *error)
+{
+    yyjson_doc *answer = fetch(at, error);
+    ob_status status = answer != NULL ? OB_OK : error->status;
+    yyjson_val *sessions = yyjson_obj_get(yyjson_doc_get_root(answer), "sessions");
+    for (yyjson_arr_iter each = yyjson_arr_iter_with(sessions); yyjson_arr_iter_has_next(&each);) {
+        yyjson_val *session = yyjson_arr_iter_next(&each);
+        if (yyjson_get_uint(yyjson_obj_get(session, "session")) != number)
+            continue;
+        const char *why = yyjson_get_str(yyjson_obj_get(session, "move_failure"));
+        *failures = yyjson_get_uint(yyjson_obj_get(session, "failed_moves"));
+        ob_error_set(error, OB_SYSTEM, "session %" PRIu64 " goes on where it was: %s", number, why != NULL ? why : "");
+        status = OB_AGAIN;
+    }
+    yyjson_doc_free(answer);
+    return status;
+}
+
+static ob_status move(const target *at, uint64_t number, ob_error *error)
+{
+    uint64_t before = 0, failures = 0;
+    ob_status status = look_for(at, number, &before, error);
+    if (status == OB_OK || status == OB_AGAIN)
+        status = ask(at, OB_REQUEST_MOVE, number, error);
+    if (status != OB_OK)
+        return status;
+    while ((status = look_for(at, number, &failures, error)) == OB_AGAIN && failures == before)
+        usleep(MOVE_POLL_MICROSECONDS);
+    return status == OB_OK ? ask(at, OB_REQUEST_MOVE, number, error) : error->status; /* it has moved, or else ended */
+}
+
+int ob_command_move(char **arguments)
+{
+    uint64_t number;
+    if (!read_session(&(ob_usage){"move", "SESSION", "Moves a session to its standby, and waits until it is there."},
+                      arguments, &number))
+        return OB_EXIT_USAGE;
+    target at;
+    ob_error error;
+    return aim(&at, &error) == OB_OK && move(&at, number, &error) == OB_OK ? EXIT_SUCCESS : ob_exit_status_for(&error);
 }

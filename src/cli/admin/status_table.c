@@ -60,6 +60,7 @@ static void fill(row *made, yyjson_val *session)
     snprintf(made->cells[STATE], MAX_CELL, "%s%s",
              is_set(session, "waiting_for_memory")  ? "waiting for memory"
              : is_set(session, "waiting_for_place") ? "waiting for a place"
+             : is_set(session, "moving")            ? "moving"
              : is_set(session, "parked")            ? "parked"
                                                     : "running",
              is_set(session, "cut") ? ", cut" : "");
@@ -87,6 +88,17 @@ static void print_sessions(yyjson_val *sessions)
             printf("%-*s%s", (int)widths[column], rows[i].cells[column], column == STATE ? "\n" : "  ");
     }
     free(rows);
+}
+
+static void print_obstacles(yyjson_val *sessions)
+{
+    for (yyjson_arr_iter each = yyjson_arr_iter_with(sessions); yyjson_arr_iter_has_next(&each);) {
+        yyjson_val *session = yyjson_arr_iter_next(&each);
+        char why[MAX_CELL];
+        copy_text(why, yyjson_get_str(yyjson_obj_get(session, "cannot_move")));
+        if (why[0] != '\0')
+            printf("session %" PRIu64 " cannot move: %s\n", number_in(session, "session"), why);
+    }
 }
 
 /* A key that holds nothing is left out, unless it is the only one and has limits. */
@@ -117,6 +129,7 @@ static void print_key(yyjson_val *key, bool is_alone)
 void ob_status_print_table(yyjson_val *answer)
 {
     print_sessions(yyjson_obj_get(answer, "sessions"));
+    print_obstacles(yyjson_obj_get(answer, "sessions"));
     yyjson_val *keys = yyjson_obj_get(answer, "keys");
     for (yyjson_arr_iter each = yyjson_arr_iter_with(keys); yyjson_arr_iter_has_next(&each);)
         print_key(yyjson_arr_iter_next(&each), yyjson_arr_size(keys) == 1);

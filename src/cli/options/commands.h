@@ -11,6 +11,7 @@ int ob_command_demo(char **arguments);
 int ob_command_key(char **arguments);
 int ob_command_status(char **arguments);
 int ob_command_kill(char **arguments);
+int ob_command_move(char **arguments);
 int ob_command_cache(char **arguments);
 
 /* Not for people: the supervisor, `--via` and the supplied `nvidia-smi` script call these. */

@@ -12,10 +12,14 @@ static const ob_option options[] = {
     /* Which server, and with which key. */
     {"run,doctor,env", "--server", "HOST[:PORT]", &ob_flags.server,
      "or unix:///PATH, or up to 4 with commas; default: $" OB_ENV_SERVER "; the port defaults to 14833"},
-    {"status,kill", "--server", "HOST:PORT", &ob_flags.server, "default: this machine"},
+    {"status,kill,move", "--server", "HOST:PORT", &ob_flags.server, "default: this machine"},
     {"store", "--server", "HOST[:PORT],...", &ob_flags.server, "default: $" OB_ENV_STORE ", $" OB_ENV_SERVER},
-    {"run,doctor,store,status,kill,env", "--key-file", "FILE", &ob_flags.key_file,
+    {"run,doctor,store,status,kill,move,env", "--key-file", "FILE", &ob_flags.key_file,
      "default: $" OB_ENV_KEY ", $" OB_ENV_KEY_FILE ", ~/.config/outboard/key"},
+    {"run", "--standby", "HOST[:PORT]", &ob_flags.standby,
+     "where sessions move when their server stops; written as for --server"},
+    {"run", "--standby-key-file", "FILE", &ob_flags.standby_key_file,
+     "default: $" OB_ENV_STANDBY_KEY ", or else the server's key"},
     {"run,doctor", "--via", "WAY", &ob_flags.via,
      "start a server for this command: ssh://[USER@]HOST[:PORT], slurm or kubernetes"},
     {"run,doctor", "--via-options", "OPTIONS", &ob_flags.via_options, "for ssh, srun or kubectl"},
@@ -92,7 +96,7 @@ static const ob_option options[] = {
      "as in 8M; default: the kernel adapts it"},
     {"serve,run,env", "--cpus", "LIST", &ob_flags.cpus, "pin the lanes' threads to these cores, as in 0-3,8"},
     {"serve", "--unencrypted", NULL, &ob_flags.unencrypted, "allow rdma:// in --listen, whose links are not encrypted"},
-    {"run,doctor,status,kill,env", "--unencrypted", NULL, &ob_flags.unencrypted,
+    {"run,doctor,status,kill,move,env", "--unencrypted", NULL, &ob_flags.unencrypted,
      "allow an rdma:// server, whose link is not encrypted"},
 
     /* Other people's keys. */
@@ -123,7 +127,7 @@ static const ob_option options[] = {
 
 const char *const ob_variables_without_flag[] = {
     OB_ENV_KEY,         OB_ENV_STORE,    OB_ENV_DEBUG,   OB_ENV_NO_PAGING,       OB_ENV_JOB,    OB_ENV_ONE_JOB,
-    OB_ENV_TRACE_SPOOL, OB_ENV_LIFELINE, OB_ENV_BEQUEST, OB_ENV_RESTART_FAILURE, OB_ENV_PLACES, NULL};
+    OB_ENV_TRACE_SPOOL, OB_ENV_LIFELINE, OB_ENV_BEQUEST, OB_ENV_RESTART_FAILURE, OB_ENV_PLACES, OB_ENV_STANDBY_KEY, NULL};
 
 static bool takes(const char *command, const ob_option *option)
 {

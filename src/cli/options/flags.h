@@ -17,6 +17,7 @@ typedef struct ob_flag_values {
     const char *cache_dir, *cache_limit, *cache_as, *no_cache;
     const char *expires, *gpus, *memory, *sessions, *host_memory, *store_memory;
     const char *space, *owner, *dtype, *shape, *prefix;
+    const char *standby, *standby_key_file;
     const char *python, *watch;
 } ob_flag_values;
 
@@ -30,7 +31,7 @@ typedef struct ob_option {
     const char *help;
 } ob_option;
 
-#define OB_EVERY_COMMAND "serve,restart,run,env,doctor,store,demo,status,kill,key,cache"
+#define OB_EVERY_COMMAND "serve,restart,run,env,doctor,store,demo,status,kill,move,key,cache"
 
 /* The command's next row after `previous`, or its first after null; null at the end. A null `command` has every row. */
 const ob_option *ob_option_next(const char *command, const ob_option *previous);

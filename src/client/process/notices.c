@@ -10,6 +10,7 @@
 #include "client/process/listener.h"
 #include "client/profile/work.h"
 #include "client/session/tickets.h"
+#include "client/move/move.h"
 
 static ob_status take_done(ob_session *session, const ob_notice *notice)
 {
@@ -63,6 +64,7 @@ const ob_session_hooks ob_client_hooks = {
             [OB_NOTICE_EVENT_TIMES] = ob_event_times_receive,
             [OB_NOTICE_PROFILE] = ob_work_receive,
         },
+    .move = ob_move_receive,
     .publish = ob_exchange_publish,
     .scan_upload = ob_exchange_scan_upload,
     .place_pages = ob_exchange_place_pages,

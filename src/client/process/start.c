@@ -19,6 +19,7 @@
 #include "place/place.h"
 #include "protocol/process_ids.h"
 #include "protocol/release.h"
+#include "client/move/move.h"
 
 ob_driver_facts ob_driver;
 
@@ -81,7 +82,7 @@ static CUresult greet(ob_thread *thread)
         ob_driver.version = version;
         memcpy(ob_driver.oldest_server, session->connection.server, sizeof ob_driver.oldest_server);
     }
-    return CUDA_SUCCESS;
+    return ob_move_offer(thread);
 }
 
 static CUresult open_session(ob_thread *thread, ob_session *session)

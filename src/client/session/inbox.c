@@ -12,6 +12,7 @@
 #include "client/session/session.h"
 #include "client/session/tickets.h"
 #include "client/session/transfer_progress.h"
+#include "protocol/cuda/move.h"
 
 #define CALLERS_PAUSE (50 * OB_MICROSECOND)
 
@@ -85,6 +86,8 @@ static ob_status take_notice(ob_session *session, const ob_notice *notice)
     case OB_NOTICE_ECHO:
         ob_transfer_advance(OB_UP, notice->detail);
         return notice->size == 0 ? OB_OK : OB_INVALID;
+    case OB_NOTICE_MOVE:
+        return session->hooks->move(session, notice);
     case OB_NOTICE_FATAL:
         return take_fatal(session, notice);
     default:

@@ -437,6 +437,18 @@ void ob_parcels_finish(ob_parcels *all)
             return;
 }
 
+bool ob_parcels_are_taken(ob_parcels *all)
+{
+    return all->taken_count == all->next_serial && all->unsent[false] == 0 && all->unsent[true] == 0;
+}
+
+void ob_parcels_forget_server(ob_parcels *all)
+{
+    all->has_holdings = all->server_lacks_cache = all->server_is_full = false;
+    ob_table_clear(&all->holdings.keys, NULL);
+    all->uplink = (ob_uplink){.session = all->session};
+}
+
 /* ---- On the thread that reads ---- */
 
 static ob_status take_holdings(ob_parcels *all, const ob_notice *notice)

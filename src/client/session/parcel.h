@@ -62,4 +62,10 @@ void ob_parcels_promise(ob_parcels *all, const ob_thread *poster, uint64_t first
 /* Gives up every upload's parcel that is neither sent nor promised, and tells its poster. Returns their size. */
 uint64_t ob_parcels_abandon(ob_parcels *all);
 
+/* Whether the worker has taken every parcel. */
+bool ob_parcels_are_taken(ob_parcels *all);
+
+/* For a session that has just moved, with all of them taken: forgets the old server and its link. */
+void ob_parcels_forget_server(ob_parcels *all);
+
 ob_status ob_parcel_receive(ob_session *session, const ob_notice *notice);

@@ -120,7 +120,13 @@ CUresult ob_session_submit(ob_session *session, ob_message_head head, const void
     terms.deadline = OB_NO_DEADLINE;
     int64_t started = ob_unlikely(ob_timeline_is_on()) ? ob_now() : 0;
     struct iovec parts[] = {{&head, sizeof head}, {(void *)body, size}};
-    if (ob_link_submit(session->connection.link, parts, size > 0 ? 2 : 1, terms, number) != OB_OK) {
+    bool may_move = ob_unlikely(session->mover != NULL);
+    if (may_move)
+        ob_gate_enter(&session->gate);
+    ob_status status = ob_link_submit(session->connection.link, parts, size > 0 ? 2 : 1, terms, number);
+    if (may_move)
+        ob_gate_leave(&session->gate);
+    if (status != OB_OK) {
         ob_inbox_read_last_words(session);
         return ob_session_lose_link(session);
     }
@@ -160,11 +166,12 @@ CUresult ob_session_await(ob_thread *thread, ob_doorbell *doorbell, ob_condition
     ob_wait wait = ob_wait_begin(session);
     awaited what = {session, ready, argument};
     session->waiting_threads++;
+    ob_link *link = session->connection.link;
     ob_pause();
     ob_ring_send_now(session);
-    ob_link_spin(session->connection.link, true);
+    ob_link_spin(link, true);
     bool is_done = ob_spin_patiently_until(read_until_over, &what);
-    ob_link_spin(session->connection.link, false);
+    ob_link_spin(link, false);
     if (!is_done)
         ob_interrupt_sleep(doorbell, is_over, &what, -1);
     ob_ring_end_wait(&session->ring);

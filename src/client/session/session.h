@@ -15,6 +15,7 @@
 #include "job/job.h"
 #include "link/engine.h"
 #include "protocol/window.h"
+#include "client/session/relink.h"
 
 /* Reads the whole body of a notice, or fails: with OB_INVALID if the notice makes no sense. Runs without the lock. */
 typedef ob_status ob_notice_handler(ob_session *session, const ob_notice *notice);
@@ -26,6 +27,7 @@ typedef struct ob_session_hooks {
     void (*scan_upload)(ob_session *, const void *, size_t); /* for bytes that leave late; `publish` follows */
     void *(*place_pages)(ob_session *, size_t size);    /* where such a body should land, or null. It must not block */
     const char *(*needs_transfers)(const ob_session *); /* why none may be abandoned now, or null */
+    ob_notice_handler *move;
 } ob_session_hooks;
 
 struct ob_session {
@@ -33,13 +35,15 @@ struct ob_session {
     ob_inbox inbox;
     _Atomic CUresult ended; /* what every call returns once it has */
 
-    /* Fixed once open. */
+    /* Fixed once open, but for a move. */
     unsigned number; /* its place in `ob_sessions` */
     const ob_session_hooks *hooks;
     ob_job_connection connection;
     ob_window window;
     struct ob_parcels *parcels;   /* parcel.h */
     struct ob_downlink *downlink; /* packed_download.h */
+    struct ob_mover *mover;       /* null without a standby: process/move.c */
+    ob_gate gate;                 /* relink.h */
     struct ob_model *model;       /* what the layers above know of this server: model/model.h */
 
     /* Under the lock. */

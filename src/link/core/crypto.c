@@ -90,6 +90,22 @@ bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t si
     return done;
 }
 
+bool ob_fingerprint_make(const ob_secret *key, const void *bytes, size_t size, ob_fingerprint *made)
+{
+    static const uint8_t nonce[12];
+    if (!ob_crypto_prepare_thread())
+        return false;
+    ob_crypto_enter();
+    EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
+    bool is_ready = cipher != NULL && EVP_EncryptInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->bytes, nonce);
+    ob_crypto_leave();
+    bool done = is_ready && size <= INT_MAX && EVP_EncryptUpdate(cipher, NULL, &(int){0}, bytes, (int)size) &&
+                EVP_EncryptFinal_ex(cipher, made->bytes, &(int){0}) &&
+                EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, sizeof made->bytes, made->bytes);
+    EVP_CIPHER_CTX_free(cipher);
+    return done;
+}
+
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived)
 {
     if (!ob_crypto_prepare())

@@ -25,6 +25,14 @@ void ob_sha256(const void *bytes, size_t size, uint8_t digest[32]);
  * False when out of memory. */
 bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t size);
 
+typedef struct ob_fingerprint {
+    uint8_t bytes[16];
+} ob_fingerprint;
+
+/* GMAC, for telling whether bytes have changed, several times as fast as SHA-256. Its nonce is fixed, so neither the
+ * key nor any fingerprint may leave the process. False when out of memory. */
+bool ob_fingerprint_make(const ob_secret *key, const void *bytes, size_t size, ob_fingerprint *made);
+
 /* HMAC-SHA-256. False when out of memory. */
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived);
 

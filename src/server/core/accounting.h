@@ -19,6 +19,8 @@ enum { OB_STORING_GRACE_MS = 5000 };
 
 typedef enum ob_rest { OB_AWAKE, OB_PARKED, OB_WAITING_FOR_ROOM } ob_rest;
 
+typedef enum ob_mobility { OB_NO_STANDBY, OB_HAS_STANDBY, OB_MOVING, OB_MOVED, OB_ARRIVING } ob_mobility;
+
 /* After a restart, workers of several releases may share an accounting. So a new member goes last before `spare`, has a
  * line in supervisor/shared_layouts.c, and is zero for an older worker. */
 typedef struct __attribute__((aligned(4096))) ob_account {
@@ -47,6 +49,10 @@ typedef struct __attribute__((aligned(4096))) ob_account {
     _Atomic uint32_t worker_pid, client_pid; /* of a CUDA session; `worker_pid` is written last */
     _Atomic uint64_t client_pid_space;       /* where `client_pid` means something */
     char end_reason[160];                    /* from the supervisor: why it is ending the session */
+    _Atomic uint32_t mobility;               /* an ob_mobility */
+    _Atomic uint32_t moves_asked;            /* from the supervisor */
+    _Atomic uint32_t moves_failed;           /* each after `move_failure` was written */
+    char move_obstacle[120], move_failure[256];
     char spare[64];                          /* with the padding after it, which keeps the size the same */
 } ob_account;
 

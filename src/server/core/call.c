@@ -1,5 +1,6 @@
 #include "server/core/call.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "protocol/messages.h"
@@ -16,6 +17,12 @@ struct ob_scratch {
 
 static _Thread_local ob_call *current_call;
 static _Thread_local unsigned current_op;
+static _Atomic ob_call_runner runner;
+
+void ob_call_set_runner(ob_call_runner other)
+{
+    runner = other;
+}
 
 ob_call *ob_call_current(void)
 {
@@ -39,7 +46,8 @@ CUresult ob_call_run(ob_call *call, unsigned op, void *arguments, size_t size)
     call->refusal = CUDA_SUCCESS;
     ob_buffer_reset(&call->reply);
 
-    CUresult result = ob_decoders[op](call);
+    ob_call_runner run = atomic_load_explicit(&runner, memory_order_relaxed);
+    CUresult result = ob_unlikely(run != NULL) ? run(call, op) : ob_decoders[op](call);
 
     for (struct ob_scratch *next; call->scratch != NULL; call->scratch = next) {
         next = call->scratch->next;

@@ -31,6 +31,10 @@ void ob_call_select_context(const ob_call *call);
 /* Decodes and runs a command; `call->reply` then holds its outputs. */
 CUresult ob_call_run(ob_call *call, unsigned op, void *arguments, size_t size);
 
+/* From now on, commands go to a runner, which calls their decoders. */
+typedef CUresult (*ob_call_runner)(ob_call *call, unsigned op);
+void ob_call_set_runner(ob_call_runner other);
+
 /* Ends the session: a client that sends such bytes cannot be reasoned with. */
 _Noreturn CUresult ob_call_malformed(ob_call *call);
 

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/registry.h"
 #include "generated/server_calls.h"
@@ -9,6 +10,7 @@
 
 /* Well above the client's limit, which gives the program an error that it can survive. Here the driver has already made
  * the object, so only the end of the session bounds the memory. */
+enum { MAX_KINDS = 64 }; /* at most */
 enum { MAX_ENTRIES = 2 * OB_MAX_HANDLES };
 
 typedef struct entry {
@@ -22,6 +24,8 @@ static ob_registry by_handle;
 static ob_table by_real;
 static uint64_t window_start, handles_end, last_handle;
 static _Thread_local ob_handle next_name;
+static _Thread_local ob_handle_trail *trail;
+static _Atomic size_t counts[MAX_KINDS];
 
 void ob_handles_start(ob_window window)
 {
@@ -39,6 +43,7 @@ static void forget_real(const entry *gone)
 static void release_entry(ob_node *node)
 {
     entry *gone = (entry *)node;
+    counts[node->kind]--;
     forget_real(gone);
     free(gone->notes);
     free(gone);
@@ -57,6 +62,14 @@ static entry *find_of_kind(ob_handle_kind kind, ob_handle handle)
     return kind == OB_HANDLE_CUfunction && found->node.kind == OB_HANDLE_CUkernel ? found : NULL;
 }
 
+static void add_to_trail(ob_buffer *names, ob_handle handle)
+{
+    uint8_t *at = ob_buffer_extend(names, sizeof handle);
+    if (at != NULL)
+        memcpy(at, &handle, sizeof handle);
+    trail->is_broken |= at == NULL;
+}
+
 static entry *add(ob_handle_kind kind, ob_handle handle, void *real, ob_handle owner)
 {
     if (by_handle.nodes.count >= MAX_ENTRIES)
@@ -70,6 +83,9 @@ static entry *add(ob_handle_kind kind, ob_handle handle, void *real, ob_handle o
         free(added);
         return NULL;
     }
+    counts[kind]++;
+    if (trail != NULL)
+        add_to_trail(&trail->made, handle);
     if (!ob_table_put(&by_real, ob_handle_of(real), added)) {
         ob_registry_remove(&by_handle, &added->node);
         return NULL;
@@ -105,13 +121,26 @@ static void move_to_owner(entry *moved, ob_handle owner)
         ob_registry_set_owner(&moved->node, wanted);
 }
 
+static entry *export_as_dictated(ob_handle_kind kind, void *real, ob_handle owner)
+{
+    size_t index = trail->exported.size / sizeof(ob_handle);
+    ob_handle name = index < trail->dictated_count ? trail->dictated[index] : 0;
+    entry *found = name != 0 && find(name) == NULL ? add(kind, name, real, owner) : find_of_kind(kind, name);
+    trail->is_broken |= found == NULL || found->real != real;
+    if (found != NULL)
+        move_to_owner(found, owner);
+    return found;
+}
+
 ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bool is_new)
 {
     if (stands_for_itself(kind, ob_handle_of(real)))
         return ob_handle_of(real);
     pthread_mutex_lock(&lock);
     entry *found = is_new ? NULL : ob_table_get(&by_real, ob_handle_of(real));
-    if (found != NULL && find_of_kind(kind, found->node.id) != NULL)
+    if (trail != NULL && trail->dictated != NULL)
+        found = export_as_dictated(kind, real, owner);
+    else if (found != NULL && find_of_kind(kind, found->node.id) != NULL)
         move_to_owner(found, owner);
     else if (is_new && next_name != 0 && find(next_name) == NULL)
         found = add(kind, next_name, real, owner);
@@ -120,6 +149,8 @@ ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bo
     if (is_new)
         next_name = 0;
     ob_handle handle = found != NULL ? found->node.id : 0;
+    if (trail != NULL)
+        add_to_trail(&trail->exported, handle);
     pthread_mutex_unlock(&lock);
     return handle;
 }
@@ -226,4 +257,76 @@ CUresult ob_handles_read_notes(ob_handle_kind kind, ob_handle handle,
     CUresult result = found != NULL ? read(found->real, found->notes, argument) : CUDA_ERROR_INVALID_HANDLE;
     pthread_mutex_unlock(&lock);
     return result;
+}
+
+/* ---- For moving a session ---- */
+
+void ob_handles_follow(ob_handle_trail *followed)
+{
+    trail = followed;
+}
+
+bool ob_handles_is_name(uint64_t value)
+{
+    return value > window_start && value < handles_end;
+}
+
+bool ob_handles_is_live(ob_handle handle)
+{
+    pthread_mutex_lock(&lock);
+    bool is_live = find(handle) != NULL;
+    pthread_mutex_unlock(&lock);
+    return is_live;
+}
+
+ob_handle ob_handles_name_of(ob_handle_kind kind, const void *real)
+{
+    pthread_mutex_lock(&lock);
+    const entry *found = ob_table_get(&by_real, ob_handle_of(real));
+    ob_handle name = found != NULL && found->node.kind == (int)kind ? found->node.id : 0;
+    pthread_mutex_unlock(&lock);
+    return name;
+}
+
+size_t ob_handles_count(ob_handle_kind kind)
+{
+    return counts[kind];
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    ob_handle first = ((const ob_handle_facts *)a)->name, second = ((const ob_handle_facts *)b)->name;
+    return (first > second) - (first < second);
+}
+
+bool ob_handles_list(ob_handle_list *list)
+{
+    pthread_mutex_lock(&lock);
+    const ob_table *all = &by_handle.nodes;
+    *list = (ob_handle_list){calloc(all->count + 1, sizeof *list->each)};
+    for (size_t i = 0; list->each != NULL && i < all->capacity; i++) {
+        const entry *each = all->slots[i].value;
+        if (all->slots[i].key != 0)
+            list->each[list->count++] = (ob_handle_facts){
+                each->node.id, each->node.owner != NULL ? each->node.owner->id : 0, each->node.kind, each->real};
+    }
+    pthread_mutex_unlock(&lock);
+    if (list->each != NULL)
+        qsort(list->each, list->count, sizeof *list->each, compare_names);
+    return list->each != NULL;
+}
+
+ob_handle ob_handles_last(void)
+{
+    pthread_mutex_lock(&lock);
+    ob_handle last = last_handle;
+    pthread_mutex_unlock(&lock);
+    return last;
+}
+
+void ob_handles_go_on_from(ob_handle last)
+{
+    pthread_mutex_lock(&lock);
+    last_handle = last;
+    pthread_mutex_unlock(&lock);
 }

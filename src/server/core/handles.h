@@ -4,6 +4,7 @@
 
 #include "generated/calls.h"
 #include "protocol/window.h"
+#include "base/buffer.h"
 
 void ob_handles_start(ob_window window);
 
@@ -40,3 +41,43 @@ void ob_handles_set_notes(ob_handle handle, void *notes);
 /* Imports `handle` and returns what `read` makes of it and its notes (null if none), with the table locked. */
 CUresult ob_handles_read_notes(ob_handle_kind kind, ob_handle handle,
                                CUresult (*read)(void *real, const void *notes, void *argument), void *argument);
+
+/* ---- For moving a session ---- */
+
+/* The names that one command gives out. */
+typedef struct ob_handle_trail {
+    ob_buffer exported; /* each answer of `ob_handles_export`, in order */
+    ob_buffer made;     /* those that were new, and those that were adopted */
+    const ob_handle *dictated; /* if not null, the answers that `ob_handles_export` must give */
+    size_t dictated_count;
+    bool is_broken; /* it could not, or memory ran out */
+} ob_handle_trail;
+
+/* For this thread, until it is called with null. */
+void ob_handles_follow(ob_handle_trail *followed);
+
+/* Whether the value lies where names do. Takes no lock. */
+bool ob_handles_is_name(uint64_t value);
+bool ob_handles_is_live(ob_handle handle);
+
+/* Zero if it has none. */
+ob_handle ob_handles_name_of(ob_handle_kind kind, const void *real);
+size_t ob_handles_count(ob_handle_kind kind);
+
+typedef struct ob_handle_facts {
+    ob_handle name, owner;
+    ob_handle_kind kind;
+    void *real;
+} ob_handle_facts;
+
+typedef struct ob_handle_list {
+    ob_handle_facts *each; /* from malloc, in the order of their names */
+    size_t count;
+} ob_handle_list;
+
+/* False, with an empty list, when out of memory. */
+bool ob_handles_list(ob_handle_list *list);
+
+/* The latest name that the worker has picked. */
+ob_handle ob_handles_last(void);
+void ob_handles_go_on_from(ob_handle last);

@@ -23,6 +23,9 @@ typedef struct ob_staged_copy {
     uint64_t fetch_id, deliver_id;
 } ob_staged_copy;
 
+/* The function of its host nodes. Its address tells them from the program's own. */
+void ob_staged_copy_stage(void *id);
+
 /* False, and all zeroes, if `node` is anything else. */
 bool ob_staged_copy_find(CUgraphNode node, ob_staged_copy *staged);
 

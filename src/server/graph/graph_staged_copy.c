@@ -6,8 +6,7 @@
 
 enum { MOST_PARTS = 5 };
 
-/* Its address tells these host nodes from the program's own. */
-static void stage(void *id)
+void ob_staged_copy_stage(void *id)
 {
     ob_host_call_stand_in(id);
 }
@@ -30,7 +29,7 @@ static bool note_part(CUgraphNode part, ob_staged_copy *staged)
         return ++staged->mark_count <= OB_COUNT(staged->marks);
     }
     if (type != CU_GRAPH_NODE_TYPE_HOST || ob_driver.cuGraphHostNodeGetParams(part, &host) != CUDA_SUCCESS ||
-        host.fn != stage || ob_driver.cuGraphNodeGetDependentNodes_v2(part, NULL, NULL, &later) != CUDA_SUCCESS)
+        host.fn != ob_staged_copy_stage || ob_driver.cuGraphNodeGetDependentNodes_v2(part, NULL, NULL, &later) != CUDA_SUCCESS)
         return false;
     *(later > 0 ? &staged->fetch : &staged->deliver) = part;
     *(later > 0 ? &staged->fetch_id : &staged->deliver_id) = ob_handle_of(host.userData);
@@ -61,7 +60,7 @@ bool ob_staged_copy_find(CUgraphNode node, ob_staged_copy *staged)
 static CUresult add_stage(CUgraph graph, uint64_t id, CUgraphNode *last)
 {
     CUgraphNode before = *last;
-    CUDA_HOST_NODE_PARAMS host = {stage, ob_pointer_to(id)};
+    CUDA_HOST_NODE_PARAMS host = {ob_staged_copy_stage, ob_pointer_to(id)};
     return id != 0 ? ob_driver.cuGraphAddHostNode(last, graph, before ? &before : NULL, before != NULL, &host)
                    : CUDA_SUCCESS;
 }
@@ -110,7 +109,7 @@ CUresult ob_staged_copy_build(const CUDA_MEMCPY_NODE_PARAMS *copy, uint64_t fetc
 
 static CUresult change_stage(CUgraphNode node, uint64_t id)
 {
-    CUDA_HOST_NODE_PARAMS host = {stage, ob_pointer_to(id)};
+    CUDA_HOST_NODE_PARAMS host = {ob_staged_copy_stage, ob_pointer_to(id)};
     return node != NULL ? ob_driver.cuGraphHostNodeSetParams(node, &host) : CUDA_SUCCESS;
 }
 

@@ -95,3 +95,11 @@ void ob_images_free(ob_images *images)
         free(((void **)images->taken.bytes)[i]);
     ob_buffer_free(&images->taken);
 }
+
+bool ob_images_are_waiting(void)
+{
+    pthread_mutex_lock(&lock);
+    bool any = waiting.count > 0;
+    pthread_mutex_unlock(&lock);
+    return any;
+}

@@ -15,3 +15,6 @@ ob_images ob_images_take(const void *wire, size_t size, unsigned count);
 const void *ob_images_take_input(const void *wire, size_t size, ob_images *images, size_t *length);
 
 void ob_images_free(ob_images *images);
+
+/* Whether part of an image has come, and its load has not. */
+bool ob_images_are_waiting(void);

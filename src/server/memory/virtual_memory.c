@@ -60,6 +60,27 @@ CUresult ob_allocation_export(CUmemGenericAllocationHandle *handle)
     return add_reference(*handle, real);
 }
 
+uint64_t ob_allocations_visit(void (*visit)(void *argument, uint64_t name, CUmemGenericAllocationHandle real),
+                              void *argument)
+{
+    for (size_t i = 0; i < allocations.capacity; i++) {
+        const allocation *named = allocations.slots[i].value;
+        for (uint64_t held = 0; allocations.slots[i].key != 0 && held < named->references; held++)
+            visit(argument, allocations.slots[i].key, named->real);
+    }
+    return last_name;
+}
+
+CUresult ob_allocation_adopt(uint64_t name, CUmemGenericAllocationHandle real)
+{
+    return add_reference(name, real);
+}
+
+void ob_allocations_go_on_from(uint64_t last)
+{
+    last_name = last;
+}
+
 CUresult ob_serve_obAllocationCreate(uint64_t name, size_t size, const CUmemAllocationProp *properties,
                                      unsigned long long flags, uint64_t wanted, ob_allocation_facts *facts)
 {

@@ -38,6 +38,13 @@ typedef struct timeline {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ob_table by_event, by_context;
 static _Atomic size_t unread_count;
+static int64_t first_travel;
+
+/* Eras lie so far apart in travel that the client asks instead. */
+void ob_event_times_begin_era(uint64_t moves)
+{
+    first_travel = (int64_t)(moves % 64) << 56;
+}
 
 static void unlist(record *listed)
 {
@@ -108,7 +115,7 @@ static CUresult read_time(timeline *line, record *unread)
     unlist(unread);
     unread->time.nanoseconds = (before != NULL ? before->time.nanoseconds : 0) + step;
     unread->time.travel =
-        (before != NULL ? before->time.travel : 0) + (llabs(step) > LONGEST_EXACT_STEP ? llabs(step) : 0);
+        (before != NULL ? before->time.travel : first_travel) + (llabs(step) > LONGEST_EXACT_STEP ? llabs(step) : 0);
     enlist(unread, &line->read);
     return CUDA_SUCCESS;
 }

@@ -13,3 +13,6 @@ void ob_event_times_send(ob_handle context);
 
 /* Call before the context is destroyed. */
 void ob_event_times_forget_context(ob_handle context);
+
+/* For a session that has moved so many times. The client then subtracts no time of an earlier worker's from ours. */
+void ob_event_times_begin_era(uint64_t moves);

@@ -263,3 +263,30 @@ CUresult ob_serve_obMirrorDrop(uint32_t id)
     remove_mirror(id);
     return CUDA_SUCCESS;
 }
+
+/* ---- Moving ---- */
+
+ob_replica *ob_mirror_replica(void)
+{
+    return replica;
+}
+
+bool ob_mirror_is_between_updates(void)
+{
+    return !is_opening && ob_page_fetch_is_idle() && (replica == NULL || ob_replica_locate(replica, &(ob_replica_position){0}));
+}
+
+bool ob_mirror_describe_exchange(ob_mirror_exchange *exchange)
+{
+    *exchange = (ob_mirror_exchange){.diffs_received = diffs_received, .is_busy = busy};
+    return replica != NULL && ob_replica_locate(replica, &exchange->position);
+}
+
+void ob_mirror_resume_exchange(const ob_mirror_exchange *exchange)
+{
+    pthread_once(&starting, start);
+    ob_replica_resume(replica, exchange->position);
+    diffs_received = exchange->diffs_received;
+    busy = exchange->is_busy != 0;
+    ob_doorbell_ring(&became_busy);
+}

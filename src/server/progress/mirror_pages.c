@@ -148,6 +148,16 @@ bool ob_mirror_pages_find(uint32_t id, ob_mirror_span *span)
     return found != NULL;
 }
 
+bool ob_mirror_pages_next(uint64_t address, ob_mirror_span *span)
+{
+    pthread_mutex_lock(&lock);
+    const ob_mirror_span *found = ob_sorted_above(&by_end, address);
+    if (found != NULL)
+        *span = *found;
+    pthread_mutex_unlock(&lock);
+    return found != NULL;
+}
+
 bool ob_mirror_pages_overlap(uint64_t start, size_t size)
 {
     pthread_mutex_lock(&lock);

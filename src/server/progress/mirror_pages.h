@@ -17,6 +17,9 @@ typedef struct ob_mirror_span {
 CUresult ob_mirror_pages_add(ob_mirror_span span);
 
 bool ob_mirror_pages_find(uint32_t id, ob_mirror_span *span);
+/* The first that ends above the address. */
+bool ob_mirror_pages_next(uint64_t address, ob_mirror_span *span);
+
 bool ob_mirror_pages_overlap(uint64_t start, size_t size);
 void ob_mirror_pages_remove(uint32_t id);
 

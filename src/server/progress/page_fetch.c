@@ -135,3 +135,8 @@ void ob_page_fetch_take(ob_replica *replica, const ob_page_request *request)
     added++;
     ob_doorbell_ring(&was_added);
 }
+
+bool ob_page_fetch_is_idle(void)
+{
+    return served == added;
+}

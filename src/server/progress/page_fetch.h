@@ -7,3 +7,6 @@
 /* These two are for the receiving thread. */
 void ob_page_fetch_take(ob_replica *replica, const ob_page_request *request);
 void ob_page_fetch_note_commands(void);
+
+/* Whether every request has been answered. */
+bool ob_page_fetch_is_idle(void);

@@ -127,7 +127,7 @@ void ob_park_prepare(void)
     ob_driver.cuStreamEndCapture = end_capture;
 }
 
-static bool is_capturing(void)
+bool ob_park_is_capturing(void)
 {
     pthread_mutex_lock(&captures_lock);
     bool any = captures.count > 0;
@@ -256,7 +256,7 @@ bool ob_park_try(void)
         return stay("it has too many contexts");
     if (ob_mirror_pages_have_managed())
         return stay("the driver cannot checkpoint its managed memory");
-    if (obstacle == NULL && is_capturing())
+    if (obstacle == NULL && ob_park_is_capturing())
         return stay("it is in the middle of a stream capture");
     bool is_idle = obstacle == NULL;
     for (size_t i = 0; is_idle && i < count; i++)

@@ -14,3 +14,6 @@ bool ob_park_try(void);
 
 /* False while there is no room, which it asks for. Ends the session if the driver cannot bring it back. */
 bool ob_park_wake(void);
+
+/* Whether any stream is being captured. */
+bool ob_park_is_capturing(void);

@@ -117,6 +117,16 @@ ob_headroom_grant ob_headroom_add(CUdevice device, uint64_t wanted)
     return grant;
 }
 
+bool ob_headroom_promise(CUdevice device, uint64_t size)
+{
+    ob_room_begin_allocating();
+    pthread_mutex_lock(&lock);
+    bool is_held = size <= MOST && raise_to(device, size) == size;
+    pthread_mutex_unlock(&lock);
+    ob_room_end_allocating();
+    return is_held;
+}
+
 static bool is_promised(CUdevice device, uint64_t size)
 {
     return ob_books_has_device(device) && size % OB_GRANULE == 0 && size <= ob_own_account->headroom[device];

@@ -13,6 +13,9 @@ bool ob_headroom_is_welcome(void);
 /* Adds up to `wanted`, within the allowance. */
 ob_headroom_grant ob_headroom_add(CUdevice device, uint64_t wanted);
 
+/* For a session that arrives: holds what another worker had promised. */
+bool ob_headroom_promise(CUdevice device, uint64_t size);
+
 /* Calls `allocate`, which takes `size` bytes of the device through `ob_driver`, and sees to it that they are there. */
 CUresult ob_headroom_draw(CUdevice device, uint64_t size, CUresult (*allocate)(void *), void *argument);
 

@@ -381,3 +381,13 @@ CUresult ob_serve_obUploadParcel(CUdeviceptr to, size_t size, ob_handle stream, 
 {
     return ob_parcel_upload(ob_copy_move_to_device, &to, size, stream, ticket, background);
 }
+
+uint64_t ob_parcel_taken_count(void)
+{
+    return taken_count;
+}
+
+void ob_parcel_go_on_from(uint64_t count)
+{
+    taken_count = claimed_count = count;
+}

@@ -14,3 +14,7 @@ void ob_parcel_finish(void);
 /* As obUploadParcel, to wherever `move` copies. */
 CUresult ob_parcel_upload(ob_mover move, const void *to, size_t size, ob_handle stream, ob_ticket ticket,
                           bool background);
+
+/* For a session that moves, while no parcel is on its way. */
+uint64_t ob_parcel_taken_count(void);
+void ob_parcel_go_on_from(uint64_t count);

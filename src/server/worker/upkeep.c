@@ -72,7 +72,7 @@ void ob_upkeep_end_message(void)
 /* In the order in which work passes along, so that none is missed on its way. */
 static bool is_quiet_but_for(size_t executors)
 {
-    return !is_in_message && ob_dispatch_is_idle() && ob_executors_busy() <= executors && ob_progress_is_idle();
+    return !is_in_message && ob_own_account->mobility != OB_MOVING && ob_dispatch_is_idle() && ob_executors_busy() <= executors && ob_progress_is_idle();
 }
 
 static bool is_quiet(void)
@@ -194,7 +194,8 @@ static bool tend_parked(const ob_worker_config *config)
 static void warn_of_drain(void)
 {
     static bool has_warned;
-    if (has_warned || ob_own_account->stops_at == 0 || ob_own_account->cut_at != 0)
+    if (has_warned || ob_own_account->stops_at == 0 || ob_own_account->cut_at != 0 ||
+        (ob_own_account->mobility != OB_NO_STANDBY && ob_own_account->moves_failed == 0))
         return;
     has_warned = true;
     ob_room_tell_user("the server is stopping, and will end this session in %s; save your work",

@@ -27,6 +27,9 @@
 #include "server/transfer/parcel.h"
 #include "server/worker/dispatch.h"
 #include "server/worker/upkeep.h"
+#include "server/move/arrival.h"
+#include "server/move/departure.h"
+#include "server/worker/executor.h"
 
 typedef struct arrival {
     ob_link *link;
@@ -68,17 +71,22 @@ static size_t receive_head(ob_link *link, ob_message_head *head)
     return next.size - sizeof *head;
 }
 
-static ob_window receive_open(ob_link *link)
+static ob_window receive_open(ob_link *link, bool *is_arriving)
 {
     ob_message_head head;
-    ob_open open = {0};
-    if (receive_head(link, &head) == sizeof open && head.type == OB_MESSAGE_OPEN)
-        exit_unless_ok(link, ob_link_read(link, &open, sizeof open));
+    ob_move_arrival moved = {0};
+    size_t size = receive_head(link, &head);
+    *is_arriving = head.type == OB_MESSAGE_MOVE && head.subject == OB_MOVE_ARRIVE && size == sizeof moved;
+    if (*is_arriving || (head.type == OB_MESSAGE_OPEN && size == sizeof moved.open))
+        exit_unless_ok(link, ob_link_read(link, *is_arriving ? (void *)&moved : &moved.open, size));
+    ob_open open = moved.open;
     uint32_t release = head.type == OB_MESSAGE_OPEN ? head.subject : 0;
     if (open.essential_signature != ob_essential_signature() || !ob_window_is_valid(open.window))
         ob_outbox_give_up("the client is Outboard %s and the server " OB_VERSION_STRING
                           ", whose CUDA sessions differ; %s",
                           ob_release_format(release).text, ob_release_advice(release, ob_release_own()));
+    if (*is_arriving)
+        ob_arrival_prepare(&moved);
     return open.window;
 }
 
@@ -159,9 +167,25 @@ static void receive_message(ob_link *link)
     case OB_MESSAGE_ABANDON:
         exit_unless_ok(link, ob_download_flow_receive(link, size));
         break;
+    case OB_MESSAGE_MOVE:
+        exit_unless_ok(link, ob_departure_receive(link, head.subject, size));
+        break;
     default:
         ob_outbox_give_up("the client sent unknown message %u", head.type);
     }
+    ob_upkeep_end_message();
+}
+
+static bool is_idle(void)
+{
+    return ob_dispatch_is_idle() && ob_executors_busy() == 0;
+}
+
+/* As one long message, so that the session is not parked meanwhile. */
+static void receive_session(ob_link *link)
+{
+    ob_upkeep_begin_message(0);
+    exit_unless_ok(link, ob_arrival_run(link));
     ob_upkeep_end_message();
 }
 
@@ -172,7 +196,9 @@ void ob_worker_serve_cuda(ob_link *link, const char *driver_path)
     mallopt(M_TRIM_THRESHOLD, 2 * OB_COMMAND_WINDOW);
 
     ob_outbox_start(link);
-    ob_window window = receive_open(link);
+    bool is_arriving;
+    ob_window window = receive_open(link, &is_arriving);
+    ob_departure_prepare((ob_departure_terms){link, window, is_idle});
     ob_handles_start(window);
     ob_outbox_forward_stdio();
     ob_error error;
@@ -181,6 +207,8 @@ void ob_worker_serve_cuda(ob_link *link, const char *driver_path)
     if (!ob_upkeep_start() || !ob_dispatch_start() || !ob_progress_start() || !ob_fault_start())
         ob_outbox_give_up("cannot start a thread; raise the server's limits on processes and memory");
     ob_link_set_placer(link, place_upload, NULL);
+    if (is_arriving)
+        receive_session(link);
     for (;;)
         receive_message(link);
 }

@@ -20,6 +20,7 @@
 #include "server/core/worker_config.h"
 #include "supervisor/process/confine.h"
 #include "supervisor/process/spawn.h"
+#include "server/move/feed.h"
 
 static int lost_fd;
 static void (*_Atomic tell_eviction)(const char *why);
@@ -53,7 +54,9 @@ static void *adopt_sockets_until_lost(void *link)
            waits[CHANNEL].revents == POLLIN) {
         ob_handover handover;
         int socket = receive_socket(&handover);
-        if (socket >= 0)
+        if (socket >= 0 && handover.lane == OB_LANE_OF_FEED)
+            ob_feed_accept(socket, handover.scheme, &handover.secret, &handover.settings);
+        else if (socket >= 0)
             ob_link_adopt(link, socket, handover.lane, &handover.secret);
         explicit_bzero(&handover, sizeof handover);
     }

@@ -28,6 +28,9 @@ typedef struct ob_handover {
     ob_link_settings settings;
 } ob_handover;
 
+/* In the place of a lane: the socket starts a second link, on which a session arrives from another server. */
+enum { OB_LANE_OF_FEED = UINT8_MAX };
+
 typedef struct ob_probe_answer {
     ob_error result;
     ob_gpu_list gpus;

@@ -1,0 +1,168 @@
+#include "client/move/destination.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "job/dial.h"
+#include "job/environment.h"
+#include "protocol/release.h"
+
+/* The program may be waiting, and has a server that works. */
+#define LONGEST_CUT (5 * OB_SECOND)
+#define GREETING_PATIENCE (30 * OB_SECOND)
+
+enum { POLL_MILLISECONDS = 100 };
+
+static ob_status refuse(const ob_destination *to, ob_error *error)
+{
+    return ob_error_set(error, OB_INVALID, "the server at %s sent a malformed reply", to->connection.server);
+}
+
+static ob_status take_signatures(ob_destination *to, const ob_notice *notice)
+{
+    uint64_t signatures[OB_OP_COUNT] = {0};
+    size_t size = ob_min(notice->size, sizeof signatures);
+    ob_status status = ob_link_read(to->connection.link, signatures, size);
+    ob_operations_compare(&to->operations, &(ob_signature_list){(uint32_t)notice->subject, OB_OP_COUNT}, signatures);
+    return status;
+}
+
+/* Each message of a worker that arrives is one notice, but for what it prints while it waits for room. */
+static ob_status take_message(ob_destination *to, size_t size, ob_error *error)
+{
+    ob_link *link = to->connection.link;
+    ob_notice notice;
+    if (size < sizeof notice || ob_link_read(link, &notice, sizeof notice) != OB_OK || notice.size > size - sizeof notice)
+        return refuse(to, error);
+    char reason[400] = "";
+    if (notice.type == OB_NOTICE_FATAL) {
+        ob_link_read(link, reason, ob_min(notice.size, sizeof reason - 1));
+        return ob_error_set(error, OB_CLOSED, "the server at %s could not take it: %s", to->connection.server, reason);
+    }
+    if (notice.type == OB_NOTICE_MOVE && notice.code == OB_MOVE_READY && take_signatures(to, &notice) != OB_OK)
+        return refuse(to, error);
+    to->reached += notice.type == OB_NOTICE_MOVE;
+    ob_link_skip_rest(link);
+    return OB_OK;
+}
+
+ob_status ob_destination_listen(ob_destination *to, ob_error *error)
+{
+    ob_link *link = to->connection.link;
+    if (link == NULL)
+        return OB_OK;
+    size_t size;
+    ob_status status;
+    while ((status = ob_link_poll(link, &size)) == OB_OK)
+        if ((status = take_message(to, size, error)) != OB_OK)
+            return status;
+    if (ob_link_measure(link).is_connected)
+        to->connected_at = ob_now();
+    if (status == OB_AGAIN && ob_now() - to->connected_at < LONGEST_CUT)
+        return OB_OK;
+    return ob_error_set(error, OB_CLOSED, "lost the server at %s (%s)", to->connection.server,
+                        status == OB_AGAIN ? "the connection dropped" : ob_link_failure(link));
+}
+
+static ob_status explain_file(ob_error *error)
+{
+    return ob_error_set(error, OB_SYSTEM, "cannot keep it in a temporary file (%s); make room, or set TMPDIR",
+                        strerror(errno));
+}
+
+ob_status ob_destination_send(ob_destination *to, ob_move_message what, const void *body, size_t size, ob_error *error)
+{
+    if (to->file != NULL) {
+        bool is_kept = what != OB_MOVE_RECORD || (fwrite(&size, sizeof size, 1, to->file) == 1 &&
+                                                  fwrite(body, size, 1, to->file) == 1 && fflush(to->file) == 0);
+        return is_kept ? OB_OK : explain_file(error);
+    }
+    ob_message_head head = {OB_MESSAGE_MOVE, what};
+    struct iovec parts[] = {{&head, sizeof head}, {(void *)body, size}};
+    for (;;) {
+        ob_link_terms terms = {.deadline = ob_now() + POLL_MILLISECONDS * OB_MILLISECOND};
+        if (ob_link_submit(to->connection.link, parts, size > 0 ? 2 : 1, terms, NULL) == OB_OK)
+            return OB_OK;
+        ob_status status = ob_destination_listen(to, error);
+        if (status != OB_OK)
+            return status;
+    }
+}
+
+static ob_status await_notice(ob_destination *to, int64_t deadline, ob_error *error)
+{
+    ob_status status;
+    while ((status = ob_destination_listen(to, error)) == OB_OK && to->reached == 0) {
+        if (ob_now() > deadline)
+            return ob_error_set(error, OB_TIMED_OUT, "the server at %s does not answer", to->connection.server);
+        ob_link_wait(to->connection.link, POLL_MILLISECONDS);
+    }
+    to->reached = 0;
+    return status;
+}
+
+ob_status ob_destination_open(ob_destination *to, const ob_address *server, const ob_key *key, ob_window window,
+                              uint64_t yard, ob_error *error)
+{
+    ob_link *link;
+    ob_pass pass;
+    *to = (ob_destination){0};
+    ob_status status = ob_dial_standby(server, key, &link, &pass, error);
+    if (status != OB_OK || (status = ob_job_adopt(link, &pass, &to->connection, error)) != OB_OK)
+        return status;
+    to->connected_at = ob_now();
+    if (server->scheme == OB_SCHEME_TCP && ob_feed_secret(&pass.secret, &to->route.secret)) {
+        to->route.server = *server;
+        to->route.session = pass.id;
+    }
+    ob_move_arrival arrival = {ob_signatures[OB_OP_obMoveOffer], {ob_essential_signature(), window}, yard};
+    if ((status = ob_destination_send(to, OB_MOVE_ARRIVE, &arrival, sizeof arrival, error)) == OB_OK)
+        status = await_notice(to, ob_now() + GREETING_PATIENCE, error);
+    if (status != OB_OK)
+        ob_destination_close(to);
+    return status;
+}
+
+/* Not in /tmp, which is often in memory. */
+ob_status ob_destination_open_file(ob_destination *to, ob_error *error)
+{
+    char path[PATH_MAX];
+    const char *folder = ob_environment_get("TMPDIR");
+    snprintf(path, sizeof path, "%s/outboard-session-XXXXXX", folder != NULL ? folder : "/var/tmp");
+    int fd = ob_fd_above_stdio(mkostemp(path, O_CLOEXEC));
+    *to = (ob_destination){.file = fd >= 0 && unlink(path) == 0 ? fdopen(fd, "w+") : NULL};
+    if (to->file != NULL)
+        return OB_OK;
+    ob_status status = explain_file(error);
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+ob_status ob_destination_pour(const ob_destination *from, ob_destination *to, ob_error *error)
+{
+    uint8_t *record = malloc(OB_MOVE_MAX_RECORD);
+    ob_status status = record != NULL ? OB_OK : ob_error_no_memory(error);
+    rewind(from->file);
+    for (size_t size; status == OB_OK && fread(&size, sizeof size, 1, from->file) == 1;)
+        status = size <= OB_MOVE_MAX_RECORD && fread(record, size, 1, from->file) == 1
+                     ? ob_destination_send(to, OB_MOVE_RECORD, record, size, error)
+                     : explain_file(error);
+    free(record);
+    if (status == OB_OK && ferror(from->file))
+        status = explain_file(error);
+    return status == OB_OK ? await_notice(to, INT64_MAX, error) : status;
+}
+
+void ob_destination_close(ob_destination *to)
+{
+    if (to->file != NULL)
+        fclose(to->file);
+    if (to->connection.link != NULL)
+        ob_job_leave(&to->connection);
+    explicit_bzero(to, sizeof *to);
+}

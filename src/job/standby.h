@@ -1,0 +1,12 @@
+/* The servers that a job's sessions may move to, as in `--standby a,b`, and the key for each. */
+#pragma once
+
+#include "job/servers.h"
+
+/* Those that `flag` lists, or else (when it is null) the environment; perhaps none. Their keys are in `key_files`, or
+ * else in the environment. Where neither has any, `*have_keys` is false: a session then uses its server's. */
+ob_status ob_standbys_read(const char *flag, const char *key_files, ob_servers *standbys, bool *have_keys,
+                           ob_error *error);
+
+/* Checks what the flags say, and puts it in the environment. */
+ob_status ob_standbys_export(const char *flag, const char *key_files, ob_error *error);

@@ -1,0 +1,35 @@
+/* The session's contexts, and keeping a move's own driver calls away from what the program is destroying. */
+#pragma once
+
+#include "server/move/record.h"
+
+enum { OB_MAX_MOVED_CONTEXTS = 256 };
+
+typedef struct ob_live_contexts {
+    size_t count;
+    struct {
+        ob_handle name;
+        CUdevice device;
+    } each[OB_MAX_MOVED_CONTEXTS];
+} ob_live_contexts;
+
+/* Call it within `ob_contexts_hold`, or while no command runs. */
+void ob_contexts_list(ob_live_contexts *contexts);
+
+/* The first on that device, or zero. */
+ob_handle ob_contexts_find(const ob_live_contexts *contexts, CUdevice device);
+
+/* Bracket a command that may end a context. */
+void ob_contexts_begin_change(void);
+void ob_contexts_end_change(void);
+
+/* Starts an attempt, which such a command spoils. */
+void ob_contexts_watch(void);
+
+/* Keeps contexts and memory from going until `ob_contexts_release`. Fails, and holds nothing, if the attempt is
+ * spoilt. */
+ob_status ob_contexts_hold(ob_error *error);
+void ob_contexts_release(void);
+
+/* Returns once every hold that had begun has ended. */
+void ob_contexts_await_holders(void);

@@ -1,0 +1,47 @@
+/* Which device memory the session has, and where: blocks from cuMemAlloc, and the reservations, allocations and
+ * mappings of the virtual memory calls, of which pools are made too. Wrappers in `ob_driver` keep the list. */
+#pragma once
+
+#include "server/move/record.h"
+
+/* In the order in which they must be made. */
+typedef enum ob_region_kind {
+    OB_REGION_RESERVATION,
+    OB_REGION_BLOCK,
+    OB_REGION_ALLOCATION,
+    OB_REGION_MAPPING,
+    OB_REGION_KINDS
+} ob_region_kind;
+
+/* It crosses as it is. Nothing in it changes, but for `syncs_memops`. */
+typedef struct ob_region {
+    uint64_t serial;
+    uint32_t kind, syncs_memops;
+    uint64_t address, size;         /* an allocation's address is the driver's handle */
+    ob_handle context;              /* of a block */
+    uint64_t allocation;            /* of a mapping: its serial */
+    uint8_t access[OB_MAX_DEVICES]; /* of a mapping */
+    CUmemAllocationProp properties; /* of an allocation, or that of a mapping */
+} ob_region;
+
+void ob_layout_start(void);
+void ob_layout_forget_context(ob_handle context);
+
+/* All the regions, by kind and then address. The caller frees them. */
+ob_status ob_layout_list(ob_buffer *regions, ob_error *error);
+
+/* Whether a block or mapping is still there. It stays until the caller's `ob_contexts_hold` ends. */
+bool ob_layout_has(const ob_region *region);
+
+static inline bool ob_region_is_writable(const ob_region *region)
+{
+    return region->kind == OB_REGION_BLOCK ||
+           (region->kind == OB_REGION_MAPPING &&
+            region->access[region->properties.location.id] == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+}
+
+/* OB_AGAIN if an allocation may hold data, and no mapping could restore that. */
+ob_status ob_layout_check(ob_error *error);
+
+/* The serial of the allocation with this handle, or zero. */
+uint64_t ob_layout_allocation_serial(CUmemGenericAllocationHandle real);

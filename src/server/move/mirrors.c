@@ -1,0 +1,120 @@
+#include "server/move/mirrors.h"
+
+#include "protocol/cuda/mirror.h"
+#include "server/core/handles.h"
+#include "server/move/outlet.h"
+#include "server/progress/mirror.h"
+
+/* Where a piece goes. A page that the client does not have may differ from its twin. */
+enum { TO_LIVE = 1, TO_TWIN = 2 };
+
+ob_status ob_mirrors_check(ob_error *error)
+{
+    return ob_mirror_pages_have_managed() ? ob_error_set(error, OB_INVALID, "it has a large allocation of managed memory")
+                                          : OB_OK;
+}
+
+/* ---- Leaving ---- */
+
+static ob_status send_opening(ob_mirror_span span, const ob_page_set *watched, ob_error *error)
+{
+    CUcontext context = NULL;
+    ob_driver.cuPointerGetAttribute(&context, CU_POINTER_ATTRIBUTE_CONTEXT, span.start);
+    ob_mirror_opening opening = {span.id, span.flags, span.start, span.size,
+                                 ob_handles_name_of(OB_HANDLE_CUcontext, context)};
+    ob_draft draft = {0};
+    ob_draft_value(&draft, &opening, sizeof opening);
+    ob_draft_word(&draft, watched != NULL);
+    for (size_t page = 0; watched != NULL && (page = ob_page_set_next(watched, page)) < watched->pages; page++)
+        ob_draft_word(&draft, page);
+    return ob_outlet_send(OB_RECORD_MIRROR, &draft, error);
+}
+
+/* Both start as zeros. */
+static ob_status send_piece(uint32_t id, unsigned to, size_t offset, const uint8_t *bytes, size_t size, ob_error *error)
+{
+    if (ob_bytes_are_zeros(bytes, size))
+        return OB_OK;
+    ob_draft draft = {0};
+    ob_draft_word(&draft, id);
+    ob_draft_word(&draft, to);
+    ob_draft_word(&draft, offset);
+    ob_draft_block(&draft, bytes, size);
+    return ob_outlet_send(OB_RECORD_MIRROR_BYTES, &draft, error);
+}
+
+static ob_status send_mirror(ob_mirror_span span, ob_error *error)
+{
+    ob_range_memory known;
+    if (span.is_drivers || !ob_replica_expose(ob_mirror_replica(), span.id, false, &known))
+        return ob_error_set(error, OB_INVALID, "it has host memory that the driver has mapped");
+    ob_status status = send_opening(span, known.watched, error);
+    for (size_t offset = 0, size; status == OB_OK && offset < span.size; offset += size) {
+        size = ob_min(span.size - offset, OB_MOVE_PIECE / 2);
+        const uint8_t *live = ob_pointer_to(span.start + offset), *twin = known.twin + offset;
+        bool are_alike = memcmp(live, twin, size) == 0;
+        status = send_piece(span.id, are_alike ? TO_LIVE | TO_TWIN : TO_LIVE, offset, live, size, error);
+        if (status == OB_OK && !are_alike)
+            status = send_piece(span.id, TO_TWIN, offset, twin, size, error);
+    }
+    return status;
+}
+
+ob_status ob_mirrors_send(ob_error *error)
+{
+    ob_status status = OB_OK;
+    for (ob_mirror_span each = {0}; status == OB_OK && ob_mirror_pages_next(each.start + each.size, &each);)
+        status = send_mirror(each, error);
+    ob_mirror_exchange exchange;
+    if (status != OB_OK || !ob_mirror_describe_exchange(&exchange))
+        return status;
+    ob_draft draft = {0};
+    ob_draft_value(&draft, &exchange, sizeof exchange);
+    return ob_outlet_send(OB_RECORD_REPLICA, &draft, error);
+}
+
+/* ---- Arriving ---- */
+
+void ob_mirrors_take(ob_reader *record)
+{
+    ob_mirror_opening opening;
+    ob_get_value(record, &opening, sizeof opening);
+    bool is_paged = ob_get_word(record) != 0;
+    CUresult result = ob_move_enter(opening.context);
+    if (result == CUDA_SUCCESS)
+        result = ob_serve_obMirrorOpen(opening.id, opening.start, opening.size, opening.flags);
+    ob_range_memory known = {0};
+    if (result == CUDA_SUCCESS && !ob_replica_expose(ob_mirror_replica(), opening.id, is_paged, &known))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    ob_arrival_must(result, "its mapped host memory");
+    while (ob_reader_has_more(record)) {
+        uint64_t page = ob_get_word(record);
+        if (known.watched == NULL || page >= known.watched->pages)
+            ob_arrival_refuse();
+        ob_page_set_assign(known.watched, page, page + 1, true);
+    }
+}
+
+void ob_mirrors_take_bytes(ob_reader *record)
+{
+    uint32_t id = (uint32_t)ob_get_word(record);
+    uint64_t to = ob_get_word(record), offset = ob_get_word(record);
+    size_t size;
+    const void *bytes = ob_get_block(record, &size);
+    ob_mirror_span span;
+    ob_range_memory known;
+    if (bytes == NULL || !ob_mirror_pages_find(id, &span) || offset > span.size || size > span.size - offset ||
+        !ob_replica_expose(ob_mirror_replica(), id, false, &known))
+        ob_arrival_refuse();
+    if (to & TO_LIVE)
+        memcpy(ob_pointer_to(span.start + offset), bytes, size);
+    if (to & TO_TWIN)
+        memcpy(known.twin + offset, bytes, size);
+}
+
+void ob_mirrors_take_exchange(ob_reader *record)
+{
+    ob_mirror_exchange exchange;
+    ob_get_value(record, &exchange, sizeof exchange);
+    ob_mirror_resume_exchange(&exchange);
+}

@@ -1,0 +1,131 @@
+#include "server/move/outlet.h"
+
+#include "base/clock.h"
+#include "base/doorbell.h"
+#include "link/dial.h"
+#include "link/engine.h"
+
+#define DIAL_PATIENCE (2 * OB_SECOND)
+#define LOOK_FOR_AN_END (100 * OB_MILLISECOND)
+
+/* The program's notices do not wait for records in a sequence of their own. */
+enum { NOTICES_SEQUENCE = 0, RECORDS_SEQUENCE = 7 };
+
+static ob_link *client_link, *direct;
+static uint8_t sequence;
+static _Atomic uint64_t current_attempt, cancelled_attempt, sent_bytes;
+static _Atomic unsigned untaken;
+static ob_doorbell taken;
+
+/* The client names the address, so it learns nothing of a failure but that there was one. */
+static ob_link *dial(ob_move_route route)
+{
+    route.server.host[sizeof route.server.host - 1] = '\0';
+    ob_link_settings settings = {.bulk_lanes = OB_NO_BULK_LANES, .grace = OB_SECOND};
+    ob_dialing dialing = {.server = &route.server,
+                          .settings = &settings,
+                          .key = &route.secret,
+                          .key_origin = "the route",
+                          .request = OB_REQUEST_FEED,
+                          .session = route.session,
+                          .deadline = ob_now() + DIAL_PATIENCE};
+    ob_link *link;
+    bool is_usable = route.server.host[0] != '\0' && route.server.scheme == OB_SCHEME_TCP;
+    return is_usable && ob_dialing_open_link(&dialing, &link, NULL) == OB_OK ? link : NULL;
+}
+
+bool ob_outlet_open(ob_link *client, const ob_move_order *begin)
+{
+    ob_outlet_close();
+    client_link = client;
+    sequence = begin->is_for_file ? NOTICES_SEQUENCE : RECORDS_SEQUENCE;
+    current_attempt = begin->attempt;
+    untaken = 0;
+    sent_bytes = 0;
+    direct = dial(begin->route);
+    return direct != NULL;
+}
+
+void ob_outlet_close(void)
+{
+    ob_link_close(direct);
+    direct = NULL;
+}
+
+void ob_outlet_note_taken(uint64_t attempt)
+{
+    if (attempt == current_attempt && untaken > 0)
+        untaken--;
+    ob_doorbell_ring(&taken);
+}
+
+void ob_outlet_cancel(uint64_t attempt)
+{
+    cancelled_attempt = attempt;
+}
+
+ob_status ob_outlet_check(ob_error *error)
+{
+    return cancelled_attempt != current_attempt ? OB_OK : ob_error_set(error, OB_CLOSED, "the client gave up");
+}
+
+static bool take_place(void *unused)
+{
+    (void)unused;
+    unsigned count = untaken;
+    while (count < OB_MOVE_WINDOW && !atomic_compare_exchange_weak(&untaken, &count, count + 1))
+        continue;
+    return count < OB_MOVE_WINDOW;
+}
+
+static ob_status send_parts(ob_record_head head, struct iovec first, struct iovec second, ob_error *error)
+{
+    size_t size = sizeof head + first.iov_len + second.iov_len;
+    ob_notice notice = {.type = OB_NOTICE_MOVE, .code = OB_MOVE_RELAY, .subject = current_attempt, .size = size};
+    ob_message_head message = {OB_MESSAGE_MOVE, OB_MOVE_RECORD};
+    struct iovec parts[] = {direct != NULL ? (struct iovec){&message, sizeof message}
+                                           : (struct iovec){&notice, sizeof notice},
+                            {&head, sizeof head},
+                            first,
+                            second};
+    size_t count = second.iov_len > 0 ? 4 : first.iov_len > 0 ? 3 : 2;
+    bool has_place = direct != NULL;
+    for (ob_status status; (status = ob_outlet_check(error)) == OB_OK;) {
+        if (!has_place && !(has_place = ob_doorbell_sleep(&taken, take_place, NULL, LOOK_FOR_AN_END)))
+            continue;
+        ob_link_terms terms = {.deadline = ob_now() + LOOK_FOR_AN_END, .sequence = sequence};
+        status = ob_link_submit(direct != NULL ? direct : client_link, parts, count, terms, NULL);
+        if (status == OB_OK) {
+            sent_bytes += size;
+            return OB_OK;
+        }
+        if (status != OB_AGAIN)
+            return ob_error_set(error, OB_CLOSED, "the connection between the servers dropped");
+    }
+    return OB_CLOSED;
+}
+
+ob_status ob_outlet_send(ob_record_kind kind, ob_draft *draft, ob_error *error)
+{
+    ob_status status = draft->has_failed ? ob_error_set(error, OB_NO_MEMORY, "the server is out of memory") : OB_OK;
+    for (size_t done = 0, continues = true; status == OB_OK && continues;) {
+        size_t size = ob_min(draft->buffer.size - done, OB_MOVE_PIECE);
+        struct iovec part = {size > 0 ? draft->buffer.bytes + done : NULL, size};
+        continues = (done += size) < draft->buffer.size;
+        status = send_parts((ob_record_head){kind, (uint32_t)continues}, part, (struct iovec){0}, error);
+    }
+    ob_buffer_free(&draft->buffer);
+    *draft = (ob_draft){0};
+    return status;
+}
+
+ob_status ob_outlet_send_piece(ob_record_kind kind, uint64_t address, const void *bytes, size_t size, ob_error *error)
+{
+    return send_parts((ob_record_head){kind, false}, (struct iovec){&address, sizeof address},
+                      (struct iovec){(void *)bytes, size}, error);
+}
+
+uint64_t ob_outlet_take_count(void)
+{
+    return atomic_exchange(&sent_bytes, 0);
+}

@@ -1,0 +1,29 @@
+/* Getting the driver to put memory at given addresses, which no call of its can ask for. docs/internals/move.md says how
+ * it picks them, and how that is steered. Every address is checked, so a driver that picks otherwise only makes the move
+ * fail. These are for the worker that arrives, and end it if they fail. */
+#pragma once
+
+#include "server/move/layout.h"
+
+/* Where in the window another worker can put its own memory, far from all of the session's. */
+uint64_t ob_placement_choose_yard(ob_window window, const ob_region *regions, size_t count);
+
+/* Keeps all of the worker zone free but the yard, until the end. */
+void ob_placement_begin(ob_window window, uint64_t yard);
+void ob_placement_end(void);
+
+/* A block is allocated in the current context, whose name is given. */
+void ob_place_block(ob_handle context, uint64_t address, size_t size);
+void ob_place_reservation(uint64_t address, size_t size);
+
+typedef struct ob_stretch {
+    uint64_t address, size;
+} ob_stretch;
+
+/* Between these two, a module is loaded in the current context, and its variables fall where they are listed. The list
+ * gets sorted. */
+void ob_place_variables_begin(ob_handle context, ob_stretch *variables, size_t count);
+void ob_place_variables_end(ob_handle context, const ob_stretch *variables, size_t count);
+
+/* Call after freeing what was placed there. */
+void ob_placement_note_freed(uint64_t address);

@@ -1,0 +1,229 @@
+#include "server/move/variables.h"
+
+#include <stdlib.h>
+
+#include "base/table.h"
+#include "server/core/handles.h"
+#include "server/core/outbox.h"
+#include "server/move/outlet.h"
+#include "server/move/placement.h"
+
+/* The variables of one module, or of one library in one context. A library also has one with no context. */
+typedef struct instance {
+    ob_handle name, context;
+    ob_draft places; /* ob_stretch */
+} instance;
+
+static ob_table instances; /* that were sent, or have arrived */
+
+static uint64_t key_for(ob_handle name, ob_handle context)
+{
+    return ob_hash(name, &context, sizeof context);
+}
+
+static void free_instance(void *gone)
+{
+    ob_buffer_free(&((instance *)gone)->places.buffer);
+    free(gone);
+}
+
+static instance *add_instance(ob_handle name, ob_handle context)
+{
+    instance *added = malloc(sizeof *added);
+    if (added != NULL && ob_table_put(&instances, key_for(name, context), added))
+        return memcpy(added, &(instance){name, context}, sizeof *added);
+    free(added);
+    return NULL;
+}
+
+static ob_stretch *places_of(const instance *known, size_t *count)
+{
+    *count = known->places.buffer.size / sizeof(ob_stretch);
+    return (ob_stretch *)known->places.buffer.bytes;
+}
+
+void ob_variables_forget(void)
+{
+    ob_table_clear(&instances, free_instance);
+}
+
+/* Asking for a library's variable loads them all into the current context, unless they are there. */
+static CUresult locate(void *code, bool is_module, const char *name, ob_stretch *place)
+{
+    CUdeviceptr address = 0;
+    size_t size = 0;
+    CUresult result = is_module ? ob_driver.cuModuleGetGlobal_v2(&address, &size, code, name)
+                                : ob_driver.cuLibraryGetGlobal(&address, &size, code, name);
+    *place = (ob_stretch){address, size};
+    return result;
+}
+
+/* ---- Leaving ---- */
+
+static bool is_managed(uint64_t address)
+{
+    unsigned managed = 0;
+    ob_driver.cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address);
+    return managed != 0;
+}
+
+/* The caller holds the contexts. A library may have nothing for this context's device. */
+static ob_status list_variables(const ob_code *code, instance *into, ob_draft *draft, ob_error *error)
+{
+    ob_table seen = {0};
+    ob_status status = ob_move_check(ob_move_enter(into->context), "find its variables", error);
+    const ob_buffer *names = &code->symbols.variables.buffer;
+    for (ob_reader rest = ob_reader_over(names->bytes, names->size); status == OB_OK && ob_reader_has_more(&rest);) {
+        const char *name = ob_get_string(&rest);
+        ob_stretch place;
+        CUresult result = locate(code->real, code->context != 0, name, &place);
+        if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
+            break;
+        if (result != CUDA_ERROR_NOT_FOUND)
+            status = ob_move_check(result, "find its variables", error);
+        if (result != CUDA_SUCCESS || place.size == 0 || ob_table_get(&seen, place.address) != NULL)
+            continue;
+        if (is_managed(place.address))
+            status = ob_error_set(error, OB_INVALID, "it has __managed__ variables");
+        ob_draft_block(draft, name, strlen(name) + 1);
+        ob_draft_value(draft, &place, sizeof place);
+        ob_draft_value(&into->places, &place, sizeof place);
+        draft->has_failed |= into->places.has_failed || !ob_table_put(&seen, place.address, &seen);
+    }
+    ob_table_clear(&seen, NULL);
+    return status;
+}
+
+static ob_status send_instance(const ob_code *code, ob_handle context, ob_error *error)
+{
+    if (ob_table_get(&instances, key_for(code->name, context)) != NULL)
+        return OB_OK;
+    instance *added = add_instance(code->name, context);
+    ob_status status = added != NULL ? ob_contexts_hold(error) : ob_error_no_memory(error);
+    if (status != OB_OK)
+        return status;
+    ob_draft draft = {0};
+    bool is_there = !code->is_unloaded, loads = context == code->context;
+    ob_draft_word(&draft, code->name);
+    ob_draft_word(&draft, context);
+    ob_draft_block(&draft, code->load.buffer.bytes, is_there && loads ? code->load.buffer.size : 0);
+    if (is_there && context != 0)
+        status = list_variables(code, added, &draft, error);
+    ob_contexts_release();
+    if (status == OB_OK && is_there && (loads || added->places.buffer.size > 0))
+        return ob_outlet_send(OB_RECORD_CODE, &draft, error);
+    ob_buffer_free(&draft.buffer);
+    return status;
+}
+
+ob_status ob_variables_send_code(const ob_code_list *all, const ob_live_contexts *contexts, ob_error *error)
+{
+    ob_status status = OB_OK;
+    for (size_t i = 0; status == OB_OK && i < all->count; i++) {
+        const ob_code *code = all->each[i];
+        if (code->context == 0)
+            status = send_instance(code, 0, error);
+        for (size_t j = 0; status == OB_OK && j < contexts->count; j++)
+            if (code->context == 0 || code->context == contexts->each[j].name)
+                status = send_instance(code, contexts->each[j].name, error);
+    }
+    return status;
+}
+
+static ob_status send_values(const instance *sent, ob_error *error)
+{
+    size_t count;
+    const ob_stretch *places = places_of(sent, &count);
+    ob_draft draft = {0};
+    ob_draft_word(&draft, sent->context);
+    CUresult result = ob_move_enter(sent->context);
+    for (size_t i = 0; result == CUDA_SUCCESS && i < count; i++) {
+        ob_draft_value(&draft, &places[i], sizeof *places);
+        uint8_t *to = ob_buffer_extend(&draft.buffer, ob_value_wire_size(places[i].size));
+        result = to == NULL ? CUDA_ERROR_OUT_OF_MEMORY
+                            : ob_driver.cuMemcpyDtoH_v2(memset(to, 0, ob_value_wire_size(places[i].size)),
+                                                        places[i].address, places[i].size);
+    }
+    if (result == CUDA_SUCCESS)
+        return ob_outlet_send(OB_RECORD_VARIABLES, &draft, error);
+    ob_buffer_free(&draft.buffer);
+    return ob_move_check(result, "read its variables", error);
+}
+
+ob_status ob_variables_send(ob_error *error)
+{
+    ob_status status = OB_OK;
+    for (size_t i = 0; status == OB_OK && i < instances.capacity; i++) {
+        const instance *each = instances.slots[i].key != 0 ? instances.slots[i].value : NULL;
+        if (each != NULL && each->places.buffer.size > 0 && ob_handles_is_live(each->name))
+            status = send_values(each, error);
+    }
+    return status;
+}
+
+/* ---- Arriving ---- */
+
+static void confirm_places(ob_handle name, ob_reader variables)
+{
+    void *code;
+    bool is_module = ob_handles_import(OB_HANDLE_CUmodule, name, &code);
+    if (!is_module)
+        code = ob_arrival_import(OB_HANDLE_CUlibrary, name);
+    while (ob_reader_has_more(&variables)) {
+        const char *variable = ob_get_string(&variables);
+        ob_stretch wanted, found;
+        ob_get_value(&variables, &wanted, sizeof wanted);
+        ob_arrival_must(locate(code, is_module, variable, &found), "its variables");
+        if (found.address != wanted.address || found.size != wanted.size)
+            ob_outbox_give_up("its driver puts the variable %.100s at %#llx, and not at %#llx", variable,
+                              (CUdeviceptr)found.address, (CUdeviceptr)wanted.address);
+    }
+}
+
+void ob_variables_take_code(ob_reader *record)
+{
+    ob_handle name = ob_get_word(record), context = ob_get_word(record);
+    size_t load_size, count;
+    void *load = ob_get_block(record, &load_size);
+    instance *added = ob_table_get(&instances, key_for(name, context)) == NULL ? add_instance(name, context) : NULL;
+    ob_reader variables = *record;
+    while (added != NULL && ob_reader_has_more(record)) {
+        ob_stretch place;
+        record->failed |= ob_get_string(record) == NULL;
+        ob_get_value(record, &place, sizeof place);
+        ob_draft_value(&added->places, &place, sizeof place);
+    }
+    if (added == NULL || added->places.has_failed || record->failed)
+        ob_arrival_refuse();
+    ob_stretch *places = places_of(added, &count);
+    ob_arrival_must(ob_move_enter(context), "its code");
+    if (count > 0)
+        ob_place_variables_begin(context, places, count);
+    if (load_size > 0)
+        ob_code_load(name, context, ob_reader_over(load, load_size));
+    confirm_places(name, variables);
+    ob_place_variables_end(context, places, count);
+}
+
+void ob_variables_take(ob_reader *record)
+{
+    ob_arrival_must(ob_move_enter(ob_get_word(record)), "its variables");
+    while (ob_reader_has_more(record)) {
+        ob_stretch place;
+        ob_get_value(record, &place, sizeof place);
+        const void *bytes = ob_get_bytes(record, place.size);
+        if (bytes != NULL)
+            ob_arrival_must(ob_driver.cuMemcpyHtoD_v2(place.address, bytes, place.size), "its variables");
+    }
+}
+
+void ob_variables_note_unloaded(ob_handle name)
+{
+    for (size_t i = 0; i < instances.capacity; i++) {
+        const instance *each = instances.slots[i].key != 0 ? instances.slots[i].value : NULL;
+        size_t count = 0;
+        const ob_stretch *places = each != NULL && each->name == name ? places_of(each, &count) : NULL;
+        for (size_t j = 0; j < count; j++)
+            ob_placement_note_freed(places[j].address);
+    }
+}

@@ -1,0 +1,20 @@
+/* Moving code, with its variables at the same addresses: kernels and programs may hold pointers to them. */
+#pragma once
+
+#include "server/move/code.h"
+#include "server/move/contexts.h"
+
+/* Sends each load that has not been sent in this attempt, and where its variables lie in each of the contexts. */
+ob_status ob_variables_send_code(const ob_code_list *all, const ob_live_contexts *contexts, ob_error *error);
+
+/* Sends what they hold. While no command runs. */
+ob_status ob_variables_send(ob_error *error);
+
+/* Ends an attempt. */
+void ob_variables_forget(void);
+
+void ob_variables_take_code(ob_reader *record);
+void ob_variables_take(ob_reader *record);
+
+/* For the worker that arrives, after it has unloaded the code of that name. */
+void ob_variables_note_unloaded(ob_handle name);
