@@ -324,11 +324,20 @@ CUresult cuGraphKernelNodeGetParams_v2(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS
     return CUDA_SUCCESS;
 }
 
-/* A captured copy has no description here. */
+/* A captured copy has a description here only if it is of one row. */
 CUresult cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D *to)
 {
     ENTER_NODE(MEMCPY, to);
     *to = node->params.memcpy.copyParams;
+    const __typeof__(node->work->copy) *c = &node->work->copy;
+    if (to->Depth == 0 && c->height == 1 && c->depth == 1 && c->from.start != NULL)
+        *to = (CUDA_MEMCPY3D){.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                              .srcDevice = (CUdeviceptr)c->from.start,
+                              .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                              .dstDevice = (CUdeviceptr)c->to.start,
+                              .WidthInBytes = c->width,
+                              .Height = 1,
+                              .Depth = 1};
     return to->Depth > 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 

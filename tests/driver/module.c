@@ -8,6 +8,7 @@
 #include "protocol/fat_binary.h"
 #include "protocol/image.h"
 #include "stream.h"
+#include "packing.h"
 
 enum { UNKNOWN_VARIABLE_SIZE = 64 << 10 };
 
@@ -50,6 +51,11 @@ static void read_entries(const char *image, td_entries *entries)
         return;
     for (const char *entry = image; entries->count < OB_COUNT(entries->names) && (entry = strstr(entry + 1, ".entry"));)
         entries->count += sscanf(entry, ".entry %31[^( ]", entries->names[entries->count]) == 1;
+    for (const char *at = image; td_packs && entries->variable_count < OB_COUNT(entries->variables) && (at = strstr(at + 1, ".global"));) {
+        char size[16];
+        if (sscanf(at, ".global .align %*s .b8 %31[^[][%15[0-9]", entries->variables[entries->variable_count].name, size) == 2)
+            entries->variables[entries->variable_count++].size = strtoull(size, NULL, 10);
+    }
     entries->need_clusters = strstr(image, ".explicitcluster") != NULL;
     const char *required = strstr(image, ".reqntid");
     entries->threads = required != NULL ? (unsigned)strtoul(required + strlen(".reqntid"), NULL, 10) : 0;
@@ -86,6 +92,26 @@ static void *create_named(const td_kind *kind, size_t size, void *owner, const c
     return object;
 }
 
+static void release_declared(void *object)
+{
+    td_allocation *memory = td_allocation_at(((invented_variable *)object)->address);
+    if (memory != NULL) /* else its context has gone first */
+        td_object_destroy(memory);
+    free(object);
+}
+
+static const td_kind declared_kind = {release_declared};
+
+static void declare_variables(CUmodule module)
+{
+    for (unsigned i = 0; i < module->entries.variable_count; i++) {
+        size_t size = module->entries.variables[i].size;
+        invented_variable *variable = create_named(&declared_kind, offsetof(invented_variable, name), module, module->entries.variables[i].name);
+        variable->address = td_packed_take(module->context, true, size);
+        memset((void *)td_allocation_add(module->context, TD_DEVICE, variable->address, size)->start, 0, size);
+    }
+}
+
 static CUmodule create_module(CUcontext context, CUlibrary library)
 {
     CUmodule module = td_object_create(&module_kind, sizeof *module, library != NULL ? (void *)library : context);
@@ -94,6 +120,7 @@ static CUmodule create_module(CUcontext context, CUlibrary library)
     module->library = library;
     if (library != NULL)
         module->entries = library->entries;
+    declare_variables(module);
     return module;
 }
 
@@ -174,6 +201,9 @@ static CUresult invent_variable(CUmodule module, const char *name, CUdeviceptr *
 static CUresult find_variable(CUmodule module, const char *name, CUdeviceptr *address, size_t *size)
 {
     TD_VALID(name != NULL && (address != NULL || size != NULL));
+    TD_FOR_CHILDREN (invented_variable *, declared, module, &declared_kind)
+        if (strcmp(declared->name, name) == 0)
+            return cuMemGetAddressRange_v2(address, size, declared->address);
     const td_variable *variable = td_variable_find(name);
     CUdeviceptr start = variable != NULL ? (CUdeviceptr)variable->address : 0;
     if (variable == NULL)
@@ -220,6 +250,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     *module = create_module(context, NULL);
     read_entries(image, &(*module)->entries);
     (*module)->cubin = read_cubin(image);
+    declare_variables(*module);
     add_managed_variables(*module, image);
     return CUDA_SUCCESS;
 }

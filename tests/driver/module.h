@@ -16,6 +16,11 @@ typedef struct td_entries {
     char names[64][32];
     unsigned threads;   /* the `.reqntid` of them all, or zero */
     bool need_clusters; /* by `.explicitcluster` */
+    unsigned variable_count; /* arrays of bytes, which only a driver that packs makes */
+    struct {
+        char name[32];
+        size_t size;
+    } variables[8];
 } td_entries;
 
 struct CUlib_st {

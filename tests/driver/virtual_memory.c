@@ -7,6 +7,7 @@
 
 #include "allocation.h"
 #include "stream.h"
+#include "packing.h"
 
 enum { GRANULARITY = 2 << 20 };
 
@@ -73,11 +74,15 @@ CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment
     TD_VALID(address != NULL && size > 0 && (size | hint) % TD_PAGE == 0 && (alignment & (alignment - 1)) == 0);
     TD_VALID(flags == 0);
     alignment = ob_max(alignment, GRANULARITY);
-    char *room = map_nothing(hint, size + alignment, 0);
-    TD_REQUIRE(room != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+    if (td_packs)
+        alignment = GRANULARITY;
+    char *room = td_packs ? (char *)td_slots_take(size, hint) : map_nothing(hint, size + alignment, 0);
+    TD_REQUIRE(room != MAP_FAILED && room != NULL, CUDA_ERROR_OUT_OF_MEMORY);
     reservation *made = td_object_create(&reservation_kind, sizeof *made, &reservations);
     *address = made->start = ob_align_up((uintptr_t)room, alignment);
     made->size = size;
+    if (td_packs)
+        return CUDA_SUCCESS;
     size_t skipped = made->start - (uintptr_t)room;
     munmap(room, skipped);
     munmap(room + skipped + size, alignment - skipped);
@@ -89,7 +94,10 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t size)
     TD_ENTER();
     reservation *found = reservation_holding(address, size);
     TD_VALID(found != NULL && found->size == size && td_allocation_overlapping(address, size) == NULL);
-    munmap((void *)address, size);
+    if (td_packs)
+        td_slots_give_back(address);
+    else
+        munmap((void *)address, size);
     td_object_destroy(found);
     return CUDA_SUCCESS;
 }

@@ -1,5 +1,6 @@
 /* `outboard status`, `outboard kill` and `outboard move`. */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -144,7 +144,7 @@ static ob_status finish(mover *own, ob_destination *to, int64_t *paused_at, ob_e
 
 static ob_status transfer(mover *own, ob_destination *to, bool *is_direct, int64_t *paused_at, ob_error *error)
 {
-    ob_move_order begin = {.route = *is_direct ? to->route : (ob_move_route){0}, .is_for_file = to->file != NULL};
+    ob_move_order begin = {.route = *is_direct ? to->route : (ob_move_route){.server.port = 0}, .is_for_file = to->file != NULL};
     ob_status status = ob_source_ask(&own->source, OB_MOVE_BEGIN, begin, to, error);
     *is_direct = status == OB_OK && own->source.detail != 0;
     if (*is_direct)

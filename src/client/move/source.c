@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 
 #define LOOK_AT_DESTINATION (2 * OB_MILLISECOND)
 

@@ -303,7 +303,7 @@ bool ob_handles_list(ob_handle_list *list)
 {
     pthread_mutex_lock(&lock);
     const ob_table *all = &by_handle.nodes;
-    *list = (ob_handle_list){calloc(all->count + 1, sizeof *list->each)};
+    *list = (ob_handle_list){calloc(all->count + 1, sizeof *list->each), 0};
     for (size_t i = 0; list->each != NULL && i < all->capacity; i++) {
         const entry *each = all->slots[i].value;
         if (all->slots[i].key != 0)

@@ -1,6 +1,8 @@
 /* The images of a module that is to be loaded. Large ones arrive first, as parcels. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/buffer.h"
 
 typedef struct ob_images {

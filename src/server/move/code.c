@@ -191,7 +191,7 @@ static int compare_serials(const void *a, const void *b)
 ob_status ob_code_list_all(ob_code_list *list, ob_error *error)
 {
     pthread_mutex_lock(&lock);
-    *list = (ob_code_list){calloc(loaded.count + 1, sizeof(ob_code *))};
+    *list = (ob_code_list){calloc(loaded.count + 1, sizeof(ob_code *)), 0};
     for (size_t i = 0; list->each != NULL && i < loaded.capacity; i++) {
         if (loaded.slots[i].key != 0) {
             list->each[list->count] = loaded.slots[i].value;

@@ -3,6 +3,7 @@
 #include "server/move/contents.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -89,7 +90,7 @@ static ob_status copy_piece(copier *own, const extent *from, size_t index, ob_er
     ob_status status = read_piece(own, from, offset, size, error);
     if (status != OB_OK)
         return status == OB_AGAIN ? OB_OK : status;
-    piece now = {true}, *before = &from->pieces[index];
+    piece now = {.was_sent = true}, *before = &from->pieces[index];
     if (!ob_fingerprint_make(&fingerprint_key, own->bytes, size, &now.fingerprint))
         return ob_error_no_memory(error);
     if (memcmp(&now, before, sizeof now) == 0)
@@ -175,7 +176,7 @@ static ob_status run(pass *planned, ob_error *error)
     pthread_t threads[OB_THREAD_POOL_MAX_SIZE];
     size_t count = 0;
     for (; count < ob_min(ob_thread_pool_size(), planned->piece_count); count++) {
-        copiers[count] = (copier){planned, staging + count * OB_MOVE_PIECE};
+        copiers[count] = (copier){.shared = planned, .bytes = staging + count * OB_MOVE_PIECE};
         if (pthread_create(&threads[count], NULL, copy_share, &copiers[count]) != 0)
             break;
     }

@@ -271,7 +271,7 @@ static void ask_to_move(void)
         status = choose_yard(&yard, &error);
     if (status == OB_OK) {
         ob_own_account->mobility = OB_MOVING;
-        ob_outbox_send((ob_notice){OB_NOTICE_MOVE, OB_MOVE_WANTED, ob_own_account->stops_at != 0, yard}, NULL);
+        ob_outbox_send((ob_notice){OB_NOTICE_MOVE, OB_MOVE_WANTED, ob_own_account->stops_at != 0, yard, 0}, NULL);
         return;
     }
     if (ob_own_account->stops_at == 0 || strcmp(error.message, ob_own_account->move_failure) != 0)

@@ -18,6 +18,7 @@ static ob_effect effects[OB_OP_COUNT] = {
     FORBIDS(obAllocationExport, SHARES), FORBIDS(obAllocationImport, SHARES),
     FORBIDS(obPoolAllocate, "it has used graph memory, or a shareable, host or managed pool"),
     FORBIDS(obMirrorAdopt, "it has __managed__ variables, or host memory from cuMemCreate"),
+    FORBIDS(obProfileStart, "it has been profiled"),
     FORBIDS(obGreenCreate, "it has used a green context"),
     FORBIDS(cuGraphConditionalHandleCreate, "it has used conditional graph nodes"),
 

@@ -123,7 +123,7 @@ void ob_events_take(ob_reader *record)
     while (ob_reader_has_more(record)) {
         CUevent event = ob_arrival_import(OB_HANDLE_CUevent, ob_get_word(record));
         correction *added = ob_arrival_allocate(1, sizeof *added);
-        *added = (correction){context, arrival};
+        *added = (correction){.context = context, .arrival = arrival};
         ob_get_value(record, &added->shift, sizeof added->shift);
         ob_arrival_must(record_now(event), "its events");
         ob_arrival_must(read_time(&added->found, arrival, event), "its events");

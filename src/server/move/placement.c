@@ -402,7 +402,7 @@ void ob_place_variables_end(ob_handle context, const ob_stretch *variables, size
         span place = place_of(variables[i]);
         note_use(own_window, place.start, place.end - place.start, holds_variables);
         if (side_of(place.start) != NULL)
-            enter((occupant){place.start, place.end, VARIABLES, context});
+            enter((occupant){place.start, place.end, VARIABLES, context, false, NULL});
     }
 }
 

@@ -164,7 +164,7 @@ static void read_plain(void *argument, const uint8_t *bytes, size_t size)
 {
     ob_symbols *symbols = argument;
     if (size >= sizeof(Elf64_Ehdr) && memcmp(bytes, ELFMAG, SELFMAG) == 0)
-        read_cubin(symbols, (cubin){bytes, size});
+        read_cubin(symbols, (cubin){.bytes = bytes, .size = size});
     else if (memmem(bytes, size, ".version", strlen(".version")) != NULL)
         read_text(symbols, (const char *)bytes, (const char *)bytes + size);
     else

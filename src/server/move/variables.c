@@ -31,7 +31,7 @@ static instance *add_instance(ob_handle name, ob_handle context)
 {
     instance *added = malloc(sizeof *added);
     if (added != NULL && ob_table_put(&instances, key_for(name, context), added))
-        return memcpy(added, &(instance){name, context}, sizeof *added);
+        return memcpy(added, &(instance){.name = name, .context = context}, sizeof *added);
     free(added);
     return NULL;
 }
