@@ -23,7 +23,8 @@ set_target_properties(
 # The same with packing.h's addresses. Its built-in variables are not among those, so it is loaded at a fixed place.
 file(CONFIGURE OUTPUT packs.c CONTENT "_Bool td_packs = 1;\n")
 add_library(packing_test_driver SHARED ${CMAKE_CURRENT_BINARY_DIR}/packs.c $<TARGET_OBJECTS:test_driver>)
-target_link_libraries(packing_test_driver PRIVATE test_driver_cpu ob_link ob_base m)
+get_target_property(libraries test_driver LINK_LIBRARIES)
+target_link_libraries(packing_test_driver PRIVATE ${libraries})
 target_link_options(packing_test_driver PRIVATE $<TARGET_PROPERTY:test_driver,LINK_OPTIONS> -Wl,-Ttext-segment=0x60000000)
 set_target_properties(packing_test_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-driver/packing)

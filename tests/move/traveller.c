@@ -1,0 +1,172 @@
+#include "traveller.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+bool await_the_test(void)
+{
+    puts("ready");
+    fflush(stdout);
+    char letter;
+    return read(STDIN_FILENO, &letter, 1) == 1;
+}
+
+static const char *declare(size_t first, size_t second)
+{
+    static char text[256];
+    snprintf(text, sizeof text,
+             ".version 6.0\n.target sm_50\n.address_size 64\n.visible .global .align 4 .b8 first[%zu];\n"
+             ".visible .global .align 4 .b8 second[%zu];\n",
+             first, second);
+    return text;
+}
+
+CUmodule load_variables(size_t first, size_t second)
+{
+    CUmodule loaded;
+    MUST(cuModuleLoadData(&loaded, declare(first, second)));
+    return loaded;
+}
+
+CUlibrary load_library_of_variables(size_t first, size_t second)
+{
+    CUlibrary loaded;
+    MUST(cuLibraryLoadData(&loaded, declare(first, second), NULL, NULL, 0, NULL, NULL, 0));
+    return loaded;
+}
+
+void expect_on_device(CUdeviceptr words, size_t count, uint32_t seed, uint32_t plus)
+{
+    uint32_t *got = malloc(count * sizeof *got);
+    if (OK(cuMemcpyDtoH(got, words, count * sizeof *got)))
+        PATTERN(got, count, seed, plus);
+    free(got);
+}
+
+static bool has_input(void)
+{
+    return poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) > 0;
+}
+
+/* Frees and allocates, unloads and loads, and writes, until the test speaks. */
+SUBJECT(churns)
+{
+    enum { PLACES = 24, MODULES = 4 };
+    static const size_t sizes[] = {1, 100, 3000, 70000, 200000, 300000, 524288, 800000};
+    struct {
+        CUdeviceptr words;
+        size_t count;
+        uint32_t seed, plus;
+    } held[PLACES + MODULES] = {0};
+    CUmodule modules[MODULES] = {0};
+    unsigned random = 1;
+    for (uint32_t step = 0; step <= 200 || !has_input(); step++) {
+        size_t place = (size_t)rand_r(&random) % OB_COUNT(held), count = sizes[(size_t)rand_r(&random) % OB_COUNT(sizes)];
+        __typeof__(*held) *own = &held[place];
+        if (own->words != 0)
+            expect_on_device(own->words, own->count, own->seed, own->plus);
+        if (own->words != 0 && rand_r(&random) % 3 > 0) {
+            MUST(launch_add(NULL, own->words, own->words, own->count, 1));
+            own->plus++;
+        } else {
+            if (own->words != 0)
+                MUST(place < PLACES ? cuMemFree(own->words) : cuModuleUnload(modules[place - PLACES]));
+            *own = (__typeof__(*held)){0, place < PLACES ? count : ob_min(count, 3000), step, 0};
+            if (place < PLACES)
+                MUST(cuMemAlloc(&own->words, count * 4));
+            else
+                MUST(cuModuleGetGlobal(&own->words, NULL, modules[place - PLACES] = load_variables(4, own->count * 4), "second"));
+            MUST(launch_fill(NULL, own->words, own->count, step));
+        }
+        if (step == 200) {
+            puts("ready");
+            fflush(stdout);
+        }
+        if (any_failure())
+            return;
+    }
+}
+
+SUBJECT(holds_much)
+{
+    enum { WORDS = 12 << 20 };
+    uint32_t *words = malloc((size_t)WORDS * sizeof *words);
+    CUdeviceptr on_device = device_words(WORDS);
+    host_fill(words, WORDS, 7);
+    MUST(cuMemcpyHtoD(on_device, words, (size_t)WORDS * sizeof *words));
+    free(words);
+    while (await_the_test())
+        expect_on_device(on_device, WORDS, 7, 0);
+    expect_on_device(on_device, WORDS, 7, 0);
+}
+
+SUBJECT(shares_memory)
+{
+    CUdeviceptr words = device_words(1 << 20);
+    MUST(cuIpcGetMemHandle(&(CUipcMemHandle){0}, words));
+    MUST(launch_fill(NULL, words, 1000, 3));
+    await_the_test();
+    expect_on_device(words, 1000, 3, 0);
+}
+
+SUBJECT(has_a_clone_for_a_while)
+{
+    CUgraph graph, clone;
+    MUST(cuGraphCreate(&graph, 0));
+    MUST(cuGraphAddEmptyNode(&(CUgraphNode){0}, graph, NULL, 0));
+    MUST(cuGraphClone(&clone, graph));
+    await_the_test();
+    MUST(cuGraphDestroy(graph));
+    await_the_test();
+    size_t count = 0;
+    OK(cuGraphGetNodes(clone, NULL, &count));
+    EQUAL(count, 1);
+}
+
+SUBJECT(is_capturing)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr state = device_words(1);
+    CUgraph graph;
+    CUgraphExec exec;
+    MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    MUST(launch_fold(stream, state, 5));
+    await_the_test();
+    MUST(launch_fold(stream, state, 6));
+    MUST(cuStreamEndCapture(stream, &graph));
+    await_the_test();
+    MUST(cuGraphInstantiate(&exec, graph, 0));
+    MUST(cuGraphLaunch(exec, stream));
+    EQUAL(read_word(state, stream), 5 * 31 + 6);
+}
+
+/* Its work waits for a call that the pause would hold up. */
+SUBJECT(waits_for_itself)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr state = device_words(1), flag = device_words(1);
+    MUST(cuStreamWaitValue32(stream, flag, 1, CU_STREAM_WAIT_VALUE_EQ));
+    MUST(launch_fold(stream, state, 9));
+    await_the_test();
+    MUST(cuStreamWriteValue32(other, flag, 1, 0));
+    await_the_test();
+    EQUAL(read_word(state, stream), 9);
+}
+
+SUBJECT(makes_and_destroys)
+{
+    CUdeviceptr state = device_words(1);
+    do {
+        for (int i = 0; i < 4000; i++) {
+            CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+            CUevent event = new_event(CU_EVENT_DEFAULT);
+            MUST(cuFuncSetAttribute(function_named("fold"), CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, i % 2));
+            MUST(cuEventDestroy(event));
+            MUST(cuStreamDestroy(stream));
+            if (i % 100 == 0)
+                MUST(cuModuleUnload(load_variables(4, 4)));
+        }
+        MUST(launch_fold(NULL, state, 0));
+        MUST(cuCtxSynchronize());
+    } while (await_the_test());
+}
