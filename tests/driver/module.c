@@ -201,9 +201,13 @@ static CUresult invent_variable(CUmodule module, const char *name, CUdeviceptr *
 static CUresult find_variable(CUmodule module, const char *name, CUdeviceptr *address, size_t *size)
 {
     TD_VALID(name != NULL && (address != NULL || size != NULL));
-    TD_FOR_CHILDREN (invented_variable *, declared, module, &declared_kind)
-        if (strcmp(declared->name, name) == 0)
-            return cuMemGetAddressRange_v2(address, size, declared->address);
+    TD_FOR_CHILDREN (invented_variable *, declared, module, &declared_kind) {
+        if (strcmp(declared->name, name) != 0)
+            continue;
+        *(address != NULL ? address : &(CUdeviceptr){0}) = declared->address;
+        *(size != NULL ? size : &(size_t){0}) = td_allocation_at(declared->address)->size;
+        return CUDA_SUCCESS;
+    }
     const td_variable *variable = td_variable_find(name);
     CUdeviceptr start = variable != NULL ? (CUdeviceptr)variable->address : 0;
     if (variable == NULL)

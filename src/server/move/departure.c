@@ -221,6 +221,7 @@ static void obey(ob_move_message what, const ob_move_order *order)
 {
     ob_error error = {0};
     ob_status status;
+    ob_driver_relax_mode();
     switch (what) {
     case OB_MOVE_BEGIN:
         journal_serial = 0;
@@ -281,7 +282,6 @@ static void ask_to_move(void)
 
 static void *keep_watch(void *unused)
 {
-    ob_driver_relax_mode();
     uint32_t asks_seen = 0;
     for (int64_t reviewed_at = 0;;) {
         if (ob_doorbell_sleep(&ordered, has_order, unused, TICK)) {
