@@ -58,10 +58,10 @@ ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_pass *
     return status;
 }
 
-ob_status ob_dial_standby(const ob_address *server, const ob_key *key, ob_link **link, ob_pass *pass, ob_error *error)
+ob_status ob_dial_standby(ob_request request, const ob_address *server, const ob_key *key, ob_link **link, ob_pass *pass, ob_error *error)
 {
     ob_link_settings settings;
-    ob_dialing dialing = plan(server, &settings, key, OB_REQUEST_CUDA, error);
+    ob_dialing dialing = plan(server, &settings, key, request, error);
     ob_status status = ob_environment_link_settings(&settings, error);
     settings.paths[0] = '\0'; /* those lead to the first server */
     return status == OB_OK ? open_link(&dialing, link, pass) : status;

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "job/environment.h"
 #include "job/job_socket.h"
+#include "job/standby.h"
 
 _Static_assert((int)OB_SERVICE_CUDA == OB_REQUEST_CUDA && (int)OB_SERVICE_NVML == OB_REQUEST_NVML,
                "a service is a request");
@@ -55,6 +56,11 @@ ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_erro
     ob_pass pass;
     ob_link *link;
     ob_status status = ob_dial_from_environment((ob_request)service, &link, &pass, error);
+    if (status == OB_UNREACHABLE && ob_standbys_stand_in((ob_request)service, &link, &pass)) {
+        status = OB_OK;
+        if (service == OB_SERVICE_CUDA)
+            ob_log("starting on the standby at %s, since the server is away", ob_address_format(&pass.server).text);
+    }
     if (status == OB_OK)
         status = ob_job_adopt(link, &pass, connection, error);
     if (status == OB_OK && service == OB_SERVICE_CUDA) /* a process that also uses NVML would hear everything twice */

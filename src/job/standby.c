@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "job/environment.h"
+#include "job/dial.h"
 
 static ob_status read_addresses(const char *origin, const char *list, ob_servers *standbys, ob_error *error)
 {
@@ -66,4 +67,23 @@ ob_status ob_standbys_export(const char *flag, const char *key_files, ob_error *
         status = ob_error_no_memory(error);
     explicit_bzero(&standbys, sizeof standbys);
     return status;
+}
+
+bool ob_standbys_stand_in(ob_request request, ob_link **link, ob_pass *pass)
+{
+    ob_servers *lists = calloc(2, sizeof *lists); /* too large for the stack of someone else's thread */
+    if (lists == NULL)
+        return false;
+    ob_servers *own = &lists[0], *standbys = &lists[1];
+    ob_error error;
+    bool have_keys, has_answered = false;
+    bool may_try = ob_standbys_read(NULL, NULL, standbys, &have_keys, &error) == OB_OK && standbys->count > 0 &&
+                   ob_servers_of_process(own, &error) == OB_OK && own->count == 1 &&
+                   ob_servers_load_keys(NULL, own, &error) == OB_OK;
+    for (size_t i = 0; may_try && !has_answered && i < standbys->count; i++)
+        has_answered = ob_dial_standby(request, &standbys->addresses[i], have_keys ? &standbys->keys[i] : own->keys, link,
+                                       pass, &error) == OB_OK;
+    explicit_bzero(lists, 2 * sizeof *lists);
+    free(lists);
+    return has_answered;
 }

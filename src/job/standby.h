@@ -2,6 +2,7 @@
 #pragma once
 
 #include "job/servers.h"
+#include "link/dial.h"
 
 /* Those that `flag` lists, or else (when it is null) the environment; perhaps none. Their keys are in `key_files`, or
  * else in the environment. Where neither has any, `*have_keys` is false: a session then uses its server's. */
@@ -10,3 +11,6 @@ ob_status ob_standbys_read(const char *flag, const char *key_files, ob_servers *
 
 /* Checks what the flags say, and puts it in the environment. */
 ob_status ob_standbys_export(const char *flag, const char *key_files, ob_error *error);
+
+/* For a process of a job with one server, which is down or stopping: dials the first standby that answers. */
+bool ob_standbys_stand_in(ob_request request, ob_link **link, ob_pass *pass);

@@ -28,3 +28,5 @@ target_link_libraries(packing_test_driver PRIVATE ${libraries})
 target_link_options(packing_test_driver PRIVATE $<TARGET_PROPERTY:test_driver,LINK_OPTIONS> -Wl,-Ttext-segment=0x60000000)
 set_target_properties(packing_test_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-driver/packing)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/test-driver/packing)
+file(CREATE_LINK ../libnvidia-ml.so.1 ${PROJECT_BINARY_DIR}/test-driver/packing/libnvidia-ml.so.1 SYMBOLIC)

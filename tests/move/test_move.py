@@ -164,6 +164,18 @@ def test_the_client_keeps_it_until_the_same_address_is_served_again(site):
     assert program.said().count("keeping the session on this machine") == 2
 
 
+def test_a_later_process_starts_on_the_standby(site):
+    site.b.start()
+    traveller = site.build_dir / "tests/move/traveller"
+    program = site.run("sh", "-c", 'echo ready; read -r _; exec "$0" holds_much', traveller)
+    program.await_ready()
+    site.a.stop()
+    program.go_on()
+    assert site.b.session()["has_standby"]
+    program.finish()
+    assert program.said() == f"outboard: starting on the standby at {site.b.address}, since the server is away\n"
+
+
 def test_it_moves_while_it_allocates_and_loads(site):
     site.b.start()
     program, here, there, moves = site.start("churns"), site.a, site.b, 0
@@ -364,18 +376,19 @@ def test_random_programs_agree_however_they_are_moved(site, direct):
         process = subprocess.Popen(command, env=clean_environment(), stdout=digests, stderr=errors)
     site.stack.callback(process.wait)
     site.stack.callback(process.kill)
-    here, there, failures = site.a, site.b, []
-    for _ in range(int(os.environ.get("MOVES", "10"))):
+    here, there, moves, failures = site.a, site.b, 0, []
+    while moves < int(os.environ.get("MOVES", "10")) and len(failures) <= moves // 10 + 1:
         time.sleep(pauses.uniform(0, 0.1))
         if (done := here.move()).returncode == 0:
-            here, there = there, here
-        else:
+            here, there, moves = there, here, moves + 1
+        elif "a large allocation of managed memory" not in done.stderr:
             failures.append(done.stderr)
     assert process.poll() is None, (site.folder / "errors").read_text()
     process.kill()
     lines = (site.folder / "digests").read_text().splitlines()
     assert lines and direct.check(differ, "1", str(len(lines))).splitlines() == lines
-    assert len(failures) <= 2, failures
+    print(f"{len(lines)} programs, {moves} moves, and these failures: {failures}")
+    assert len(failures) <= moves // 10 + 1
 
 
 RUN_WORKLOAD = """

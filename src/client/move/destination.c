@@ -111,7 +111,7 @@ ob_status ob_destination_open(ob_destination *to, const ob_address *server, cons
     ob_link *link;
     ob_pass pass;
     *to = (ob_destination){0};
-    ob_status status = ob_dial_standby(server, key, &link, &pass, error);
+    ob_status status = ob_dial_standby(OB_REQUEST_CUDA, server, key, &link, &pass, error);
     if (status != OB_OK || (status = ob_job_adopt(link, &pass, &to->connection, error)) != OB_OK)
         return status;
     to->connected_at = ob_now();

@@ -197,8 +197,13 @@ static ob_link_place place(void *argument, uint64_t tag, size_t size)
     return (ob_link_place){size > head ? session->hooks->place_pages(session, size - head) : NULL, head};
 }
 
+void ob_inbox_prepare_link(ob_session *session, struct ob_link *link)
+{
+    ob_link_set_placer(link, place, session);
+}
+
 bool ob_inbox_start(ob_session *session)
 {
-    ob_link_set_placer(session->connection.link, place, session);
+    ob_inbox_prepare_link(session, session->connection.link);
     return ob_thread_start("ob-receive", keep_reading, session);
 }

@@ -22,3 +22,7 @@ void ob_inbox_poll(ob_session *session);
 
 /* After a failed send: handles what the worker said before it went, which may be the reason. */
 void ob_inbox_read_last_words(ob_session *session);
+
+/* For a link that is to replace the session's. */
+struct ob_link;
+void ob_inbox_prepare_link(ob_session *session, struct ob_link *link);

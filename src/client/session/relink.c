@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "client/session/parcel.h"
 #include "client/session/session.h"
-#include "client/session/tickets.h"
 
 static bool is_open(void *gate)
 {
@@ -54,7 +53,7 @@ void ob_relink_exchange(ob_session *session, ob_job_connection *other)
 {
     ob_job_connection old = session->connection;
     other->counters->connected_at = ob_now();
-    ob_link_set_placer(other->link, ob_ticket_place, session);
+    ob_inbox_prepare_link(session, other->link);
     ob_job_report_cuts(other);
     pthread_mutex_lock(&session->ring.shipping);
     session->ring.sent_bytes = session->ring.credited_bytes = 0;

@@ -27,6 +27,8 @@ static CUresult set_attributes(CUgraphNode added, const ob_plan_node *node)
         result = ob_driver.cuGraphKernelNodeGetAttribute(added, wanted->id, &found);
         if (result == CUDA_SUCCESS && memcmp(found.pad, wanted->value.pad, sizeof found.pad) != 0)
             result = ob_driver.cuGraphKernelNodeSetAttribute(added, wanted->id, &wanted->value);
+        if (wanted->id != CU_LAUNCH_ATTRIBUTE_COOPERATIVE && wanted->id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            result = CUDA_SUCCESS; /* the others are hints */
     }
     return result;
 }

@@ -175,6 +175,13 @@ static CUresult load_filler(size_t size, occupant *made)
     return result;
 }
 
+/* With a hint that it cannot honour, the driver picks a reservation's addresses as it would a block's. Without any, it
+ * prefers low ones. */
+static uint64_t nowhere(void)
+{
+    return own_window.start;
+}
+
 static occupant *plug(heap kind, ob_handle context, size_t size, uint64_t hint)
 {
     occupant made = {.heap = kind, .context = kind != SLOTS ? context : 0, .is_plug = true};
@@ -218,7 +225,7 @@ static size_t first_piece(heap kind, uint64_t length)
 static occupant *try_to_hit(heap kind, ob_handle context, uint64_t address, size_t size)
 {
     for (int misses = 0; misses < MOST_MISSES; misses++) {
-        occupant *made = plug(kind, context, size, address);
+        occupant *made = plug(kind, context, size, nowhere());
         if (made->start == address)
             return made;
         if (!is_vacant(address, address + size))
