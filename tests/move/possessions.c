@@ -108,6 +108,7 @@ static void make_variables(void)
     keep_variables(load_variables(4, 300));
     MUST(cuModuleUnload(gap));
     keep_variables(load_variables(1000, 70000));
+    keep_variables(load_variables(1024, 600)); /* in two gaps */
     keep_variables(load_variables(8, 3 << 20));
     MUST(cuLibraryGetModule(&of_library, load_library_of_variables(600, 12)));
     keep_variables(of_library);

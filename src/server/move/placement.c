@@ -344,7 +344,7 @@ void ob_placement_note_freed(uint64_t address)
         try_to_hit(SLOTS, 0, slots.start, slots.end - slots.start);
 }
 
-/* ---- Variables. A load allocates them all at once, so each gets a gap of just its size, and no other is left. ---- */
+/* ---- Variables. A load allocates them all at once, so a gap starts at each run of them, and no other is left. ---- */
 
 static int compare_addresses(const void *a, const void *b)
 {
@@ -380,13 +380,23 @@ static void plug_other_gaps(ob_handle context)
     }
 }
 
+/* The driver picks the smallest gap that fits, so among several it must see the sizes that the other driver saw: each
+ * reached up to the code that was loaded before. The slot's last plug stays, or the slot might go. */
+static span widen(span run, uint64_t next_run)
+{
+    span wide = run;
+    for (const occupant *each; wide.end % SLOT != 0 && (each = from(wide.end))->is_plug && each->end % SLOT != 0;)
+        wide.end = each->end;
+    return next_run <= wide.end ? run : wide;
+}
+
 void ob_place_variables_begin(ob_handle context, ob_stretch *variables, size_t count)
 {
     qsort(variables, count, sizeof *variables, compare_addresses);
-    bool are_any_steered = false;
+    size_t runs = 0;
     for (size_t next = 0; next < count;) {
         span run = take_run(variables, count, &next);
-        are_any_steered |= run.start < run.end;
+        runs += run.start < run.end;
         if (run.end - run.start >= SLOT) {
             claim_slots(run);
         } else if (run.start < run.end) {
@@ -394,12 +404,12 @@ void ob_place_variables_begin(ob_handle context, ob_stretch *variables, size_t c
             fill(VARIABLES, context, run);
         }
     }
-    if (are_any_steered)
+    if (runs > 0)
         plug_other_gaps(context);
     for (size_t next = 0; next < count;) {
         span run = take_run(variables, count, &next);
         if (run.start < run.end)
-            pull_plugs(run);
+            pull_plugs(runs > 1 ? widen(run, next < count ? variables[next].address : UINT64_MAX) : run);
     }
 }
 
