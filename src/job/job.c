@@ -96,16 +96,10 @@ void ob_job_announce_end(const ob_job_connection *connection)
         ob_job_socket_announce_end(job);
 }
 
-void ob_job_stop_watch(ob_job_connection *connection)
+void ob_job_leave(ob_job_connection *connection)
 {
     if (connection->watch_fd >= 0)
         close(connection->watch_fd);
-    connection->watch_fd = -1;
-}
-
-void ob_job_leave(ob_job_connection *connection)
-{
-    ob_job_stop_watch(connection);
     munmap(connection->counters, sizeof *connection->counters);
     ob_link_close(connection->link);
     *connection = (ob_job_connection){0};

@@ -80,9 +80,6 @@ ob_status ob_job_join(ob_service service, ob_job_connection *connection, ob_erro
 ob_status ob_job_adopt(ob_link *link, const ob_pass *pass, ob_job_connection *connection, ob_error *error);
 void ob_job_report_cuts(const ob_job_connection *connection);
 
-/* Tells `outboard run` that the session is over. */
-void ob_job_stop_watch(ob_job_connection *connection);
-
 /* Ends the session. No other thread may be using the connection. */
 void ob_job_leave(ob_job_connection *connection);
 

@@ -34,7 +34,7 @@ static void finish(ob_supervisor *supervisor, const ob_error *result)
     else
         ob_log("warning: no GPU to serve yet: %s", result->message);
     ob_handshakes_answer_check(supervisor, supervisor->gpu_check.passed ? NULL : result->message);
-    ob_standby_start(supervisor);
+    ob_spare_worker_start(supervisor);
 }
 
 static void read_answer(evutil_socket_t channel, short events, void *argument)

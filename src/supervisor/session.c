@@ -114,7 +114,7 @@ ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_princi
 static bool start_worker(ob_supervisor *supervisor, ob_session *session, const ob_worker_config *config)
 {
     ob_worker_config_files files = {session->principal->accounting_fd, supervisor->locks};
-    if (ob_session_is_cuda(session) && ob_standby_take(supervisor, config, files, &session->worker, &session->channel))
+    if (ob_session_is_cuda(session) && ob_spare_worker_take(supervisor, config, files, &session->worker, &session->channel))
         return true;
     if ((session->worker = ob_spawn(role_for(session->request), supervisor->driver_path, &session->channel)) < 0)
         return false;

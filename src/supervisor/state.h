@@ -99,7 +99,7 @@ struct ob_supervisor {
         bool is_wanted;
         pid_t worker; /* not positive when there is none */
         int channel;
-    } standby;
+    } spare;
 
     TAILQ_HEAD(, ob_handshake) handshakes; /* oldest first */
     size_t handshake_count, max_handshakes;
@@ -269,14 +269,14 @@ const char *ob_disconnected_explain(const ob_supervisor *supervisor, const ob_se
 void ob_gpu_check_start(ob_supervisor *supervisor);
 void ob_gpu_check_stop(ob_supervisor *supervisor);
 
-/* Starts a standby worker if one is wanted. */
-void ob_standby_start(ob_supervisor *supervisor);
+/* Starts a spare worker if one is wanted. */
+void ob_spare_worker_start(ob_supervisor *supervisor);
 
-/* Sends the standby worker its configuration. False if there is none. */
-bool ob_standby_take(ob_supervisor *supervisor, const ob_worker_config *config, ob_worker_config_files files,
+/* Sends the spare worker its configuration. False if there is none. */
+bool ob_spare_worker_take(ob_supervisor *supervisor, const ob_worker_config *config, ob_worker_config_files files,
                      pid_t *worker, int *channel);
-void ob_standby_stop(ob_supervisor *supervisor);
-void ob_standby_forget(ob_supervisor *supervisor);
+void ob_spare_worker_stop(ob_supervisor *supervisor);
+void ob_spare_worker_forget(ob_supervisor *supervisor);
 
 /* Gives a new status worker the text for its client. */
 void ob_status_send(const ob_supervisor *supervisor, const ob_principal *asker, int channel);

@@ -88,8 +88,8 @@ static void reap_children(ob_supervisor *supervisor)
     for (pid_t child; (child = reap_one(&status)) > 0;) {
         if (child == supervisor->gpu_check.probe)
             supervisor->gpu_check.probe = 0;
-        else if (child == supervisor->standby.worker)
-            ob_standby_forget(supervisor);
+        else if (child == supervisor->spare.worker)
+            ob_spare_worker_forget(supervisor);
         else if (!ob_restart_reap(supervisor, child, status))
             ob_session_reaped(supervisor, child, status);
     }
@@ -109,7 +109,7 @@ static void start_draining(ob_supervisor *supervisor)
 {
     supervisor->is_draining = true;
     supervisor->drain_deadline = ob_now() + supervisor->options.drain_timeout;
-    ob_standby_stop(supervisor);
+    ob_spare_worker_stop(supervisor);
     const ob_session *each;
     LIST_FOREACH (each, &supervisor->sessions, entry)
         each->account->stops_at = supervisor->drain_deadline;
@@ -133,7 +133,7 @@ static void tick(evutil_socket_t fd, short events, void *supervisor)
     ob_principals_review(supervisor);
     ob_principals_watch_host(supervisor);
     ob_disconnected_review(supervisor);
-    ob_standby_start(supervisor);
+    ob_spare_worker_start(supervisor);
     move_on(supervisor);
 }
 
@@ -200,7 +200,7 @@ ob_supervisor *ob_supervisor_new(const ob_listeners *listeners, const ob_link_se
         return NULL;
     }
     *supervisor = (ob_supervisor){
-        .listeners = *listeners, .settings = *settings, .driver_path = driver_path, .standby.is_wanted = true};
+        .listeners = *listeners, .settings = *settings, .driver_path = driver_path, .spare.is_wanted = true};
     supervisor->locks = memfd_create("outboard-locks", MFD_CLOEXEC);
     supervisor->machine_memory = ob_machine_memory_total();
     supervisor->max_handshakes = room_for_handshakes();
@@ -278,7 +278,7 @@ static void free_event(struct event *event)
 
 static bool has_workers(const ob_supervisor *supervisor)
 {
-    return supervisor->session_count > 0 || supervisor->standby.worker > 0 || supervisor->gpu_check.probe > 0;
+    return supervisor->session_count > 0 || supervisor->spare.worker > 0 || supervisor->gpu_check.probe > 0;
 }
 
 static void await_workers(ob_supervisor *supervisor, int64_t patience)
@@ -304,7 +304,7 @@ static void stop_children(ob_supervisor *supervisor)
     pid_t probe = supervisor->gpu_check.probe;
     ob_gpu_check_stop(supervisor);
     supervisor->gpu_check.probe = probe;
-    ob_standby_stop(supervisor);
+    ob_spare_worker_stop(supervisor);
     ob_session *session;
     for (session = LIST_FIRST(&supervisor->sessions); session != NULL; session = LIST_NEXT(session, entry))
         ob_session_evict(session, NULL);

@@ -25,7 +25,7 @@ WRAP(ob_spawn);
 pid_t wrapped_ob_spawn(const char *role, const char *driver_path, int *channel)
 {
     (void)driver_path, (void)channel;
-    admissions += strcmp(role, OB_ROLE_STANDBY) != 0;
+    admissions += strcmp(role, OB_ROLE_SPARE) != 0;
     errno = EAGAIN;
     return -1;
 }

@@ -31,11 +31,11 @@ int ob_command_worker(char **arguments)
 {
     const char *role = arguments[0], *driver_path = role != NULL ? arguments[1] : NULL;
     if (driver_path != NULL) {
-        bool is_standby = strcmp(role, OB_ROLE_STANDBY) == 0;
-        prctl(PR_SET_NAME, is_standby ? "outboard-spare" : "outboard-worker"); /* it was executed as "exe" */
-        if (is_standby)
+        bool is_spare = strcmp(role, OB_ROLE_SPARE) == 0;
+        prctl(PR_SET_NAME, is_spare ? "outboard-spare" : "outboard-worker"); /* it was executed as "exe" */
+        if (is_spare)
             ob_child_warm_up(driver_path);
-        if (is_standby || strcmp(role, OB_ROLE_CUDA) == 0)
+        if (is_spare || strcmp(role, OB_ROLE_CUDA) == 0)
             serve_cuda(driver_path);
         if (strcmp(role, OB_ROLE_STORE) == 0)
             ob_child_serve_store();

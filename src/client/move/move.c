@@ -36,7 +36,9 @@ typedef struct ob_mover {
     ob_source source;
     place places[OB_MAX_SERVERS + 1];
     size_t place_count;
-    ob_job_connection former; /* kept until the next move, since threads may still have been touching it */
+    /* Until the next move: the old link, which threads may still have been touching, and the watch by which
+     * `outboard run` ends the new session if this process dies. */
+    ob_job_connection former;
     ob_error said;            /* a server that stops asks again and again */
 
     /* From the thread that reads. */
@@ -203,7 +205,6 @@ static ob_status change_over(mover *own, ob_destination *to, ob_error *error)
     ob_job_connection old = to->connection;
     to->connection = own->former;
     own->former = old;
-    ob_job_stop_watch(&own->former);
     return OB_OK;
 }
 

@@ -1,6 +1,5 @@
 #include "client/session/relink.h"
 
-#include "base/clock.h"
 #include "client/session/parcel.h"
 #include "client/session/session.h"
 
@@ -51,14 +50,14 @@ void ob_relink_open(ob_session *session)
 
 void ob_relink_exchange(ob_session *session, ob_job_connection *other)
 {
-    ob_job_connection old = session->connection;
-    other->counters->connected_at = ob_now();
+    ob_link *old = session->connection.link;
     ob_inbox_prepare_link(session, other->link);
     ob_job_report_cuts(other);
     pthread_mutex_lock(&session->ring.shipping);
     session->ring.sent_bytes = session->ring.credited_bytes = 0;
-    session->connection = *other;
+    session->connection.link = other->link;
+    memcpy(session->connection.server, other->server, sizeof other->server);
     pthread_mutex_unlock(&session->ring.shipping);
-    *other = old;
+    other->link = old;
     ob_parcels_forget_server(session->parcels);
 }

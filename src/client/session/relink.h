@@ -27,6 +27,6 @@ bool ob_relink_is_drained(ob_session *session);
 bool ob_relink_try_to_close(ob_session *session);
 void ob_relink_open(ob_session *session);
 
-/* With the gate closed and `inbox.reading` held: exchanges the session's connection for `other`, whose worker has seen
- * no command yet. Threads may touch the old one for a moment longer. */
+/* With the gate closed and `inbox.reading` held: exchanges the session's link for that of `other`, whose worker has
+ * seen no command yet. The session keeps its counters. Threads may touch the old one for a moment longer. */
 void ob_relink_exchange(ob_session *session, ob_job_connection *other);

@@ -327,6 +327,9 @@ ob_handle ob_handles_last(void)
 void ob_handles_go_on_from(ob_handle last)
 {
     pthread_mutex_lock(&lock);
-    last_handle = last;
+    last_handle = ob_handles_is_name(last) ? ob_align_up(last, OB_HANDLE_STEP) : window_start;
+    for (size_t i = 0; i < by_handle.nodes.capacity; i++) /* no name may be given twice, whatever was said */
+        if (by_handle.nodes.slots[i].key % OB_HANDLE_STEP == 0 && ob_handles_is_name(by_handle.nodes.slots[i].key))
+            last_handle = ob_max(last_handle, by_handle.nodes.slots[i].key);
     pthread_mutex_unlock(&lock);
 }

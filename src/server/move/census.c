@@ -83,6 +83,18 @@ ob_status ob_census_check(ob_error *error)
     return ob_handles_count(OB_HANDLE_CUlinkState) > 0 ? ob_error_set(error, OB_AGAIN, "it is linking code") : OB_OK;
 }
 
+static CUresult require_notes(void *real, const void *notes, void *unused)
+{
+    (void)real, (void)unused;
+    return notes != NULL ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+/* A function's say where its parameters lie. */
+static bool has_notes(ob_handle_kind kind, ob_handle name)
+{
+    return ob_handles_read_notes(kind, name, require_notes, NULL) == CUDA_SUCCESS;
+}
+
 /* A primary context keeps its name while it does not exist, and so may a node of a graph that has gone. */
 static ob_status send_names(ob_record_kind kind, ob_error *error)
 {
@@ -93,6 +105,7 @@ static ob_status send_names(ob_record_kind kind, ob_error *error)
             continue;
         ob_draft_word(&draft, each->name);
         ob_draft_word(&draft, each->kind);
+        ob_draft_word(&draft, has_notes(each->kind, each->name));
     }
     free(all.each);
     return ob_outlet_send(kind, &draft, error);
@@ -108,7 +121,8 @@ void ob_census_take_needed(ob_reader *record)
     while (ob_reader_has_more(record)) {
         ob_handle name = ob_get_word(record);
         uint64_t kind = ob_get_word(record);
-        if (!ob_handles_is_live(name))
+        bool needs_notes = ob_get_word(record) != 0;
+        if (!ob_handles_is_live(name) || (needs_notes && !has_notes((ob_handle_kind)kind, name)))
             ob_outbox_give_up("nothing says how to rebuild one of the session's handles, of kind %u", (unsigned)kind);
     }
 }
@@ -143,7 +157,7 @@ void ob_census_take_survivors(ob_reader *record)
     ob_table living = {0};
     while (ob_reader_has_more(record)) {
         ob_handle name = ob_get_word(record);
-        ob_get_word(record);
+        ob_get_bytes(record, (size_t)2 * OB_WORD);
         if (name == 0 || !ob_table_put(&living, name, &living))
             ob_arrival_refuse();
     }

@@ -36,7 +36,7 @@ static ob_effect effects[OB_OP_COUNT] = {
     SETS(cuMemPoolSetAttribute, 0x3), SETS(cuMemPoolSetAccess, 0xff), IS(obPointerAttributes, NAMES),
 
     IS(obLoad, LOADS), IS(obLoadAgain, LOADS), IS(obLoadCopies, LOADS),
-    IS(obLookUp, NAMES), IS(obLookUpAgain, NAMES),
+    [OB_OP_obLookUp] = {OB_EFFECT_ONCE, 0xff, true}, IS(obLookUpAgain, NAMES),
     IS(cuModuleEnumerateFunctions, NAMES), IS(cuLibraryEnumerateKernels, NAMES),
     [OB_OP_obDescribeFunction] = {OB_EFFECT_ONCE, 0x1, true}, [OB_OP_cuFuncLoad] = {OB_EFFECT_ONCE, 0x1},
     SETS(cuKernelSetAttribute, 0xd), SETS(cuKernelSetCacheConfig, 0x5),

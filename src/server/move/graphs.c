@@ -347,6 +347,8 @@ void ob_graphs_take_exec(ob_reader *record)
 {
     ob_handle owner = ob_get_word(record), name = ob_get_word(record);
     CUcontext context = enter(owner);
+    if (!ob_handles_is_name(name))
+        ob_arrival_refuse();
     CUgraph source = ob_arrival_import(OB_HANDLE_CUgraph, ob_get_word(record));
     uint64_t flags = ob_get_word(record);
     ob_plan *sent = ob_plan_parse(record);

@@ -193,7 +193,7 @@ void ob_variables_take_code(ob_reader *record)
         ob_get_value(record, &place, sizeof place);
         ob_draft_value(&added->places, &place, sizeof place);
     }
-    if (added == NULL || added->places.has_failed || record->failed)
+    if (!ob_handles_is_name(name) || added == NULL || added->places.has_failed || record->failed)
         ob_arrival_refuse();
     ob_stretch *places = places_of(added, &count);
     ob_arrival_must(ob_move_enter(context), "its code");

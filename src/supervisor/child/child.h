@@ -3,7 +3,7 @@
 
 #include "link/link.h"
 
-/* For a standby worker: does what needs no session. */
+/* For a spare worker: does what needs no session. */
 void ob_child_warm_up(const char *driver_path);
 
 /* Waits for the configuration and is confined, and then makes the link to the client, or exits. From then on the

@@ -13,7 +13,7 @@
 #define OB_ROLE_SMI "smi"
 #define OB_ROLE_STORE "store"
 #define OB_ROLE_STATUS "status"
-#define OB_ROLE_STANDBY "standby" /* loads the driver, and then is a CUDA worker */
+#define OB_ROLE_SPARE "standby" /* loads the driver, and then is a CUDA worker */
 #define OB_ROLE_PROBE "probe"
 
 enum {
