@@ -58,7 +58,8 @@ ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_pass *
     return status;
 }
 
-ob_status ob_dial_standby(ob_request request, const ob_address *server, const ob_key *key, ob_link **link, ob_pass *pass, ob_error *error)
+ob_status ob_dial_standby(ob_request request, const ob_address *server, const ob_key *key, ob_link **link,
+                          ob_pass *pass, ob_error *error)
 {
     ob_link_settings settings;
     ob_dialing dialing = plan(server, &settings, key, request, error);

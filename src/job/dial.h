@@ -9,7 +9,8 @@
 ob_status ob_dial_from_environment(ob_request request, ob_link **link, ob_pass *pass, ob_error *error);
 
 /* The same, from a standby. */
-ob_status ob_dial_standby(ob_request request, const ob_address *server, const ob_key *key, ob_link **link, ob_pass *pass, ob_error *error);
+ob_status ob_dial_standby(ob_request request, const ob_address *server, const ob_key *key, ob_link **link,
+                          ob_pass *pass, ob_error *error);
 
 /* The same, for the tensor store of `server`. */
 ob_status ob_dial_store(const ob_address *server, const ob_key *key, ob_link **link, bool *was_refused,

@@ -159,7 +159,8 @@ ob_status ob_environment_export_link_flag(const char *flag, const char *value, o
 
 bool ob_environment_is_for_clients(const char *entry)
 {
-    static const char *const variables[] = {SERVER_VARIABLES, OB_ENV_KEY, OB_ENV_KEY_FILE, OB_ENV_JOB, OB_ENV_STANDBY, OB_ENV_STANDBY_KEY, OB_ENV_STANDBY_KEY_FILE};
+    static const char *const variables[] = {SERVER_VARIABLES, OB_ENV_KEY,         OB_ENV_KEY_FILE,        OB_ENV_JOB,
+                                            OB_ENV_STANDBY,   OB_ENV_STANDBY_KEY, OB_ENV_STANDBY_KEY_FILE};
     for (size_t i = 0; i < OB_COUNT(variables); i++) {
         size_t length = strlen(variables[i]);
         if (strncmp(entry, variables[i], length) == 0 && entry[length] == '=')

@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "link/link.h"
 #include "link/dial.h"
+#include "link/link.h"
 
 typedef enum ob_service {
     OB_SERVICE_CUDA = 1,

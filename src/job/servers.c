@@ -113,14 +113,16 @@ bool ob_servers_export_as(const ob_servers *servers, const char *server, const c
     for (size_t i = 0; i < servers->count; i++) {
         char path[PATH_MAX];
         struct stat file;
-        are_files = are_files && key != NULL && realpath(servers->keys[i].path, path) != NULL && stat(path, &file) == 0 &&
-                    S_ISREG(file.st_mode) && (servers->count == 1 || strchr(path, ',') == NULL);
+        are_files = are_files && key != NULL && realpath(servers->keys[i].path, path) != NULL &&
+                    stat(path, &file) == 0 && S_ISREG(file.st_mode) &&
+                    (servers->count == 1 || strchr(path, ',') == NULL);
         append(paths, are_files ? path : "");
         append(keys, ob_key_format(&servers->keys[i].secret).text);
         append(addresses, ob_address_format(&servers->addresses[i]).text);
     }
     return setenv(server, addresses, 1) == 0 &&
-           (key == NULL || (are_files ? setenv(key_file, paths, 1) == 0 && unsetenv(key) == 0 : setenv(key, keys, 1) == 0));
+           (key == NULL ||
+            (are_files ? setenv(key_file, paths, 1) == 0 && unsetenv(key) == 0 : setenv(key, keys, 1) == 0));
 }
 
 bool ob_servers_export(const ob_servers *servers)

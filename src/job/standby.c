@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "job/environment.h"
 #include "job/dial.h"
+#include "job/environment.h"
 
 static ob_status read_addresses(const char *origin, const char *list, ob_servers *standbys, ob_error *error)
 {
@@ -47,8 +47,9 @@ ob_status ob_standbys_read(const char *flag, const char *key_files, ob_servers *
     if (key_files == NULL)
         key_files = ob_environment_get(OB_ENV_STANDBY_KEY_FILE);
     *have_keys = digits != NULL || key_files != NULL;
-    ob_status status = flag != NULL ? read_addresses("--standby", flag, standbys, error)
-                                    : read_addresses(OB_ENV_STANDBY, ob_environment_get(OB_ENV_STANDBY), standbys, error);
+    ob_status status = flag != NULL
+                           ? read_addresses("--standby", flag, standbys, error)
+                           : read_addresses(OB_ENV_STANDBY, ob_environment_get(OB_ENV_STANDBY), standbys, error);
     if (status != OB_OK || standbys->count == 0 || !*have_keys)
         return status;
     return digits != NULL ? read_digits(digits, standbys, error) : ob_servers_load_keys(key_files, standbys, error);
@@ -81,8 +82,8 @@ bool ob_standbys_stand_in(ob_request request, ob_link **link, ob_pass *pass)
                    ob_servers_of_process(own, &error) == OB_OK && own->count == 1 &&
                    ob_servers_load_keys(NULL, own, &error) == OB_OK;
     for (size_t i = 0; may_try && !has_answered && i < standbys->count; i++)
-        has_answered = ob_dial_standby(request, &standbys->addresses[i], have_keys ? &standbys->keys[i] : own->keys, link,
-                                       pass, &error) == OB_OK;
+        has_answered = ob_dial_standby(request, &standbys->addresses[i], have_keys ? &standbys->keys[i] : own->keys,
+                                       link, pass, &error) == OB_OK;
     explicit_bzero(lists, 2 * sizeof *lists);
     free(lists);
     return has_answered;

@@ -207,10 +207,10 @@ static const uint8_t *unpack(const entry *code, size_t largest, size_t *size, ui
     if (compression == 0)
         return payload;
     uint8_t *plain = *size - 1 < largest && head->compressed_size <= head->payload_size ? malloc(*size) : NULL;
-    bool is_unpacked = plain != NULL &&
-        (compression == FLAG_ZSTD
-             ? ZSTD_decompress(plain, *size, payload, head->compressed_size) == *size
-             : compression == FLAG_LZ4 && ob_lz4_unpack(payload, head->compressed_size, plain, *size));
+    bool is_unpacked =
+        plain != NULL && (compression == FLAG_ZSTD
+                              ? ZSTD_decompress(plain, *size, payload, head->compressed_size) == *size
+                              : compression == FLAG_LZ4 && ob_lz4_unpack(payload, head->compressed_size, plain, *size));
     *unpacked = plain;
     return is_unpacked ? plain : NULL;
 }

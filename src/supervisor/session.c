@@ -114,7 +114,8 @@ ob_status ob_session_check_room(const ob_supervisor *supervisor, const ob_princi
 static bool start_worker(ob_supervisor *supervisor, ob_session *session, const ob_worker_config *config)
 {
     ob_worker_config_files files = {session->principal->accounting_fd, supervisor->locks};
-    if (ob_session_is_cuda(session) && ob_spare_worker_take(supervisor, config, files, &session->worker, &session->channel))
+    if (ob_session_is_cuda(session) &&
+        ob_spare_worker_take(supervisor, config, files, &session->worker, &session->channel))
         return true;
     if ((session->worker = ob_spawn(role_for(session->request), supervisor->driver_path, &session->channel)) < 0)
         return false;
@@ -200,7 +201,8 @@ void ob_session_hand_over(ob_supervisor *supervisor, ob_session *session, int so
     /* A program's links last together. The client learns the time from the worker, and never gives up first. */
     if (session->request != OB_REQUEST_SMI && session->request != OB_REQUEST_STATUS)
         handover.settings.grace = ob_disconnected_time_limit(supervisor) + LINK_SLACK;
-    if (!ob_fd_send_note(session->channel, &handover, sizeof handover, socket) && greeting->request != OB_REQUEST_JOIN && greeting->request != OB_REQUEST_FEED)
+    if (!ob_fd_send_note(session->channel, &handover, sizeof handover, socket) &&
+        greeting->request != OB_REQUEST_JOIN && greeting->request != OB_REQUEST_FEED)
         shutdown(session->channel, SHUT_RDWR); /* or it would wait for ever for its first socket */
 }
 

@@ -12,8 +12,7 @@ void ob_spare_worker_start(ob_supervisor *supervisor)
     if (supervisor->spare.worker > 0 || !supervisor->spare.is_wanted || !supervisor->gpu_check.passed ||
         supervisor->is_draining)
         return;
-    supervisor->spare.is_wanted =
-        false; /* until a session comes, so that one that dies is not started over and over */
+    supervisor->spare.is_wanted = false; /* until a session comes, so that one that dies is not started over and over */
     supervisor->spare.worker = ob_spawn(OB_ROLE_SPARE, supervisor->driver_path, &supervisor->spare.channel);
 }
 
@@ -33,7 +32,7 @@ void ob_spare_worker_stop(ob_supervisor *supervisor)
 }
 
 bool ob_spare_worker_take(ob_supervisor *supervisor, const ob_worker_config *config, ob_worker_config_files files,
-                     pid_t *worker, int *channel)
+                          pid_t *worker, int *channel)
 {
     supervisor->spare.is_wanted = true;
     if (supervisor->spare.worker <= 0 || !ob_worker_config_send(supervisor->spare.channel, config, files)) {

@@ -274,7 +274,7 @@ void ob_spare_worker_start(ob_supervisor *supervisor);
 
 /* Sends the spare worker its configuration. False if there is none. */
 bool ob_spare_worker_take(ob_supervisor *supervisor, const ob_worker_config *config, ob_worker_config_files files,
-                     pid_t *worker, int *channel);
+                          pid_t *worker, int *channel);
 void ob_spare_worker_stop(ob_supervisor *supervisor);
 void ob_spare_worker_forget(ob_supervisor *supervisor);
 

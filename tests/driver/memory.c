@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "allocation.h"
-#include "stream.h"
 #include "packing.h"
+#include "stream.h"
 
 enum { PITCH_ALIGNMENT = 512 };
 

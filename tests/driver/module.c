@@ -5,10 +5,10 @@
 #include "allocation.h"
 #include "base/table.h"
 #include "module.h"
+#include "packing.h"
 #include "protocol/fat_binary.h"
 #include "protocol/image.h"
 #include "stream.h"
-#include "packing.h"
 
 enum { UNKNOWN_VARIABLE_SIZE = 64 << 10 };
 
@@ -51,9 +51,11 @@ static void read_entries(const char *image, td_entries *entries)
         return;
     for (const char *entry = image; entries->count < OB_COUNT(entries->names) && (entry = strstr(entry + 1, ".entry"));)
         entries->count += sscanf(entry, ".entry %31[^( ]", entries->names[entries->count]) == 1;
-    for (const char *at = image; td_packs && entries->variable_count < OB_COUNT(entries->variables) && (at = strstr(at + 1, ".global"));) {
+    for (const char *at = image;
+         td_packs && entries->variable_count < OB_COUNT(entries->variables) && (at = strstr(at + 1, ".global"));) {
         char size[16];
-        if (sscanf(at, ".global .align %*s .b8 %31[^[][%15[0-9]", entries->variables[entries->variable_count].name, size) == 2)
+        if (sscanf(at, ".global .align %*s .b8 %31[^[][%15[0-9]", entries->variables[entries->variable_count].name,
+                   size) == 2)
             entries->variables[entries->variable_count++].size = strtoull(size, NULL, 10);
     }
     entries->need_clusters = strstr(image, ".explicitcluster") != NULL;
@@ -106,7 +108,8 @@ static void declare_variables(CUmodule module)
 {
     for (unsigned i = 0; i < module->entries.variable_count; i++) {
         size_t size = module->entries.variables[i].size;
-        invented_variable *variable = create_named(&declared_kind, offsetof(invented_variable, name), module, module->entries.variables[i].name);
+        invented_variable *variable =
+            create_named(&declared_kind, offsetof(invented_variable, name), module, module->entries.variables[i].name);
         variable->address = td_packed_take(module->context, true, size);
         memset((void *)td_allocation_add(module->context, TD_DEVICE, variable->address, size)->start, 0, size);
     }

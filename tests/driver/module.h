@@ -14,8 +14,8 @@ typedef struct td_attributes {
 typedef struct td_entries {
     unsigned count;
     char names[64][32];
-    unsigned threads;   /* the `.reqntid` of them all, or zero */
-    bool need_clusters; /* by `.explicitcluster` */
+    unsigned threads;        /* the `.reqntid` of them all, or zero */
+    bool need_clusters;      /* by `.explicitcluster` */
     unsigned variable_count; /* arrays of bytes, which only a driver that packs makes */
     struct {
         char name[32];

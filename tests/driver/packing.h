@@ -1,5 +1,5 @@
-/* Picks addresses as NVIDIA's driver 580 was seen to, for the tests that move sessions. The usual test driver gives each
- * allocation pages of its own instead, so that a kernel which strays from one faults. */
+/* Picks addresses as NVIDIA's driver 580 was seen to, for the tests that move sessions. The usual test driver gives
+ * each allocation pages of its own instead, so that a kernel which strays from one faults. */
 #pragma once
 
 #include "driver.h"

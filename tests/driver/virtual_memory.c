@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "allocation.h"
-#include "stream.h"
 #include "packing.h"
+#include "stream.h"
 
 enum { GRANULARITY = 2 << 20 };
 

@@ -61,11 +61,15 @@ class Server:
         return log.read_text(errors="replace") if log.exists() else ""
 
     def command(self, verb: str, *arguments: object) -> list[str]:
-        return [str(part) for part in (self.outboard, verb, "--server", self.address, "--key-file", self.key, *arguments)]
+        return [
+            str(part) for part in (self.outboard, verb, "--server", self.address, "--key-file", self.key, *arguments)
+        ]
 
     def ask(self, verb: str, *arguments: object) -> subprocess.CompletedProcess[str]:
         command = self.command(verb, *arguments)
-        return subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        return subprocess.run(
+            command, env=clean_environment(), capture_output=True, text=True, timeout=PATIENCE_SECONDS
+        )
 
     def sessions(self) -> list[dict[str, Any]]:
         sessions: list[dict[str, Any]] = json.loads(self.ask("status", "--json").stdout)["sessions"]

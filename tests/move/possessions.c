@@ -1,4 +1,5 @@
-/* A program with something of every kind that moves. Each kind is made once, and checked and changed after each move. */
+/* A program with something of every kind that moves. Each kind is made once, and checked and changed after each move.
+ */
 #include "traveller.h"
 
 enum { WORDS = 1000, SLOT = 2 << 20 };
@@ -50,7 +51,8 @@ static CUdeviceptr reserved;
 static void map(CUdeviceptr address, CUmemGenericAllocationHandle allocation)
 {
     MUST(cuMemMap(address, SLOT, 0, allocation, 0));
-    MUST(cuMemSetAccess(address, SLOT, &(CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
+    MUST(cuMemSetAccess(address, SLOT,
+                        &(CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
 }
 
 static void make_mappings(void)
@@ -80,7 +82,8 @@ static void make_pools(void)
 {
     CUmemoryPool pool;
     CUdeviceptr words;
-    MUST(cuMemPoolCreate(&pool, &(CUmemPoolProps){CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}}));
+    MUST(cuMemPoolCreate(
+        &pool, &(CUmemPoolProps){CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}}));
     MUST(cuMemAllocFromPoolAsync(&words, 40000, pool, NULL));
     keep(words, 40000);
     MUST(cuMemAllocAsync(&words, 40000, NULL));
@@ -260,7 +263,8 @@ static CUtexObject texture;
 
 static CUDA_MEMCPY2D whole_array(void)
 {
-    return (CUDA_MEMCPY2D){.srcArray = array, .dstArray = array, .srcPitch = 400, .dstPitch = 400, .WidthInBytes = 400, .Height = 10};
+    return (CUDA_MEMCPY2D){
+        .srcArray = array, .dstArray = array, .srcPitch = 400, .dstPitch = 400, .WidthInBytes = 400, .Height = 10};
 }
 
 static void make_textures(void)

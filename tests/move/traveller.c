@@ -61,7 +61,8 @@ SUBJECT(churns)
     CUmodule modules[MODULES] = {0};
     unsigned random = 1;
     for (uint32_t step = 0; step <= 200 || !has_input(); step++) {
-        size_t place = (size_t)rand_r(&random) % OB_COUNT(held), count = sizes[(size_t)rand_r(&random) % OB_COUNT(sizes)];
+        size_t place = (size_t)rand_r(&random) % OB_COUNT(held),
+               count = sizes[(size_t)rand_r(&random) % OB_COUNT(sizes)];
         __typeof__(*held) *own = &held[place];
         if (own->words != 0)
             expect_on_device(own->words, own->count, own->seed, own->plus);
@@ -75,7 +76,8 @@ SUBJECT(churns)
             if (place < PLACES)
                 MUST(cuMemAlloc(&own->words, count * 4));
             else
-                MUST(cuModuleGetGlobal(&own->words, NULL, modules[place - PLACES] = load_variables(4, own->count * 4), "second"));
+                MUST(cuModuleGetGlobal(&own->words, NULL, modules[place - PLACES] = load_variables(4, own->count * 4),
+                                       "second"));
             MUST(launch_fill(NULL, own->words, own->count, step));
         }
         if (step == 200) {

@@ -125,9 +125,19 @@ static const ob_option options[] = {
     {OB_EVERY_COMMAND, "--settings", "FILE", &ob_flags.settings, "default: ~/.config/outboard/settings"},
 };
 
-const char *const ob_variables_without_flag[] = {
-    OB_ENV_KEY,         OB_ENV_STORE,    OB_ENV_DEBUG,   OB_ENV_NO_PAGING,       OB_ENV_JOB,    OB_ENV_ONE_JOB,
-    OB_ENV_TRACE_SPOOL, OB_ENV_LIFELINE, OB_ENV_BEQUEST, OB_ENV_RESTART_FAILURE, OB_ENV_PLACES, OB_ENV_STANDBY_KEY, NULL};
+const char *const ob_variables_without_flag[] = {OB_ENV_KEY,
+                                                 OB_ENV_STORE,
+                                                 OB_ENV_DEBUG,
+                                                 OB_ENV_NO_PAGING,
+                                                 OB_ENV_JOB,
+                                                 OB_ENV_ONE_JOB,
+                                                 OB_ENV_TRACE_SPOOL,
+                                                 OB_ENV_LIFELINE,
+                                                 OB_ENV_BEQUEST,
+                                                 OB_ENV_RESTART_FAILURE,
+                                                 OB_ENV_PLACES,
+                                                 OB_ENV_STANDBY_KEY,
+                                                 NULL};
 
 static bool takes(const char *command, const ob_option *option)
 {

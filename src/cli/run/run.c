@@ -80,7 +80,9 @@ int ob_command_run(char **arguments)
         arguments);
     ob_error error;
     ob_via via = {0};
-    if (ob_settings_export("run", &error) != OB_OK || ob_standbys_export(ob_flags.standby, ob_flags.standby_key_file, &error) != OB_OK || ob_via_start(&via, &error) != OB_OK)
+    if (ob_settings_export("run", &error) != OB_OK ||
+        ob_standbys_export(ob_flags.standby, ob_flags.standby_key_file, &error) != OB_OK ||
+        ob_via_start(&via, &error) != OB_OK)
         return ob_exit_status_for(&error);
     ob_summary summary;
     ob_servers servers;

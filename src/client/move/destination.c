@@ -36,7 +36,8 @@ static ob_status take_message(ob_destination *to, size_t size, ob_error *error)
 {
     ob_link *link = to->connection.link;
     ob_notice notice;
-    if (size < sizeof notice || ob_link_read(link, &notice, sizeof notice) != OB_OK || notice.size > size - sizeof notice)
+    if (size < sizeof notice || ob_link_read(link, &notice, sizeof notice) != OB_OK ||
+        notice.size > size - sizeof notice)
         return refuse(to, error);
     char reason[400] = "";
     if (notice.type == OB_NOTICE_FATAL) {

@@ -39,7 +39,7 @@ typedef struct ob_mover {
     /* Until the next move: the old link, which threads may still have been touching, and the watch by which
      * `outboard run` ends the new session if this process dies. */
     ob_job_connection former;
-    ob_error said;            /* a server that stops asks again and again */
+    ob_error said; /* a server that stops asks again and again */
 
     /* From the thread that reads. */
     bool has_thread;
@@ -72,7 +72,8 @@ static ob_status find_standby(mover *own, bool may_be_here, ob_destination *to, 
             if (is_here(own, each) != here || (here && !each->is_standby))
                 continue;
             ob_error own_error;
-            if (ob_destination_open(to, &each->server, &each->key, own->session->window, own->yard, &own_error) == OB_OK)
+            if (ob_destination_open(to, &each->server, &each->key, own->session->window, own->yard, &own_error) ==
+                OB_OK)
                 return OB_OK;
             if (status == OB_OK)
                 status = (*error = own_error).status;
@@ -146,7 +147,8 @@ static ob_status finish(mover *own, ob_destination *to, int64_t *paused_at, ob_e
 
 static ob_status transfer(mover *own, ob_destination *to, bool *is_direct, int64_t *paused_at, ob_error *error)
 {
-    ob_move_order begin = {.route = *is_direct ? to->route : (ob_move_route){.server.port = 0}, .is_for_file = to->file != NULL};
+    ob_move_order begin = {.route = *is_direct ? to->route : (ob_move_route){.server.port = 0},
+                           .is_for_file = to->file != NULL};
     ob_status status = ob_source_ask(&own->source, OB_MOVE_BEGIN, begin, to, error);
     *is_direct = status == OB_OK && own->source.detail != 0;
     if (*is_direct)

@@ -6,11 +6,11 @@
 #include "client/model/event_times.h"
 #include "client/model/headroom.h"
 #include "client/model/host_call.h"
+#include "client/move/move.h"
 #include "client/process/core_dump.h"
 #include "client/process/listener.h"
 #include "client/profile/work.h"
 #include "client/session/tickets.h"
-#include "client/move/move.h"
 
 static ob_status take_done(ob_session *session, const ob_notice *notice)
 {

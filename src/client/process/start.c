@@ -8,6 +8,7 @@
 #include "client/model/device.h"
 #include "client/model/remembered.h"
 #include "client/model/visit.h"
+#include "client/move/move.h"
 #include "client/process/device_list.h"
 #include "client/process/notices.h"
 #include "client/session/entry.h"
@@ -19,7 +20,6 @@
 #include "place/place.h"
 #include "protocol/process_ids.h"
 #include "protocol/release.h"
-#include "client/move/move.h"
 
 ob_driver_facts ob_driver;
 

@@ -8,6 +8,7 @@
 
 #include "client/session/inbox.h"
 #include "client/session/operations.h"
+#include "client/session/relink.h"
 #include "client/session/ring.h"
 #include "client/session/thread.h"
 #include "client/session/timeline.h"
@@ -15,7 +16,6 @@
 #include "job/job.h"
 #include "link/engine.h"
 #include "protocol/window.h"
-#include "client/session/relink.h"
 
 /* Reads the whole body of a notice, or fails: with OB_INVALID if the notice makes no sense. Runs without the lock. */
 typedef ob_status ob_notice_handler(ob_session *session, const ob_notice *notice);

@@ -47,7 +47,7 @@ typedef struct ob_move_route {
 
 typedef struct ob_move_order {
     uint64_t attempt;
-    int64_t patience; /* for OB_MOVE_SETTLE, in nanoseconds */
+    int64_t patience;     /* for OB_MOVE_SETTLE, in nanoseconds */
     uint64_t is_for_file; /* the answers must come behind the records */
     ob_move_route route;
     char text[OB_MOVE_MAX_REASON]; /* why it stays, or where it has gone */

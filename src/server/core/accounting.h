@@ -53,7 +53,7 @@ typedef struct __attribute__((aligned(4096))) ob_account {
     _Atomic uint32_t moves_asked;            /* from the supervisor */
     _Atomic uint32_t moves_failed;           /* each after `move_failure` was written */
     char move_obstacle[120], move_failure[256];
-    char spare[64];                          /* with the padding after it, which keeps the size the same */
+    char spare[64]; /* with the padding after it, which keeps the size the same */
 } ob_account;
 
 typedef struct ob_accounting {

@@ -2,9 +2,9 @@
  * only through this table, and is never given out twice. Every function here takes the table's lock itself. */
 #pragma once
 
+#include "base/buffer.h"
 #include "generated/calls.h"
 #include "protocol/window.h"
-#include "base/buffer.h"
 
 void ob_handles_start(ob_window window);
 
@@ -46,8 +46,8 @@ CUresult ob_handles_read_notes(ob_handle_kind kind, ob_handle handle,
 
 /* The names that one command gives out. */
 typedef struct ob_handle_trail {
-    ob_buffer exported; /* each answer of `ob_handles_export`, in order */
-    ob_buffer made;     /* those that were new, and those that were adopted */
+    ob_buffer exported;        /* each answer of `ob_handles_export`, in order */
+    ob_buffer made;            /* those that were new, and those that were adopted */
     const ob_handle *dictated; /* if not null, the answers that `ob_handles_export` must give */
     size_t dictated_count;
     bool is_broken; /* it could not, or memory ran out */

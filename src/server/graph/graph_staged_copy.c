@@ -29,7 +29,8 @@ static bool note_part(CUgraphNode part, ob_staged_copy *staged)
         return ++staged->mark_count <= OB_COUNT(staged->marks);
     }
     if (type != CU_GRAPH_NODE_TYPE_HOST || ob_driver.cuGraphHostNodeGetParams(part, &host) != CUDA_SUCCESS ||
-        host.fn != ob_staged_copy_stage || ob_driver.cuGraphNodeGetDependentNodes_v2(part, NULL, NULL, &later) != CUDA_SUCCESS)
+        host.fn != ob_staged_copy_stage ||
+        ob_driver.cuGraphNodeGetDependentNodes_v2(part, NULL, NULL, &later) != CUDA_SUCCESS)
         return false;
     *(later > 0 ? &staged->fetch : &staged->deliver) = part;
     *(later > 0 ? &staged->fetch_id : &staged->deliver_id) = ob_handle_of(host.userData);

@@ -118,7 +118,8 @@ void ob_arrival_prepare(const ob_move_arrival *arrival)
 ob_status ob_arrival_run(ob_link *client)
 {
     ob_serve_obMoveOffer();
-    ob_outbox_send((ob_notice){OB_NOTICE_MOVE, OB_MOVE_READY, ob_release_own(), 0, sizeof ob_signatures}, ob_signatures);
+    ob_outbox_send((ob_notice){OB_NOTICE_MOVE, OB_MOVE_READY, ob_release_own(), 0, sizeof ob_signatures},
+                   ob_signatures);
     ob_link *feed = NULL;
     ob_buffer body = {0};
     ob_message_head head = {0};

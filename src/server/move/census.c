@@ -8,10 +8,10 @@
 #include "server/core/outbox.h"
 #include "server/move/contexts.h"
 #include "server/move/outlet.h"
+#include "server/move/variables.h"
 #include "server/progress/event_times.h"
 #include "server/quota/headroom.h"
 #include "server/transfer/parcel.h"
-#include "server/move/variables.h"
 
 /* ---- Devices ---- */
 
@@ -54,7 +54,8 @@ void ob_census_take_devices(ob_reader *record)
         model wanted, found = describe(device);
         ob_get_value(record, &wanted, sizeof wanted);
         if (device >= count_devices())
-            ob_outbox_give_up("it has fewer GPUs for this key than the session has; CUDA_VISIBLE_DEVICES can hide some");
+            ob_outbox_give_up(
+                "it has fewer GPUs for this key than the session has; CUDA_VISIBLE_DEVICES can hide some");
         if (wanted.driver_version != found.driver_version)
             ob_outbox_give_up("its driver is for CUDA %d.%d, and the session's for %d.%d", found.driver_version / 1000,
                               found.driver_version % 1000 / 10, wanted.driver_version / 1000,
@@ -164,7 +165,8 @@ void ob_census_take_survivors(ob_reader *record)
     ob_handle_list all;
     ob_arrival_must(ob_handles_list(&all) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY, "its handles");
     for (const ob_handle_facts *each = all.each; each < all.each + all.count; each++) {
-        if (ob_table_get(&living, each->name) != NULL || (each->owner != 0 && ob_table_get(&living, each->owner) == NULL))
+        if (ob_table_get(&living, each->name) != NULL ||
+            (each->owner != 0 && ob_table_get(&living, each->owner) == NULL))
             continue;
         ob_arrival_must(destroy(each), "what the program destroyed meanwhile");
         ob_handles_remove(each->name);

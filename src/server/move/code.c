@@ -104,7 +104,8 @@ static CUresult load_library(CUlibrary *library, const void *image, CUjit_option
                              CUlibraryOption *other_keys, void **other_values, unsigned other_count)
 {
     ob_draft load = describe_load(image, count, keys, values);
-    CUresult result = inner.cuLibraryLoadData(library, image, keys, values, count, other_keys, other_values, other_count);
+    CUresult result =
+        inner.cuLibraryLoadData(library, image, keys, values, count, other_keys, other_values, other_count);
     return note_load(result, result == CUDA_SUCCESS ? *library : NULL, load);
 }
 

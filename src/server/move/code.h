@@ -8,7 +8,7 @@ typedef struct ob_code {
     unsigned references;
     uint64_t serial;
     void *real;
-    ob_handle name, context; /* a library has no context */
+    ob_handle name, context;  /* a library has no context */
     _Atomic bool is_unloaded; /* it stays loaded until a hold that finds this false has ended: contexts.h */
     ob_draft load;            /* its options and images, as they cross */
 

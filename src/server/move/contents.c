@@ -110,7 +110,8 @@ static void *copy_share(void *argument)
     ob_error error;
     ob_status status = OB_OK;
     const extent *from = shared->extents;
-    for (size_t number; status == OB_OK && !shared->has_failed && (number = shared->next_piece++) < shared->piece_count;) {
+    for (size_t number;
+         status == OB_OK && !shared->has_failed && (number = shared->next_piece++) < shared->piece_count;) {
         while (from + 1 < shared->extents + shared->extent_count && from[1].first <= number)
             from++;
         status = copy_piece(own, from, number - from->first, &error);
@@ -144,7 +145,8 @@ static ob_status plan(const ob_buffer *regions, const ob_live_contexts *contexts
         size_t count = (region->size + OB_MOVE_PIECE - 1) / OB_MOVE_PIECE;
         piece *pieces = ob_table_get(&sent, serial);
         ob_table_remove(&sent, serial);
-        if ((pieces == NULL && (pieces = calloc(count, sizeof *pieces)) == NULL) || !ob_table_put(kept, serial, pieces)) {
+        if ((pieces == NULL && (pieces = calloc(count, sizeof *pieces)) == NULL) ||
+            !ob_table_put(kept, serial, pieces)) {
             free(pieces);
             return ob_error_no_memory(error);
         }

@@ -186,9 +186,9 @@ static ob_status copy_ahead(ob_error *error)
 
 static ob_status finish(ob_error *error)
 {
-    static ob_status (*const steps[])(ob_error *) = {send_changes,     ob_memory_send_names, ob_variables_send,
-                                                     ob_mirrors_send,  ob_textures_send,     ob_graphs_send,
-                                                     ob_events_send,   ob_census_send};
+    static ob_status (*const steps[])(ob_error *) = {send_changes,    ob_memory_send_names, ob_variables_send,
+                                                     ob_mirrors_send, ob_textures_send,     ob_graphs_send,
+                                                     ob_events_send,  ob_census_send};
     ob_status status = come_to_rest(LAST_PATIENCE, error);
     for (size_t i = 0; status == OB_OK && i < OB_COUNT(steps); i++)
         status = steps[i](error);
@@ -213,8 +213,9 @@ static void note_failure(const char *why)
 static void answer(const ob_move_order *order, ob_status status, uint64_t detail, const ob_error *error)
 {
     ob_move_notice code = status == OB_OK ? OB_MOVE_DONE : status == OB_AGAIN ? OB_MOVE_BUSY : OB_MOVE_FAILED;
-    ob_outbox_send((ob_notice){OB_NOTICE_MOVE, code, order->attempt, detail, status == OB_OK ? 0 : strlen(error->message)},
-                   error->message);
+    ob_outbox_send(
+        (ob_notice){OB_NOTICE_MOVE, code, order->attempt, detail, status == OB_OK ? 0 : strlen(error->message)},
+        error->message);
 }
 
 static void obey(ob_move_message what, const ob_move_order *order)

@@ -48,7 +48,8 @@ void ob_events_forget_context(ob_handle context)
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < corrections.capacity; i++) {
         /* Removing an entry may move another into its slot. */
-        for (ob_table_slot slot; (slot = corrections.slots[i]).key != 0 && ((correction *)slot.value)->context == context;) {
+        for (ob_table_slot slot;
+             (slot = corrections.slots[i]).key != 0 && ((correction *)slot.value)->context == context;) {
             ob_table_remove(&corrections, slot.key);
             free(slot.value);
         }

@@ -1,12 +1,12 @@
 /* Building a graph from its plan. No pointer of the other worker's reaches the driver. */
 #include <stdlib.h>
 
+#include "server/core/call.h"
 #include "server/graph/graph.h"
 #include "server/kernel/function.h"
 #include "server/move/graph_plan.h"
 #include "server/progress/host_call.h"
 #include "server/transfer/pitched_copy.h"
-#include "server/core/call.h"
 
 // NOLINTBEGIN(misc-no-recursion): graphs nest, as deep as a plan may
 static void *payload_of(const ob_plan_node *node, size_t *size)
@@ -45,8 +45,8 @@ static CUresult add_kernel(CUgraphNode *added, CUgraph graph, const ob_plan_node
                      CU_LAUNCH_PARAM_END};
     kernel.kernelParams = NULL;
     kernel.extra = node->settings.form ? extra : NULL;
-    CUresult result =
-        node->settings.form ? CUDA_SUCCESS : ob_function_unpack(name, parameters, size, &function, &kernel.kernelParams);
+    CUresult result = node->settings.form ? CUDA_SUCCESS
+                                          : ob_function_unpack(name, parameters, size, &function, &kernel.kernelParams);
     kernel.func = by_kernel ? NULL : function;
     kernel.kern = by_kernel ? (CUkernel)function : NULL;
     kernel.ctx = by_kernel ? context : NULL;

@@ -143,14 +143,14 @@ static CUresult get_params(CUgraphNode real, CUgraphNodeParams *p)
 
 /* None holds a handle. */
 static const CUlaunchAttributeID kept_attributes[] = {CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW,
-                                              CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
-                                              CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                                              CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
-                                              CU_LAUNCH_ATTRIBUTE_PRIORITY,
-                                              CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP,
-                                              CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
-                                              CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION,
-                                              CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT};
+                                                      CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+                                                      CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                      CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
+                                                      CU_LAUNCH_ATTRIBUTE_PRIORITY,
+                                                      CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP,
+                                                      CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+                                                      CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION,
+                                                      CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT};
 
 bool ob_plan_keeps_attribute(CUlaunchAttributeID id)
 {
@@ -178,12 +178,14 @@ static const char *read_edges(ob_plan *plan, ob_plan_node *node, const ob_table 
         return UNREADABLE;
     CUgraphNode *earlier = calloc(count + 1, sizeof(CUgraphNode));
     CUgraphEdgeData *data = calloc(count + 1, sizeof *data);
-    bool is_read = earlier != NULL && data != NULL &&
-                   (count == 0 || ob_driver.cuGraphNodeGetDependencies_v2(node->real, earlier, data, &count) == CUDA_SUCCESS);
+    bool is_read =
+        earlier != NULL && data != NULL &&
+        (count == 0 || ob_driver.cuGraphNodeGetDependencies_v2(node->real, earlier, data, &count) == CUDA_SUCCESS);
     for (size_t i = 0; is_read && i < count; i++) {
         const ob_plan_node *from = ob_table_get(by_real, ob_handle_of(earlier[i]));
         if ((is_read = from != NULL))
-            ob_draft_value(&node->edges, &(ob_plan_edge){(uint64_t)(from - plan->nodes), data[i]}, sizeof(ob_plan_edge));
+            ob_draft_value(&node->edges, &(ob_plan_edge){(uint64_t)(from - plan->nodes), data[i]},
+                           sizeof(ob_plan_edge));
     }
     free(earlier);
     free(data);
@@ -197,7 +199,8 @@ static const char *read_node(ob_plan_node *node, unsigned depth)
     CUgraphNodeParams params;
     memset(&params, 0, sizeof params);
     node->name = ob_handles_name_of(OB_HANDLE_CUgraphNode, node->real);
-    const char *obstacle = get_params(node->real, &params) == CUDA_SUCCESS ? ob_plan_set_node(node, &params) : UNREADABLE;
+    const char *obstacle =
+        get_params(node->real, &params) == CUDA_SUCCESS ? ob_plan_set_node(node, &params) : UNREADABLE;
     if (obstacle != NULL)
         return obstacle;
     if (params.type == CU_GRAPH_NODE_TYPE_KERNEL)

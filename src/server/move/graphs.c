@@ -308,7 +308,8 @@ static void give_names(const ob_plan *built, const ob_plan *sent, ob_handle owne
     for (size_t i = 0; i < sent->count; i++) {
         const ob_plan_node *node = &sent->nodes[i];
         if (node->name != 0)
-            ob_arrival_must(ob_handles_adopt(OB_HANDLE_CUgraphNode, node->name, built->nodes[i].real, owner), "a graph");
+            ob_arrival_must(ob_handles_adopt(OB_HANDLE_CUgraphNode, node->name, built->nodes[i].real, owner),
+                            "a graph");
         if (node->child != NULL)
             give_names(built->nodes[i].child, node->child, node->name != 0 ? node->name : owner);
     }

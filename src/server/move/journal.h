@@ -1,5 +1,5 @@
-/* The commands that made the session's contexts, streams, events, functions and pools what they are. Another worker repeats
- * them, and gives what they make the same names. An entry lasts only as long as its effect does. */
+/* The commands that made the session's contexts, streams, events, functions and pools what they are. Another worker
+ * repeats them, and gives what they make the same names. An entry lasts only as long as its effect does. */
 #pragma once
 
 #include "server/move/record.h"

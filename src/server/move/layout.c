@@ -361,7 +361,9 @@ ob_status ob_layout_check(ob_error *error)
     while (each != NULL && (!each->may_hold_data || each->writable_mappings > 0))
         each = next_after(OB_REGION_ALLOCATION, each);
     pthread_mutex_unlock(&lock);
-    return each == NULL ? OB_OK : ob_error_set(error, OB_AGAIN, "it has memory from cuMemCreate that is not mapped for writing");
+    return each == NULL
+               ? OB_OK
+               : ob_error_set(error, OB_AGAIN, "it has memory from cuMemCreate that is not mapped for writing");
 }
 
 uint64_t ob_layout_allocation_serial(CUmemGenericAllocationHandle real)

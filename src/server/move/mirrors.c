@@ -10,8 +10,9 @@ enum { TO_LIVE = 1, TO_TWIN = 2 };
 
 ob_status ob_mirrors_check(ob_error *error)
 {
-    return ob_mirror_pages_have_managed() ? ob_error_set(error, OB_INVALID, "it has a large allocation of managed memory")
-                                          : OB_OK;
+    return ob_mirror_pages_have_managed()
+               ? ob_error_set(error, OB_INVALID, "it has a large allocation of managed memory")
+               : OB_OK;
 }
 
 /* ---- Leaving ---- */

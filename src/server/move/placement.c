@@ -166,7 +166,8 @@ static bool is_vacant(uint64_t start, uint64_t end)
 static CUresult load_filler(size_t size, occupant *made)
 {
     char text[160];
-    snprintf(text, sizeof text, ".version 6.0\n.target sm_50\n.address_size 64\n.visible .global .align 1 .b8 plug[%zu];\n", size);
+    snprintf(text, sizeof text,
+             ".version 6.0\n.target sm_50\n.address_size 64\n.visible .global .align 1 .b8 plug[%zu];\n", size);
     CUdeviceptr address = 0;
     CUresult result = ob_driver.cuModuleLoadData(&made->module, text);
     if (result == CUDA_SUCCESS)
@@ -355,7 +356,8 @@ static int compare_addresses(const void *a, const void *b)
 static span place_of(ob_stretch variable)
 {
     span slots = slots_for(variable.address, variable.size);
-    return variable.size >= SLOT ? slots : (span){slots.start, ob_align_up(slots.start + variable.size, granules[VARIABLES])};
+    return variable.size >= SLOT ? slots
+                                 : (span){slots.start, ob_align_up(slots.start + variable.size, granules[VARIABLES])};
 }
 
 /* The places of the next variables that follow each other within a slot. Empty for one that is not in the sides. */

@@ -1,6 +1,6 @@
-/* Getting the driver to put memory at given addresses, which no call of its can ask for. docs/internals/move.md says how
- * it picks them, and how that is steered. Every address is checked, so a driver that picks otherwise only makes the move
- * fail. These are for the worker that arrives, and end it if they fail. */
+/* Getting the driver to put memory at given addresses, which no call of its can ask for. docs/internals/move.md says
+ * how it picks them, and how that is steered. Every address is checked, so a driver that picks otherwise only makes the
+ * move fail. These are for the worker that arrives, and end it if they fail. */
 #pragma once
 
 #include "server/move/layout.h"

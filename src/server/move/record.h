@@ -10,8 +10,8 @@
 
 typedef enum ob_record_kind {
     OB_RECORD_COMMANDS = 1, /* journal.c */
-    OB_RECORD_CODE,        /* variables.c */
-    OB_RECORD_DEVICES,     /* census.c */
+    OB_RECORD_CODE,         /* variables.c */
+    OB_RECORD_DEVICES,      /* census.c */
     OB_RECORD_SURVIVORS,
     OB_RECORD_NEEDED,
     OB_RECORD_COUNTERS,

@@ -123,7 +123,11 @@ static bool is_in_word(char letter)
 /* Skips a comment or a string that starts at `at`. */
 static const char *skip_remark(const char *at, const char *end)
 {
-    const char *closing = *at == '"' ? "\"" : *at != '/' || end - at < 2 ? NULL : at[1] == '/' ? "\n" : at[1] == '*' ? "*/" : NULL;
+    const char *closing = *at == '"'                   ? "\""
+                          : *at != '/' || end - at < 2 ? NULL
+                          : at[1] == '/'               ? "\n"
+                          : at[1] == '*'               ? "*/"
+                                                       : NULL;
     if (closing == NULL)
         return at;
     const char *found = memmem(at + 1, (size_t)(end - at - 1), closing, strlen(closing));

@@ -50,7 +50,8 @@ static void note(object made)
 {
     made.context = current_context();
     if (made.resource.resType == CU_RESOURCE_TYPE_ARRAY)
-        made.resource.res.array.hArray = ob_pointer_to(ob_handles_name_of(OB_HANDLE_CUarray, made.resource.res.array.hArray));
+        made.resource.res.array.hArray =
+            ob_pointer_to(ob_handles_name_of(OB_HANDLE_CUarray, made.resource.res.array.hArray));
     object *added = malloc(sizeof *added);
     uint64_t key = key_for(made.context, made.number, made.is_surface);
     pthread_mutex_lock(&lock);
@@ -204,7 +205,8 @@ static void make_again(object wanted, ob_draft *fillers)
     if (wanted.resource.resType == CU_RESOURCE_TYPE_MIPMAPPED_ARRAY)
         ob_arrival_refuse();
     if (wanted.resource.resType == CU_RESOURCE_TYPE_ARRAY)
-        wanted.resource.res.array.hArray = ob_arrival_import(OB_HANDLE_CUarray, ob_handle_of(wanted.resource.res.array.hArray));
+        wanted.resource.res.array.hArray =
+            ob_arrival_import(OB_HANDLE_CUarray, ob_handle_of(wanted.resource.res.array.hArray));
     ob_arrival_must(ob_move_enter(wanted.context), "a texture");
     for (object made = wanted;; ob_draft_value(fillers, &made, sizeof made)) {
         CUtexObject number = 0;

@@ -273,7 +273,8 @@ ob_replica *ob_mirror_replica(void)
 
 bool ob_mirror_is_between_updates(void)
 {
-    return !is_opening && ob_page_fetch_is_idle() && (replica == NULL || ob_replica_locate(replica, &(ob_replica_position){0}));
+    return !is_opening && ob_page_fetch_is_idle() &&
+           (replica == NULL || ob_replica_locate(replica, &(ob_replica_position){0}));
 }
 
 bool ob_mirror_describe_exchange(ob_mirror_exchange *exchange)

@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 #include "link/link.h"
-#include "server/progress/mirror_pages.h"
 #include "mirror/succession.h"
+#include "server/progress/mirror_pages.h"
 
 /* Registering pins every page, and a twin comes on top: more than this would only call in the kernel's OOM killer. */
 bool ob_mirror_could_fit(size_t size);

@@ -72,7 +72,8 @@ void ob_upkeep_end_message(void)
 /* In the order in which work passes along, so that none is missed on its way. */
 static bool is_quiet_but_for(size_t executors)
 {
-    return !is_in_message && ob_own_account->mobility != OB_MOVING && ob_dispatch_is_idle() && ob_executors_busy() <= executors && ob_progress_is_idle();
+    return !is_in_message && ob_own_account->mobility != OB_MOVING && ob_dispatch_is_idle() &&
+           ob_executors_busy() <= executors && ob_progress_is_idle();
 }
 
 static bool is_quiet(void)

@@ -17,6 +17,8 @@
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
 #include "server/core/window.h"
+#include "server/move/arrival.h"
+#include "server/move/departure.h"
 #include "server/progress/download_flow.h"
 #include "server/progress/fault.h"
 #include "server/progress/host_call.h"
@@ -26,10 +28,8 @@
 #include "server/transfer/cache.h"
 #include "server/transfer/parcel.h"
 #include "server/worker/dispatch.h"
-#include "server/worker/upkeep.h"
-#include "server/move/arrival.h"
-#include "server/move/departure.h"
 #include "server/worker/executor.h"
+#include "server/worker/upkeep.h"
 
 typedef struct arrival {
     ob_link *link;

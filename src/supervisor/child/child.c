@@ -18,9 +18,9 @@
 #include "base/thread.h"
 #include "link/admit.h"
 #include "server/core/worker_config.h"
+#include "server/move/feed.h"
 #include "supervisor/process/confine.h"
 #include "supervisor/process/spawn.h"
-#include "server/move/feed.h"
 
 static int lost_fd;
 static void (*_Atomic tell_eviction)(const char *why);
