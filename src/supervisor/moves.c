@@ -35,7 +35,6 @@ ob_status ob_moves_ask(ob_supervisor *supervisor, const ob_principal *asker, uin
                             asker->is_owner ? "it" : "this key", number);
     ob_account *account = found->account;
     const char *obstacle = account->mobility == OB_NO_STANDBY ? "its program was started without --standby"
-                           : account->mobility == OB_ARRIVING ? "it is still arriving"
                            : account->cut_at != 0             ? "its client is cut off"
                                                               : NULL;
     if (obstacle != NULL)

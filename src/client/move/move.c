@@ -170,6 +170,7 @@ static bool is_news(mover *own, const ob_error *error)
 /* Replaces a file with a worker that has what the file held. */
 static ob_status await_standby(mover *own, ob_destination *to, ob_error *error)
 {
+    *error = (ob_error){OB_TIMED_OUT, "no standby came up"};
     for (int64_t deadline = ob_now() + OB_USUAL_GRACE; ob_now() < deadline; usleep(REDIAL_MICROSECONDS)) {
         ob_destination found;
         if (find_standby(own, true, &found, error) != OB_OK) {

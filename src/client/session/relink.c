@@ -54,7 +54,8 @@ void ob_relink_exchange(ob_session *session, ob_job_connection *other)
     ob_inbox_prepare_link(session, other->link);
     ob_job_report_cuts(other);
     pthread_mutex_lock(&session->ring.shipping);
-    session->ring.sent_bytes = session->ring.credited_bytes = 0;
+    session->ring.sent_bytes = 0;
+    session->ring.credited_bytes = 0;
     session->connection.link = other->link;
     memcpy(session->connection.server, other->server, sizeof other->server);
     pthread_mutex_unlock(&session->ring.shipping);

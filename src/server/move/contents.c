@@ -192,7 +192,9 @@ static ob_status run(pass *planned, ob_error *error)
 ob_status ob_contents_send(const ob_buffer *regions, ob_error *error)
 {
     pass planned = {.extents = calloc(regions->size / sizeof(ob_region) + 1, sizeof(extent))};
-    ob_status status = planned.extents != NULL ? ob_contexts_hold(error) : ob_error_no_memory(error);
+    if (planned.extents == NULL)
+        return ob_error_no_memory(error);
+    ob_status status = ob_contexts_hold(error);
     if (status == OB_OK) {
         ob_live_contexts contexts;
         ob_table kept = {0};

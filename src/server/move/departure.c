@@ -294,12 +294,14 @@ static void *keep_watch(void *unused)
         bool must_go = ob_own_account->stops_at != 0 && ob_now() - failed_at >= RETRY_WHILE_STOPPING;
         bool is_settled = ob_own_account->mobility == OB_HAS_STANDBY;
         if (is_settled && (asks != asks_seen || must_go) && ob_own_account->cut_at == 0) {
+            asks_seen = asks;
             ask_to_move();
         } else if (is_settled && ob_now() - reviewed_at >= REVIEW_INTERVAL) {
             review(&(ob_error){0});
             reviewed_at = ob_now();
         }
-        asks_seen = asks;
+        if (ob_own_account->mobility == OB_MOVING) /* whoever asks meanwhile waits for this move */
+            asks_seen = asks;
     }
     return NULL;
 }

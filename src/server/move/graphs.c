@@ -91,7 +91,7 @@ static const char *replace_plan(const exec *changed, ob_plan **plan, CUgraph gra
 /* Without `params` it enables or disables the node; without a node, `params` has a graph for the whole. */
 static const char *apply(exec *changed, CUgraphNode real, const CUgraphNodeParams *params, bool is_enabled)
 {
-    if (real == NULL)
+    if (real == NULL && params != NULL)
         return replace_plan(changed, &changed->plan, params->graph.graph);
     ob_plan_node *node = ob_plan_find(changed->plan, real);
     if (node == NULL || (params != NULL && params->type != node->settings.type))

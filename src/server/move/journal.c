@@ -1,6 +1,7 @@
 #include "server/move/journal.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
@@ -201,7 +202,7 @@ static void note_success(const ob_call *call, unsigned op, const uint64_t *words
         retains[(uint32_t)words[0]]++;
     if (op == OB_OP_obPrimaryRelease) {
         bool resets = (uint32_t)words[2] != 0;
-        unsigned left = retains[(uint32_t)words[0]] -= !resets;
+        unsigned left = atomic_fetch_sub(&retains[(uint32_t)words[0]], !resets) - !resets;
         if (resets || left == 0)
             forget_context(words[1], left > 0);
     }

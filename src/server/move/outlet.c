@@ -90,11 +90,11 @@ static ob_status send_parts(ob_record_head head, struct iovec first, struct iove
                             second};
     size_t count = second.iov_len > 0 ? 4 : first.iov_len > 0 ? 3 : 2;
     bool has_place = direct != NULL;
-    for (ob_status status; (status = ob_outlet_check(error)) == OB_OK;) {
+    while (ob_outlet_check(error) == OB_OK) {
         if (!has_place && !(has_place = ob_doorbell_sleep(&taken, take_place, NULL, LOOK_FOR_AN_END)))
             continue;
         ob_link_terms terms = {.deadline = ob_now() + LOOK_FOR_AN_END, .sequence = sequence};
-        status = ob_link_submit(direct != NULL ? direct : client_link, parts, count, terms, NULL);
+        ob_status status = ob_link_submit(direct != NULL ? direct : client_link, parts, count, terms, NULL);
         if (status == OB_OK) {
             sent_bytes += size;
             return OB_OK;

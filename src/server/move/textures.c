@@ -194,7 +194,7 @@ ob_status ob_textures_send(ob_error *error)
     for (size_t i = 0; i < objects.capacity; i++)
         if (objects.slots[i].key != 0)
             ob_draft_value(&draft, objects.slots[i].value, sizeof(object));
-    if (!draft.has_failed)
+    if (!draft.has_failed && draft.buffer.bytes != NULL)
         qsort(draft.buffer.bytes, objects.count, sizeof(object), compare_numbers);
     return ob_outlet_send(OB_RECORD_TEXTURES, &draft, error);
 }
