@@ -51,7 +51,7 @@ static bool has_input(void)
 /* Frees and allocates, unloads and loads, and writes, until the test speaks. */
 SUBJECT(churns)
 {
-    enum { PLACES = 24, MODULES = 4 };
+    enum { PLACES = 24, MODULES = 12 };
     static const size_t sizes[] = {1, 100, 3000, 70000, 200000, 300000, 524288, 800000};
     struct {
         CUdeviceptr words;
@@ -76,7 +76,8 @@ SUBJECT(churns)
             if (place < PLACES)
                 MUST(cuMemAlloc(&own->words, count * 4));
             else
-                MUST(cuModuleGetGlobal(&own->words, NULL, modules[place - PLACES] = load_variables(4, own->count * 4),
+                MUST(cuModuleGetGlobal(&own->words, NULL,
+                                       modules[place - PLACES] = load_variables(4 + step % 4 * 300, own->count * 4),
                                        "second"));
             MUST(launch_fill(NULL, own->words, own->count, step));
         }

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 
+#define FAREWELL_PATIENCE OB_SECOND
 #define LOOK_AT_DESTINATION (2 * OB_MILLISECOND)
 
 typedef struct ob_relayed_record {
@@ -50,9 +51,14 @@ void ob_source_tell(ob_source *from, ob_move_message what, ob_move_order order)
 {
     ob_message_head head = {OB_MESSAGE_MOVE, what};
     order.attempt = from->attempt;
-    ob_link_terms terms = {.deadline = OB_NO_DEADLINE, .express = what == OB_MOVE_TAKEN};
-    ob_link_submit(from->session->connection.link, (struct iovec[]){{&head, sizeof head}, {&order, sizeof order}}, 2,
-                   terms, NULL);
+    ob_link *link = from->session->connection.link;
+    ob_link_terms terms = {
+        .deadline = OB_NO_DEADLINE, .urgent = what == OB_MOVE_LEAVE, .express = what == OB_MOVE_TAKEN};
+    uint64_t number;
+    if (ob_link_submit(link, (struct iovec[]){{&head, sizeof head}, {&order, sizeof order}}, 2, terms, &number) ==
+            OB_OK &&
+        what == OB_MOVE_LEAVE) /* the link's end could overtake it */
+        ob_link_await_acknowledgement(link, number, ob_now() + FAREWELL_PATIENCE);
 }
 
 static record *take_record(ob_source *from)

@@ -332,6 +332,7 @@ static _Noreturn void leave(const char *where)
     ob_own_account->mobility = OB_MOVED;
     ob_log_with((ob_log_fields){.event = "moved"}, "session %" PRIu64 " has moved to %s",
                 ob_worker_config_get()->session, where);
+    ob_link_shutdown(terms.client); /* or the client would wait for its last message to be acknowledged */
     ob_cache_finish();
     _exit(EXIT_SUCCESS);
 }

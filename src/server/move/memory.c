@@ -46,6 +46,11 @@ static ob_table by_serial;
 static ob_sorted writable; /* by their ends */
 static ob_live_contexts contexts;
 
+/* Pinned, so that reading the next piece goes on beside the upload of this one. */
+enum { STAGING_SIZE = 32 * OB_MOVE_PIECE };
+static uint8_t *staging;
+static size_t staged;
+
 static CUresult map(rebuilt *mapping)
 {
     const ob_region *region = &mapping->region;
@@ -144,6 +149,10 @@ void ob_memory_take(ob_reader *record)
 
 void ob_memory_take_names(ob_reader *record)
 {
+    ob_memory_await_writes();
+    if (staging != NULL)
+        ob_driver.cuMemFreeHost(staging);
+    staging = NULL;
     for (uint64_t name; (name = ob_get_word(record)) != 0;) {
         rebuilt *named = ob_table_get(&by_serial, ob_get_word(record));
         if (named == NULL || named->region.kind != OB_REGION_ALLOCATION)
@@ -184,8 +193,17 @@ void ob_memory_take_bytes(ob_reader *record)
 {
     uint64_t address = ob_get_word(record);
     size_t size = (size_t)(record->end - record->at);
+    if (size > OB_MOVE_PIECE)
+        ob_arrival_refuse();
+    if (size > STAGING_SIZE - staged)
+        ob_memory_await_writes();
     enter_context_of(address, size);
-    ob_arrival_must(ob_driver.cuMemcpyHtoD_v2(address, record->at, size), "its memory");
+    if (staging == NULL)
+        ob_arrival_must(ob_driver.cuMemHostAlloc((void **)&staging, STAGING_SIZE, CU_MEMHOSTALLOC_PORTABLE),
+                        "its memory");
+    ob_arrival_must(ob_driver.cuMemcpyHtoDAsync_v2(address, memcpy(staging + staged, record->at, size), size, NULL),
+                    "its memory");
+    staged += ob_align_up(size, OB_WORD);
     record->at = record->end;
 }
 
@@ -198,6 +216,7 @@ void ob_memory_take_zeros(ob_reader *record)
 
 void ob_memory_await_writes(void)
 {
+    staged = 0;
     ob_contexts_list(&contexts);
     for (size_t i = 0; i < contexts.count; i++) {
         ob_arrival_must(ob_move_enter(contexts.each[i].name), "its memory");

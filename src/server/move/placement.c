@@ -349,24 +349,55 @@ void ob_placement_note_freed(uint64_t address)
 
 static int compare_addresses(const void *a, const void *b)
 {
-    uint64_t first = ((const ob_stretch *)a)->address, second = ((const ob_stretch *)b)->address;
+    uint64_t first = ((const ob_wanted_place *)a)->address, second = ((const ob_wanted_place *)b)->address;
     return (first > second) - (first < second);
 }
 
-static span place_of(ob_stretch variable)
+/* A module's constants lie side by side in one allocation. */
+static size_t find_allocations(ob_wanted_place *variables, size_t count)
 {
-    span slots = slots_for(variable.address, variable.size);
-    return variable.size >= SLOT ? slots
-                                 : (span){slots.start, ob_align_up(slots.start + variable.size, granules[VARIABLES])};
+    qsort(variables, count, sizeof *variables, compare_addresses);
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        ob_wanted_place next = variables[i], *last = found > 0 ? &variables[found - 1] : NULL;
+        uint64_t start = next.address & ~(granules[VARIABLES] - 1), end = slots_for(next.address, next.size).end;
+        if (next.size < SLOT)
+            end = ob_align_up(next.address + next.size, granules[VARIABLES]);
+        note_use(own_window, start, end - start, holds_variables);
+        if (last != NULL && start < last->address + last->size)
+            *last = (ob_wanted_place){last->address, ob_max(last->size, end - last->address),
+                                      ob_min(last->turn, next.turn)};
+        else if (side_of(start) != NULL)
+            variables[found++] = (ob_wanted_place){start, end - start, next.turn};
+    }
+    return found;
 }
 
-/* The places of the next variables that follow each other within a slot. Empty for one that is not in the sides. */
-static span take_run(const ob_stretch *variables, size_t count, size_t *next)
+/* A gap must not run into the next, nor reach the end of its slot, which would go if it were empty. */
+static uint64_t room_after(uint64_t end, uint64_t next_gap)
 {
-    span run = place_of(variables[(*next)++]);
-    for (; *next < count && variables[*next].address == run.end && run.end % SLOT != 0; ++*next)
-        run.end = place_of(variables[*next]).end;
-    return side_of(run.start) != NULL ? run : (span){0};
+    uint64_t limit = ob_min(ob_align_up(end, SLOT), next_gap) - granules[VARIABLES];
+    const occupant *each = from(end);
+    while (each != NULL && each->is_plug && each->start < limit)
+        each = from(each->end);
+    return ob_max(each != NULL ? ob_min(each->start, limit) : limit, end) - end;
+}
+
+/* One for each run of small allocations. */
+static size_t find_gaps(const ob_wanted_place *places, size_t count, ob_gap *gaps)
+{
+    size_t found = 0;
+    for (const ob_wanted_place *each = places; each < places + count; each++) {
+        if (each->size >= SLOT)
+            continue;
+        if (found == 0 || gaps[found - 1].start + gaps[found - 1].least != each->address || each->address % SLOT == 0)
+            gaps[found++] = (ob_gap){.start = each->address};
+        gaps[found - 1].least += each->size;
+    }
+    for (size_t i = 0; i < found; i++)
+        gaps[i].most =
+            gaps[i].least + room_after(gaps[i].start + gaps[i].least, i + 1 < found ? gaps[i + 1].start : UINT64_MAX);
+    return found;
 }
 
 static void plug_other_gaps(ob_handle context)
@@ -382,47 +413,34 @@ static void plug_other_gaps(ob_handle context)
     }
 }
 
-/* The driver picks the smallest gap that fits, so among several it must see the sizes that the other driver saw: each
- * reached up to the code that was loaded before. The slot's last plug stays, or the slot might go. */
-static span widen(span run, uint64_t next_run)
+size_t ob_place_variables_begin(ob_handle context, ob_wanted_place *places, size_t count)
 {
-    span wide = run;
-    for (const occupant *each; wide.end % SLOT != 0 && (each = from(wide.end))->is_plug && each->end % SLOT != 0;)
-        wide.end = each->end;
-    return next_run <= wide.end ? run : wide;
-}
-
-void ob_place_variables_begin(ob_handle context, ob_stretch *variables, size_t count)
-{
-    qsort(variables, count, sizeof *variables, compare_addresses);
-    size_t runs = 0;
-    for (size_t next = 0; next < count;) {
-        span run = take_run(variables, count, &next);
-        runs += run.start < run.end;
-        if (run.end - run.start >= SLOT) {
-            claim_slots(run);
-        } else if (run.start < run.end) {
-            open_in_slot(VARIABLES, context, run);
-            fill(VARIABLES, context, run);
-        }
+    count = find_allocations(places, count);
+    ob_gap *gaps = ob_arrival_allocate(count, sizeof *gaps);
+    size_t gap_count = find_gaps(places, count, gaps);
+    ob_gaps_choose_sizes(gaps, gap_count, places, count, granules[VARIABLES]);
+    for (const ob_gap *gap = gaps; gap < gaps + gap_count; gap++) {
+        open_in_slot(VARIABLES, context, (span){gap->start, gap->start + gap->size});
+        fill(VARIABLES, context, (span){gap->start, gap->start + gap->size});
     }
-    if (runs > 0)
+    if (gap_count > 0)
         plug_other_gaps(context);
-    for (size_t next = 0; next < count;) {
-        span run = take_run(variables, count, &next);
-        if (run.start < run.end)
-            pull_plugs(runs > 1 ? widen(run, next < count ? variables[next].address : UINT64_MAX) : run);
-    }
+    for (size_t i = 0; i < count; i++)
+        if (places[i].size >= SLOT)
+            claim_slots(slots_for(places[i].address, places[i].size));
+    for (size_t i = 0; i < count; i++)
+        if (places[i].size >= SLOT)
+            pull_plugs(slots_for(places[i].address, places[i].size));
+    for (const ob_gap *gap = gaps; gap < gaps + gap_count; gap++)
+        pull_plugs((span){gap->start, gap->start + gap->size});
+    free(gaps);
+    return count;
 }
 
-void ob_place_variables_end(ob_handle context, const ob_stretch *variables, size_t count)
+void ob_place_variables_end(ob_handle context, const ob_wanted_place *places, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        span place = place_of(variables[i]);
-        note_use(own_window, place.start, place.end - place.start, holds_variables);
-        if (side_of(place.start) != NULL)
-            enter((occupant){place.start, place.end, VARIABLES, context, false, NULL});
-    }
+    for (size_t i = 0; i < count; i++)
+        enter((occupant){places[i].address, places[i].address + places[i].size, VARIABLES, context, false, NULL});
 }
 
 void ob_placement_end(void)

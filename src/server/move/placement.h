@@ -3,6 +3,7 @@
  * move fail. These are for the worker that arrives, and end it if they fail. */
 #pragma once
 
+#include "server/move/gap_sizes.h"
 #include "server/move/layout.h"
 
 /* Where in the window another worker can put its own memory, far from all of the session's. */
@@ -16,14 +17,10 @@ void ob_placement_end(void);
 void ob_place_block(ob_handle context, uint64_t address, size_t size);
 void ob_place_reservation(uint64_t address, size_t size);
 
-typedef struct ob_stretch {
-    uint64_t address, size;
-} ob_stretch;
-
-/* Between these two, a module is loaded in the current context, and its variables fall where they are listed. The list
- * gets sorted. */
-void ob_place_variables_begin(ob_handle context, ob_stretch *variables, size_t count);
-void ob_place_variables_end(ob_handle context, const ob_stretch *variables, size_t count);
+/* Between these two, a module is loaded in the current context, and its variables fall where they are listed. The first
+ * turns the list into that of their allocations, and returns its length. */
+size_t ob_place_variables_begin(ob_handle context, ob_wanted_place *places, size_t count);
+void ob_place_variables_end(ob_handle context, const ob_wanted_place *places, size_t count);
 
 /* Call after freeing what was placed there. */
 void ob_placement_note_freed(uint64_t address);

@@ -5,13 +5,14 @@
 #include "base/table.h"
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
+#include "server/memory/memory.h"
 #include "server/move/outlet.h"
 #include "server/move/placement.h"
 
 /* The variables of one module, or of one library in one context. A library also has one with no context. */
 typedef struct instance {
     ob_handle name, context;
-    ob_draft places; /* ob_stretch */
+    ob_draft places; /* ob_wanted_place */
 } instance;
 
 static ob_table instances; /* that were sent, or have arrived */
@@ -36,10 +37,10 @@ static instance *add_instance(ob_handle name, ob_handle context)
     return NULL;
 }
 
-static ob_stretch *places_of(const instance *known, size_t *count)
+static ob_wanted_place *places_of(const instance *known, size_t *count)
 {
-    *count = known->places.buffer.size / sizeof(ob_stretch);
-    return (ob_stretch *)known->places.buffer.bytes;
+    *count = known->places.buffer.size / sizeof(ob_wanted_place);
+    return (ob_wanted_place *)known->places.buffer.bytes;
 }
 
 void ob_variables_forget(void)
@@ -48,13 +49,13 @@ void ob_variables_forget(void)
 }
 
 /* Asking for a library's variable loads them all into the current context, unless they are there. */
-static CUresult locate(void *code, bool is_module, const char *name, ob_stretch *place)
+static CUresult locate(void *code, bool is_module, const char *name, ob_wanted_place *place)
 {
     CUdeviceptr address = 0;
     size_t size = 0;
     CUresult result = is_module ? ob_driver.cuModuleGetGlobal_v2(&address, &size, code, name)
                                 : ob_driver.cuLibraryGetGlobal(&address, &size, code, name);
-    *place = (ob_stretch){address, size};
+    *place = (ob_wanted_place){address, size, result == CUDA_SUCCESS ? ob_memory_buffer_id(address) : 0};
     return result;
 }
 
@@ -75,7 +76,7 @@ static ob_status list_variables(const ob_code *code, instance *into, ob_draft *d
     const ob_buffer *names = &code->symbols.variables.buffer;
     for (ob_reader rest = ob_reader_over(names->bytes, names->size); status == OB_OK && ob_reader_has_more(&rest);) {
         const char *name = ob_get_string(&rest);
-        ob_stretch place;
+        ob_wanted_place place;
         CUresult result = locate(code->real, code->context != 0, name, &place);
         if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
             break;
@@ -133,7 +134,7 @@ ob_status ob_variables_send_code(const ob_code_list *all, const ob_live_contexts
 static ob_status send_values(const instance *sent, ob_error *error)
 {
     size_t count;
-    const ob_stretch *places = places_of(sent, &count);
+    const ob_wanted_place *places = places_of(sent, &count);
     ob_draft draft = {0};
     ob_draft_word(&draft, sent->context);
     CUresult result = ob_move_enter(sent->context);
@@ -171,7 +172,7 @@ static void confirm_places(ob_handle name, ob_reader variables)
         code = ob_arrival_import(OB_HANDLE_CUlibrary, name);
     while (ob_reader_has_more(&variables)) {
         const char *variable = ob_get_string(&variables);
-        ob_stretch wanted, found;
+        ob_wanted_place wanted, found;
         ob_get_value(&variables, &wanted, sizeof wanted);
         ob_arrival_must(locate(code, is_module, variable, &found), "its variables");
         if (found.address != wanted.address || found.size != wanted.size)
@@ -188,17 +189,18 @@ void ob_variables_take_code(ob_reader *record)
     instance *added = ob_table_get(&instances, key_for(name, context)) == NULL ? add_instance(name, context) : NULL;
     ob_reader variables = *record;
     while (added != NULL && ob_reader_has_more(record)) {
-        ob_stretch place;
+        ob_wanted_place place;
         record->failed |= ob_get_string(record) == NULL;
         ob_get_value(record, &place, sizeof place);
         ob_draft_value(&added->places, &place, sizeof place);
     }
     if (!ob_handles_is_name(name) || added == NULL || added->places.has_failed || record->failed)
         ob_arrival_refuse();
-    ob_stretch *places = places_of(added, &count);
+    ob_wanted_place *places = places_of(added, &count);
     ob_arrival_must(ob_move_enter(context), "its code");
     if (count > 0)
-        ob_place_variables_begin(context, places, count);
+        count = ob_place_variables_begin(context, places, count);
+    added->places.buffer.size = count * sizeof *places;
     if (load_size > 0)
         ob_code_load(name, context, ob_reader_over(load, load_size));
     confirm_places(name, variables);
@@ -209,7 +211,7 @@ void ob_variables_take(ob_reader *record)
 {
     ob_arrival_must(ob_move_enter(ob_get_word(record)), "its variables");
     while (ob_reader_has_more(record)) {
-        ob_stretch place;
+        ob_wanted_place place;
         ob_get_value(record, &place, sizeof place);
         const void *bytes = ob_get_bytes(record, place.size);
         if (bytes != NULL)
@@ -222,7 +224,7 @@ void ob_variables_note_unloaded(ob_handle name)
     for (size_t i = 0; i < instances.capacity; i++) {
         const instance *each = instances.slots[i].key != 0 ? instances.slots[i].value : NULL;
         size_t count = 0;
-        const ob_stretch *places = each != NULL && each->name == name ? places_of(each, &count) : NULL;
+        const ob_wanted_place *places = each != NULL && each->name == name ? places_of(each, &count) : NULL;
         for (size_t j = 0; j < count; j++)
             ob_placement_note_freed(places[j].address);
     }
