@@ -62,8 +62,8 @@ ob_status ob_dial_standby(ob_request request, const ob_address *server, const ob
                           ob_pass *pass, ob_error *error)
 {
     ob_link_settings settings;
-    ob_dialing dialing = plan(server, &settings, key, request, error);
     ob_status status = ob_environment_link_settings(&settings, error);
+    ob_dialing dialing = plan(server, &settings, key, request, error);
     settings.paths[0] = '\0'; /* those lead to the first server */
     return status == OB_OK ? open_link(&dialing, link, pass) : status;
 }
@@ -71,8 +71,8 @@ ob_status ob_dial_standby(ob_request request, const ob_address *server, const ob
 ob_status ob_dial_store(const ob_address *server, const ob_key *key, ob_link **link, bool *was_refused, ob_error *error)
 {
     ob_link_settings settings;
-    ob_dialing dialing = plan(server, &settings, key, OB_REQUEST_STORE, error);
     ob_status status = ob_environment_link_settings(&settings, error);
+    ob_dialing dialing = plan(server, &settings, key, OB_REQUEST_STORE, error);
     if (status == OB_OK)
         status = open_link(&dialing, link, NULL);
     *was_refused = dialing.outcome == OB_OUTCOME_REFUSED;
