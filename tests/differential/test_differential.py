@@ -149,3 +149,8 @@ def test_random_programs_agree(direct, tmp_path):
     if complaints := "".join(share.complaints() for share in shares):
         pytest.fail(complaints, pytrace=False)
     assert agreed >= PROGRAMS, "the digests differ, or the time ran out"
+
+
+def test_one_thread_may_build_a_graph_while_another_waits_for_the_context(direct):
+    differ = direct.build_dir / "tests/differential/differ"
+    assert len(set(direct.check(differ, "--stride", "0", "7693", "150").splitlines())) == 1

@@ -51,7 +51,7 @@ CUresult td_capture_refuse_context(CUcontext context)
 {
     CUresult result = CUDA_SUCCESS;
     for (td_capture *capture = captures; capture != NULL; capture = capture->next)
-        if (capture->origin->context == context)
+        if (capture->origin->context == context && !capture->origin->is_scratch)
             result = invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     return result;
 }

@@ -36,6 +36,7 @@ static CUresult make_work(const CUgraphNodeParams *p, td_work **work)
     CUstream stream;
     CUgraph graph = NULL;
     TD_TRY(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    stream->is_scratch = true;
     cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
     CUresult result = issue(p, stream);
     cuStreamEndCapture(stream, &graph);

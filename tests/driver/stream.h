@@ -83,6 +83,7 @@ struct CUstream_st {
     CUsynchronizationPolicy policy;
     uint64_t per_thread_owner; /* set only in a thread's own default stream */
     bool destroyed, has_thread;
+    bool is_scratch; /* the driver's own, whose capture no call of the program's may notice */
     struct td_step *first, *last;
     uint64_t submitted, finished;
     pthread_cond_t more_work;
