@@ -178,13 +178,12 @@ def test_a_later_process_starts_on_the_standby(site):
 
 def test_it_moves_while_it_allocates_and_loads(site):
     site.b.start()
-    program, here, there, moves = site.start("churns"), site.a, site.b, 0
-    for _ in range(6):
-        if here.move().returncode == 0:
-            here, there, moves = there, here, moves + 1
+    program, here, there = site.start("churns"), site.a, site.b
+    for _ in range(int(os.environ.get("MOVES", "6"))):
+        must_move(here)
+        here, there = there, here
     program.tell()
     program.finish()
-    assert moves >= 5
 
 
 @pytest.mark.parametrize("subject", ["is_capturing", "waits_for_itself"])

@@ -95,7 +95,15 @@ static ob_status list_variables(const ob_code *code, instance *into, ob_draft *d
     return status;
 }
 
-static ob_status send_instance(const ob_code *code, ob_handle context, ob_error *error)
+/* An instance that is yet to be sent. */
+typedef struct novelty {
+    const ob_code *code;
+    ob_handle context;
+    uint64_t turn; /* of its first variable, or zero */
+    ob_draft variables;
+} novelty;
+
+static ob_status note_if_new(const ob_code *code, ob_handle context, ob_draft *novelties, ob_error *error)
 {
     if (ob_table_get(&instances, key_for(code->name, context)) != NULL)
         return OB_OK;
@@ -103,31 +111,69 @@ static ob_status send_instance(const ob_code *code, ob_handle context, ob_error 
     ob_status status = added != NULL ? ob_contexts_hold(error) : ob_error_no_memory(error);
     if (status != OB_OK)
         return status;
-    ob_draft draft = {0};
-    bool is_there = !code->is_unloaded, loads = context == code->context;
-    ob_draft_word(&draft, code->name);
-    ob_draft_word(&draft, context);
-    ob_draft_block(&draft, code->load.buffer.bytes, is_there && loads ? code->load.buffer.size : 0);
+    novelty found = {.code = code, .context = context};
+    bool is_there = !code->is_unloaded;
     if (is_there && context != 0)
-        status = list_variables(code, added, &draft, error);
+        status = list_variables(code, added, &found.variables, error);
     ob_contexts_release();
-    if (status == OB_OK && is_there && (loads || added->places.buffer.size > 0))
-        return ob_outlet_send(OB_RECORD_CODE, &draft, error);
-    ob_buffer_free(&draft.buffer);
-    return status;
+    size_t count;
+    const ob_wanted_place *places = places_of(added, &count);
+    for (size_t i = 0; i < count; i++)
+        found.turn = i == 0 ? places[i].turn : ob_min(found.turn, places[i].turn);
+    bool counts = status == OB_OK && is_there && (context == code->context || count > 0);
+    if (counts)
+        ob_draft_value(novelties, &found, sizeof found);
+    if (!counts || novelties->has_failed)
+        ob_buffer_free(&found.variables.buffer);
+    return status == OB_OK && novelties->has_failed ? ob_error_no_memory(error) : status;
 }
 
+/* A library's load comes before its variables. */
+static int compare_turns(const void *a, const void *b)
+{
+    const novelty *first = a, *second = b;
+    if (first->turn != second->turn)
+        return first->turn > second->turn ? 1 : -1;
+    if (first->code != second->code)
+        return first->code->serial > second->code->serial ? 1 : -1;
+    return (first->context > second->context) - (first->context < second->context);
+}
+
+static ob_status send_novelty(const novelty *sent, ob_error *error)
+{
+    const ob_buffer *load = &sent->code->load.buffer;
+    ob_draft draft = {.has_failed = sent->variables.has_failed};
+    ob_draft_word(&draft, sent->code->name);
+    ob_draft_word(&draft, sent->context);
+    ob_draft_block(&draft, load->bytes, sent->context == sent->code->context ? load->size : 0);
+    ob_draft_value(&draft, sent->variables.buffer.bytes, sent->variables.buffer.size);
+    return ob_outlet_send(OB_RECORD_CODE, &draft, error);
+}
+
+/* In the order in which the driver allocated their variables. Each then finds the gaps that it found here, which later
+ * variables may have filled. That is not the order of the loads: a library's come when it is first used. */
 ob_status ob_variables_send_code(const ob_code_list *all, const ob_live_contexts *contexts, ob_error *error)
 {
+    ob_draft novelties = {0};
     ob_status status = OB_OK;
     for (size_t i = 0; status == OB_OK && i < all->count; i++) {
         const ob_code *code = all->each[i];
         if (code->context == 0)
-            status = send_instance(code, 0, error);
+            status = note_if_new(code, 0, &novelties, error);
         for (size_t j = 0; status == OB_OK && j < contexts->count; j++)
             if (code->context == 0 || code->context == contexts->each[j].name)
-                status = send_instance(code, contexts->each[j].name, error);
+                status = note_if_new(code, contexts->each[j].name, &novelties, error);
     }
+    novelty *each = (novelty *)novelties.buffer.bytes;
+    size_t count = novelties.buffer.size / sizeof *each;
+    if (count > 0)
+        qsort(each, count, sizeof *each, compare_turns);
+    for (size_t i = 0; i < count; i++) {
+        if (status == OB_OK)
+            status = send_novelty(&each[i], error);
+        ob_buffer_free(&each[i].variables.buffer);
+    }
+    ob_buffer_free(&novelties.buffer);
     return status;
 }
 
