@@ -8,6 +8,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "link/core/crypto.h"
 #include "link/core/settings.h"
 
@@ -27,7 +29,7 @@ typedef enum ob_request {
     OB_REQUEST_LINK = 17,   /* a link to an acceptor */
     OB_REQUEST_STORE = 18,  /* a link to the tensor store */
     OB_REQUEST_MOVE = 19,   /* as OB_REQUEST_KILL, but have it move to its standby */
-    OB_REQUEST_FEED = 20,   /* a link to the worker of `session`, from the one that it replaces: see ob_feed_secret */
+    OB_REQUEST_FEED = 20,   /* a link to a worker, from the one that it replaces: see ob_feed_secret */
 } ob_request;
 
 /* What proves an OB_REQUEST_FEED. It gives away nothing of the session's own secret. False when out of memory. */
@@ -39,6 +41,16 @@ static inline bool ob_feed_secret(const ob_secret *session, ob_secret *derived)
 typedef struct ob_session_id {
     uint8_t bytes[16];
 } ob_session_id;
+
+/* The `session` of an OB_REQUEST_FEED. It is a hash, so that whoever has a worker dial chooses no byte that it sends.
+ */
+static inline bool ob_feed_name(const ob_secret *feed_secret, ob_session_id *name)
+{
+    ob_secret hash = {0};
+    bool is_made = ob_secret_derive(feed_secret, "name", sizeof "name", &hash);
+    memcpy(name, &hash, sizeof *name);
+    return is_made;
+}
 
 /* Every version starts with the same magic and version fields, in a greeting of the same size. */
 typedef struct ob_greeting {

@@ -265,16 +265,27 @@ static void end_session(ob_handshake *handshake)
     conclude(handshake, proved ? OB_OUTCOME_ACCEPTED : OB_OUTCOME_WRONG_KEY, "");
 }
 
+static bool is_feed_of(ob_handshake *handshake, const ob_session *session)
+{
+    ob_secret secret;
+    ob_session_id name;
+    bool is_so = session->account->mobility == OB_ARRIVING && ob_feed_secret(&session->secret, &secret) &&
+                 ob_feed_name(&secret, &name) &&
+                 memcmp(&name, &handshake->transcript.client.session, sizeof name) == 0 &&
+                 has_proved(handshake, &secret);
+    explicit_bzero(&secret, sizeof secret);
+    return is_so;
+}
+
 static void feed_session(ob_handshake *handshake)
 {
-    ob_session *session = ob_session_find(handshake->supervisor, &handshake->transcript.client.session);
-    ob_secret secret;
-    if (session != NULL && ob_feed_secret(&session->secret, &secret) && has_proved(handshake, &secret) &&
-        session->account->mobility == OB_ARRIVING)
+    ob_session *session = LIST_FIRST(&handshake->supervisor->sessions);
+    while (session != NULL && !(ob_session_is_cuda(session) && is_feed_of(handshake, session)))
+        session = LIST_NEXT(session, entry);
+    if (session != NULL)
         hand_over(handshake, session);
     else
         conclude(handshake, OB_OUTCOME_WRONG_KEY, "");
-    explicit_bzero(&secret, sizeof secret);
 }
 
 static void answer_proof(ob_handshake *handshake)

@@ -230,6 +230,7 @@ ob_status ob_supervisor_configure(ob_supervisor *supervisor, const ob_serve_opti
     supervisor->common.logs_json = options->logs_json;
     supervisor->common.park_after = options->park_after;
     supervisor->common.never_parks = options->never_parks;
+    supervisor->common.never_dials = options->never_dials;
     supervisor->common.grace = options->grace;
     if (options->invocation != NULL && !ob_restart_listen(supervisor))
         return ob_error_set(error, OB_SYSTEM, "out of memory or descriptors; raise this process's limits");

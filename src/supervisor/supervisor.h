@@ -50,7 +50,7 @@ typedef struct ob_serve_options {
     ob_key_list_reader read_key_list;
     int64_t drain_timeout, grace, park_after, keep_parked, store_save_within; /* nanoseconds */
     bool is_for_one_job;                                                      /* `--via` started it, and may stop it */
-    bool never_parks, is_unconfined, logs_json;
+    bool never_parks, never_dials, is_unconfined, logs_json;
     const ob_invocation *invocation; /* null if it cannot restart */
     const ob_bequest *bequest;       /* null unless it is a successor; until `ob_supervisor_take_over` */
     bool is_rehearsal;

@@ -70,6 +70,8 @@ static const ob_option options[] = {
      "how long a parked session that was cut off is held; default: 24h"},
     {"serve", "--drain-timeout", "TIME", &ob_flags.drain_timeout,
      "how long sessions may run on after SIGTERM; default: 25s"},
+    {"serve", "--no-direct-moves", NULL, &ob_flags.no_direct_moves,
+     "never connect to a session's standby; its memory then goes through its client"},
     {"serve", "--metrics", "HOST:PORT", &ob_flags.metrics, "serve /metrics and /healthz there, without a key"},
     {"serve", "--log-format", "FORMAT", &ob_flags.log_format, "text or json; default: text"},
     {"serve", "--unconfined", NULL, &ob_flags.unconfined, "let workers read all that this user can"},

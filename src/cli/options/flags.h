@@ -17,7 +17,7 @@ typedef struct ob_flag_values {
     const char *cache_dir, *cache_limit, *cache_as, *no_cache;
     const char *expires, *gpus, *memory, *sessions, *host_memory, *store_memory;
     const char *space, *owner, *dtype, *shape, *prefix;
-    const char *standby, *standby_key_file;
+    const char *standby, *standby_key_file, *no_direct_moves;
     const char *python, *watch;
 } ob_flag_values;
 

@@ -39,6 +39,7 @@ ob_status ob_serve_setup_parse(ob_serve_setup *setup, const ob_succession *succe
                                  .store_save_within = 5 * OB_SECOND,
                                  .is_for_one_job = ob_environment_is_on(OB_ENV_ONE_JOB),
                                  .is_unconfined = ob_flags.unconfined != NULL,
+                                 .never_dials = ob_flags.no_direct_moves != NULL,
                                  .logs_json = strcasecmp(format, "json") == 0,
                                  .invocation = &succession->invocation,
                                  .bequest = succession->bequest,

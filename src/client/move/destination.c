@@ -1,18 +1,14 @@
 #include "client/move/destination.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "base/fd.h"
 #include "job/dial.h"
-#include "job/environment.h"
+#include "link/core/resolve.h"
 #include "protocol/release.h"
 
 /* The program may be waiting, and has a server that works. */
 #define LONGEST_CUT (5 * OB_SECOND)
+#define LOOKUP_PATIENCE OB_SECOND
 #define GREETING_PATIENCE (30 * OB_SECOND)
 
 enum { POLL_MILLISECONDS = 100 };
@@ -69,19 +65,10 @@ ob_status ob_destination_listen(ob_destination *to, ob_error *error)
                         status == OB_AGAIN ? "the connection dropped" : ob_link_failure(link));
 }
 
-static ob_status explain_file(ob_error *error)
-{
-    return ob_error_set(error, OB_SYSTEM, "cannot keep it in a temporary file (%s); make room, or set TMPDIR",
-                        strerror(errno));
-}
-
 ob_status ob_destination_send(ob_destination *to, ob_move_message what, const void *body, size_t size, ob_error *error)
 {
-    if (to->file != NULL) {
-        bool is_kept = what != OB_MOVE_RECORD || (fwrite(&size, sizeof size, 1, to->file) == 1 &&
-                                                  fwrite(body, size, 1, to->file) == 1 && fflush(to->file) == 0);
-        return is_kept ? OB_OK : explain_file(error);
-    }
+    if (to->file != NULL)
+        return what == OB_MOVE_RECORD ? ob_vault_add(to->file, body, size, error) : OB_OK;
     ob_message_head head = {OB_MESSAGE_MOVE, what};
     struct iovec parts[] = {{&head, sizeof head}, {(void *)body, size}};
     for (;;) {
@@ -106,6 +93,21 @@ static ob_status await_notice(ob_destination *to, int64_t deadline, ob_error *er
     return status;
 }
 
+/* A worker looks up no name for its client. More servers listen on IPv4 alone than on IPv6 alone. */
+static ob_address in_numbers(const ob_address *server)
+{
+    ob_address numeric = {.port = server->port, .scheme = server->scheme};
+    struct addrinfo *all;
+    if (ob_resolve(server, ob_now() + LOOKUP_PATIENCE, &all, &(ob_error){0}) != OB_OK)
+        return numeric;
+    const struct addrinfo *best = all;
+    while (best->ai_family != AF_INET && best->ai_next != NULL)
+        best = best->ai_next;
+    getnameinfo(best->ai_addr, best->ai_addrlen, numeric.host, sizeof numeric.host, NULL, 0, NI_NUMERICHOST);
+    freeaddrinfo(all);
+    return numeric;
+}
+
 ob_status ob_destination_open(ob_destination *to, const ob_address *server, const ob_key *key, ob_window window,
                               uint64_t yard, ob_error *error)
 {
@@ -116,10 +118,8 @@ ob_status ob_destination_open(ob_destination *to, const ob_address *server, cons
     if (status != OB_OK || (status = ob_job_adopt(link, &pass, &to->connection, error)) != OB_OK)
         return status;
     to->connected_at = ob_now();
-    if (server->scheme == OB_SCHEME_TCP && ob_feed_secret(&pass.secret, &to->route.secret)) {
-        to->route.server = *server;
-        to->route.session = pass.id;
-    }
+    if (server->scheme == OB_SCHEME_TCP && ob_feed_secret(&pass.secret, &to->route.secret))
+        to->route.server = in_numbers(server);
     ob_move_arrival arrival = {ob_signatures[OB_OP_obMoveOffer], {ob_essential_signature(), window}, yard};
     if ((status = ob_destination_send(to, OB_MOVE_ARRIVE, &arrival, sizeof arrival, error)) == OB_OK)
         status = await_notice(to, ob_now() + GREETING_PATIENCE, error);
@@ -128,41 +128,26 @@ ob_status ob_destination_open(ob_destination *to, const ob_address *server, cons
     return status;
 }
 
-/* Not in /tmp, which is often in memory. */
 ob_status ob_destination_open_file(ob_destination *to, ob_error *error)
 {
-    char path[PATH_MAX];
-    const char *folder = ob_environment_get("TMPDIR");
-    snprintf(path, sizeof path, "%s/outboard-session-XXXXXX", folder != NULL ? folder : "/var/tmp");
-    int fd = ob_fd_above_stdio(mkostemp(path, O_CLOEXEC));
-    *to = (ob_destination){.file = fd >= 0 && unlink(path) == 0 ? fdopen(fd, "w+") : NULL};
-    if (to->file != NULL)
-        return OB_OK;
-    ob_status status = explain_file(error);
-    if (fd >= 0)
-        close(fd);
-    return status;
+    *to = (ob_destination){0};
+    return ob_vault_open(&to->file, error);
 }
 
 ob_status ob_destination_pour(const ob_destination *from, ob_destination *to, ob_error *error)
 {
-    uint8_t *record = malloc(OB_MOVE_MAX_RECORD);
-    ob_status status = record != NULL ? OB_OK : ob_error_no_memory(error);
-    rewind(from->file);
-    for (size_t size; status == OB_OK && fread(&size, sizeof size, 1, from->file) == 1;)
-        status = size <= OB_MOVE_MAX_RECORD && fread(record, size, 1, from->file) == 1
-                     ? ob_destination_send(to, OB_MOVE_RECORD, record, size, error)
-                     : explain_file(error);
-    free(record);
-    if (status == OB_OK && ferror(from->file))
-        status = explain_file(error);
-    return status == OB_OK ? await_notice(to, INT64_MAX, error) : status;
+    const void *record;
+    size_t size;
+    ob_status status;
+    for (ob_vault_cursor cursor = {0}; (status = ob_vault_read(from->file, &cursor, &record, &size, error)) == OB_OK;)
+        if ((status = ob_destination_send(to, OB_MOVE_RECORD, record, size, error)) != OB_OK)
+            return status;
+    return status == OB_AGAIN ? await_notice(to, INT64_MAX, error) : status;
 }
 
 void ob_destination_close(ob_destination *to)
 {
-    if (to->file != NULL)
-        fclose(to->file);
+    ob_vault_close(to->file);
     if (to->connection.link != NULL)
         ob_job_leave(&to->connection);
     explicit_bzero(to, sizeof *to);

@@ -1,8 +1,7 @@
 /* Where a session that moves is going: a worker on a standby, or a file while no standby is up. */
 #pragma once
 
-#include <stdio.h>
-
+#include "client/move/vault.h"
 #include "client/session/session.h"
 #include "protocol/cuda/move.h"
 
@@ -10,7 +9,7 @@ typedef struct ob_destination {
     ob_job_connection connection; /* without a link until it is opened */
     ob_operations operations;     /* compared with the worker's */
     ob_move_route route;
-    FILE *file;
+    ob_vault *file;
     unsigned reached; /* rounds that the worker has taken in */
     int64_t connected_at;
 } ob_destination;
@@ -26,7 +25,7 @@ ob_status ob_destination_send(ob_destination *to, ob_move_message what, const vo
 /* Reads what the worker has said, without waiting. Fails if it has given up or is out of reach. */
 ob_status ob_destination_listen(ob_destination *to, ob_error *error);
 
-/* Sends all that is in the file of `from`, and waits until the worker has it. */
+/* Sends all that is in the file of `from`, and waits until the worker has it. OB_DENIED: the file is damaged. */
 ob_status ob_destination_pour(const ob_destination *from, ob_destination *to, ob_error *error);
 
 void ob_destination_close(ob_destination *to);

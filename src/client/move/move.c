@@ -147,8 +147,7 @@ static ob_status finish(mover *own, ob_destination *to, int64_t *paused_at, ob_e
 
 static ob_status transfer(mover *own, ob_destination *to, bool *is_direct, int64_t *paused_at, ob_error *error)
 {
-    ob_move_order begin = {.route = *is_direct ? to->route : (ob_move_route){.server.port = 0},
-                           .is_for_file = to->file != NULL};
+    ob_move_order begin = {.route = to->route, .is_for_file = to->file != NULL};
     ob_status status = ob_source_ask(&own->source, OB_MOVE_BEGIN, begin, to, error);
     *is_direct = status == OB_OK && own->source.detail != 0;
     if (*is_direct)
@@ -184,6 +183,8 @@ static ob_status await_standby(mover *own, ob_destination *to, ob_error *error)
             return OB_OK;
         }
         ob_destination_close(&found);
+        if (error->status == OB_DENIED)
+            break;
         if (is_news(own, error))
             ob_log("still waiting: %s", error->message);
         sleep(2);
@@ -250,7 +251,7 @@ static void move(mover *own)
 {
     ob_destination to = {0};
     ob_error error;
-    bool is_direct = true;
+    bool is_direct = false;
     int64_t paused_at = 0;
     ob_status status = open_destination(own, &to, &error);
     bool has_begun = status == OB_OK;

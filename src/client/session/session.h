@@ -42,7 +42,7 @@ struct ob_session {
     ob_window window;
     struct ob_parcels *parcels;   /* parcel.h */
     struct ob_downlink *downlink; /* packed_download.h */
-    struct ob_mover *mover;       /* null without a standby: process/move.c */
+    struct ob_mover *mover;       /* null without a standby: move/move.c */
     ob_gate gate;                 /* relink.h */
     struct ob_model *model;       /* what the layers above know of this server: model/model.h */
 

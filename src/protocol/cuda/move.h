@@ -23,11 +23,12 @@ enum {
 /* The `subject` of an OB_MESSAGE_MOVE. */
 typedef enum ob_move_message {
     /* To the worker that leaves, each with an ob_move_order. The first four are answered. */
-    OB_MOVE_BEGIN = 1,
-    OB_MOVE_COPY,   /* send what has changed, while the program runs */
-    OB_MOVE_SETTLE, /* let all work finish */
-    OB_MOVE_FINISH, /* send the rest; the client sends nothing else meanwhile */
-    OB_MOVE_TAKEN,  /* the client has passed on one record */
+    OB_MOVE_BEGIN = 1, /* then, as in OB_MOVE_HOLDINGS, those of the session's pieces that the standby has */
+    OB_MOVE_COPY,      /* send what has changed, while the program runs */
+    OB_MOVE_SETTLE,    /* let all work finish */
+    OB_MOVE_FINISH,    /* send the rest; the client sends nothing else meanwhile */
+    OB_MOVE_TAKEN,     /* the client has passed on one record */
+    OB_MOVE_START_OVER,
     OB_MOVE_STAY,
     OB_MOVE_LEAVE,
 
@@ -40,9 +41,8 @@ typedef enum ob_move_message {
 
 /* How one server reaches the worker that another has started for a session. */
 typedef struct ob_move_route {
-    ob_address server; /* with an empty host, there is none */
-    ob_session_id session;
-    ob_secret secret;
+    ob_address server; /* with a numeric host, or else there is none */
+    ob_secret secret;  /* from ob_feed_secret */
 } ob_move_route;
 
 typedef struct ob_move_order {
@@ -57,6 +57,7 @@ typedef struct ob_move_arrival {
     uint64_t signature; /* of obMoveOffer */
     ob_open open;
     uint64_t yard; /* where in the window the worker may put what is its own */
+    uint64_t uses_cache;
 } ob_move_arrival;
 
 /* The `code` of an OB_NOTICE_MOVE. */
@@ -67,10 +68,12 @@ typedef enum ob_move_notice {
     OB_MOVE_DONE,       /* detail: the bytes sent, or for OB_MOVE_BEGIN whether the route works */
     OB_MOVE_BUSY,       /* not now. body: why */
     OB_MOVE_FAILED,     /* body: why */
+    OB_MOVE_SPOILT,     /* the same, but another attempt may succeed. The one that arrives sends it too, as it ends */
 
     /* From the one that arrives. */
-    OB_MOVE_READY,   /* subject: its release; body: its signatures */
-    OB_MOVE_REACHED, /* it has all of one OB_MOVE_COPY or OB_MOVE_FINISH */
+    OB_MOVE_HOLDINGS, /* body: as for OB_PARCEL_HOLDINGS */
+    OB_MOVE_READY,    /* subject: its release; body: its signatures */
+    OB_MOVE_REACHED,  /* it has all of one OB_MOVE_COPY or OB_MOVE_FINISH */
 } ob_move_notice;
 
 /* Says that the session has a standby, so the worker keeps what a move needs. It comes before obInit. */

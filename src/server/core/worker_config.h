@@ -61,6 +61,7 @@ typedef struct ob_worker_config {
     bool shuns_cupti;
 
     bool is_unconfined, logs_json;
+    bool never_dials;   /* a session's standby */
     bool never_parks;   /* unless the program asks */
     int64_t park_after; /* nanoseconds for which a connected session is idle before it parks; 0: for ever */
     int64_t grace;      /* nanoseconds for which a cut session is kept unless it is parked */

@@ -1,11 +1,16 @@
 #include "server/move/outlet.h"
 
+#include <arpa/inet.h>
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "base/doorbell.h"
 #include "link/dial.h"
 #include "link/engine.h"
+#include "server/core/worker_config.h"
 
 #define DIAL_PATIENCE (2 * OB_SECOND)
+#define TIME_TO_GIVE_UP (100 * OB_MILLISECOND)
 #define LOOK_FOR_AN_END (100 * OB_MILLISECOND)
 
 /* The program's notices do not wait for records in a sequence of their own. */
@@ -17,21 +22,33 @@ static _Atomic uint64_t current_attempt, cancelled_attempt, sent_bytes;
 static _Atomic unsigned untaken;
 static ob_doorbell taken;
 
-/* The client names the address, so it learns nothing of a failure but that there was one. */
+static bool is_numeric(const char *host)
+{
+    struct in6_addr parsed;
+    return inet_pton(AF_INET, host, &parsed) == 1 || inet_pton(AF_INET6, host, &parsed) == 1;
+}
+
+/* The client picks the address. So no name is looked up, the greeting has no byte of its choice, and every failure
+ * looks the same to it and takes as long. */
 static ob_link *dial(ob_move_route route)
 {
     route.server.host[sizeof route.server.host - 1] = '\0';
+    if (ob_worker_config_get()->never_dials || route.server.scheme != OB_SCHEME_TCP || !is_numeric(route.server.host))
+        return NULL;
+    int64_t deadline = ob_now() + DIAL_PATIENCE;
     ob_link_settings settings = {.bulk_lanes = OB_NO_BULK_LANES, .grace = OB_SECOND};
     ob_dialing dialing = {.server = &route.server,
                           .settings = &settings,
                           .key = &route.secret,
                           .key_origin = "the route",
                           .request = OB_REQUEST_FEED,
-                          .session = route.session,
-                          .deadline = ob_now() + DIAL_PATIENCE};
+                          .deadline = deadline - TIME_TO_GIVE_UP};
     ob_link *link;
-    bool is_usable = route.server.host[0] != '\0' && route.server.scheme == OB_SCHEME_TCP;
-    return is_usable && ob_dialing_open_link(&dialing, &link, NULL) == OB_OK ? link : NULL;
+    if (ob_feed_name(&route.secret, &dialing.session) && ob_dialing_open_link(&dialing, &link, NULL) == OB_OK)
+        return link;
+    for (int64_t left; (left = deadline - ob_now()) > 0;)
+        usleep((useconds_t)(left / OB_MICROSECOND));
+    return NULL;
 }
 
 bool ob_outlet_open(ob_link *client, const ob_move_order *begin)
