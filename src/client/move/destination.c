@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "job/dial.h"
 #include "link/core/resolve.h"
+#include "protocol/cuda/parcel.h"
 #include "protocol/release.h"
 
 /* The program may be waiting, and has a server that works. */
@@ -27,6 +28,14 @@ static ob_status take_signatures(ob_destination *to, const ob_notice *notice)
     return status;
 }
 
+static ob_status take_holdings(ob_destination *to, const ob_notice *notice)
+{
+    size_t size = ob_min(notice->size / sizeof(uint64_t), OB_MAX_HOLDINGS) * sizeof(uint64_t);
+    to->holdings.size = 0;
+    bool has_room = size > 0 && ob_buffer_extend(&to->holdings, size) != NULL;
+    return has_room ? ob_link_read(to->connection.link, to->holdings.bytes, size) : OB_OK;
+}
+
 /* Each message of a worker that arrives is one notice, but for what it prints while it waits for room. */
 static ob_status take_message(ob_destination *to, size_t size, ob_error *error)
 {
@@ -40,9 +49,12 @@ static ob_status take_message(ob_destination *to, size_t size, ob_error *error)
         ob_link_read(link, reason, ob_min(notice.size, sizeof reason - 1));
         return ob_error_set(error, OB_CLOSED, "the server at %s could not take it: %s", to->connection.server, reason);
     }
-    if (notice.type == OB_NOTICE_MOVE && notice.code == OB_MOVE_READY && take_signatures(to, &notice) != OB_OK)
+    uint32_t code = notice.type == OB_NOTICE_MOVE ? notice.code : 0;
+    if ((code == OB_MOVE_READY && take_signatures(to, &notice) != OB_OK) ||
+        (code == OB_MOVE_HOLDINGS && take_holdings(to, &notice) != OB_OK))
         return refuse(to, error);
-    to->reached += notice.type == OB_NOTICE_MOVE;
+    to->reached += code == OB_MOVE_READY || code == OB_MOVE_REACHED;
+    to->is_spoilt |= code == OB_MOVE_SPOILT;
     ob_link_skip_rest(link);
     return OB_OK;
 }
@@ -109,7 +121,7 @@ static ob_address in_numbers(const ob_address *server)
 }
 
 ob_status ob_destination_open(ob_destination *to, const ob_address *server, const ob_key *key, ob_window window,
-                              uint64_t yard, ob_error *error)
+                              uint64_t yard, bool uses_cache, ob_error *error)
 {
     ob_link *link;
     ob_pass pass;
@@ -120,7 +132,7 @@ ob_status ob_destination_open(ob_destination *to, const ob_address *server, cons
     to->connected_at = ob_now();
     if (server->scheme == OB_SCHEME_TCP && ob_feed_secret(&pass.secret, &to->route.secret))
         to->route.server = in_numbers(server);
-    ob_move_arrival arrival = {ob_signatures[OB_OP_obMoveOffer], {ob_essential_signature(), window}, yard};
+    ob_move_arrival arrival = {ob_signatures[OB_OP_obMoveOffer], {ob_essential_signature(), window}, yard, uses_cache};
     if ((status = ob_destination_send(to, OB_MOVE_ARRIVE, &arrival, sizeof arrival, error)) == OB_OK)
         status = await_notice(to, ob_now() + GREETING_PATIENCE, error);
     if (status != OB_OK)
@@ -148,6 +160,7 @@ ob_status ob_destination_pour(const ob_destination *from, ob_destination *to, ob
 void ob_destination_close(ob_destination *to)
 {
     ob_vault_close(to->file);
+    ob_buffer_free(&to->holdings);
     if (to->connection.link != NULL)
         ob_job_leave(&to->connection);
     explicit_bzero(to, sizeof *to);

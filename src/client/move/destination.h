@@ -10,13 +10,15 @@ typedef struct ob_destination {
     ob_operations operations;     /* compared with the worker's */
     ob_move_route route;
     ob_vault *file;
-    unsigned reached; /* rounds that the worker has taken in */
+    ob_buffer holdings; /* of its cache, as in OB_MOVE_HOLDINGS */
+    bool is_spoilt;     /* the attempt has failed in a way that another may not */
+    unsigned reached;   /* rounds that the worker has taken in */
     int64_t connected_at;
 } ob_destination;
 
 /* Starts a worker on `server` that waits for the session's records. */
 ob_status ob_destination_open(ob_destination *to, const ob_address *server, const ob_key *key, ob_window window,
-                              uint64_t yard, ob_error *error);
+                              uint64_t yard, bool uses_cache, ob_error *error);
 ob_status ob_destination_open_file(ob_destination *to, ob_error *error);
 
 /* A file takes only records. */

@@ -13,11 +13,15 @@
 #include "client/session/parcel.h"
 #include "generated/client_calls.h"
 #include "job/dial.h"
+#include "job/environment.h"
 #include "job/standby.h"
 
 /* Copying ahead ends when a round is this short, or no longer shrinks. */
 #define SHORT_ROUND (100 * OB_MILLISECOND)
 enum { MOST_ROUNDS = 5 };
+
+/* One that was spoilt is followed by the next. The program can spoil only an attempt that copies ahead. */
+typedef enum attempt { WITH_CACHE, WITHOUT_CACHE, ALL_IN_THE_PAUSE } attempt;
 
 /* Work may be waiting for a call that the pause holds up. So it is lifted after a while, and then tried for longer. */
 #define FIRST_PATIENCE (500 * OB_MILLISECOND)
@@ -39,6 +43,7 @@ typedef struct ob_mover {
     /* Until the next move: the old link, which threads may still have been touching, and the watch by which
      * `outboard run` ends the new session if this process dies. */
     ob_job_connection former;
+    attempt attempt;
     ob_error said; /* a server that stops asks again and again */
 
     /* From the thread that reads. */
@@ -64,7 +69,7 @@ static bool stands_by_here(const mover *own)
 }
 
 /* The present address comes last. The first failure is the one to report. */
-static ob_status find_standby(mover *own, bool may_be_here, ob_destination *to, ob_error *error)
+static ob_status find_standby(mover *own, bool may_be_here, bool uses_cache, ob_destination *to, ob_error *error)
 {
     ob_status status = OB_OK;
     for (int here = 0; here <= may_be_here; here++) {
@@ -72,8 +77,8 @@ static ob_status find_standby(mover *own, bool may_be_here, ob_destination *to, 
             if (is_here(own, each) != here || (here && !each->is_standby))
                 continue;
             ob_error own_error;
-            if (ob_destination_open(to, &each->server, &each->key, own->session->window, own->yard, &own_error) ==
-                OB_OK)
+            if (ob_destination_open(to, &each->server, &each->key, own->session->window, own->yard, uses_cache,
+                                    &own_error) == OB_OK)
                 return OB_OK;
             if (status == OB_OK)
                 status = (*error = own_error).status;
@@ -152,7 +157,7 @@ static ob_status transfer(mover *own, ob_destination *to, bool *is_direct, int64
     *is_direct = status == OB_OK && own->source.detail != 0;
     if (*is_direct)
         status = ob_destination_send(to, OB_MOVE_DIRECT, NULL, 0, error);
-    if (status == OB_OK && to->file == NULL)
+    if (status == OB_OK && to->file == NULL && own->attempt != ALL_IN_THE_PAUSE)
         status = copy_ahead(own, to, error);
     return status == OB_OK ? finish(own, to, paused_at, error) : status;
 }
@@ -172,7 +177,7 @@ static ob_status await_standby(mover *own, ob_destination *to, ob_error *error)
     *error = (ob_error){OB_TIMED_OUT, "no standby came up"};
     for (int64_t deadline = ob_now() + OB_USUAL_GRACE; ob_now() < deadline; usleep(REDIAL_MICROSECONDS)) {
         ob_destination found;
-        if (find_standby(own, true, &found, error) != OB_OK) {
+        if (find_standby(own, true, false, &found, error) != OB_OK) {
             if (error->status != OB_UNREACHABLE && error->status != OB_CLOSED && is_news(own, error))
                 ob_log("still waiting: %s", error->message);
             continue;
@@ -234,7 +239,9 @@ static void complete(mover *own, ob_destination *to, bool is_direct, int64_t pau
 
 static ob_status open_destination(mover *own, ob_destination *to, ob_error *error)
 {
-    ob_status status = find_standby(own, !own->is_stopping, to, error);
+    bool uses_cache = own->attempt == WITH_CACHE && !ob_environment_is_on(OB_ENV_NO_CACHE);
+    ob_status status = find_standby(own, !own->is_stopping, uses_cache, to, error);
+    ob_parcels_keep_own(own->session->parcels, &to->holdings); /* the old server is to learn nothing of the rest */
     return status != OB_OK && own->is_stopping && stands_by_here(own) ? ob_destination_open_file(to, error) : status;
 }
 
@@ -253,11 +260,20 @@ static void move(mover *own)
     ob_error error;
     bool is_direct = false;
     int64_t paused_at = 0;
+    own->attempt = WITH_CACHE;
     ob_status status = open_destination(own, &to, &error);
     bool has_begun = status == OB_OK;
     if (has_begun) {
         announce(own, &to);
         status = transfer(own, &to, &is_direct, &paused_at, &error);
+    }
+    while (status != OB_OK && to.is_spoilt && own->attempt++ < ALL_IN_THE_PAUSE) {
+        if (ob_debug > 0)
+            ob_log("starting the move over: %s", error.message);
+        ob_source_conclude(&own->source, OB_MOVE_START_OVER, "");
+        ob_destination_close(&to);
+        if ((status = open_destination(own, &to, &error)) == OB_OK)
+            status = transfer(own, &to, &is_direct, &paused_at, &error);
     }
     if (status == OB_OK) {
         complete(own, &to, is_direct, paused_at);

@@ -46,8 +46,8 @@ ob_status ob_source_receive(ob_source *from, const ob_notice *notice)
     return status;
 }
 
-/* A link that has died is for the thread that reads to notice. */
-void ob_source_tell(ob_source *from, ob_move_message what, ob_move_order order)
+/* Passes the gate by. A link that has died is for the thread that reads to notice. */
+static void tell(ob_source *from, ob_move_message what, ob_move_order order, ob_buffer more)
 {
     ob_message_head head = {OB_MESSAGE_MOVE, what};
     order.attempt = from->attempt;
@@ -55,8 +55,8 @@ void ob_source_tell(ob_source *from, ob_move_message what, ob_move_order order)
     ob_link_terms terms = {
         .deadline = OB_NO_DEADLINE, .urgent = what == OB_MOVE_LEAVE, .express = what == OB_MOVE_TAKEN};
     uint64_t number;
-    if (ob_link_submit(link, (struct iovec[]){{&head, sizeof head}, {&order, sizeof order}}, 2, terms, &number) ==
-            OB_OK &&
+    struct iovec parts[] = {{&head, sizeof head}, {&order, sizeof order}, {more.bytes, more.size}};
+    if (ob_link_submit(link, parts, more.size > 0 ? 3 : 2, terms, &number) == OB_OK &&
         what == OB_MOVE_LEAVE) /* the link's end could overtake it */
         ob_link_await_acknowledgement(link, number, ob_now() + FAREWELL_PATIENCE);
 }
@@ -88,7 +88,7 @@ static ob_status pass_on(ob_source *from, ob_destination *to, ob_error *error)
     ob_status status = OB_OK;
     for (record *next; status == OB_OK && (next = take_record(from)) != NULL; free(next)) {
         status = ob_destination_send(to, OB_MOVE_RECORD, next->bytes, next->size, error);
-        ob_source_tell(from, OB_MOVE_TAKEN, (ob_move_order){0});
+        tell(from, OB_MOVE_TAKEN, (ob_move_order){0}, (ob_buffer){0});
     }
     return status == OB_OK ? ob_destination_listen(to, error) : status;
 }
@@ -98,6 +98,10 @@ static ob_status explain(ob_source *from, ob_destination *to, ob_error *error)
 {
     if (from->answer == OB_MOVE_BUSY)
         return ob_error_set(error, OB_AGAIN, "%s", from->reason);
+    if (from->answer == OB_MOVE_SPOILT) {
+        to->is_spoilt = true;
+        return ob_error_set(error, OB_INVALID, "%s", from->reason);
+    }
     if (to->connection.link != NULL)
         ob_link_wait(to->connection.link, 100);
     ob_status status = ob_destination_listen(to, error);
@@ -109,7 +113,7 @@ ob_status ob_source_ask(ob_source *from, ob_move_message what, ob_move_order ord
     bool sends = what == OB_MOVE_COPY || what == OB_MOVE_FINISH;
     from->answer = 0;
     to->reached = 0;
-    ob_source_tell(from, what, order);
+    tell(from, what, order, what == OB_MOVE_BEGIN ? to->holdings : (ob_buffer){0});
     for (;;) {
         uint32_t answer = from->answer; /* first: the records for a file come before it */
         ob_status status = pass_on(from, to, error);
@@ -129,7 +133,7 @@ void ob_source_conclude(ob_source *from, ob_move_message what, const char *text)
 {
     ob_move_order order = {0};
     snprintf(order.text, sizeof order.text, "%.*s", (int)sizeof order.text - 1, text);
-    ob_source_tell(from, what, order);
+    tell(from, what, order, (ob_buffer){0});
     pthread_mutex_lock(&from->lock);
     from->attempt++;
     pthread_mutex_unlock(&from->lock);

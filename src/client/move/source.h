@@ -24,13 +24,10 @@ void ob_source_init(ob_source *from, ob_session *session);
 /* For any OB_NOTICE_MOVE but OB_MOVE_WANTED. */
 ob_status ob_source_receive(ob_source *from, const ob_notice *notice);
 
-/* Passes the gate by. */
-void ob_source_tell(ob_source *from, ob_move_message what, ob_move_order order);
-
 /* Gives an order and waits for its answer, whose detail is then in `from`. Records are passed on meanwhile, and after
  * an order that sends any, this waits until `to` has them all. OB_AGAIN: the worker is busy. */
 ob_status ob_source_ask(ob_source *from, ob_move_message what, ob_move_order order, ob_destination *to,
                         ob_error *error);
 
-/* Ends the attempt with OB_MOVE_STAY or OB_MOVE_LEAVE. */
+/* Ends the attempt with OB_MOVE_START_OVER, OB_MOVE_STAY or OB_MOVE_LEAVE. */
 void ob_source_conclude(ob_source *from, ob_move_message what, const char *text);

@@ -54,3 +54,15 @@ void ob_holdings_remove(ob_holdings *held, const ob_digest *digest)
     ob_table_remove(&held->keys, key_of(digest));
     pthread_mutex_unlock(&held->lock);
 }
+
+void ob_holdings_filter(ob_holdings *held, ob_buffer *keys)
+{
+    uint64_t *each = (uint64_t *)keys->bytes;
+    size_t kept = 0;
+    pthread_mutex_lock(&held->lock);
+    for (size_t i = 0; i < keys->size / sizeof *each; i++)
+        if (each[i] != 0 && ob_table_get(&held->keys, each[i]) != NULL)
+            each[kept++] = each[i];
+    pthread_mutex_unlock(&held->lock);
+    keys->size = kept * sizeof *each;
+}

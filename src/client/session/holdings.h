@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "base/buffer.h"
 #include "base/table.h"
 #include "content/digest.h"
 #include "link/link.h"
@@ -19,3 +20,6 @@ ob_status ob_holdings_receive(ob_holdings *held, ob_link *link, const ob_notice 
 bool ob_holdings_include(ob_holdings *held, const ob_digest *digest);
 void ob_holdings_add(ob_holdings *held, const ob_digest *digest);
 void ob_holdings_remove(ob_holdings *held, const ob_digest *digest);
+
+/* Drops from a list of keys, as in an OB_PARCEL_HOLDINGS, those that are not held. */
+void ob_holdings_filter(ob_holdings *held, ob_buffer *keys);

@@ -59,6 +59,7 @@ struct ob_parcels {
 
     ob_parcel_wishes wishes; /* fixed by ob_parcels_start */
     ob_holdings holdings;
+    ob_holdings hashed; /* by this session, if it may move */
     _Atomic bool has_holdings, server_lacks_cache, server_is_full;
     _Atomic unsigned server_helpers;
     ob_uplink uplink;
@@ -239,6 +240,8 @@ static void prepare(ob_task *task)
         ob_digest_piece(own->bytes, own->label.size, &own->label.digest);
         own->label.keep = own->may_refer = true;
         ob_cost_note_hashed(own->label.size, ob_now() - started);
+        if (all->session->mover != NULL)
+            ob_holdings_add(&all->hashed, &own->label.digest);
     }
     pack_and_queue(task);
 }
@@ -440,6 +443,11 @@ void ob_parcels_finish(ob_parcels *all)
 bool ob_parcels_are_taken(ob_parcels *all)
 {
     return all->taken_count == all->next_serial && all->unsent[false] == 0 && all->unsent[true] == 0;
+}
+
+void ob_parcels_keep_own(ob_parcels *all, ob_buffer *keys)
+{
+    ob_holdings_filter(&all->hashed, keys);
 }
 
 void ob_parcels_forget_server(ob_parcels *all)

@@ -65,6 +65,10 @@ uint64_t ob_parcels_abandon(ob_parcels *all);
 /* Whether the worker has taken every parcel. */
 bool ob_parcels_are_taken(ob_parcels *all);
 
+/* Leaves in `keys`, which are as in OB_PARCEL_HOLDINGS, only those of pieces that this session has sent or named. It
+ * must have a standby. */
+void ob_parcels_keep_own(ob_parcels *all, ob_buffer *keys);
+
 /* For a session that has just moved, with all of them taken: forgets the old server and its link. */
 void ob_parcels_forget_server(ob_parcels *all);
 

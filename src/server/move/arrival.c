@@ -8,6 +8,7 @@
 #include "protocol/release.h"
 #include "server/core/outbox.h"
 #include "server/core/worker_config.h"
+#include "server/move/cached.h"
 #include "server/move/census.h"
 #include "server/move/events.h"
 #include "server/move/feed.h"
@@ -24,7 +25,7 @@
 
 enum { POLL_MILLISECONDS = 200 };
 
-static bool is_whole;
+static bool uses_cache, is_whole;
 
 static void end_round(ob_reader *record)
 {
@@ -37,6 +38,7 @@ static void end(ob_reader *record)
 {
     is_whole = true;
     ob_placement_end();
+    ob_cached_close();
     ob_variables_forget();
     end_round(record);
 }
@@ -51,6 +53,7 @@ static void (*const takers[OB_RECORD_KINDS])(ob_reader *) = {
     [OB_RECORD_LAYOUT] = ob_memory_take,
     [OB_RECORD_NAMES] = ob_memory_take_names,
     [OB_RECORD_BYTES] = ob_memory_take_bytes,
+    [OB_RECORD_UPLOADED_BYTES] = ob_memory_take_uploaded_bytes,
     [OB_RECORD_ZEROS] = ob_memory_take_zeros,
     [OB_RECORD_MIRROR] = ob_mirrors_take,
     [OB_RECORD_MIRROR_BYTES] = ob_mirrors_take_bytes,
@@ -65,6 +68,16 @@ static void (*const takers[OB_RECORD_KINDS])(ob_reader *) = {
     [OB_RECORD_END] = end,
 };
 
+static void look_up_last_piece(ob_buffer *body, size_t part_size)
+{
+    ob_cached_piece piece;
+    if (part_size < sizeof piece)
+        ob_arrival_refuse();
+    body->size -= sizeof piece;
+    memcpy(&piece, body->bytes + body->size, sizeof piece);
+    ob_cached_read(&piece, body);
+}
+
 static ob_status take_record(ob_link *link, size_t size, ob_buffer *body)
 {
     ob_record_head head;
@@ -78,6 +91,8 @@ static ob_status take_record(ob_link *link, size_t size, ob_buffer *body)
     body->size -= OB_WORD;
     if (status == OB_OK && size > 0)
         status = ob_link_read(link, part, size);
+    if (status == OB_OK && head.refers)
+        look_up_last_piece(body, size);
     if (status != OB_OK || head.continues)
         return status;
     if (head.kind >= OB_RECORD_KINDS || takers[head.kind] == NULL)
@@ -112,12 +127,15 @@ void ob_arrival_prepare(const ob_move_arrival *arrival)
     ob_own_account->mobility = OB_ARRIVING;
     if (arrival->signature != ob_signatures[OB_OP_obMoveOffer])
         ob_outbox_give_up("it has Outboard " OB_VERSION_STRING ", which moves sessions in another way");
+    uses_cache = arrival->uses_cache != 0;
     ob_placement_begin(arrival->open.window, arrival->yard);
 }
 
 ob_status ob_arrival_run(ob_link *client)
 {
     ob_serve_obMoveOffer();
+    if (uses_cache)
+        ob_cached_open();
     ob_outbox_send((ob_notice){OB_NOTICE_MOVE, OB_MOVE_READY, ob_release_own(), 0, sizeof ob_signatures},
                    ob_signatures);
     ob_link *feed = NULL;

@@ -13,11 +13,20 @@
 #include "link/core/crypto.h"
 #include "server/move/contexts.h"
 #include "server/move/outlet.h"
+#include "server/move/uploads.h"
 
 typedef struct piece {
-    bool was_sent;
+    uint64_t offset;
+    uint32_t size;
+    bool is_upload, was_sent;
     ob_fingerprint fingerprint;
 } piece;
+
+/* All of a block or an allocation. It is cut once for an attempt. */
+typedef struct cutting {
+    uint64_t count;
+    piece pieces[];
+} cutting;
 
 /* A block, or an allocation through one of its mappings. */
 typedef struct extent {
@@ -43,7 +52,7 @@ typedef struct copier {
     CUstream stream;
 } copier;
 
-static ob_table sent; /* pieces, by the serial of a block or allocation */
+static ob_table sent; /* cuttings, by the serial of a block or allocation */
 static ob_secret fingerprint_key;
 
 /* The worker's own, so that it outlives any context. It is never unpinned, since that would wait for the device. */
@@ -84,22 +93,23 @@ static ob_status read_piece(copier *own, const extent *from, size_t offset, size
     return is_there ? ob_move_check(result, "read its memory", error) : OB_AGAIN;
 }
 
-static ob_status copy_piece(copier *own, const extent *from, size_t index, ob_error *error)
+static ob_status copy_piece(copier *own, const extent *from, piece *copied, ob_error *error)
 {
-    size_t offset = index * OB_MOVE_PIECE, size = ob_min(from->region->size - offset, OB_MOVE_PIECE);
-    ob_status status = read_piece(own, from, offset, size, error);
+    ob_status status = read_piece(own, from, copied->offset, copied->size, error);
     if (status != OB_OK)
         return status == OB_AGAIN ? OB_OK : status;
-    piece now = {.was_sent = true}, *before = &from->pieces[index];
-    if (!ob_fingerprint_make(&fingerprint_key, own->bytes, size, &now.fingerprint))
+    ob_fingerprint now;
+    if (!ob_fingerprint_make(&fingerprint_key, own->bytes, copied->size, &now))
         return ob_error_no_memory(error);
-    if (memcmp(&now, before, sizeof now) == 0)
+    if (copied->was_sent && memcmp(&now, &copied->fingerprint, sizeof now) == 0)
         return ob_outlet_check(error);
-    *before = now;
-    uint64_t address = from->region->address + offset, length = size;
-    if (ob_bytes_are_zeros(own->bytes, size))
+    ob_record_kind kind = copied->is_upload && !copied->was_sent ? OB_RECORD_UPLOADED_BYTES : OB_RECORD_BYTES;
+    copied->fingerprint = now;
+    copied->was_sent = true;
+    uint64_t address = from->region->address + copied->offset, length = copied->size;
+    if (ob_bytes_are_zeros(own->bytes, copied->size))
         return ob_outlet_send_piece(OB_RECORD_ZEROS, address, &length, sizeof length, error);
-    return ob_outlet_send_piece(OB_RECORD_BYTES, address, own->bytes, size, error);
+    return ob_outlet_send_piece(kind, address, own->bytes, copied->size, error);
 }
 
 static void *copy_share(void *argument)
@@ -114,7 +124,7 @@ static void *copy_share(void *argument)
          status == OB_OK && !shared->has_failed && (number = shared->next_piece++) < shared->piece_count;) {
         while (from + 1 < shared->extents + shared->extent_count && from[1].first <= number)
             from++;
-        status = copy_piece(own, from, number - from->first, &error);
+        status = copy_piece(own, from, &from->pieces[number - from->first], &error);
     }
     if (status != OB_OK && !atomic_flag_test_and_set(&shared->has_error)) {
         shared->error = error;
@@ -129,6 +139,29 @@ static void *copy_share(void *argument)
 
 /* ---- A round ---- */
 
+/* Null when out of memory. */
+static cutting *cut(const ob_region *region)
+{
+    ob_draft made = {0};
+    ob_draft_word(&made, 0);
+    for (uint64_t at = region->address, end = at + region->size; at < end;) {
+        ob_upload_place upload = ob_uploads_from(at);
+        if (upload.end == 0 || upload.end > end)
+            upload.start = end;
+        uint64_t size = upload.start == at ? upload.end - at : ob_min(upload.start - at, OB_MOVE_PIECE);
+        piece next = {.offset = at - region->address, .size = (uint32_t)size, .is_upload = upload.start == at};
+        ob_draft_value(&made, &next, sizeof next);
+        at += size;
+    }
+    if (made.has_failed) {
+        ob_buffer_free(&made.buffer);
+        return NULL;
+    }
+    cutting *whole = (cutting *)made.buffer.bytes;
+    whole->count = (made.buffer.size - sizeof *whole) / sizeof(piece);
+    return whole;
+}
+
 /* Moves what is known of each region from `sent` to `kept`, so that what has gone is left behind. */
 static ob_status plan(const ob_buffer *regions, const ob_live_contexts *contexts, ob_table *kept, pass *planned,
                       ob_error *error)
@@ -142,16 +175,14 @@ static ob_status plan(const ob_buffer *regions, const ob_live_contexts *contexts
         ob_handle context = is_block ? region->context : ob_contexts_find(contexts, region->properties.location.id);
         if (context == 0)
             return ob_error_set(error, OB_INVALID, "it has memory on a device on which it has no context");
-        size_t count = (region->size + OB_MOVE_PIECE - 1) / OB_MOVE_PIECE;
-        piece *pieces = ob_table_get(&sent, serial);
+        cutting *whole = ob_table_get(&sent, serial);
         ob_table_remove(&sent, serial);
-        if ((pieces == NULL && (pieces = calloc(count, sizeof *pieces)) == NULL) ||
-            !ob_table_put(kept, serial, pieces)) {
-            free(pieces);
+        if ((whole == NULL && (whole = cut(region)) == NULL) || !ob_table_put(kept, serial, whole)) {
+            free(whole);
             return ob_error_no_memory(error);
         }
-        planned->extents[planned->extent_count++] = (extent){region, context, pieces, planned->piece_count};
-        planned->piece_count += count;
+        planned->extents[planned->extent_count++] = (extent){region, context, whole->pieces, planned->piece_count};
+        planned->piece_count += whole->count;
     }
     return OB_OK;
 }

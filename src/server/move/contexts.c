@@ -52,13 +52,18 @@ void ob_contexts_watch(void)
     changes_watched = changes_ended;
 }
 
+bool ob_contexts_have_changed(void)
+{
+    return changes_begun != changes_watched;
+}
+
 ob_status ob_contexts_hold(ob_error *error)
 {
     pthread_rwlock_rdlock(&holders);
-    if (changes_begun == changes_watched)
+    if (!ob_contexts_have_changed())
         return OB_OK;
     pthread_rwlock_unlock(&holders);
-    return ob_error_set(error, OB_INVALID, "the program ended a context meanwhile; try again");
+    return ob_error_set(error, OB_INVALID, "the program ended a context, or made or freed managed memory, meanwhile");
 }
 
 void ob_contexts_release(void)

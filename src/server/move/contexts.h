@@ -19,12 +19,13 @@ void ob_contexts_list(ob_live_contexts *contexts);
 /* The first on that device, or zero. */
 ob_handle ob_contexts_find(const ob_live_contexts *contexts, CUdevice device);
 
-/* Bracket a command that may end a context. */
+/* Bracket what the other worker cannot catch up with: the end of a context, or a change in managed memory. */
 void ob_contexts_begin_change(void);
 void ob_contexts_end_change(void);
 
-/* Starts an attempt, which such a command spoils. */
+/* For an attempt's first round. Such a change spoils it from then on. */
 void ob_contexts_watch(void);
+bool ob_contexts_have_changed(void);
 
 /* Keeps contexts and memory from going until `ob_contexts_release`. Fails, and holds nothing, if the attempt is
  * spoilt. */

@@ -9,11 +9,13 @@
 #include "base/doorbell.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "protocol/cuda/parcel.h"
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
 #include "server/core/room.h"
 #include "server/core/worker_config.h"
 #include "server/kernel/images.h"
+#include "server/move/cached.h"
 #include "server/move/census.h"
 #include "server/move/code.h"
 #include "server/move/contents.h"
@@ -43,17 +45,20 @@ enum { POLL_MICROSECONDS = 100 };
 
 static ob_departure_terms terms;
 
-/* From the receiving thread. The client waits for each answer, so only the end of an attempt can follow an order. */
-static struct {
+typedef struct given_order {
     ob_move_message what;
     ob_move_order order;
-} orders[3];
+    ob_buffer holdings;
+} given_order;
+
+/* From the receiving thread. The client waits for each answer, unless it ends the attempt and begins the next. */
+static given_order orders[8];
 static _Atomic size_t orders_given, orders_taken;
 static ob_doorbell ordered;
 
 /* This thread's own. */
 static uint64_t journal_serial;
-static bool has_sent_devices;
+static bool has_begun_sending, has_sent_devices;
 static int64_t failed_at;
 
 /* ---- Whether it can move ---- */
@@ -155,6 +160,9 @@ static ob_status take_snapshot(snapshot *taken, ob_error *error)
 
 static ob_status send_changes(ob_error *error)
 {
+    if (!has_begun_sending)
+        ob_contexts_watch();
+    has_begun_sending = true;
     snapshot taken = {0};
     ob_status status = take_snapshot(&taken, error);
     if (status == OB_OK)
@@ -213,35 +221,48 @@ static void note_failure(const char *why)
 static void answer(const ob_move_order *order, ob_status status, uint64_t detail, const ob_error *error)
 {
     ob_move_notice code = status == OB_OK ? OB_MOVE_DONE : status == OB_AGAIN ? OB_MOVE_BUSY : OB_MOVE_FAILED;
+    if (status != OB_OK && has_begun_sending && ob_contexts_have_changed())
+        code = OB_MOVE_SPOILT;
     ob_outbox_send(
         (ob_notice){OB_NOTICE_MOVE, code, order->attempt, detail, status == OB_OK ? 0 : strlen(error->message)},
         error->message);
 }
 
-static void obey(ob_move_message what, const ob_move_order *order)
+static void end_attempt(void)
 {
+    ob_outlet_close();
+    ob_cached_adopt((ob_buffer){0});
+    ob_contents_forget();
+    ob_variables_forget();
+    journal_serial = 0;
+    has_begun_sending = has_sent_devices = false;
+}
+
+static void obey(const given_order *given)
+{
+    const ob_move_order *order = &given->order;
     ob_error error = {0};
     ob_status status;
     ob_driver_relax_mode();
-    switch (what) {
+    switch (given->what) {
     case OB_MOVE_BEGIN:
-        journal_serial = 0;
-        has_sent_devices = false;
-        ob_contexts_watch();
+        end_attempt();
+        ob_cached_adopt(given->holdings);
         answer(order, OB_OK, ob_outlet_open(terms.client, order), &error);
         break;
     case OB_MOVE_SETTLE:
         answer(order, come_to_rest(order->patience < LONGEST_PATIENCE ? order->patience : LONGEST_PATIENCE, &error), 0,
                &error);
         break;
+    case OB_MOVE_START_OVER:
+        end_attempt();
+        break;
     case OB_MOVE_STAY:
-        ob_outlet_close();
-        ob_contents_forget();
-        ob_variables_forget();
+        end_attempt();
         note_failure(order->text);
         break;
     default:
-        status = what == OB_MOVE_COPY ? copy_ahead(&error) : finish(&error);
+        status = given->what == OB_MOVE_COPY ? copy_ahead(&error) : finish(&error);
         answer(order, status, ob_outlet_take_count(), &error);
     }
     ob_driver.cuCtxSetCurrent(NULL);
@@ -286,8 +307,7 @@ static void *keep_watch(void *unused)
     uint32_t asks_seen = 0;
     for (int64_t reviewed_at = 0;;) {
         if (ob_doorbell_sleep(&ordered, has_order, unused, TICK)) {
-            size_t place = orders_taken % OB_COUNT(orders);
-            obey(orders[place].what, &orders[place].order);
+            obey(&orders[orders_taken % OB_COUNT(orders)]);
             orders_taken++;
         }
         uint32_t asks = ob_own_account->moves_asked;
@@ -341,10 +361,16 @@ ob_status ob_departure_receive(ob_link *link, uint32_t subject, size_t size)
 {
     ob_move_order order;
     bool is_expected = ob_own_account->mobility == OB_MOVING && orders_given - orders_taken < OB_COUNT(orders);
-    if (size != sizeof order || subject < OB_MOVE_BEGIN || subject > OB_MOVE_LEAVE ||
+    size_t most = sizeof order + (subject == OB_MOVE_BEGIN ? OB_MAX_HOLDINGS * sizeof(uint64_t) : 0);
+    if (size < sizeof order || size > most || subject < OB_MOVE_BEGIN || subject > OB_MOVE_LEAVE ||
         (!is_expected && subject != OB_MOVE_TAKEN))
         ob_outbox_give_up("the client sent a malformed message about a move");
+    ob_buffer holdings = {0};
     ob_status status = ob_link_read(link, &order, sizeof order);
+    if (size > sizeof order && ob_buffer_extend(&holdings, size - sizeof order) == NULL)
+        ob_outbox_give_up("the server is out of memory");
+    if (status == OB_OK && holdings.size > 0)
+        status = ob_link_read(link, holdings.bytes, holdings.size);
     if (status != OB_OK)
         return status;
     order.text[sizeof order.text - 1] = '\0';
@@ -354,10 +380,9 @@ ob_status ob_departure_receive(ob_link *link, uint32_t subject, size_t size)
         ob_outlet_note_taken(order.attempt);
         return OB_OK;
     }
-    if (subject == OB_MOVE_STAY)
+    if (subject == OB_MOVE_STAY || subject == OB_MOVE_START_OVER)
         ob_outlet_cancel(order.attempt);
-    orders[orders_given % OB_COUNT(orders)].what = subject;
-    orders[orders_given % OB_COUNT(orders)].order = order;
+    orders[orders_given % OB_COUNT(orders)] = (given_order){subject, order, holdings};
     orders_given++;
     ob_doorbell_ring(&ordered);
     return OB_OK;

@@ -16,6 +16,7 @@
 #include "server/move/layout.h"
 #include "server/move/obstacle.h"
 #include "server/move/textures.h"
+#include "server/move/uploads.h"
 
 enum { LEAST_BETWEEN_SWEEPS = 256 << 10 };
 
@@ -233,8 +234,16 @@ static CUresult run_and_record(ob_call *call, unsigned op)
     return result;
 }
 
+static void note_upload(ob_reader arguments)
+{
+    uint64_t to = ob_get_word(&arguments);
+    ob_uploads_note(to, ob_get_word(&arguments));
+}
+
 static CUresult run(ob_call *call, unsigned op)
 {
+    if (op == OB_OP_obUploadParcel)
+        note_upload(call->arguments);
     ob_effect_kind kind = effects[op].kind;
     if (kind != OB_EFFECT_NONE && kind != OB_EFFECT_FORBIDS && kind != OB_EFFECT_LOADS)
         return run_and_record(call, op);

@@ -8,6 +8,7 @@
 #include "server/move/contexts.h"
 #include "server/move/outlet.h"
 #include "server/move/placement.h"
+#include "server/move/uploads.h"
 
 /* ---- Leaving ---- */
 
@@ -205,6 +206,15 @@ void ob_memory_take_bytes(ob_reader *record)
                     "its memory");
     staged += ob_align_up(size, OB_WORD);
     record->at = record->end;
+}
+
+/* For the session's next move. */
+void ob_memory_take_uploaded_bytes(ob_reader *record)
+{
+    ob_reader ahead = *record;
+    uint64_t address = ob_get_word(&ahead);
+    ob_uploads_note(address, (size_t)(ahead.end - ahead.at));
+    ob_memory_take_bytes(record);
 }
 
 void ob_memory_take_zeros(ob_reader *record)

@@ -13,5 +13,6 @@ ob_status ob_memory_send_names(ob_error *error);
 void ob_memory_take(ob_reader *record);
 void ob_memory_take_names(ob_reader *record);
 void ob_memory_take_bytes(ob_reader *record);
+void ob_memory_take_uploaded_bytes(ob_reader *record);
 void ob_memory_take_zeros(ob_reader *record);
 void ob_memory_await_writes(void);

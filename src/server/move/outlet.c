@@ -8,10 +8,13 @@
 #include "link/dial.h"
 #include "link/engine.h"
 #include "server/core/worker_config.h"
+#include "server/move/cached.h"
 
 #define DIAL_PATIENCE (2 * OB_SECOND)
 #define TIME_TO_GIVE_UP (100 * OB_MILLISECOND)
 #define LOOK_FOR_AN_END (100 * OB_MILLISECOND)
+
+_Static_assert(OB_MOVE_PIECE == OB_CONTENT_PIECE, "an image is cut as the client cuts it");
 
 /* The program's notices do not wait for records in a sequence of their own. */
 enum { NOTICES_SEQUENCE = 0, RECORDS_SEQUENCE = 7 };
@@ -100,12 +103,14 @@ static ob_status send_parts(ob_record_head head, struct iovec first, struct iove
     size_t size = sizeof head + first.iov_len + second.iov_len;
     ob_notice notice = {.type = OB_NOTICE_MOVE, .code = OB_MOVE_RELAY, .subject = current_attempt, .size = size};
     ob_message_head message = {OB_MESSAGE_MOVE, OB_MOVE_RECORD};
-    struct iovec parts[] = {direct != NULL ? (struct iovec){&message, sizeof message}
-                                           : (struct iovec){&notice, sizeof notice},
-                            {&head, sizeof head},
-                            first,
-                            second};
-    size_t count = second.iov_len > 0 ? 4 : first.iov_len > 0 ? 3 : 2;
+    struct iovec parts[4] = {direct != NULL ? (struct iovec){&message, sizeof message}
+                                            : (struct iovec){&notice, sizeof notice},
+                             {&head, sizeof head}};
+    size_t count = 2;
+    if (first.iov_len > 0)
+        parts[count++] = first;
+    if (second.iov_len > 0)
+        parts[count++] = second;
     bool has_place = direct != NULL;
     while (ob_outlet_check(error) == OB_OK) {
         if (!has_place && !(has_place = ob_doorbell_sleep(&taken, take_place, NULL, LOOK_FOR_AN_END)))
@@ -122,15 +127,34 @@ static ob_status send_parts(ob_record_head head, struct iovec first, struct iove
     return OB_CLOSED;
 }
 
+static ob_status send_or_refer(ob_record_head head, struct iovec first, struct iovec second, bool may_be_cached,
+                               ob_error *error)
+{
+    ob_cached_piece cached;
+    head.refers = may_be_cached && ob_cached_find(second.iov_base, second.iov_len, &cached);
+    return send_parts(head, first, head.refers ? (struct iovec){&cached, sizeof cached} : second, error);
+}
+
+ob_status ob_outlet_send_start(ob_record_kind kind, const void *bytes, size_t size, bool may_be_cached, ob_error *error)
+{
+    ob_status status = OB_OK;
+    for (size_t done = 0; status == OB_OK && done < size; done += OB_MOVE_PIECE) {
+        struct iovec part = {(uint8_t *)bytes + done, ob_min(size - done, OB_MOVE_PIECE)};
+        status = send_or_refer((ob_record_head){.kind = kind, .continues = true}, (struct iovec){0}, part,
+                               may_be_cached, error);
+    }
+    return status;
+}
+
 ob_status ob_outlet_send(ob_record_kind kind, ob_draft *draft, ob_error *error)
 {
-    ob_status status = draft->has_failed ? ob_error_set(error, OB_NO_MEMORY, "the server is out of memory") : OB_OK;
-    for (size_t done = 0, continues = true; status == OB_OK && continues;) {
-        size_t size = ob_min(draft->buffer.size - done, OB_MOVE_PIECE);
-        struct iovec part = {size > 0 ? draft->buffer.bytes + done : NULL, size};
-        continues = (done += size) < draft->buffer.size;
-        status = send_parts((ob_record_head){kind, (uint32_t)continues}, part, (struct iovec){0}, error);
-    }
+    const ob_buffer *body = &draft->buffer;
+    size_t last = ob_min(body->size, OB_MOVE_PIECE);
+    ob_status status = draft->has_failed ? ob_error_set(error, OB_NO_MEMORY, "the server is out of memory")
+                                         : ob_outlet_send_start(kind, body->bytes, body->size - last, false, error);
+    if (status == OB_OK)
+        status = send_parts((ob_record_head){.kind = kind}, (struct iovec){0},
+                            (struct iovec){last > 0 ? body->bytes + body->size - last : NULL, last}, error);
     ob_buffer_free(&draft->buffer);
     *draft = (ob_draft){0};
     return status;
@@ -138,8 +162,8 @@ ob_status ob_outlet_send(ob_record_kind kind, ob_draft *draft, ob_error *error)
 
 ob_status ob_outlet_send_piece(ob_record_kind kind, uint64_t address, const void *bytes, size_t size, ob_error *error)
 {
-    return send_parts((ob_record_head){kind, false}, (struct iovec){&address, sizeof address},
-                      (struct iovec){(void *)bytes, size}, error);
+    return send_or_refer((ob_record_head){.kind = kind}, (struct iovec){&address, sizeof address},
+                         (struct iovec){(void *)bytes, size}, kind == OB_RECORD_UPLOADED_BYTES, error);
 }
 
 uint64_t ob_outlet_take_count(void)

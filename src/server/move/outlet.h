@@ -12,6 +12,10 @@ void ob_outlet_close(void);
 void ob_outlet_note_taken(uint64_t attempt);
 void ob_outlet_cancel(uint64_t attempt);
 
+/* Sends bytes of a record that `ob_outlet_send` will end. */
+ob_status ob_outlet_send_start(ob_record_kind kind, const void *bytes, size_t size, bool may_be_cached,
+                               ob_error *error);
+
 /* Sends the draft, and frees it. */
 ob_status ob_outlet_send(ob_record_kind kind, ob_draft *draft, ob_error *error);
 

@@ -46,6 +46,12 @@ void ob_arrival_refuse(void)
     ob_outbox_give_up("a record of the session is malformed");
 }
 
+void ob_arrival_start_over(const char *why)
+{
+    ob_outbox_send((ob_notice){.type = OB_NOTICE_MOVE, .code = OB_MOVE_SPOILT}, NULL);
+    ob_outbox_give_up("%s", why);
+}
+
 void *ob_arrival_allocate(size_t count, size_t size)
 {
     void *bytes = calloc(ob_max(count, 1), size);

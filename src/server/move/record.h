@@ -18,6 +18,7 @@ typedef enum ob_record_kind {
     OB_RECORD_LAYOUT, /* layout.c */
     OB_RECORD_NAMES,
     OB_RECORD_BYTES, /* contents.c */
+    OB_RECORD_UPLOADED_BYTES,
     OB_RECORD_ZEROS,
     OB_RECORD_MIRROR, /* mirrors.c */
     OB_RECORD_MIRROR_BYTES,
@@ -35,7 +36,8 @@ typedef enum ob_record_kind {
 
 typedef struct ob_record_head {
     uint32_t kind;
-    uint32_t continues; /* a long body comes in parts */
+    uint16_t continues; /* a long body comes in parts */
+    uint16_t refers;    /* this part ends with an ob_cached_piece, in the place of those bytes */
 } ob_record_head;
 
 /* A body that is being written. Running out of memory shows when it is sent. All zeroes is an empty one. */
@@ -69,6 +71,7 @@ ob_status ob_move_check(CUresult result, const char *what, ob_error *error);
 /* For the one that arrives: these end it, which costs the session nothing. `what` follows "cannot rebuild". */
 void ob_arrival_must(CUresult result, const char *what);
 _Noreturn void ob_arrival_refuse(void);
+_Noreturn void ob_arrival_start_over(const char *why); /* for bad luck, which another attempt may not have */
 void *ob_arrival_allocate(size_t count, size_t size);
 
 /* The driver's handle for a name, which must have been rebuilt. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/table.h"
+#include "protocol/cuda/module.h"
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
 #include "server/memory/memory.h"
@@ -139,15 +140,33 @@ static int compare_turns(const void *a, const void *b)
     return (first->context > second->context) - (first->context < second->context);
 }
 
-static ob_status send_novelty(const novelty *sent, ob_error *error)
+/* Each image goes by itself, since the cache may have its pieces. */
+static ob_status send_load(const ob_buffer *load, ob_error *error)
+{
+    ob_status status = OB_OK;
+    const uint8_t *sent = load->bytes;
+    ob_reader images = ob_reader_over(load->bytes, load->size);
+    ob_get_bytes(&images, sizeof(ob_jit_options));
+    while (status == OB_OK && ob_reader_has_more(&images)) {
+        size_t size;
+        const uint8_t *image = ob_get_block(&images, &size);
+        if ((status = ob_outlet_send_start(OB_RECORD_CODE, sent, (size_t)(image - sent), false, error)) == OB_OK)
+            status = ob_outlet_send_start(OB_RECORD_CODE, image, size, true, error);
+        sent = image + size;
+    }
+    size_t padding = (size_t)(load->bytes + load->size - sent);
+    return status == OB_OK ? ob_outlet_send_start(OB_RECORD_CODE, sent, padding, false, error) : status;
+}
+
+static ob_status send_novelty(novelty *sent, ob_error *error)
 {
     const ob_buffer *load = &sent->code->load.buffer;
-    ob_draft draft = {.has_failed = sent->variables.has_failed};
-    ob_draft_word(&draft, sent->code->name);
-    ob_draft_word(&draft, sent->context);
-    ob_draft_block(&draft, load->bytes, sent->context == sent->code->context ? load->size : 0);
-    ob_draft_value(&draft, sent->variables.buffer.bytes, sent->variables.buffer.size);
-    return ob_outlet_send(OB_RECORD_CODE, &draft, error);
+    bool loads = sent->context == sent->code->context;
+    uint64_t head[] = {sent->code->name, sent->context, loads ? load->size : 0};
+    ob_status status = ob_outlet_send_start(OB_RECORD_CODE, head, sizeof head, false, error);
+    if (status == OB_OK && loads)
+        status = send_load(load, error);
+    return status == OB_OK ? ob_outlet_send(OB_RECORD_CODE, &sent->variables, error) : status;
 }
 
 /* In the order in which the driver allocated their variables. Each then finds the gaps that it found here, which later
