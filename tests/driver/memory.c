@@ -28,7 +28,7 @@ static void release(void *object)
         close(allocation->file);
     if (allocation->origin == TD_DEVICE)
         allocation->context->device->used_memory -= ob_align_up(allocation->size, TD_PAGE);
-    if (allocation->origin == TD_DEVICE && td_packs)
+    if ((allocation->origin == TD_DEVICE || allocation->origin == TD_MANAGED) && td_packs)
         td_packed_give_back(allocation->start);
     else if (allocation->origin == TD_DEVICE || allocation->origin == TD_PINNED || allocation->origin == TD_MANAGED)
         munmap((void *)allocation->start, allocation->size);
@@ -90,7 +90,9 @@ CUresult td_allocation_map(CUcontext context, td_origin origin, size_t size, td_
     TD_VALID(size > 0);
     size_t room = TD_DEVICE_MEMORY - (origin == TD_DEVICE ? context->device->used_memory : 0);
     TD_REQUIRE(size <= room, CUDA_ERROR_OUT_OF_MEMORY);
-    void *start = origin == TD_DEVICE && td_packs ? (void *)td_packed_take(context, false, size) : map_memory(size);
+    bool is_packed = td_packs && (origin == TD_DEVICE || origin == TD_MANAGED);
+    td_packing kind = origin == TD_MANAGED ? TD_PACKS_MANAGED : TD_PACKS_BLOCKS;
+    void *start = is_packed ? (void *)td_packed_take(context, kind, size) : map_memory(size);
     TD_REQUIRE(start != MAP_FAILED && start != NULL, CUDA_ERROR_OUT_OF_MEMORY);
     *allocation = td_allocation_add(context, origin, (CUdeviceptr)start, size);
     return CUDA_SUCCESS;

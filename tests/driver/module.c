@@ -110,7 +110,7 @@ static void declare_variables(CUmodule module)
         size_t size = module->entries.variables[i].size;
         invented_variable *variable =
             create_named(&declared_kind, offsetof(invented_variable, name), module, module->entries.variables[i].name);
-        variable->address = td_packed_take(module->context, true, size);
+        variable->address = td_packed_take(module->context, TD_PACKS_VARIABLES, size);
         memset((void *)td_allocation_add(module->context, TD_DEVICE, variable->address, size)->start, 0, size);
     }
 }

@@ -19,10 +19,10 @@ typedef struct area {
     uintptr_t start, end;
     part *parts; /* in order */
     CUcontext context;
-    bool is_variables;
+    td_packing kind;
 } area;
 
-static area *ranges, *shared_slots; /* newest first */
+static area *ranges[2], *shared_slots; /* newest first. Managed memory has ranges of its own */
 
 typedef struct gap {
     part **link;
@@ -92,54 +92,62 @@ static uintptr_t map_range(size_t size, uintptr_t hint)
 {
     if (hint != 0 && hint % RANGE_STEP == 0 && map(hint, size, PROT_NONE, MAP_FIXED_NOREPLACE) != 0)
         return hint;
-    uintptr_t room = map(0, size + RANGE_STEP, PROT_NONE, 0), start = ob_align_up(room, RANGE_STEP);
+    const size_t margin = RANGE_STEP - TD_PAGE;
+    uintptr_t room = map(0, size + margin, PROT_NONE, 0), start = ob_align_up(room, RANGE_STEP);
     if (room != 0) {
         munmap((void *)room, start - room);
-        munmap((void *)(start + size), room + RANGE_STEP - start);
+        munmap((void *)(start + size), room + margin - start);
     }
     return start;
 }
 
-CUdeviceptr td_slots_take(size_t size, CUdeviceptr hint)
+static uintptr_t take_slots(area **list, size_t size, uintptr_t hint)
 {
     size = ob_align_up(size, SLOT);
     gap found = {0};
-    for (area *each = ranges; each != NULL; each = each->next)
+    for (area *each = *list; each != NULL; each = each->next)
         find_gap(each, size, false, &found);
     uintptr_t start = found.link == NULL ? map_range(ob_align_up(size, RANGE_STEP), hint) : 0;
     if (start != 0)
-        found = add_area(&ranges, (area){.start = start, .end = start + ob_align_up(size, RANGE_STEP)});
+        found = add_area(list, (area){.start = start, .end = start + ob_align_up(size, RANGE_STEP)});
     return found.link != NULL ? occupy(found, size) : 0;
+}
+
+CUdeviceptr td_slots_take(size_t size, CUdeviceptr hint)
+{
+    return take_slots(&ranges[false], size, hint);
 }
 
 void td_slots_give_back(CUdeviceptr start)
 {
     area emptied;
-    part gone = vacate(&ranges, start, &emptied);
+    part gone = vacate(&ranges[false], start, &emptied);
+    if (gone.start == 0)
+        gone = vacate(&ranges[true], start, &emptied);
     if (emptied.start != 0)
         munmap((void *)emptied.start, emptied.end - emptied.start);
     else
         map(gone.start, gone.end - gone.start, PROT_NONE, MAP_FIXED);
 }
 
-static uintptr_t take_memory(size_t size)
+static uintptr_t take_memory(td_packing kind, size_t size)
 {
-    uintptr_t start = td_slots_take(size, 0);
+    uintptr_t start = take_slots(&ranges[kind == TD_PACKS_MANAGED], size, 0);
     return start != 0 ? map(start, ob_align_up(size, SLOT), PROT_READ | PROT_WRITE, MAP_FIXED) : 0;
 }
 
-CUdeviceptr td_packed_take(CUcontext context, bool is_variable, size_t size)
+CUdeviceptr td_packed_take(CUcontext context, td_packing kind, size_t size)
 {
     if (size >= SLOT)
-        return take_memory(size);
-    size = ob_align_up(size, is_variable ? VARIABLE_STEP : BLOCK_STEP);
+        return take_memory(kind, size);
+    size = ob_align_up(size, kind == TD_PACKS_VARIABLES ? VARIABLE_STEP : BLOCK_STEP);
     gap found = {0};
     for (area *each = shared_slots; each != NULL; each = each->next)
-        if (each->context == context && each->is_variables == is_variable)
+        if (each->context == context && each->kind == kind)
             find_gap(each, size, true, &found);
-    uintptr_t start = found.link == NULL ? take_memory(SLOT) : 0;
+    uintptr_t start = found.link == NULL ? take_memory(kind, SLOT) : 0;
     if (start != 0)
-        found = add_area(&shared_slots, (area){NULL, start, start + SLOT, NULL, context, is_variable});
+        found = add_area(&shared_slots, (area){NULL, start, start + SLOT, NULL, context, kind});
     return found.link != NULL ? occupy(found, size) : 0;
 }
 

@@ -11,6 +11,8 @@ extern bool td_packs;
 CUdeviceptr td_slots_take(size_t size, CUdeviceptr hint);
 void td_slots_give_back(CUdeviceptr start);
 
+typedef enum td_packing { TD_PACKS_BLOCKS, TD_PACKS_VARIABLES, TD_PACKS_MANAGED } td_packing;
+
 /* Memory. What is smaller than a slot shares one with others of its context and kind. */
-CUdeviceptr td_packed_take(CUcontext context, bool is_variable, size_t size);
+CUdeviceptr td_packed_take(CUcontext context, td_packing kind, size_t size);
 void td_packed_give_back(CUdeviceptr start);

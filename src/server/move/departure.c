@@ -72,8 +72,6 @@ static ob_status find_obstacle(ob_error *error)
     if (status == OB_OK)
         status = ob_graphs_check(error);
     if (status == OB_OK)
-        status = ob_mirrors_check(error);
-    if (status == OB_OK)
         status = ob_census_check(error);
     return status == OB_OK ? ob_layout_check(error) : status;
 }

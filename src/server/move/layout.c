@@ -82,34 +82,46 @@ static entry *mapping_within(uint64_t address, uint64_t end)
 
 /* ---- Blocks and reservations ---- */
 
-static CUresult note(CUresult result, ob_region_kind kind, const CUdeviceptr *address, size_t size)
+static CUresult note(CUresult result, const CUdeviceptr *address, ob_region made)
 {
     if (result != CUDA_SUCCESS)
         return result;
     CUcontext context = NULL;
-    if (kind == OB_REGION_BLOCK)
+    if (made.kind == OB_REGION_BLOCK)
         inner.cuCtxGetCurrent(&context);
-    ob_handle name = ob_handles_name_of(OB_HANDLE_CUcontext, context);
+    made.context = ob_handles_name_of(OB_HANDLE_CUcontext, context);
+    made.address = *address;
     pthread_mutex_lock(&lock);
-    add((entry){.region = {.kind = kind, .address = *address, .size = size, .context = name}});
+    add((entry){.region = made});
     pthread_mutex_unlock(&lock);
     return result;
 }
 
 static CUresult allocate(CUdeviceptr *address, size_t size)
 {
-    return note(inner.cuMemAlloc_v2(address, size), OB_REGION_BLOCK, address, size);
+    return note(inner.cuMemAlloc_v2(address, size), address, (ob_region){.kind = OB_REGION_BLOCK, .size = size});
+}
+
+static CUresult allocate_managed(CUdeviceptr *address, size_t size, unsigned flags)
+{
+    ob_contexts_begin_change();
+    CUresult result = note(inner.cuMemAllocManaged(address, size, flags), address,
+                           (ob_region){.kind = OB_REGION_BLOCK, .size = size, .is_managed = true});
+    ob_contexts_end_change();
+    return result;
 }
 
 static CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element)
 {
     CUresult result = inner.cuMemAllocPitch_v2(address, pitch, width, height, element);
-    return note(result, OB_REGION_BLOCK, address, result == CUDA_SUCCESS ? *pitch * height : 0);
+    return note(result, address,
+                (ob_region){.kind = OB_REGION_BLOCK, .size = result == CUDA_SUCCESS ? *pitch * height : 0});
 }
 
 static CUresult reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint, unsigned long long flags)
 {
-    return note(inner.cuMemAddressReserve(address, size, alignment, hint, flags), OB_REGION_RESERVATION, address, size);
+    return note(inner.cuMemAddressReserve(address, size, alignment, hint, flags), address,
+                (ob_region){.kind = OB_REGION_RESERVATION, .size = size});
 }
 
 /* Before the driver has it back, since another thread may then be given the address, and a move may be reading it. */
@@ -133,10 +145,25 @@ static CUresult put_back_unless(CUresult result, entry withdrawn)
     return result;
 }
 
+static size_t managed_size_at(uint64_t address)
+{
+    pthread_mutex_lock(&lock);
+    const entry *found = find(OB_REGION_BLOCK, address);
+    size_t size = found != NULL && found->region.is_managed ? found->region.size : 0;
+    pthread_mutex_unlock(&lock);
+    return size;
+}
+
 static CUresult free_now(CUdeviceptr address)
 {
+    bool is_managed = managed_size_at(address) > 0;
+    if (is_managed)
+        ob_contexts_begin_change();
     entry withdrawn = withdraw(OB_REGION_BLOCK, address);
-    return put_back_unless(inner.cuMemFree_v2(address), withdrawn);
+    CUresult result = put_back_unless(inner.cuMemFree_v2(address), withdrawn);
+    if (is_managed)
+        ob_contexts_end_change();
+    return result;
 }
 
 static CUresult free_in_stream(CUdeviceptr address, CUstream stream)
@@ -318,6 +345,7 @@ void ob_layout_start(void)
     inner = ob_driver;
     ob_driver.cuMemAlloc_v2 = allocate;
     ob_driver.cuMemAllocPitch_v2 = allocate_pitched;
+    ob_driver.cuMemAllocManaged = allocate_managed;
     ob_driver.cuMemFree_v2 = free_now;
     ob_driver.cuMemFreeAsync = free_in_stream;
     ob_driver.cuPointerSetAttribute = set_attribute;
@@ -352,6 +380,11 @@ bool ob_layout_has(const ob_region *region)
     bool is_there = found != NULL && found->region.serial == region->serial;
     pthread_mutex_unlock(&lock);
     return is_there;
+}
+
+bool ob_layout_has_managed(uint64_t address, size_t size)
+{
+    return size > 0 && managed_size_at(address) == size;
 }
 
 ob_status ob_layout_check(ob_error *error)

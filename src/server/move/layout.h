@@ -1,5 +1,6 @@
-/* Which device memory the session has, and where: blocks from cuMemAlloc, and the reservations, allocations and
- * mappings of the virtual memory calls, of which pools are made too. Wrappers in `ob_driver` keep the list. */
+/* Which device memory the session has, and where: blocks from cuMemAlloc and cuMemAllocManaged, and the reservations,
+ * allocations and mappings of the virtual memory calls, of which pools are made too. Wrappers in `ob_driver` keep the
+ * list. */
 #pragma once
 
 #include "server/move/record.h"
@@ -16,12 +17,13 @@ typedef enum ob_region_kind {
 /* It crosses as it is. Nothing in it changes, but for `syncs_memops`. */
 typedef struct ob_region {
     uint64_t serial;
-    uint32_t kind, syncs_memops;
-    uint64_t address, size;         /* an allocation's address is the driver's handle */
-    ob_handle context;              /* of a block */
-    uint64_t allocation;            /* of a mapping: its serial */
-    uint8_t access[OB_MAX_DEVICES]; /* of a mapping */
-    CUmemAllocationProp properties; /* of an allocation, or that of a mapping */
+    uint32_t kind;
+    uint16_t syncs_memops, is_managed; /* of a block */
+    uint64_t address, size;            /* an allocation's address is the driver's handle */
+    ob_handle context;                 /* of a block */
+    uint64_t allocation;               /* of a mapping: its serial */
+    uint8_t access[OB_MAX_DEVICES];    /* of a mapping */
+    CUmemAllocationProp properties;    /* of an allocation, or that of a mapping */
 } ob_region;
 
 void ob_layout_start(void);
@@ -32,6 +34,9 @@ ob_status ob_layout_list(ob_buffer *regions, ob_error *error);
 
 /* Whether a block or mapping is still there. It stays until the caller's `ob_contexts_hold` ends. */
 bool ob_layout_has(const ob_region *region);
+
+/* Whether exactly that is a block of managed memory. */
+bool ob_layout_has_managed(uint64_t address, size_t size);
 
 static inline bool ob_region_is_writable(const ob_region *region)
 {

@@ -6,6 +6,7 @@
 #include "base/table.h"
 #include "server/memory/virtual_memory.h"
 #include "server/move/contexts.h"
+#include "server/move/managed_placement.h"
 #include "server/move/outlet.h"
 #include "server/move/placement.h"
 #include "server/move/uploads.h"
@@ -77,7 +78,8 @@ static void make(rebuilt *added)
         ob_place_reservation(region->address, region->size);
     } else if (region->kind == OB_REGION_BLOCK) {
         ob_arrival_must(ob_move_enter(region->context), "its memory");
-        ob_place_block(region->context, region->address, region->size);
+        if (!region->is_managed)
+            ob_place_block(region->context, region->address, region->size);
     } else if (region->kind == OB_REGION_ALLOCATION) {
         ob_arrival_must(ob_driver.cuMemCreate(&added->handle, region->size, &region->properties, 0), "its memory");
     } else {
@@ -118,6 +120,18 @@ static bool is_sound(const ob_region *region)
            (region->kind < OB_REGION_ALLOCATION || location.type == CU_MEM_LOCATION_TYPE_DEVICE);
 }
 
+/* Only an attempt's first round has any: contexts.h. */
+static void place_new_managed(const ob_region *listed, size_t count)
+{
+    ob_draft managed = {0};
+    for (size_t i = 0; i < count; i++)
+        if (listed[i].is_managed && ob_table_get(&by_serial, listed[i].serial) == NULL)
+            ob_draft_value(&managed, &listed[i], sizeof *listed);
+    ob_arrival_must(managed.has_failed ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS, "its managed memory");
+    ob_place_managed((const ob_region *)managed.buffer.bytes, managed.buffer.size / sizeof *listed);
+    ob_buffer_free(&managed.buffer);
+}
+
 void ob_memory_take(ob_reader *record)
 {
     size_t count = (size_t)(record->end - record->at) / sizeof(ob_region);
@@ -134,6 +148,7 @@ void ob_memory_take(ob_reader *record)
             known->region.syncs_memops = listed[i].syncs_memops;
         }
     }
+    place_new_managed(listed, count);
     for (uint32_t kind = OB_REGION_KINDS; kind-- > 0;)
         for (size_t i = 0; i < by_serial.capacity; i++)
             for (rebuilt *gone; (gone = unlisted_in_slot(i, kind)) != NULL;)

@@ -1,30 +1,42 @@
 #include "server/move/mirrors.h"
 
+#include <stdlib.h>
+
 #include "protocol/cuda/mirror.h"
 #include "server/core/handles.h"
+#include "server/move/layout.h"
 #include "server/move/outlet.h"
 #include "server/progress/mirror.h"
 
-/* Where a piece goes. A page that the client does not have may differ from its twin. */
-enum { TO_LIVE = 1, TO_TWIN = 2 };
+/* Where a piece goes. A page that the client does not have may differ from its twin. The bytes of managed memory have
+ * crossed as a block's, so its twin may be copied from them. */
+enum { TO_LIVE = 1, TO_TWIN = 2, FROM_MANAGED = 4 };
 
-ob_status ob_mirrors_check(ob_error *error)
+enum { PIECE = OB_MOVE_PIECE / 2 };
+
+static CUcontext context_of(uint64_t address)
 {
-    return ob_mirror_pages_have_managed()
-               ? ob_error_set(error, OB_INVALID, "it has a large allocation of managed memory")
-               : OB_OK;
+    CUcontext context = NULL;
+    ob_driver.cuPointerGetAttribute(&context, CU_POINTER_ATTRIBUTE_CONTEXT, address);
+    return context;
+}
+
+/* Reading it in place would take its pages from the GPU. */
+static CUresult read_managed(void *to, uint64_t address, size_t size)
+{
+    CUresult result = ob_driver.cuCtxSetCurrent(context_of(address));
+    return result == CUDA_SUCCESS ? ob_driver.cuMemcpyDtoH_v2(to, address, size) : result;
 }
 
 /* ---- Leaving ---- */
 
 static ob_status send_opening(ob_mirror_span span, const ob_page_set *watched, ob_error *error)
 {
-    CUcontext context = NULL;
-    ob_driver.cuPointerGetAttribute(&context, CU_POINTER_ATTRIBUTE_CONTEXT, span.start);
     ob_mirror_opening opening = {span.id, span.flags, span.start, span.size,
-                                 ob_handles_name_of(OB_HANDLE_CUcontext, context)};
+                                 ob_handles_name_of(OB_HANDLE_CUcontext, context_of(span.start))};
     ob_draft draft = {0};
     ob_draft_value(&draft, &opening, sizeof opening);
+    ob_draft_word(&draft, span.is_drivers);
     ob_draft_word(&draft, watched != NULL);
     for (size_t page = 0; watched != NULL && (page = ob_page_set_next(watched, page)) < watched->pages; page++)
         ob_draft_word(&draft, page);
@@ -40,18 +52,41 @@ static ob_status send_piece(uint32_t id, unsigned to, size_t offset, const uint8
     ob_draft_word(&draft, id);
     ob_draft_word(&draft, to);
     ob_draft_word(&draft, offset);
-    ob_draft_block(&draft, bytes, size);
+    ob_draft_word(&draft, size);
+    ob_draft_value(&draft, bytes, to & FROM_MANAGED ? 0 : size);
     return ob_outlet_send(OB_RECORD_MIRROR_BYTES, &draft, error);
+}
+
+static ob_status send_managed_twin(ob_mirror_span span, const uint8_t *twin, ob_error *error)
+{
+    uint8_t *live = malloc(PIECE);
+    if (live == NULL)
+        return ob_error_no_memory(error);
+    ob_status status = OB_OK;
+    for (size_t offset = 0, size; status == OB_OK && offset < span.size; offset += size) {
+        size = ob_min(span.size - offset, PIECE);
+        if (ob_bytes_are_zeros(twin + offset, size))
+            continue;
+        status = ob_move_check(read_managed(live, span.start + offset, size), "read its managed memory", error);
+        if (status == OB_OK)
+            status = send_piece(span.id, memcmp(live, twin + offset, size) == 0 ? TO_TWIN | FROM_MANAGED : TO_TWIN,
+                                offset, twin + offset, size, error);
+    }
+    free(live);
+    return status;
 }
 
 static ob_status send_mirror(ob_mirror_span span, ob_error *error)
 {
     ob_range_memory known;
-    if (span.is_drivers || !ob_replica_expose(ob_mirror_replica(), span.id, false, &known))
+    if ((span.is_drivers && !ob_layout_has_managed(span.start, span.size)) ||
+        !ob_replica_expose(ob_mirror_replica(), span.id, false, &known))
         return ob_error_set(error, OB_INVALID, "it has host memory that the driver has mapped");
     ob_status status = send_opening(span, known.watched, error);
+    if (status == OB_OK && span.is_drivers)
+        return send_managed_twin(span, known.twin, error);
     for (size_t offset = 0, size; status == OB_OK && offset < span.size; offset += size) {
-        size = ob_min(span.size - offset, OB_MOVE_PIECE / 2);
+        size = ob_min(span.size - offset, PIECE);
         const uint8_t *live = ob_pointer_to(span.start + offset), *twin = known.twin + offset;
         bool are_alike = memcmp(live, twin, size) == 0;
         status = send_piece(span.id, are_alike ? TO_LIVE | TO_TWIN : TO_LIVE, offset, live, size, error);
@@ -80,10 +115,15 @@ void ob_mirrors_take(ob_reader *record)
 {
     ob_mirror_opening opening;
     ob_get_value(record, &opening, sizeof opening);
+    bool is_managed = ob_get_word(record) != 0;
     bool is_paged = ob_get_word(record) != 0;
+    if (is_managed && !ob_layout_has_managed(opening.start, opening.size))
+        ob_arrival_refuse();
+    ob_mirror_span managed = {opening.id, opening.start, opening.size, true, OB_MIRROR_MANAGED | OB_MIRROR_PAGED};
     CUresult result = ob_move_enter(opening.context);
     if (result == CUDA_SUCCESS)
-        result = ob_serve_obMirrorOpen(opening.id, opening.start, opening.size, opening.flags);
+        result = is_managed ? ob_mirror_add(managed)
+                            : ob_serve_obMirrorOpen(opening.id, opening.start, opening.size, opening.flags);
     ob_range_memory known = {0};
     if (result == CUDA_SUCCESS && !ob_replica_expose(ob_mirror_replica(), opening.id, is_paged, &known))
         result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -99,14 +139,17 @@ void ob_mirrors_take(ob_reader *record)
 void ob_mirrors_take_bytes(ob_reader *record)
 {
     uint32_t id = (uint32_t)ob_get_word(record);
-    uint64_t to = ob_get_word(record), offset = ob_get_word(record);
-    size_t size;
-    const void *bytes = ob_get_block(record, &size);
+    uint64_t to = ob_get_word(record), offset = ob_get_word(record), size = ob_get_word(record);
+    const void *bytes = ob_get_bytes(record, to & FROM_MANAGED ? 0 : size);
     ob_mirror_span span;
     ob_range_memory known;
     if (bytes == NULL || !ob_mirror_pages_find(id, &span) || offset > span.size || size > span.size - offset ||
         !ob_replica_expose(ob_mirror_replica(), id, false, &known))
         ob_arrival_refuse();
+    if (to & FROM_MANAGED) {
+        ob_arrival_must(read_managed(known.twin + offset, span.start + offset, size), "its managed memory");
+        return;
+    }
     if (to & TO_LIVE)
         memcpy(ob_pointer_to(span.start + offset), bytes, size);
     if (to & TO_TWIN)

@@ -3,9 +3,6 @@
 
 #include "server/move/record.h"
 
-/* Does not call the driver. */
-ob_status ob_mirrors_check(ob_error *error);
-
 /* While no command runs, and after all changes have been exchanged. */
 ob_status ob_mirrors_send(ob_error *error);
 

@@ -9,14 +9,11 @@
 #include "base/sorted.h"
 #include "server/core/outbox.h"
 
-/* The driver hands out addresses by the slot. Smaller blocks share slots, and so do smaller variables. */
-#define SLOT (UINT64_C(2) << 20)
-
 enum { YARDS = 16, MOST_MISSES = 4096 };
 
 typedef enum heap { SLOTS, BLOCKS, VARIABLES } heap;
 
-static const uint64_t granules[] = {[SLOTS] = SLOT, [BLOCKS] = 512, [VARIABLES] = 256};
+static const uint64_t granules[] = {[SLOTS] = OB_SLOT, [BLOCKS] = 512, [VARIABLES] = 256};
 
 /* Something of the session's, or a plug of ours that keeps the driver from picking its addresses. */
 typedef struct occupant {
@@ -31,11 +28,16 @@ typedef struct span {
     uint64_t start, end;
 } span;
 
-static span sides[2]; /* the worker zone below the yard, and above it */
+/* A stretch of the worker zone that has neither the yard nor managed memory. */
+typedef struct side {
+    uint64_t start, end;
+    bool is_drivers; /* else a mapping of ours keeps it free */
+} side;
+
+static ob_sorted sides; /* by their ends */
 static ob_window own_window;
 static uint64_t own_yard;
 static bool holds_variables[YARDS]; /* or may come to */
-static bool are_sides_the_drivers;
 static ob_sorted by_end, by_start_downwards;
 
 /* ---- The yard ---- */
@@ -52,13 +54,15 @@ static void note_use(ob_window window, uint64_t address, uint64_t length, bool i
         is_used[yard] = true;
 }
 
-/* This worker goes on allocating beside what it has, in its own yard, and at first from the top down. */
+/* This worker goes on allocating beside what it has, in its own yard, and from the top down. */
 uint64_t ob_placement_choose_yard(ob_window window, const ob_region *regions, size_t count)
 {
     uint64_t zone = ob_window_worker_zone(window), size = yard_size(window);
     bool is_used[YARDS];
     memcpy(is_used, holds_variables, sizeof is_used);
-    is_used[own_yard != 0 ? (own_yard - zone) / size : YARDS - 1] = true;
+    is_used[YARDS - 1] = true;
+    if (own_yard != 0)
+        note_use(window, own_yard, 1, is_used);
     for (size_t i = 0; i < count; i++)
         if (regions[i].kind != OB_REGION_ALLOCATION)
             note_use(window, regions[i].address, regions[i].size, is_used);
@@ -76,6 +80,23 @@ uint64_t ob_placement_choose_yard(ob_window window, const ob_region *regions, si
     return zone + (uint64_t)best * size;
 }
 
+static void add_side(uint64_t start, uint64_t end)
+{
+    if (start == end)
+        return;
+    side *added = ob_arrival_allocate(1, sizeof *added);
+    *added = (side){start, end, false};
+    if (!ob_sorted_add(&sides, end, added))
+        ob_outbox_give_up("the server is out of memory");
+    note_use(own_window, start, 1, holds_variables); /* a range is shared out from its start */
+}
+
+static void remove_side(side *gone)
+{
+    ob_sorted_remove(&sides, gone->end);
+    free(gone);
+}
+
 void ob_placement_begin(ob_window window, uint64_t yard)
 {
     uint64_t zone = ob_window_worker_zone(window), size = yard_size(window);
@@ -83,29 +104,36 @@ void ob_placement_begin(ob_window window, uint64_t yard)
         ob_arrival_refuse();
     own_window = window;
     own_yard = yard;
-    sides[0] = (span){zone, yard};
-    sides[1] = (span){yard + size, ob_window_end(window)};
-    for (const span *side = sides; side < sides + OB_COUNT(sides); side++)
-        if (side->start < side->end)
-            note_use(window, side->start, 1, holds_variables); /* a range is shared out from its start */
-    for (const span *side = sides; side < sides + OB_COUNT(sides); side++)
-        if (side->start < side->end && !ob_reserve_addresses(side->start, side->end - side->start, MAP_FIXED_NOREPLACE))
+    add_side(zone, yard);
+    add_side(yard + size, ob_window_end(window));
+    for (const side *each = ob_sorted_above(&sides, 0); each != NULL; each = ob_sorted_above(&sides, each->end))
+        if (!ob_reserve_addresses(each->start, each->end - each->start, MAP_FIXED_NOREPLACE))
             ob_outbox_give_up("its address space is limited; start it with `ulimit -v unlimited`");
 }
 
-static const span *side_of(uint64_t address)
+static side *side_of(uint64_t address)
 {
-    for (const span *side = sides; side < sides + OB_COUNT(sides); side++)
-        if (address >= side->start && address < side->end)
-            return side;
-    return NULL;
+    side *found = ob_sorted_above(&sides, address);
+    return found != NULL && found->start <= address ? found : NULL;
+}
+
+bool ob_placement_set_aside(uint64_t start, uint64_t end, uint64_t margin)
+{
+    side *holder = side_of(start);
+    if (holder == NULL || holder->is_drivers || start - holder->start < margin || end > holder->end)
+        return false;
+    side whole = *holder;
+    remove_side(holder);
+    add_side(whole.start, start);
+    add_side(end, whole.end);
+    return true;
 }
 
 /* ---- Occupants ---- */
 
 static uint64_t slot_of(uint64_t address)
 {
-    return address & ~(SLOT - 1);
+    return address & ~(OB_SLOT - 1);
 }
 
 /* The first that ends above the address, and the last that starts below it. */
@@ -146,7 +174,8 @@ static void strike(occupant *gone)
 /* The free stretch around a free address, within which one allocation of that heap could lie. */
 static span gap_at(heap kind, uint64_t address)
 {
-    span gap = kind == SLOTS ? *side_of(address) : (span){slot_of(address), slot_of(address) + SLOT};
+    span gap = kind == SLOTS ? (span){side_of(address)->start, side_of(address)->end}
+                             : (span){slot_of(address), slot_of(address) + OB_SLOT};
     const occupant *below = before(address), *above = from(address);
     if (below != NULL)
         gap.start = ob_max(gap.start, ob_align_up(below->end, granules[kind]));
@@ -188,7 +217,7 @@ static occupant *plug(heap kind, ob_handle context, size_t size, uint64_t hint)
     occupant made = {.heap = kind, .context = kind != SLOTS ? context : 0, .is_plug = true};
     CUdeviceptr address = 0;
     if (kind == SLOTS)
-        ob_arrival_must(ob_driver.cuMemAddressReserve(&address, size, SLOT, hint, 0), "its addresses");
+        ob_arrival_must(ob_driver.cuMemAddressReserve(&address, size, OB_SLOT, hint, 0), "its addresses");
     else if (kind == BLOCKS)
         ob_arrival_must(ob_driver.cuMemAlloc_v2(&address, size), "its memory");
     made.start = address;
@@ -217,7 +246,7 @@ static size_t first_piece(heap kind, uint64_t length)
 {
     if (kind == SLOTS)
         return length;
-    length = ob_min(length, SLOT / 2);
+    length = ob_min(length, OB_SLOT / 2);
     return kind == BLOCKS ? length : (size_t)1 << (63 - __builtin_clzll(length));
 }
 
@@ -231,7 +260,7 @@ static occupant *try_to_hit(heap kind, ob_handle context, uint64_t address, size
             return made;
         if (!is_vacant(address, address + size))
             return NULL;
-        uint64_t rest = kind != SLOTS && made->end % SLOT != 0 ? gap_at(kind, made->end).end - made->end : 0;
+        uint64_t rest = kind != SLOTS && made->end % OB_SLOT != 0 ? gap_at(kind, made->end).end - made->end : 0;
         occupant *second = rest > size ? plug(kind, context, first_piece(kind, rest), 0) : NULL;
         if (second != NULL && second->start == address)
             pull(second);
@@ -258,17 +287,16 @@ static void fill(heap kind, ob_handle context, span stretch)
 
 /* The driver rounds a new range of addresses up, and shares it out among all kinds of memory for as long as any of it
  * is in use. So a reservation that is one slot short makes the range, and a plug in that slot keeps it. */
-static void give_sides_to_driver(void)
+static void give_to_driver(side *given)
 {
-    are_sides_the_drivers = true;
-    for (const span *side = sides; side < sides + OB_COUNT(sides); side++) {
-        if (side->start == side->end)
-            continue;
-        munmap(ob_pointer_to(side->start), side->end - side->start);
-        if (plug(SLOTS, 0, side->end - side->start - SLOT, side->start)->start != side->start)
-            fail("the window", side->start);
-        hit(SLOTS, 0, side->end - SLOT, SLOT);
-    }
+    enum { MOST_SMALL_MISSES = 256, SMALL = 1 << 30 }; /* such a one may fit into a range that the driver has */
+    size_t size = given->end - given->start;
+    given->is_drivers = true;
+    munmap(ob_pointer_to(given->start), size);
+    for (int misses = 0; plug(SLOTS, 0, size - OB_SLOT, given->start)->start != given->start; misses++)
+        if (size > SMALL || misses == MOST_SMALL_MISSES) /* another thread may just have mapped something there */
+            ob_arrival_start_over("its driver does not reserve the session's addresses");
+    hit(SLOTS, 0, given->end - OB_SLOT, OB_SLOT);
 }
 
 static void pull_plugs(span within)
@@ -278,13 +306,13 @@ static void pull_plugs(span within)
             fail("a clash", each->start);
 }
 
-/* Returns a plug of just those slots. All other slots of the sides are in use or plugged, before and after. */
+/* Returns a plug of just those slots. All other slots of the driver's sides are in use or plugged, before and after. */
 static occupant *claim_slots(span slots)
 {
-    if (side_of(slots.start) == NULL || slots.end > side_of(slots.start)->end || slots.start % SLOT != 0)
+    if (side_of(slots.start) == NULL || slots.end > side_of(slots.start)->end || slots.start % OB_SLOT != 0)
         fail("an unusual place", slots.start);
-    if (!are_sides_the_drivers)
-        give_sides_to_driver();
+    if (!side_of(slots.start)->is_drivers)
+        give_to_driver(side_of(slots.start));
     pull_plugs(slots);
     span gap = gap_at(SLOTS, slots.start);
     fill(SLOTS, 0, (span){gap.start, slots.start});
@@ -296,7 +324,7 @@ static occupant *claim_slots(span slots)
 /* Makes a gap start at `place`, which lies within one slot. */
 static void open_in_slot(heap kind, ob_handle context, span place)
 {
-    span slot = {slot_of(place.start), slot_of(place.start) + SLOT};
+    span slot = {slot_of(place.start), slot_of(place.start) + OB_SLOT};
     if (place.end > slot.end || place.start % granules[kind] != 0)
         fail("an unusual place", place.start);
     const occupant *first = from(slot.start);
@@ -311,12 +339,12 @@ static span slots_for(uint64_t address, size_t size)
 {
     if (size == 0 || size > OB_LARGEST_WINDOW || address > UINT64_MAX / 2)
         ob_arrival_refuse();
-    return (span){address, ob_align_up(address + size, SLOT)};
+    return (span){address, ob_align_up(address + size, OB_SLOT)};
 }
 
 void ob_place_reservation(uint64_t address, size_t size)
 {
-    if (size % SLOT != 0)
+    if (size % OB_SLOT != 0)
         fail("an unusual size", address);
     claim_slots(slots_for(address, size))->is_plug = false;
 }
@@ -324,7 +352,7 @@ void ob_place_reservation(uint64_t address, size_t size)
 void ob_place_block(ob_handle context, uint64_t address, size_t size)
 {
     span slots = slots_for(address, size);
-    if (size >= SLOT)
+    if (size >= OB_SLOT)
         pull(claim_slots(slots));
     else
         open_in_slot(BLOCKS, context, (span){address, address + size});
@@ -337,10 +365,10 @@ void ob_placement_note_freed(uint64_t address)
     occupant *gone = from(address);
     if (gone == NULL || gone->start != address || gone->is_plug)
         return;
-    span slots = {slot_of(gone->start), ob_align_up(gone->end, SLOT)};
+    span slots = {slot_of(gone->start), ob_align_up(gone->end, OB_SLOT)};
     strike(gone);
-    if (!is_vacant(slots.end - SLOT, slots.end))
-        slots.end -= SLOT;
+    if (!is_vacant(slots.end - OB_SLOT, slots.end))
+        slots.end -= OB_SLOT;
     if (slots.start < slots.end && is_vacant(slots.start, slots.end))
         try_to_hit(SLOTS, 0, slots.start, slots.end - slots.start);
 }
@@ -361,7 +389,7 @@ static size_t find_allocations(ob_wanted_place *variables, size_t count)
     for (size_t i = 0; i < count; i++) {
         ob_wanted_place next = variables[i], *last = found > 0 ? &variables[found - 1] : NULL;
         uint64_t start = next.address & ~(granules[VARIABLES] - 1), end = slots_for(next.address, next.size).end;
-        if (next.size < SLOT)
+        if (next.size < OB_SLOT)
             end = ob_align_up(next.address + next.size, granules[VARIABLES]);
         note_use(own_window, start, end - start, holds_variables);
         if (last != NULL && start < last->address + last->size)
@@ -376,7 +404,7 @@ static size_t find_allocations(ob_wanted_place *variables, size_t count)
 /* A gap must not run into the next, nor reach the end of its slot, which would go if it were empty. */
 static uint64_t room_after(uint64_t end, uint64_t next_gap)
 {
-    uint64_t limit = ob_min(ob_align_up(end, SLOT), next_gap) - granules[VARIABLES];
+    uint64_t limit = ob_min(ob_align_up(end, OB_SLOT), next_gap) - granules[VARIABLES];
     const occupant *each = from(end);
     while (each != NULL && each->is_plug && each->start < limit)
         each = from(each->end);
@@ -388,9 +416,10 @@ static size_t find_gaps(const ob_wanted_place *places, size_t count, ob_gap *gap
 {
     size_t found = 0;
     for (const ob_wanted_place *each = places; each < places + count; each++) {
-        if (each->size >= SLOT)
+        if (each->size >= OB_SLOT)
             continue;
-        if (found == 0 || gaps[found - 1].start + gaps[found - 1].least != each->address || each->address % SLOT == 0)
+        if (found == 0 || gaps[found - 1].start + gaps[found - 1].least != each->address ||
+            each->address % OB_SLOT == 0)
             gaps[found++] = (ob_gap){.start = each->address};
         gaps[found - 1].least += each->size;
     }
@@ -408,7 +437,7 @@ static void plug_other_gaps(ob_handle context)
         const occupant *below = before(each->start);
         if (below == NULL || below->end <= slot_of(each->start))
             fill(VARIABLES, context, (span){slot_of(each->start), each->start});
-        if (each->end % SLOT != 0)
+        if (each->end % OB_SLOT != 0)
             fill(VARIABLES, context, (span){each->end, gap_at(VARIABLES, each->end).end});
     }
 }
@@ -426,10 +455,10 @@ size_t ob_place_variables_begin(ob_handle context, ob_wanted_place *places, size
     if (gap_count > 0)
         plug_other_gaps(context);
     for (size_t i = 0; i < count; i++)
-        if (places[i].size >= SLOT)
+        if (places[i].size >= OB_SLOT)
             claim_slots(slots_for(places[i].address, places[i].size));
     for (size_t i = 0; i < count; i++)
-        if (places[i].size >= SLOT)
+        if (places[i].size >= OB_SLOT)
             pull_plugs(slots_for(places[i].address, places[i].size));
     for (const ob_gap *gap = gaps; gap < gaps + gap_count; gap++)
         pull_plugs((span){gap->start, gap->start + gap->size});
@@ -451,6 +480,7 @@ void ob_placement_end(void)
         else
             strike(each);
     }
-    for (const span *side = sides; !are_sides_the_drivers && side < sides + OB_COUNT(sides); side++)
-        munmap(ob_pointer_to(side->start), side->end - side->start);
+    for (side *each; (each = ob_sorted_above(&sides, 0)) != NULL; remove_side(each))
+        if (!each->is_drivers)
+            munmap(ob_pointer_to(each->start), each->end - each->start);
 }

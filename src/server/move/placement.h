@@ -6,12 +6,19 @@
 #include "server/move/gap_sizes.h"
 #include "server/move/layout.h"
 
+/* The driver hands out addresses by the slot. Smaller blocks share slots, and so do smaller variables. */
+#define OB_SLOT (UINT64_C(2) << 20)
+
 /* Where in the window another worker can put its own memory, far from all of the session's. */
 uint64_t ob_placement_choose_yard(ob_window window, const ob_region *regions, size_t count);
 
 /* Keeps all of the worker zone free but the yard, until the end. */
 void ob_placement_begin(ob_window window, uint64_t yard);
 void ob_placement_end(void);
+
+/* Leaves those addresses to the caller, with the mapping that keeps them free. False unless that mapping covers them
+ * and the `margin` below. Call it before anything is placed. */
+bool ob_placement_set_aside(uint64_t start, uint64_t end, uint64_t margin);
 
 /* A block is allocated in the current context, whose name is given. */
 void ob_place_block(ob_handle context, uint64_t address, size_t size);
