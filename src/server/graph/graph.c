@@ -164,14 +164,9 @@ CUresult ob_serve_obGraphDot(CUgraph graph, unsigned flags, uint64_t offset, siz
     return got < 0 ? CUDA_ERROR_OPERATING_SYSTEM : result;
 }
 
-typedef struct user_object {
-    ob_handle handle;
-    uint64_t destructor;
-} user_object;
-
 static void destroy_user_object(void *argument)
 {
-    user_object object = *(user_object *)argument;
+    ob_user_object object = *(ob_user_object *)argument;
     free(argument);
     ob_handles_remove(object.handle);
     ob_host_call_run(object.destructor, CUDA_SUCCESS, NULL, 0);
@@ -179,10 +174,10 @@ static void destroy_user_object(void *argument)
 
 CUresult ob_serve_obUserObjectCreate(ob_handle *object, uint64_t id, unsigned references, unsigned flags)
 {
-    user_object *kept = object != NULL ? malloc(sizeof *kept) : NULL;
+    ob_user_object *kept = object != NULL ? malloc(sizeof *kept) : NULL;
     if (kept == NULL)
         return object != NULL ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
-    *kept = (user_object){0, id};
+    *kept = (ob_user_object){0, id};
     CUuserObject real;
     CUresult result = ob_driver.cuUserObjectCreate(&real, kept, destroy_user_object, references, flags);
     if (result != CUDA_SUCCESS) {

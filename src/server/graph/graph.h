@@ -37,3 +37,9 @@ CUresult ob_staged_copy_change(const ob_staged_copy *staged, const CUDA_MEMCPY3D
 /* Gives the node called `handle` the new body that `add` makes, with the same edges. */
 CUresult ob_graph_rebuild_node(ob_handle handle, CUresult (*add)(CUgraphNode *added, CUgraph graph, void *argument),
                                void *argument);
+
+/* What the driver keeps for a user object's destructor. */
+typedef struct ob_user_object {
+    ob_handle handle;
+    uint64_t destructor; /* the client's host call */
+} ob_user_object;

@@ -18,6 +18,7 @@
 #include "server/move/mirrors.h"
 #include "server/move/placement.h"
 #include "server/move/textures.h"
+#include "server/move/user_objects.h"
 #include "server/move/variables.h"
 
 /* Longer than the client waits for us, so it has gone on where it was. */
@@ -37,6 +38,7 @@ static void end_round(ob_reader *record)
 static void end(ob_reader *record)
 {
     is_whole = true;
+    ob_user_objects_end_arrival();
     ob_placement_end();
     ob_cached_close();
     ob_variables_forget();
@@ -61,6 +63,7 @@ static void (*const takers[OB_RECORD_KINDS])(ob_reader *) = {
     [OB_RECORD_ARRAY] = ob_textures_take_array,
     [OB_RECORD_TEXTURES] = ob_textures_take,
     [OB_RECORD_VARIABLES] = ob_variables_take,
+    [OB_RECORD_USER_OBJECTS] = ob_user_objects_take,
     [OB_RECORD_GRAPH] = ob_graphs_take_graph,
     [OB_RECORD_EXEC] = ob_graphs_take_exec,
     [OB_RECORD_EVENTS] = ob_events_take,

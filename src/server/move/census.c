@@ -76,7 +76,6 @@ ob_status ob_census_check(ob_error *error)
     } immovable[] = {{OB_HANDLE_CUmipmappedArray, "a mipmapped array"},
                      {OB_HANDLE_CUtexref, "a texture reference"},
                      {OB_HANDLE_CUsurfref, "a surface reference"},
-                     {OB_HANDLE_CUuserObject, "a graph with a user object"},
                      {OB_HANDLE_CUgraphDeviceNode, "a graph node that kernels can update"}};
     for (size_t i = 0; i < OB_COUNT(immovable); i++)
         if (ob_handles_count(immovable[i].kind) > 0)

@@ -29,6 +29,7 @@
 #include "server/move/outlet.h"
 #include "server/move/placement.h"
 #include "server/move/textures.h"
+#include "server/move/user_objects.h"
 #include "server/move/variables.h"
 #include "server/progress/mirror.h"
 #include "server/progress/park.h"
@@ -73,6 +74,8 @@ static ob_status find_obstacle(ob_error *error)
         status = ob_graphs_check(error);
     if (status == OB_OK)
         status = ob_census_check(error);
+    if (status == OB_OK)
+        status = ob_user_objects_check(error);
     return status == OB_OK ? ob_layout_check(error) : status;
 }
 
@@ -193,8 +196,8 @@ static ob_status copy_ahead(ob_error *error)
 static ob_status finish(ob_error *error)
 {
     static ob_status (*const steps[])(ob_error *) = {send_changes,    ob_memory_send_names, ob_variables_send,
-                                                     ob_mirrors_send, ob_textures_send,     ob_graphs_send,
-                                                     ob_events_send,  ob_census_send};
+                                                     ob_mirrors_send, ob_textures_send,     ob_user_objects_send,
+                                                     ob_graphs_send,  ob_events_send,       ob_census_send};
     ob_status status = come_to_rest(LAST_PATIENCE, error);
     for (size_t i = 0; status == OB_OK && i < OB_COUNT(steps); i++)
         status = steps[i](error);
@@ -338,6 +341,7 @@ CUresult ob_serve_obMoveOffer(void)
     ob_code_start();
     ob_textures_start();
     ob_graphs_start();
+    ob_user_objects_start();
     ob_journal_start();
     atomic_compare_exchange_strong(&ob_own_account->mobility, &(uint32_t){OB_NO_STANDBY}, OB_HAS_STANDBY);
     if (!ob_thread_start("ob-move", keep_watch, NULL))

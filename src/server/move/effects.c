@@ -62,13 +62,14 @@ static const char *const without_effect[] = {
     /* layout.c */
     "cuMemAlloc", "cuMemFree", "obAllocate", "obFreeSpares", "obHeadroomReturn", "cuPointerSetAttribute", "obArena",
     "cuMemAddress", "cuMemCreate", "cuMemUnmap", "cuMemSetAccess", "obAllocation", "cuMemPoolTrimTo",
-    /* graphs.c, textures.c and variables.c */
+    /* graphs.c, user_objects.c, textures.c and variables.c */
     "cuGraph", "obGraph", "obCapture", "cuStreamUpdateCaptureDependencies", "cuDeviceGraphMemTrim",
-    "cuDeviceSetGraphMemAttribute", "cuTexObject", "cuSurfObject", "obFindVariable",
+    "cuDeviceSetGraphMemAttribute", "cuTexObject", "cuSurfObject", "obFindVariable", "cuUserObject",
+    "obUserObjectCreate",
     /* mirrors.c */
     "obMirror", "obManaged",
     /* These are in the way only while their handles live: census.c. */
-    "obImageParcel", "obLink", "cuUserObject", "obUserObjectCreate", "cuMipmappedArray",
+    "obImageParcel", "obLink", "cuMipmappedArray",
 };
 // clang-format on
 

@@ -10,6 +10,7 @@
 #include "server/move/graph_plan.h"
 #include "server/move/obstacle.h"
 #include "server/move/outlet.h"
+#include "server/move/user_objects.h"
 #include "server/quota/quota.h"
 
 #define UNPAIRED "an executable graph whose nodes cannot be told apart after an update"
@@ -43,6 +44,7 @@ static CUresult note_exec(CUresult result, const CUgraphExec *real, CUgraph grap
 {
     if (result != CUDA_SUCCESS)
         return result;
+    ob_user_objects_note_copy(*real, graph);
     exec *added = malloc(sizeof *added);
     if (added != NULL) {
         *added = (exec){.source = ob_handles_name_of(OB_HANDLE_CUgraph, graph),
@@ -78,6 +80,7 @@ static CUresult destroy_exec(CUgraphExec real)
     pthread_mutex_lock(&lock);
     forget(real);
     pthread_mutex_unlock(&lock);
+    ob_user_objects_note_end(real);
     return inner.cuGraphExecDestroy(real);
 }
 
@@ -106,6 +109,11 @@ static const char *apply(exec *changed, CUgraphNode real, const CUgraphNodeParam
 static CUresult note_change(CUresult result, CUgraphExec real, CUgraphNode node, const CUgraphNodeParams *params,
                             bool is_enabled)
 {
+    bool takes_graph = result == CUDA_SUCCESS && params != NULL && params->type == CU_GRAPH_NODE_TYPE_GRAPH;
+    if (takes_graph && node == NULL)
+        ob_user_objects_note_update(real, params->graph.graph);
+    else if (takes_graph)
+        ob_user_objects_note_embedded(params->graph.graph);
     pthread_mutex_lock(&lock);
     exec *changed = result == CUDA_SUCCESS ? ob_table_get(&execs, ob_handle_of(real)) : NULL;
     if (changed != NULL && changed->obstacle == NULL)
@@ -164,12 +172,24 @@ static CUresult add_node(CUgraphNode *node, CUgraph graph, const CUgraphNode *af
     CUresult result = inner.cuGraphAddNode_v2(node, graph, after, edges, count, params);
     if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
         ob_move_forbid("it has used graph memory");
+    if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_GRAPH)
+        ob_user_objects_note_embedded(params->graph.graph);
+    return result;
+}
+
+static CUresult set_graph_node(CUgraphNode node, CUgraphNodeParams *params)
+{
+    CUresult result = inner.cuGraphNodeSetParams(node, params);
+    if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_GRAPH)
+        ob_user_objects_note_embedded(params->graph.graph);
     return result;
 }
 
 static CUresult clone_graph(CUgraph *clone, CUgraph original)
 {
     CUresult result = inner.cuGraphClone(clone, original);
+    if (result == CUDA_SUCCESS)
+        ob_user_objects_note_copy(*clone, original);
     void *name = ob_pointer_to(ob_handles_name_of(OB_HANDLE_CUgraph, original));
     pthread_mutex_lock(&lock);
     if (result == CUDA_SUCCESS && !ob_table_put(&originals, ob_handle_of(*clone), name))
@@ -184,6 +204,7 @@ static CUresult destroy_graph(CUgraph graph)
     if (graph != NULL)
         ob_table_remove(&originals, ob_handle_of(graph));
     pthread_mutex_unlock(&lock);
+    ob_user_objects_note_end(graph);
     return inner.cuGraphDestroy(graph);
 }
 
@@ -202,6 +223,7 @@ void ob_graphs_start(void)
     ob_driver.cuGraphExecUpdate_v2 = update;
     ob_driver.cuGraphNodeSetEnabled = set_enabled;
     ob_driver.cuGraphAddNode_v2 = add_node;
+    ob_driver.cuGraphNodeSetParams = set_graph_node;
     ob_driver.cuGraphClone = clone_graph;
     ob_driver.cuGraphDestroy = destroy_graph;
 }
@@ -355,12 +377,15 @@ void ob_graphs_take_exec(ob_reader *record)
     ob_plan *sent = ob_plan_parse(record);
     CUgraph current = source == NULL ? ob_plan_build(sent, context) : NULL;
     CUgraphExec real;
-    ob_arrival_must(ob_driver.cuGraphInstantiateWithFlags(&real, source != NULL ? source : current, flags),
-                    "an executable graph");
+    CUgraph first = source != NULL ? source : current;
+    ob_user_objects_lend(name, first, true);
+    ob_arrival_must(ob_driver.cuGraphInstantiateWithFlags(&real, first, flags), "an executable graph");
+    ob_user_objects_lend(name, first, false);
     const exec *made = ob_table_get(&execs, ob_handle_of(real));
     confirm_likeness(made != NULL ? made->plan : NULL, sent);
     if (source != NULL && !ob_plan_does_the_same(made->plan, sent)) {
         current = ob_plan_build(sent, context);
+        ob_user_objects_lend(name, current, true);
         ob_arrival_must(ob_driver.cuGraphExecUpdate_v2(real, current, &(CUgraphExecUpdateResultInfo){0}),
                         "the changes to an executable graph");
         confirm_likeness(made->plan, sent);

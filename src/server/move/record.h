@@ -25,8 +25,9 @@ typedef enum ob_record_kind {
     OB_RECORD_REPLICA,
     OB_RECORD_ARRAY, /* textures.c */
     OB_RECORD_TEXTURES,
-    OB_RECORD_VARIABLES, /* variables.c */
-    OB_RECORD_GRAPH,     /* graphs.c */
+    OB_RECORD_VARIABLES,    /* variables.c */
+    OB_RECORD_USER_OBJECTS, /* user_objects.c */
+    OB_RECORD_GRAPH,        /* graphs.c */
     OB_RECORD_EXEC,
     OB_RECORD_EVENTS, /* events.c */
     OB_RECORD_END_OF_ROUND,
