@@ -1,5 +1,7 @@
 /* A program with something of every kind that moves. Each kind is made once, and checked and changed after each move.
  */
+#include <unistd.h>
+
 #include "traveller.h"
 
 enum { WORDS = 1000, SLOT = 2 << 20 };
@@ -132,16 +134,24 @@ static void check_variables(uint32_t round)
 static struct {
     uint32_t *words;
     size_t count;
-} shared[3] = {{NULL, WORDS}, {NULL, WORDS}, {NULL, 4 << 20}};
+} shared[] = {{NULL, WORDS}, {NULL, 4 << 20}, {NULL, WORDS}, {NULL, 100000}, {NULL, 1 << 20}, {NULL, 9 << 20}};
+
+enum { FIRST_MANAGED = 2 };
 
 static void make_host_memory(void)
 {
-    MUST(cuMemAllocManaged((CUdeviceptr *)&shared[0].words, shared[0].count * 4, CU_MEM_ATTACH_GLOBAL));
+    CUdeviceptr gaps[2];
+    MUST(cuMemAllocManaged(&gaps[0], 300000, CU_MEM_ATTACH_GLOBAL));
+    MUST(cuMemAllocManaged(&gaps[1], (size_t)3 * SLOT, CU_MEM_ATTACH_GLOBAL));
     for (size_t i = 0; i < OB_COUNT(shared); i++) {
-        if (i > 0)
+        if (i < FIRST_MANAGED)
             MUST(cuMemHostAlloc((void **)&shared[i].words, shared[i].count * 4, CU_MEMHOSTALLOC_DEVICEMAP));
+        else
+            MUST(cuMemAllocManaged((CUdeviceptr *)&shared[i].words, shared[i].count * 4, CU_MEM_ATTACH_GLOBAL));
         MUST(launch_fill(NULL, (CUdeviceptr)shared[i].words + (shared[i].count - WORDS) * 4, WORDS, 50));
     }
+    MUST(cuMemFree(gaps[0]));
+    MUST(cuMemFree(gaps[1]));
 }
 
 /* What the last round's kernel wrote is first read now, after the move. */
@@ -256,6 +266,63 @@ static void check_graphs(uint32_t round)
     OK(cuGraphExecKernelNodeSetParams(changed, fold_node, &folding));
 }
 
+/* ---- User objects ---- */
+
+enum { OF_PROGRAM, OF_GRAPH, OF_EXEC, OF_BOTH, OBJECTS };
+static CUuserObject objects[OBJECTS];
+static atomic_uint ends[OBJECTS];
+static CUgraph holding_graph;
+static CUgraphExec holding_execs[2];
+
+static void count_end(void *count)
+{
+    ++*(atomic_uint *)count;
+}
+
+static void make_user_objects(void)
+{
+    for (int i = 0; i < OBJECTS; i++)
+        MUST(cuUserObjectCreate(&objects[i], &ends[i], count_end, 2, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    CUgraph captured;
+    MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    MUST(cuStreamGetCaptureInfo(stream, &(CUstreamCaptureStatus){0}, NULL, &captured, NULL, NULL, NULL));
+    MUST(cuGraphRetainUserObject(captured, objects[OF_EXEC], 2, CU_GRAPH_USER_OBJECT_MOVE));
+    MUST(launch_fold(stream, states, 0));
+    MUST(cuStreamEndCapture(stream, &captured));
+    MUST(cuGraphInstantiate(&holding_execs[0], captured, 0));
+    MUST(cuGraphDestroy(captured));
+
+    holding_graph = capture(0);
+    MUST(cuGraphRetainUserObject(holding_graph, objects[OF_BOTH], 2, CU_GRAPH_USER_OBJECT_MOVE));
+    MUST(cuGraphInstantiate(&holding_execs[1], holding_graph, 0));
+    MUST(cuGraphRetainUserObject(holding_graph, objects[OF_GRAPH], 2, CU_GRAPH_USER_OBJECT_MOVE));
+}
+
+/* They end in the order of their numbers, each when its last reference goes. */
+static void expect_ends(int count)
+{
+    MUST(cuCtxSynchronize());
+    for (int naps = 0; count > 0 && ends[count - 1] == 0 && naps < 30000; naps++)
+        usleep(1000);
+    usleep(10000);
+    for (int i = 0; i < OBJECTS; i++)
+        EQUAL(ends[i], i < count);
+}
+
+static void end_user_objects(void)
+{
+    OK(cuUserObjectRelease(objects[OF_PROGRAM], 1));
+    expect_ends(0);
+    OK(cuUserObjectRelease(objects[OF_PROGRAM], 1));
+    expect_ends(1);
+    OK(cuGraphDestroy(holding_graph));
+    expect_ends(2);
+    OK(cuGraphExecDestroy(holding_execs[0]));
+    expect_ends(3);
+    OK(cuGraphExecDestroy(holding_execs[1]));
+    expect_ends(4);
+}
+
 /* ---- Arrays and textures ---- */
 
 static CUarray array;
@@ -304,6 +371,7 @@ SUBJECT(has_everything)
     make_host_memory();
     make_streams();
     make_graphs();
+    make_user_objects();
     make_textures();
     for (uint32_t round = 0; !any_failure() && await_the_test(); round++) {
         check_memory(round);
@@ -321,5 +389,8 @@ SUBJECT(has_everything)
     HOLDS(resource.res.array.hArray == array);
     map(reserved + (size_t)2 * SLOT, unmapped_allocation);
     OK(cuMemRelease(held_allocation));
+    end_user_objects();
+    for (size_t i = FIRST_MANAGED; i < OB_COUNT(shared); i++)
+        OK(cuMemFree((CUdeviceptr)shared[i].words));
     OK(cuCtxSynchronize());
 }

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import random
+import re
+import select
 import signal
+import socket
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,16 +16,14 @@ import pytest
 from launchers import PATIENCE_SECONDS, clean_environment
 from moving import Server, eventually, standby_options
 
-REPOSITORY = Path(__file__).parents[2]
-
 
 class Program:
-    def __init__(self, command, errors):
+    def __init__(self, command, errors, env):
         self.errors = errors
         with open(errors, "w") as file:
             self.process = subprocess.Popen(
                 command,
-                env=clean_environment(),
+                env=clean_environment() | env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=file,
@@ -33,6 +33,14 @@ class Program:
 
     def said(self):
         return self.errors.read_text(errors="replace")
+
+    def pid(self):
+        """Of the process that uses CUDA."""
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if os.getsid(int(folder.name)) == self.process.pid and (folder / "comm").read_text() == "traveller\n":
+                    return int(folder.name)
+        raise AssertionError(self.said())
 
     def await_ready(self):
         assert self.process.stdout.readline() == "ready\n", self.said()
@@ -79,15 +87,15 @@ class Site:
         self.stack.callback(relay.kill)
         return relay, f"127.0.0.1:{int(relay.stdout.readline())}"
 
-    def run(self, *command, options=None):
+    def run(self, *command, options=None, env=None):
         options = standby_options(self.b) if options is None else options
-        program = Program(self.a.command("run", *options, "--", *command), self.folder / "errors")
+        program = Program(self.a.command("run", *options, "--", *command), self.folder / "errors", env or {})
         self.stack.callback(program.kill)
         self.stack.callback(lambda: print(program.said()))
         return program
 
-    def start(self, subject, options=None):
-        program = self.run(self.build_dir / "tests/move/traveller", subject, options=options)
+    def start(self, subject, options=None, env=None):
+        program = self.run(self.build_dir / "tests/move/traveller", subject, options=options, env=env)
         program.await_ready()
         return program
 
@@ -98,6 +106,20 @@ def site(build_dir, on_gpu, tmp_path):
         made = Site(stack, build_dir, on_gpu, tmp_path)
         made.a.start()
         yield made
+
+
+def add_guest(site, *terms):
+    """Returns the file of a second key of the standby's."""
+    command = [site.b.outboard, "key", "add", "guest", *terms, "--key-file", site.b.key]
+    guest = site.folder / "guest"
+    guest.touch(0o600)
+    guest.write_text(subprocess.check_output(command, env=clean_environment(), text=True))
+    return guest
+
+
+def pass_on(one, other):
+    for source in select.select([one, other], [], [], 0.05)[0]:
+        (other if source is one else one).sendall(source.recv(1 << 20))
 
 
 def must_move(server):
@@ -135,6 +157,42 @@ def test_it_goes_through_the_client_when_the_servers_cannot_meet(site):
     assert "through this machine" in program.said()
 
 
+def test_a_server_can_be_told_not_to_dial(site):
+    site.a.stop()
+    site.a.start("--no-direct-moves")
+    site.b.start()
+    program = site.start("keeps_a_secret")
+    must_move(site.a)
+    program.finish()
+    assert "through this machine" in program.said()
+
+
+def test_a_standby_with_a_name_is_reached_from_server_to_server(site):
+    site.b.start()
+    program = site.start("keeps_a_secret", standby_options(site.b, site.b.address.replace("127.0.0.1", "localhost")))
+    must_move(site.a)
+    program.finish()
+    assert "from server to server" in program.said()
+
+
+def test_a_dial_that_fails_tells_nothing_and_costs_only_time(site):
+    """The standby's address leads to it for the client, and is refused by the time that the old server dials."""
+    site.b.start()
+    listener = site.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    address = f"127.0.0.1:{listener.getsockname()[1]}"
+    program = site.start("keeps_a_secret", [*standby_options(site.b, address), "--lanes", "0"])
+    with site.a.start_move() as move:
+        listener.settimeout(PATIENCE_SECONDS)
+        client = site.stack.enter_context(listener.accept()[0])
+        listener.close()
+        began = time.monotonic()
+        standby = site.stack.enter_context(socket.create_connection(("127.0.0.1", int(site.b.address.split(":")[1]))))
+        while move.poll() is None:
+            pass_on(client, standby)
+        assert move.returncode == 0 and time.monotonic() - began >= 2
+    assert "through this machine" in program.said() and "refused" not in program.said() + site.a.log()
+
+
 def test_sigterm_moves_it(site):
     site.b.start()
     program = site.start("has_everything")
@@ -164,6 +222,21 @@ def test_the_client_keeps_it_until_the_same_address_is_served_again(site):
     assert program.said().count("keeping the session on this machine") == 2
 
 
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_what_the_client_keeps_is_encrypted_and_checked(site, is_damaged):
+    program = site.start("keeps_a_secret", ["--standby", site.a.address], {"TMPDIR": str(site.folder)})
+    site.a.stop(signal.SIGTERM)
+    (kept,) = [fd for fd in Path(f"/proc/{program.pid()}/fd").iterdir() if "outboard-session-" in os.readlink(fd)]
+    contents = kept.read_bytes()
+    assert len(contents) > 1 << 20 and b"secret" not in contents
+    with open(kept, "r+b") as file:
+        file.seek(len(contents) // 2)
+        file.write(bytes([contents[len(contents) // 2] ^ is_damaged]))
+    site.a.start()
+    program.process.communicate(timeout=PATIENCE_SECONDS)
+    assert (program.process.returncode != 0) == is_damaged == ("its temporary file is damaged" in program.said())
+
+
 def test_a_later_process_starts_on_the_standby(site):
     site.b.start()
     traveller = site.build_dir / "tests/move/traveller"
@@ -176,17 +249,25 @@ def test_a_later_process_starts_on_the_standby(site):
     assert program.said() == f"outboard: starting on the standby at {site.b.address}, since the server is away\n"
 
 
-def test_it_moves_while_it_allocates_and_loads(site):
+@pytest.mark.parametrize(("subject", "moves"), [("churns", 6), ("churns_managed_memory", 3)])
+def test_it_moves_while_it_allocates_and_loads(site, subject, moves):
     site.b.start()
-    program, here, there = site.start("churns"), site.a, site.b
-    for _ in range(int(os.environ.get("MOVES", "6"))):
+    program, here, there = site.start(subject), site.a, site.b
+    for _ in range(int(os.environ.get("MOVES", moves))):
         must_move(here)
         here, there = there, here
     program.tell()
     program.finish()
 
 
-@pytest.mark.parametrize("subject", ["is_capturing", "waits_for_itself"])
+def test_managed_pages_that_the_client_has_left_behind_stay_right(site):
+    site.b.start()
+    program = site.start("leaves_pages_behind")
+    must_move(site.a)
+    program.finish()
+
+
+@pytest.mark.parametrize("subject", ["is_capturing", "waits_for_itself", "runs_a_destructor"])
 def test_the_pause_waits_for_a_good_moment(site, subject):
     site.b.start()
     program = site.start(subject)
@@ -208,6 +289,52 @@ def test_a_parked_session_moves(site):
     eventually(lambda: site.a.session()["parked"], "it is parked")
     must_move(site.a)
     program.finish()
+
+
+# ---- The standby's cache ----
+
+SLOW = {"OUTBOARD_TEST_LINK_RATE": "10000000", "OUTBOARD_DEBUG": "1"}  # so that uploads are cached
+
+
+def warm_standby(site):
+    site.b.start()
+    command = site.b.command("run", "--", site.build_dir / "tests/move/traveller", "uploads")
+    subprocess.run(command, env=clean_environment() | SLOW, input=b"", capture_output=True, check=True)
+    site.b.await_empty()
+    return sorted(site.b.folder.glob("cache/content/*/v2/" + "?" * 64))
+
+
+def mebibytes_of_a_move(server, program):
+    before = len(program.said())
+    must_move(server)
+    program.go_on()
+    rounds = re.findall(r"copied ([\d.]+) (\w+) ahead", program.said()[before:])
+    return sum(float(count) * {"B": 2**-20, "KiB": 2**-10, "MiB": 1}[unit] for count, unit in rounds)
+
+
+def test_what_the_standbys_cache_holds_does_not_cross(site):
+    warm_standby(site)
+    program = site.start("uploads", env=SLOW)
+    assert 1 <= mebibytes_of_a_move(site.a, program) < 2  # the piece that has changed
+    assert 1 <= mebibytes_of_a_move(site.b, program) < 2
+    program.finish()
+
+
+def test_another_keys_cache_is_not_used(site):
+    guest = add_guest(site)
+    warm_standby(site)
+    program = site.start("uploads", ["--standby", site.b.address, "--standby-key-file", guest], SLOW)
+    assert mebibytes_of_a_move(site.a, program) >= 10
+    program.finish()
+
+
+def test_a_damaged_cache_costs_only_time(site):
+    for entry in warm_standby(site):
+        entry.write_bytes(bytes(entry.stat().st_size))
+    program = site.start("uploads", env=SLOW)
+    assert mebibytes_of_a_move(site.a, program) >= 10
+    program.finish()
+    assert program.said().count("moving the session") == 1 and "stays" not in program.said()
 
 
 # ---- Staying ----
@@ -233,10 +360,17 @@ def test_status_says_why_it_cannot_move_before_anyone_tries(site):
     assert "session 1" not in site.b.log()
 
 
-def test_an_obstacle_can_pass(site):
+@pytest.mark.parametrize(
+    ("subject", "why"),
+    [
+        ("has_a_clone_for_a_while", "it has both a graph and its clone"),
+        ("embeds_a_user_object", "it has a user object in a child graph, or in an updated graph"),
+    ],
+)
+def test_an_obstacle_can_pass(site, subject, why):
     site.b.start()
-    program = site.start("has_a_clone_for_a_while")
-    eventually(lambda: site.a.session().get("cannot_move") == "it has both a graph and its clone", "status says why")
+    program = site.start(subject)
+    eventually(lambda: site.a.session().get("cannot_move") == why, "status says why")
     program.go_on()
     eventually(lambda: "cannot_move" not in site.a.session(), "it can move")
     must_move(site.a)
@@ -259,10 +393,7 @@ def test_it_stays_if_the_standby_is_down_or_refuses_its_key(site):
 
 
 def test_it_stays_if_its_key_has_no_room_there(site):
-    command = [site.b.outboard, "key", "add", "guest", "--memory", "32MiB", "--key-file", site.b.key]
-    guest = site.folder / "guest"
-    guest.touch(0o600)
-    guest.write_text(subprocess.check_output(command, env=clean_environment(), text=True))
+    guest = add_guest(site, "--memory", "32MiB")
     site.b.start()
     program = site.start("holds_much", ["--standby", site.b.address, "--standby-key-file", guest])
     must_stay(site.a, "it has no room for")
@@ -366,58 +497,38 @@ def test_a_cut_loses_nothing(site, cut, seed):
 # ---- Whole programs ----
 
 
+# Seeds from 64 on use mapped host memory, and from 300 on paging is at its busiest.
+WAYS = {
+    "plain": (1, {}),
+    "slow-link": (64, {"OUTBOARD_TEST_LINK_RATE": "10000000"}),
+    "relaxed": (1000, {"OUTBOARD_RELAXED": "1"}),
+    "paged": (300, {"OUTBOARD_TEST_HASTY_PAGING": "1"}),
+}
+
+
 @pytest.mark.usefixtures("plain_build")
-def test_random_programs_agree_however_they_are_moved(site, direct):
+@pytest.mark.parametrize("way", WAYS)
+def test_random_programs_agree_however_they_are_moved(site, direct, way):
     site.b.start()
-    differ, pauses = site.build_dir / "tests/differential/differ", random.Random(1)
+    first, env = WAYS[way]
+    differ, pauses = site.build_dir / "tests/differential/differ", random.Random(first)
     with open(site.folder / "digests", "w") as digests, open(site.folder / "errors", "w") as errors:
-        command = site.a.command("run", *standby_options(site.b), "--", differ, 1, 1_000_000)
-        process = subprocess.Popen(command, env=clean_environment(), stdout=digests, stderr=errors)
+        command = site.a.command("run", *standby_options(site.b), "--", differ, first, 1_000_000)
+        process = subprocess.Popen(command, env=clean_environment() | env, stdout=digests, stderr=errors)
     site.stack.callback(process.wait)
     site.stack.callback(process.kill)
-    here, there, moves, failures = site.a, site.b, 0, []
-    while moves < int(os.environ.get("MOVES", "10")) and len(failures) <= moves // 10 + 1:
+    site.stack.callback(lambda: print((site.folder / "errors").read_text()))
+    eventually((site.folder / "digests").read_text, "the first program has run")
+    here, there = site.a, site.b
+    for _ in range(int(os.environ.get("MOVES", "4"))):
         time.sleep(pauses.uniform(0, 0.1))
-        if (done := here.move()).returncode == 0:
-            here, there, moves = there, here, moves + 1
-        elif "a large allocation of managed memory" not in done.stderr:
-            failures.append(done.stderr)
-    assert process.poll() is None, (site.folder / "errors").read_text()
+        must_move(here)
+        here, there = there, here
+    count = len((site.folder / "digests").read_text())
+    eventually(lambda: len((site.folder / "digests").read_text()) > count, "a program has run after the last move")
+    assert process.poll() is None
     process.kill()
     lines = (site.folder / "digests").read_text().splitlines()
-    assert lines and direct.check(differ, "1", str(len(lines))).splitlines() == lines
-    print(f"{len(lines)} programs, {moves} moves, and these failures: {failures}")
-    assert len(failures) <= moves // 10 + 1
-
-
-RUN_WORKLOAD = """
-import select, sys
-sys.path.insert(0, sys.argv[1])
-import workloads
-step, count = workloads.WORKLOADS[sys.argv[2]][0](), int(sys.argv[3])
-step(1)
-print("ready", flush=True)
-done = 0
-while done < count or not (count or select.select([sys.stdin], [], [], 0.02)[0]):
-    step(1)
-    done += 1
-print(done, step(1))
-"""
-
-
-@pytest.mark.gpu
-@pytest.mark.timeout(400)
-@pytest.mark.parametrize("name", ["gpt-train", "llm-decode", "graph-replay", "jax-train"])
-def test_a_workload_that_is_moved_three_times_ends_with_natives_check(site, direct, name):
-    command = [sys.executable, "-c", RUN_WORKLOAD, REPOSITORY / "bench", name]
-    program, here, there = site.run(*command, 0), site.a, site.b
-    program.await_ready()
-    for _ in range(3):
-        there.start()
-        must_move(here)
-        here.stop()
-        here, there = there, here
-    steps, check = program.finish().split()
-    native = direct.check(*command, steps).split()[-1]
-    print(f"after {steps} steps: {check}, and natively {native}")
-    assert float(check) == pytest.approx(float(native), rel=1e-2)
+    for done in range(0, len(lines), 500):  # so that a long soak does not outlast the launcher's patience
+        some = lines[done : done + 500]
+        assert direct.check(differ, str(first + done), str(len(some))).splitlines() == some

@@ -90,6 +90,136 @@ SUBJECT(churns)
     }
 }
 
+/* The host and kernels take turns with the first and last words of each. */
+SUBJECT(churns_managed_memory)
+{
+    enum { PLACES = 10, WORDS = 2000 };
+    static const size_t sizes[] = {70000, 200000, 524288, 800000, 3 << 20, 7 << 20, 9 << 20};
+    struct {
+        uint32_t *words;
+        size_t count;
+        uint32_t seed, plus;
+    } held[PLACES] = {0};
+    unsigned random = 1;
+    for (uint32_t step = 0; (step <= 50 || !has_input()) && !any_failure(); step++) {
+        __typeof__(*held) *own = &held[rand_r(&random) % PLACES];
+        bool is_new = own->words == NULL || rand_r(&random) % 3 == 0;
+        if (is_new) {
+            MUST(cuMemFree((CUdeviceptr)own->words));
+            *own = (__typeof__(*held)){NULL, sizes[(size_t)rand_r(&random) % OB_COUNT(sizes)], step, 0};
+            MUST(cuMemAllocManaged((CUdeviceptr *)&own->words, own->count * 4, CU_MEM_ATTACH_GLOBAL));
+        }
+        for (size_t first = 0; first < own->count; first += own->count - WORDS) {
+            uint32_t *words = own->words + first;
+            if (is_new)
+                host_fill(words, WORDS, own->seed);
+            PATTERN(words, WORDS, own->seed, own->plus);
+            MUST(launch_add(NULL, (CUdeviceptr)words, (CUdeviceptr)words, WORDS, 1));
+            MUST(cuCtxSynchronize());
+        }
+        own->plus++;
+        if (step == 50) {
+            puts("ready");
+            fflush(stdout);
+        }
+    }
+}
+
+/* Kernels undo what the host wrote, so a move must bring what the worker knows of the client's pages. */
+SUBJECT(leaves_pages_behind)
+{
+    enum { WORDS = 2 << 20 };
+    uint32_t *words;
+    MUST(cuMemAllocManaged((CUdeviceptr *)&words, sizeof(uint32_t[WORDS]), CU_MEM_ATTACH_GLOBAL));
+    host_fill(words, WORDS, 4);
+    MUST(cuMemsetD32((CUdeviceptr)words, 0, WORDS / 2));
+    MUST(cuCtxSynchronize());
+    await_the_test();
+    MUST(cuMemsetD32((CUdeviceptr)(words + WORDS / 2), 0, WORDS / 2));
+    MUST(cuCtxSynchronize());
+    size_t zeros = 0;
+    for (size_t i = 0; i < WORDS; i++)
+        zeros += words[i] == 0;
+    EQUAL(zeros, WORDS);
+}
+
+/* 8 MiB that lie askew in their block, and a module of 2 MiB. Then a kernel changes a word. */
+SUBJECT(uploads)
+{
+    enum { WORDS = 2 << 20, COMMENT = 2 << 20 };
+    uint32_t *words = malloc(sizeof(uint32_t[WORDS]));
+    char *text = malloc(COMMENT + 300);
+    char *at = text + sprintf(text, "%s//", declare(4, 4));
+    for (size_t i = 0; i < COMMENT; i++)
+        *at++ = (char)('a' + i % 23);
+    memcpy(at, "\n", sizeof "\n");
+    MUST(cuModuleLoadData(&(CUmodule){0}, text));
+    CUdeviceptr on_device = device_words(WORDS + 1000) + 512;
+    host_fill(words, WORDS, 7);
+    MUST(cuMemcpyHtoD(on_device, words, sizeof(uint32_t[WORDS])));
+    MUST(launch_add(NULL, on_device, on_device, 1, 1));
+    MUST(cuCtxSynchronize());
+    while (await_the_test()) {
+        MUST(cuMemcpyDtoH(words, on_device, sizeof(uint32_t[WORDS])));
+        words[0]--;
+        PATTERN(words, WORDS, 7, 0);
+    }
+    free(text);
+    free(words);
+}
+
+SUBJECT(keeps_a_secret)
+{
+    static char text[1 << 20];
+    for (size_t i = 0; i < sizeof text; i++)
+        text[i] = "a secret"[i % 8];
+    CUdeviceptr on_device = device_words(sizeof text / 4);
+    MUST(cuMemcpyHtoD(on_device, text, sizeof text));
+    MUST(cuCtxSynchronize());
+    await_the_test();
+    MUST(cuMemcpyDtoH(text, on_device + 8, 8));
+    SAME_BYTES(text, "a secret", 8);
+}
+
+static atomic_bool may_end, has_ended;
+
+static void end_slowly(void *unused)
+{
+    (void)unused;
+    while (!may_end)
+        usleep(1000);
+    has_ended = true;
+}
+
+SUBJECT(runs_a_destructor)
+{
+    CUuserObject object;
+    MUST(cuUserObjectCreate(&object, NULL, end_slowly, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    MUST(cuUserObjectRelease(object, 1));
+    await_the_test();
+    may_end = true;
+    await_the_test();
+    EQUAL(read_word(device_words(1), NULL), 0);
+    HOLDS(has_ended);
+}
+
+SUBJECT(embeds_a_user_object)
+{
+    CUuserObject object;
+    CUgraph child, parent;
+    may_end = true;
+    MUST(cuUserObjectCreate(&object, NULL, end_slowly, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    MUST(cuGraphCreate(&child, 0));
+    MUST(cuGraphCreate(&parent, 0));
+    MUST(cuGraphRetainUserObject(child, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+    MUST(cuGraphAddChildGraphNode(&(CUgraphNode){0}, parent, NULL, 0, child));
+    MUST(cuGraphGetNodes(parent, NULL, &(size_t){0}));
+    await_the_test();
+    MUST(cuGraphDestroy(child));
+    MUST(cuGraphDestroy(parent));
+    await_the_test();
+}
+
 SUBJECT(holds_much)
 {
     enum { WORDS = 12 << 20 };

@@ -15,7 +15,7 @@
 #include "job/dial.h"
 #include "job/environment.h"
 
-enum { WATCH_SECONDS = 2, MOVE_POLL_MICROSECONDS = 200000, MAX_ANSWER = 4 << 20 };
+enum { WATCH_SECONDS = 2, MOVE_POLL_MICROSECONDS = 100000, MAX_ANSWER = 4 << 20 };
 
 #define PATIENCE (10 * OB_SECOND)
 #define CLEAR_SCREEN "\033[H\033[J"

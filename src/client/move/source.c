@@ -1,5 +1,6 @@
 #include "client/move/source.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"

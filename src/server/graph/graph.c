@@ -8,6 +8,7 @@
 #include "server/core/call.h"
 #include "server/core/driver.h"
 #include "server/core/handles.h"
+#include "server/graph/graph.h"
 #include "server/profile/instrumented_graph.h"
 #include "server/progress/host_call.h"
 

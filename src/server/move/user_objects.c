@@ -119,7 +119,8 @@ static CUresult release(CUuserObject real, unsigned count)
 
 static CUresult retain_in_graph(CUgraph graph, CUuserObject real, unsigned count, unsigned flags)
 {
-    bool is_child = ob_handles_owner(ob_handles_name_of(OB_HANDLE_CUgraph, graph)) != 0;
+    ob_handle owner = ob_handles_owner(ob_handles_name_of(OB_HANDLE_CUgraph, graph));
+    bool is_child = owner != 0 && !ob_handles_import(OB_HANDLE_CUstream, owner, &(void *){0}); /* as in a capture */
     CUresult result = inner.cuGraphRetainUserObject(graph, real, count, flags);
     if (result == CUDA_SUCCESS)
         note(real, (change){flags == CU_GRAPH_USER_OBJECT_MOVE ? -(int64_t)count : 0, graph, count, is_child});
