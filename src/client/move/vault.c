@@ -13,7 +13,7 @@
 
 typedef struct sealed_record {
     uint64_t size;
-    ob_secret tag;
+    ob_gcm_tag tag;
     uint8_t bytes[OB_MOVE_MAX_RECORD];
 } sealed_record;
 
@@ -25,32 +25,6 @@ struct ob_vault {
     uint64_t count;
     sealed_record current;
 };
-
-typedef enum purpose { FOR_CIPHER, FOR_TAG } purpose;
-
-/* Each record has keys of its own, since the cipher's counter always starts at zero. */
-static bool derive(const ob_vault *vault, uint64_t number, purpose use, ob_secret *key)
-{
-    return ob_secret_derive(&vault->key, (uint64_t[]){number, use}, sizeof(uint64_t[2]), key);
-}
-
-static bool apply_cipher(ob_vault *vault, uint64_t number, const void *from)
-{
-    ob_secret key;
-    bool is_done = derive(vault, number, FOR_CIPHER, &key) &&
-                   ob_aes_256_ctr(key.bytes, from, vault->current.bytes, vault->current.size);
-    explicit_bzero(&key, sizeof key);
-    return is_done;
-}
-
-static bool make_tag(const ob_vault *vault, uint64_t number, ob_secret *tag)
-{
-    ob_secret key;
-    bool is_done =
-        derive(vault, number, FOR_TAG, &key) && ob_secret_derive(&key, vault->current.bytes, vault->current.size, tag);
-    explicit_bzero(&key, sizeof key);
-    return is_done;
-}
 
 static ob_status explain(ob_error *error)
 {
@@ -92,9 +66,8 @@ void ob_vault_close(ob_vault *vault)
 
 ob_status ob_vault_add(ob_vault *vault, const void *record, size_t size, ob_error *error)
 {
-    uint64_t number = vault->count++;
     vault->current.size = size;
-    if (!apply_cipher(vault, number, record) || !make_tag(vault, number, &vault->current.tag))
+    if (!ob_gcm_encrypt(&vault->key, vault->count++, record, vault->current.bytes, size, &vault->current.tag))
         return ob_error_no_memory(error);
     return fwrite(&vault->current, HEAD_SIZE + size, 1, vault->file) == 1 ? OB_OK : explain(error);
 }
@@ -104,13 +77,11 @@ ob_status ob_vault_read(ob_vault *vault, ob_vault_cursor *cursor, const void **r
     if (cursor->number == vault->count)
         return OB_AGAIN;
     sealed_record *current = &vault->current;
-    ob_secret tag;
     bool is_read = fseeko(vault->file, (off_t)cursor->offset, SEEK_SET) == 0 &&
                    fread(current, HEAD_SIZE, 1, vault->file) == 1 && current->size <= sizeof current->bytes &&
                    fread(current->bytes, 1, current->size, vault->file) == current->size;
-    if (is_read && !(make_tag(vault, cursor->number, &tag) && apply_cipher(vault, cursor->number, current->bytes)))
-        return ob_error_no_memory(error);
-    if (!is_read || !ob_secret_equal(&tag, &current->tag))
+    if (!is_read ||
+        !ob_gcm_decrypt(&vault->key, cursor->number, current->bytes, current->bytes, current->size, current->tag))
         return ob_error_set(error, OB_DENIED, "its temporary file is damaged");
     *record = current->bytes;
     *size = current->size;

@@ -7,6 +7,7 @@
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/mman.h>
 
 static pthread_mutex_t fork_guard = PTHREAD_MUTEX_INITIALIZER;
@@ -90,20 +91,39 @@ bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t si
     return done;
 }
 
-bool ob_fingerprint_make(const ob_secret *key, const void *bytes, size_t size, ob_fingerprint *made)
+/* Without `to`, the bytes are only authenticated. */
+static bool run_gcm(bool encrypts, const ob_secret *key, uint64_t number, const void *from, void *to, size_t size,
+                    ob_gcm_tag *tag)
 {
-    static const uint8_t nonce[12];
+    uint8_t nonce[12] = {0};
+    memcpy(nonce, &number, sizeof number);
     if (!ob_crypto_prepare_thread())
         return false;
     ob_crypto_enter();
     EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    bool is_ready = cipher != NULL && EVP_EncryptInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->bytes, nonce);
+    bool is_ready = cipher != NULL && EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->bytes, nonce, encrypts);
     ob_crypto_leave();
-    bool done = is_ready && size <= INT_MAX && EVP_EncryptUpdate(cipher, NULL, &(int){0}, bytes, (int)size) &&
-                EVP_EncryptFinal_ex(cipher, made->bytes, &(int){0}) &&
-                EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, sizeof made->bytes, made->bytes);
+    bool done = is_ready && size <= INT_MAX && EVP_CipherUpdate(cipher, to, &(int){0}, from, (int)size) &&
+                (encrypts || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, sizeof tag->bytes, tag->bytes)) &&
+                EVP_CipherFinal_ex(cipher, (uint8_t[1]){0}, &(int){0}) &&
+                (!encrypts || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, sizeof tag->bytes, tag->bytes));
     EVP_CIPHER_CTX_free(cipher);
     return done;
+}
+
+bool ob_gcm_encrypt(const ob_secret *key, uint64_t number, const void *from, void *to, size_t size, ob_gcm_tag *tag)
+{
+    return run_gcm(true, key, number, from, to, size, tag);
+}
+
+bool ob_gcm_decrypt(const ob_secret *key, uint64_t number, const void *from, void *to, size_t size, ob_gcm_tag tag)
+{
+    return run_gcm(false, key, number, from, to, size, &tag);
+}
+
+bool ob_fingerprint_make(const ob_secret *key, const void *bytes, size_t size, ob_fingerprint *made)
+{
+    return run_gcm(true, key, 0, bytes, NULL, size, made);
 }
 
 bool ob_secret_derive(const ob_secret *key, const void *input, size_t size, ob_secret *derived)

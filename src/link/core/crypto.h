@@ -25,9 +25,16 @@ void ob_sha256(const void *bytes, size_t size, uint8_t digest[32]);
  * False when out of memory. */
 bool ob_aes_256_ctr(const uint8_t key[32], const void *from, void *to, size_t size);
 
-typedef struct ob_fingerprint {
+typedef struct ob_gcm_tag {
     uint8_t bytes[16];
-} ob_fingerprint;
+} ob_gcm_tag;
+
+/* AES-256-GCM, in place or not. A key must never meet the same `number` with two different texts. False when out of
+ * memory, and from the second also when the text, the tag or the number is not what was encrypted. */
+bool ob_gcm_encrypt(const ob_secret *key, uint64_t number, const void *from, void *to, size_t size, ob_gcm_tag *tag);
+bool ob_gcm_decrypt(const ob_secret *key, uint64_t number, const void *from, void *to, size_t size, ob_gcm_tag tag);
+
+typedef ob_gcm_tag ob_fingerprint;
 
 /* GMAC, for telling whether bytes have changed, several times as fast as SHA-256. Its nonce is fixed, so neither the
  * key nor any fingerprint may leave the process. False when out of memory. */
