@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "allocation.h"
 #include "base/compiler.h"
 
 enum { SLOT = 2 << 20, RANGE_STEP = 32 << 20, BLOCK_STEP = 512, VARIABLE_STEP = 256 };
