@@ -128,6 +128,7 @@ class Testbed(contextlib.ExitStack):
         super().__init__()
         self._programs = build_dir / "bin"
         self._logs = logs
+        self.servers: dict[int, Process] = {}  # By port.
         self.relays: list[Process] = []
         self._steered: list[Process] = []
 
@@ -136,14 +137,17 @@ class Testbed(contextlib.ExitStack):
         self.callback(process.stop)
         return process
 
-    def start_server(self, name: str, key_file: Path, driver: Path | None) -> int:
+    def start_server(self, name: str, key_file: Path, driver: Path | None, port: int = 0) -> int:
         """Returns the port of a new server on loopback."""
         port_file = key_file.with_name(f"{name}.port")
-        command = [self._programs / "outboard", "serve", "--listen", "127.0.0.1:0"]
+        command = [self._programs / "outboard", "serve", "--listen", f"127.0.0.1:{port}"]
         command += ["--port-file", port_file, "--key-file", key_file, *(["--driver", driver] if driver else [])]
         command += ["--cache-dir", key_file.with_name(f"{name}.cache")]  # So that it starts knowing nothing.
         command += STOP_AT_ONCE
-        return self.start(name, command).await_port_file(port_file)
+        server = self.start(name, command)
+        port = server.await_port_file(port_file)
+        self.servers[port] = server
+        return port
 
     def slow_port(self, port: int, rtt_ms: float, mbit: float | None) -> int:
         """Returns a port that reaches `port` over such a link: `port` itself when there is nothing to slow."""
