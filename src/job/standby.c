@@ -70,6 +70,20 @@ ob_status ob_standbys_export(const char *flag, const char *key_files, ob_error *
     return status;
 }
 
+ob_status ob_standbys_keep_usual_keys(const char *key_files, bool *are_any, ob_error *error)
+{
+    ob_servers standbys = {0};
+    bool have_keys;
+    ob_status status = ob_standbys_read(NULL, NULL, &standbys, &have_keys, error);
+    *are_any = standbys.count > 0;
+    if (status == OB_OK && *are_any && !have_keys &&
+        (status = ob_servers_load_keys(key_files, &standbys, error)) == OB_OK &&
+        !ob_servers_export_as(&standbys, OB_ENV_STANDBY, OB_ENV_STANDBY_KEY, OB_ENV_STANDBY_KEY_FILE))
+        status = ob_error_no_memory(error);
+    explicit_bzero(&standbys, sizeof standbys);
+    return status;
+}
+
 bool ob_standbys_stand_in(ob_request request, ob_link **link, ob_pass *pass)
 {
     ob_servers *lists = calloc(2, sizeof *lists); /* too large for the stack of someone else's thread */

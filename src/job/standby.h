@@ -12,5 +12,9 @@ ob_status ob_standbys_read(const char *flag, const char *key_files, ob_servers *
 /* Checks what the flags say, and puts it in the environment. */
 ob_status ob_standbys_export(const char *flag, const char *key_files, ob_error *error);
 
+/* For a job that is about to get a server with a fresh key, which no standby knows. Standbys without keys of their own
+ * get those that `key_files` or the environment would give a server. */
+ob_status ob_standbys_keep_usual_keys(const char *key_files, bool *are_any, ob_error *error);
+
 /* For a process of a job with one server, which is down or stopping: dials the first standby that answers. */
 bool ob_standbys_stand_in(ob_request request, ob_link **link, ob_pass *pass);

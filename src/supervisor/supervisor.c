@@ -145,7 +145,7 @@ static void handle_signal(evutil_socket_t number, short events, void *argument)
         reap_children(supervisor);
     else if (number == SIGTERM && !supervisor->is_draining)
         start_draining(supervisor);
-    else
+    else if (number != SIGTERM || !supervisor->options.is_for_one_job) /* which hears it from Slurm and from its host */
         event_base_loopbreak(supervisor->loop);
     move_on(supervisor);
 }

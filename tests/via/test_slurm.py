@@ -103,6 +103,16 @@ def test_a_job_is_queued_serves_and_ends_with_its_client(via, slurm):
     assert refused.returncode == 1 and "invalid partition" in refused.stderr.lower()
 
 
+@pytest.mark.parametrize("path", [[], ["--via-tunnel"]])
+def test_a_job_with_a_standby_outlasts_its_allocation(via, slurm, path):
+    client, _, _ = via.client("--via", "slurm", *via.start_standby(on_gpu=False), *path)
+    slurm("scancel", "--name=outboard")
+    wait_until(lambda: not slurm("squeue", "--noheader"))
+    assert step(client) == "ok", client.communicate()[1]
+    assert "the session has moved" in client.communicate()[1] and client.returncode == 0
+    via.assert_nothing_is_left()
+
+
 def test_variables_for_the_users_own_steps_do_not_reach_srun(via, slurm):
     meant = {"LABELIO": "1", "STDINMODE": "none", "STDOUTMODE": "out", "STDERRMODE": "err", "SRUN_MULTI": "1"}
     meant |= {"NTASKS": "3", "NNODES": "2", "NTASKS_PER_GPU": "2", "DISTRIBUTION": "arbitrary", "HOSTFILE": "none"}

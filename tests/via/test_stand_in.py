@@ -50,6 +50,16 @@ def test_its_server_can_restart_and_still_ends_with_the_job(local):
     local.assert_nothing_is_left()
 
 
+@pytest.mark.parametrize("path", [[], ["--via-tunnel"]])
+def test_sigterm_moves_a_job_that_has_a_standby(local, on_gpu, path):
+    client, _, _ = local.client(*local.start_standby(on_gpu), *path)
+    local.kill("outboard-host", signal.SIGTERM)
+    wait_until(lambda: not local.running("outboard-host"))
+    assert step(client) == "ok"
+    assert "the session has moved" in client.communicate()[1] and client.returncode == 0
+    local.assert_nothing_is_left()
+
+
 @pytest.mark.gpu
 def test_nvidia_smi_lists_the_gpu(local):
     result = local.cli("run", "nvidia-smi", "-L")

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -100,6 +101,14 @@ class ViaRig(Rig):
         assert line, process.stderr.read()
         assert step(process) == "ok"
         return process, *line.split()
+
+    def start_standby(self, on_gpu):
+        """Returns the options with which a job can move to a new server that has the user's usual key."""
+        driver = [] if on_gpu else ["--driver", str(self.build_dir / "test-driver/packing/libcuda.so.1")]
+        address, port_file = f"127.0.0.1:{free_port()}", self.home / "standby-port"
+        self.start(self.outboard, "serve", "--listen", address, "--port-file", port_file, *driver, env={"VIA_TEST": ""})
+        wait_until(port_file.exists)
+        return ["--standby", address, *(["--via-serve", shlex.join(driver)] if driver else [])]
 
     def port_is_tunnel(self, address):
         """Whether the controller, rather than the server, listens there."""

@@ -79,7 +79,7 @@ int ob_command_run(char **arguments)
         &(ob_usage){"run", "COMMAND [ARGUMENT]...", "Runs COMMAND, and all that it starts, on the server's GPUs."},
         arguments);
     ob_error error;
-    ob_via via = {0};
+    ob_via via = {.may_have_standby = true};
     if (ob_settings_export("run", &error) != OB_OK ||
         ob_standbys_export(ob_flags.standby, ob_flags.standby_key_file, &error) != OB_OK ||
         ob_via_start(&via, &error) != OB_OK)

@@ -26,6 +26,7 @@ static struct {
     int tunnel_source; /* closing it lets the process go that brought the tunnel; -1 if we are that process */
     ob_job_name name;
     bool has_server;
+    bool must_drain; /* the job has a standby, to which the first SIGTERM lets its sessions move */
     int64_t grace, last_heard;
 } host = {.tunnel_source = -1, .grace = 600 * OB_SECOND};
 
@@ -50,6 +51,7 @@ static void hear(ob_note note, const void *body, size_t size)
 {
     if (note == OB_NOTE_START && !host.has_server && size >= sizeof(ob_start_note)) {
         host.has_server = true;
+        host.must_drain = ((const ob_start_note *)body)->has_standby != 0;
         host.grace = ((const ob_start_note *)body)->grace;
         ob_server_process_start(host.loop, body, size, host.tunnel_source < 0, report_start, finish);
     } else if (note == OB_NOTE_STOP) {
@@ -114,7 +116,10 @@ static void beat(evutil_socket_t fd, short events, void *argument)
 static void handle_signal(evutil_socket_t number, short events, void *argument)
 {
     (void)events, (void)argument;
-    finish(strsignal(number));
+    if (number != SIGTERM || !host.must_drain)
+        finish(strsignal(number));
+    host.must_drain = false;
+    ob_server_process_drain();
 }
 
 /* The pod makes the file in its first moments. */

@@ -136,7 +136,7 @@ static void read_about(const char *process, const char *file, char *text, size_t
     text[size > 0 ? size : 0] = '\0';
 }
 
-/* Its other children, such as a standby worker, hold no session. */
+/* Its other children, such as a spare worker, hold no session. */
 bool ob_server_process_has_workers(void)
 {
     char server[16], children[4096], name[32] = "";
@@ -148,6 +148,11 @@ bool ob_server_process_has_workers(void)
             return true;
     }
     return false;
+}
+
+void ob_server_process_drain(void)
+{
+    kill(served.pid, SIGTERM);
 }
 
 void ob_server_process_stop(void)

@@ -12,5 +12,8 @@ int ob_server_process_dial(void);
 
 bool ob_server_process_has_workers(void);
 
+/* It ends once its sessions have moved or ended, or its drain has timed out. */
+void ob_server_process_drain(void);
+
 /* Ends its sessions, and waits a few seconds for it to leave. */
 void ob_server_process_stop(void);

@@ -27,7 +27,8 @@ typedef enum ob_note {
 typedef struct ob_start_note {
     ob_secret key;
     int64_t grace;
-    uint32_t port, wants_direct;
+    uint32_t port;
+    uint16_t wants_direct, has_standby;
 } ob_start_note;
 
 typedef struct ob_started_note {

@@ -13,6 +13,7 @@
 #include "cli/options/settings.h"
 #include "cli/via/controller.h"
 #include "job/environment.h"
+#include "job/standby.h"
 #include "protocol/messages.h"
 
 /* A firewall that drops packets costs this much, during which the server's driver is starting anyway. */
@@ -112,9 +113,12 @@ ob_status ob_via_start(ob_via *via, ob_error *error)
     if (ob_flags.server != NULL && ob_settings_source("--server") == ob_settings_source("--via"))
         return ob_error_set(error, OB_INVALID,
                             "--via starts a server, but one is named beside it; keep one of the two");
+    bool has_standby = false;
+    if (via->may_have_standby && ob_standbys_keep_usual_keys(ob_flags.key_file, &has_standby, error) != OB_OK)
+        return error->status;
     ob_flags.server = ob_flags.key_file = NULL;
     ob_plan plan;
-    ob_start_note start = {0};
+    ob_start_note start = {.has_standby = has_standby};
     ob_status status = make_plan(&plan, &start, error);
     if (status == OB_OK)
         status = start_server(via, &plan, &start, error);

@@ -10,6 +10,7 @@
 #include "job/job_socket.h"
 
 typedef struct ob_via {
+    bool may_have_standby; /* the caller sets this */
     bool is_started, is_tunnelled;
     int controller; /* a socket to the process that holds the server */
 } ob_via;

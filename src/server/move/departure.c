@@ -1,6 +1,7 @@
 #include "server/move/departure.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -337,6 +338,7 @@ CUresult ob_serve_obMoveOffer(void)
     static atomic_flag was_offered;
     if (atomic_flag_test_and_set(&was_offered))
         return CUDA_SUCCESS;
+    signal(SIGTERM, SIG_IGN); /* Slurm sends it to every process, and the drain needs this one to move the session */
     ob_layout_start();
     ob_code_start();
     ob_textures_start();
