@@ -56,7 +56,8 @@ def test_sigterm_moves_a_job_that_has_a_standby(local, on_gpu, path):
     local.kill("outboard-host", signal.SIGTERM)
     wait_until(lambda: not local.running("outboard-host"))
     assert step(client) == "ok"
-    assert "the session has moved" in client.communicate()[1] and client.returncode == 0
+    said = client.communicate()[1]
+    assert "the session has moved" in said and "has stopped: Terminated" in said and client.returncode == 0
     local.assert_nothing_is_left()
 
 

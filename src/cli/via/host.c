@@ -26,7 +26,7 @@ static struct {
     int tunnel_source; /* closing it lets the process go that brought the tunnel; -1 if we are that process */
     ob_job_name name;
     bool has_server;
-    bool must_drain; /* the job has a standby, to which the first SIGTERM lets its sessions move */
+    bool has_standby, is_draining; /* with a standby, the first SIGTERM lets the sessions move there */
     int64_t grace, last_heard;
 } host = {.tunnel_source = -1, .grace = 600 * OB_SECOND};
 
@@ -47,13 +47,18 @@ static void report_start(const ob_address *address)
         ob_tunnel_say(host.tunnel, OB_NOTE_STARTED, &note, sizeof note);
 }
 
+static void report_end(const char *last_line)
+{
+    finish(host.is_draining ? strsignal(SIGTERM) : last_line);
+}
+
 static void hear(ob_note note, const void *body, size_t size)
 {
     if (note == OB_NOTE_START && !host.has_server && size >= sizeof(ob_start_note)) {
         host.has_server = true;
-        host.must_drain = ((const ob_start_note *)body)->has_standby != 0;
+        host.has_standby = ((const ob_start_note *)body)->has_standby != 0;
         host.grace = ((const ob_start_note *)body)->grace;
-        ob_server_process_start(host.loop, body, size, host.tunnel_source < 0, report_start, finish);
+        ob_server_process_start(host.loop, body, size, host.tunnel_source < 0, report_start, report_end);
     } else if (note == OB_NOTE_STOP) {
         finish("it was told to");
     }
@@ -116,9 +121,9 @@ static void beat(evutil_socket_t fd, short events, void *argument)
 static void handle_signal(evutil_socket_t number, short events, void *argument)
 {
     (void)events, (void)argument;
-    if (number != SIGTERM || !host.must_drain)
+    if (number != SIGTERM || !host.has_standby || host.is_draining)
         finish(strsignal(number));
-    host.must_drain = false;
+    host.is_draining = true;
     ob_server_process_drain();
 }
 
