@@ -1,5 +1,5 @@
 # One server that stays. docs/server/serve.md says how to make its image and its key.
-# A change to the pod's template replaces the pod, which ends its sessions; `outboard restart` inside it does not.
+# A change to the pod's template replaces the pod, which ends the sessions that have no standby.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
