@@ -91,6 +91,8 @@ static uintptr_t map(uintptr_t start, size_t size, int access, int placement)
 
 static uintptr_t map_range(size_t size, uintptr_t hint)
 {
+    if (hint != 0 && getenv("OUTBOARD_TEST_INTRUDER") != NULL)
+        map(hint + size / 2, TD_PAGE, PROT_NONE, MAP_FIXED_NOREPLACE);
     if (hint != 0 && hint % RANGE_STEP == 0 && map(hint, size, PROT_NONE, MAP_FIXED_NOREPLACE) != 0)
         return hint;
     const size_t margin = RANGE_STEP - TD_PAGE;

@@ -410,6 +410,16 @@ def test_it_stays_if_the_standby_has_another_driver(site, on_gpu):
     program.finish()
 
 
+def test_a_mapping_in_the_drivers_way_only_spoils_the_attempt(site, on_gpu):
+    if on_gpu:
+        pytest.skip("needs the test driver")
+    site.b.start(env={"OUTBOARD_TEST_INTRUDER": "1"})
+    program = site.start("holds_much", env={"OUTBOARD_DEBUG": "1"})
+    must_stay(site.a, "its driver does not reserve the session's addresses")
+    program.finish()
+    assert program.said().count("starting the move over") == 2
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [

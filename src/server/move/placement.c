@@ -293,9 +293,14 @@ static void give_to_driver(side *given)
     size_t size = given->end - given->start;
     given->is_drivers = true;
     munmap(ob_pointer_to(given->start), size);
-    for (int misses = 0; plug(SLOTS, 0, size - OB_SLOT, given->start)->start != given->start; misses++)
-        if (size > SMALL || misses == MOST_SMALL_MISSES) /* another thread may just have mapped something there */
+    CUdeviceptr got = 0;
+    for (int misses = 0; got != given->start; misses++) {
+        /* Another thread may just have mapped something there. The driver then goes elsewhere, or finds no room. */
+        if (misses > (size > SMALL ? 0 : MOST_SMALL_MISSES) ||
+            ob_driver.cuMemAddressReserve(&got, size - OB_SLOT, OB_SLOT, given->start, 0) != CUDA_SUCCESS)
             ob_arrival_start_over("its driver does not reserve the session's addresses");
+        enter((occupant){.start = got, .end = got + size - OB_SLOT, .heap = SLOTS, .is_plug = true});
+    }
     hit(SLOTS, 0, given->end - OB_SLOT, OB_SLOT);
 }
 
