@@ -417,7 +417,7 @@ def test_a_mapping_in_the_drivers_way_only_spoils_the_attempt(site, on_gpu):
     program = site.start("holds_much", env={"OUTBOARD_DEBUG": "1"})
     must_stay(site.a, "its driver does not reserve the session's addresses")
     program.finish()
-    assert program.said().count("starting the move over") == 2
+    assert program.said().count("starting the move over") == 7
 
 
 @pytest.mark.parametrize(

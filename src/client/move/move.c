@@ -20,8 +20,10 @@
 #define SHORT_ROUND (100 * OB_MILLISECOND)
 enum { MOST_ROUNDS = 5 };
 
-/* One that was spoilt is followed by the next. The program can spoil only an attempt that copies ahead. */
+/* One that was spoilt is followed by the next. The program can spoil only an attempt that copies ahead, but a thread of
+ * the new worker's can spoil any, so the last is repeated. */
 typedef enum attempt { WITH_CACHE, WITHOUT_CACHE, ALL_IN_THE_PAUSE } attempt;
+enum { MOST_ATTEMPTS = 8 };
 
 /* Work may be waiting for a call that the pause holds up. So it is lifted after a while, and then tried for longer. */
 #define FIRST_PATIENCE (500 * OB_MILLISECOND)
@@ -267,7 +269,8 @@ static void move(mover *own)
         announce(own, &to);
         status = transfer(own, &to, &is_direct, &paused_at, &error);
     }
-    while (status != OB_OK && to.is_spoilt && own->attempt++ < ALL_IN_THE_PAUSE) {
+    for (int attempts = 1; status != OB_OK && to.is_spoilt && attempts < MOST_ATTEMPTS; attempts++) {
+        own->attempt = own->attempt == WITH_CACHE ? WITHOUT_CACHE : ALL_IN_THE_PAUSE;
         if (ob_debug > 0)
             ob_log("starting the move over: %s", error.message);
         ob_source_conclude(&own->source, OB_MOVE_START_OVER, "");
