@@ -5,11 +5,14 @@
 #include "base/compiler.h"
 
 #define SHARES "it shares memory or events with another process"
-#define FORBIDS(name, reason) [OB_OP_##name] = {OB_EFFECT_FORBIDS, .why = (reason)}
-#define IS(name, what) [OB_OP_##name] = {OB_EFFECT_##what}
-#define SETS(name, words) [OB_OP_##name] = {OB_EFFECT_SETS, words}
-#define SETS_IN_CONTEXT(name, words) [OB_OP_##name] = {OB_EFFECT_SETS, words, true}
-#define EARLY(name, what, words, is_of_context) [OB_OP_##name] = {OB_EFFECT_##what, words, is_of_context, true}
+#define FORBIDS(name, reason) [OB_OP_##name] = {.kind = OB_EFFECT_FORBIDS, .why = (reason)}
+#define IS(name, what) [OB_OP_##name] = {.kind = OB_EFFECT_##what}
+#define SETS(name, words) [OB_OP_##name] = {.kind = OB_EFFECT_SETS, .key = (words)}
+#define SETS_IN_CONTEXT(name, words) [OB_OP_##name] = {.kind = OB_EFFECT_SETS, .key = (words), .is_of_context = true}
+#define ONCE(name, words, of_context)                                                                                  \
+    [OB_OP_##name] = {.kind = OB_EFFECT_ONCE, .key = (words), .is_of_context = (of_context)}
+#define EARLY(name, what, words, of_context)                                                                           \
+    [OB_OP_##name] = {.kind = OB_EFFECT_##what, .key = (words), .is_of_context = (of_context), .is_early = true}
 
 // clang-format off
 static ob_effect effects[OB_OP_COUNT] = {
@@ -36,9 +39,9 @@ static ob_effect effects[OB_OP_COUNT] = {
     SETS(cuMemPoolSetAttribute, 0x3), SETS(cuMemPoolSetAccess, 0xff), IS(obPointerAttributes, NAMES),
 
     IS(obLoad, LOADS), IS(obLoadAgain, LOADS), IS(obLoadCopies, LOADS),
-    [OB_OP_obLookUp] = {OB_EFFECT_ONCE, 0xff, true}, IS(obLookUpAgain, NAMES),
+    ONCE(obLookUp, 0xff, true), IS(obLookUpAgain, NAMES),
     IS(cuModuleEnumerateFunctions, NAMES), IS(cuLibraryEnumerateKernels, NAMES),
-    [OB_OP_obDescribeFunction] = {OB_EFFECT_ONCE, 0x1, true}, [OB_OP_cuFuncLoad] = {OB_EFFECT_ONCE, 0x1},
+    ONCE(obDescribeFunction, 0x1, true), ONCE(cuFuncLoad, 0x1, false),
     SETS(cuKernelSetAttribute, 0xd), SETS(cuKernelSetCacheConfig, 0x5),
     SETS_IN_CONTEXT(cuFuncSetAttribute, 0x3), SETS_IN_CONTEXT(cuFuncSetCacheConfig, 0x1),
     SETS_IN_CONTEXT(cuFuncSetSharedMemConfig, 0x1),
