@@ -121,6 +121,7 @@ def test_a_profile_from_before_cuinit_has_every_kernel_and_costs_no_round_trips(
     for count in (10, 5000):
         profile = Profile(timed.check(*profiled, "many", str(count)))
         assert [profile.operator_of(each) for each in profile.kernels] == list(range(1, count + 1))
+        assert all(before["end"] <= after["start"] for before, after in itertools.pairwise(profile.kernels))
         assert profile.one("folded")["value"] == folded(range(count))
         round_trips.append(timed.report["round_trips"])
     assert round_trips[1] <= round_trips[0]

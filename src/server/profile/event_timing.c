@@ -255,7 +255,7 @@ static void note_length(timer *owner, ob_timing *timing, int64_t length)
 
 /* The GPU's clock is not the worker's. Work is placed by its distance from the work before it, but moved if it would
  * then have run before it was queued, or not have ended between the last two looks. On an idle GPU the first bound is
- * tight, and on a busy one the others are. */
+ * tight, and on a busy one the others are. No move makes it overlap the work that it followed. */
 static CUresult read_timing(timer *owner, ob_timing *timing)
 {
     int64_t looked_at = ob_now(), length, gap = 0;
@@ -264,12 +264,15 @@ static CUresult read_timing(timer *owner, ob_timing *timing)
         timing->unfinished_at = looked_at;
     if (result != CUDA_SUCCESS)
         return result;
-    int64_t end = 0, now = ob_now();
-    if (owner->last_read != NULL && read_step(owner->last_read->after, timing->before, &gap) == CUDA_SUCCESS)
+    int64_t end = 0, latest = ob_now();
+    if (owner->last_read != NULL && read_step(owner->last_read->after, timing->before, &gap) == CUDA_SUCCESS) {
         end = owner->last_read_at + gap + length;
+        if (gap >= 0 && latest < end - gap)
+            latest = end - gap;
+    }
     end = end > timing->queued_at + length ? end : timing->queued_at + length;
     end = end > timing->unfinished_at ? end : timing->unfinished_at;
-    owner->last_read_at = end < now ? end : now;
+    owner->last_read_at = end < latest ? end : latest;
     note_length(owner, timing, length);
     return CUDA_SUCCESS;
 }
