@@ -93,9 +93,14 @@ def each_way(request):
 
 
 @pytest.fixture(scope="session")
-def plain_build(build_dir):
+def is_sanitized(build_dir):
+    return b"libasan.so" in (build_dir / "bin/outboard").read_bytes()
+
+
+@pytest.fixture(scope="session")
+def plain_build(build_dir, is_sanitized):
     """`build_dir`, for a test that is skipped under sanitizers."""
-    if b"libasan.so" in (build_dir / "bin/outboard").read_bytes():
+    if is_sanitized:
         pytest.skip("not repeated under sanitizers")
     return build_dir
 

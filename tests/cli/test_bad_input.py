@@ -9,12 +9,12 @@ from cli_rig import OTHER_KEY, VERDICT, assert_one_line, greeting, mock_server, 
 
 
 @pytest.fixture(params=["outboard run", "shim alone"])
-def client(request, rig):
+def client(request, rig, is_sanitized):
     def attempt(**variables):
         command = [rig.outboard, "run", "echo", "ran"] if request.param == "outboard run" else [rig.member]
         start = time.monotonic()
         result = rig.finish(*command, env={"OUTBOARD_KEY": OTHER_KEY, **variables})
-        assert time.monotonic() - start < 5
+        assert time.monotonic() - start < (8 if is_sanitized else 5)  # a sanitized program is slow to start and end
         return result
 
     return attempt
