@@ -1,4 +1,4 @@
-set(folders worker move process graph kernel transfer memory progress profile quota core)
+set(folders worker move placement handover process graph kernel transfer memory progress profile quota core)
 list(TRANSFORM folders PREPEND server/)
 outboard_layer(ob_worker "${folders}" ob_cuda_calls ob_content ob_mirror ob_job ob_protocol ob_link ob_base nvml_headers ${CMAKE_DL_LIBS})
 set(decoders ${PROJECT_BINARY_DIR}/generated/server_calls.c)

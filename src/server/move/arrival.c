@@ -8,18 +8,18 @@
 #include "protocol/release.h"
 #include "server/core/outbox.h"
 #include "server/core/worker_config.h"
-#include "server/move/cached.h"
+#include "server/handover/cached.h"
+#include "server/handover/feed.h"
 #include "server/move/census.h"
 #include "server/move/events.h"
-#include "server/move/feed.h"
 #include "server/move/graphs.h"
 #include "server/move/journal.h"
 #include "server/move/memory.h"
 #include "server/move/mirrors.h"
-#include "server/move/placement.h"
 #include "server/move/textures.h"
 #include "server/move/user_objects.h"
 #include "server/move/variables.h"
+#include "server/placement/placement.h"
 
 /* Longer than the client waits for us, so it has gone on where it was. */
 #define LONGEST_CUT (15 * OB_SECOND)

@@ -2,7 +2,7 @@
  * worker keep in step. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 /* Fails if a handle of a kind that cannot move is alive. Does not call the driver. */
 ob_status ob_census_check(ob_error *error);

@@ -7,8 +7,8 @@
 #include "protocol/cuda/module.h"
 #include "protocol/image.h"
 #include "server/core/handles.h"
-#include "server/move/contexts.h"
-#include "server/move/obstacle.h"
+#include "server/handover/contexts.h"
+#include "server/handover/obstacle.h"
 
 static ob_driver_functions inner;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -11,8 +11,8 @@
 #include "base/table.h"
 #include "content/thread_pool.h"
 #include "link/core/crypto.h"
-#include "server/move/contexts.h"
-#include "server/move/outlet.h"
+#include "server/handover/contexts.h"
+#include "server/handover/outlet.h"
 #include "server/move/uploads.h"
 
 typedef struct piece {

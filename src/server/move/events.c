@@ -5,8 +5,8 @@
 
 #include "base/table.h"
 #include "server/core/handles.h"
-#include "server/move/contexts.h"
-#include "server/move/outlet.h"
+#include "server/handover/contexts.h"
+#include "server/handover/outlet.h"
 
 /* Times are in milliseconds. */
 typedef struct correction {

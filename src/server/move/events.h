@@ -2,7 +2,7 @@
  * a wrapper in `ob_driver` corrects what is read of it until the program records it again. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 void ob_events_forget_context(ob_handle context);
 

@@ -1,7 +1,7 @@
 /* A graph as data: read from the driver, sent, and built again. Handles in it are the session's names. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 typedef struct ob_plan ob_plan;
 

@@ -6,10 +6,10 @@
 #include "base/table.h"
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
-#include "server/move/contexts.h"
+#include "server/handover/contexts.h"
+#include "server/handover/obstacle.h"
+#include "server/handover/outlet.h"
 #include "server/move/graph_plan.h"
-#include "server/move/obstacle.h"
-#include "server/move/outlet.h"
 #include "server/move/user_objects.h"
 #include "server/quota/quota.h"
 

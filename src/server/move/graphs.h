@@ -2,7 +2,7 @@
  * executable graph, so wrappers in `ob_driver` keep a plan of each. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 void ob_graphs_start(void);
 

@@ -9,14 +9,14 @@
 #include "server/core/call.h"
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
+#include "server/handover/contexts.h"
+#include "server/handover/obstacle.h"
 #include "server/move/code.h"
-#include "server/move/contexts.h"
 #include "server/move/effects.h"
 #include "server/move/events.h"
-#include "server/move/layout.h"
-#include "server/move/obstacle.h"
 #include "server/move/textures.h"
 #include "server/move/uploads.h"
+#include "server/placement/layout.h"
 
 enum { LEAST_BETWEEN_SWEEPS = 256 << 10 };
 

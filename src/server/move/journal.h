@@ -2,7 +2,7 @@
  * repeats them, and gives what they make the same names. An entry lasts only as long as its effect does. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 /* From now on, commands are recorded. */
 void ob_journal_start(void);

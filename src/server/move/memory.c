@@ -4,12 +4,12 @@
 
 #include "base/sorted.h"
 #include "base/table.h"
+#include "server/handover/contexts.h"
+#include "server/handover/outlet.h"
 #include "server/memory/virtual_memory.h"
-#include "server/move/contexts.h"
-#include "server/move/managed_placement.h"
-#include "server/move/outlet.h"
-#include "server/move/placement.h"
 #include "server/move/uploads.h"
+#include "server/placement/managed_placement.h"
+#include "server/placement/placement.h"
 
 /* ---- Leaving ---- */
 

@@ -1,7 +1,7 @@
 /* Sending the list of a session's device memory, and making the same on the other side. */
 #pragma once
 
-#include "server/move/layout.h"
+#include "server/placement/layout.h"
 
 /* `regions` are as from `ob_layout_list`. */
 ob_status ob_memory_send(const ob_buffer *regions, ob_error *error);

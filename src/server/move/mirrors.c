@@ -4,8 +4,8 @@
 
 #include "protocol/cuda/mirror.h"
 #include "server/core/handles.h"
-#include "server/move/layout.h"
-#include "server/move/outlet.h"
+#include "server/handover/outlet.h"
+#include "server/placement/layout.h"
 #include "server/progress/mirror.h"
 
 /* Where a piece goes. A page that the client does not have may differ from its twin. The bytes of managed memory have

@@ -1,7 +1,7 @@
 /* Moving the worker's copy of the host memory that kernels can reach. The client's end stays as it is. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 /* While no command runs, and after all changes have been exchanged. */
 ob_status ob_mirrors_send(ob_error *error);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "protocol/fat_binary.h"
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 typedef struct ob_symbols {
     ob_draft variables;   /* names, as wire blocks with their NULs; perhaps some twice, and some that are not there */

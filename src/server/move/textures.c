@@ -7,8 +7,8 @@
 #include "protocol/cuda/array.h"
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
-#include "server/move/obstacle.h"
-#include "server/move/outlet.h"
+#include "server/handover/obstacle.h"
+#include "server/handover/outlet.h"
 
 enum { MOST_FILLERS = 1 << 20 };
 

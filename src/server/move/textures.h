@@ -1,7 +1,7 @@
 /* Moving the contents of arrays, and texture and surface objects, whose numbers kernels hold. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 void ob_textures_start(void);
 void ob_textures_forget_context(ob_handle context);

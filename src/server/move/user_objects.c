@@ -8,7 +8,7 @@
 #include "base/table.h"
 #include "server/core/handles.h"
 #include "server/graph/graph.h"
-#include "server/move/outlet.h"
+#include "server/handover/outlet.h"
 
 /* It lasts until its destructor has returned: until then the client may answer this worker's host call. */
 typedef struct object {

@@ -2,7 +2,7 @@
  * holder is a graph or an executable graph, by the driver's handle. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 void ob_user_objects_start(void);
 

@@ -6,9 +6,9 @@
 #include "protocol/cuda/module.h"
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
+#include "server/handover/outlet.h"
 #include "server/memory/memory.h"
-#include "server/move/outlet.h"
-#include "server/move/placement.h"
+#include "server/placement/placement.h"
 
 /* The variables of one module, or of one library in one context. A library also has one with no context. */
 typedef struct instance {

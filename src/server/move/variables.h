@@ -1,8 +1,8 @@
 /* Moving code, with its variables at the same addresses: kernels and programs may hold pointers to them. */
 #pragma once
 
+#include "server/handover/contexts.h"
 #include "server/move/code.h"
-#include "server/move/contexts.h"
 
 /* Sends each load that has not been sent in this attempt, and where its variables lie in each of the contexts. */
 ob_status ob_variables_send_code(const ob_code_list *all, const ob_live_contexts *contexts, ob_error *error);

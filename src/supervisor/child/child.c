@@ -18,7 +18,7 @@
 #include "base/thread.h"
 #include "link/admit.h"
 #include "server/core/worker_config.h"
-#include "server/move/feed.h"
+#include "server/handover/feed.h"
 #include "supervisor/process/confine.h"
 #include "supervisor/process/spawn.h"
 

@@ -1,4 +1,4 @@
-#include "server/move/gap_sizes.h"
+#include "server/placement/gap_sizes.h"
 
 #include <stdbool.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Managed memory has ranges of its own. For each the driver asks Linux for addresses anywhere, almost a step more than
  * it needs, and trims them to whole steps. So Linux is left one gap of just that size. */
-#include "server/move/managed_placement.h"
+#include "server/placement/managed_placement.h"
 
 #include <inttypes.h>
 #include <sys/mman.h>
@@ -8,7 +8,7 @@
 #include "base/reserve.h"
 #include "memwatch/mappings.h"
 #include "server/core/outbox.h"
-#include "server/move/placement.h"
+#include "server/placement/placement.h"
 
 #define STEP (UINT64_C(32) << 20)
 #define WHAT "its managed memory"

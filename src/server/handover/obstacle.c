@@ -1,4 +1,4 @@
-#include "server/move/obstacle.h"
+#include "server/handover/obstacle.h"
 
 #include <pthread.h>
 #include <stdarg.h>

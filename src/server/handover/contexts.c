@@ -1,4 +1,4 @@
-#include "server/move/contexts.h"
+#include "server/handover/contexts.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,4 +1,4 @@
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 #include <stdlib.h>
 

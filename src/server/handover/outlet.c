@@ -1,4 +1,4 @@
-#include "server/move/outlet.h"
+#include "server/handover/outlet.h"
 
 #include <arpa/inet.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include "link/dial.h"
 #include "link/engine.h"
 #include "server/core/worker_config.h"
-#include "server/move/cached.h"
+#include "server/handover/cached.h"
 
 #define DIAL_PATIENCE (2 * OB_SECOND)
 #define TIME_TO_GIVE_UP (100 * OB_MILLISECOND)

@@ -3,7 +3,7 @@
  * list. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 /* In the order in which they must be made. */
 typedef enum ob_region_kind {

@@ -1,4 +1,4 @@
-#include "server/move/layout.h"
+#include "server/placement/layout.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -6,8 +6,8 @@
 #include "base/sorted.h"
 #include "base/table.h"
 #include "server/core/handles.h"
-#include "server/move/contexts.h"
-#include "server/move/obstacle.h"
+#include "server/handover/contexts.h"
+#include "server/handover/obstacle.h"
 
 typedef struct entry {
     ob_region region;

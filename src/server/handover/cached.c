@@ -1,4 +1,4 @@
-#include "server/move/cached.h"
+#include "server/handover/cached.h"
 
 #include <fcntl.h>
 

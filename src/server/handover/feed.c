@@ -1,4 +1,4 @@
-#include "server/move/feed.h"
+#include "server/handover/feed.h"
 
 #include <unistd.h>
 

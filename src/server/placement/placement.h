@@ -3,8 +3,8 @@
  * move fail. These are for the worker that arrives, and end it if they fail. */
 #pragma once
 
-#include "server/move/gap_sizes.h"
-#include "server/move/layout.h"
+#include "server/placement/gap_sizes.h"
+#include "server/placement/layout.h"
 
 /* The driver hands out addresses by the slot. Smaller blocks share slots, and so do smaller variables. */
 #define OB_SLOT (UINT64_C(2) << 20)

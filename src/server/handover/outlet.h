@@ -2,7 +2,7 @@
 #pragma once
 
 #include "link/link.h"
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 /* For the attempt that `begin` starts. Returns whether its route works. */
 bool ob_outlet_open(ob_link *client, const ob_move_order *begin);

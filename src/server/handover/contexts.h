@@ -1,7 +1,7 @@
 /* The session's contexts, and keeping a move's own driver calls away from what the program is destroying. */
 #pragma once
 
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 enum { OB_MAX_MOVED_CONTEXTS = 256 };
 

@@ -1,4 +1,4 @@
-#include "server/move/placement.h"
+#include "server/placement/placement.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "content/digest.h"
-#include "server/move/record.h"
+#include "server/handover/record.h"
 
 typedef struct ob_cached_piece {
     ob_digest digest;
