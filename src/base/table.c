@@ -57,6 +57,14 @@ void ob_table_remove(ob_table *table, uint64_t key)
     table->count--;
 }
 
+/* Removing an entry may move another into its slot. */
+void ob_table_sweep(ob_table *table, bool (*takes)(void *value, const void *argument), const void *argument)
+{
+    for (size_t i = 0; i < table->capacity; i++)
+        while (table->slots[i].key != 0 && takes(table->slots[i].value, argument))
+            ob_table_remove(table, table->slots[i].key);
+}
+
 void ob_table_clear(ob_table *table, void (*release)(void *))
 {
     for (size_t i = 0; release != NULL && i < table->capacity; i++)

@@ -36,6 +36,10 @@ bool ob_table_put(ob_table *table, uint64_t key, void *value);
 
 void ob_table_remove(ob_table *table, uint64_t key);
 
+/* Removes each entry for which `takes` returns true, and which is then its to release. It may see a value that it
+ * leaves more than once, and must not use the table. */
+void ob_table_sweep(ob_table *table, bool (*takes)(void *value, const void *argument), const void *argument);
+
 /* Empties the table, passing each value to `release` unless that is null. */
 void ob_table_clear(ob_table *table, void (*release)(void *));
 

@@ -38,6 +38,37 @@ static void a_table_agrees_with_an_array(void **state)
     ob_table_clear(&table, NULL);
 }
 
+static bool take_if_marked(void *mark, const void *wanted)
+{
+    if (*(int *)mark != *(const int *)wanted)
+        return false;
+    *(int *)mark = -1;
+    return true;
+}
+
+/* Random keys collide, so removals move entries about. */
+static void a_sweep_takes_what_it_is_told_to_and_no_more(void **state)
+{
+    (void)state;
+    enum { KEYS = 500, MARKS = 3 };
+    static uint64_t keys[KEYS];
+    static int marks[KEYS];
+    ob_table table = {0};
+    for (int i = 0; i < KEYS; i++) {
+        marks[i] = i % MARKS;
+        assert_true(ob_table_put(&table, keys[i] = ob_hash(1, &i, sizeof i), &marks[i]));
+    }
+    for (int mark = 0; mark < MARKS; mark++) {
+        ob_table_sweep(&table, take_if_marked, &mark);
+        for (int i = 0; i < KEYS; i++) {
+            assert_int_equal(marks[i], i % MARKS > mark ? i % MARKS : -1);
+            assert_ptr_equal(ob_table_get(&table, keys[i]), i % MARKS > mark ? &marks[i] : NULL);
+        }
+    }
+    assert_int_equal(table.count, 0);
+    ob_table_clear(&table, NULL);
+}
+
 static void a_sorted_map_agrees_with_an_array(void **state)
 {
     (void)state;
@@ -148,6 +179,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_agrees_with_an_array),
+        cmocka_unit_test(a_sweep_takes_what_it_is_told_to_and_no_more),
         cmocka_unit_test(a_sorted_map_agrees_with_an_array),
         cmocka_unit_test(a_walk_visits_what_a_node_owns_and_nothing_else),
         cmocka_unit_test(removing_an_owner_removes_a_chain_of_any_depth),

@@ -173,15 +173,18 @@ static bool is_stale(const offer *old)
     return old->subject != 0 && ob_memory_buffer_id(old->subject) != old->buffer_id;
 }
 
+static bool free_if_stale(void *each, const void *unused)
+{
+    (void)unused;
+    if (!is_stale(each))
+        return false;
+    free(each);
+    return true;
+}
+
 static void prune(void)
 {
-    for (size_t i = 0; i < offers.capacity; i++) {
-        /* Removing an entry may move another into its slot. */
-        for (ob_table_slot slot; (slot = offers.slots[i]).key != 0 && is_stale(slot.value);) {
-            ob_table_remove(&offers, slot.key);
-            free(slot.value);
-        }
-    }
+    ob_table_sweep(&offers, free_if_stale, NULL);
     next_pruning = ob_max(FIRST_PRUNING, 2 * offers.count);
 }
 

@@ -30,7 +30,6 @@ static void release(ob_code *code)
 static void forget(ob_code *code)
 {
     code->is_unloaded = true;
-    ob_table_remove(&loaded, ob_handle_of(code->real));
     release(code);
 }
 
@@ -133,8 +132,10 @@ static void note_unload(void *real)
 {
     pthread_mutex_lock(&lock);
     ob_code *code = real != NULL ? ob_table_get(&loaded, ob_handle_of(real)) : NULL;
-    if (code != NULL)
+    if (code != NULL) {
+        ob_table_remove(&loaded, ob_handle_of(real));
         forget(code);
+    }
     pthread_mutex_unlock(&lock);
     ob_contexts_await_holders();
 }
@@ -151,12 +152,18 @@ static CUresult unload_library(CUlibrary library)
     return inner.cuLibraryUnload(library);
 }
 
+static bool forget_if_of(void *each, const void *context)
+{
+    if (((ob_code *)each)->context != *(const ob_handle *)context)
+        return false;
+    forget(each);
+    return true;
+}
+
 void ob_code_forget_context(ob_handle context)
 {
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < loaded.capacity; i++)
-        while (loaded.slots[i].key != 0 && ((ob_code *)loaded.slots[i].value)->context == context)
-            forget(loaded.slots[i].value); /* which may move another into its slot */
+    ob_table_sweep(&loaded, forget_if_of, &context);
     pthread_mutex_unlock(&lock);
 }
 

@@ -43,17 +43,18 @@ static CUresult read_corrected_time(float *milliseconds, CUevent start, CUevent 
     return result;
 }
 
+static bool free_if_of(void *each, const void *context)
+{
+    if (((correction *)each)->context != *(const ob_handle *)context)
+        return false;
+    free(each);
+    return true;
+}
+
 void ob_events_forget_context(ob_handle context)
 {
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < corrections.capacity; i++) {
-        /* Removing an entry may move another into its slot. */
-        for (ob_table_slot slot;
-             (slot = corrections.slots[i]).key != 0 && ((correction *)slot.value)->context == context;) {
-            ob_table_remove(&corrections, slot.key);
-            free(slot.value);
-        }
-    }
+    ob_table_sweep(&corrections, free_if_of, &context);
     pthread_mutex_unlock(&lock);
 }
 

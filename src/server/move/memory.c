@@ -103,14 +103,16 @@ static void undo(rebuilt *gone)
         ob_placement_note_freed(region->address);
     if (ob_region_is_writable(region))
         ob_sorted_remove(&writable, region->address + region->size);
-    ob_table_remove(&by_serial, region->serial);
     free(gone);
 }
 
-static rebuilt *unlisted_in_slot(size_t slot, uint32_t kind)
+static bool undo_if_unlisted(void *value, const void *kind)
 {
-    rebuilt *each = by_serial.slots[slot].key != 0 ? by_serial.slots[slot].value : NULL;
-    return each != NULL && !each->is_listed && each->region.kind == kind ? each : NULL;
+    rebuilt *each = value;
+    if (each->is_listed || each->region.kind != *(const uint32_t *)kind)
+        return false;
+    undo(each);
+    return true;
 }
 
 static bool is_sound(const ob_region *region)
@@ -150,9 +152,7 @@ void ob_memory_take(ob_reader *record)
     }
     place_new_managed(listed, count);
     for (uint32_t kind = OB_REGION_KINDS; kind-- > 0;)
-        for (size_t i = 0; i < by_serial.capacity; i++)
-            for (rebuilt *gone; (gone = unlisted_in_slot(i, kind)) != NULL;)
-                undo(gone); /* which may move another into its slot */
+        ob_table_sweep(&by_serial, undo_if_unlisted, &kind);
     for (size_t i = 0; i < count; i++) {
         if (ob_table_get(&by_serial, listed[i].serial) != NULL)
             continue;

@@ -112,12 +112,18 @@ void ob_textures_start(void)
     ob_driver.cuSurfObjectDestroy = destroy_surface;
 }
 
+static bool free_if_of(void *each, const void *context)
+{
+    if (((object *)each)->context != *(const ob_handle *)context)
+        return false;
+    free(each);
+    return true;
+}
+
 void ob_textures_forget_context(ob_handle context)
 {
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < objects.capacity; i++)
-        while (objects.slots[i].key != 0 && ((object *)objects.slots[i].value)->context == context)
-            forget(objects.slots[i].key); /* which may move another into its slot */
+    ob_table_sweep(&objects, free_if_of, &context);
     pthread_mutex_unlock(&lock);
 }
 

@@ -56,15 +56,17 @@ void ob_blocks_remember(uint64_t name, uint64_t size, ob_place *place, ob_pool *
         free(added);
 }
 
+static bool settle_if_in(void *each, const void *place)
+{
+    if (((block *)each)->place != place)
+        return false;
+    settle(each);
+    return true;
+}
+
 void ob_blocks_drop_all(const ob_place *place)
 {
-    for (size_t i = 0; i < blocks.capacity; i++) {
-        /* Removing an entry may move another into its slot. */
-        for (ob_table_slot slot; (slot = blocks.slots[i]).key != 0 && ((block *)slot.value)->place == place;) {
-            ob_table_remove(&blocks, slot.key);
-            settle(slot.value);
-        }
-    }
+    ob_table_sweep(&blocks, settle_if_in, place);
 }
 
 /* ---- Allocating. From here on, functions take the lock. ---- */
