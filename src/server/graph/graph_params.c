@@ -76,16 +76,10 @@ static CUresult give_payload(const answer *to, const void *bytes, size_t size)
 
 static CUresult give_packed(const answer *to, void **extra)
 {
-    const void *bytes = NULL;
-    const size_t *size = NULL;
-    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
-        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
-            bytes = extra[1];
-        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
-            size = extra[1];
-    }
+    size_t size;
+    const void *bytes = ob_function_find_packed(extra, &size);
     to->node->packed = true;
-    return give_payload(to, bytes, size != NULL ? *size : 0);
+    return give_payload(to, bytes, size);
 }
 
 static CUresult get_kernel(CUgraphNode node, const answer *to)

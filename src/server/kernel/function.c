@@ -193,6 +193,20 @@ static CUresult gather_parameters(void *real, const void *notes, void *argument)
     return CUDA_SUCCESS;
 }
 
+const void *ob_function_find_packed(void *const *extra, size_t *size)
+{
+    const void *bytes = NULL;
+    const size_t *given = NULL;
+    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            bytes = extra[1];
+        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            given = extra[1];
+    }
+    *size = given != NULL ? *given : 0;
+    return bytes;
+}
+
 CUresult ob_function_repack(ob_handle handle, void **pointers, void *parameters, size_t capacity, size_t *size)
 {
     unpacking job = {.parameters = parameters, .size = capacity, .pointers = pointers};

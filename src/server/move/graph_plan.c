@@ -36,15 +36,9 @@ static void *name_of(ob_handle_kind kind, const void *real)
 
 static void note_packed(ob_draft *payload, void **extra)
 {
-    const void *bytes = NULL;
-    const size_t *size = NULL;
-    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
-        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
-            bytes = extra[1];
-        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
-            size = extra[1];
-    }
-    ob_draft_block(payload, bytes, bytes != NULL && size != NULL ? *size : 0);
+    size_t size;
+    const void *bytes = ob_function_find_packed(extra, &size);
+    ob_draft_block(payload, bytes, bytes != NULL ? size : 0);
 }
 
 static const char *note_kernel(ob_plan_node *node, const CUDA_KERNEL_NODE_PARAMS_v3 *given)
