@@ -157,11 +157,7 @@ ob_handle ob_handles_export(ob_handle_kind kind, void *real, ob_handle owner, bo
 
 bool ob_handles_knows(ob_handle_kind kind, const void *real)
 {
-    pthread_mutex_lock(&lock);
-    const entry *found = ob_table_get(&by_real, ob_handle_of(real));
-    bool known = found != NULL && found->node.kind == (int)kind;
-    pthread_mutex_unlock(&lock);
-    return known;
+    return ob_handles_name_of(kind, real) != 0;
 }
 
 bool ob_handles_is_free(ob_handle handle)
