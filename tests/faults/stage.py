@@ -144,8 +144,12 @@ class Stage:
         self.wait_until_gone(self.helpers("outboard-worker"))
 
     def server_descriptors(self):
-        """Leaves out the one that it has for each child."""
-        return len(os.listdir(f"/proc/{self.server.pid}/fd")) - len(self.children())
+        """Leaves out the one that it has for each child. A child that came or went meanwhile would spoil the count."""
+        while True:
+            children = self.children()
+            descriptors = os.listdir(f"/proc/{self.server.pid}/fd")
+            if self.children() == children:
+                return len(descriptors) - len(children)
 
     def transcript(self):
         parts = []
