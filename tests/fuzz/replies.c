@@ -109,8 +109,10 @@ static bool run_program(fuzz_input input)
     fuzz_tape = input;
     is_program = true;
     stdout = stderr = fopen("/dev/null", "w"); /* for what kernels print */
-    if (recording < 0)
+    if (recording < 0) {
+        CHECK(setenv(OB_ENV_SERVER, "unix:///stub", 0) == 0 && setenv(OB_ENV_KEY, KEY, 0) == 0);
         fuzz_confine();
+    }
     return fuzz_play_scene(scene % fuzz_scene_count);
 }
 

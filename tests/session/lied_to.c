@@ -1,4 +1,4 @@
-/* Asks the two questions that lying_driver.c answers, and prints what reached it. */
+/* Asks the three questions that lying_driver.c answers, and prints what reached it. */
 #include <cuda.h>
 #include <stdio.h>
 
@@ -9,8 +9,10 @@ int main(void)
     CUstream stream;
     unsigned words[4] = {0};
     if (cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context) || cuMemAlloc(&memory, 1) ||
-        cuPointerGetAttribute(words, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, memory) || cuStreamCreate(&stream, 0) ||
-        cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL))
+        cuPointerGetAttribute(words, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, memory) || cuStreamCreate(&stream, 0))
+        return 1;
+    printf("allocation %d, ", cuMemAllocPitch(&memory, &(size_t){0}, 4, 1, 4));
+    if (cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL))
         return 1;
     const CUgraphNode *nodes;
     size_t count = 0;

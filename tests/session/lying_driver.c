@@ -1,4 +1,4 @@
-/* The test driver, with two answers that are larger than any program has room for, and a memset that fails. */
+/* The test driver, with three answers that are larger than any program has room for, and a memset that fails. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <string.h>
@@ -30,4 +30,12 @@ OB_EXPORT CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureSta
 OB_EXPORT CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream)
 {
     return value == 0xee ? CUDA_ERROR_INVALID_VALUE : HONEST(cuMemsetD8Async)(address, value, count, stream);
+}
+
+OB_EXPORT CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                                      unsigned element)
+{
+    CUresult result = HONEST(cuMemAllocPitch_v2)(address, pitch, width, height, element);
+    *pitch = (size_t)1 << 60;
+    return result;
 }

@@ -136,7 +136,8 @@ def test_no_reply_takes_a_program_past_its_memory(build_dir, tmp_path):
     remote.test_driver = build_dir / "tests/session/liblying_driver.so"
     with remote:
         done = remote.run(build_dir / "tests/session/lied_to")
-    assert done.stdout == "attribute 1010101, then 0; 0 nodes\n"
+    assert done.stdout == "allocation 2, attribute 1010101, then 0; 0 nodes\n"
+    assert "beyond this process's addresses" in done.stderr
     assert "sent a malformed reply" in done.stderr
 
 

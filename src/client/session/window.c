@@ -2,19 +2,25 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/log.h"
 #include "base/reserve.h"
-#include "base/table.h"
+#include "base/sorted.h"
 #include "client/session/entry.h"
 #include "memwatch/mappings.h"
 
-enum { CLAIM_SIZE = 2 << 20 };
+#define CLAIM_STEP (UINT64_C(2) << 20)
+
+typedef struct claim {
+    uint64_t start, end;
+    ob_session *session;
+} claim;
 
 static bool is_reserved;
-static ob_table claimed; /* the session that has each unit of CLAIM_SIZE */
+static ob_sorted claims; /* by their ends */
 static _Atomic bool has_claims;
 
 static bool is_address_space_limited(void)
@@ -79,9 +85,10 @@ static ob_session *zone_owner(uint64_t address)
     return NULL;
 }
 
-static ob_session *claimant(uint64_t unit)
+static ob_session *claimant(uint64_t address)
 {
-    return ob_table_get(&claimed, unit + 1);
+    const claim *found = ob_sorted_above(&claims, address);
+    return found != NULL && found->start <= address ? found->session : NULL;
 }
 
 ob_session *ob_window_holder(uint64_t address)
@@ -90,7 +97,7 @@ ob_session *ob_window_holder(uint64_t address)
     if (holder != NULL || ob_likely(!has_claims))
         return holder;
     ob_lock();
-    holder = claimant(address / CLAIM_SIZE);
+    holder = claimant(address);
     ob_unlock();
     return holder;
 }
@@ -101,40 +108,51 @@ bool ob_window_is_servers(uint64_t address)
     if (is_in_a_zone && is_reserved)
         return true;
     bool may_be = is_in_a_zone || (address >= OB_DRIVER_ZONE_START && address < OB_DRIVER_ZONE_END);
-    return claimant(address / CLAIM_SIZE) != NULL || (may_be && !ob_pages_mapped(address, address + 1));
+    return claimant(address) != NULL || (may_be && !ob_pages_mapped(address, address + 1));
 }
 
-static bool claim_units(ob_session *session, uint64_t first, uint64_t end)
+static bool add_claim(claim wanted)
 {
-    if (!ob_reserve_addresses(first * CLAIM_SIZE, (end - first) * CLAIM_SIZE, MAP_FIXED_NOREPLACE))
-        return false;
-    has_claims = true;
-    for (uint64_t unit = first; unit < end; unit++)
-        if (!ob_table_put(&claimed, unit + 1, session))
+    claim *added = malloc(sizeof *added);
+    if (added != NULL && ob_reserve_addresses(wanted.start, wanted.end - wanted.start, MAP_FIXED_NOREPLACE) &&
+        ob_sorted_add(&claims, wanted.end, memcpy(added, &wanted, sizeof wanted))) {
+        has_claims = true;
+        return true;
+    }
+    free(added);
+    return false;
+}
+
+static bool claim_gaps(ob_session *session, uint64_t start, uint64_t end)
+{
+    while (start < end) {
+        const claim *next = ob_sorted_above(&claims, start);
+        bool is_own = next != NULL && next->start <= start && next->session == session;
+        uint64_t stop = is_own ? next->end : next != NULL && next->start > start ? ob_min(next->start, end) : end;
+        if (!is_own && !add_claim((claim){start, stop, session}))
             return false;
+        start = stop;
+    }
     return true;
 }
 
 bool ob_window_claim(ob_session *session, uint64_t address, size_t size)
 {
-    if (size == 0 ||
-        (is_reserved && is_in_worker_zone(session, address) && is_in_worker_zone(session, address + size - 1)))
-        return true;
-    for (uint64_t first = address / CLAIM_SIZE, last = (address + size - 1) / CLAIM_SIZE, end; first <= last;
-         first = end + 1) {
-        for (end = first; end <= last && claimant(end) != session;)
-            end++;
-        if (end == first || claim_units(session, first, end))
-            continue;
-        if (errno == ENOMEM)
-            ob_log("%zu MiB of GPU memory do not fit in this process's addresses; raise `ulimit -v`", size >> 20);
-        else
-            ob_log("the server placed GPU memory at %#" PRIx64
-                   ", where this program has memory of its own; run it again",
-                   address);
+    if (size > ob_address_space_end() || address > ob_address_space_end() - size) {
+        ob_log("the server placed %zu MiB of GPU memory at %#" PRIx64 ", beyond this process's addresses", size >> 20,
+               address);
         return false;
     }
-    return true;
+    if (size == 0 ||
+        (is_reserved && is_in_worker_zone(session, address) && is_in_worker_zone(session, address + size - 1)) ||
+        claim_gaps(session, address & ~(CLAIM_STEP - 1), ob_align_up(address + size, CLAIM_STEP)))
+        return true;
+    if (errno == ENOMEM)
+        ob_log("%zu MiB of GPU memory do not fit in this process's addresses; raise `ulimit -v`", size >> 20);
+    else
+        ob_log("the server placed GPU memory at %#" PRIx64 ", where this program has memory of its own; run it again",
+               address);
+    return false;
 }
 
 void ob_window_release(ob_session *session)
