@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -191,10 +191,10 @@ def main() -> int:
     runs: one_shot.Runs = {}
     print(HEADER, flush=True)
     with tempfile.TemporaryDirectory(prefix="outboard-bench-") as folder, ThreadPoolExecutor(options.jobs) as pool:
-        results = pool.map(lambda name: measure(name, Path(folder), options), options.workloads)
-        for name, result in zip(options.workloads, results, strict=True):
-            runs[name] = result
-            print(row(name, result), flush=True)
+        names = {pool.submit(measure, name, Path(folder), options): name for name in options.workloads}
+        for done in as_completed(names):
+            runs[names[done]] = done.result()
+            print(row(names[done], done.result()), flush=True)
             one_shot.save(runs, options.json)
     return 0 if all(run["verdict"] in ("equal", "within spread") for run in runs.values()) else 1
 

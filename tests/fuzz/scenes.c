@@ -90,9 +90,13 @@ static bool copy(void)
     return true;
 }
 
+/* Only the server knows how many parameters there are, and how long. So there is room for any answer. */
 static CUresult launch(CUfunction function, CUdeviceptr state)
 {
-    return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&state, &(uint32_t){5}}, NULL);
+    enum { MOST_WORDS = 4096 };
+    static uint64_t first[MOST_WORDS], second[MOST_WORDS] = {5};
+    first[0] = state;
+    return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){first, second, NULL}, NULL);
 }
 
 static CUresult find(const char *name, CUfunction *function)

@@ -54,13 +54,13 @@ static void note_use(ob_window window, uint64_t address, uint64_t length, bool i
         is_used[yard] = true;
 }
 
-/* This worker goes on allocating beside what it has, in its own yard, and from the top down. */
+/* This worker goes on allocating beside what it has, in its own yard, and from both ends of the zone. */
 uint64_t ob_placement_choose_yard(ob_window window, const ob_region *regions, size_t count)
 {
     uint64_t zone = ob_window_worker_zone(window), size = yard_size(window);
     bool is_used[YARDS];
     memcpy(is_used, holds_variables, sizeof is_used);
-    is_used[YARDS - 1] = true;
+    is_used[0] = is_used[YARDS - 1] = true;
     if (own_yard != 0)
         note_use(window, own_yard, 1, is_used);
     for (size_t i = 0; i < count; i++)
