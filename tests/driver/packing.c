@@ -12,6 +12,7 @@ __attribute__((weak)) bool td_packs;
 typedef struct part {
     struct part *next;
     uintptr_t start, end;
+    uint64_t gap_since; /* when the gap before it last changed */
 } part;
 
 /* A range that is shared out in slots, or a slot that is shared out in smaller parts. It goes with its last part. */
@@ -21,6 +22,7 @@ typedef struct area {
     part *parts; /* in order */
     CUcontext context;
     td_packing kind;
+    uint64_t gap_since; /* of the gap at its end */
 } area;
 
 static area *ranges[2], *shared_slots; /* newest first. Managed memory has ranges of its own */
@@ -28,16 +30,26 @@ static area *ranges[2], *shared_slots; /* newest first. Managed memory has range
 typedef struct gap {
     part **link;
     uintptr_t start, size;
+    uint64_t *since;
 } gap;
 
-/* The first gap that is large enough, or the smallest. */
+static uint64_t changes;
+
+static uint64_t *age_of_gap(area *within, part *before)
+{
+    return before != NULL ? &before->gap_since : &within->gap_since;
+}
+
+/* The first gap that is large enough, or the oldest of the smallest. */
 static void find_gap(area *within, size_t size, bool wants_best, gap *found)
 {
     uintptr_t start = within->start;
     for (part **link = &within->parts;; start = (*link)->end, link = &(*link)->next) {
         uintptr_t room = (*link != NULL ? (*link)->start : within->end) - start;
-        if (room >= size && (found->link == NULL || (wants_best && room < found->size)))
-            *found = (gap){link, start, room};
+        uint64_t *since = age_of_gap(within, *link);
+        if (room >= size && (found->link == NULL ||
+                             (wants_best && (room < found->size || (room == found->size && *since < *found->since)))))
+            *found = (gap){link, start, room, since};
         if (*link == NULL)
             return;
     }
@@ -46,7 +58,8 @@ static void find_gap(area *within, size_t size, bool wants_best, gap *found)
 static uintptr_t occupy(gap found, size_t size)
 {
     part *added = malloc(sizeof *added);
-    *added = (part){*found.link, found.start, found.start + size};
+    *added = (part){*found.link, found.start, found.start + size, 0};
+    *found.since = ++changes;
     *found.link = added;
     return found.start;
 }
@@ -57,7 +70,7 @@ static gap add_area(area **list, area fresh)
     *added = fresh;
     added->next = *list;
     *list = added;
-    return (gap){&added->parts, added->start, added->end - added->start};
+    return (gap){&added->parts, added->start, added->end - added->start, &added->gap_since};
 }
 
 /* Returns the part, and in `*emptied` its area if that has gone. Both are empty if there is none. */
@@ -75,6 +88,7 @@ static part vacate(area **list, uintptr_t start, area *emptied)
     part gone = **link;
     free(*link);
     *link = gone.next;
+    *age_of_gap(holder, gone.next) = ++changes;
     if (holder->parts == NULL) {
         *emptied = *holder;
         *list = holder->next;
@@ -150,7 +164,7 @@ CUdeviceptr td_packed_take(CUcontext context, td_packing kind, size_t size)
             find_gap(each, size, true, &found);
     uintptr_t start = found.link == NULL ? take_memory(kind, SLOT) : 0;
     if (start != 0)
-        found = add_area(&shared_slots, (area){NULL, start, start + SLOT, NULL, context, kind});
+        found = add_area(&shared_slots, (area){NULL, start, start + SLOT, NULL, context, kind, 0});
     return found.link != NULL ? occupy(found, size) : 0;
 }
 

@@ -260,9 +260,10 @@ def test_it_moves_while_it_allocates_and_loads(site, subject, moves):
     program.finish()
 
 
-def test_managed_pages_that_the_client_has_left_behind_stay_right(site):
+@pytest.mark.parametrize("subject", ["leaves_pages_behind", "fills_equal_gaps"])
+def test_what_is_hard_to_rebuild_stays_right(site, subject):
     site.b.start()
-    program = site.start("leaves_pages_behind")
+    program = site.start(subject)
     must_move(site.a)
     program.finish()
 

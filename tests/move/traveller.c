@@ -303,3 +303,18 @@ SUBJECT(makes_and_destroys)
         MUST(cuCtxSynchronize());
     } while (await_the_test());
 }
+
+/* Its variables fall into two equal gaps that cannot be widened, and the first of them into the higher. */
+SUBJECT(fills_equal_gaps)
+{
+    CUmodule modules[5];
+    CUdeviceptr words;
+    for (size_t i = 0; i < OB_COUNT(modules); i++)
+        modules[i] = load_variables(4, 4 + 4 * i);
+    MUST(cuModuleUnload(modules[3]));
+    MUST(cuModuleUnload(modules[1]));
+    MUST(cuModuleGetGlobal(&words, NULL, load_variables(512, 512), "second"));
+    MUST(launch_fill(NULL, words, 1, 7));
+    await_the_test();
+    expect_on_device(words, 1, 7, 0);
+}
