@@ -185,6 +185,8 @@ size_t ob_paging_take(const ob_paging *paging, uintptr_t start, size_t size)
         if ((moved = move_some(paging, start, done, page)) == 0)
             break;
     }
+    if (done >= HUGE_PAGE) /* Linux 6.14 then frees the empty page tables, which would split the next huge pages */
+        madvise((void *)start, done, MADV_DONTNEED);
     return done;
 }
 
