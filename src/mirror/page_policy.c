@@ -6,8 +6,8 @@
 enum {
     FEW = 16,   /* cross a distant link in a small share of a round trip */
     SMALL = 64, /* cost little to watch on any link */
-    RAMP = 256, /* up to here, or a quarter of the most, read-ahead is four times what was read; then as much again */
-    MOST = 32768,
+    RAMP = 256, /* up to here read-ahead is four times what was read, and from here on as much again */
+    MOST = 16384,
     SHORTEST_LEASE = 64,
     MOST_DOUBLINGS = 5,
     FAULTS_BEFORE_WIDENING = 8,
@@ -54,7 +54,7 @@ static size_t expected_after(const ob_page_policy *policy, const ob_replica_rang
 ob_page_span ob_page_policy_plan(ob_page_policy *policy, ob_replica_range *range, size_t page)
 {
     size_t behind = run_before(range, page), pages = range->watched.pages;
-    size_t window = ob_min(ob_min(4 * behind, ob_max(behind, ob_max(RAMP, policy->largest / 4))), policy->largest);
+    size_t window = ob_min(ob_min(4 * behind, ob_max(behind, RAMP)), policy->largest);
     window = ob_max(window, expected_after(policy, range, page));
     bool is_absent = range->pages[page].residence == OB_PAGE_ABSENT;
     if (behind == 0 && !is_absent)
