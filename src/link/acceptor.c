@@ -13,6 +13,7 @@
 #include "link/admit.h"
 #include "link/crowd.h"
 #include "link/state.h"
+#include "link/tls.h"
 #include "link/transports.h"
 
 enum { MAX_CALLERS = 256 };
@@ -257,7 +258,7 @@ ob_status ob_link_acceptor_start_for(uint16_t request, ob_address *address, cons
     ob_status status = transport->listen(address, settings, &listener, error);
     if (status != OB_OK)
         return status;
-    ob_link_acceptor *made = malloc(sizeof *made);
+    ob_link_acceptor *made = ob_tls_rehearse() ? malloc(sizeof *made) : NULL;
     if (made == NULL) {
         close(listener);
     } else {

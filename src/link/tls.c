@@ -218,6 +218,21 @@ ob_status ob_tls_unseal(ob_tls *tls, void *plain, size_t *size)
     return status;
 }
 
+bool ob_tls_rehearse(void)
+{
+    static const ob_secret secret;
+    uint8_t bytes[2][OB_TLS_SEALED_RECORD];
+    ob_tls_buffer up = {.bytes = bytes[0], .capacity = sizeof *bytes};
+    ob_tls_buffer down = {.bytes = bytes[1], .capacity = sizeof *bytes};
+    ob_tls *client = ob_tls_new(true, &secret, &down, &up), *server = ob_tls_new(false, &secret, &up, &down);
+    bool succeeds = client != NULL && server != NULL && ob_tls_handshake(client) == OB_AGAIN &&
+                    ob_tls_handshake(server) == OB_AGAIN && ob_tls_handshake(client) == OB_OK &&
+                    ob_tls_handshake(server) == OB_OK;
+    ob_tls_free(client);
+    ob_tls_free(server);
+    return succeeds;
+}
+
 void ob_tls_set_key_lifetime(ob_tls *tls, uint64_t records)
 {
     tls->key_lifetime = records;

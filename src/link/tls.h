@@ -33,5 +33,10 @@ bool ob_tls_seal(ob_tls *tls, const void *plain, size_t size);
  * or OB_NO_MEMORY no more can be taken. */
 ob_status ob_tls_unseal(ob_tls *tls, void *plain, size_t *size);
 
+/* Shakes hands with itself, so that OpenSSL builds now the tables that it would build for the first peer. Whoever
+ * serves many peers starts with this: later, another thread could use up the memory that `ob_crypto_prepare` has just
+ * found, and every peer after that would be turned away. False without memory. */
+bool ob_tls_rehearse(void);
+
 /* Replaces the sending key after every `records` records. */
 void ob_tls_set_key_lifetime(ob_tls *tls, uint64_t records);

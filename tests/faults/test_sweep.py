@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from board import Mode, Resource, Symbols
-from scenarios import RESTARTED, SAVING, SCENARIOS
+from scenarios import RESTARTED, SAVING, SCENARIOS, StoreScenario
 from trial import NO_FAULT, Fault, Trial
 
 SHARE = float(os.environ.get("FAULT_SHARE", "0.01"))
@@ -20,6 +20,7 @@ ONLY = re.compile(os.environ.get("FAULT_ONLY", ""))
 AT_ONCE = int(os.environ.get("FAULT_JOBS", "2"))
 # OpenSSL's set-up does not survive a failed allocation, so a check for room comes first. That fails instead.
 OPENSSL_SETS_UP = re.compile(r"(alloc|memalign|specific) < \(library\) < (?!ob_tls_(un)?seal)\w+@(crypto|tls)\.c")
+ONE_CLIENT = StoreScenario("one-client", "open get")
 
 
 def chance(name):
@@ -73,6 +74,21 @@ class Sweep:
             return "violated"
         shutil.rmtree(trial.stage.folder, ignore_errors=True)
         return "not reached" if not trial.board.struck else "clear error" if trial.has_failed else "unnoticed"
+
+
+@pytest.mark.timeout(0)
+def test_the_store_outlives_a_shortage_that_starts_within_its_first_handshake(plain_build, on_gpu, tmp_path_factory):
+    """Its other threads load tensors meanwhile, so the check for room protects nothing there."""
+    if on_gpu:
+        pytest.skip("the sweep is for the test driver")
+    sweep = Sweep(plain_build, tmp_path_factory.mktemp("f"))
+    census = sweep.trial("census", ONE_CLIENT, NO_FAULT)
+    assert not census.run()
+    names = {site: sweep.symbols.name(site) for site in census.board.sites() if site.role == "store"}
+    in_handshake = [site for site, name in names.items() if OPENSSL_SETS_UP.search(name) and "@wire.c" in name]
+    busiest = sorted(in_handshake, key=lambda site: site.hits)[-5:]
+    cases = [(names[site], ONE_CLIENT, Fault(Mode.LASTING, site, 1 + site.hits // 2)) for site in busiest]
+    assert list(map(sweep.try_case, range(len(cases)), cases)) == ["clear error"] * 5
 
 
 @pytest.mark.timeout(0)  # every wait has its own limit

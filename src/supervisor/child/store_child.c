@@ -16,6 +16,7 @@
 #include "base/log.h"
 #include "library/wrap.h"
 #include "link/admit.h"
+#include "link/tls.h"
 #include "supervisor/child/child.h"
 #include "supervisor/child/store_notes.h"
 #include "supervisor/process/confine.h"
@@ -189,10 +190,8 @@ static ob_store_service *start_service(void)
         mmap(NULL, OB_STORE_KEY_RECORDS * sizeof(ob_key_record), PROT_READ | PROT_WRITE, MAP_SHARED, key_records, 0),
         OB_STORE_KEY_RECORDS, ask_for_room};
     close(key_records);
-    if (host.key_records == MAP_FAILED)
-        ob_fail_exhausted(&failure);
-    ob_store_service *service =
-        host.key_records != MAP_FAILED ? ob_service_new(&options, folder, &host, &failure) : NULL;
+    bool has_room = (host.key_records != MAP_FAILED && ob_tls_rehearse()) || ob_fail_exhausted(&failure);
+    ob_store_service *service = has_room ? ob_service_new(&options, folder, &host, &failure) : NULL;
     if (service == NULL) {
         ob_log("the tensor store could not start: %s", failure.message);
         return NULL;
