@@ -59,9 +59,11 @@ def encoder_body(api: Api, call: Call) -> Iterator[str]:
         puts += [line for argument in call.inputs for line in argument.visit(put_site)]
 
     how = "how_" if call.encoder == "submit" else "OB_WAIT"
-    yield "uint8_t *at_;"
-    yield f"result_ = ob_command_begin(thread, {how}, OB_OP_{call.name}, {' + '.join(sizes)}, &at_);"
+    yield "uint8_t *room_;"
+    yield f"result_ = ob_command_begin(thread, {how}, OB_OP_{call.name}, {' + '.join(sizes)}, &room_);"
     yield "if (ob_unlikely(result_ != CUDA_SUCCESS)) return result_;"
+    if puts or call.encoder == "submit":
+        yield "uint8_t *at_ = room_;"  # a copy whose address no function keeps, so that it can stay in a register
     yield from puts
     if call.encoder == "submit":
         yield "if (ob_likely(how_ == OB_POST)) return ob_command_post(thread, at_);"

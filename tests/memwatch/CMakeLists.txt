@@ -4,6 +4,11 @@ foreach(subject replica replica_threads)
   add_test(NAME memwatch.${subject} COMMAND test_${subject})
 endforeach()
 
+add_executable(test_escape test_escape.c ${PROJECT_SOURCE_DIR}/src/client/memory/escape.c)
+add_dependencies(test_escape cuda_generated)
+target_link_libraries(test_escape PRIVATE ob_cuda_calls ob_content ob_base cmocka)
+add_test(NAME memwatch.escape COMMAND test_escape)
+
 # One library that binds lazily, and one whose references are sealed.
 foreach(binding lazy now)
   add_library(late_${binding} MODULE late_library.c)

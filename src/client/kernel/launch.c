@@ -63,6 +63,7 @@ typedef struct launch {
 
 static bool is_within_limits(const ob_launch_shape *shape, const ob_function *function, CUdevice device)
 {
+#pragma GCC unroll 3
     for (int axis = 0; axis < 3; axis++) /* minus one, so that zero is out of range too */
         if (shape->grid[axis] - 1 >= (unsigned)ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X + axis) ||
             shape->block[axis] - 1 >= (unsigned)ob_device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X + axis))
@@ -87,16 +88,11 @@ static bool is_block_known(const ob_launch_shape *shape, const ob_function *func
            (shape->block[0] == function->attributes.block_width && shape->block[1] == 1 && shape->block[2] == 1);
 }
 
-/* A hash of all that the driver's verdict on a launch depends on, beyond the limits; zero if there is nothing. The size
- * of the grid counts only in a cooperative launch, so that a new sequence length or batch size costs no wait. */
-static uint64_t hash_special_shape(const launch *l, const ob_function *function)
+static uint64_t hash_unusual_shape(const launch *l, const ob_function *function)
 {
     const int *required = &function->attributes.values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
     bool cooperative = l->shape.form == OB_LAUNCH_COOPERATIVE;
     bool block_counts = !is_block_known(&l->shape, function);
-    if (l->attribute_count == 0 && !cooperative && !block_counts && (required[0] | required[1] | required[2]) == 0 &&
-        function->attributes.values[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] == 0)
-        return 0;
     uint64_t subject = function->identity != 0 ? function->identity : function->node.id;
     uint64_t hash = hash_leftover_blocks(function->settings ^ subject, l->shape.grid, (const unsigned *)required);
     bool resources_count = cooperative || required[0] != 0;
@@ -117,6 +113,17 @@ static uint64_t hash_special_shape(const launch *l, const ob_function *function)
     else if (block_counts)
         hash = ob_hash(hash, l->shape.block, sizeof l->shape.block);
     return cooperative ? ob_hash(hash, l->shape.grid, sizeof l->shape.grid) : hash;
+}
+
+/* A hash of all that the driver's verdict on a launch depends on, beyond the limits; zero if there is nothing. The size
+ * of the grid counts only in a cooperative launch, so that a new sequence length or batch size costs no wait. */
+static inline uint64_t hash_special_shape(const launch *l, const ob_function *function)
+{
+    const int *values = function->attributes.values, *required = &values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
+    bool is_usual = l->attribute_count == 0 && l->shape.form != OB_LAUNCH_COOPERATIVE &&
+                    is_block_known(&l->shape, function) &&
+                    (required[0] | required[1] | required[2] | values[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET]) == 0;
+    return ob_likely(is_usual) ? 0 : hash_unusual_shape(l, function);
 }
 
 static bool returns_a_node(const launch *l)

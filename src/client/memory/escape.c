@@ -3,7 +3,7 @@
 #include "base/sorted.h"
 #include "content/thread_pool.h"
 
-enum { SHORT = 64 << 10, PART = 2 << 20, LOWEST_ADDRESS = 1 << 16 };
+enum { SHORT = 64 << 10, PARAMETERS = 4 << 10, PART = 2 << 20, LOWEST_ADDRESS = 1 << 16 };
 
 static pthread_mutex_t frozen = PTHREAD_MUTEX_INITIALIZER; /* taken before `lock` */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -156,6 +156,42 @@ __attribute__((no_sanitize("thread"))) static void search_part(void *argument, s
                 judge(s, at, word);
         }
     }
+}
+
+typedef uint16_t eight_quarters __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* A launch's parameters are full of zeroes and of the device's addresses, which `may_hold_high_address` lets through.
+ * The fifth and sixth bytes of a word tell those from any of `halves`. `size` is at least a word's. */
+__attribute__((no_sanitize("thread"))) static inline bool may_hold(uint64_t halves, const uint8_t *bytes, size_t size)
+{
+    if (halves == 0)
+        return false;
+    uint16_t least = (uint16_t)halves, span = (uint16_t)ob_min((halves >> 32) - 1, UINT16_MAX);
+    const uint8_t *at = bytes + 4, *end = bytes + size - 3;
+    if (end - at < (ptrdiff_t)sizeof(eight_quarters)) {
+        uint16_t quarter;
+        do
+            memcpy(&quarter, at, sizeof quarter);
+        while ((uint16_t)(quarter - least) > span && ++at < end);
+        return at < end;
+    }
+    const uint8_t *last = end - sizeof(eight_quarters); /* overlaps the one before */
+    eight_quarters hits = {0};
+    for (;; at = at + sizeof hits < last ? at + sizeof hits : last) {
+        const eight_quarters *even = (const void *)at, *odd = (const void *)(at + 1);
+        hits |= (eight_quarters)((*even - least <= span) | (*odd - least <= span));
+        if (at == last)
+            break;
+    }
+    uint64_t any[2];
+    memcpy(any, &hits, sizeof any);
+    return (any[0] | any[1]) != 0;
+}
+
+bool ob_escape_is_possible(const void *bytes, size_t size)
+{
+    return size > PARAMETERS ||
+           (size >= sizeof(uint64_t) && (may_hold(allocated, bytes, size) || may_hold(registered, bytes, size)));
 }
 
 bool ob_escape_find(const ob_session *session, const void *bytes, size_t size, bool skips_opening, ob_buffer *bases)

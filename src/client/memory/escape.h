@@ -9,6 +9,9 @@
 bool ob_escape_watch(ob_range *range);
 void ob_escape_forget(ob_range *range);
 
+/* A quick look, for short data: false only if `ob_escape_find` would find nothing. */
+bool ob_escape_is_possible(const void *bytes, size_t size);
+
 /* Adds to `bases`, once each, the starts of the watched ranges that the bytes point into and that lack a mirror in this
  * session. False when memory runs out. */
 bool ob_escape_find(const ob_session *session, const void *bytes, size_t size, bool skips_opening, ob_buffer *bases);

@@ -33,12 +33,8 @@ static size_t host_zone_size(ob_window window)
     return ob_window_worker_zone(window) - ob_window_host_zone(window);
 }
 
-CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
+static __attribute__((noinline)) CUresult share_escaped(ob_thread *thread, const void *bytes, size_t size)
 {
-    if (ob_unlikely(ob_is_relaxed))
-        ob_relaxed_scan(thread, bytes, size);
-    if (!ob_ranges_lack_mirrors(thread->session))
-        return CUDA_SUCCESS;
     ob_buffer found = {0};
     bool pauses = size > LONGEST_LOCKED_SCAN;
     if (pauses)
@@ -47,8 +43,6 @@ CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
         ob_escape_find(thread->session, bytes, size, false, &found) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
     if (pauses)
         ob_resume();
-    if (ob_likely(found.bytes == NULL))
-        return result;
     for (size_t i = 0; result == CUDA_SUCCESS && i < found.size / sizeof(uint64_t); i++) {
         ob_range *range = ob_range_at(((const uint64_t *)found.bytes)[i]);
         if (range != NULL && ob_range_lacks_mirror(thread, range) && ob_mirror_has_room_for(thread, range))
@@ -56,6 +50,14 @@ CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
     }
     ob_buffer_free(&found);
     return result;
+}
+
+inline CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
+{
+    if (ob_unlikely(ob_is_relaxed))
+        ob_relaxed_scan(thread, bytes, size);
+    bool is_possible = ob_ranges_lack_mirrors(thread->session) && ob_escape_is_possible(bytes, size);
+    return ob_unlikely(is_possible) ? share_escaped(thread, bytes, size) : CUDA_SUCCESS;
 }
 
 CUresult ob_host_memory_scan_launch(ob_thread *thread, const void *parameters, size_t size)

@@ -183,7 +183,7 @@ CUresult ob_function_resolve_record(ob_thread *thread, CUfunction handle, ob_nod
     return handle != NULL ? describe(thread, handle, context, function) : CUDA_ERROR_INVALID_HANDLE;
 }
 
-static CUresult find_packed(void *const *extra, const void **bytes, size_t *size)
+static __attribute__((noinline)) CUresult find_packed(void *const *extra, const void **bytes, size_t *size)
 {
     const size_t *given = NULL;
     *bytes = NULL;
@@ -218,13 +218,13 @@ CUresult ob_function_pack(ob_thread *thread, const ob_function *function, void *
         return parameters == NULL ? find_packed(extra, bytes, size) : CUDA_ERROR_INVALID_VALUE;
     if (ob_unlikely(parameters == NULL && function->parameter_count > 0))
         return CUDA_ERROR_INVALID_VALUE;
-    thread->scratch.size = 0;
-    uint8_t *buffer = ob_buffer_extend(&thread->scratch, function->parameters_size);
+    uint8_t *buffer = ob_buffer_refill(&thread->scratch, function->parameters_size);
     if (ob_unlikely(buffer == NULL))
         return CUDA_ERROR_OUT_OF_MEMORY;
     size_t end = 0;
-    for (unsigned i = 0; i < function->parameter_count; i++) {
-        ob_parameter parameter = function->parameters[i];
+    const ob_parameter *layout = function->parameters;
+    for (size_t i = 0, count = function->parameter_count; i < count; i++) {
+        ob_parameter parameter = layout[i];
         if (ob_unlikely(parameters[i] == NULL))
             return CUDA_ERROR_INVALID_VALUE;
         if (parameter.offset > end) /* an old pointer in the padding would pass for an escape */

@@ -75,7 +75,7 @@ CUresult ob_cuStreamCreateWithPriority(ob_thread *thread, CUstream *phStream, un
 }
 
 /* A thread's own default stream behaves as an ordinary blocking stream, so on the server it is one. */
-static CUresult find_own(ob_thread *thread, const ob_context *context, ob_stream **stream)
+static __attribute__((noinline)) CUresult find_own(ob_thread *thread, const ob_context *context, ob_stream **stream)
 {
     const CUstream *own = (const CUstream *)thread->own_streams.bytes;
     for (size_t i = thread->own_streams.size / sizeof(CUstream); i-- > 0;)
@@ -91,7 +91,7 @@ static CUresult find_own(ob_thread *thread, const ob_context *context, ob_stream
     return result;
 }
 
-CUresult ob_stream_find(ob_thread *thread, CUstream handle, ob_stream **stream)
+inline CUresult ob_stream_find(ob_thread *thread, CUstream handle, ob_stream **stream)
 {
     if (ob_handle_of(handle) > ob_handle_of(CU_STREAM_PER_THREAD)) {
         if (ob_unlikely((*stream = ob_record_find(OB_HANDLE_CUstream, handle)) == NULL))
@@ -177,7 +177,7 @@ ob_how ob_stream_how(const ob_stream *stream, bool sure)
     return ob_post_if(sure && !is_legacy(stream) && !ob_capture_is_in_doubt(stream));
 }
 
-CUresult ob_stream_note_upload(ob_stream *stream, ob_ticket mark, CUresult result)
+inline CUresult ob_stream_note_upload(ob_stream *stream, ob_ticket mark, CUresult result)
 {
     if (ob_unlikely(result != CUDA_SUCCESS)) {
         ob_ticket_close(mark);
