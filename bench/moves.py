@@ -104,6 +104,10 @@ class Trial:
             steps,
         ]
 
+    def _report(self, progress: str) -> None:
+        """A trial takes minutes, so one that is cut short should have said how far it got."""
+        print(f"{self._name}: {progress}", file=sys.stderr, flush=True)
+
     def _read(self, process: Process) -> Result:
         self.latest = process
         return process.read_reply(time.monotonic() + self._options.timeout)
@@ -120,6 +124,7 @@ class Trial:
             for session in sessions:
                 self._ask("move", here, session["session"])
             move_s.append(time.monotonic() - started)
+            self._report(f"move {len(move_s)} took {move_s[-1]:.1f} s")
             self._testbed.servers[here].stop()
             here, there = there, self._start_server(here)
         subject.send("stop")
@@ -128,6 +133,7 @@ class Trial:
         pause_s = [float(each) for each in PAUSE.findall(subject.log.read_text(errors="replace"))]
         if len(pause_s) < self._options.moves:
             raise ProcessFailed(f"reported {len(pause_s)} of its moves")
+        self._report(f"ended with the check {result['check']!r} after {result['steps']} steps, which natives repeat")
         return result | {"move_s": move_s, "pause_s": pause_s}
 
     def run_natives(self, steps: int) -> list[float]:

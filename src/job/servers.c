@@ -25,6 +25,18 @@ const char *ob_servers_take_entry(const char *list, char entry[PATH_MAX])
     return list + span + (list[span] == ',');
 }
 
+ob_status ob_servers_parse_entries(const char *origin, const char *list, ob_servers *servers, ob_error *error)
+{
+    ob_status status = OB_OK;
+    for (size_t i = 0; status == OB_OK && i < servers->count; i++) {
+        char entry[PATH_MAX], place[64];
+        list = ob_servers_take_entry(list, entry);
+        snprintf(place, sizeof place, "entry %zu of %s", i + 1, origin);
+        status = ob_environment_parse_server(servers->count > 1 ? place : origin, entry, &servers->addresses[i], error);
+    }
+    return status;
+}
+
 ob_status ob_servers_read(const char *flag, ob_servers *servers, ob_error *error)
 {
     const char *origin, *list = ob_environment_server_text(flag, &origin);
@@ -39,14 +51,7 @@ ob_status ob_servers_read(const char *flag, ob_servers *servers, ob_error *error
     if (ob_environment_get(OB_ENV_PATHS) != NULL)
         return ob_error_set(error, OB_INVALID, "--paths gives further addresses of one server, but %s names several",
                             origin);
-    ob_status status = OB_OK;
-    for (size_t i = 0; status == OB_OK && i < servers->count; i++) {
-        char entry[PATH_MAX], place[64];
-        list = ob_servers_take_entry(list, entry);
-        snprintf(place, sizeof place, "entry %zu of %s", i + 1, origin);
-        status = ob_environment_parse_server(place, entry, &servers->addresses[i], error);
-    }
-    return status;
+    return ob_servers_parse_entries(origin, list, servers, error);
 }
 
 ob_status ob_servers_of_process(ob_servers *servers, ob_error *error)

@@ -31,6 +31,9 @@ bool ob_servers_export_as(const ob_servers *servers, const char *server, const c
 /* Copies a list's first entry without the spaces around it, and returns the rest. */
 const char *ob_servers_take_entry(const char *list, char entry[PATH_MAX]);
 
+/* Reads the addresses of the first `servers->count` entries. A message says that the list came from `origin`. */
+ob_status ob_servers_parse_entries(const char *origin, const char *list, ob_servers *servers, ob_error *error);
+
 /* Says which of the environment's servers `ob_servers_chosen` means. A list is refused until this is called. */
 void ob_servers_choose(size_t index);
 ob_status ob_servers_chosen(ob_address *server, ob_key *key, ob_error *error);

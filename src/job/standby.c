@@ -13,13 +13,7 @@ static ob_status read_addresses(const char *origin, const char *list, ob_servers
     if (standbys->count > OB_MAX_SERVERS)
         return ob_error_set(error, OB_INVALID, "%s names %zu servers; a job can have at most %d standbys", origin,
                             standbys->count, OB_MAX_SERVERS);
-    ob_status status = OB_OK;
-    for (size_t i = 0; status == OB_OK && i < standbys->count; i++) {
-        char entry[PATH_MAX];
-        list = ob_servers_take_entry(list, entry);
-        status = ob_environment_parse_server(origin, entry, &standbys->addresses[i], error);
-    }
-    return status;
+    return ob_servers_parse_entries(origin, list, standbys, error);
 }
 
 static ob_status read_digits(const char *list, ob_servers *standbys, ob_error *error)

@@ -40,7 +40,7 @@ static uint64_t *age_of_gap(area *within, part *before)
     return before != NULL ? &before->gap_since : &within->gap_since;
 }
 
-/* The first gap that is large enough, or the oldest of the smallest. */
+/* The first gap that is large enough, or the oldest of the smallest. That last is known only of variables. */
 static void find_gap(area *within, size_t size, bool wants_best, gap *found)
 {
     uintptr_t start = within->start;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "fuzz.h"
+#include "protocol/cuda/module.h"
 
 #define TRY(call)                                                                                                      \
     do {                                                                                                               \
@@ -93,7 +94,7 @@ static bool copy(void)
 /* Only the server knows how many parameters there are, and how long. So there is room for any answer. */
 static CUresult launch(CUfunction function, CUdeviceptr state)
 {
-    enum { MOST_WORDS = 4096 };
+    enum { MOST_WORDS = OB_MAX_PARAMETER_BYTES / sizeof(uint64_t) };
     static uint64_t first[MOST_WORDS], second[MOST_WORDS] = {5};
     first[0] = state;
     return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){first, second, NULL}, NULL);
