@@ -95,7 +95,7 @@ def test_slips_destroy_nothing(lab: Lab) -> None:
         "commented out": lambda text, key: text.replace("[ada]\nkey", "# [ada]\n# key"),
     }
     held = {}
-    for name, slip in slips.items():
+    for name in slips:
         path = lab.key_file.with_name(f"{len(held)}.list")
         lab.add_key("ada", "--key-list", path)
         lab.open("--key-list", path)
@@ -103,7 +103,8 @@ def test_slips_destroy_nothing(lab: Lab) -> None:
         cache, puppet = use_cache(lab, "ada"), lab.puppet("ada")
         assert Client(lab, key=key)("put a 5 600") > 0
         held[name] = (lab.server, path, key, text, cache, puppet)
-        if (slipped := slip(text, key)) is None:
+    for name, (_, path, key, text, _, _) in held.items():  # only now, since a list may be missing for just 30 s
+        if (slipped := slips[name](text, key)) is None:
             path.unlink()
         else:
             path.write_text(slipped)

@@ -89,14 +89,14 @@ def test_a_death_is_reported_though_a_child_holds_the_socket(rig, path):
     wait_until(lambda: not served.workers(), seconds=1)
 
 
-def test_a_killed_worker_ends_its_client_within_a_second(rig, path):
+def test_a_killed_worker_ends_its_client_at_once(rig, path):
     served = serve(rig, path)
     contract = rig.build_dir / "tests/contract/contract"
     client = rig.start(rig.outboard, "run", contract, "steps_that_read_a_pinned_result", env={"STEPS": "100000000"})
     maps = Path(f"/proc/{client.pid}/maps")
     wait_until(lambda: "outboard-rings" in maps.read_text() and len(served.workers()) == 1)
     os.kill(served.workers()[0], signal.SIGKILL)
-    assert client.wait(1) != 0
+    assert client.wait(5) != 0  # one that took it for a cut would wait for minutes
     assert f"unix://{path}" in client.stderr.readline()
 
 

@@ -116,9 +116,11 @@ CONTRACT(a_host_and_a_running_kernel_talk_through_large_memory)
             __atomic_store_n(question, round, __ATOMIC_RELEASE);
             for (int waited = 0; __atomic_load_n(answered, __ATOMIC_ACQUIRE) != round && waited < 50000; waited++)
                 usleep(200);
-            EQUAL(*sum, total);
+            if (EQUAL(*answered, round))
+                EQUAL(*sum, total);
         }
         OK(cuCtxSynchronize());
+        release(each, words);
     }
 }
 

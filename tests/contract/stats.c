@@ -44,7 +44,7 @@ static void wait_for_host_functions(unsigned stall, bool sleeps_anyway)
         OK(launch_stall(stream, stall));
         OK(cuLaunchHostFunc(stream, post, &done));
         if (sleeps_anyway)
-            usleep(60000);
+            usleep(100000);
         sem_wait(&done);
     }
 }

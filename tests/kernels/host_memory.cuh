@@ -7,8 +7,8 @@
 KERNEL answer_questions(const volatile uint32_t *question, const volatile uint32_t *data, size_t n,
                         volatile uint32_t *sum, volatile uint32_t *answered, uint32_t rounds)
 {
-    uint64_t start = nanoseconds();
     for (uint32_t round = 1; round <= rounds; round++) {
+        uint64_t start = nanoseconds();
         while (*question != round)
             if (nanoseconds() - start > 10000000000ULL)
                 return;
