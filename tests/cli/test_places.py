@@ -172,6 +172,7 @@ def test_nothing_is_looked_up_unless_asked(remote, tmp_path):
     [
         ("sleeps_until_host_functions", "(host functions)", 0.4, None),
         ("sleeps_until_slow_kernels", "(host functions)", 0.4, 0.5),
+        ("sleeps_until_slow_kernels_after_a_hiccup", "(host functions)", 0.4, 0.5),
         ("sleeps_past_host_functions", "(host functions)", 0, 0.1),
         ("polls_events", "cuEventQuery", 0.25, None),
         ("synchronizes_behind_host_functions", "cuCtxSynchronize", 0.7, None),

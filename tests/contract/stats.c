@@ -1,6 +1,8 @@
 /* Programs whose time goes to known causes, for tests/cli/test_stats.py. */
 #include <semaphore.h>
+#include <signal.h>
 #include <sys/random.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "contract.h"
@@ -56,6 +58,24 @@ SUBJECT(sleeps_until_host_functions)
 
 SUBJECT(sleeps_until_slow_kernels)
 {
+    wait_for_host_functions(80, false);
+}
+
+static void doze(int signal_number)
+{
+    (void)signal_number;
+    nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
+}
+
+/* The last round trip before them seems ten times as long as the link's, as after a lost packet. */
+SUBJECT(sleeps_until_slow_kernels_after_a_hiccup)
+{
+    OK(launch_stall(NULL, 0));
+    OK(cuCtxSynchronize());
+    OK(launch_stall(NULL, 0));
+    signal(SIGALRM, doze);
+    ualarm(5000, 0);
+    OK(cuCtxSynchronize());
     wait_for_host_functions(80, false);
 }
 

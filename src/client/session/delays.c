@@ -42,7 +42,7 @@ static delay explain(const ob_session *session, ob_delay_mark from, ob_delay_mar
 {
     if (idle <= 0)
         return (delay){0};
-    int64_t held = (int64_t)(to.stream_round_trips - from.stream_round_trips) * session->waits.round_trip;
+    int64_t held = (int64_t)(to.stream_round_trips - from.stream_round_trips) * session->waits.steady_round_trip;
     int64_t network = least(idle, latency + held);
     return (delay){network, least(idle - network, to.transferring - from.transferring)};
 }
@@ -61,7 +61,7 @@ static void end_polling(ob_thread *thread)
 {
     ob_session *session = thread->polling.session;
     ob_delay_mark start = thread->polling.start, end = mark_now(session);
-    delay lost = explain(session, start, end, uncounted_time(start, end), session->waits.round_trip);
+    delay lost = explain(session, start, end, uncounted_time(start, end), session->waits.steady_round_trip);
     ob_job_cost cost = count(session, thread->entry, lost);
     if (ob_places_are_wanted)
         ob_job_cost_add(&thread->unplaced, cost);
@@ -156,7 +156,7 @@ void ob_host_delays_note_arrival(ob_host_delays *delays, int64_t queued_at, uint
         delays->unconfirmed = (delay){0};
     /* One round trip of the function's age is the link's. With several pending, each has its share of the sleep. */
     int64_t idle = uncounted_time(start, end) - busy, age = end.time - (queued_at != 0 ? queued_at : start.time);
-    double share = (double)least(session->waits.round_trip, age) / (double)(age + 1);
+    double share = (double)least(session->waits.steady_round_trip, age) / (double)(age + 1);
     delay lost = explain(session, start, end, idle, (int64_t)((double)idle * share));
     if (has_unconfirmed(delays) || lost.network + lost.transfers >= SHORTEST_DELAY) {
         if (ob_places_are_wanted && !has_unconfirmed(delays))

@@ -71,8 +71,10 @@ void ob_wait_end_round_trip(ob_wait wait, ob_thread *thread)
     int64_t on_link = length - clamp(thread->on_server, length);
     uint64_t bytes = counters->bytes_sent + counters->bytes_received;
     int64_t parts[OB_CAUSES];
-    if (bytes - waits->bytes_seen < OB_LONG_MESSAGE)
+    if (bytes - waits->bytes_seen < OB_LONG_MESSAGE) {
+        waits->steady_round_trip = waits->round_trip != 0 ? clamp(waits->round_trip, on_link) : on_link;
         waits->round_trip = on_link;
+    }
     parts[OB_CAUSE_NETWORK] = clamp(waits->round_trip, on_link);
     /* The server holds a synchronize while it sends the downloads before it. */
     int64_t behind_bytes = on_link - parts[OB_CAUSE_NETWORK], arriving = waits->downloading - wait.downloading_before;
