@@ -1,8 +1,8 @@
 /* Programs whose time goes to known causes, for tests/cli/test_stats.py. */
+#include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/random.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "contract.h"
@@ -64,7 +64,7 @@ SUBJECT(sleeps_until_slow_kernels)
 static void doze(int signal_number)
 {
     (void)signal_number;
-    nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
+    poll(NULL, 0, 200);
 }
 
 /* The last round trip before them seems ten times as long as the link's, as after a lost packet. */
