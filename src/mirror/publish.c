@@ -60,11 +60,19 @@ static bool gather(ob_replica *replica, ob_replica_urgency urgency)
 /* The order of writes is lost, so lines are stored in the order of how much they look like a flag. */
 typedef enum likeness { INSIDE_DATA, EDGE_OF_DATA, LONE_WORD, LONE_WORD_IN_TINY_RANGE, LIKENESSES } likeness;
 
+static bool changes_adjoin(uint64_t mask, uint64_t next_mask)
+{
+    return ob_mask_of_word(mask, OB_LINE_WORDS - 1) != 0 && ob_mask_of_word(next_mask, 0) != 0;
+}
+
 static likeness likeness_of(const ob_twin *twin, size_t line)
 {
-    if (line > 0 && line + 1 < twin->lines && twin->unsent[line - 1] != 0 && twin->unsent[line + 1] != 0)
+    uint64_t mask = twin->unsent[line];
+    uint64_t before = line > 0 ? twin->unsent[line - 1] : 0,
+             after = line + 1 < twin->lines ? twin->unsent[line + 1] : 0;
+    if (before != 0 && after != 0)
         return INSIDE_DATA;
-    if (ob_mask_words(twin->unsent[line]) > 1)
+    if (ob_mask_words(mask) > 1 || changes_adjoin(before, mask) || changes_adjoin(mask, after))
         return EDGE_OF_DATA;
     return twin->end - twin->start > OB_LINE_BYTES ? LONE_WORD : LONE_WORD_IN_TINY_RANGE;
 }

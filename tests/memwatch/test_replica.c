@@ -125,6 +125,37 @@ static void racing_writes_leave_both_sides_alike(void **state __attribute__((unu
     }
 }
 
+/* Lines are stored in the order of the diff. */
+static size_t last_line_sent(void)
+{
+    const party *host = &parties[HOST];
+    size_t slot = (host->sent_count - 1) % MOST_IN_FLIGHT, last = SIZE;
+    ob_diff_reader reader;
+    assert_true(ob_diff_open(&reader, host->sent[slot].bytes, host->sent[slot].size, &(ob_diff_header){0}));
+    for (ob_diff_line line; ob_diff_next(&reader, &line);)
+        last = line.index;
+    return last;
+}
+
+static void a_flag_goes_last_wherever_its_data_begins_and_ends(void **state __attribute__((unused)))
+{
+    enum { DATA = 8 * OB_LINE_BYTES, WORD = sizeof(uint64_t) };
+    share(1, 0, SIZE);
+    uint8_t *memory = parties[HOST].memory;
+    for (size_t start = DATA; start < DATA + OB_LINE_BYTES; start += WORD)
+        for (size_t end = start + 3 * (size_t)WORD; end <= start + 4 * (size_t)OB_LINE_BYTES; end += WORD) {
+            const size_t flags[] = {0, DATA - OB_LINE_BYTES, end, SIZE - WORD};
+            for (size_t i = 0; i < OB_COUNT(flags); i++) {
+                for (size_t at = start; at < end; at++)
+                    memory[at]++;
+                memory[flags[i]]++;
+                assert_int_equal(publish(HOST), OB_OK);
+                assert_int_equal(last_line_sent(), flags[i] / OB_LINE_BYTES);
+                settle();
+            }
+        }
+}
+
 static void the_host_wins_only_when_diffs_cross(void **state __attribute__((unused)))
 {
     share(1, 0, SIZE);
@@ -247,10 +278,15 @@ int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
-        TEST(writes_to_different_bytes_all_survive),   TEST(racing_writes_leave_both_sides_alike),
-        TEST(the_host_wins_only_when_diffs_cross),     TEST(applied_bytes_are_not_sent_back),
-        TEST(neighbours_are_neither_changed_nor_sent), TEST(a_diff_for_freed_memory_is_ignored),
-        TEST(borrowed_memory_may_be_unmapped),         TEST(damaged_diffs_never_write_outside_the_range),
+        TEST(writes_to_different_bytes_all_survive),
+        TEST(racing_writes_leave_both_sides_alike),
+        TEST(the_host_wins_only_when_diffs_cross),
+        TEST(applied_bytes_are_not_sent_back),
+        TEST(neighbours_are_neither_changed_nor_sent),
+        TEST(a_diff_for_freed_memory_is_ignored),
+        TEST(borrowed_memory_may_be_unmapped),
+        TEST(damaged_diffs_never_write_outside_the_range),
+        TEST(a_flag_goes_last_wherever_its_data_begins_and_ends),
     };
     const struct CMUnitTest packing[] = {cmocka_unit_test(a_packed_diff_unpacks_to_itself)};
     int failures = cmocka_run_group_tests_name("packing", packing, NULL, NULL);
