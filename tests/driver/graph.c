@@ -1,7 +1,7 @@
 /* Graphs, and the edges between their nodes. Edges carry no data here. */
 #include <stdio.h>
 
-#include "stream.h"
+#include "graph_heap.h"
 
 bool td_nodes_contain(const td_nodes *nodes, CUgraphNode node)
 {
@@ -33,6 +33,7 @@ void td_nodes_clear(td_nodes *nodes)
 static void release_graph(void *object)
 {
     td_graph_copy_references(object, NULL);
+    td_graph_heap_share(object, NULL);
     td_nodes_clear(&((CUgraph)object)->nodes);
     free(object);
 }
@@ -103,6 +104,7 @@ CUgraph td_graph_clone(CUgraph original, void *owner) // NOLINT(misc-no-recursio
 {
     CUgraph clone = td_object_create(&td_graph_kind, sizeof *clone, owner);
     td_graph_copy_references(clone, original);
+    td_graph_heap_share(clone, original);
     for (size_t i = 0; i < original->nodes.count; i++) {
         CUgraphNode from = original->nodes.items[i],
                     to = td_graph_add(clone, td_work_clone(from->work), &(td_nodes){0});

@@ -1,5 +1,5 @@
 /* Executable graphs. A launch runs the nodes one after another in its stream, which every graph allows. */
-#include "stream.h"
+#include "graph_heap.h"
 
 const td_kind td_graph_exec_kind = {free};
 uint64_t td_latest_graph_launch;
@@ -111,6 +111,7 @@ CUresult td_graph_update(CUgraph graph, CUgraph source, CUgraphExecUpdateResultI
         to->params = from->params;
     }
     td_graph_copy_references(graph, source);
+    td_graph_heap_share(graph, source);
     *info = (CUgraphExecUpdateResultInfo){.result = CU_GRAPH_EXEC_UPDATE_SUCCESS};
     return CUDA_SUCCESS;
 }

@@ -1,7 +1,8 @@
-/* Adding, changing and reading nodes. There are no batch nodes, and an allocation node's memory is never freed. */
-#include "allocation.h"
+/* Adding, changing and reading nodes. There are no batch nodes, and only graph_heap.c frees an allocation node's
+ * memory. */
+#include "graph_heap.h"
 #include "module.h"
-#include "stream.h"
+#include "packing.h"
 
 static CUresult issue(const CUgraphNodeParams *p, CUstream stream)
 {
@@ -106,10 +107,17 @@ CUresult cuGraphAddNode_v2(CUgraphNode *added, CUgraph graph, const CUgraphNode 
                    !(is_conditional && (p->conditional.size > OB_COUNT((*added)->bodies) ||
                                         p->conditional.type == CU_GRAPH_COND_TYPE_WHILE)),
                CUDA_ERROR_NOT_SUPPORTED);
+    td_device *device = NULL;
     if (p->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        TD_TRY(allocate(&p->alloc));
+        TD_TRY(td_packs ? td_device_find(p->alloc.poolProps.location.id, &device) : allocate(&p->alloc));
+    if (p->type == CU_GRAPH_NODE_TYPE_MEM_FREE)
+        td_graph_heap_prepare_free(work, p->free.dptr);
     CUgraphNode node = *added = td_graph_add(graph, td_work_clone(work), &earlier);
     node->params = *p;
+    if (device != NULL) {
+        TD_TRY(td_graph_heap_allocate(node, device));
+        p->alloc.dptr = node->params.alloc.dptr;
+    }
     for (size_t i = 0; p->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && i < p->alloc.accessDescCount; i++)
         node->accesses[i] = p->alloc.accessDescs[i];
     node->pageable_ends = pageable_ends(p);

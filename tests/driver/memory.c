@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "allocation.h"
+#include "graph_heap.h"
 #include "packing.h"
 #include "stream.h"
 
@@ -135,11 +135,11 @@ static CUresult give_back(CUdeviceptr address, unsigned origins, CUresult unknow
     if (address == 0)
         return origins == 1U << TD_REGISTERED ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
     TD_TRY(td_capture_refuse_unsafe());
-    td_allocation *allocation = td_allocation_at(address);
+    td_allocation *allocation = td_live_allocation_at(address);
     TD_REQUIRE(allocation != NULL, unknown);
     TD_VALID(allocation->start == address && (origins & 1U << allocation->origin) != 0);
     TD_TRY(td_context_drain(allocation->context != NULL ? allocation->context : context));
-    TD_VALID(td_allocation_at(address) == allocation);
+    TD_VALID(td_live_allocation_at(address) == allocation);
     td_object_destroy(allocation);
     return CUDA_SUCCESS;
 }

@@ -54,8 +54,11 @@ static void read_entries(const char *image, td_entries *entries)
     for (const char *at = image;
          td_packs && entries->variable_count < OB_COUNT(entries->variables) && (at = strstr(at + 1, ".global"));) {
         char size[16];
-        if (sscanf(at, ".global .align %*s .b8 %31[^[][%15[0-9]", entries->variables[entries->variable_count].name,
-                   size) == 2)
+        static const char managed[] = ".global .attribute(.managed)";
+        bool is_managed = entries->variables[entries->variable_count].is_managed =
+            strncmp(at, managed, strlen(managed)) == 0;
+        if (sscanf(at + strlen(is_managed ? managed : ".global"), " .align %*s .b8 %31[^[][%15[0-9]",
+                   entries->variables[entries->variable_count].name, size) == 2)
             entries->variables[entries->variable_count++].size = strtoull(size, NULL, 10);
     }
     entries->need_clusters = strstr(image, ".explicitcluster") != NULL;
@@ -104,15 +107,35 @@ static void release_declared(void *object)
 
 static const td_kind declared_kind = {release_declared};
 
-static void declare_variables(CUmodule module)
+/* Without a context it declares the __managed__ ones. */
+static void declare_variables(void *owner, const td_entries *entries, CUcontext context)
 {
-    for (unsigned i = 0; i < module->entries.variable_count; i++) {
-        size_t size = module->entries.variables[i].size;
+    for (unsigned i = 0; i < entries->variable_count; i++) {
+        if (entries->variables[i].is_managed != (context == NULL))
+            continue;
+        size_t size = entries->variables[i].size;
         invented_variable *variable =
-            create_named(&declared_kind, offsetof(invented_variable, name), module, module->entries.variables[i].name);
-        variable->address = td_packed_take(module->context, TD_PACKS_VARIABLES, size);
-        memset((void *)td_allocation_add(module->context, TD_DEVICE, variable->address, size)->start, 0, size);
+            create_named(&declared_kind, offsetof(invented_variable, name), owner, entries->variables[i].name);
+        variable->address =
+            td_packed_take(context, context != NULL ? TD_PACKS_VARIABLES : TD_PACKS_MANAGED_VARIABLES, size);
+        td_allocation *memory =
+            td_allocation_add(context, context != NULL ? TD_DEVICE : TD_MANAGED, variable->address, size);
+        if (context == NULL)
+            td_device_find(0, &memory->device);
+        memset((void *)memory->start, 0, size);
     }
+}
+
+static bool find_declared(void *owner, const char *name, CUdeviceptr *address, size_t *size)
+{
+    TD_FOR_CHILDREN (invented_variable *, declared, owner, &declared_kind) {
+        if (strcmp(declared->name, name) != 0)
+            continue;
+        *(address != NULL ? address : &(CUdeviceptr){0}) = declared->address;
+        *(size != NULL ? size : &(size_t){0}) = td_allocation_at(declared->address)->size;
+        return true;
+    }
+    return false;
 }
 
 static CUmodule create_module(CUcontext context, CUlibrary library)
@@ -123,7 +146,7 @@ static CUmodule create_module(CUcontext context, CUlibrary library)
     module->library = library;
     if (library != NULL)
         module->entries = library->entries;
-    declare_variables(module);
+    declare_variables(module, &module->entries, context);
     return module;
 }
 
@@ -204,13 +227,9 @@ static CUresult invent_variable(CUmodule module, const char *name, CUdeviceptr *
 static CUresult find_variable(CUmodule module, const char *name, CUdeviceptr *address, size_t *size)
 {
     TD_VALID(name != NULL && (address != NULL || size != NULL));
-    TD_FOR_CHILDREN (invented_variable *, declared, module, &declared_kind) {
-        if (strcmp(declared->name, name) != 0)
-            continue;
-        *(address != NULL ? address : &(CUdeviceptr){0}) = declared->address;
-        *(size != NULL ? size : &(size_t){0}) = td_allocation_at(declared->address)->size;
+    if (find_declared(module, name, address, size) ||
+        (module->library != NULL && find_declared(module->library, name, address, size)))
         return CUDA_SUCCESS;
-    }
     const td_variable *variable = td_variable_find(name);
     CUdeviceptr start = variable != NULL ? (CUdeviceptr)variable->address : 0;
     if (variable == NULL)
@@ -257,7 +276,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     *module = create_module(context, NULL);
     read_entries(image, &(*module)->entries);
     (*module)->cubin = read_cubin(image);
-    declare_variables(*module);
+    declare_variables(*module, &(*module)->entries, context);
+    declare_variables(*module, &(*module)->entries, NULL);
     add_managed_variables(*module, image);
     return CUDA_SUCCESS;
 }
@@ -323,6 +343,7 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
     *library = td_object_create(&library_kind, sizeof **library, NULL);
     read_entries(image, &(*library)->entries);
     (*library)->cubin = read_cubin(image);
+    declare_variables(*library, &(*library)->entries, NULL);
     return CUDA_SUCCESS;
 }
 
@@ -400,10 +421,14 @@ CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary librar
 
 CUresult cuLibraryGetManaged(CUdeviceptr *address, size_t *size, CUlibrary library, const char *name)
 {
+    TD_ENTER_CONTEXT(context);
     TD_VALID(name != NULL);
+    TD_REQUIRE(td_object_is(library, &library_kind), CUDA_ERROR_INVALID_HANDLE);
+    if (find_declared(library, name, address, size))
+        return CUDA_SUCCESS;
     const td_variable *variable = td_variable_find(name);
     TD_REQUIRE(variable != NULL && variable->managed, CUDA_ERROR_NOT_FOUND);
-    return cuLibraryGetGlobal(address, size, library, name);
+    return find_variable(module_in(library, context), name, address, size);
 }
 
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)

@@ -20,6 +20,7 @@ typedef struct td_entries {
     struct {
         char name[32];
         size_t size;
+        bool is_managed;
     } variables[8];
 } td_entries;
 

@@ -103,7 +103,7 @@ static uintptr_t map(uintptr_t start, size_t size, int access, int placement)
     return got != MAP_FAILED ? (uintptr_t)got : 0;
 }
 
-static uintptr_t map_range(size_t size, uintptr_t hint)
+CUdeviceptr td_range_map(size_t size, CUdeviceptr hint)
 {
     if (hint != 0 && getenv("OUTBOARD_TEST_INTRUDER") != NULL)
         map(hint + size / 2, TD_PAGE, PROT_NONE, MAP_FIXED_NOREPLACE);
@@ -124,7 +124,7 @@ static uintptr_t take_slots(area **list, size_t size, uintptr_t hint)
     gap found = {0};
     for (area *each = *list; each != NULL; each = each->next)
         find_gap(each, size, false, &found);
-    uintptr_t start = found.link == NULL ? map_range(ob_align_up(size, RANGE_STEP), hint) : 0;
+    uintptr_t start = found.link == NULL ? td_range_map(ob_align_up(size, RANGE_STEP), hint) : 0;
     if (start != 0)
         found = add_area(list, (area){.start = start, .end = start + ob_align_up(size, RANGE_STEP)});
     return found.link != NULL ? occupy(found, size) : 0;
@@ -149,7 +149,7 @@ void td_slots_give_back(CUdeviceptr start)
 
 static uintptr_t take_memory(td_packing kind, size_t size)
 {
-    uintptr_t start = take_slots(&ranges[kind == TD_PACKS_MANAGED], size, 0);
+    uintptr_t start = take_slots(&ranges[kind >= TD_PACKS_MANAGED], size, 0);
     return start != 0 ? map(start, ob_align_up(size, SLOT), PROT_READ | PROT_WRITE, MAP_FIXED) : 0;
 }
 

@@ -1,10 +1,10 @@
 /* What the driver knows about an address. */
-#include "allocation.h"
+#include "graph_heap.h"
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr address)
 {
     TD_ENTER_CONTEXT(context);
-    const td_allocation *allocation = td_allocation_at(address);
+    const td_allocation *allocation = td_live_allocation_at(address);
     TD_REQUIRE(allocation != NULL, CUDA_ERROR_NOT_FOUND);
     if (start != NULL)
         *start = allocation->start;
@@ -91,7 +91,7 @@ static CUresult describe(const td_allocation *allocation, CUdeviceptr address, C
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
 {
     TD_ENTER();
-    const td_allocation *allocation = td_allocation_at(address);
+    const td_allocation *allocation = td_live_allocation_at(address);
     TD_VALID(allocation != NULL);
     TD_VALID(!allocation->of_graph || allocation->id < td_latest_graph_launch); /* as NVIDIA's, until it has run */
     if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
@@ -104,14 +104,14 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
     TD_ENTER();
     TD_VALID(count > 0 && attributes != NULL && values != NULL);
     for (unsigned i = 0; i < count; i++)
-        TD_TRY(describe(td_allocation_at(address), address, attributes[i], values[i]));
+        TD_TRY(describe(td_live_allocation_at(address), address, attributes[i], values[i]));
     return CUDA_SUCCESS;
 }
 
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr address)
 {
     TD_ENTER();
-    td_allocation *allocation = td_allocation_at(address);
+    td_allocation *allocation = td_live_allocation_at(address);
     TD_VALID(value != NULL && allocation != NULL && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
     allocation->sync_memops = *(const unsigned *)value != 0;
     return CUDA_SUCCESS;

@@ -3,7 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "allocation.h"
+#include "graph_heap.h"
+#include "packing.h"
 #include "stream.h"
 
 enum { STEP = 32 << 20 };
@@ -177,6 +178,15 @@ static void let_go(td_allocation *allocation)
     munmap((void *)allocation->start, allocation->size);
 }
 
+static CUresult allocate_for_node(CUdeviceptr *address, size_t size, td_device *device, CUgraphNode node)
+{
+    node->params.alloc = (CUDA_MEM_ALLOC_NODE_PARAMS_v2){
+        {CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, device->ordinal}}, .bytesize = size};
+    TD_TRY(td_graph_heap_allocate(node, device));
+    *address = node->params.alloc.dptr;
+    return CUDA_SUCCESS;
+}
+
 static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
 {
     TD_VALID(address != NULL && td_object_is(pool, &pool_kind));
@@ -190,6 +200,8 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, C
                CUDA_ERROR_OUT_OF_MEMORY);
     if (stream->capture != NULL)
         TD_TRY(td_stream_submit(stream, td_work_create(CU_GRAPH_NODE_TYPE_MEM_ALLOC, NULL, 0)));
+    if (stream->capture != NULL && td_packs)
+        return allocate_for_node(address, size, pool->device, stream->capture_tails.items[0]);
     td_allocation *allocation;
     TD_TRY(td_allocation_map(NULL, TD_POOLED, size, &allocation));
     allocation->device = pool->device;
@@ -232,6 +244,9 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle)
         TD_TRY(td_capture_refuse_unsafe());
     if (address == 0)
         return CUDA_SUCCESS;
+    td_work of_graph = {.type = CU_GRAPH_NODE_TYPE_MEM_FREE};
+    if (td_graph_heap_prepare_free(&of_graph, address))
+        return td_stream_submit(stream, td_work_clone(&of_graph));
     td_allocation *allocation = td_allocation_at(address);
     TD_VALID(allocation != NULL && allocation->start == address &&
              (allocation->origin == TD_POOLED || allocation->origin == TD_DEVICE));

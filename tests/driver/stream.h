@@ -131,11 +131,14 @@ CUresult td_capture_join(CUstream stream, uint64_t capture_id, const td_nodes *n
 
 /* ---- graph.c ---- */
 
+typedef struct td_graph_heap td_graph_heap;
+
 struct CUgraph_st {
     td_object object; /* owned by the node that embeds it, if one does */
     td_nodes nodes;
     CUuserObject *references;
     size_t reference_count;
+    td_graph_heap *heap;
 };
 
 struct CUgraphNode_st {

@@ -132,8 +132,9 @@ def must_stay(server, why):
     assert done.returncode != 0 and why in done.stderr
 
 
-def test_everything_moves_there_and_back(site):
-    program, here, there = site.start("has_everything"), site.a, site.b
+@pytest.mark.parametrize("subject", ["has_everything", "has_graph_memory", "has_managed_variables"])
+def test_everything_moves_there_and_back(site, subject):
+    program, here, there = site.start(subject), site.a, site.b
     for _ in range(3):
         there.start()
         must_move(here)

@@ -11,7 +11,7 @@
 enum { OB_MESSAGE_MOVE = 64, OB_NOTICE_MOVE = 64 };
 
 /* Raise it when a record or a message here gets another meaning. */
-enum { OB_MOVE_VERSION = 1 };
+enum { OB_MOVE_VERSION = 2 };
 
 enum {
     OB_MOVE_PIECE = 1 << 20,                  /* of memory, in one record */

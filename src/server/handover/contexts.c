@@ -30,6 +30,15 @@ ob_handle ob_contexts_find(const ob_live_contexts *contexts, CUdevice device)
     return 0;
 }
 
+ob_handle ob_contexts_enter_any(void)
+{
+    ob_live_contexts contexts;
+    ob_contexts_list(&contexts);
+    ob_handle first = contexts.count > 0 ? contexts.each[0].name : 0;
+    ob_move_enter(first);
+    return first;
+}
+
 void ob_contexts_await_holders(void)
 {
     pthread_rwlock_wrlock(&holders);

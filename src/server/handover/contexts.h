@@ -19,6 +19,9 @@ void ob_contexts_list(ob_live_contexts *contexts);
 /* The first on that device, or zero. */
 ob_handle ob_contexts_find(const ob_live_contexts *contexts, CUdevice device);
 
+/* Makes the first of them current, and returns its name. Zero if there is none. */
+ob_handle ob_contexts_enter_any(void);
+
 /* Bracket what the other worker cannot catch up with: the end of a context, or a change in managed memory. */
 void ob_contexts_begin_change(void);
 void ob_contexts_end_change(void);

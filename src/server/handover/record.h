@@ -29,6 +29,8 @@ typedef enum ob_record_kind {
     OB_RECORD_USER_OBJECTS, /* user_objects.c */
     OB_RECORD_GRAPH,        /* graphs.c */
     OB_RECORD_EXEC,
+    OB_RECORD_GRAPH_ALLOCATIONS, /* graph_allocations.c */
+    OB_RECORD_GRAPH_BYTES,
     OB_RECORD_EVENTS, /* events.c */
     OB_RECORD_END_OF_ROUND,
     OB_RECORD_END,

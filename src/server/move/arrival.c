@@ -12,6 +12,7 @@
 #include "server/handover/feed.h"
 #include "server/move/census.h"
 #include "server/move/events.h"
+#include "server/move/graph_allocations.h"
 #include "server/move/graphs.h"
 #include "server/move/journal.h"
 #include "server/move/memory.h"
@@ -19,6 +20,7 @@
 #include "server/move/textures.h"
 #include "server/move/user_objects.h"
 #include "server/move/variables.h"
+#include "server/placement/managed_placement.h"
 #include "server/placement/placement.h"
 
 /* Longer than the client waits for us, so it has gone on where it was. */
@@ -39,6 +41,8 @@ static void end(ob_reader *record)
 {
     is_whole = true;
     ob_user_objects_end_arrival();
+    ob_graph_allocations_end_arrival();
+    ob_managed_placement_end();
     ob_placement_end();
     ob_cached_close();
     ob_variables_forget();
@@ -66,6 +70,8 @@ static void (*const takers[OB_RECORD_KINDS])(ob_reader *) = {
     [OB_RECORD_USER_OBJECTS] = ob_user_objects_take,
     [OB_RECORD_GRAPH] = ob_graphs_take_graph,
     [OB_RECORD_EXEC] = ob_graphs_take_exec,
+    [OB_RECORD_GRAPH_ALLOCATIONS] = ob_graph_allocations_take,
+    [OB_RECORD_GRAPH_BYTES] = ob_graph_allocations_take_bytes,
     [OB_RECORD_EVENTS] = ob_events_take,
     [OB_RECORD_END_OF_ROUND] = end_round,
     [OB_RECORD_END] = end,

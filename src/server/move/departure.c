@@ -24,6 +24,7 @@
 #include "server/move/code.h"
 #include "server/move/contents.h"
 #include "server/move/events.h"
+#include "server/move/graph_allocations.h"
 #include "server/move/graphs.h"
 #include "server/move/journal.h"
 #include "server/move/memory.h"
@@ -145,19 +146,30 @@ typedef struct snapshot {
     ob_live_contexts contexts;
     ob_journal_excerpt journal;
     ob_code_list code;
+    ob_draft novelties; /* of the code */
 } snapshot;
+
+static ob_status list_regions(ob_buffer *regions, ob_error *error)
+{
+    ob_status status = ob_layout_list(regions, error);
+    return status == OB_OK ? ob_graph_allocations_add_range(regions, error) : status;
+}
 
 /* In this order, the journal makes the regions' contexts, and the code is there for the journal. */
 static ob_status take_snapshot(snapshot *taken, ob_error *error)
 {
-    ob_status status = ob_layout_list(&taken->regions, error);
+    ob_status status = list_regions(&taken->regions, error);
     if (status == OB_OK && (status = ob_contexts_hold(error)) == OB_OK) {
         ob_contexts_list(&taken->contexts);
         ob_contexts_release();
     }
     if (status == OB_OK)
         status = ob_journal_list(&journal_serial, &taken->journal, error);
-    return status == OB_OK ? ob_code_list_all(&taken->code, error) : status;
+    if (status == OB_OK)
+        status = ob_code_list_all(&taken->code, error);
+    return status == OB_OK
+               ? ob_variables_find(&taken->code, &taken->contexts, &taken->novelties, &taken->regions, error)
+               : status;
 }
 
 static ob_status send_changes(ob_error *error)
@@ -176,9 +188,10 @@ static ob_status send_changes(ob_error *error)
     if (status == OB_OK)
         status = ob_memory_send(&taken.regions, error);
     if (status == OB_OK)
-        status = ob_variables_send_code(&taken.code, &taken.contexts, error);
+        status = ob_variables_send_code(&taken.novelties, error);
     if (status == OB_OK)
         status = ob_outlet_send(OB_RECORD_COMMANDS, &taken.journal.late, error);
+    ob_variables_free_novelties(&taken.novelties);
     ob_code_list_free(&taken.code);
     if (status == OB_OK)
         status = ob_contents_send(&taken.regions, error);
@@ -196,9 +209,17 @@ static ob_status copy_ahead(ob_error *error)
 
 static ob_status finish(ob_error *error)
 {
-    static ob_status (*const steps[])(ob_error *) = {send_changes,    ob_memory_send_names, ob_variables_send,
-                                                     ob_mirrors_send, ob_textures_send,     ob_user_objects_send,
-                                                     ob_graphs_send,  ob_events_send,       ob_census_send};
+    static ob_status (*const steps[])(ob_error *) = {send_changes,
+                                                     ob_memory_send_names,
+                                                     ob_variables_send,
+                                                     ob_mirrors_send,
+                                                     ob_textures_send,
+                                                     ob_user_objects_send,
+                                                     ob_graph_allocations_send,
+                                                     ob_graphs_send,
+                                                     ob_graph_allocations_send_bytes,
+                                                     ob_events_send,
+                                                     ob_census_send};
     ob_status status = come_to_rest(LAST_PATIENCE, error);
     for (size_t i = 0; status == OB_OK && i < OB_COUNT(steps); i++)
         status = steps[i](error);
@@ -281,7 +302,7 @@ static bool has_order(void *unused)
 static ob_status choose_yard(uint64_t *yard, ob_error *error)
 {
     ob_buffer regions;
-    ob_status status = ob_layout_list(&regions, error);
+    ob_status status = list_regions(&regions, error);
     *yard = ob_placement_choose_yard(terms.window, (const ob_region *)regions.bytes, regions.size / sizeof(ob_region));
     ob_buffer_free(&regions);
     return status;
@@ -343,6 +364,7 @@ CUresult ob_serve_obMoveOffer(void)
     ob_code_start();
     ob_textures_start();
     ob_graphs_start();
+    ob_graph_allocations_start();
     ob_user_objects_start();
     ob_journal_start();
     atomic_compare_exchange_strong(&ob_own_account->mobility, &(uint32_t){OB_NO_STANDBY}, OB_HAS_STANDBY);

@@ -19,8 +19,6 @@ static ob_effect effects[OB_OP_COUNT] = {
     FORBIDS(cuIpcGetEventHandle, SHARES), FORBIDS(cuIpcOpenEventHandle, SHARES), FORBIDS(cuIpcGetMemHandle, SHARES),
     FORBIDS(obIpcOpenMemory, SHARES), FORBIDS(obPoolExport, SHARES), FORBIDS(obPoolImport, SHARES),
     FORBIDS(obAllocationExport, SHARES), FORBIDS(obAllocationImport, SHARES),
-    FORBIDS(obPoolAllocate, "it has used graph memory, or a shareable, host or managed pool"),
-    FORBIDS(obMirrorAdopt, "it has __managed__ variables, or host memory from cuMemCreate"),
     FORBIDS(obProfileStart, "it has been profiled"),
     FORBIDS(obGreenCreate, "it has used a green context"),
     FORBIDS(cuGraphConditionalHandleCreate, "it has used conditional graph nodes"),
@@ -69,6 +67,8 @@ static const char *const without_effect[] = {
     "cuGraph", "obGraph", "obCapture", "cuStreamUpdateCaptureDependencies", "cuDeviceGraphMemTrim",
     "cuDeviceSetGraphMemAttribute", "cuTexObject", "cuSurfObject", "obFindVariable", "cuUserObject",
     "obUserObjectCreate",
+    /* graph_allocations.c */
+    "obPoolAllocate",
     /* mirrors.c */
     "obMirror", "obManaged",
     /* These are in the way only while their handles live: census.c. */

@@ -72,6 +72,20 @@ static const char *note_copy(CUDA_MEMCPY3D *kept, const CUDA_MEMCPY3D *given)
     return (from_array && kept->srcArray == NULL) || (to_array && kept->dstArray == NULL) ? STALE : NULL;
 }
 
+bool ob_plan_keeps_pool(const CUmemPoolProps *properties)
+{
+    return properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+           properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+}
+
+static const char *note_allocation(ob_plan_node *node, const CUDA_MEM_ALLOC_NODE_PARAMS_v2 *given)
+{
+    node->settings.allocation.bytesize = given->bytesize;
+    node->settings.allocation.dptr = given->dptr;
+    ob_draft_block(&node->payload, given->accessDescs, given->accessDescCount * sizeof *given->accessDescs);
+    return ob_plan_keeps_pool(&given->poolProps) ? NULL : "host or managed memory in a graph";
+}
+
 static const char *note_settings(ob_plan_node *node, const CUgraphNodeParams *given)
 {
     ob_node_settings *kept = memset(&node->settings, 0, sizeof node->settings);
@@ -98,8 +112,13 @@ static const char *note_settings(ob_plan_node *node, const CUgraphNodeParams *gi
         kept->batch.flags = given->memOp.flags;
         ob_draft_block(&node->payload, given->memOp.paramArray, given->memOp.count * sizeof *given->memOp.paramArray);
         return NULL;
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        return note_allocation(node, &given->alloc);
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+        kept->freed = given->free.dptr;
+        return NULL;
     default:
-        return "a graph with memory or conditional nodes";
+        return "a graph with conditional nodes";
     }
 }
 
@@ -130,6 +149,10 @@ static CUresult get_params(CUgraphNode real, CUgraphNodeParams *p)
         return ob_driver.cuGraphEventRecordNodeGetEvent(real, &p->eventRecord.event);
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
         return ob_driver.cuGraphBatchMemOpNodeGetParams(real, (CUDA_BATCH_MEM_OP_NODE_PARAMS *)&p->memOp);
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        return ob_driver.cuGraphMemAllocNodeGetParams(real, (CUDA_MEM_ALLOC_NODE_PARAMS *)&p->alloc);
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+        return ob_driver.cuGraphMemFreeNodeGetParams(real, &p->free.dptr);
     default:
         return result;
     }
@@ -197,6 +220,8 @@ static const char *read_node(ob_plan_node *node, unsigned depth)
         get_params(node->real, &params) == CUDA_SUCCESS ? ob_plan_set_node(node, &params) : UNREADABLE;
     if (obstacle != NULL)
         return obstacle;
+    if (depth > 0 && (params.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || params.type == CU_GRAPH_NODE_TYPE_MEM_FREE))
+        return "a child graph that allocates or frees";
     if (params.type == CU_GRAPH_NODE_TYPE_KERNEL)
         read_attributes(node);
     if (params.type == CU_GRAPH_NODE_TYPE_GRAPH)

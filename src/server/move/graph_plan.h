@@ -15,6 +15,8 @@ typedef struct ob_node_settings {
         CUDA_HOST_NODE_PARAMS host;
         CUevent event;
         CUDA_BATCH_MEM_OP_NODE_PARAMS batch;
+        CUDA_MEM_ALLOC_NODE_PARAMS_v2 allocation;
+        CUdeviceptr freed;
     };
 } ob_node_settings;
 
@@ -28,7 +30,7 @@ typedef struct ob_plan_node {
     ob_handle name;
     bool is_disabled;
     ob_node_settings settings;
-    ob_draft payload;    /* a kernel's parameters, or a batch's operations */
+    ob_draft payload;    /* a kernel's parameters, a batch's operations, or who may access an allocation */
     ob_draft attributes; /* of a kernel */
     ob_draft edges;      /* from the nodes that it follows, in their order */
     ob_plan *child;
@@ -46,6 +48,7 @@ const char *ob_plan_read(CUgraph graph, ob_plan **plan);
 const char *ob_plan_set_node(ob_plan_node *node, const CUgraphNodeParams *params);
 
 bool ob_plan_keeps_attribute(CUlaunchAttributeID id);
+bool ob_plan_keeps_pool(const CUmemPoolProps *properties);
 void ob_plan_free(ob_plan *plan);
 
 /* Searches child graphs too. */

@@ -170,8 +170,6 @@ static CUresult add_node(CUgraphNode *node, CUgraph graph, const CUgraphNode *af
                          size_t count, CUgraphNodeParams *params)
 {
     CUresult result = inner.cuGraphAddNode_v2(node, graph, after, edges, count, params);
-    if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        ob_move_forbid("it has used graph memory");
     if (result == CUDA_SUCCESS && params->type == CU_GRAPH_NODE_TYPE_GRAPH)
         ob_user_objects_note_embedded(params->graph.graph);
     return result;
@@ -267,12 +265,13 @@ static ob_status send_graph(const ob_handle_facts *graph, ob_handle context, ob_
     return ob_outlet_send(OB_RECORD_GRAPH, &draft, error);
 }
 
-static ob_status check_source(const exec *sent, CUgraph source, ob_error *error)
+static ob_status check_source(const exec *sent, CUgraph source, bool *has_changed, ob_error *error)
 {
     ob_plan *plan;
     const char *obstacle = ob_plan_read(source, &plan);
     if (obstacle == NULL && !(ob_plan_is_alike(plan, sent->plan) && ob_plan_has_same_nodes(plan, sent->plan)))
         obstacle = "a graph that no longer has the shape of the executable graph that was made from it";
+    *has_changed = obstacle == NULL && !ob_plan_does_the_same(plan, sent->plan);
     ob_plan_free(plan);
     return explain(obstacle, error);
 }
@@ -284,7 +283,8 @@ static ob_status send_exec(const ob_handle_facts *handle, ob_error *error)
         return explain(sent != NULL ? sent->obstacle : "an executable graph that the server has lost track of", error);
     void *source = NULL;
     ob_handles_import(OB_HANDLE_CUgraph, sent->source, &source);
-    ob_status status = source != NULL ? check_source(sent, source, error) : OB_OK;
+    bool has_changed = false;
+    ob_status status = source != NULL ? check_source(sent, source, &has_changed, error) : OB_OK;
     if (status != OB_OK)
         return status;
     ob_draft draft = {0};
@@ -292,15 +292,14 @@ static ob_status send_exec(const ob_handle_facts *handle, ob_error *error)
     ob_draft_word(&draft, handle->name);
     ob_draft_word(&draft, source != NULL ? sent->source : 0);
     ob_draft_word(&draft, sent->flags);
+    ob_draft_word(&draft, has_changed);
     ob_plan_write(sent->plan, &draft);
     return ob_outlet_send(OB_RECORD_EXEC, &draft, error);
 }
 
 ob_status ob_graphs_send(ob_error *error)
 {
-    ob_live_contexts contexts;
-    ob_contexts_list(&contexts);
-    ob_handle context = contexts.count > 0 ? contexts.each[0].name : 0;
+    ob_handle context = ob_contexts_enter_any();
     ob_handle_list all;
     ob_status status = ob_handles_list(&all) ? OB_OK : ob_error_no_memory(error);
     for (size_t i = 0; status == OB_OK && i < all.count; i++)
@@ -374,6 +373,7 @@ void ob_graphs_take_exec(ob_reader *record)
         ob_arrival_refuse();
     CUgraph source = ob_arrival_import(OB_HANDLE_CUgraph, ob_get_word(record));
     uint64_t flags = ob_get_word(record);
+    bool has_changed = ob_get_word(record) != 0;
     ob_plan *sent = ob_plan_parse(record);
     CUgraph current = source == NULL ? ob_plan_build(sent, context) : NULL;
     CUgraphExec real;
@@ -383,7 +383,7 @@ void ob_graphs_take_exec(ob_reader *record)
     ob_user_objects_lend(name, first, false);
     const exec *made = ob_table_get(&execs, ob_handle_of(real));
     confirm_likeness(made != NULL ? made->plan : NULL, sent);
-    if (source != NULL && !ob_plan_does_the_same(made->plan, sent)) {
+    if (source != NULL && has_changed) {
         current = ob_plan_build(sent, context);
         ob_user_objects_lend(name, current, true);
         ob_arrival_must(ob_driver.cuGraphExecUpdate_v2(real, current, &(CUgraphExecUpdateResultInfo){0}),

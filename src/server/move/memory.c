@@ -82,7 +82,7 @@ static void make(rebuilt *added)
             ob_place_block(region->context, region->address, region->size);
     } else if (region->kind == OB_REGION_ALLOCATION) {
         ob_arrival_must(ob_driver.cuMemCreate(&added->handle, region->size, &region->properties, 0), "its memory");
-    } else {
+    } else if (region->kind == OB_REGION_MAPPING) {
         ob_arrival_must(map(added), "its mappings");
     }
     if (!ob_table_put(&by_serial, region->serial, added) ||
@@ -122,15 +122,14 @@ static bool is_sound(const ob_region *region)
            (region->kind < OB_REGION_ALLOCATION || location.type == CU_MEM_LOCATION_TYPE_DEVICE);
 }
 
-/* Only an attempt's first round has any: contexts.h. */
 static void place_new_managed(const ob_region *listed, size_t count)
 {
     ob_draft managed = {0};
     for (size_t i = 0; i < count; i++)
-        if (listed[i].is_managed && ob_table_get(&by_serial, listed[i].serial) == NULL)
+        if (ob_region_lies_apart(&listed[i]) && ob_table_get(&by_serial, listed[i].serial) == NULL)
             ob_draft_value(&managed, &listed[i], sizeof *listed);
     ob_arrival_must(managed.has_failed ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS, "its managed memory");
-    ob_place_managed((const ob_region *)managed.buffer.bytes, managed.buffer.size / sizeof *listed);
+    ob_place_managed((ob_region *)managed.buffer.bytes, managed.buffer.size / sizeof *listed);
     ob_buffer_free(&managed.buffer);
 }
 
@@ -151,7 +150,7 @@ void ob_memory_take(ob_reader *record)
         }
     }
     place_new_managed(listed, count);
-    for (uint32_t kind = OB_REGION_KINDS; kind-- > 0;)
+    for (uint32_t kind = OB_REGION_KINDS; kind-- > OB_REGION_RESERVATION;)
         ob_table_sweep(&by_serial, undo_if_unlisted, &kind);
     for (size_t i = 0; i < count; i++) {
         if (ob_table_get(&by_serial, listed[i].serial) != NULL)

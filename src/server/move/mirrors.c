@@ -4,6 +4,7 @@
 
 #include "protocol/cuda/mirror.h"
 #include "server/core/handles.h"
+#include "server/handover/contexts.h"
 #include "server/handover/outlet.h"
 #include "server/placement/layout.h"
 #include "server/progress/mirror.h"
@@ -26,6 +27,12 @@ static CUresult read_managed(void *to, uint64_t address, size_t size)
 {
     CUresult result = ob_driver.cuCtxSetCurrent(context_of(address));
     return result == CUDA_SUCCESS ? ob_driver.cuMemcpyDtoH_v2(to, address, size) : result;
+}
+
+/* A __managed__ variable stays on the host, and its bytes have crossed with the other variables'. */
+static bool is_variable(bool is_drivers, uint32_t flags)
+{
+    return is_drivers && flags == OB_MIRROR_MANAGED;
 }
 
 /* ---- Leaving ---- */
@@ -79,11 +86,12 @@ static ob_status send_managed_twin(ob_mirror_span span, const uint8_t *twin, ob_
 static ob_status send_mirror(ob_mirror_span span, ob_error *error)
 {
     ob_range_memory known;
-    if ((span.is_drivers && !ob_layout_has_managed(span.start, span.size)) ||
+    bool is_block = span.is_drivers && !is_variable(span.is_drivers, span.flags);
+    if ((is_block && !ob_layout_has_managed(span.start, span.size)) ||
         !ob_replica_expose(ob_mirror_replica(), span.id, false, &known))
         return ob_error_set(error, OB_INVALID, "it has host memory that the driver has mapped");
     ob_status status = send_opening(span, known.watched, error);
-    if (status == OB_OK && span.is_drivers)
+    if (status == OB_OK && is_block)
         return send_managed_twin(span, known.twin, error);
     for (size_t offset = 0, size; status == OB_OK && offset < span.size; offset += size) {
         size = ob_min(span.size - offset, PIECE);
@@ -115,15 +123,16 @@ void ob_mirrors_take(ob_reader *record)
 {
     ob_mirror_opening opening;
     ob_get_value(record, &opening, sizeof opening);
-    bool is_managed = ob_get_word(record) != 0;
+    bool is_drivers = ob_get_word(record) != 0, is_managed = is_drivers && !is_variable(is_drivers, opening.flags);
     bool is_paged = ob_get_word(record) != 0;
     if (is_managed && !ob_layout_has_managed(opening.start, opening.size))
         ob_arrival_refuse();
     ob_mirror_span managed = {opening.id, opening.start, opening.size, true, OB_MIRROR_MANAGED | OB_MIRROR_PAGED};
-    CUresult result = ob_move_enter(opening.context);
+    CUresult result = ob_move_enter(opening.context != 0 ? opening.context : ob_contexts_enter_any());
     if (result == CUDA_SUCCESS)
-        result = is_managed ? ob_mirror_add(managed)
-                            : ob_serve_obMirrorOpen(opening.id, opening.start, opening.size, opening.flags);
+        result = is_managed   ? ob_mirror_add(managed)
+                 : is_drivers ? ob_serve_obMirrorAdopt(opening.id, opening.start, opening.size)
+                              : ob_serve_obMirrorOpen(opening.id, opening.start, opening.size, opening.flags);
     ob_range_memory known = {0};
     if (result == CUDA_SUCCESS && !ob_replica_expose(ob_mirror_replica(), opening.id, is_paged, &known))
         result = CUDA_ERROR_OUT_OF_MEMORY;

@@ -63,6 +63,7 @@ static const char *name_of(const cubin *file, Elf64_Shdr section)
 
 static void read_symbol_table(ob_symbols *symbols, const cubin *file, Elf64_Shdr table)
 {
+    enum { STO_CUDA_MANAGED = 4 };
     for (size_t i = 0; i < table.sh_size / sizeof(Elf64_Sym); i++) {
         Elf64_Sym symbol;
         memcpy(&symbol, file->bytes + table.sh_offset + i * sizeof symbol, sizeof symbol);
@@ -71,6 +72,7 @@ static void read_symbol_table(ob_symbols *symbols, const cubin *file, Elf64_Shdr
         bool may_be_variable = strncmp(place, ".nv.global", strlen(".nv.global")) == 0 ||
                                strcmp(place, ".nv.constant3") == 0 || symbol.st_shndx == SHN_XINDEX;
         unsigned type = ELF64_ST_TYPE(symbol.st_info);
+        symbols->has_managed |= may_be_variable && (symbol.st_other & STO_CUDA_MANAGED) != 0;
         if (symbol.st_shndx == SHN_UNDEF)
             judge_import(symbols, name, strlen(name));
         else if (may_be_variable && type != STT_SECTION && type != STT_FUNC && symbol.st_size > 0)
@@ -154,6 +156,7 @@ static void read_text(ob_symbols *symbols, const char *at, const char *end)
         declares |= (IS(".global") || IS(".const")) && !follows_pointer;
         imports |= IS(".extern");
         follows_pointer = IS(".ptr");
+        symbols->has_managed |= IS(".managed");
 #undef IS
         if (imports)
             judge_import(symbols, word, length);

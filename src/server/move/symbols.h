@@ -7,6 +7,7 @@
 
 typedef struct ob_symbols {
     ob_draft variables;   /* names, as wire blocks with their NULs; perhaps some twice, and some that are not there */
+    bool has_managed;     /* some may be __managed__ */
     const char *obstacle; /* what it has that cannot move, or null */
 } ob_symbols;
 

@@ -8,12 +8,14 @@
 #include "server/core/outbox.h"
 #include "server/handover/outlet.h"
 #include "server/memory/memory.h"
+#include "server/placement/managed_placement.h"
 #include "server/placement/placement.h"
 
-/* The variables of one module, or of one library in one context. A library also has one with no context. */
+/* The variables of one module, or of one library in one context. A library also has one with no context, for its
+ * __managed__ variables. */
 typedef struct instance {
     ob_handle name, context;
-    ob_draft places; /* ob_wanted_place */
+    ob_draft places, managed; /* of ob_wanted_place */
 } instance;
 
 static ob_table instances; /* that were sent, or have arrived */
@@ -26,6 +28,7 @@ static uint64_t key_for(ob_handle name, ob_handle context)
 static void free_instance(void *gone)
 {
     ob_buffer_free(&((instance *)gone)->places.buffer);
+    ob_buffer_free(&((instance *)gone)->managed.buffer);
     free(gone);
 }
 
@@ -38,10 +41,17 @@ static instance *add_instance(ob_handle name, ob_handle context)
     return NULL;
 }
 
-static ob_wanted_place *places_of(const instance *known, size_t *count)
+static ob_wanted_place *places_in(const ob_draft *list, size_t *count)
 {
-    *count = known->places.buffer.size / sizeof(ob_wanted_place);
-    return (ob_wanted_place *)known->places.buffer.bytes;
+    *count = list->buffer.size / sizeof(ob_wanted_place);
+    return (ob_wanted_place *)list->buffer.bytes;
+}
+
+static CUresult enter_context_of(const instance *known)
+{
+    if (known->context == 0)
+        ob_contexts_enter_any();
+    return known->context != 0 ? ob_move_enter(known->context) : CUDA_SUCCESS;
 }
 
 void ob_variables_forget(void)
@@ -49,13 +59,14 @@ void ob_variables_forget(void)
     ob_table_clear(&instances, free_instance);
 }
 
-/* Asking for a library's variable loads them all into the current context, unless they are there. */
-static CUresult locate(void *code, bool is_module, const char *name, ob_wanted_place *place)
+/* Asking for a library's variable in a context loads them all into that, unless they are there. */
+static CUresult locate(void *code, bool is_module, const instance *within, const char *name, ob_wanted_place *place)
 {
     CUdeviceptr address = 0;
     size_t size = 0;
-    CUresult result = is_module ? ob_driver.cuModuleGetGlobal_v2(&address, &size, code, name)
-                                : ob_driver.cuLibraryGetGlobal(&address, &size, code, name);
+    CUresult result = is_module              ? ob_driver.cuModuleGetGlobal_v2(&address, &size, code, name)
+                      : within->context != 0 ? ob_driver.cuLibraryGetGlobal(&address, &size, code, name)
+                                             : ob_driver.cuLibraryGetManaged(&address, &size, code, name);
     *place = (ob_wanted_place){address, size, result == CUDA_SUCCESS ? ob_memory_buffer_id(address) : 0};
     return result;
 }
@@ -73,24 +84,28 @@ static bool is_managed(uint64_t address)
 static ob_status list_variables(const ob_code *code, instance *into, ob_draft *draft, ob_error *error)
 {
     ob_table seen = {0};
-    ob_status status = ob_move_check(ob_move_enter(into->context), "find its variables", error);
+    ob_status status = ob_move_check(enter_context_of(into), "find its variables", error);
     const ob_buffer *names = &code->symbols.variables.buffer;
     for (ob_reader rest = ob_reader_over(names->bytes, names->size); status == OB_OK && ob_reader_has_more(&rest);) {
         const char *name = ob_get_string(&rest);
         ob_wanted_place place;
-        CUresult result = locate(code->real, code->context != 0, name, &place);
+        CUresult result = locate(code->real, code->context != 0, into, name, &place);
         if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
             break;
         if (result != CUDA_ERROR_NOT_FOUND)
             status = ob_move_check(result, "find its variables", error);
         if (result != CUDA_SUCCESS || place.size == 0 || ob_table_get(&seen, place.address) != NULL)
             continue;
-        if (is_managed(place.address))
-            status = ob_error_set(error, OB_INVALID, "it has __managed__ variables");
+        ob_draft *list = is_managed(place.address) ? &into->managed : &into->places;
+        if (list == &into->managed && !code->symbols.has_managed)
+            status = ob_error_set(error, OB_INVALID, "it has __managed__ variables that its code does not declare");
+        if (list == &into->managed && into->context != code->context)
+            continue;
         ob_draft_block(draft, name, strlen(name) + 1);
         ob_draft_value(draft, &place, sizeof place);
-        ob_draft_value(&into->places, &place, sizeof place);
-        draft->has_failed |= into->places.has_failed || !ob_table_put(&seen, place.address, &seen);
+        ob_draft_word(draft, list == &into->managed);
+        ob_draft_value(list, &place, sizeof place);
+        draft->has_failed |= list->has_failed || !ob_table_put(&seen, place.address, &seen);
     }
     ob_table_clear(&seen, NULL);
     return status;
@@ -104,6 +119,16 @@ typedef struct novelty {
     ob_draft variables;
 } novelty;
 
+/* The earliest, with `turn` among them unless that is zero. */
+static uint64_t first_turn(const ob_draft *list, uint64_t turn)
+{
+    size_t count;
+    const ob_wanted_place *places = places_in(list, &count);
+    for (size_t i = 0; i < count; i++)
+        turn = turn == 0 ? places[i].turn : ob_min(turn, places[i].turn);
+    return turn;
+}
+
 static ob_status note_if_new(const ob_code *code, ob_handle context, ob_draft *novelties, ob_error *error)
 {
     if (ob_table_get(&instances, key_for(code->name, context)) != NULL)
@@ -114,14 +139,13 @@ static ob_status note_if_new(const ob_code *code, ob_handle context, ob_draft *n
         return status;
     novelty found = {.code = code, .context = context};
     bool is_there = !code->is_unloaded;
-    if (is_there && context != 0)
+    if (is_there && (context != 0 || code->symbols.has_managed))
         status = list_variables(code, added, &found.variables, error);
     ob_contexts_release();
-    size_t count;
-    const ob_wanted_place *places = places_of(added, &count);
-    for (size_t i = 0; i < count; i++)
-        found.turn = i == 0 ? places[i].turn : ob_min(found.turn, places[i].turn);
-    bool counts = status == OB_OK && is_there && (context == code->context || count > 0);
+    const instance *load = ob_table_get(&instances, key_for(code->name, code->context));
+    found.turn = ob_max(first_turn(&added->places, first_turn(&added->managed, 0)),
+                        load != added ? first_turn(&load->managed, 0) : 0);
+    bool counts = status == OB_OK && is_there && (context == code->context || added->places.buffer.size > 0);
     if (counts)
         ob_draft_value(novelties, &found, sizeof found);
     if (!counts || novelties->has_failed)
@@ -169,40 +193,72 @@ static ob_status send_novelty(novelty *sent, ob_error *error)
     return status == OB_OK ? ob_outlet_send(OB_RECORD_CODE, &sent->variables, error) : status;
 }
 
-/* In the order in which the driver allocated their variables. Each then finds the gaps that it found here, which later
- * variables may have filled. That is not the order of the loads: a library's come when it is first used. */
-ob_status ob_variables_send_code(const ob_code_list *all, const ob_live_contexts *contexts, ob_error *error)
+/* A slot of small ones is listed by the variable at its start. Without one the move fails, where they are placed. */
+static ob_status add_managed_slots(ob_buffer *regions, ob_error *error)
 {
-    ob_draft novelties = {0};
+    for (size_t i = 0; i < instances.capacity; i++) {
+        const instance *each = instances.slots[i].key != 0 ? instances.slots[i].value : NULL;
+        size_t count = 0;
+        const ob_wanted_place *places = each != NULL ? places_in(&each->managed, &count) : NULL;
+        for (size_t j = 0; j < count; j++) {
+            if (places[j].address % OB_SLOT != 0)
+                continue;
+            ob_region *added = (ob_region *)ob_buffer_extend(regions, sizeof *added);
+            if (added == NULL)
+                return ob_error_no_memory(error);
+            *added = (ob_region){ob_region_serial_at(places[j].address), OB_REGION_MANAGED_VARIABLES,
+                                 .address = places[j].address, .size = ob_align_up(places[j].size, OB_SLOT)};
+        }
+    }
+    return OB_OK;
+}
+
+ob_status ob_variables_find(const ob_code_list *all, const ob_live_contexts *contexts, ob_draft *novelties,
+                            ob_buffer *regions, ob_error *error)
+{
     ob_status status = OB_OK;
     for (size_t i = 0; status == OB_OK && i < all->count; i++) {
         const ob_code *code = all->each[i];
         if (code->context == 0)
-            status = note_if_new(code, 0, &novelties, error);
+            status = note_if_new(code, 0, novelties, error);
         for (size_t j = 0; status == OB_OK && j < contexts->count; j++)
             if (code->context == 0 || code->context == contexts->each[j].name)
-                status = note_if_new(code, contexts->each[j].name, &novelties, error);
+                status = note_if_new(code, contexts->each[j].name, novelties, error);
     }
-    novelty *each = (novelty *)novelties.buffer.bytes;
-    size_t count = novelties.buffer.size / sizeof *each;
+    return status == OB_OK ? add_managed_slots(regions, error) : status;
+}
+
+/* In the order in which the driver allocated their variables. Each then finds the gaps that it found here, which later
+ * variables may have filled. That is not the order of the loads: a library's come when it is first used. */
+ob_status ob_variables_send_code(ob_draft *novelties, ob_error *error)
+{
+    novelty *each = (novelty *)novelties->buffer.bytes;
+    size_t count = novelties->buffer.size / sizeof *each;
     if (count > 0)
         qsort(each, count, sizeof *each, compare_turns);
-    for (size_t i = 0; i < count; i++) {
-        if (status == OB_OK)
-            status = send_novelty(&each[i], error);
-        ob_buffer_free(&each[i].variables.buffer);
-    }
-    ob_buffer_free(&novelties.buffer);
+    ob_status status = OB_OK;
+    for (size_t i = 0; status == OB_OK && i < count; i++)
+        status = send_novelty(&each[i], error);
     return status;
 }
 
-static ob_status send_values(const instance *sent, ob_error *error)
+void ob_variables_free_novelties(ob_draft *novelties)
+{
+    for (size_t i = 0; i < novelties->buffer.size / sizeof(novelty); i++)
+        ob_buffer_free(&((novelty *)novelties->buffer.bytes)[i].variables.buffer);
+    ob_buffer_free(&novelties->buffer);
+}
+
+static ob_status send_values(const instance *sent, const ob_draft *list, ob_error *error)
 {
     size_t count;
-    const ob_wanted_place *places = places_of(sent, &count);
+    const ob_wanted_place *places = places_in(list, &count);
+    if (count == 0)
+        return OB_OK;
+    ob_handle context = sent->context != 0 ? sent->context : ob_contexts_enter_any();
     ob_draft draft = {0};
-    ob_draft_word(&draft, sent->context);
-    CUresult result = ob_move_enter(sent->context);
+    ob_draft_word(&draft, context);
+    CUresult result = ob_move_enter(context);
     for (size_t i = 0; result == CUDA_SUCCESS && i < count; i++) {
         ob_draft_value(&draft, &places[i], sizeof *places);
         uint8_t *to = ob_buffer_extend(&draft.buffer, ob_value_wire_size(places[i].size));
@@ -221,16 +277,18 @@ ob_status ob_variables_send(ob_error *error)
     ob_status status = OB_OK;
     for (size_t i = 0; status == OB_OK && i < instances.capacity; i++) {
         const instance *each = instances.slots[i].key != 0 ? instances.slots[i].value : NULL;
-        if (each != NULL && each->places.buffer.size > 0 && ob_handles_is_live(each->name))
-            status = send_values(each, error);
+        if (each != NULL && ob_handles_is_live(each->name) &&
+            (status = send_values(each, &each->places, error)) == OB_OK)
+            status = send_values(each, &each->managed, error);
     }
     return status;
 }
 
 /* ---- Arriving ---- */
 
-static void confirm_places(ob_handle name, ob_reader variables)
+static void confirm_places(const instance *added, ob_reader variables)
 {
+    ob_handle name = added->name;
     void *code;
     bool is_module = ob_handles_import(OB_HANDLE_CUmodule, name, &code);
     if (!is_module)
@@ -239,7 +297,8 @@ static void confirm_places(ob_handle name, ob_reader variables)
         const char *variable = ob_get_string(&variables);
         ob_wanted_place wanted, found;
         ob_get_value(&variables, &wanted, sizeof wanted);
-        ob_arrival_must(locate(code, is_module, variable, &found), "its variables");
+        ob_get_word(&variables);
+        ob_arrival_must(locate(code, is_module, added, variable, &found), "its variables");
         if (found.address != wanted.address || found.size != wanted.size)
             ob_outbox_give_up("its driver puts the variable %.100s at %#llx, and not at %#llx", variable,
                               (CUdeviceptr)found.address, (CUdeviceptr)wanted.address);
@@ -257,18 +316,21 @@ void ob_variables_take_code(ob_reader *record)
         ob_wanted_place place;
         record->failed |= ob_get_string(record) == NULL;
         ob_get_value(record, &place, sizeof place);
-        ob_draft_value(&added->places, &place, sizeof place);
+        ob_draft_value(ob_get_word(record) != 0 ? &added->managed : &added->places, &place, sizeof place);
     }
-    if (!ob_handles_is_name(name) || added == NULL || added->places.has_failed || record->failed)
+    if (!ob_handles_is_name(name) || added == NULL || added->places.has_failed || added->managed.has_failed ||
+        record->failed)
         ob_arrival_refuse();
-    ob_wanted_place *places = places_of(added, &count);
-    ob_arrival_must(ob_move_enter(context), "its code");
+    ob_arrival_must(enter_context_of(added), "its code");
+    ob_wanted_place *places = places_in(&added->managed, &count);
+    ob_place_managed_variables(places, count);
+    places = places_in(&added->places, &count);
     if (count > 0)
         count = ob_place_variables_begin(context, places, count);
     added->places.buffer.size = count * sizeof *places;
     if (load_size > 0)
         ob_code_load(name, context, ob_reader_over(load, load_size));
-    confirm_places(name, variables);
+    confirm_places(added, variables);
     ob_place_variables_end(context, places, count);
 }
 
@@ -289,7 +351,7 @@ void ob_variables_note_unloaded(ob_handle name)
     for (size_t i = 0; i < instances.capacity; i++) {
         const instance *each = instances.slots[i].key != 0 ? instances.slots[i].value : NULL;
         size_t count = 0;
-        const ob_wanted_place *places = each != NULL && each->name == name ? places_of(each, &count) : NULL;
+        const ob_wanted_place *places = each != NULL && each->name == name ? places_in(&each->places, &count) : NULL;
         for (size_t j = 0; j < count; j++)
             ob_placement_note_freed(places[j].address);
     }

@@ -4,8 +4,12 @@
 #include "server/handover/contexts.h"
 #include "server/move/code.h"
 
-/* Sends each load that has not been sent in this attempt, and where its variables lie in each of the contexts. */
-ob_status ob_variables_send_code(const ob_code_list *all, const ob_live_contexts *contexts, ob_error *error);
+/* Finds the loads that have not been sent in this attempt, and where their variables lie in each of the contexts. Adds
+ * the slots of all __managed__ variables to `regions`. The second sends what was found, while the code is listed. */
+ob_status ob_variables_find(const ob_code_list *all, const ob_live_contexts *contexts, ob_draft *novelties,
+                            ob_buffer *regions, ob_error *error);
+ob_status ob_variables_send_code(ob_draft *novelties, ob_error *error);
+void ob_variables_free_novelties(ob_draft *novelties);
 
 /* Sends what they hold. While no command runs. */
 ob_status ob_variables_send(ob_error *error);

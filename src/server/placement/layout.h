@@ -7,6 +7,8 @@
 
 /* In the order in which they must be made. */
 typedef enum ob_region_kind {
+    OB_REGION_GRAPH_RANGE,       /* the addresses of all graph memory. graph_allocations.c adds it to the list */
+    OB_REGION_MANAGED_VARIABLES, /* slots that hold __managed__ variables. variables.c adds them */
     OB_REGION_RESERVATION,
     OB_REGION_BLOCK,
     OB_REGION_ALLOCATION,
@@ -23,8 +25,14 @@ typedef struct ob_region {
     ob_handle context;                 /* of a block */
     uint64_t allocation;               /* of a mapping: its serial */
     uint8_t access[OB_MAX_DEVICES];    /* of a mapping */
-    CUmemAllocationProp properties;    /* of an allocation, or that of a mapping */
+    CUmemAllocationProp properties;    /* of an allocation, or that of a mapping; the place of graph memory */
 } ob_region;
+
+/* The serial of a region that is not listed here. */
+static inline uint64_t ob_region_serial_at(uint64_t address)
+{
+    return address | UINT64_C(1) << 63;
+}
 
 void ob_layout_start(void);
 void ob_layout_forget_context(ob_handle context);

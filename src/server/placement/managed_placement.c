@@ -1,16 +1,21 @@
-/* Managed memory has ranges of its own. For each the driver asks Linux for addresses anywhere, almost a step more than
- * it needs, and trims them to whole steps. So Linux is left one gap of just that size. */
+/* Managed memory has ranges of its own, and graph memory has one. For each the driver asks Linux for addresses
+ * anywhere, almost a step more than it needs, and trims them to whole steps. So Linux is left one gap of just that
+ * size. */
 #include "server/placement/managed_placement.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/reserve.h"
 #include "memwatch/mappings.h"
 #include "server/core/outbox.h"
+#include "server/handover/contexts.h"
+#include "server/placement/graph_placement.h"
 #include "server/placement/placement.h"
+#include "server/placement/stoppers.h"
 
-#define STEP (UINT64_C(32) << 20)
+#define STEP OB_RANGE_STEP
 #define WHAT "its managed memory"
 
 enum { MOST_MISSES = 64 };
@@ -19,8 +24,9 @@ typedef struct span {
     uint64_t start, end;
 } span;
 
-/* Of spans: mappings that keep Linux from other gaps, and managed memory that keeps the driver from other slots. */
-static ob_buffer stoppers, plugs;
+/* Of spans of managed memory: what keeps the driver from other slots, and what stands in for variables until their code
+ * is loaded. */
+static ob_buffer plugs, stand_ins;
 
 static void note(ob_buffer *list, uint64_t start, size_t size)
 {
@@ -62,37 +68,47 @@ static void must_allocate_at(uint64_t address, size_t size)
     ob_arrival_must(result, WHAT);
 }
 
-/* Smaller gaps stay, for the other threads. */
-static void stop_gaps(size_t least)
+static span gap_below(span range)
 {
-    size_t size = least;
-    while (size < ob_address_space_end() / 4)
-        size *= 2;
-    for (; size >= least; size /= 2)
-        for (void *got;
-             (got = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) != MAP_FAILED;)
-            note(&stoppers, ob_handle_of(got), size);
+    return (span){range.start - (STEP - ob_page_size()), range.start};
 }
 
-/* Allocates `size` bytes at its start. Another thread may map something into the gap first. */
+/* Memory that came after the first round may lie among addresses that the driver has by now. */
+static void leave_one_gap(span range)
+{
+    span margin = gap_below(range);
+    if (!ob_placement_set_aside(range.start, range.end, margin.end - margin.start))
+        ob_arrival_start_over("the addresses of the session's managed memory or graph memory are not free");
+    ob_stoppers_add(range.end - margin.start);
+    munmap(ob_pointer_to(margin.start), range.end - margin.start);
+}
+
+/* Another thread may have mapped something into the gap first. */
+static void close_gap(span range, bool is_drivers)
+{
+    span margin = gap_below(range);
+    bool is_closed = is_drivers && ob_reserve_addresses(margin.start, margin.end - margin.start, MAP_FIXED_NOREPLACE);
+    ob_stoppers_remove();
+    if (!is_closed)
+        ob_arrival_start_over("its driver does not reserve the addresses of the session's managed or graph memory");
+}
+
+/* Allocates `size` bytes at its start. */
 static void open_range(span range, size_t size)
 {
-    uint64_t margin = STEP - ob_page_size(), gap = range.start - margin;
-    if (!ob_placement_set_aside(range.start, range.end, margin))
-        fail(range.start);
     CUdeviceptr trial; /* which tells a lack of room from a miss, and lets the driver set itself up */
     ob_arrival_must(ob_driver.cuMemAllocManaged(&trial, size, CU_MEM_ATTACH_GLOBAL), WHAT);
     ob_arrival_must(ob_driver.cuMemFree_v2(trial), WHAT);
-    stop_gaps(range.end - gap);
-    munmap(ob_pointer_to(gap), range.end - gap);
-    bool is_open =
-        allocate_at(range.start, size) == CUDA_SUCCESS && ob_reserve_addresses(gap, margin, MAP_FIXED_NOREPLACE);
-    while (stoppers.size > 0) {
-        span stopper = take_last(&stoppers);
-        munmap(ob_pointer_to(stopper.start), stopper.end - stopper.start);
-    }
-    if (!is_open)
-        ob_arrival_start_over("its driver does not reserve the addresses of the session's managed memory");
+    leave_one_gap(range);
+    close_gap(range, allocate_at(range.start, size) == CUDA_SUCCESS);
+}
+
+static void enter_context_of(const ob_region *region)
+{
+    if (region->kind == OB_REGION_BLOCK)
+        ob_arrival_must(ob_move_enter(region->context), WHAT);
+    else
+        ob_contexts_enter_any();
 }
 
 /* Each plug is whole slots, or lies within one. */
@@ -116,7 +132,7 @@ static uint64_t end_of(const ob_region *block)
  */
 static void place_range(span range, const ob_region *blocks, size_t count)
 {
-    ob_arrival_must(ob_move_enter(blocks->context), WHAT);
+    enter_context_of(blocks);
     if (count == 1 && blocks->address == range.start) {
         open_range(range, blocks->size);
         fill(end_of(blocks), range.end);
@@ -127,7 +143,7 @@ static void place_range(span range, const ob_region *blocks, size_t count)
     must_allocate_at(anchor, OB_SLOT);
     ob_arrival_must(ob_driver.cuMemFree_v2(range.start), WHAT);
     for (const ob_region *each = blocks; each < blocks + count; done = end_of(each++)) {
-        ob_arrival_must(ob_move_enter(each->context), WHAT);
+        enter_context_of(each);
         uint64_t reach = ob_max(done, ob_min(each->address, anchor));
         fill(done, reach);
         if (done <= anchor && end_of(each) > anchor)
@@ -140,21 +156,68 @@ static void place_range(span range, const ob_region *blocks, size_t count)
     fill(done, done <= anchor ? anchor : range.end);
 }
 
-/* From the top down, since each range borrows the addresses below it. */
-void ob_place_managed(const ob_region *blocks, size_t count)
+static int compare_addresses(const void *a, const void *b)
 {
-    for (size_t i = 0; i < count; i++)
-        if (blocks[i].kind != OB_REGION_BLOCK || blocks[i].size == 0 || blocks[i].size > OB_LARGEST_WINDOW ||
-            blocks[i].address > UINT64_MAX / 2 || (i > 0 && blocks[i].address < end_of(&blocks[i - 1])))
+    uint64_t first = ((const ob_region *)a)->address, second = ((const ob_region *)b)->address;
+    return (first > second) - (first < second);
+}
+
+static bool is_sound(const ob_region *region)
+{
+    uint64_t granule = region->kind == OB_REGION_GRAPH_RANGE         ? STEP
+                       : region->kind == OB_REGION_MANAGED_VARIABLES ? OB_SLOT
+                                                                     : 1;
+    return (region->kind == OB_REGION_BLOCK || granule > 1) && (region->address | region->size) % granule == 0 &&
+           region->size > 0 && region->size <= OB_LARGEST_WINDOW && region->address <= UINT64_MAX / 2;
+}
+
+/* From the top down, since each range borrows the addresses below it. */
+void ob_place_managed(ob_region *regions, size_t count)
+{
+    if (count > 0)
+        qsort(regions, count, sizeof *regions, compare_addresses);
+    for (size_t i = 0; i < count; i++) {
+        if (!is_sound(&regions[i]) || (i > 0 && regions[i].address < end_of(&regions[i - 1])))
             ob_arrival_refuse();
-    for (size_t end = count, first; end > 0; end = first) {
-        for (first = end - 1; first > 0 && ob_align_up(end_of(&blocks[first - 1]), STEP) > blocks[first].address;)
-            first--;
-        span range = {blocks[first].address & ~(STEP - 1), ob_align_up(end_of(&blocks[end - 1]), STEP)};
-        place_range(range, blocks + first, end - first);
+        if (regions[i].kind == OB_REGION_MANAGED_VARIABLES)
+            note(&stand_ins, regions[i].address, regions[i].size);
     }
-    while (plugs.size > 0)
-        ob_arrival_must(ob_driver.cuMemFree_v2(take_last(&plugs).start), WHAT);
-    ob_buffer_free(&plugs);
-    ob_buffer_free(&stoppers);
+    for (size_t end = count, first; end > 0; end = first) {
+        for (first = end - 1; first > 0 && ob_align_up(end_of(&regions[first - 1]), STEP) > regions[first].address;)
+            first--;
+        span range = {regions[first].address & ~(STEP - 1), ob_align_up(end_of(&regions[end - 1]), STEP)};
+        if (regions[first].kind == OB_REGION_GRAPH_RANGE) {
+            enter_context_of(&regions[first]);
+            leave_one_gap(range);
+            close_gap(range, ob_place_graph_range(&regions[first]));
+        } else {
+            place_range(range, regions + first, end - first);
+        }
+    }
+}
+
+/* Small variables have slots of their own, which loads in the same order fill in the same way. */
+void ob_place_managed_variables(const ob_wanted_place *places, size_t count)
+{
+    span *each = (span *)stand_ins.bytes;
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < stand_ins.size / sizeof *each; j++)
+            if (places[i].address >= each[j].start && places[i].address < each[j].end) {
+                ob_arrival_must(ob_driver.cuMemFree_v2(each[j].start), WHAT);
+                each[j] = take_last(&stand_ins);
+            }
+}
+
+static void free_all(ob_buffer *list)
+{
+    while (list->size > 0)
+        ob_arrival_must(ob_driver.cuMemFree_v2(take_last(list).start), WHAT);
+    ob_buffer_free(list);
+}
+
+void ob_managed_placement_end(void)
+{
+    ob_contexts_enter_any();
+    free_all(&plugs);
+    free_all(&stand_ins);
 }

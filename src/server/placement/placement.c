@@ -8,6 +8,7 @@
 #include "base/reserve.h"
 #include "base/sorted.h"
 #include "server/core/outbox.h"
+#include "server/placement/stoppers.h"
 
 enum { YARDS = 16, MOST_MISSES = 4096 };
 
@@ -292,6 +293,7 @@ static void give_to_driver(side *given)
     enum { MOST_SMALL_MISSES = 256, SMALL = 1 << 30 }; /* such a one may fit into a range that the driver has */
     size_t size = given->end - given->start;
     given->is_drivers = true;
+    ob_stoppers_add(size); /* or the driver may prefer the yard to the hint */
     munmap(ob_pointer_to(given->start), size);
     CUdeviceptr got = 0;
     for (int misses = 0; got != given->start; misses++) {
@@ -301,6 +303,7 @@ static void give_to_driver(side *given)
             ob_arrival_start_over("its driver does not reserve the session's addresses");
         enter((occupant){.start = got, .end = got + size - OB_SLOT, .heap = SLOTS, .is_plug = true});
     }
+    ob_stoppers_remove();
     hit(SLOTS, 0, given->end - OB_SLOT, OB_SLOT);
 }
 
