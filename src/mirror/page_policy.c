@@ -6,7 +6,8 @@
 enum {
     FEW = 16,   /* cross a distant link in a small share of a round trip */
     SMALL = 64, /* cost little to watch on any link */
-    RAMP = 256, /* up to here read-ahead is four times what was read, and from here on as much again */
+    FIRST_LARGEST = 256,
+    RAMP = 4096, /* up to here read-ahead is four times what was read, and from here on as much again */
     MOST = 16384,
     SHORTEST_LEASE = 64,
     MOST_DOUBLINGS = 5,
@@ -29,7 +30,8 @@ static size_t least_window(const ob_page_policy *policy)
 
 void ob_page_policy_init(ob_page_policy *policy, int64_t round_trip)
 {
-    *policy = (ob_page_policy){.round_trip = (int64_t)ob_max((size_t)round_trip, SHORTEST_ROUND_TRIP), .largest = RAMP};
+    *policy = (ob_page_policy){.round_trip = (int64_t)ob_max((size_t)round_trip, SHORTEST_ROUND_TRIP),
+                               .largest = FIRST_LARGEST};
     policy->scattered = least_window(policy);
 }
 

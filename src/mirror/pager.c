@@ -150,6 +150,8 @@ static void serve_fault(ob_pager *pager, uintptr_t address, idleness idle)
     } else if (range->pages[page].residence ==
                OB_PAGE_RESIDENT) { /* it has come since, or the program has dropped it */
         ob_paging_fill(&pager->paging, address, NULL, OB_PAGE_BYTES);
+        if (pager->coming > 0) /* the reader had caught up, and may not again before the link runs dry */
+            fetch(pager, range, ob_page_policy_plan(&pager->policy, range, page), idle);
     } else if (pager->hooks.has_ended(pager->replica->context)) {
         refuse_touch(pager, address);
     } else {
