@@ -63,7 +63,9 @@ static void add_plug(uint64_t start, uint64_t end)
 static void destroy_and_sweep(CUgraph graph)
 {
     CUgraph *sweeper = (CUgraph *)ob_buffer_extend(&sweepers, sizeof(CUgraph));
-    ob_arrival_must(sweeper != NULL ? ob_driver.cuGraphCreate(sweeper, 0) : CUDA_ERROR_OUT_OF_MEMORY, WHAT);
+    if (sweeper == NULL)
+        ob_outbox_give_up("the server is out of memory");
+    ob_arrival_must(ob_driver.cuGraphCreate(sweeper, 0), WHAT);
     ob_arrival_must(ob_driver.cuGraphDestroy(graph), WHAT);
     CUgraphNodeParams params = node_for(ob_graph_placement_describe(0, range.size + OB_RANGE_STEP));
     ob_unmetered.cuGraphAddNode_v2(&(CUgraphNode){NULL}, *sweeper, NULL, NULL, 0, &params);
