@@ -58,7 +58,8 @@ static void *load_and_wait(void *argument)
 }
 
 /* Takes steps for as long as a batch of 16 MiB is being uploaded in the way that WAY names. Each step uploads a little
- * too. Prints how many finished before the batch, the longest one's milliseconds, and the batch's. */
+ * too. Prints how many finished before the batch, the longest one's milliseconds, the batch's, and those until the
+ * first had finished. */
 SUBJECT(steps_beside_an_upload)
 {
     enum { BATCH = 16 * MIB / 4, LABELS = 40000 };
@@ -82,7 +83,7 @@ SUBJECT(steps_beside_an_upload)
     MUST(launch_fold(compute, state, 0));
     MUST(cuCtxSynchronize());
 
-    int64_t started = ob_now(), longest = 0;
+    int64_t started = ob_now(), longest = 0, first = 0;
     pthread_t loader = 0;
     if (is(way, "loader")) {
         EQUAL(pthread_create(&loader, NULL, load_and_wait, &next), 0);
@@ -103,8 +104,10 @@ SUBJECT(steps_beside_an_upload)
         expected = expected * 31 + 7;
         EQUAL(read_word(state, compute), expected);
         longest = ob_now() - began > longest ? ob_now() - began : longest;
+        first = steps == 0 ? ob_now() - started : first;
     } while (is(way, "loader") ? !next.is_loaded : cuEventQuery(ready) == CUDA_ERROR_NOT_READY);
-    printf("%d %d %d\n", steps, (int)(longest / OB_MILLISECOND), (int)((ob_now() - started) / OB_MILLISECOND));
+    printf("%d %d %d %d\n", steps, (int)(longest / OB_MILLISECOND), (int)((ob_now() - started) / OB_MILLISECOND),
+           (int)(first / OB_MILLISECOND));
 
     if (is(way, "loader"))
         pthread_join(loader, NULL);
