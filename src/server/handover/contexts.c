@@ -39,6 +39,11 @@ ob_handle ob_contexts_enter_any(void)
     return first;
 }
 
+ob_handle ob_contexts_or_any(ob_handle name)
+{
+    return name != 0 ? name : ob_contexts_enter_any();
+}
+
 void ob_contexts_await_holders(void)
 {
     pthread_rwlock_wrlock(&holders);

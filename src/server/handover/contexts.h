@@ -22,6 +22,9 @@ ob_handle ob_contexts_find(const ob_live_contexts *contexts, CUdevice device);
 /* Makes the first of them current, and returns its name. Zero if there is none. */
 ob_handle ob_contexts_enter_any(void);
 
+/* For what may belong to no context: `name`, or if that is zero, the first. */
+ob_handle ob_contexts_or_any(ob_handle name);
+
 /* Bracket what the other worker cannot catch up with: the end of a context, or a change in managed memory. */
 void ob_contexts_begin_change(void);
 void ob_contexts_end_change(void);

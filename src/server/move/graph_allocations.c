@@ -9,7 +9,6 @@
 #include "server/handover/contexts.h"
 #include "server/handover/obstacle.h"
 #include "server/handover/outlet.h"
-#include "server/move/graph_plan.h"
 #include "server/placement/graph_placement.h"
 #include "server/quota/books.h"
 
@@ -224,8 +223,10 @@ static void silence(CUgraphExec exec, const ob_plan *plan) // NOLINT(misc-no-rec
 }
 
 /* Only a launch makes them, so the graph is launched with nothing else to do. */
-static void launch_for_memory(CUgraph graph, const ob_plan *plan)
+static void launch_for_memory(CUgraph graph)
 {
+    ob_plan *plan;
+    ob_arrival_must(ob_plan_read(graph, &plan) == NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE, WHAT);
     CUgraphExec exec;
     ob_arrival_must(ob_driver.cuGraphInstantiateWithFlags(&exec, graph, 0), WHAT);
     silence(exec, plan);
@@ -239,20 +240,16 @@ static void launch_for_memory(CUgraph graph, const ob_plan *plan)
         if (size > 0)
             ob_arrival_must(ob_driver.cuMemFree_v2(node->settings.allocation.dptr), WHAT);
     }
+    ob_plan_free(plan);
 }
 
-void ob_graph_allocations_revive(CUgraph graph)
+void ob_graph_allocations_revive(CUgraph graph, const ob_plan *sent)
 {
-    ob_plan *plan = NULL;
-    if (wanted_from(0) != NULL && ob_plan_read(graph, &plan) != NULL)
-        ob_arrival_must(CUDA_ERROR_INVALID_VALUE, WHAT);
     bool has_wanted = false;
-    for (size_t i = 0; plan != NULL && i < plan->count; i++)
-        has_wanted |= plan->nodes[i].settings.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
-                      is_wanted(plan->nodes[i].settings.allocation.dptr);
+    for (const ob_plan_node *node = sent->nodes; node < sent->nodes + sent->count; node++)
+        has_wanted |= node->settings.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && is_wanted(node->settings.allocation.dptr);
     if (has_wanted)
-        launch_for_memory(graph, plan);
-    ob_plan_free(plan);
+        launch_for_memory(graph);
 }
 
 static CUgraphNode allocate_after(CUgraph graph, CUgraphNode last, uint64_t address, size_t size)
@@ -282,7 +279,7 @@ void ob_graph_allocations_revive_orphan(uint64_t address)
         last = allocate_after(graph, last, each->address, each->size);
         start = ob_align_up(end_of(each), GRANULE);
     }
-    ob_graph_allocations_revive(graph);
+    launch_for_memory(graph);
     ob_arrival_must(ob_driver.cuGraphDestroy(graph), WHAT);
 }
 

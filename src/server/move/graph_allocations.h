@@ -2,7 +2,7 @@
  * made it and nothing has freed it since; it may outlast its graph. */
 #pragma once
 
-#include "server/handover/record.h"
+#include "server/move/graph_plan.h"
 
 void ob_graph_allocations_start(void);
 
@@ -17,8 +17,8 @@ void ob_graph_allocations_take(ob_reader *record);
 void ob_graph_allocations_take_bytes(ob_reader *record);
 void ob_graph_allocations_end_arrival(void);
 
-/* Brings back the live allocations of a graph that has just been built. */
-void ob_graph_allocations_revive(CUgraph graph);
+/* Brings back the live allocations of a graph that has just been built from that plan. */
+void ob_graph_allocations_revive(CUgraph graph, const ob_plan *sent);
 
 /* Brings back a live one that no graph so far has made. */
 void ob_graph_allocations_revive_orphan(uint64_t address);

@@ -196,7 +196,7 @@ CUgraph ob_plan_build(const ob_plan *plan, CUcontext context)
         add_edges(graph, plan, i, edges_added[i], added, plan->count);
     free(edges_added);
     free(added);
-    ob_graph_allocations_revive(graph);
+    ob_graph_allocations_revive(graph, plan);
     return graph;
 }
 // NOLINTEND(misc-no-recursion)

@@ -298,7 +298,7 @@ static bool is_alike(const ob_plan_node *a, const ob_plan_node *b)
     return a->settings.type == b->settings.type && are_equal(&a->edges, &b->edges);
 }
 
-/* Padding may differ, which costs only an update that changes nothing. */
+/* Padding may differ. That costs an update that changes nothing, or the move if the graph allocates. */
 static bool does_the_same(const ob_plan_node *a, const ob_plan_node *b)
 {
     return memcmp((const uint8_t *)&a->settings, (const uint8_t *)&b->settings, sizeof a->settings) == 0 &&

@@ -128,7 +128,7 @@ void ob_mirrors_take(ob_reader *record)
     if (is_managed && !ob_layout_has_managed(opening.start, opening.size))
         ob_arrival_refuse();
     ob_mirror_span managed = {opening.id, opening.start, opening.size, true, OB_MIRROR_MANAGED | OB_MIRROR_PAGED};
-    CUresult result = ob_move_enter(opening.context != 0 ? opening.context : ob_contexts_enter_any());
+    CUresult result = ob_move_enter(ob_contexts_or_any(opening.context));
     if (result == CUDA_SUCCESS)
         result = is_managed   ? ob_mirror_add(managed)
                  : is_drivers ? ob_serve_obMirrorAdopt(opening.id, opening.start, opening.size)

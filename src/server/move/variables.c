@@ -47,13 +47,6 @@ static ob_wanted_place *places_in(const ob_draft *list, size_t *count)
     return (ob_wanted_place *)list->buffer.bytes;
 }
 
-static CUresult enter_context_of(const instance *known)
-{
-    if (known->context == 0)
-        ob_contexts_enter_any();
-    return known->context != 0 ? ob_move_enter(known->context) : CUDA_SUCCESS;
-}
-
 void ob_variables_forget(void)
 {
     ob_table_clear(&instances, free_instance);
@@ -84,7 +77,7 @@ static bool is_managed(uint64_t address)
 static ob_status list_variables(const ob_code *code, instance *into, ob_draft *draft, ob_error *error)
 {
     ob_table seen = {0};
-    ob_status status = ob_move_check(enter_context_of(into), "find its variables", error);
+    ob_status status = ob_move_check(ob_move_enter(ob_contexts_or_any(into->context)), "find its variables", error);
     const ob_buffer *names = &code->symbols.variables.buffer;
     for (ob_reader rest = ob_reader_over(names->bytes, names->size); status == OB_OK && ob_reader_has_more(&rest);) {
         const char *name = ob_get_string(&rest);
@@ -255,7 +248,7 @@ static ob_status send_values(const instance *sent, const ob_draft *list, ob_erro
     const ob_wanted_place *places = places_in(list, &count);
     if (count == 0)
         return OB_OK;
-    ob_handle context = sent->context != 0 ? sent->context : ob_contexts_enter_any();
+    ob_handle context = ob_contexts_or_any(sent->context);
     ob_draft draft = {0};
     ob_draft_word(&draft, context);
     CUresult result = ob_move_enter(context);
@@ -321,7 +314,7 @@ void ob_variables_take_code(ob_reader *record)
     if (!ob_handles_is_name(name) || added == NULL || added->places.has_failed || added->managed.has_failed ||
         record->failed)
         ob_arrival_refuse();
-    ob_arrival_must(enter_context_of(added), "its code");
+    ob_arrival_must(ob_move_enter(ob_contexts_or_any(context)), "its code");
     ob_wanted_place *places = places_in(&added->managed, &count);
     ob_place_managed_variables(places, count);
     places = places_in(&added->places, &count);
