@@ -51,9 +51,14 @@ typedef enum ob_link_loan {
 
 enum { OB_LINK_ALWAYS_COPIED = 64 << 10 };
 
+/* Shown some lent bytes on a bulk lane's thread, just before that reads them. Reading them too then costs almost
+ * nothing. It may be shown some twice and others never, and must not use the link. */
+typedef void ob_link_preview(const void *bytes, size_t size);
+
 typedef struct ob_link_terms {
-    int64_t deadline; /* on `ob_now`'s clock; 0: do not block; or OB_NO_DEADLINE */
-    uint64_t tag;     /* if not 0, and the message is large, the peer's placer is asked where it should land */
+    int64_t deadline;         /* on `ob_now`'s clock; 0: do not block; or OB_NO_DEADLINE */
+    uint64_t tag;             /* if not 0, and the message is large, the peer's placer is asked where it should land */
+    ob_link_preview *preview; /* or null */
     ob_link_loan loan;
     /* Messages of one sequence arrive in order, and never wait for another's. `ob_link_send` uses 0. */
     uint8_t sequence;
@@ -124,6 +129,8 @@ bool ob_link_may_leave(ob_link *link);
 
 /* The address that was dialed; empty for a link that was accepted. */
 const ob_address *ob_link_peer(const ob_link *link);
+
+bool ob_link_has_bulk_lanes(const ob_link *link);
 
 typedef struct ob_link_statistics {
     uint64_t resumptions; /* of any lane */

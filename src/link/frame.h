@@ -62,7 +62,8 @@ typedef struct ob_frame {
     struct ob_frame *next;
     /* The end of a piece's body may lie elsewhere: in the sender's own memory, or where the receiver wants it. */
     uint8_t *outside;
-    struct ob_frame *copy; /* holds those bytes, once the sender has recalled them */
+    struct ob_frame *copy;                 /* holds those bytes, once the sender has recalled them */
+    void (*preview)(const void *, size_t); /* as in ob_link_terms, until it has been called */
     uint32_t outside_size;
     bool is_recallable, is_pooled;
     ob_frame_header header;

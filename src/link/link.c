@@ -199,6 +199,11 @@ const ob_address *ob_link_peer(const ob_link *link)
     return &link->pass.server;
 }
 
+bool ob_link_has_bulk_lanes(const ob_link *link)
+{
+    return atomic_load(&link->lane_count) > 1;
+}
+
 ob_link_statistics ob_link_measure(ob_link *link)
 {
     ob_lane *lane = ob_link_main_lane(link);

@@ -4,6 +4,14 @@
 
 #include "link/state.h"
 
+/* Not on the main lane, where one thread may carry a whole transfer and commands wait behind it. */
+void ob_lane_preview(const ob_lane *lane, ob_frame *piece)
+{
+    if (piece->preview != NULL && lane->index != 0)
+        piece->preview(piece->outside, piece->outside_size);
+    piece->preview = NULL;
+}
+
 static void copy_piece(ob_lane *lane, ob_frame *piece)
 {
     ob_link *link = lane->link;
@@ -11,6 +19,7 @@ static void copy_piece(ob_lane *lane, ob_frame *piece)
         ob_link_stop(link, OB_NO_MEMORY_FOR_MESSAGE);
         return;
     }
+    ob_lane_preview(lane, piece);
     piece->outside = memcpy(piece->copy->body, piece->outside, piece->outside_size);
     atomic_fetch_add(&link->copied, piece->outside_size);
     if (lane->out.parts[0].iov_base == &piece->header)

@@ -54,14 +54,15 @@ static size_t lendable_tail(source from, size_t size, size_t always_copied)
     return from.part->iov_len > always_copied ? run.iov_len : 0;
 }
 
-static ob_frame *make_piece(ob_link *link, ob_frame_header header, source *from, size_t lent, ob_link_loan loan)
+static ob_frame *make_piece(ob_link *link, ob_frame_header header, source *from, size_t lent, ob_link_terms terms)
 {
     ob_frame *frame = copy_into_frame(link, header, header.size - lent, from);
     atomic_fetch_add(&link->copied, header.size - lent);
     if (frame != NULL && lent > 0) {
         frame->outside = next_run(from, lent).iov_base;
         frame->outside_size = (uint32_t)lent;
-        frame->is_recallable = loan == OB_LINK_RECALLABLE;
+        frame->preview = terms.preview;
+        frame->is_recallable = terms.loan == OB_LINK_RECALLABLE;
     }
     return frame;
 }
@@ -233,7 +234,7 @@ static ob_status send_pieces(ob_link *link, source from, size_t size, ob_link_te
                                    .tag = terms.tag,
                                    .piece = {message_size, i}};
         size_t lent = terms.loan != OB_LINK_COPIED ? lendable_tail(from, header.size, always_copied) : 0;
-        if ((frame = make_piece(link, header, &from, lent, terms.loan)) == NULL)
+        if ((frame = make_piece(link, header, &from, lent, terms)) == NULL)
             ob_link_stop(link, OB_NO_MEMORY_FOR_MESSAGE);
         else
             ob_lane_hand(stays ? ob_link_main_lane(link) : await_lane(link, deadline), frame);

@@ -261,6 +261,9 @@ void ob_link_report(ob_link *link);
 
 /* ---- loan.c ---- */
 
+/* Call just before the piece's lent bytes are read. */
+void ob_lane_preview(const ob_lane *lane, ob_frame *piece);
+
 /* Copies the recallable pieces in its queue. The caller holds `out.lock`. */
 void ob_lane_copy_recallable(ob_lane *lane);
 

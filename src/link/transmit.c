@@ -219,10 +219,13 @@ static void heed_recall(ob_lane *lane)
 static ob_status write_frame(ob_lane *lane, ob_wire *wire)
 {
     heed_recall(lane);
-    /* Lent memory is its owner's again once the link has stopped, or the peer has claimed to have the message. */
-    if (lane->out.parts[1].iov_len > 0 && (atomic_load(&lane->link->is_stopped) ||
-                                           lane->out.unwritten->header.number <= ob_link_acknowledged(lane->link)))
-        return ob_link_stop(lane->link, OB_BROKEN_RULES);
+    if (lane->out.parts[1].iov_len > 0) {
+        /* Lent memory is its owner's again once the link has stopped, or the peer has claimed to have the message. */
+        if (atomic_load(&lane->link->is_stopped) ||
+            lane->out.unwritten->header.number <= ob_link_acknowledged(lane->link))
+            return ob_link_stop(lane->link, OB_BROKEN_RULES);
+        ob_lane_preview(lane, lane->out.unwritten);
+    }
     return ob_wire_write(wire, lane->out.parts, &lane->out.done);
 }
 

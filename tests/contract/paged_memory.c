@@ -398,6 +398,30 @@ CONTRACT(a_kernel_finds_pinned_memory_through_a_long_upload)
     }
 }
 
+/* Long enough to open the bulk lanes, which then do part of the search. */
+CONTRACT(a_kernel_finds_pinned_memory_through_uploads_on_many_lanes)
+{
+    enum { TABLE = 24 << 20, ENTRIES = 6 };
+    static char pageable[TABLE];
+    char *tables[] = {pageable, (char *)pinned_words(TABLE / 4)};
+    CUdeviceptr on_device = device_words(TABLE / 4);
+    for (size_t round = 0; round < 2 * OB_COUNT(tables); round++) {
+        char *table = memset(tables[round % OB_COUNT(tables)], 0x55, TABLE);
+        uint32_t *targets[ENTRIES];
+        size_t step = (size_t)(TABLE - 8) / (ENTRIES - 1);
+        for (size_t i = 0; i < ENTRIES; i++) {
+            targets[i] = pinned_words(RUN);
+            memcpy(table + i * step, &targets[i], sizeof *targets);
+        }
+        OK(cuMemcpyHtoDAsync(on_device, table, TABLE, NULL));
+        for (size_t i = 0; i < ENTRIES; i++)
+            fill_through(NULL, (const char *)on_device + i * step, 1000, 3);
+        OK(cuCtxSynchronize());
+        for (size_t i = 0; i < ENTRIES; i++)
+            PATTERN(targets[i], 1000, 3, 0);
+    }
+}
+
 static void store_address(void *slot_and_target)
 {
     void **both = slot_and_target;

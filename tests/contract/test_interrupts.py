@@ -93,7 +93,7 @@ def test_the_second_abandons_and_the_session_goes_on(remote, contract, slow_down
 
 
 def test_the_second_abandons_what_a_fast_link_would_take_as_it_is(remote, contract, slow_down):
-    slow_down(1, 400)
+    slow_down(1, 40)  # The call first searches the bytes, which takes a sanitized build many seconds.
     env = {"WAY": "up-async-pinned", "MIB": "400", "OUTBOARD_TEST_LINK_RATE": "2000000000"}
     with running(remote, contract, "transfer_until_interrupted", env=env) as transfer:
         assert "press Ctrl-C again" in transfer.press_until_answered()

@@ -72,9 +72,51 @@ static void rules_out_usual_parameters_at_a_glance(void **unused)
     }
 }
 
+enum { LONG_SIZE = (20 << 20) + 24, PIECE = 260 << 10 };
+
+/* As a lane does: pieces that begin anywhere, of which some are left out. */
+static void *preview_most_pieces(void *bytes)
+{
+    for (size_t at = 3; at < LONG_SIZE; at += PIECE)
+        if (at / PIECE % 5 != 4)
+            ob_escape_preview((const uint8_t *)bytes + at, ob_min(PIECE, LONG_SIZE - at));
+    return NULL;
+}
+
+static void finds_an_address_whoever_searches_its_part(void **unused)
+{
+    (void)unused;
+    const size_t offsets[] = {0, (32 << 10) - 3, PIECE, 4 * PIECE + 1, 5 * PIECE - 4, (2 << 20) - 1, LONG_SIZE - 8};
+    uint8_t *bytes = malloc(LONG_SIZE);
+    assert_non_null(bytes);
+    memset(bytes, 0x55, LONG_SIZE);
+    for (size_t i = 0; i < 2 * OB_COUNT(offsets); i++) {
+        bool previews_first = i % 2 == 0;
+        memcpy(bytes + offsets[i / 2], &ranges[0].base, sizeof(uint64_t));
+        ob_buffer bases = {0};
+        ob_escape_search search = {&session, bytes, LONG_SIZE, .bases = &bases};
+        ob_escape_offer(&search);
+        pthread_t lane;
+        assert_int_equal(pthread_create(&lane, NULL, preview_most_pieces, bytes), 0);
+        if (previews_first) {
+            pthread_join(lane, NULL);
+            assert_true(search.previewed > LONG_SIZE / 2);
+        }
+        assert_true(ob_escape_finish(&search));
+        assert_int_equal(bases.size, sizeof(uint64_t));
+        assert_memory_equal(bases.bytes, &ranges[0].base, sizeof(uint64_t));
+        if (!previews_first)
+            pthread_join(lane, NULL);
+        ob_buffer_free(&bases);
+        memset(bytes + offsets[i / 2], 0x55, sizeof(uint64_t));
+    }
+    free(bytes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(finds_either_end_of_a_range_anywhere),
+                                       cmocka_unit_test(finds_an_address_whoever_searches_its_part),
                                        cmocka_unit_test(rules_out_usual_parameters_at_a_glance)};
     return cmocka_run_group_tests(tests, watch_ranges, NULL);
 }

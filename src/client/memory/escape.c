@@ -1,9 +1,11 @@
 #include "client/memory/escape.h"
 
+#include <stdlib.h>
+
 #include "base/sorted.h"
 #include "content/thread_pool.h"
 
-enum { SHORT = 64 << 10, PARAMETERS = 4 << 10, PART = 2 << 20, LOWEST_ADDRESS = 1 << 16 };
+enum { SHORT = 64 << 10, PARAMETERS = 4 << 10, SLICE = 32 << 10, PART = 2 << 20, LOWEST_ADDRESS = 1 << 16 };
 
 static pthread_mutex_t frozen = PTHREAD_MUTEX_INITIALIZER; /* taken before `lock` */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -61,15 +63,6 @@ ob_range *ob_escape_range_from(uint64_t address)
     return range;
 }
 
-typedef struct search {
-    const ob_session *session;
-    const uint8_t *bytes;
-    size_t size;
-    bool skips_opening;
-    ob_buffer *bases;
-    _Atomic bool has_failed;
-} search;
-
 /* An address just past the end counts too. */
 static const ob_range *range_for(uint64_t word)
 {
@@ -79,7 +72,7 @@ static const ob_range *range_for(uint64_t word)
     return range != NULL && range->base <= word ? range : NULL;
 }
 
-static void add_once(search *s, uint64_t base)
+static void add_once(ob_escape_search *s, uint64_t base)
 {
     for (size_t at = 0; at < s->bases->size; at += sizeof base)
         if (memcmp(s->bases->bytes + at, &base, sizeof base) == 0)
@@ -91,7 +84,7 @@ static void add_once(search *s, uint64_t base)
 }
 
 /* Long data holds most patterns somewhere, so there a word that is not aligned must be a range's very start. */
-static void judge(search *s, size_t at, uint64_t word)
+static void judge(ob_escape_search *s, size_t at, uint64_t word)
 {
     pthread_mutex_lock(&lock);
     const ob_range *range = range_for(word);
@@ -125,13 +118,13 @@ __attribute__((no_sanitize("thread"))) static bool may_hold_high_address(const u
 }
 
 /* The source of an upload may still be being written, by the work that its stream waits for. */
-__attribute__((no_sanitize("thread"))) static void search_part(void *argument, size_t part)
+__attribute__((no_sanitize("thread"))) static void search_between(ob_escape_search *s, size_t start, size_t end)
 {
-    search *s = argument;
     uint64_t both[] = {allocated, registered};
     uint32_t least[] = {(uint32_t)both[0], (uint32_t)both[1]}, count[] = {both[0] >> 32, both[1] >> 32};
     bool are_high = (count[0] == 0 || least[0] > UINT8_MAX) && (count[1] == 0 || least[1] > UINT8_MAX);
-    for (size_t at = part * PART, end = ob_min(at + PART, s->size - 7); at < end;) {
+    end = ob_min(end, s->size - 7);
+    for (size_t at = start; at < end;) {
         if (at % BLOCK == 0 && are_high && end - at >= BLOCK && ob_likely(!may_hold_high_address(s->bytes + at))) {
             at += BLOCK;
             continue;
@@ -194,12 +187,72 @@ bool ob_escape_is_possible(const void *bytes, size_t size)
            (size >= sizeof(uint64_t) && (may_hold(allocated, bytes, size) || may_hold(registered, bytes, size)));
 }
 
+/* ---- Long data. Fetching it from memory costs more than searching it, so the lanes search what they send. ---- */
+
+static pthread_rwlock_t offer_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static ob_escape_search *_Atomic offered;
+
+/* Searches the slices that begin in that stretch, but for those that another thread has taken. */
+static void search_slices(ob_escape_search *s, size_t start, size_t end)
+{
+    for (size_t at = ob_align_up(start, SLICE); at < ob_min(end, s->size); at += SLICE)
+        if (s->is_taken == NULL || !atomic_exchange_explicit(&s->is_taken[at / SLICE], true, memory_order_relaxed))
+            search_between(s, at, at + SLICE);
+}
+
+static void search_part(void *search, size_t part)
+{
+    search_slices(search, part * PART, (part + 1) * PART);
+}
+
+void ob_escape_offer(ob_escape_search *s)
+{
+    s->is_taken = calloc(s->size / SLICE + 1, sizeof *s->is_taken);
+    if (s->is_taken != NULL)
+        atomic_compare_exchange_strong(&offered, &(ob_escape_search *){NULL}, s);
+}
+
+void ob_escape_preview(const void *bytes, size_t size)
+{
+    if (offered == NULL || pthread_rwlock_tryrdlock(&offer_lock) != 0)
+        return;
+    ob_escape_search *s = offered;
+    size_t start = s != NULL ? (uintptr_t)bytes - (uintptr_t)s->bytes : 0;
+    if (s != NULL && start < s->size) {
+        s->previewed += size;
+        search_slices(s, start, start + size);
+    }
+    pthread_rwlock_unlock(&offer_lock);
+}
+
+void ob_escape_withdraw(ob_escape_search *s)
+{
+    if (atomic_compare_exchange_strong(&offered, &(ob_escape_search *){s}, NULL)) {
+        pthread_rwlock_wrlock(&offer_lock); /* so that the lanes have finished their slices */
+        pthread_rwlock_unlock(&offer_lock);
+    }
+    free((void *)s->is_taken);
+    s->is_taken = NULL;
+}
+
+/* It works from the end, to meet the lanes. While those keep up, helpers would only take their cores. */
+bool ob_escape_finish(ob_escape_search *s)
+{
+    enum { HEAD_START = 8 << 20 };
+    size_t parts = (s->size + PART - 1) / PART;
+    for (size_t own = 0; offered == s && parts > 0 && own < HEAD_START + 2 * s->previewed; own += PART)
+        search_part(s, --parts);
+    ob_thread_pool_for_each(parts, search_part, s);
+    ob_escape_withdraw(s);
+    return !s->has_failed;
+}
+
 bool ob_escape_find(const ob_session *session, const void *bytes, size_t size, bool skips_opening, ob_buffer *bases)
 {
-    search s = {session, bytes, size, skips_opening, bases, false};
+    ob_escape_search s = {session, bytes, size, skips_opening, .bases = bases};
     if (size > PART)
-        ob_thread_pool_for_each((size + PART - 1) / PART, search_part, &s);
-    else if (size >= sizeof(uint64_t))
-        search_part(&s, 0);
+        return ob_escape_finish(&s);
+    if (size >= sizeof(uint64_t))
+        search_between(&s, 0, size);
     return !s.has_failed;
 }

@@ -16,6 +16,26 @@ bool ob_escape_is_possible(const void *bytes, size_t size);
  * session. False when memory runs out. */
 bool ob_escape_find(const ob_session *session, const void *bytes, size_t size, bool skips_opening, ob_buffer *bases);
 
+/* The same in steps, for a long upload. Its first fields are those arguments, and the rest start as zeroes. */
+typedef struct ob_escape_search {
+    const ob_session *session;
+    const uint8_t *bytes;
+    size_t size;
+    bool skips_opening;
+    ob_buffer *bases;
+
+    _Atomic bool has_failed;
+    _Atomic bool *is_taken; /* for each slice */
+    _Atomic size_t previewed;
+} ob_escape_search;
+
+/* From the first of these on, any thread that is about to read some of the bytes may search them with the second. One
+ * of the last two must follow: to search the rest, or to give up. */
+void ob_escape_offer(ob_escape_search *search);
+void ob_escape_preview(const void *bytes, size_t size);
+bool ob_escape_finish(ob_escape_search *search);
+void ob_escape_withdraw(ob_escape_search *search);
+
 /* No range is forgotten between these two, and no other thread gives one its mirror without the client's lock. */
 void ob_escape_freeze(void);
 void ob_escape_thaw(void);

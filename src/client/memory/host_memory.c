@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "client/memory/escape.h"
 #include "client/memory/mirror.h"
 #include "client/memory/paging.h"
 #include "client/memory/shelf.h"
@@ -33,23 +32,29 @@ static size_t host_zone_size(ob_window window)
     return ob_window_worker_zone(window) - ob_window_host_zone(window);
 }
 
+/* Frees the list. */
+static CUresult share_found(ob_thread *thread, ob_buffer *found, bool is_whole)
+{
+    CUresult result = is_whole ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; result == CUDA_SUCCESS && i < found->size / sizeof(uint64_t); i++) {
+        ob_range *range = ob_range_at(((const uint64_t *)found->bytes)[i]);
+        if (range != NULL && ob_range_lacks_mirror(thread, range) && ob_mirror_has_room_for(thread, range))
+            result = ob_mirror_share(thread, range);
+    }
+    ob_buffer_free(found);
+    return result;
+}
+
 static __attribute__((noinline)) CUresult share_escaped(ob_thread *thread, const void *bytes, size_t size)
 {
     ob_buffer found = {0};
     bool pauses = size > LONGEST_LOCKED_SCAN;
     if (pauses)
         ob_pause();
-    CUresult result =
-        ob_escape_find(thread->session, bytes, size, false, &found) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    bool is_whole = ob_escape_find(thread->session, bytes, size, false, &found);
     if (pauses)
         ob_resume();
-    for (size_t i = 0; result == CUDA_SUCCESS && i < found.size / sizeof(uint64_t); i++) {
-        ob_range *range = ob_range_at(((const uint64_t *)found.bytes)[i]);
-        if (range != NULL && ob_range_lacks_mirror(thread, range) && ob_mirror_has_room_for(thread, range))
-            result = ob_mirror_share(thread, range);
-    }
-    ob_buffer_free(&found);
-    return result;
+    return share_found(thread, &found, is_whole);
 }
 
 inline CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t size)
@@ -58,6 +63,30 @@ inline CUresult ob_host_memory_scan(ob_thread *thread, const void *bytes, size_t
         ob_relaxed_scan(thread, bytes, size);
     bool is_possible = ob_ranges_lack_mirrors(thread->session) && ob_escape_is_possible(bytes, size);
     return ob_unlikely(is_possible) ? share_escaped(thread, bytes, size) : CUDA_SUCCESS;
+}
+
+void ob_host_memory_begin_scan(ob_thread *thread, const void *bytes, size_t size, ob_host_scan *scan)
+{
+    *scan = (ob_host_scan){.search = {thread->session, bytes, size, .bases = &scan->found}};
+    scan->is_shared =
+        ob_ranges_lack_mirrors(thread->session) && ob_link_has_bulk_lanes(thread->session->connection.link);
+    if (scan->is_shared)
+        ob_escape_offer(&scan->search);
+}
+
+CUresult ob_host_memory_end_scan(ob_thread *thread, ob_host_scan *scan, bool was_posted)
+{
+    if (ob_unlikely(ob_is_relaxed) && was_posted)
+        ob_relaxed_scan(thread, scan->search.bytes, scan->search.size);
+    if (!was_posted || !ob_ranges_lack_mirrors(thread->session)) {
+        ob_escape_withdraw(&scan->search);
+        ob_buffer_free(&scan->found);
+        return CUDA_SUCCESS;
+    }
+    ob_pause();
+    bool is_whole = ob_escape_finish(&scan->search);
+    ob_resume();
+    return share_found(thread, &scan->found, is_whole);
 }
 
 CUresult ob_host_memory_scan_launch(ob_thread *thread, const void *parameters, size_t size)

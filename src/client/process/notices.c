@@ -1,6 +1,7 @@
 #include "client/process/notices.h"
 
 #include "base/log.h"
+#include "client/memory/escape.h"
 #include "client/memory/exchange.h"
 #include "client/model/capture.h"
 #include "client/model/event_times.h"
@@ -67,6 +68,7 @@ const ob_session_hooks ob_client_hooks = {
     .move = ob_move_receive,
     .publish = ob_exchange_publish,
     .scan_upload = ob_exchange_scan_upload,
+    .preview_upload = ob_escape_preview,
     .place_pages = ob_exchange_place_pages,
     .needs_transfers = needs_transfers,
 };

@@ -246,7 +246,8 @@ static void ship_loan(ob_ring *ring, uint64_t position)
 {
     loan lent = loan_at(ring, position);
     bool is_abandoned = is_long_upload(&lent) && position < ring->abandoned_until;
-    ob_link_terms terms = {.loan = OB_LINK_RECALLABLE, .tag = lent.context};
+    ob_link_terms terms = {
+        .loan = OB_LINK_RECALLABLE, .tag = lent.context, .preview = session_of(ring)->hooks->preview_upload};
     for (size_t done = 0; done < lent.size && !is_abandoned; done += OB_COPY_LARGEST_PIECE)
         send_with_credit(ring, OB_MESSAGE_BULK, lent.bytes + done, ob_min(lent.size - done, OB_COPY_LARGEST_PIECE),
                          terms);

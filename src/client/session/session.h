@@ -25,6 +25,7 @@ typedef struct ob_session_hooks {
     ob_notice_handler *notices[OB_NOTICE_PROFILE + 1];      /* by type, for those that inbox.c does not handle itself */
     void (*publish)(ob_session *, bool is_before_commands); /* sends what the program has changed in shared memory */
     void (*scan_upload)(ob_session *, const void *, size_t); /* for bytes that leave late; `publish` follows */
+    ob_link_preview *preview_upload;
     void *(*place_pages)(ob_session *, size_t size);    /* where such a body should land, or null. It must not block */
     const char *(*needs_transfers)(const ob_session *); /* why none may be abandoned now, or null */
     ob_notice_handler *move;

@@ -147,15 +147,24 @@ static CUresult upload(ob_thread *thread, ob_stream *stream, const ob_place *to,
     ob_parcels *parcels = thread->session->parcels;
     uint64_t abandonments = ob_abandonments, first_parcel = ob_parcels_next_serial(parcels);
     whole.is_background = size >= OB_TRANSFER_MIN && ob_parcel_upload_suits_background(thread, stream, whole.is_pinned);
+    ob_host_scan scan = {0};
+    if (!scans_first)
+        ob_host_memory_begin_scan(thread, whole.bytes, size, &scan);
     bool has_lent = false;
     result = upload_pieces(thread, &whole, ob_stream_how(stream, to->sure), ob_place_may_change(thread, from, stream),
                            &has_lent);
     bool has_parcels = ob_parcels_next_serial(parcels) != first_parcel;
     bool is_unseen = !whole.is_pinned && !ob_place_makes_calls_wait(to) && may_go_unseen(thread, &whole);
     ob_backlog_note_upload(thread, stream, is_unseen && abandonments == ob_abandonments);
-    if (!scans_first && result == CUDA_SUCCESS && abandonments == ob_abandonments)
-        result = ob_host_memory_scan(thread, whole.bytes, size);
-    CUresult returned = has_lent && !whole.is_pinned ? ob_commands_flush(thread) : CUDA_SUCCESS; /* it is not kept */
+    bool flushes = has_lent && !whole.is_pinned; /* it is not kept */
+    CUresult returned = flushes && scan.is_shared ? ob_commands_flush(thread) : CUDA_SUCCESS;
+    if (!scans_first) {
+        CUresult scanned =
+            ob_host_memory_end_scan(thread, &scan, result == CUDA_SUCCESS && abandonments == ob_abandonments);
+        result = result != CUDA_SUCCESS ? result : scanned;
+    }
+    if (flushes && !scan.is_shared)
+        returned = ob_commands_flush(thread);
     if (has_parcels && is_unseen && !whole.is_background)
         ob_parcels_await_leaving(parcels);
     if (ob_unlikely(abandonments != ob_abandonments)) {
