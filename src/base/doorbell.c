@@ -13,6 +13,7 @@
 enum { MANY_CORES = 8, POLLS_PER_CLOCK_READ = 8 };
 #define LONG_SPIN (2 * OB_MILLISECOND)
 #define PATIENT_SPIN (20 * OB_MILLISECOND) /* after a longer pause, a few wake-ups are 2% of it */
+#define EARLY (2 * OB_MILLISECOND)
 #define CROWDED_GAP (500 * OB_MICROSECOND)
 #define SHORT_SPIN (50 * OB_MICROSECOND)
 #define FIRST_NAP (100 * OB_MICROSECOND)
@@ -67,9 +68,28 @@ bool ob_spin_until(ob_condition ready, void *argument)
     return spin_for(spin_limit(), ready, argument);
 }
 
-bool ob_spin_patiently_until(ob_condition ready, void *argument)
+/* On a distant link, one round trip follows another. Each thread on the way would be asleep when its turn comes, so it
+ * sleeps through most of the time that its last two long waits took, and spins from there. */
+void ob_await_patiently(ob_condition ready, ob_sleeper sleep, void *argument)
 {
-    return spin_for(spin_limit() == LONG_SPIN ? PATIENT_SPIN : SHORT_SPIN, ready, argument);
+    static _Thread_local int64_t last, expected;
+    if (spin_limit() != LONG_SPIN) {
+        if (!spin_for(SHORT_SPIN, ready, argument))
+            sleep(argument, -1);
+        return;
+    }
+    if (ready(argument))
+        return;
+    int64_t started = ob_now();
+    bool is_over = expected + EARLY > PATIENT_SPIN &&
+                   (spin_for(LONG_SPIN, ready, argument) || sleep(argument, expected - EARLY - LONG_SPIN));
+    if (!is_over && !spin_for(PATIENT_SPIN, ready, argument))
+        sleep(argument, -1);
+    int64_t length = ob_now() - started;
+    if (length > LONG_SPIN) {
+        expected = length < last ? length : last;
+        last = length;
+    }
 }
 
 static void sleep_in(ob_doorbell *doorbell, uint32_t state, int64_t timeout)
@@ -79,18 +99,23 @@ static void sleep_in(ob_doorbell *doorbell, uint32_t state, int64_t timeout)
 }
 
 /* A tap is missed only while its thread's stores are still on their way, so a look a moment later sees them. */
-void ob_doorbell_doze(ob_doorbell *doorbell, ob_condition ready, void *argument)
+bool ob_doorbell_doze(ob_doorbell *doorbell, ob_condition ready, void *argument, int64_t timeout)
 {
+    int64_t deadline = timeout >= 0 ? ob_now() + timeout : INT64_MAX;
     while (!ready(argument)) {
         uint32_t state = atomic_fetch_or(&doorbell->state, 1) | 1;
         if (ready(argument))
-            return;
+            return true;
         for (int64_t nap = FIRST_NAP; atomic_load(&doorbell->state) == state; nap = ob_min(nap * 8, LONGEST_NAP)) {
-            sleep_in(doorbell, state, nap);
+            int64_t left = deadline - ob_now();
+            if (left <= 0)
+                return false;
+            sleep_in(doorbell, state, nap < left ? nap : left);
             if (ready(argument))
-                return;
+                return true;
         }
     }
+    return true;
 }
 
 bool ob_doorbell_sleep(ob_doorbell *doorbell, ob_condition ready, void *argument, int64_t timeout)
@@ -114,4 +139,27 @@ void ob_doorbell_wake_sleepers(ob_doorbell *doorbell)
     uint32_t state = atomic_load(&doorbell->state);
     if ((state & 1) && atomic_compare_exchange_strong(&doorbell->state, &state, state + 1))
         syscall(SYS_futex, &doorbell->state, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+typedef struct awaited {
+    ob_doorbell *doorbell;
+    ob_condition ready;
+    void *argument;
+} awaited;
+
+static bool is_ready(void *argument)
+{
+    const awaited *what = argument;
+    return what->ready(what->argument);
+}
+
+static bool sleep_until_ready(void *argument, int64_t timeout)
+{
+    const awaited *what = argument;
+    return ob_doorbell_sleep(what->doorbell, what->ready, what->argument, timeout);
+}
+
+void ob_doorbell_wait_patiently(ob_doorbell *doorbell, ob_condition ready, void *argument)
+{
+    ob_await_patiently(is_ready, sleep_until_ready, &(awaited){doorbell, ready, argument});
 }

@@ -36,14 +36,18 @@ OB_INLINE void ob_doorbell_tap(ob_doorbell *doorbell)
 /* Polls `ready` for as long as spinning is worth a core on this machine. Returns its last answer. */
 bool ob_spin_until(ob_condition ready, void *argument);
 
-/* The same for a thread that every round trip passes through, which keeps at it while no other wants its core. */
-bool ob_spin_patiently_until(ob_condition ready, void *argument);
+/* Sleeps until a condition holds, or for `timeout` nanoseconds (negative: no limit). Returns whether it holds. */
+typedef bool (*ob_sleeper)(void *argument, int64_t timeout);
 
-/* Sleeps until `ready`, on a doorbell that may only be tapped. */
-void ob_doorbell_doze(ob_doorbell *doorbell, ob_condition ready, void *argument);
+/* Waits until `ready`, on a thread that every round trip passes through. It spins for longer, while no other thread
+ * wants its core. */
+void ob_await_patiently(ob_condition ready, ob_sleeper sleep, void *argument);
 
 /* Sleeps until `ready`, or for `timeout` nanoseconds (negative: no limit). Returns its last answer. */
 bool ob_doorbell_sleep(ob_doorbell *doorbell, ob_condition ready, void *argument, int64_t timeout);
+
+/* The same on a doorbell that may only be tapped. */
+bool ob_doorbell_doze(ob_doorbell *doorbell, ob_condition ready, void *argument, int64_t timeout);
 
 static inline void ob_doorbell_wait(ob_doorbell *doorbell, ob_condition ready, void *argument)
 {
@@ -51,8 +55,4 @@ static inline void ob_doorbell_wait(ob_doorbell *doorbell, ob_condition ready, v
         ob_doorbell_sleep(doorbell, ready, argument, -1);
 }
 
-static inline void ob_doorbell_wait_patiently(ob_doorbell *doorbell, ob_condition ready, void *argument)
-{
-    if (!ob_spin_patiently_until(ready, argument))
-        ob_doorbell_sleep(doorbell, ready, argument, -1);
-}
+void ob_doorbell_wait_patiently(ob_doorbell *doorbell, ob_condition ready, void *argument);

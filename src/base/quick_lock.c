@@ -9,5 +9,5 @@ static bool has_taken(void *argument)
 void ob_quick_lock_wait(ob_quick_lock *lock)
 {
     if (!ob_spin_until(has_taken, lock))
-        ob_doorbell_doze(&lock->opened, has_taken, lock);
+        ob_doorbell_doze(&lock->opened, has_taken, lock, -1);
 }

@@ -215,11 +215,11 @@ bool ob_interrupt_sleep(ob_doorbell *doorbell, ob_condition ready, void *argumen
     if (thread == NULL)
         return ob_doorbell_sleep(doorbell, ready, argument, timeout);
     int64_t deadline = timeout >= 0 ? ob_now() + timeout : INT64_MAX;
-    do {
+    for (int64_t left = timeout >= 0 ? timeout : INT64_MAX; left > 0; left = deadline - ob_now()) {
         look(thread);
-        if (ob_doorbell_sleep(doorbell, ready, argument, LOOK_INTERVAL))
+        if (ob_doorbell_sleep(doorbell, ready, argument, left < LOOK_INTERVAL ? left : LOOK_INTERVAL))
             return true;
-    } while (ob_now() < deadline);
+    }
     return false;
 }
 

@@ -349,14 +349,20 @@ void ob_ring_end_wait(ob_ring *ring)
     atomic_store_explicit(&ring->run_began, 0, memory_order_relaxed);
 }
 
+static bool doze_and_begin_shipping(void *argument, int64_t timeout)
+{
+    ob_ring *ring = argument;
+    bool has_any = ob_doorbell_doze(&ring->appended, has_entries, ring, timeout);
+    if (has_any)
+        pthread_mutex_lock(&ring->shipping);
+    return has_any;
+}
+
 static void *keep_shipping(void *argument)
 {
     ob_ring *ring = argument;
     while (!has_ended(ring)) {
-        if (!ob_spin_patiently_until(begin_shipping_when_due, ring)) {
-            ob_doorbell_doze(&ring->appended, has_entries, ring);
-            pthread_mutex_lock(&ring->shipping);
-        }
+        ob_await_patiently(begin_shipping_when_due, doze_and_begin_shipping, ring);
         ship(ring);
         pthread_mutex_unlock(&ring->shipping);
     }

@@ -142,8 +142,10 @@ CUresult ob_session_submit(ob_session *session, ob_message_head head, const void
 
 typedef struct awaited {
     ob_session *session;
+    ob_doorbell *doorbell;
     ob_condition ready;
     void *argument;
+    ob_link *link;
 } awaited;
 
 static bool is_over(void *argument)
@@ -160,20 +162,27 @@ static bool read_until_over(void *argument)
     return is_over(argument);
 }
 
+static bool sleep_until_over(void *argument, int64_t timeout)
+{
+    const awaited *what = argument;
+    ob_link_spin(what->link, false);
+    bool is_done = ob_interrupt_sleep(what->doorbell, is_over, argument, timeout);
+    ob_link_spin(what->link, true);
+    return is_done;
+}
+
 CUresult ob_session_await(ob_thread *thread, ob_doorbell *doorbell, ob_condition ready, void *argument)
 {
     ob_session *session = thread->session;
     ob_wait wait = ob_wait_begin(session);
-    awaited what = {session, ready, argument};
-    session->waiting_threads++;
     ob_link *link = session->connection.link;
+    awaited what = {session, doorbell, ready, argument, link};
+    session->waiting_threads++;
     ob_pause();
     ob_ring_send_now(session);
     ob_link_spin(link, true);
-    bool is_done = ob_spin_patiently_until(read_until_over, &what);
+    ob_await_patiently(read_until_over, sleep_until_over, &what);
     ob_link_spin(link, false);
-    if (!is_done)
-        ob_interrupt_sleep(doorbell, is_over, &what, -1);
     ob_ring_end_wait(&session->ring);
     ob_resume();
     session->waiting_threads--;

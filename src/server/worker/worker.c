@@ -1,6 +1,7 @@
 /* A CUDA worker's main thread: it reads the link, and never calls the driver. */
 #include "server/worker/worker.h"
 
+#include <limits.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -55,15 +56,24 @@ static bool has_arrived(void *argument)
     return next->status != OB_AGAIN;
 }
 
+static bool sleep_until_arrival(void *argument, int64_t timeout)
+{
+    arrival *next = argument;
+    for (int64_t deadline = ob_now() + timeout;;) {
+        int64_t left = (deadline - ob_now()) / OB_MILLISECOND;
+        if (timeout >= 0 && left <= 0)
+            return false;
+        ob_link_wait(next->link, timeout >= 0 ? (int)ob_min((size_t)left, INT_MAX) : -1);
+        if (has_arrived(next))
+            return true;
+    }
+}
+
 /* Returns the size of the body, which the caller then reads. */
 static size_t receive_head(ob_link *link, ob_message_head *head)
 {
     arrival next = {.link = link};
-    if (!ob_spin_patiently_until(has_arrived, &next)) {
-        do
-            ob_link_wait(link, -1);
-        while (!has_arrived(&next));
-    }
+    ob_await_patiently(has_arrived, sleep_until_arrival, &next);
     exit_unless_ok(link, next.status);
     if (next.size < sizeof *head || next.size - sizeof *head > OB_MAX_MESSAGE_BODY)
         ob_outbox_give_up("the client sent a message of %zu bytes", next.size);
