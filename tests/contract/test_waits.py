@@ -14,6 +14,7 @@ import pytest
         ("steps_that_give_a_graph_a_user_object", 0),
         ("steps_that_make_a_texture", 3),
         ("steps_that_run_new_code", 1),
+        ("steps_that_free_after_joining_a_stream", 1),
     ],
 )
 def test_round_trips_of_a_step(remote, extra_round_trips, name, each_step):

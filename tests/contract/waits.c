@@ -465,3 +465,22 @@ CONTRACT(work_goes_on_in_one_context_after_another_has_ended)
     OK(launch_fold(NULL, state, 2));
     EQUAL(read_word(state, NULL), 33);
 }
+
+/* As cuDNN does. Nobody waits for the other stream, and nothing follows its last wait. */
+SUBJECT(steps_that_free_after_joining_a_stream)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr words = device_words(16);
+    CUevent event;
+    MUST(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    for (uint32_t step = 0; step < step_count(); step++) {
+        void *scratch;
+        MUST(cuMemAllocHost(&scratch, 8));
+        OK(launch_fill(stream, words, 16, step));
+        OK(cuEventRecord(event, stream));
+        OK(cuStreamWaitEvent(other, event, 0));
+        OK(launch_fill(stream, words, 16, step));
+        OK(cuStreamSynchronize(stream));
+        OK(cuMemFreeHost(scratch));
+    }
+}

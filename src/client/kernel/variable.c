@@ -55,7 +55,7 @@ static void note_search(const ob_code *module, const ob_context *context, const 
 static void fill(ob_thread *thread, series *s, const ob_images *images)
 {
     ob_module_copy copies[OB_MAX_MODULE_COPIES];
-    unsigned count = ob_min(2 * s->searches, OB_MAX_MODULE_COPIES), wanted = count;
+    unsigned count = ob_min(4 * s->searches, OB_MAX_MODULE_COPIES), wanted = count;
     s->is_filling = true;
     CUresult result = ob_call_obLoadCopies(thread, images->list.bytes, images->list.size, s->name, &count, copies);
     s->is_filling = false;

@@ -116,7 +116,7 @@ static bool have_all_finished(ob_thread *thread, const ob_stream *except, bool u
         } else if (!has_finished(stream, work)) {
             have_all = false;
             if (stream->marked < work)
-                follow(thread, stream, NULL);
+                model->backlog.has_lacked_marks |= follow(thread, stream, NULL) && uploads_too;
         }
     }
     return have_all;
@@ -125,6 +125,18 @@ static bool have_all_finished(ob_thread *thread, const ob_stream *except, bool u
 bool ob_backlog_is_clear(ob_thread *thread, const ob_stream *except)
 {
     return have_all_finished(thread, except, true);
+}
+
+void ob_backlog_follow_others(ob_thread *thread, const ob_stream *awaited)
+{
+    ob_model *model = ob_model_of(thread);
+    if (ob_likely(!model->backlog.has_lacked_marks))
+        return;
+    ob_stream *stream;
+    LIST_FOREACH (stream, &model->backlog.busy, busy)
+        if (stream != awaited && stream->context->active && stream->marked < stream->last_work &&
+            !has_finished(stream, stream->last_work))
+            follow(thread, stream, NULL);
 }
 
 static bool has_host_work(const ob_stream *stream)

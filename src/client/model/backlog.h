@@ -25,6 +25,10 @@ bool ob_backlog_has_more_than_uploads(const ob_stream *stream);
  * command runs. If not, it asks the worker to say when, and does not wait for that. */
 bool ob_backlog_is_clear(ob_thread *thread, const ob_stream *except);
 
+/* Call before a wait for one stream. Libraries join their own streams to it, and a free that follows then knows that
+ * those are done too. */
+void ob_backlog_follow_others(ob_thread *thread, const ob_stream *awaited);
+
 /* Whether work that uses the program's memory (relaxed.h) may be pending in `only`, or for null in any of the session's
  * streams. */
 bool ob_backlog_has_host_work(ob_thread *thread, const ob_stream *only);

@@ -30,6 +30,7 @@ typedef struct ob_model {
         _Atomic unsigned orphans;    /* marks at the end of destroyed streams */
         ob_ticket last_settle;
         uint64_t last_visible_work;
+        bool has_lacked_marks; /* a call has had to wait, to learn of a stream that nobody had waited for */
     } backlog;
     struct {
         _Atomic unsigned outstanding; /* synchronizes that have returned, and are not over */

@@ -263,6 +263,7 @@ CUresult ob_stream_synchronize(ob_thread *thread, ob_stream *stream)
     if (ob_stream_is_synced(stream) && !ob_stream_may_meet_capture(stream))
         return ob_backlog_await_settled(thread, stream->context);
     CUresult result = ob_host_function_hold_all(thread);
+    ob_backlog_follow_others(thread, stream);
     uint64_t until = latest_work;
     if (result == CUDA_SUCCESS)
         result = ob_call_cuStreamSynchronize(thread, stream->handle);

@@ -147,6 +147,7 @@ CUresult ob_cuEventSynchronize(ob_thread *thread, CUevent hEvent)
         return ob_after_wait(thread, ob_backlog_await_settled(thread, event->context));
     CUstream recorded_in = ticket_tells(event) ? event->stream : NULL;
     uint64_t work = event->work;
+    ob_backlog_follow_others(thread, ob_record_find(OB_HANDLE_CUstream, recorded_in));
     result = ob_call_cuEventSynchronize(thread, hEvent);
     ob_stream *stream = result == CUDA_SUCCESS ? ob_record_find(OB_HANDLE_CUstream, recorded_in) : NULL;
     if (stream != NULL)

@@ -141,7 +141,7 @@ typedef struct ob_module_copy {
     ob_variable variable;
 } ob_module_copy;
 
-enum { OB_MAX_MODULE_COPIES = 16 };
+enum { OB_MAX_MODULE_COPIES = 32 };
 
 /* Loads one image, with no options, up to `*count` times, and finds the variable `name` in each module. It stops early
  * if they take much memory. */
