@@ -1,4 +1,6 @@
 /* What must still hold where allocations and frees do not wait. */
+#include <pthread.h>
+
 #include "allocations.h"
 
 #define MIB ((size_t)1 << 20)
@@ -234,4 +236,128 @@ SUBJECT(headroom_is_there_when_the_device_is_full)
         expect_filled(address, 16, i, 0, NULL);
     }
     WITHIN(free_memory(), 0, granule - 1);
+}
+
+/* ---- Large blocks, each of a new size ---- */
+
+static CUdeviceptr use_large_block(size_t size, uint32_t seed, CUstream stream)
+{
+    CUdeviceptr block, start;
+    size_t found;
+    MUST(cuMemAlloc(&block, size));
+    OK(cuMemGetAddressRange(&start, &found, block + size - 1));
+    EQUAL(start, block);
+    EQUAL(found, size);
+    OK(cuMemsetD32Async(block, seed, 1, stream));
+    OK(cuMemsetD32Async(block + size - 4, ~seed, 1, stream));
+    return block;
+}
+
+/* Both its ends hold what was put there, and it is a block of the driver's own kind. */
+static void check_large_block(CUdeviceptr block, size_t size, uint32_t seed)
+{
+    CUipcMemHandle handle;
+    EQUAL(read_word(block, NULL), seed);
+    EQUAL(read_word(block + size - 4, NULL), ~seed);
+    OK(cuIpcGetMemHandle(&handle, block));
+}
+
+CONTRACT(large_blocks_of_new_sizes_are_each_what_was_asked_for)
+{
+    enum { BLOCKS = 40 };
+    CUdeviceptr blocks[BLOCKS];
+    size_t sizes[BLOCKS];
+    for (uint32_t i = 0; i < BLOCKS; i++)
+        blocks[i] = use_large_block(sizes[i] = 32 * MIB + 4 + i * (2 * MIB + 512), i, NULL);
+    for (uint32_t i = 0; i < BLOCKS; i++)
+        check_large_block(blocks[i], sizes[i], i);
+    for (uint32_t i = 0; i < BLOCKS; i++)
+        OK(cuMemFree(blocks[i]));
+}
+
+CONTRACT(blocks_of_gibibytes_come_and_go)
+{
+    for (uint32_t i = 0; i < 16; i++) {
+        size_t size = (130 + i % 4 * 710 + 2 * i) * MIB;
+        CUdeviceptr block = use_large_block(size, i, NULL);
+        EQUAL(read_word(block + size - 4, NULL), ~i);
+        OK(cuMemFree(block));
+    }
+}
+
+SUBJECT(large_blocks_run_out_at_the_call_that_lacks_memory)
+{
+    size_t left = free_memory(), size = 33 * MIB, taken = 0;
+    CUdeviceptr block, last = 0;
+    CUresult result;
+    for (; (result = cuMemAlloc(&block, size)) == CUDA_SUCCESS; size += 6 * MIB) {
+        taken += ob_align_up(size, granule);
+        last = block;
+    }
+    RETURNS(result, CUDA_ERROR_OUT_OF_MEMORY);
+    WITHIN(left - taken, 0, size + 128 * MIB); /* a real driver's page tables take some */
+    OK(cuMemsetD32(last, 7, 1));
+    EQUAL(read_word(last, NULL), 7);
+}
+
+/* Small neighbours keep the driver from giving a freed block's addresses back, and it would use those first. */
+CONTRACT(large_blocks_beside_gaps_wait_for_no_stream)
+{
+    enum { GAPS = 6, SMALL = 14, BLOCKS = 8 };
+    CUdeviceptr gaps[GAPS], small, blocks[BLOCKS];
+    for (uint32_t i = 0; i < GAPS; i++) {
+        gaps[i] = use_large_block((66 + 32 * i) * MIB, i, NULL);
+        for (size_t j = 0; j < SMALL; j++)
+            MUST(cuMemAlloc(&small, (2 + 2 * (j % 2)) * MIB));
+    }
+    for (size_t i = 0; i < GAPS; i++)
+        OK(cuMemFree(gaps[i]));
+    CUstream held = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
+    close_gate(held);
+    for (uint32_t i = 0; i < BLOCKS; i++)
+        blocks[i] = use_large_block((34 + 8 * i) * MIB, i, other);
+    EQUAL(read_word(blocks[BLOCKS - 1], other), BLOCKS - 1);
+    open_gate();
+    for (uint32_t i = 0; i < BLOCKS; i++)
+        check_large_block(blocks[i], (34 + 8 * i) * MIB, i);
+}
+
+typedef struct churner {
+    CUcontext context;
+    uint32_t seed;
+} churner;
+
+static void *churn_blocks(void *argument)
+{
+    enum { KEPT = 6, STEPS = 60 };
+    const churner *own = argument;
+    MUST(cuCtxSetCurrent(own->context));
+    CUdeviceptr blocks[KEPT] = {0};
+    size_t sizes[KEPT] = {0};
+    uint32_t state = own->seed;
+    for (uint32_t step = 0; step < STEPS; step++) {
+        state = state * 1664525 + 1013904223;
+        uint32_t which = (state >> 8) % KEPT;
+        if (blocks[which] != 0) {
+            EQUAL(read_word(blocks[which] + sizes[which] - 4, NULL), ~(own->seed + which));
+            OK(cuMemFree(blocks[which]));
+        }
+        sizes[which] = (1 + (state >> 16) % (which % 2 == 0 ? 120 : 20)) * MIB;
+        blocks[which] = use_large_block(sizes[which], own->seed + which, NULL);
+    }
+    return NULL;
+}
+
+CONTRACT(threads_allocate_and_free_large_blocks_at_once)
+{
+    enum { THREADS = 4 };
+    pthread_t threads[THREADS];
+    churner churners[THREADS];
+    for (uint32_t i = 0; i < THREADS; i++) {
+        churners[i].seed = 1000 * (i + 1);
+        MUST(cuCtxGetCurrent(&churners[i].context));
+        EQUAL(pthread_create(&threads[i], NULL, churn_blocks, &churners[i]), 0);
+    }
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
 }

@@ -1,6 +1,7 @@
 """The round trips of the allocations and frees in headroom.c."""
 
 import pytest
+from launchers import ThroughOutboard
 
 
 def memory_round_trips(remote):
@@ -40,3 +41,38 @@ def test_scratch_blocks_take_few_round_trips(remote, contract):
     remote.check(contract, "scratch_blocks_come_and_go")
     trips = memory_round_trips(remote)
     assert sum(trips.values()) <= 20, trips
+
+
+@pytest.fixture
+def packing(build_dir, on_gpu, tmp_path):
+    """A server whose test driver uses the gaps among its addresses, as NVIDIA's does."""
+    launcher = ThroughOutboard(build_dir, on_gpu, tmp_path)
+    launcher.test_driver = build_dir / "test-driver/packing/libcuda.so.1"
+    with launcher:
+        yield launcher
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        ("large_blocks_of_new_sizes_are_each_what_was_asked_for", 4),
+        ("blocks_of_gibibytes_come_and_go", 9),
+        ("large_blocks_beside_gaps_wait_for_no_stream", 12),
+        ("threads_allocate_and_free_large_blocks_at_once", 200),
+    ],
+)
+def test_large_blocks_take_few_round_trips(packing, contract, name, most):
+    packing.check(contract, name, env={"OUTBOARD_TEST_RUNWAY": "1"})
+    assert memory_round_trips(packing)["cuMemAlloc_v2"] <= most
+
+
+def test_a_distant_server_gives_a_runway(remote, contract, slow_down):
+    slow_down(5, 1000)
+    remote.check(contract, "large_blocks_of_new_sizes_are_each_what_was_asked_for")
+    assert memory_round_trips(remote)["cuMemAlloc_v2"] <= 4
+
+
+@pytest.mark.whole_gpu
+def test_large_blocks_run_out_at_the_call_that_lacks_memory(remote, contract):
+    remote.check(contract, "large_blocks_run_out_at_the_call_that_lacks_memory", env={"OUTBOARD_TEST_RUNWAY": "1"})
+    assert memory_round_trips(remote)["cuMemAlloc_v2"] <= 80

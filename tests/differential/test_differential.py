@@ -96,7 +96,8 @@ class Share:
         options = ["--server", addresses, "--key-file", keys, "--report", folder / "report.json"]
         options += ["--relaxed"] if route.is_relaxed else []
         paging = {"OUTBOARD_TEST_HASTY_PAGING": "1"} if route.is_paged else {}
-        self.remote = Run([build / "bin/outboard", "run", *options, "--", *program], pace | paging, folder / "remote")
+        hooks = pace | paging | ({"OUTBOARD_TEST_RUNWAY": "1"} if route.is_cut else {})
+        self.remote = Run([build / "bin/outboard", "run", *options, "--", *program], hooks, folder / "remote")
         stack.callback(self.remote.stop)
         driver = {} if direct.on_gpu else {"LD_LIBRARY_PATH": str(direct.test_driver.parent)}
         self.direct = Run(program, driver | {"CUDA_VISIBLE_DEVICES": "0"}, folder / "direct")

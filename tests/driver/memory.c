@@ -81,7 +81,9 @@ static void *map_memory(size_t size)
     const char *place = getenv("OUTBOARD_TEST_PLACE_AT");
     uintptr_t address = place != NULL ? strtoull(place, NULL, 0) + used : 0;
     used += ob_align_up(size, 2 << 20);
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (place != NULL ? MAP_FIXED : 0);
+    if (place == NULL && size > 32 << 20) /* NVIDIA's driver first reserves addresses for these */
+        address = td_range_map(ob_align_up(size, TD_PAGE), 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address != 0 ? MAP_FIXED : 0);
     return mmap((void *)address, size, PROT_READ | PROT_WRITE, flags, -1, 0);
 }
 

@@ -261,6 +261,16 @@ def test_it_moves_while_it_allocates_and_loads(site, subject, moves):
     program.finish()
 
 
+def test_large_blocks_are_steered_before_and_after_a_move(site):
+    site.b.start()
+    program, here, there = site.start("allocates_large_blocks", env={"OUTBOARD_TEST_RUNWAY": "1"}), site.a, site.b
+    for _ in range(3):
+        must_move(here)
+        program.go_on()
+        here, there = there, here
+    program.finish()
+
+
 @pytest.mark.parametrize("subject", ["leaves_pages_behind", "fills_equal_gaps"])
 def test_what_is_hard_to_rebuild_stays_right(site, subject):
     site.b.start()

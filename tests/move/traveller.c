@@ -220,6 +220,24 @@ SUBJECT(embeds_a_user_object)
     await_the_test();
 }
 
+/* Each worker has a runway of its own. */
+SUBJECT(allocates_large_blocks)
+{
+    enum { MOST = 24, EACH_TIME = 4, WORDS = 1000 };
+    CUdeviceptr ends[MOST];
+    uint32_t count = 0;
+    do {
+        for (uint32_t i = 0; i < EACH_TIME && count < MOST; i++, count++) {
+            size_t size = (size_t)(34 + 2 * count) << 20;
+            MUST(cuMemAlloc(&ends[count], size));
+            ends[count] += size - WORDS * sizeof(uint32_t);
+            MUST(launch_fill(NULL, ends[count], WORDS, count));
+        }
+        for (uint32_t i = 0; i < count; i++)
+            expect_on_device(ends[i], WORDS, i, 0);
+    } while (await_the_test());
+}
+
 SUBJECT(holds_much)
 {
     enum { WORDS = 12 << 20 };

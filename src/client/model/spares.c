@@ -11,8 +11,9 @@
 
 #define MAX_HELD ((size_t)2 << 30)
 #define LARGEST_PACKED (OB_GRANULE / 2) /* the driver packs these together, and gives larger blocks whole granules */
-#define LARGEST_ASSORTED ((size_t)32 << 20)
-#define SLOW_LINK (2 * OB_MILLISECOND) /* on a faster one, an assortment takes longer than the waits that it saves */
+#define LARGEST_ASSORTED OB_RUNWAY_SMALLEST
+#define SLOW_LINK                                                                                                      \
+    (2 * OB_MILLISECOND) /* on a faster one, an assortment or a runway takes longer than the waits that it saves */
 
 enum {
     PACKING = 512,
@@ -40,6 +41,7 @@ typedef struct ob_spares {
     size_t uses, new_sizes; /* with no long pause between */
     int64_t last_used;
     bool worker_counts_some;
+    ob_runway runway;
 
     /* Of the one call that is fetching more. */
     bool is_being_filled;
@@ -181,6 +183,12 @@ void ob_spares_recall(const ob_thread *thread)
         s->last_used = 0;
 }
 
+void ob_spares_forget_runway(const ob_session *session)
+{
+    if (session->model->spares != NULL)
+        session->model->spares->runway = (ob_runway){0};
+}
+
 /* What a block takes. */
 static size_t footprint_of(size_t size)
 {
@@ -249,17 +257,29 @@ static CUresult allocate_with_spares(ob_thread *thread, const bin *lacking, CUde
 {
     ob_spares *all = ob_model_of(thread)->spares;
     ob_context *context = lacking->context;
-    uint64_t life = context->life, allowance;
-    size_t held = size_on(thread, context->facts.device);
+    CUdevice device = context->facts.device;
+    uint64_t life = context->life;
+    size_t held = size_on(thread, device);
+    bool suits_runway = size > OB_RUNWAY_SMALLEST && size <= OB_RUNWAY_LARGEST &&
+                        (thread->session->waits.round_trip >= SLOW_LINK || getenv("OUTBOARD_TEST_RUNWAY") != NULL);
+    uint64_t wanted = suits_runway ? ob_headroom_wish(device) + GROWTH * footprint_of(size) : 0;
+    if (suits_runway)
+        all->runway = (ob_runway){0};
+    ob_block_grant grant;
     wish(thread, all, lacking, MAX_HELD - ob_min(held, MAX_HELD));
     all->is_being_filled = true;
     CUresult result =
-        ob_call_obAllocate(thread, address, size, held, all->sizes, all->wanted, all->addresses, &allowance);
+        ob_call_obAllocate(thread, address, size, held, all->sizes, all->wanted, all->addresses, wanted, &grant);
     all->is_being_filled = false;
     if (result != CUDA_SUCCESS)
         return result;
-    ob_device_note_taken(context->facts.device, size);
-    ob_headroom_note_allowance(thread, context->facts.device, allowance);
+    if (suits_runway) {
+        all->runway = grant.runway;
+        ob_headroom_note_grant(thread, device, size, grant.headroom);
+    } else {
+        ob_device_note_taken(device, size);
+        ob_headroom_note_allowance(thread, device, grant.headroom.allowance);
+    }
     if (context->life == life)
         keep(thread, all, context);
     return CUDA_SUCCESS;
@@ -302,6 +322,12 @@ CUresult ob_spares_allocate(ob_thread *thread, CUdeviceptr *address, size_t size
             *address = s->spares[--s->count];
             return CUDA_SUCCESS;
         }
+    }
+    ob_runway rest;
+    uint64_t placed = own != NULL ? ob_runway_place(all->runway, size, &rest) : 0;
+    if (placed != 0 && ob_headroom_take(own->context->facts.device, footprint_of(size))) {
+        all->runway = rest;
+        return ob_submit_obAllocateAt(thread, OB_POST, *address = placed, size);
     }
     if (own != NULL && !all->is_being_filled)
         return allocate_with_spares(thread, own, address, size);

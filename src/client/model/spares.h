@@ -1,6 +1,7 @@
 /* Device memory that the worker has allocated ahead: more blocks of the sizes that a program repeats, and an assortment
  * if it mixes them. Each spare is a whole cuMemAlloc of its own, so handing it out takes no message. It may be a little
- * larger than the program asked, which only the client's record hides. The caller holds the client's lock. */
+ * larger than the program asked, which only the client's record hides. Large blocks of any size are posted instead, on
+ * a runway (protocol/cuda/runway.h). The caller holds the client's lock. */
 #pragma once
 
 #include "client/model/context.h"
@@ -23,3 +24,6 @@ bool ob_spares_make_room(ob_thread *thread);
 
 /* The same, if the thread's waited command ran out of memory and can be sent again. */
 bool ob_spares_give_way(ob_thread *thread);
+
+/* The session has another worker. */
+void ob_spares_forget_runway(const ob_session *session);

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "client/model/capture.h"
 #include "client/model/model.h"
+#include "client/model/spares.h"
 #include "client/move/source.h"
 #include "client/session/parcel.h"
 #include "generated/client_calls.h"
@@ -212,6 +213,7 @@ static ob_status change_over(mover *own, ob_destination *to, ob_error *error)
     ob_relink_exchange(session, &to->connection);
     session->operations = to->operations;
     session->model->selected.thread = UINT32_MAX;
+    ob_spares_forget_runway(session);
     ob_link_shutdown(to->connection.link); /* which wakes the thread that reads */
     ob_job_connection old = to->connection;
     to->connection = own->former;

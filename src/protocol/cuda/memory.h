@@ -1,13 +1,14 @@
 /* Commands about device memory. */
 #pragma once
 
-#include "protocol/cuda/types.h"
+#include "protocol/cuda/runway.h"
 
 /* Allocates `size` bytes and, while there is plenty of room, a spare block of each of `sizes`; the address of one that
- * is not made is zero. The client has `held` bytes of spares already. `allowance` is as in ob_headroom_grant. */
+ * is not made is zero. The client has `held` bytes of spares already. If it has `wanted` headroom, it has given up
+ * its runway, and gets both if the block could be steered. */
 enum { OB_MAX_SPARES = 1024 };
 CUresult obAllocate(CUdeviceptr *address, size_t size, size_t held, const size_t *sizes, unsigned count,
-                    CUdeviceptr *spares, uint64_t *allowance);
+                    CUdeviceptr *spares, uint64_t wanted, ob_block_grant *grant);
 
 /* The client has `held` bytes of spares left, on all devices. */
 CUresult obFreeSpares(const CUdeviceptr *spares, unsigned count, size_t held);

@@ -18,6 +18,7 @@
 #include "server/core/handles.h"
 #include "server/core/outbox.h"
 #include "server/core/window.h"
+#include "server/memory/steering.h"
 #include "server/move/arrival.h"
 #include "server/move/departure.h"
 #include "server/progress/download_flow.h"
@@ -212,6 +213,7 @@ void ob_worker_serve_cuda(ob_link *link, const char *driver_path)
     ob_handles_start(window);
     ob_outbox_forward_stdio();
     ob_error error;
+    ob_steering_start(window);
     if (ob_window_confine(window, &error) != OB_OK || ob_driver_load(driver_path, &error) != OB_OK)
         ob_outbox_give_up("%s", error.message);
     if (!ob_upkeep_start() || !ob_dispatch_start() || !ob_progress_start() || !ob_fault_start())
