@@ -16,6 +16,8 @@ enum { MANY_CORES = 8, POLLS_PER_CLOCK_READ = 8 };
 #define EARLY (2 * OB_MILLISECOND)
 #define CROWDED_GAP (500 * OB_MICROSECOND)
 #define SHORT_SPIN (50 * OB_MICROSECOND)
+#define BULK_GAP (200 * OB_MICROSECOND)
+#define LONG_BULK (2 * OB_MILLISECOND)
 #define FIRST_NAP (100 * OB_MICROSECOND)
 #define LONGEST_NAP (10 * OB_SECOND)
 #define YIELD_INTERVAL (5 * OB_MICROSECOND)
@@ -42,6 +44,21 @@ static void relax(void)
 #endif
 }
 
+static _Atomic int64_t bulk_began, last_bulk;
+
+void ob_spin_note_bulk(void)
+{
+    int64_t now = ob_now();
+    if (now - atomic_exchange_explicit(&last_bulk, now, memory_order_relaxed) > BULK_GAP)
+        atomic_store_explicit(&bulk_began, now, memory_order_relaxed);
+}
+
+static bool cores_are_wanted(int64_t now)
+{
+    return now - atomic_load_explicit(&last_bulk, memory_order_relaxed) < BULK_GAP &&
+           now - atomic_load_explicit(&bulk_began, memory_order_relaxed) > LONG_BULK;
+}
+
 static bool spin_for(int64_t limit, ob_condition ready, void *argument)
 {
     if (ready(argument))
@@ -49,6 +66,8 @@ static bool spin_for(int64_t limit, ob_condition ready, void *argument)
     int64_t started = ob_now(), yielded = started;
     for (int64_t now = started; now - started < limit; now = ob_now()) {
         if (now - yielded > CROWDED_GAP && now - started > LONG_SPIN) /* another thread wants this core */
+            break;
+        if (now - started > SHORT_SPIN && cores_are_wanted(now))
             break;
         if (now - yielded > YIELD_INTERVAL) {
             sched_yield();

@@ -36,6 +36,10 @@ OB_INLINE void ob_doorbell_tap(ob_doorbell *doorbell)
 /* Polls `ready` for as long as spinning is worth a core on this machine. Returns its last answer. */
 bool ob_spin_until(ob_condition ready, void *argument);
 
+/* For a link's lanes to call with each piece. A long and fast transfer can use every core, so nobody spins beside it.
+ */
+void ob_spin_note_bulk(void);
+
 /* Sleeps until a condition holds, or for `timeout` nanoseconds (negative: no limit). Returns whether it holds. */
 typedef bool (*ob_sleeper)(void *argument, int64_t timeout);
 

@@ -1,6 +1,7 @@
 /* Frames out of a lane's wire. */
 #include <string.h>
 
+#include "base/doorbell.h"
 #include "link/state.h"
 
 /* So that a busy wire does not keep its reader for ever. */
@@ -71,6 +72,7 @@ static const char *take_frame(ob_lane *lane, ob_frame *frame)
         problem = take_hello(lane, frame);
     } else if (kind == OB_FRAME_PIECE) {
         atomic_fetch_add(&lane->link->pieces_received, 1);
+        ob_spin_note_bulk();
         return take_counted(lane, frame);
     } else if (lane->index != 0) {
         problem = kind == OB_FRAME_REPORT ? NULL : OB_BROKEN_RULES;

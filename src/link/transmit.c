@@ -1,6 +1,7 @@
 /* A lane's queue of frames, written to its wire and kept until the peer has them. */
 #include <string.h>
 
+#include "base/doorbell.h"
 #include "link/state.h"
 
 /* A bulk lane's thread also has to read. */
@@ -201,6 +202,7 @@ static bool finish_frame(ob_lane *lane)
     lane->out.unwritten = lane->out.unwritten->next;
     lane->out.written++;
     if (was_piece) {
+        ob_spin_note_bulk();
         lane->out.overtaking = 0;
         atomic_fetch_sub(&lane->backlog, 1);
         ob_link_note_change(lane->link);
