@@ -34,6 +34,7 @@ def test_round_trips_of_a_step(remote, extra_round_trips, name, each_step):
             marks=pytest.mark.whole_gpu,
         ),
         ("a_walk_through_a_captured_graph", ("cuGraph", "cuStreamBegin", "cuStreamEnd"), 4),
+        ("the_occupancy_of_each_kernel_in_a_small_graph", ("cuGraph", "cuOccupancy"), 2),
         ("two_libraries_that_are_built_in", ("cuLibraryLoadData",), 1),
         ("unloads_after_each_stream_has_finished", ("cuModuleUnload",), 0),
         ("clusters_of_every_shape", ("cuLaunch",), 2),

@@ -404,6 +404,34 @@ SUBJECT(a_walk_through_a_captured_graph)
     EQUAL(*(uint32_t *)kernel.kernelParams[1], 99);
 }
 
+/* As cuDNN does for each plan. The last answer must not outlive the setting that it was given under. */
+SUBJECT(the_occupancy_of_each_kernel_in_a_small_graph)
+{
+    enum { NODES = 2, SHARED = 20000 };
+    CUdeviceptr state = device_words(1);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUgraph graph;
+    CUgraphNode nodes[NODES];
+    MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(launch_fill(stream, state, 1, 0));
+    OK(cuLaunchKernel(function_named("fold"), 1, 1, 1, 8, 4, 3, SHARED, stream, (void *[]){&state, &(uint32_t){1}},
+                      NULL));
+    MUST(cuStreamEndCapture(stream, &graph));
+    MUST(cuGraphGetNodes(graph, nodes, &(size_t){NODES}));
+    for (int i = 0; i <= NODES; i++) {
+        CUDA_KERNEL_NODE_PARAMS kernel;
+        int blocks;
+        EQUAL(type_of(nodes[i % NODES]), CU_GRAPH_NODE_TYPE_KERNEL);
+        MUST(cuGraphKernelNodeGetParams(nodes[i == NODES ? NODES - 1 : i], &kernel));
+        if (i == NODES)
+            OK(cuFuncSetAttribute(kernel.func, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 20));
+        OK(cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel.func,
+                                                       (int)(kernel.blockDimX * kernel.blockDimY * kernel.blockDimZ),
+                                                       kernel.sharedMemBytes));
+        printf("%d\n", blocks);
+    }
+}
+
 __asm__(".section .rodata\n.balign 16\nkernels_90:\n.incbin \"" IMAGES "/kernels_90.fatbin\"\n"
         ".balign 16\nbasic_90:\n.incbin \"" IMAGES "/basic_90.fatbin\"\n.previous");
 extern const unsigned char kernels_90[], basic_90[];

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "client/graph/bounce.h"
+#include "client/graph/graph_getters.h"
 #include "client/model/capture.h"
 #include "client/model/graph_record.h"
 #include "client/model/posting.h"
@@ -117,6 +118,8 @@ static CUresult list_nodes(ob_thread *thread, node_lister list, CUgraph handle, 
 
 CUresult ob_cuGraphGetNodes(ob_thread *thread, CUgraph hGraph, CUgraphNode *nodes, size_t *numNodes)
 {
+    if (nodes != NULL && numNodes != NULL && *numNodes - 1 < OB_FEW_NODES && ob_graph_find(hGraph) != NULL)
+        return ob_graph_list_and_describe(thread, hGraph, nodes, numNodes);
     return list_nodes(thread, ob_call_cuGraphGetNodes, hGraph, nodes, numNodes);
 }
 

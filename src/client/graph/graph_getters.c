@@ -1,10 +1,14 @@
 /* Reading a node's parameters. The worker is asked, because captures and clones make nodes that we never saw.
  * Programs go through a whole graph, so the first question brings the types and kernels of many nodes. */
+#include "client/graph/graph_getters.h"
+
+#include <stdlib.h>
+
 #include "client/graph/graph_draft.h"
 #include "client/graph/graph_node_types.h"
 #include "client/memory/pool.h"
 #include "client/model/device.h"
-#include "client/model/function.h"
+#include "client/model/function_record.h"
 #include "client/model/graph_record.h"
 #include "generated/client_calls.h"
 
@@ -14,11 +18,42 @@ typedef struct reading {
     _Alignas(16) uint8_t payload[OB_MAX_NODE_PAYLOAD];
 } reading;
 
-static void note_description(CUgraphNode node, ob_reader *list)
+/* What an occupancy depends on besides its arguments, when the worker is asked. Zeroes if that is in doubt. */
+typedef struct circumstances {
+    uint64_t life, settings, attribute_changes;
+} circumstances;
+
+static circumstances circumstances_of(ob_thread *thread)
+{
+    const ob_context *context = ob_thread_call_context(thread);
+    return context != NULL && context->active && thread->session->waiting_threads == 0
+               ? (circumstances){context->life, context->settings, ob_attribute_changes}
+               : (circumstances){0};
+}
+
+/* cuDNN asks for it next. */
+static void note_occupancy(const circumstances *asked, const void *wire, int blocks)
+{
+    ob_graph_node node;
+    memcpy(&node, wire, sizeof node);
+    const CUDA_KERNEL_NODE_PARAMS_v3 *kernel = &node.params.kernel;
+    ob_function *function = ob_record_find(OB_HANDLE_CUfunction, kernel->func);
+    if (function != NULL && function->described && asked->life != 0 && function->life == asked->life &&
+        asked->attribute_changes == ob_attribute_changes)
+        function->last_occupancy = (ob_occupancy){asked->life,
+                                                  function->settings + asked->settings,
+                                                  kernel->sharedMemBytes,
+                                                  (int)(kernel->blockDimX * kernel->blockDimY * kernel->blockDimZ),
+                                                  CU_OCCUPANCY_DEFAULT,
+                                                  blocks};
+}
+
+static void note_description(const circumstances *asked, CUgraphNode node, ob_reader *list)
 {
     size_t wire_size, size;
     uint64_t type = ob_get_word(list);
     const void *wire = ob_get_block(list, &wire_size), *payload = ob_get_block(list, &size);
+    uint64_t occupancy = ob_get_word(list);
     ob_graph_vertex *vertex = ob_graph_find_vertex(node);
     if (vertex == NULL)
         return;
@@ -30,6 +65,29 @@ static void note_description(CUgraphNode node, ob_reader *list)
     uint8_t *kept = is_whole ? ob_buffer_extend(&vertex->kernel, wire_size + size) : NULL;
     if (kept != NULL)
         memcpy(mempcpy(kept, wire, wire_size), payload, size);
+    if (is_whole && occupancy > 0)
+        note_occupancy(asked, wire, (int)(occupancy - 1));
+}
+
+static void note_descriptions(const circumstances *asked, const CUgraphNode *nodes, size_t count, uint8_t *bytes,
+                              size_t size)
+{
+    ob_reader list = ob_reader_over(bytes, ob_min(size, OB_MAX_NODE_LIST));
+    for (size_t i = 0; i < count && list.at != list.end; i++)
+        note_description(asked, nodes[i], &list);
+}
+
+CUresult ob_graph_list_and_describe(ob_thread *thread, CUgraph graph, CUgraphNode *nodes, size_t *count)
+{
+    uint8_t *bytes = malloc(OB_MAX_NODE_LIST);
+    size_t room = *count, size = 0;
+    circumstances asked = circumstances_of(thread);
+    CUresult result =
+        bytes != NULL ? ob_call_obGraphList(thread, graph, nodes, count, &size, bytes) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS && (result = ob_graph_record_vertices(graph, nodes, room)) == CUDA_SUCCESS)
+        note_descriptions(&asked, nodes, ob_min(*count, room), bytes, size);
+    free(bytes);
+    return result;
 }
 
 static bool is_described(const ob_graph_vertex *vertex)
@@ -53,11 +111,9 @@ static void describe_nodes(ob_thread *thread, const ob_graph_vertex *first)
         if (node->kind == OB_HANDLE_CUgraphNode && !is_described((const ob_graph_vertex *)node))
             nodes[count++] = ob_pointer_to(node->id);
     uint8_t *bytes = (uint8_t *)(nodes + OB_MAX_DESCRIBED_NODES);
-    if (ob_call_obGraphDescribe(thread, nodes, count, &size, bytes) == CUDA_SUCCESS) {
-        ob_reader list = ob_reader_over(bytes, ob_min(size, OB_MAX_NODE_LIST));
-        for (size_t i = 0; i < count && list.at != list.end; i++)
-            note_description(nodes[i], &list);
-    }
+    circumstances asked = circumstances_of(thread);
+    if (ob_call_obGraphDescribe(thread, nodes, count, &size, bytes) == CUDA_SUCCESS)
+        note_descriptions(&asked, nodes, count, bytes, size);
     ob_buffer_free(&room);
 }
 

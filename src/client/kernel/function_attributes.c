@@ -203,6 +203,7 @@ CUresult ob_cuFuncSetCacheConfig(ob_thread *thread, CUfunction hfunc, CUfunc_cac
         function->preference = (uint64_t)config + 1;
         function->has_own_preference = true;
         ob_function_rehash(function);
+        ob_attribute_changes++;
     }
     return result;
 }

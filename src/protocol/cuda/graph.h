@@ -42,10 +42,14 @@ CUresult obGraphCaptureCopy(CUstream stream, const ob_graph_node *node);
 CUresult obGraphSet(CUgraphExec exec, ob_handle handle, const ob_graph_node *node, const void *payload, size_t size);
 CUresult obGraphGet(ob_handle handle, CUgraphNodeType type, ob_graph_node *node, size_t *size, void *payload);
 
-/* Gives three things for each of the nodes, until `list` is full or one has no type: a word with the type, and wire
- * blocks with what obGraphGet gives as `node` and `payload`. The blocks are null unless it is a kernel node. */
-enum { OB_MAX_DESCRIBED_NODES = 1024, OB_MAX_NODE_LIST = 512 << 10 };
+/* Gives four things for each of the nodes, until `list` is full or one has no type: a word with the type; wire blocks
+ * with what obGraphGet gives as `node` and `payload`, which are null unless it is a kernel node; and a word with the
+ * occupancy of that kernel's blocks plus one. That is zero if it is unknown, or the nodes are not few. */
+enum { OB_FEW_NODES = 16, OB_MAX_DESCRIBED_NODES = 1024, OB_MAX_NODE_LIST = 512 << 10 };
 CUresult obGraphDescribe(const CUgraphNode *nodes, size_t count, size_t *size, uint8_t *list);
+
+/* cuGraphGetNodes, and then that for the nodes that it has listed. */
+CUresult obGraphList(CUgraph graph, CUgraphNode *nodes, size_t *count, size_t *size, uint8_t *list);
 
 CUresult obGraphAttribute(CUgraphNode node, int sets, CUlaunchAttribute *attribute);
 

@@ -135,9 +135,20 @@ static CUresult get_allocation(CUgraphNode node, const answer *to)
                                   : result;
 }
 
+static uint64_t describe_occupancy(CUgraphNode node)
+{
+    CUDA_KERNEL_NODE_PARAMS kernel = {0};
+    int blocks;
+    bool is_known = ob_driver.cuGraphKernelNodeGetParams_v2(node, &kernel) == CUDA_SUCCESS && kernel.func != NULL &&
+                    ob_driver.cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+                        &blocks, kernel.func, (int)(kernel.blockDimX * kernel.blockDimY * kernel.blockDimZ),
+                        kernel.sharedMemBytes, CU_OCCUPANCY_DEFAULT) == CUDA_SUCCESS;
+    return is_known ? (uint64_t)blocks + 1 : 0;
+}
+
 CUresult ob_serve_obGraphDescribe(const CUgraphNode *nodes, size_t count, size_t *size, uint8_t *list)
 {
-    const size_t most_for_one = 3 * OB_WORD + sizeof(ob_graph_node) + OB_MAX_NODE_PAYLOAD;
+    const size_t most_for_one = 4 * OB_WORD + sizeof(ob_graph_node) + OB_MAX_NODE_PAYLOAD;
     uint8_t *at = list, *payload = ob_call_scratch(ob_call_current(), NULL, OB_MAX_NODE_PAYLOAD);
     CUgraphNodeType type;
     for (size_t i = 0; payload != NULL && i < count && *size + most_for_one <= OB_MAX_NODE_LIST &&
@@ -151,10 +162,18 @@ CUresult ob_serve_obGraphDescribe(const CUgraphNode *nodes, size_t count, size_t
         ob_put_word(&at, type);
         ob_put_block(&at, is_known ? &node : NULL, sizeof node);
         ob_put_block(&at, is_known ? payload : NULL, payload_size);
+        ob_put_word(&at, is_known && count <= OB_FEW_NODES ? describe_occupancy(nodes[i]) : 0);
         memset(payload, 0, payload_size);
         *size = (size_t)(at - list);
     }
     return CUDA_SUCCESS;
+}
+
+CUresult ob_serve_obGraphList(CUgraph graph, CUgraphNode *nodes, size_t *count, size_t *size, uint8_t *list)
+{
+    size_t room = *count;
+    CUresult result = ob_driver.cuGraphGetNodes(graph, nodes, count);
+    return result == CUDA_SUCCESS ? ob_serve_obGraphDescribe(nodes, ob_min(*count, room), size, list) : result;
 }
 
 CUresult ob_serve_obGraphGet(ob_handle handle, CUgraphNodeType type, ob_graph_node *node, size_t *size, void *payload)
