@@ -238,7 +238,7 @@ void ob_escape_withdraw(ob_escape_search *s)
 /* It works from the end, to meet the lanes. While those keep up, helpers would only take their cores. */
 bool ob_escape_finish(ob_escape_search *s)
 {
-    enum { HEAD_START = 8 << 20 };
+    enum { HEAD_START = 32 << 20 }; /* about as long as sleeping lanes take to get up to speed */
     size_t parts = (s->size + PART - 1) / PART;
     for (size_t own = 0; offered == s && parts > 0 && own < HEAD_START + 2 * s->previewed; own += PART)
         search_part(s, --parts);
