@@ -40,7 +40,7 @@ void ob_steering_start(ob_window window)
 
 static void *map(void *hint, size_t size, int access, int flags, int file, off_t offset)
 {
-    return ob_pointer_to((uint64_t)syscall(SYS_mmap, hint, size, access, flags, file, offset));
+    return ob_pointer_to((uint64_t)syscall(SYS_mmap, hint, size, (long)access, (long)flags, (long)file, offset));
 }
 
 static void release(uint64_t start, uint64_t end)
