@@ -120,10 +120,17 @@ int wrapped_posix_spawn(pid_t *child, const char *path, const posix_spawn_file_a
     return ENOENT;
 }
 
-WRAP(ob_spin_patiently_until);
-bool wrapped_ob_spin_patiently_until(ob_condition ready, void *argument)
+WRAP(ob_await_patiently);
+void wrapped_ob_await_patiently(ob_condition ready, ob_sleeper sleep, void *argument)
 {
-    return ready(argument);
+    if (!ready(argument))
+        sleep(argument, -1);
+}
+
+WRAP(ob_doorbell_wait_patiently);
+void wrapped_ob_doorbell_wait_patiently(ob_doorbell *doorbell, ob_condition ready, void *argument)
+{
+    ob_doorbell_sleep(doorbell, ready, argument, -1);
 }
 
 /* ---- Playing the client ---- */

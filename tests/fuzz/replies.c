@@ -49,13 +49,15 @@ static void speak(ob_link *link)
 }
 
 /* Only the program reads, one message at a time, so that it meets a tape as it met the server. */
-WRAP(ob_spin_patiently_until);
-bool wrapped_ob_spin_patiently_until(ob_condition ready, void *argument)
+WRAP(ob_await_patiently);
+void wrapped_ob_await_patiently(ob_condition ready, ob_sleeper sleep, void *argument)
 {
     wants_message = is_program;
     while (!ready(argument)) {
-        if (!is_program)
-            return false;
+        if (!is_program) {
+            sleep(argument, -1);
+            return;
+        }
         while (has_host_calls && fuzz_has_busy_thread())
             sched_yield();
         if (recording >= 0)
@@ -63,7 +65,6 @@ bool wrapped_ob_spin_patiently_until(ob_condition ready, void *argument)
         wants_message = true;
     }
     wants_message = false;
-    return true;
 }
 
 WRAP(ob_link_wait);
