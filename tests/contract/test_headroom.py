@@ -55,9 +55,9 @@ def packing(build_dir, on_gpu, tmp_path):
 @pytest.mark.parametrize(
     ("name", "most"),
     [
-        ("large_blocks_of_new_sizes_are_each_what_was_asked_for", 4),
-        ("blocks_of_gibibytes_come_and_go", 9),
-        ("large_blocks_beside_gaps_wait_for_no_stream", 12),
+        ("large_blocks_of_new_sizes_are_each_what_was_asked_for", 5),
+        ("blocks_of_gibibytes_come_and_go", 10),
+        ("large_blocks_beside_gaps_wait_for_no_stream", 14),
         ("threads_allocate_and_free_large_blocks_at_once", 200),
     ],
 )
@@ -69,7 +69,7 @@ def test_large_blocks_take_few_round_trips(packing, contract, name, most):
 def test_a_distant_server_gives_a_runway(remote, contract, slow_down):
     slow_down(5, 1000)
     remote.check(contract, "large_blocks_of_new_sizes_are_each_what_was_asked_for")
-    assert memory_round_trips(remote)["cuMemAlloc_v2"] <= 4
+    assert memory_round_trips(remote)["cuMemAlloc_v2"] <= 5
 
 
 @pytest.mark.whole_gpu

@@ -38,7 +38,7 @@ typedef struct bin {
 
 typedef struct ob_spares {
     bin bins[BINS];
-    size_t uses, new_sizes; /* with no long pause between */
+    size_t uses, new_sizes, large_uses; /* with no long pause between */
     int64_t last_used;
     bool worker_counts_some;
     ob_runway runway;
@@ -260,7 +260,7 @@ static CUresult allocate_with_spares(ob_thread *thread, const bin *lacking, CUde
     CUdevice device = context->facts.device;
     uint64_t life = context->life;
     size_t held = size_on(thread, device);
-    bool suits_runway = size > OB_RUNWAY_SMALLEST && size <= OB_RUNWAY_LARGEST &&
+    bool suits_runway = all->large_uses > 1 && size > OB_RUNWAY_SMALLEST && size <= OB_RUNWAY_LARGEST &&
                         (thread->session->waits.round_trip >= SLOW_LINK || getenv("OUTBOARD_TEST_RUNWAY") != NULL);
     uint64_t wanted = suits_runway ? ob_headroom_wish(device) + GROWTH * footprint_of(size) : 0;
     if (suits_runway)
@@ -311,10 +311,11 @@ CUresult ob_spares_allocate(ob_thread *thread, CUdeviceptr *address, size_t size
     if (own != NULL) {
         note_use(own);
         if (!is_recent(all->last_used))
-            all->uses = all->new_sizes = 0;
+            all->uses = all->new_sizes = all->large_uses = 0;
         all->last_used = own->last_used;
         all->uses++;
         all->new_sizes += own->uses == 1 && size <= LARGEST_ASSORTED;
+        all->large_uses += size > OB_RUNWAY_SMALLEST;
         bin *s = spares_on(own) > 0 ? own : find_bin(own->context, assorted_size_for(size));
         if (s != NULL && s != own)
             note_use(s);
