@@ -79,11 +79,15 @@ void ob_wait_end_round_trip(ob_wait wait, ob_thread *thread)
     /* The server holds a synchronize while it sends the downloads before it. */
     int64_t behind_bytes = on_link - parts[OB_CAUSE_NETWORK], arriving = waits->downloading - wait.downloading_before;
     int64_t moving = (int64_t)ob_max((size_t)arriving, (size_t)behind_bytes);
-    /* And it holds any call that follows an upload in the background. */
-    uint64_t sent = counters->bytes_sent - wait.bytes_sent_before;
+    /* And it holds any call that follows an upload in the background. Bytes that the link took before the call may
+     * still have been on their way. */
+    uint64_t sent = counters->bytes_sent - waits->sent_seen;
     double rate = sent >= OB_LONG_MESSAGE ? ob_parcels_link_rate(wait.session->parcels) : 0;
-    if (rate > 0)
-        moving = (int64_t)ob_max((size_t)moving, (size_t)((double)sent / rate * OB_SECOND));
+    if (rate > 0) {
+        int64_t during = (int64_t)((double)(counters->bytes_sent - wait.bytes_sent_before) / rate * OB_SECOND);
+        int64_t left = (int64_t)((double)sent / rate * OB_SECOND) - clamp(wait.started - waits->seen_at, INT64_MAX);
+        moving = (int64_t)ob_max((size_t)moving, (size_t)(during > left ? during : left));
+    }
     parts[OB_CAUSE_TRANSFERS] = clamp(moving, length - parts[OB_CAUSE_NETWORK]);
     parts[OB_CAUSE_GPU] = length - parts[OB_CAUSE_NETWORK] - parts[OB_CAUSE_TRANSFERS];
     /* A stream that waits for the client holds the call up on the server. */
@@ -92,6 +96,8 @@ void ob_wait_end_round_trip(ob_wait wait, ob_thread *thread)
     parts[OB_CAUSE_GPU] -= for_client;
     parts[OB_CAUSE_NETWORK] += for_client;
     waits->bytes_seen = bytes;
+    waits->sent_seen = counters->bytes_sent;
+    waits->seen_at = now;
     waits->is_in_a_series = false;
     thread->on_server = 0;
 

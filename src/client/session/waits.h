@@ -10,7 +10,9 @@ typedef struct ob_waits {
     _Atomic int64_t counted_until, counted; /* `counted` adds up the time in which any thread has waited */
     _Atomic int64_t round_trip;             /* the link's own: the last one that shared the link with nothing long */
     _Atomic int64_t steady_round_trip;      /* the shorter of the last two, for what is judged long after them */
-    uint64_t bytes_seen;                    /* when the last round trip ended */
+    uint64_t bytes_seen;                    /* when the last round trip ended, */
+    uint64_t sent_seen;                     /* of which these were sent, */
+    int64_t seen_at;                        /* and that time */
 
     pthread_t first_thread; /* the one that connected, which stands for the program */
     clockid_t first_thread_clock;
