@@ -58,7 +58,7 @@ def packing(build_dir, on_gpu, tmp_path):
         ("large_blocks_of_new_sizes_are_each_what_was_asked_for", 5),
         ("blocks_of_gibibytes_come_and_go", 10),
         ("large_blocks_beside_gaps_wait_for_no_stream", 14),
-        ("threads_allocate_and_free_large_blocks_at_once", 200),
+        ("threads_allocate_and_free_large_blocks_at_once", 120),
     ],
 )
 def test_large_blocks_take_few_round_trips(packing, contract, name, most):
