@@ -51,8 +51,8 @@ typedef enum ob_link_loan {
 
 enum { OB_LINK_ALWAYS_COPIED = 64 << 10 };
 
-/* Shown some lent bytes on a bulk lane's thread, just before that reads them. Reading them too then costs almost
- * nothing. It may be shown some twice and others never, and must not use the link. */
+/* Shown some lent bytes on a bulk lane's thread, just before that reads them. They are then fetched from memory
+ * only once. It may be shown some twice and others never, and must not use the link. */
 typedef void ob_link_preview(const void *bytes, size_t size);
 
 typedef struct ob_link_terms {

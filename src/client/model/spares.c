@@ -12,8 +12,8 @@
 #define MAX_HELD ((size_t)2 << 30)
 #define LARGEST_PACKED (OB_GRANULE / 2) /* the driver packs these together, and gives larger blocks whole granules */
 #define LARGEST_ASSORTED OB_RUNWAY_SMALLEST
-#define SLOW_LINK                                                                                                      \
-    (2 * OB_MILLISECOND) /* on a faster one, an assortment or a runway takes longer than the waits that it saves */
+/* On a faster one, an assortment or a runway takes longer than the waits that it saves. */
+#define SLOW_LINK (2 * OB_MILLISECOND)
 
 enum {
     PACKING = 512,

@@ -145,7 +145,7 @@ typedef struct awaited {
     ob_doorbell *doorbell;
     ob_condition ready;
     void *argument;
-    ob_link *link;
+    ob_link *link; /* a move may give the session another during a wait for a ticket */
 } awaited;
 
 static bool is_over(void *argument)

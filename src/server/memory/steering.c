@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "memwatch/mappings.h"
 #include "server/core/outbox.h"
 #include "server/quota/books.h"
 #include "server/quota/headroom.h"
@@ -59,7 +60,7 @@ __attribute__((visibility("default"))) void *mmap(void *hint, size_t size, int a
         hint = ob_pointer_to(wanted->address);
         if (wanted->is_reserved) { /* else an attempt has failed, and the driver has unmapped them */
             flags |= MAP_FIXED;
-            release(ob_align_up(wanted->address + size, (size_t)getpagesize()), wanted->end);
+            release(ob_align_up(wanted->address + size, ob_page_size()), wanted->end);
         }
         wanted->is_reserved = false;
     }

@@ -1,11 +1,11 @@
 /* A CUDA worker's main thread: it reads the link, and never calls the driver. */
 #include "server/worker/worker.h"
 
-#include <limits.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/deadline.h"
 #include "base/doorbell.h"
 #include "base/log.h"
 #include "content/codec.h"
@@ -60,14 +60,13 @@ static bool has_arrived(void *argument)
 static bool sleep_until_arrival(void *argument, int64_t timeout)
 {
     arrival *next = argument;
-    for (int64_t deadline = ob_now() + timeout;;) {
-        int64_t left = (deadline - ob_now()) / OB_MILLISECOND;
-        if (timeout >= 0 && left <= 0)
-            return false;
-        ob_link_wait(next->link, timeout >= 0 ? (int)ob_min((size_t)left, INT_MAX) : -1);
+    int64_t deadline = timeout >= 0 ? ob_now() + timeout : OB_NO_DEADLINE;
+    for (int left_ms; (left_ms = ob_timeout_until(deadline)) != 0;) {
+        ob_link_wait(next->link, left_ms);
         if (has_arrived(next))
             return true;
     }
+    return false;
 }
 
 /* Returns the size of the body, which the caller then reads. */
